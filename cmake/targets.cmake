@@ -1,0 +1,44 @@
+# The compiler flags that the numerics depend on, and how a folder becomes a library and its tests.
+
+add_library(lockstep_options INTERFACE)
+target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(lockstep_options INTERFACE fmt::fmt Threads::Threads)
+# Without -ffp-contract=off the compiler fuses a multiply and an add wherever it likes.
+set(lockstep_cxx_flags -ffp-contract=off -fno-fast-math -fno-math-errno
+    -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(LOCKSTEP_WERROR)
+  list(APPEND lockstep_cxx_flags -Werror)
+endif()
+target_compile_options(lockstep_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_flags}>")
+
+# lockstep_library(NAME [FOLDERS dir...] [LINKS target...] [TEST_LINKS target...])
+#
+# Builds the .cpp files of FOLDERS (default: the current one) as `lockstep_NAME`. Files named
+# *_test.cpp become the program `tests/NAME_test` instead.
+function(lockstep_library name)
+  cmake_parse_arguments(arg "" "" "FOLDERS;LINKS;TEST_LINKS" ${ARGN})
+  if(NOT arg_FOLDERS)
+    set(arg_FOLDERS .)
+  endif()
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(tests ${sources})
+  list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
+  list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
+
+  add_library(lockstep_${name} STATIC ${sources})
+  target_link_libraries(lockstep_${name} PUBLIC lockstep_options ${arg_LINKS})
+
+  if(LOCKSTEP_TESTS AND tests)
+    add_executable(${name}_test EXCLUDE_FROM_ALL ${tests})
+    set_target_properties(${name}_test PROPERTIES
+      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    target_compile_options(${name}_test PRIVATE -O1)
+    target_link_libraries(${name}_test PRIVATE
+      lockstep_${name} ${arg_TEST_LINKS} GTest::gmock GTest::gtest_main)
+    add_dependencies(unit_tests ${name}_test)
+    add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  endif()
+endfunction()
+
+add_custom_target(unit_tests)

@@ -1,0 +1,20 @@
+// A model as it is stored, whatever it came from: GGUF's keys, tensor names and layouts.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "engine/formats/metadata.h"
+#include "engine/tensor/source.h"
+
+namespace lockstep {
+
+using TensorSources = std::map<std::string, TensorSource, std::less<>>;
+
+struct ModelSource {
+  std::string name;  ///< What the user called it, for messages.
+  Metadata metadata;
+  TensorSources tensors;
+};
+
+}  // namespace lockstep

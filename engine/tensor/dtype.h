@@ -1,0 +1,48 @@
+// The element types, in GGUF's layouts, and the one table that describes them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace lockstep {
+
+enum class DType : uint8_t { kF32, kF16, kBf16, kQ8, kQ4, kI32 };
+
+struct DTypeInfo {
+  DType dtype;
+  std::string_view name;
+  uint32_t gguf_id;
+  int64_t block_size;   ///< Values in a block; 1 for a plain type.
+  int64_t block_bytes;  ///< Bytes in a block.
+  /// Convert `count` values, a whole number of blocks. Null for integers.
+  void (*decode)(const std::byte* source, int64_t count, float* destination);
+  void (*encode)(const float* source, int64_t count, std::byte* destination);
+};
+
+std::span<const DTypeInfo> all_dtypes();
+
+const DTypeInfo& info(DType dtype);
+
+inline std::string_view name_of(DType dtype) {
+  return info(dtype).name;
+}
+
+inline bool is_quantised(DType dtype) {
+  return info(dtype).block_size > 1;
+}
+
+/// Bytes of `count` consecutive values, a whole number of blocks.
+inline int64_t bytes_of(DType dtype, int64_t count) {
+  const DTypeInfo& type = info(dtype);
+  return count / type.block_size * type.block_bytes;
+}
+
+/// A type that weights can have, by its name in either case.
+DType parse_weight_type(std::string_view name);
+
+/// A type that a KV cache can have, by its name in either case.
+DType parse_cache_type(std::string_view name);
+
+}  // namespace lockstep
