@@ -6,6 +6,9 @@ target_link_libraries(lockstep_options INTERFACE fmt::fmt Threads::Threads)
 # Without -ffp-contract=off the compiler fuses a multiply and an add wherever it likes.
 set(lockstep_cxx_flags -ffp-contract=off -fno-fast-math -fno-math-errno
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND lockstep_cxx_flags -Wno-restrict)  # False alarms inside std::string (GCC bug 105329).
+endif()
 if(LOCKSTEP_WERROR)
   list(APPEND lockstep_cxx_flags -Werror)
 endif()
