@@ -1,0 +1,144 @@
+#include "engine/text/huggingface_pipeline.h"
+
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+
+namespace lockstep {
+namespace {
+
+/// The steps of a stage, with each Sequence opened. `list_key` is where a Sequence holds its steps.
+std::vector<JsonField> steps_of(const JsonField& stage, std::string_view list_key) {
+  if (stage.is_null()) {
+    return {};
+  }
+  if (stage["type"].text() != "Sequence") {
+    return {stage};
+  }
+  std::vector<JsonField> steps;
+  stage[list_key].for_each_element([&](const JsonField& element) {
+    const std::vector<JsonField> inner = steps_of(element, list_key);
+    steps.insert(steps.end(), inner.begin(), inner.end());
+  });
+  return steps;
+}
+
+void check_model(const JsonField& model) {
+  // Old files leave the type out, and then only BPE has merges.
+  const bool is_bpe =
+      model["type"].is_null() ? !model["merges"].is_null() : model["type"].text() == "BPE";
+  if (!is_bpe) {
+    const std::string type = model["type"].is_null() ? "one without merges" : model["type"].text();
+    model.reject(fmt::format("only BPE is supported, and this is {}", printable(type)));
+  }
+  for (const char* option :
+       {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    model[option].require_unset();
+  }
+}
+
+/// What a step of the pre-tokenizer cuts by, if it cuts.
+std::optional<std::string_view> pattern_of(const JsonField& step) {
+  const std::string& type = step["type"].text();
+  if (type == "ByteLevel") {
+    step["add_prefix_space"].require_unset();
+    return step["use_regex"].flag(true) ? std::optional(kByteLevelPattern) : std::nullopt;
+  }
+  if (type == "Digits") {
+    if (!step["individual_digits"].flag()) {
+      step["individual_digits"].reject_unsupported();
+    }
+    return kDigitPattern;
+  }
+  if (type != "Split") {
+    step.reject_unsupported();
+  }
+  step["invert"].require_unset();
+  step["pattern"]["String"].require_unset();
+  if (step["behavior"].text() != "Isolated") {
+    step["behavior"].reject_unsupported();
+  }
+  return step["pattern"]["Regex"].text();
+}
+
+std::vector<std::string_view> patterns_of(const JsonField& pre_tokenizer) {
+  std::vector<std::string_view> patterns;
+  bool has_bytes = false;
+  for (const JsonField& step : steps_of(pre_tokenizer, "pretokenizers")) {
+    if (has_bytes) {
+      step.reject("a step after ByteLevel is not supported");
+    }
+    if (const auto pattern = pattern_of(step)) {
+      patterns.push_back(*pattern);
+    }
+    has_bytes = step["type"].text() == "ByteLevel";
+  }
+  if (!has_bytes) {
+    pre_tokenizer.reject("only byte-level BPE is supported, and there is no ByteLevel step");
+  }
+  return patterns;
+}
+
+void add_template(const JsonField& processor, Framing& framing) {
+  int texts = 0;
+  processor["single"].for_each_element([&](const JsonField& item) {
+    if (!item["Sequence"].is_null()) {
+      ++texts;
+      return;
+    }
+    const JsonField ids = processor["special_tokens"][item["SpecialToken"]["id"].text()]["ids"];
+    if (ids.is_null()) {
+      ids.reject("the template uses this token, but it is not defined");
+    }
+    ids.for_each_element([&](const JsonField& id) {
+      std::optional<JsonField>& side = texts == 0 ? framing.before : framing.after;
+      if (side) {
+        item.reject("more than one token on a side of the text is not supported");
+      }
+      side = id;
+    });
+  });
+  if (texts != 1) {
+    processor["single"].reject("expected the text exactly once");
+  }
+}
+
+}  // namespace
+
+const PreTokenizerInfo& recognise_pipeline(const JsonField& tokenizer) {
+  check_model(tokenizer["model"]);
+  for (const JsonField& step : steps_of(tokenizer["normalizer"], "normalizers")) {
+    step.reject_unsupported();
+  }
+  const std::vector<std::string_view> patterns = patterns_of(tokenizer["pre_tokenizer"]);
+  for (const JsonField& step : steps_of(tokenizer["decoder"], "decoders")) {
+    if (step["type"].text() != "ByteLevel") {
+      step.reject_unsupported();
+    }
+  }
+  const bool ignore_merges = tokenizer["model"]["ignore_merges"].flag();
+  for (const PreTokenizerInfo& info : all_pre_tokenizers()) {
+    if (info.patterns == patterns && info.ignore_merges == ignore_merges) {
+      return info;
+    }
+  }
+  tokenizer["pre_tokenizer"].reject(
+      fmt::format("these steps, with model.ignore_merges {}, are none that we know (known: {})",
+                  ignore_merges, join(pre_tokenizer_names())));
+}
+
+Framing read_framing(const JsonField& post_processor) {
+  Framing framing;
+  for (const JsonField& step : steps_of(post_processor, "processors")) {
+    const std::string& type = step["type"].text();
+    if (type == "TemplateProcessing") {
+      add_template(step, framing);
+    } else if (type != "ByteLevel") {  // That one moves offsets and leaves the ids alone.
+      step.reject_unsupported();
+    }
+  }
+  return framing;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,206 @@
+#include "engine/text/huggingface_tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/error.h"
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+#include "engine/formats/json.h"
+#include "engine/text/byte_level_bpe.h"
+#include "engine/text/huggingface_pipeline.h"
+#include "engine/text/huggingface_vocabulary.h"
+#include "engine/text/keys.h"
+
+namespace lockstep {
+namespace {
+
+namespace keys = tokenizer_keys;
+
+bool is_there(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+/// A JSON file. One that is missing reads as null.
+class Document {
+ public:
+  explicit Document(const std::filesystem::path& path)
+      : value_(is_there(path) ? read_json(path) : nlohmann::json()), name_(path.string()) {}
+
+  JsonField root() const { return {value_, name_}; }
+  JsonField operator[](std::string_view key) const { return root()[key]; }
+
+ private:
+  nlohmann::json value_;
+  std::string name_;
+};
+
+struct Folder {
+  explicit Folder(const std::filesystem::path& path)
+      : tokenizer(path / "tokenizer.json"),
+        tokenizer_config(path / "tokenizer_config.json"),
+        special_tokens_map(path / "special_tokens_map.json"),
+        config(path / "config.json"),
+        generation_config(path / "generation_config.json") {}
+
+  Document tokenizer;
+  Document tokenizer_config;
+  Document special_tokens_map;
+  Document config;
+  Document generation_config;
+};
+
+struct Role {
+  const char* key;
+  const char* name_field;  ///< In the tokenizer's files.
+  const char* id_field;    ///< In the model's.
+};
+
+constexpr std::array<Role, 4> kRoles = {{
+    {keys::kBos, "bos_token", "bos_token_id"},
+    {keys::kEos, "eos_token", "eos_token_id"},
+    {keys::kUnknown, "unk_token", "unk_token_id"},
+    {keys::kPadding, "pad_token", "pad_token_id"},
+}};
+
+/// "a b", whether the file has that or ["a", "b"].
+std::string read_merge(const JsonField& merge, const HuggingFaceVocabulary& vocabulary) {
+  std::vector<std::string> parts;
+  if (merge.is_text()) {
+    parts = split(merge.text(), ' ');
+  } else {
+    merge.for_each_element([&](const JsonField& part) { parts.push_back(part.text()); });
+  }
+  const std::string joined = join(parts, "");
+  if (parts.size() != 2 || joined.find(' ') != std::string::npos) {
+    merge.reject("expected two tokens, neither with a space in it");
+  }
+  for (const std::string& spelling : {parts[0], parts[1], joined}) {
+    if (!vocabulary.find(spelling)) {
+      merge.reject(fmt::format(R"("{}" is not in the vocabulary)", printable(spelling)));
+    }
+  }
+  return join(parts, " ");
+}
+
+/// The ids that the model's files give under `field`, as one or as a list. Those outside the
+/// vocabulary are left out: configs say "none" with -1, and keep the defaults of a larger model.
+std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int64_t rows) {
+  std::vector<Token> tokens;
+  const auto take = [&](const JsonField& id) {
+    if (!id.is_null() && id.integer() >= 0 && id.integer() < rows) {
+      tokens.push_back(static_cast<Token>(id.integer()));
+    }
+  };
+  for (const JsonField& ids : {folder.generation_config[field], folder.config[field]}) {
+    if (ids.is_array()) {
+      ids.for_each_element(take);
+    } else {
+      take(ids);
+    }
+  }
+  return tokens;
+}
+
+std::optional<Token> token_in_role(const Folder& folder, const Role& role,
+                                   const HuggingFaceVocabulary& vocabulary, int64_t rows) {
+  for (const Document* document : {&folder.tokenizer_config, &folder.special_tokens_map}) {
+    const JsonField name = (*document)[role.name_field];
+    if (name.is_null()) {
+      continue;
+    }
+    if (const auto token = vocabulary.find(name.is_text() ? name.text() : name["content"].text())) {
+      return token;
+    }
+  }
+  const std::vector<Token> ids = listed_ids(folder, role.id_field, rows);
+  return ids.empty() ? std::nullopt : std::optional(ids[0]);
+}
+
+void set_token(Metadata& metadata, const char* key, Token token) {
+  metadata.set(key, static_cast<uint32_t>(token));
+}
+
+void store_special_tokens(const Folder& folder, const HuggingFaceVocabulary& vocabulary,
+                          int64_t rows, Metadata& metadata) {
+  for (const Role& role : kRoles) {
+    if (const std::optional<Token> token = token_in_role(folder, role, vocabulary, rows)) {
+      set_token(metadata, role.key, *token);
+    }
+  }
+  // The post-processor alone decides what is added. Where there is a tokenizer.json, `transformers`
+  // too disregards add_bos_token and add_eos_token in tokenizer_config.json.
+  const Framing framing = read_framing(folder.tokenizer["post_processor"]);
+  metadata.set(keys::kAddBos, framing.before.has_value());
+  metadata.set(keys::kAddEos, framing.after.has_value());
+  if (framing.before) {
+    set_token(metadata, keys::kBos, vocabulary.checked(*framing.before));
+  }
+  if (framing.after) {
+    set_token(metadata, keys::kEos, vocabulary.checked(*framing.after));
+  }
+}
+
+/// Keeps the further tokens at which generation stops, as many as GGUF has keys for.
+void store_other_ends(const Folder& folder, int64_t rows, Metadata& metadata) {
+  std::vector<Token> ends = listed_ids(folder, "eos_token_id", rows);
+  std::optional<int64_t> stored = metadata.integer(keys::kEos);
+  for (const char* key : keys::kOtherEnds) {
+    std::erase(ends, stored);
+    if (!ends.empty()) {
+      set_token(metadata, key, ends[0]);
+      stored = ends[0];
+    }
+  }
+}
+
+void store_chat_template(const std::filesystem::path& path, const Folder& folder,
+                         Metadata& metadata) {
+  const JsonField chat_template = folder.tokenizer_config["chat_template"];
+  if (const std::filesystem::path file = path / "chat_template.jinja"; is_there(file)) {
+    metadata.set(keys::kChatTemplate, read_file(file));
+  } else if (chat_template.is_text()) {
+    metadata.set(keys::kChatTemplate, chat_template.text());
+  } else {
+    chat_template.for_each_element([&](const JsonField& named) {
+      if (named["name"].text() == "default") {
+        metadata.set(keys::kChatTemplate, named["template"].text());
+      }
+    });
+  }
+}
+
+}  // namespace
+
+void read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t vocabulary,
+                                Metadata& metadata) {
+  if (!is_there(folder / "tokenizer.json")) {
+    refuse("{}: there is no tokenizer.json", folder.string());
+  }
+  if (vocabulary < 1 || vocabulary > kLargestVocabulary) {
+    refuse("{}: expected a vocabulary of 1 to {} tokens, got {}", folder.string(),
+           with_commas(kLargestVocabulary), with_commas(vocabulary));
+  }
+  const Folder files(folder);
+  const PreTokenizerInfo& pre_tokenizer = recognise_pipeline(files.tokenizer.root());
+  files.tokenizer_config["add_prefix_space"].require_unset();
+  metadata.set(keys::kModel, std::string(kByteLevelBpe));
+  metadata.set(keys::kPre, std::string(pre_tokenizer.name));
+
+  const HuggingFaceVocabulary tokens(files.tokenizer.root(), files.tokenizer_config.root(),
+                                     vocabulary);
+  tokens.store(metadata);
+  std::vector<std::string> merges;
+  files.tokenizer["model"]["merges"].for_each_element(
+      [&](const JsonField& merge) { merges.push_back(read_merge(merge, tokens)); });
+  metadata.set(keys::kMerges, std::move(merges));
+
+  store_special_tokens(files, tokens, vocabulary, metadata);
+  store_other_ends(files, vocabulary, metadata);
+  store_chat_template(folder, files, metadata);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,45 @@
+// The tokens of a Hugging Face tokenizer, gathered from the places where it lists them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/text/huggingface_json.h"
+#include "engine/text/literal_set.h"
+#include "engine/text/vocabulary.h"
+
+namespace lockstep {
+
+/// Points into the two documents, which must outlive it.
+class HuggingFaceVocabulary {
+ public:
+  /// From tokenizer.json and tokenizer_config.json, for an embedding with `rows` rows.
+  HuggingFaceVocabulary(const JsonField& tokenizer, const JsonField& config, int64_t rows);
+
+  std::optional<Token> find(std::string_view spelling) const;
+
+  /// The token that `id` holds, which must be within the embedding.
+  Token checked(const JsonField& id) const { return checked(id.integer(), id); }
+
+  /// Sets the keys of the tokens and their types. Rows that have no token get an unused one.
+  void store(Metadata& metadata) const;
+
+ private:
+  Token checked(int64_t id, const JsonField& place) const;
+  void place(std::string_view spelling, Token token, const JsonField& place);
+  void add(const JsonField& added, Token token);
+  void check_search_order(const JsonField& place) const;
+  void check_unknown_token(const JsonField& unknown) const;
+
+  std::vector<std::string_view> spellings_;
+  std::vector<TokenType> types_;
+  std::unordered_map<std::string_view, Token> tokens_;
+  std::vector<Literal> added_raw_;
+  std::vector<Literal> added_normalised_;
+};
+
+}  // namespace lockstep

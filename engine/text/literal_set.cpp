@@ -1,0 +1,66 @@
+#include "engine/text/literal_set.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "engine/base/error.h"
+#include "engine/text/utf8.h"
+
+namespace lockstep {
+
+LiteralSet::LiteralSet(std::vector<Literal> literals) : literals_(std::move(literals)) {
+  std::erase_if(literals_, [](const Literal& literal) { return literal.text.empty(); });
+  for (const Literal& literal : literals_) {
+    if (literal.text.size() > kLongestLiteral) {
+      refuse("added token {} has {} bytes, and the limit is {}", literal.token, literal.text.size(),
+             kLongestLiteral);
+    }
+    // A match must not cut a character of the text in two.
+    if (find_invalid_utf8(literal.text)) {
+      refuse("added token {} is not UTF-8", literal.token);
+    }
+    first_bytes_.set(static_cast<uint8_t>(literal.text[0]));
+  }
+  std::sort(literals_.begin(), literals_.end(), [](const Literal& a, const Literal& b) {
+    return std::tie(a.text, a.token) < std::tie(b.text, b.token);
+  });
+}
+
+std::optional<LiteralSet::Match> LiteralSet::find(std::string_view text) const {
+  for (size_t offset = 0; offset < text.size(); ++offset) {
+    if (!first_bytes_[static_cast<uint8_t>(text[offset])]) {
+      continue;
+    }
+    if (const Literal* literal = longest_at_start(text.substr(offset))) {
+      return Match{offset, *literal};
+    }
+  }
+  return std::nullopt;
+}
+
+bool LiteralSet::has_prefix(std::string_view text) const {
+  const auto is_before = [&](const Literal& literal) { return literal.text < text; };
+  const auto first = std::partition_point(literals_.begin(), literals_.end(), is_before);
+  return first != literals_.end() && first->text.starts_with(text);
+}
+
+const Literal* LiteralSet::longest_at_start(std::string_view text) const {
+  const Literal* longest = nullptr;
+  auto first = literals_.begin();
+  auto last = literals_.end();
+  // [first, last) are the literals that share `at` bytes with the text, the shortest first.
+  for (size_t at = 0; at < text.size() && first != last; ++at) {
+    const auto byte_of = [at](std::string_view bytes) {
+      return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : -1;
+    };
+    const int byte = byte_of(text);
+    first = std::partition_point(first, last, [&](auto& l) { return byte_of(l.text) < byte; });
+    last = std::partition_point(first, last, [&](auto& l) { return byte_of(l.text) == byte; });
+    if (first != last && first->text.size() == at + 1) {
+      longest = &*first;
+    }
+  }
+  return longest;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,166 @@
+#include "engine/text/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+#include "engine/formats/metadata.h"
+#include "engine/text/byte_level_bpe.h"
+#include "engine/text/keys.h"
+#include "engine/text/literal_set.h"
+#include "engine/text/utf8.h"
+#include "engine/text/vocabulary.h"
+
+namespace lockstep {
+namespace {
+
+namespace keys = tokenizer_keys;
+
+struct ModelInfo {
+  std::string_view name;
+  std::unique_ptr<SubwordModel> (*make)(const Metadata& metadata, const Vocabulary& vocabulary);
+};
+
+constexpr std::array<ModelInfo, 1> kModels = {{{kByteLevelBpe, make_byte_level_bpe}}};
+
+const ModelInfo& find_model(const Metadata& metadata) {
+  const std::optional<std::string> name = metadata.text(keys::kModel);
+  if (!name) {
+    refuse("{} is missing: the model has no tokenizer", keys::kModel);
+  }
+  std::vector<std::string> known;
+  for (const ModelInfo& model : kModels) {
+    if (model.name == *name) {
+      return model;
+    }
+    known.emplace_back(model.name);
+  }
+  refuse_unknown(keys::kModel, *name, known);
+}
+
+LiteralSet added_tokens(const Vocabulary& vocabulary, bool with_control) {
+  std::vector<Literal> literals;
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    const bool is_user_defined = vocabulary.type(token) == TokenType::kUserDefined;
+    if (is_user_defined || (with_control && vocabulary.is_added(token))) {
+      literals.push_back({vocabulary.spelling(token), token});
+    }
+  }
+  return LiteralSet(std::move(literals));
+}
+
+std::optional<Token> read_token(const Metadata& metadata, std::string_view key, int64_t size) {
+  const std::optional<int64_t> id = metadata.integer(key);
+  // Some writers say "none" with -1, in either signedness.
+  if (!id || *id == -1 || *id == int64_t{UINT32_MAX}) {
+    return std::nullopt;
+  }
+  if (*id < 0 || *id >= size) {
+    refuse("{}: token {} is outside the vocabulary of {}", key, *id, with_commas(size));
+  }
+  return static_cast<Token>(*id);
+}
+
+/// The token that encode() puts at one end of the text, if the flag under `key` asks for it.
+std::optional<Token> token_to_add(const Metadata& metadata, std::string_view key, bool by_default,
+                                  std::optional<Token> token) {
+  const std::optional<bool> asked = metadata.flag(key);
+  if (asked.value_or(false) && !token) {
+    refuse("{} is true, but the model names no such token", key);
+  }
+  return asked.value_or(by_default) ? token : std::nullopt;
+}
+
+}  // namespace
+
+struct Tokenizer::State {
+  State(const Metadata& metadata, const ModelInfo& info)
+      : vocabulary(metadata),
+        model(info.make(metadata, vocabulary)),
+        all_added(added_tokens(vocabulary, /*with_control=*/true)),
+        user_defined(added_tokens(vocabulary, /*with_control=*/false)),
+        bos(read_token(metadata, keys::kBos, vocabulary.size())),
+        eos(read_token(metadata, keys::kEos, vocabulary.size())),
+        prefix(token_to_add(metadata, keys::kAddBos, model->adds_bos_by_default(), bos)),
+        suffix(token_to_add(metadata, keys::kAddEos, false, eos)) {
+    for (const char* key : keys::kOtherEnds) {
+      if (const std::optional<Token> token = read_token(metadata, key, vocabulary.size())) {
+        other_ends.push_back(*token);
+      }
+    }
+  }
+
+  Vocabulary vocabulary;
+  std::unique_ptr<SubwordModel> model;
+  LiteralSet all_added;
+  LiteralSet user_defined;
+  std::optional<Token> bos;
+  std::optional<Token> eos;
+  std::optional<Token> prefix;
+  std::optional<Token> suffix;
+  std::vector<Token> other_ends;
+};
+
+Tokenizer::Tokenizer(const Metadata& metadata)
+    : state_(std::make_unique<const State>(metadata, find_model(metadata))) {}
+
+Tokenizer::~Tokenizer() = default;
+Tokenizer::Tokenizer(Tokenizer&& other) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&& other) noexcept = default;
+
+std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  if (const std::optional<int64_t> offset = find_invalid_utf8(text)) {
+    refuse("the text is not UTF-8: byte 0x{:02x} at offset {} begins no character",
+           static_cast<uint8_t>(text[*offset]), with_commas(*offset));
+  }
+  const State& state = *state_;
+  const LiteralSet& added = options.parse_special ? state.all_added : state.user_defined;
+  std::vector<Token> tokens;
+  while (const auto match = added.find(text)) {
+    state.model->encode(text.substr(0, match->offset), tokens);
+    tokens.push_back(match->literal.token);
+    text.remove_prefix(match->offset + match->literal.text.size());
+  }
+  state.model->encode(text, tokens);
+
+  // A chat template writes BOS itself, and no model was trained on two.
+  if (options.add_special && state.prefix && (tokens.empty() || tokens[0] != *state.prefix)) {
+    tokens.insert(tokens.begin(), *state.prefix);
+  }
+  if (options.add_special && state.suffix) {
+    tokens.push_back(*state.suffix);
+  }
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens) const {
+  const Vocabulary& vocabulary = state_->vocabulary;
+  std::string text;
+  for (const Token token : tokens) {
+    if (token < 0 || token >= vocabulary.size() || vocabulary.type(token) == TokenType::kUnused) {
+      continue;
+    }
+    text += vocabulary.is_added(token) ? vocabulary.spelling(token) : state_->model->decode(token);
+  }
+  return text;
+}
+
+int64_t Tokenizer::size() const {
+  return state_->vocabulary.size();
+}
+
+std::optional<Token> Tokenizer::bos() const {
+  return state_->bos;
+}
+
+bool Tokenizer::adds_bos() const {
+  return state_->prefix.has_value();
+}
+
+bool Tokenizer::ends_text(Token token) const {
+  const std::vector<Token>& others = state_->other_ends;
+  return token == state_->eos || std::find(others.begin(), others.end(), token) != others.end();
+}
+
+}  // namespace lockstep
