@@ -1,6 +1,7 @@
 #include "engine/formats/stored_tensors.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
@@ -85,8 +86,9 @@ TensorSources open_tensors(const std::shared_ptr<const InputFile>& file,
       sources.emplace(tensor.name, source_in_file(file, *tensor.type, tensor.offset));
     }
   }
-  std::stable_sort(tensors.begin(), tensors.end(),
-                   [](const auto& a, const auto& b) { return a.offset < b.offset; });
+  std::sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
+    return std::tie(a.offset, a.name) < std::tie(b.offset, b.name);
+  });
   check_placement(tensors, file->size());
   return sources;
 }
