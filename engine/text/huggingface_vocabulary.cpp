@@ -1,5 +1,7 @@
 #include "engine/text/huggingface_vocabulary.h"
 
+#include <map>
+
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/formats/metadata.h"
@@ -8,12 +10,28 @@
 #include "engine/text/utf8.h"
 
 namespace lockstep {
+namespace {
+
+/// The members of an object whose keys are token ids, in the order of the numbers.
+std::map<int64_t, JsonField> by_id(const JsonField& object) {
+  std::map<int64_t, JsonField> members;
+  object.for_each_member([&](const std::string& key, const JsonField& member) {
+    const std::optional<int64_t> id = parse_integer(key);
+    if (!id) {
+      member.reject("expected a token id as the key");
+    }
+    members.emplace(*id, member);
+  });
+  return members;
+}
+
+}  // namespace
 
 HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonField& tokenizer, const JsonField& config,
                                              int64_t rows)
     : spellings_(rows), types_(rows, TokenType::kUnused) {
   tokenizer["model"]["vocab"].for_each_member(
-      [&](const std::string& spelling, const JsonField& id) { place(spelling, checked(id), id); });
+      [&](const std::string& spelling, const JsonField& id) { insert(spelling, checked(id), id); });
   if (tokens_.empty()) {
     tokenizer["model"]["vocab"].reject("there are no tokens");
   }
@@ -21,13 +39,9 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonField& tokenizer, const J
 
   tokenizer["added_tokens"].for_each_element(
       [&](const JsonField& added) { add(added, checked(added["id"])); });
-  config["added_tokens_decoder"].for_each_member([&](const std::string& key, const auto& added) {
-    const std::optional<int64_t> id = parse_integer(key);
-    if (!id) {
-      added.reject("expected a token id as the key");
-    }
-    add(added, checked(*id, added));
-  });
+  for (const auto& [id, added] : by_id(config["added_tokens_decoder"])) {
+    add(added, checked(id, added));
+  }
   check_search_order(tokenizer["added_tokens"]);
 }
 
@@ -57,7 +71,7 @@ Token HuggingFaceVocabulary::checked(int64_t id, const JsonField& place) const {
   return static_cast<Token>(id);
 }
 
-void HuggingFaceVocabulary::place(std::string_view spelling, Token token, const JsonField& place) {
+void HuggingFaceVocabulary::insert(std::string_view spelling, Token token, const JsonField& place) {
   if (types_[token] != TokenType::kUnused) {
     place.reject(fmt::format(R"(id {} belongs to "{}")", token, printable(spellings_[token])));
   }
@@ -82,7 +96,7 @@ void HuggingFaceVocabulary::add(const JsonField& added, Token token) {
                              printable(spelling), token, assigned));
   }
   if (!known) {
-    place(spelling, token, added);
+    insert(spelling, token, added);
   }
   const bool is_special = added["special"].flag();
   types_[token] = is_special ? TokenType::kControl : TokenType::kUserDefined;

@@ -30,7 +30,7 @@ class HuggingFaceVocabulary {
 
  private:
   Token checked(int64_t id, const JsonField& place) const;
-  void place(std::string_view spelling, Token token, const JsonField& place);
+  void insert(std::string_view spelling, Token token, const JsonField& place);
   void add(const JsonField& added, Token token);
   void check_search_order(const JsonField& place) const;
   void check_unknown_token(const JsonField& unknown) const;

@@ -7,6 +7,14 @@
 #include "engine/text/utf8.h"
 
 namespace lockstep {
+namespace {
+
+/// Past the end it is -1, since a string sorts before those that continue it.
+int byte_at(std::string_view text, size_t at) {
+  return at < text.size() ? static_cast<uint8_t>(text[at]) : -1;
+}
+
+}  // namespace
 
 LiteralSet::LiteralSet(std::vector<Literal> literals) : literals_(std::move(literals)) {
   std::erase_if(literals_, [](const Literal& literal) { return literal.text.empty(); });
@@ -50,12 +58,11 @@ const Literal* LiteralSet::longest_at_start(std::string_view text) const {
   auto last = literals_.end();
   // [first, last) are the literals that share `at` bytes with the text, the shortest first.
   for (size_t at = 0; at < text.size() && first != last; ++at) {
-    const auto byte_of = [at](std::string_view bytes) {
-      return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : -1;
-    };
-    const int byte = byte_of(text);
-    first = std::partition_point(first, last, [&](auto& l) { return byte_of(l.text) < byte; });
-    last = std::partition_point(first, last, [&](auto& l) { return byte_of(l.text) == byte; });
+    const int byte = byte_at(text, at);
+    const auto is_lower = [&](const Literal& other) { return byte_at(other.text, at) < byte; };
+    const auto is_equal = [&](const Literal& other) { return byte_at(other.text, at) == byte; };
+    first = std::partition_point(first, last, is_lower);
+    last = std::partition_point(first, last, is_equal);
     if (first != last && first->text.size() == at + 1) {
       longest = &*first;
     }
