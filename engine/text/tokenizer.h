@@ -16,7 +16,8 @@ class Metadata;
 using Token = int32_t;
 
 struct EncodeOptions {
-  /// Adds the BOS and EOS tokens that the model asks for.
+  /// Adds the BOS and EOS tokens that the model asks for. A text that begins with BOS gets no
+  /// second one.
   bool add_special = true;
   /// Reads "<|endoftext|>" in the text as that control token, as Hugging Face does. Otherwise it is
   /// ordinary text, as llama-perplexity reads it.
