@@ -1,2 +1,10 @@
-lockstep_library(base FOLDERS base)
+# From the bottom up: each library uses only those above it in this list.
+lockstep_library(base FOLDERS base math LINKS xxhash)
 lockstep_library(tensor FOLDERS tensor LINKS lockstep_base)
+add_subdirectory(formats)
+add_subdirectory(text)
+lockstep_library(graph FOLDERS ops graph LINKS lockstep_tensor)
+lockstep_library(runtime FOLDERS runtime LINKS lockstep_graph TEST_LINKS lockstep_backends)
+add_subdirectory(backends)
+lockstep_library(engine FOLDERS models inference
+  LINKS lockstep_backends lockstep_formats lockstep_text)

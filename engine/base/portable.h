@@ -7,7 +7,7 @@
 #ifdef __CUDACC__
 #define LOCKSTEP_INLINE __host__ __device__ __forceinline__
 #else
-#define LOCKSTEP_INLINE [[gnu::always_inline]] inline
+#define LOCKSTEP_INLINE __attribute__((always_inline)) inline
 #endif
 
 namespace lockstep {

@@ -1,6 +1,7 @@
 // A model as it is stored, whatever it came from: GGUF's keys, tensor names and layouts.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -15,6 +16,9 @@ struct ModelSource {
   std::string name;  ///< What the user called it, for messages.
   Metadata metadata;
   TensorSources tensors;
+  /// Where the tokenizer is stored apart, this adds its keys. It is called only when text is read
+  /// or written, so a model whose tokenizer we refuse still runs on token ids.
+  std::function<void(Metadata&)> add_tokenizer;
 };
 
 }  // namespace lockstep

@@ -1,0 +1,65 @@
+// The operands of an attention call, by name, for kernels whose indices are on the host.
+#pragma once
+
+#include "engine/base/portable.h"
+#include "engine/runtime/kernel.h"
+
+namespace lockstep {
+
+struct AttentionCall {
+  explicit AttentionCall(const KernelCall& call)
+      : queries(call.inputs[Attention::kQueries]),
+        keys(call.inputs[Attention::kKeys]),
+        values(call.inputs[Attention::kValues]),
+        positions(call.inputs[Attention::kPositions]),
+        sequences(call.inputs[Attention::kSequenceIds]),
+        page_table(call.inputs[Attention::kPageTable]),
+        output(call.output),
+        scale(call.parameters<Attention>().scale) {}
+
+  int64_t tokens() const { return queries.shape[0]; }
+  int64_t heads() const { return queries.shape[1]; }
+  int64_t kv_heads() const { return keys.shape[1]; }
+  int64_t group() const { return heads() / kv_heads(); }
+  int64_t head_width() const { return queries.shape[2]; }
+  /// The most keys that any token can see.
+  int64_t max_keys() const { return page_table.shape[1] * kPageSize; }
+
+  int64_t visible(int64_t token) const { return int64_t{positions.at<const int32_t>(token)} + 1; }
+  int64_t sequence(int64_t token) const { return sequences.at<const int32_t>(token); }
+  int64_t page(int64_t token, int64_t block) const {
+    return page_table.at<const int32_t>(sequence(token), block);
+  }
+
+  /// Whether the cache is laid out as a model's is: keys side by side, and each value dense.
+  bool has_native_cache() const {
+    return keys.strides[2] == info(keys.dtype).block_bytes && values.has_dense_rows();
+  }
+
+  /// Consecutive tokens of one sequence.
+  struct Run {
+    int64_t first;
+    int64_t tokens;
+    int64_t keys;  ///< The most that any of them sees.
+  };
+
+  Run run_from(int64_t first) const {
+    Run run{first, 0, 0};
+    for (int64_t token = first; token < tokens() && sequence(token) == sequence(first); ++token) {
+      ++run.tokens;
+      run.keys = larger(run.keys, visible(token));
+    }
+    return run;
+  }
+
+  TensorView queries;
+  TensorView keys;
+  TensorView values;
+  TensorView positions;
+  TensorView sequences;
+  TensorView page_table;
+  TensorView output;
+  float scale;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#include "engine/backends/blas/backend.h"
+
+#include "engine/backends/blas/kernels.h"
+#include "engine/backends/cpu/backend.h"
+#include "engine/backends/cpu/isa.h"
+#include "engine/base/machine.h"
+
+namespace lockstep::blas {
+
+Backend make_backend(const RuntimeOptions& options) {
+  const Library& library = Library::open(options.blas_library);
+  const std::vector<const cpu::Routines*> routines = cpu::routines_up_to(options.isa);
+  const Context context{&library, options.threads, routines.empty() ? nullptr : routines.front()};
+
+  Backend backend = cpu::make_backend(options);
+  backend.name = "blas";
+  backend.promise = Promise::kBounded;
+  backend.kernels.insert(backend.kernels.begin(),
+                         {matmul_kernel(context), attention_kernel(context)});
+  backend.environment = library.facts();
+  backend.environment["hardware"] = processor_name();
+  backend.settings["blas-library"] = options.blas_library;
+
+  const int threads = library.use_threads(options.threads);
+  backend.state["library threads"] = threads > 0 ? std::to_string(threads) : "not controlled";
+  return backend;
+}
+
+}  // namespace lockstep::blas

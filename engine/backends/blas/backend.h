@@ -1,0 +1,10 @@
+// `blas`: matrix products through a CBLAS library, at every batch size; all else as `cpu`.
+#pragma once
+
+#include "engine/runtime/backend.h"
+
+namespace lockstep::blas {
+
+Backend make_backend(const RuntimeOptions& options);
+
+}  // namespace lockstep::blas

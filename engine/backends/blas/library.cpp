@@ -1,0 +1,124 @@
+#include "engine/backends/blas/library.h"
+
+#include <array>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <mutex>
+
+#include <dlfcn.h>
+
+#include "engine/base/digest.h"
+#include "engine/base/file.h"
+#include "engine/base/float_mode.h"
+#include "engine/base/strings.h"
+
+namespace lockstep::blas {
+namespace {
+
+constexpr const char* kSystemLibrary = "libopenblas.so.0";
+
+template <typename Function>
+Function* find(void* handle, const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(handle, name));
+}
+
+void* load(const std::string& path) {
+  // The loader looks for a bare name on its own paths only, but people mean the file beside them.
+  std::error_code ignored;
+  const bool is_file = std::filesystem::is_regular_file(path, ignored);
+  const std::string name = is_file ? std::filesystem::absolute(path).string() : path;
+  void* handle = ::dlopen(path.empty() ? kSystemLibrary : name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  set_float_mode();
+  if (handle != nullptr) {
+    return handle;
+  }
+  if (path.empty()) {
+    throw Unavailable(fmt::format("OpenBLAS is not installed ({})", ::dlerror()));
+  }
+  refuse("blas-library: cannot load {}", ::dlerror());
+}
+
+Facts describe(void* handle, const std::string& path, const void* sgemm) {
+  if (auto* config = find<const char*()>(handle, "openblas_get_config")) {
+    const std::vector<std::string> words = split(config(), ' ');
+    if (std::find(words.begin(), words.end(), "USE64BITINT") != words.end()) {
+      refuse("blas-library: {} takes 64-bit integers; use its ordinary build", path);
+    }
+    auto* core = find<const char*()>(handle, "openblas_get_corename");
+    return {{"library", "OpenBLAS"},
+            {"version", words.size() > 1 ? words[1] : "unknown"},
+            {"core", core != nullptr ? core() : "unknown"},
+            {"configuration", config()}};
+  }
+  if (auto* version = find<void(char*, int)>(handle, "MKL_Get_Version_String")) {
+    std::array<char, 256> text{};
+    version(text.data(), static_cast<int>(text.size()) - 1);
+    return {{"library", "MKL"}, {"version", text.data()}};
+  }
+  if (auto* version = find<const char*()>(handle, "bli_info_get_version_str")) {
+    return {{"library", "BLIS"}, {"version", version()}};
+  }
+  // It does not say what it is, so its bytes stand for its version.
+  Dl_info symbol{};
+  LOCKSTEP_ASSERT(::dladdr(sgemm, &symbol) != 0);
+  const std::string digest = Digest().add(read_file(symbol.dli_fname)).hex();
+  return {{"library", std::filesystem::path(symbol.dli_fname).filename()},
+          {"version", "xxh3-" + digest.substr(0, 12)}};
+}
+
+int to_int(int64_t extent) {
+  LOCKSTEP_ASSERT(extent <= std::numeric_limits<int>::max());
+  return static_cast<int>(extent);
+}
+
+}  // namespace
+
+const Library& Library::open(const std::string& path) {
+  static std::mutex mutex;
+  static std::map<std::string, Library> libraries;
+  const std::lock_guard lock(mutex);
+  if (!libraries.contains(path)) {
+    libraries.emplace(path, Library(path));
+  }
+  return libraries.at(path);
+}
+
+Library::Library(const std::string& path) {
+  void* handle = load(path);
+  sgemm_ = find<Sgemm>(handle, "cblas_sgemm");
+  if (sgemm_ == nullptr) {
+    refuse("blas-library: {} does not export cblas_sgemm", path);
+  }
+  facts_ = describe(handle, path, reinterpret_cast<const void*>(sgemm_));
+  for (const auto& [setter, getter] :
+       {std::pair("openblas_set_num_threads", "openblas_get_num_threads"),
+        std::pair("MKL_Set_Num_Threads", "MKL_Get_Max_Threads")}) {
+    if (set_threads_ == nullptr) {
+      set_threads_ = find<void(int)>(handle, setter);
+      get_threads_ = find<int()>(handle, getter);
+    }
+  }
+}
+
+int Library::use_threads(int threads) const {
+  if (set_threads_ == nullptr || get_threads_ == nullptr) {
+    return 0;
+  }
+  if (get_threads_() != threads) {
+    set_threads_(threads);
+  }
+  return get_threads_();
+}
+
+void Library::multiply(const Matrix& a, const Matrix& b, bool transpose_b, const Matrix& c) const {
+  constexpr int kRowMajor = 101;
+  constexpr int kAsIs = 111;
+  constexpr int kTransposed = 112;
+  sgemm_(kRowMajor, kAsIs, transpose_b ? kTransposed : kAsIs, to_int(c.rows), to_int(c.columns),
+         to_int(a.columns), 1, a.data, to_int(a.stride), b.data, to_int(b.stride), 0, c.data,
+         to_int(c.stride));
+  set_float_mode();
+}
+
+}  // namespace lockstep::blas

@@ -1,0 +1,26 @@
+#include "engine/backends/cpu/backend.h"
+
+#include "engine/backends/cpu/isa.h"
+#include "engine/backends/cpu/kernels/table.h"
+
+namespace lockstep::cpu {
+
+Backend make_backend(const RuntimeOptions& options) {
+  KernelTable table{routines_up_to(options.isa)};
+  add_attention_kernels(table);
+  add_cache_write_kernels(table);
+  add_elementwise_kernels(table);
+  add_get_rows_kernels(table);
+  add_matmul_kernels(table);
+  add_norm_kernels(table);
+  add_rope_kernels(table);
+  add_softmax_kernels(table);
+
+  const std::string isa = table.vector_sets.empty() ? "scalar" : table.vector_sets.front()->isa;
+  return {.name = "cpu",
+          .device = host_device(),
+          .kernels = std::move(table.kernels),
+          .settings = {{"isa", isa}, {"threads", std::to_string(options.threads)}}};
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,101 @@
+// The inner loops of the vector kernels, compiled once for each instruction set. They take plain
+// pointers to dense rows; the kernels cut the work and share it out.
+//
+// Files built for an instruction set include this one, so it must define no function.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/backends/cpu/panels.h"
+
+namespace lockstep::cpu {
+
+/// Rows of a weight matrix times some tokens.
+struct Product {
+  static constexpr int64_t kMaxRows = 4 * kLanes;
+  static constexpr int64_t kMaxTokens = 96;
+  static constexpr int64_t kScratchFloats = (256 + kMaxTokens) * kMaxRows;
+
+  const std::byte* weights;  ///< The first panel, or for F32 the first row.
+  int64_t weight_stride;     ///< Bytes to the next one.
+  int64_t rows;
+  int64_t width;
+  const std::byte* x;  ///< Floats, or ActivationBlocks for quantised weights.
+  int64_t x_stride;    ///< Bytes from token to token.
+  int64_t tokens;
+  float* y;
+  int64_t y_stride;  ///< Floats from token to token.
+  float* scratch;    ///< For float weights only.
+};
+
+/// Queries that share a sequence and a KV head.
+struct AttentionTile {
+  static constexpr int64_t kMaxRows = 12;
+
+  /// One KV head of a cache. Keys lie side by side in a line, a line for each dimension; a value's
+  /// dimensions lie side by side, a line for each key.
+  struct Cache {
+    const std::byte* data;
+    int64_t page_stride;  ///< Bytes.
+    int64_t line_stride;  ///< Elements.
+  };
+
+  int64_t rows;
+  const float* queries[kMaxRows];
+  float* outputs[kMaxRows];
+  int64_t visible[kMaxRows];  ///< Keys that each query sees.
+  Cache keys;
+  Cache values;
+  const int32_t* pages;
+  int64_t head_width;  ///< A multiple of 16.
+  float scale;
+};
+
+struct WeightRoutines {
+  void (*multiply)(const Product& product);
+  /// One panel to 16 rows of `width` floats. Null for F32.
+  void (*unpack)(const std::byte* panel, int64_t width, float* rows);
+};
+
+/// In the row routines, `y` may be the first input.
+struct Routines {
+  using Unary = void (*)(const float* x, float* y, int64_t count);
+  using Binary = void (*)(const float* a, const float* b, float* y, int64_t count);
+  using Norm = void (*)(const float* x, float* y, int64_t width, float epsilon);
+  using Rotate = void (*)(const float* x, const float* cos, const float* sin, float* y,
+                          int64_t pairs);
+
+  const char* isa;
+  int64_t quantised_tile;  ///< Tokens that share one pass over a panel.
+  int64_t float_tile;
+
+  Binary add;
+  Binary mul;
+  Unary silu;
+  Unary gelu;
+  Norm rms_norm;
+  Norm layer_norm;
+  /// `mask` may be null.
+  void (*softmax)(const float* x, const float* mask, float* y, int64_t width, float scale);
+  Rotate rotate_adjacent;
+  Rotate rotate_half_split;
+  void (*to_halves)(const float* x, Half* y, int64_t count);
+  void (*from_halves)(const Half* x, float* y, int64_t count);
+
+  void (*quantise)(const float* x, ActivationBlock* y, int64_t blocks);
+  WeightRoutines f32;
+  WeightRoutines f16;
+  WeightRoutines bf16;
+  WeightRoutines q8;
+  WeightRoutines q4;
+
+  void (*attend_f32)(const AttentionTile& tile);
+  void (*attend_f16)(const AttentionTile& tile);
+};
+
+// Data, so that looking at a table runs none of its instructions.
+extern const Routines kAvx2Routines;
+extern const Routines kAvx512Routines;
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,84 @@
+// The inner loop of every float product: one fma chain for each output, the lanes across outputs.
+#pragma once
+
+#include "engine/backends/cpu/routines.h"
+
+namespace lockstep::cpu {
+
+/// y[r][16 v + lane] = the chain over k, from zero, of a[r][k] * b[k][v][lane]. Strides are in
+/// elements.
+template <typename Element>
+struct Chains {
+  const float* a;
+  int64_t a_stride;
+  int64_t rows;
+  const Element* b;
+  int64_t b_step;    ///< From k to k + 1.
+  int64_t b_stride;  ///< From vector v to v + 1.
+  int64_t vectors;
+  int64_t length;
+  float* y;
+  int64_t y_stride;
+  bool add_to_y;  ///< Whether each finished chain is added to y, or replaces it.
+};
+
+template <typename S, typename Element>
+struct ChainRoutines {
+  using Vec = typename S::Vec;
+  static constexpr int kMaxRows = 6;
+
+  template <int Rows, int Vectors>
+  static void tile(const Chains<Element>& job, int64_t row, int64_t vector) {
+    Vec sums[Rows][Vectors];
+    for (auto& line : sums) {
+      for (Vec& sum : line) {
+        sum = Vec(0.0F);
+      }
+    }
+    const float* a = job.a + row * job.a_stride;
+    const Element* b = job.b + vector * job.b_stride;
+    for (int64_t k = 0; k < job.length; ++k) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec column = S::load(b + k * job.b_step + v * job.b_stride);
+#pragma GCC unroll 6
+        for (int r = 0; r < Rows; ++r) {
+          sums[r][v] = fused(Vec(a[r * job.a_stride + k]), column, sums[r][v]);
+        }
+      }
+    }
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        float* y = job.y + (row + r) * job.y_stride + (vector + v) * kLanes;
+        S::store(y, job.add_to_y ? S::load(y) + sums[r][v] : sums[r][v]);
+      }
+    }
+  }
+
+  /// All the vectors of `Rows` rows, in the widest tiles that the registers hold.
+  template <int Rows, int Vectors = 4>
+  static void strip(const Chains<Element>& job, int64_t row, int64_t vector = 0) {
+    if constexpr (Rows * Vectors <= S::kAccumulators) {
+      for (; vector + Vectors <= job.vectors; vector += Vectors) {
+        tile<Rows, Vectors>(job, row, vector);
+      }
+    }
+    if constexpr (Vectors > 1) {
+      strip<Rows, Vectors / 2>(job, row, vector);
+    }
+  }
+
+  template <int Rows = kMaxRows>
+  static void run(const Chains<Element>& job, int64_t row = 0) {
+    for (; row + Rows <= job.rows; row += Rows) {
+      strip<Rows>(job, row);
+    }
+    if constexpr (Rows > 1) {
+      run<Rows - 1>(job, row);
+    }
+  }
+};
+
+}  // namespace lockstep::cpu

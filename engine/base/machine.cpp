@@ -1,0 +1,67 @@
+#include "engine/base/machine.h"
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/utsname.h>
+
+#include "engine/base/portable.h"
+#include "engine/base/strings.h"
+
+namespace lockstep {
+namespace {
+
+/// The value of the first line "`key` : value" of a file, or "".
+std::string field_of(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find_first_not_of(" \t", key.size());
+    if (line.starts_with(key) && colon != std::string::npos && line[colon] == ':') {
+      return line.substr(std::min(line.size(), line.find_first_not_of(' ', colon + 1)));
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t allowed;
+  int64_t cores = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::min(cores, ceil_div(quota, period));
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int64_t available_memory() {
+  const auto kibibytes = parse_integer(split(field_of("/proc/meminfo", "MemAvailable"), ' ')[0]);
+  int64_t bytes = kibibytes ? *kibibytes * 1024 : std::numeric_limits<int64_t>::max();
+  int64_t limit = 0;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+std::string processor_name() {
+  const auto field = [](std::string_view key) { return field_of("/proc/cpuinfo", key); };
+  const std::string name = field("model name");
+  if (name.empty()) {
+    return fmt::format("implementer {}, part {}", field("CPU implementer"), field("CPU part"));
+  }
+  return fmt::format("{} (family {}, model {})", name, field("cpu family"), field("model"));
+}
+
+std::string system_name() {
+  utsname system{};
+  ::uname(&system);
+  return fmt::format("{} {} {}", system.sysname, system.release, system.machine);
+}
+
+}  // namespace lockstep

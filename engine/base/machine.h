@@ -1,0 +1,22 @@
+// What this machine is and has.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace lockstep {
+
+/// The cores that this process may use, by its affinity and its control group's quota.
+int available_cores();
+
+/// The bytes that this process could still fill without being killed; the largest number if
+/// unknown.
+int64_t available_memory();
+
+/// "AMD EPYC (family 25, model 1)": virtual machines give many processors one name.
+std::string processor_name();
+
+/// "Linux 6.1.0 x86_64".
+std::string system_name();
+
+}  // namespace lockstep

@@ -1,0 +1,110 @@
+#include "engine/graph/builder.h"
+
+#include <utility>
+
+namespace lockstep {
+
+ValueId GraphBuilder::input(const std::string& name, const TensorType& type) {
+  return add_root(Origin::kInput, name, type);
+}
+
+ValueId GraphBuilder::state(const std::string& name, const TensorType& type) {
+  return add_root(Origin::kState, name, type);
+}
+
+ValueId GraphBuilder::weight(const std::string& name, const TensorType& type) {
+  if (!weights_.contains(name)) {
+    weights_[name] = add_root(Origin::kWeight, name, type);
+  }
+  return weights_[name];
+}
+
+ValueId GraphBuilder::apply(const std::string& role, const Op& op,
+                            const std::vector<ValueId>& inputs) {
+  Node node{op, inputs, {}, role, layer_};
+  const std::string name = node.name();
+  const bool name_is_new = node_names_.insert(name).second;
+  LOCKSTEP_ASSERT(name_is_new);
+
+  std::vector<TensorType> types;
+  types.reserve(inputs.size());
+  for (const ValueId input : inputs) {
+    types.push_back(type_of(input));
+  }
+  const TensorType type = with_context(name, [&] { return infer(op, types); });
+
+  if (aliasing_of(op) == Aliasing::kAlways) {
+    LOCKSTEP_ASSERT(graph_.root_of(inputs[0]).origin == Origin::kState);
+    node.output = add(whole_view(inputs[0]));
+  } else {
+    node.output = add_root(Origin::kResult, name, type);
+  }
+  graph_.nodes_.push_back(node);
+  return node.output;
+}
+
+ValueId GraphBuilder::columns(ValueId x, int64_t first, int64_t count) {
+  Value view = whole_view(x);
+  LOCKSTEP_ASSERT(view.type.shape.rank() == 2 && first + count <= view.type.shape.width());
+  view.offset += first * view.strides[1];
+  view.type.shape[1] = count;
+  return add(view);
+}
+
+ValueId GraphBuilder::split_heads(ValueId x, int64_t heads) {
+  Value view = whole_view(x);
+  const Shape shape = view.type.shape;
+  LOCKSTEP_ASSERT(shape.rank() == 2 && shape.width() % heads == 0);
+  const int64_t head_width = shape.width() / heads;
+  view.type.shape = {shape[0], heads, head_width};
+  view.strides = {view.strides[0], head_width * view.strides[1], view.strides[1]};
+  return add(view);
+}
+
+ValueId GraphBuilder::merge_heads(ValueId x) {
+  Value view = whole_view(x);
+  const Shape shape = view.type.shape;
+  LOCKSTEP_ASSERT(shape.rank() == 3 && view.strides[1] == shape[2] * view.strides[2]);
+  view.type.shape = {shape[0], shape[1] * shape[2]};
+  view.strides = {view.strides[0], view.strides[2]};
+  return add(view);
+}
+
+ValueId GraphBuilder::transposed(ValueId x) {
+  Value view = whole_view(x);
+  const int last = view.type.shape.rank() - 1;
+  LOCKSTEP_ASSERT(last >= 2);
+  std::swap(view.type.shape[last - 1], view.type.shape[last]);
+  std::swap(view.strides[last - 1], view.strides[last]);
+  return add(view);
+}
+
+Graph GraphBuilder::finish(ValueId output) && {
+  LOCKSTEP_ASSERT(graph_.value(output).origin == Origin::kResult);
+  graph_.output_ = output;
+  return std::move(graph_);
+}
+
+ValueId GraphBuilder::add_root(Origin origin, const std::string& name, const TensorType& type) {
+  return add({origin, name, type, static_cast<ValueId>(graph_.values_.size())});
+}
+
+ValueId GraphBuilder::add(Value value) {
+  graph_.values_.push_back(std::move(value));
+  return static_cast<ValueId>(graph_.values_.size() - 1);
+}
+
+Value GraphBuilder::whole_view(ValueId x) const {
+  Value view = graph_.value(x);
+  LOCKSTEP_ASSERT(view.origin != Origin::kWeight);
+  for (int axis = 1; axis < view.type.shape.rank(); ++axis) {
+    LOCKSTEP_ASSERT(view.type.shape[axis] > 0);
+  }
+  if (view.origin != Origin::kView) {
+    view.origin = Origin::kView;
+    view.strides = contiguous_strides(view.type);
+  }
+  return view;
+}
+
+}  // namespace lockstep

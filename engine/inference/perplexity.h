@@ -1,0 +1,85 @@
+// Perplexity as llama-perplexity defines it: chunks that do not overlap, each in a fresh cache,
+// with the predictions of each chunk's second half scored.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/inference/session.h"
+
+namespace lockstep {
+
+/// The mean of a sample and its standard error, by Welford's updates.
+class Mean {
+ public:
+  void add(double value);
+
+  int64_t count() const { return count_; }
+  double value() const { return mean_; }
+  double standard_error() const;
+
+ private:
+  int64_t count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;  ///< Of the deviations from the mean.
+};
+
+class Perplexity {
+ public:
+  struct Chunk {
+    double alone;
+    double running;  ///< Of this chunk and those before it.
+  };
+
+  /// `losses` are a chunk's negative log-likelihoods.
+  void add_chunk(std::span<const double> losses);
+
+  double value() const;
+  double standard_error() const { return value() * loss_.standard_error(); }
+  int64_t predictions() const { return loss_.count(); }
+  const std::vector<Chunk>& chunks() const { return chunks_; }
+
+ private:
+  Mean loss_;
+  std::vector<Chunk> chunks_;
+};
+
+class ChunkedText {
+ public:
+  /// Keeps whole chunks, at most `limit` unless that is zero. `bos` replaces the first token of
+  /// each. Throws an InputError if there is not one.
+  ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::optional<Token> bos,
+              int64_t limit = 0);
+
+  int64_t chunk_size() const { return chunk_size_; }
+  int64_t chunks() const { return std::ssize(tokens_) / chunk_size_; }
+  std::span<const Token> tokens() const { return tokens_; }
+
+  /// Positions from here to the last but one are scored.
+  int64_t first_scored() const { return chunk_size_ / 2; }
+  int64_t scored_per_chunk() const { return chunk_size_ - 1 - first_scored(); }
+
+  /// The token that a position should predict.
+  Token target(int64_t chunk, int64_t position) const {
+    return tokens_[chunk * chunk_size_ + position + 1];
+  }
+
+  /// How many chunks it takes to fill one batch.
+  int64_t chunks_per_batch(int64_t batch) const;
+
+  /// Up to `count` chunks from `first` on, one after another, as sequences 0, 1, ...
+  std::vector<BatchToken> schedule(int64_t first, int64_t count) const;
+
+ private:
+  std::vector<Token> tokens_;
+  int64_t chunk_size_;
+};
+
+/// `on_chunk` sees the figures so far after each chunk.
+Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText& text,
+                              int64_t batch,
+                              const std::function<void(const Perplexity&)>& on_chunk = {});
+
+}  // namespace lockstep

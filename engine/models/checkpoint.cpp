@@ -1,0 +1,168 @@
+#include "engine/models/checkpoint.h"
+
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/strings.h"
+#include "engine/formats/json.h"
+#include "engine/formats/safetensors.h"
+#include "engine/models/architecture.h"
+#include "engine/text/huggingface_tokenizer.h"
+
+namespace lockstep {
+namespace {
+
+std::set<std::string> weight_files(const std::filesystem::path& folder) {
+  const std::filesystem::path index_path = folder / "model.safetensors.index.json";
+  if (std::filesystem::exists(folder / "model.safetensors")) {
+    return {"model.safetensors"};
+  }
+  if (!std::filesystem::exists(index_path)) {
+    refuse("{}: no model.safetensors (weights in other formats are not read)", folder.string());
+  }
+  const nlohmann::json index = read_json(index_path);
+  if (!index.contains("weight_map")) {
+    refuse("{}: weight_map is missing", index_path.string());
+  }
+  std::set<std::string> files;
+  for (const nlohmann::json& file : index["weight_map"]) {
+    if (!file.is_string() || file.get<std::string>().find('/') != std::string::npos) {
+      refuse("{}: weight_map holds {}, which is not a file name", index_path.string(),
+             printable(file.dump()));
+    }
+    files.insert(file.get<std::string>());
+  }
+  return files;
+}
+
+std::string without_prefix(const std::string& name) {
+  for (const std::string_view prefix : {"model.", "transformer."}) {
+    if (name.starts_with(prefix)) {
+      return name.substr(prefix.size());
+    }
+  }
+  return name;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const std::filesystem::path& folder)
+    : folder_(folder),
+      config_(std::make_unique<nlohmann::json>(read_json(folder / "config.json"))) {
+  for (const std::string& file : weight_files(folder)) {
+    for (auto& [name, tensor] : read_safetensors(folder / file)) {
+      stored_.emplace(without_prefix(name), std::move(tensor));
+    }
+  }
+}
+
+Checkpoint::~Checkpoint() = default;
+
+const nlohmann::json* Checkpoint::find(const std::string& key) const {
+  const nlohmann::json* value = config_.get();
+  for (const std::string& part : split(key, '/')) {
+    if (!value->contains(part)) {
+      return nullptr;
+    }
+    value = &value->at(part);
+  }
+  return value->is_null() ? nullptr : value;
+}
+
+void Checkpoint::refuse_value(const std::string& key, std::string_view expected) const {
+  const nlohmann::json* value = find(key);
+  refuse("{}: {}: expected {}, got {}", (folder_ / "config.json").string(), key, expected,
+         value != nullptr ? printable(value->dump()) : "nothing");
+}
+
+int64_t Checkpoint::size(const std::string& key, std::optional<int64_t> fallback) const {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  if (value == nullptr || !value->is_number_integer() || *value < 1 || *value > (1 << 30)) {
+    refuse_value(key, "a positive integer up to 2^30");
+  }
+  return value->get<int64_t>();
+}
+
+float Checkpoint::real(const std::string& key, float fallback) const {
+  const nlohmann::json* value = find(key);
+  if (value != nullptr && !value->is_number()) {
+    refuse_value(key, "a number");
+  }
+  return value != nullptr ? value->get<float>() : fallback;
+}
+
+bool Checkpoint::flag(const std::string& key, bool fallback) const {
+  expect(key, {"true", "false"});
+  return find(key) != nullptr ? find(key)->get<bool>() : fallback;
+}
+
+std::string Checkpoint::text(const std::string& key, const std::string& fallback) const {
+  const nlohmann::json* value = find(key);
+  if (value != nullptr && !value->is_string()) {
+    refuse_value(key, "a string");
+  }
+  return value != nullptr ? value->get<std::string>() : fallback;
+}
+
+void Checkpoint::expect(const std::string& key, const std::vector<std::string>& supported) const {
+  const nlohmann::json* value = find(key);
+  if (value != nullptr && std::ranges::find(supported, value->dump()) == supported.end()) {
+    refuse_value(key, join(supported, " or ") + " (nothing else is supported)");
+  }
+}
+
+void Checkpoint::take(const std::string& from, const std::string& to, const Transform& transform) {
+  if (!stored_.contains(from + ".weight")) {
+    refuse("{}: tensor {}.weight is missing", folder_.string(), from);
+  }
+  for (const char* suffix : {".weight", ".bias"}) {
+    if (auto entry = stored_.extract(from + suffix)) {
+      taken_[to + suffix] =
+          with_context(fmt::format("{}: tensor {}", folder_.string(), entry.key()),
+                       [&] { return transform ? transform(entry.mapped()) : entry.mapped(); });
+    }
+  }
+}
+
+void Checkpoint::take_output(bool tied_by_default) {
+  if (flag("tie_word_embeddings", tied_by_default)) {
+    stored_.erase("lm_head.weight");
+  } else {
+    take("lm_head", "output");
+  }
+}
+
+TensorSources Checkpoint::finish() {
+  for (const auto& [name, tensor] : stored_) {
+    // GPT-2 stores its causal mask as attn.bias.
+    if (name.ends_with(".weight") || (name.ends_with(".bias") && !name.ends_with(".attn.bias"))) {
+      refuse("{}: tensor {} has no place in the model that config.json describes", folder_.string(),
+             printable(name));
+    }
+  }
+  return std::move(taken_);
+}
+
+ModelSource read_huggingface(const std::filesystem::path& folder) {
+  Checkpoint checkpoint(folder);
+  const std::string type = checkpoint.text("model_type", "");
+  const Architecture& architecture =
+      with_context((folder / "config.json").string(),
+                   [&]() -> const Architecture& { return find_architecture(type); });
+  const ModelConfig config = architecture.import_checkpoint(checkpoint);
+
+  ModelSource source{.name = folder.string(), .tensors = checkpoint.finish()};
+  write_config(config, source.metadata);
+  if (std::filesystem::exists(folder / "tokenizer.json")) {
+    source.add_tokenizer = [folder, config](Metadata& metadata) {
+      read_huggingface_tokenizer(folder, config.vocabulary, metadata);
+    };
+  }
+  return source;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+// A Hugging Face folder, as an architecture sees it while turning it into a ModelSource.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "engine/formats/model_source.h"
+
+namespace lockstep {
+
+ModelSource read_huggingface(const std::filesystem::path& folder);
+
+class Checkpoint {
+ public:
+  using Transform = std::function<TensorSource(const TensorSource&)>;
+
+  explicit Checkpoint(const std::filesystem::path& folder);
+  ~Checkpoint();
+
+  // Values of config.json. A key may be a path, "a/b"; null counts as absent.
+
+  int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
+  float real(const std::string& key, float fallback) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, const std::string& fallback) const;
+  /// Refuses a value that is present and not among `supported`, which are given as JSON.
+  void expect(const std::string& key, const std::vector<std::string>& supported) const;
+
+  /// Takes `from`.weight as `to`.weight, and the bias likewise if there is one. Checkpoints differ
+  /// in whether names start with "model." or "transformer.", so `from` leaves that out.
+  void take(const std::string& from, const std::string& to, const Transform& transform = {});
+
+  /// Takes lm_head unless the embedding is tied to it.
+  void take_output(bool tied_by_default);
+
+  /// Refuses a weight or bias that nothing took: the model has parts that we would not run.
+  TensorSources finish();
+
+ private:
+  const nlohmann::json* find(const std::string& key) const;
+  [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
+
+  std::filesystem::path folder_;
+  std::unique_ptr<nlohmann::json> config_;
+  TensorSources stored_;
+  TensorSources taken_;
+};
+
+}  // namespace lockstep

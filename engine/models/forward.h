@@ -1,0 +1,72 @@
+// The pieces from which an architecture writes its forward pass.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "engine/graph/builder.h"
+#include "engine/models/config.h"
+
+namespace lockstep {
+
+/// The role of each layer's last node, and that of the graph's.
+inline constexpr std::string_view kLayerOutputRole = "layer_output";
+inline constexpr std::string_view kLogitsRole = "logits";
+
+/// What the caller fills before an evaluation. All are I32.
+struct ModelInputs {
+  ValueId tokens;       ///< [tokens]
+  ValueId positions;    ///< [tokens], each within its own sequence.
+  ValueId sequences;    ///< [tokens], rows of the page table.
+  ValueId cells;        ///< [tokens], where each token's key and value go.
+  ValueId page_table;   ///< [sequences, blocks]
+  ValueId output_rows;  ///< [outputs], the tokens whose logits are wanted.
+};
+
+/// The tensors that a forward pass may ask for.
+struct WeightCatalogue {
+  std::function<bool(const std::string& name)> has;
+  /// The type of a tensor that must exist with this shape.
+  std::function<DType(const std::string& name, const Shape& shape)> require;
+};
+
+class Forward : public GraphBuilder {
+ public:
+  Forward(const ModelConfig& config, DType kv_type, WeightCatalogue catalogue);
+
+  const ModelInputs& inputs() const { return inputs_; }
+
+  /// Rows of the table `name`.weight.
+  ValueId embed(const std::string& name, int64_t rows, ValueId indices);
+
+  /// x times `name`.weight, plus `name`.bias where the model has one.
+  ValueId linear(const std::string& name, ValueId x, int64_t output_width);
+
+  /// `op`, then times `name`.weight, plus `name`.bias where the model has one.
+  ValueId norm(const std::string& name, const Op& op, ValueId x);
+
+  /// Stores this layer's keys and values, and attends over the cache. The operands are
+  /// [tokens, heads, head_width], and the result is [tokens, heads * head_width].
+  ValueId attend(ValueId queries, ValueId keys, ValueId values);
+
+  ValueId finish_layer(ValueId residual, ValueId update);
+
+  /// Keeps the tokens whose logits are wanted.
+  ValueId select_outputs(ValueId x);
+
+  /// Through output.weight, or the embedding where that is absent.
+  ValueId logits(ValueId x);
+
+ private:
+  /// With the current layer's prefix.
+  std::string qualified(const std::string& name) const;
+  ValueId tensor(const std::string& name, const Shape& shape);
+  ValueId add_bias(const std::string& name, ValueId x);
+
+  ModelConfig config_;
+  DType kv_type_;
+  WeightCatalogue catalogue_;
+  ModelInputs inputs_;
+};
+
+}  // namespace lockstep

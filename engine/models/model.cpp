@@ -1,0 +1,78 @@
+#include "engine/models/model.h"
+
+#include <set>
+#include <utility>
+
+#include "engine/base/strings.h"
+#include "engine/models/architecture.h"
+
+namespace lockstep {
+
+Model::Model(ModelSource source, DType kv_type)
+    : source_(std::move(source)),
+      kv_type_(kv_type),
+      weights_([this](const std::string& name) -> const TensorSource& {
+        return source_.tensors.at(name);
+      }) {
+  with_context(source_.name, [&] {
+    config_ = read_config(source_);
+    build_graph();
+  });
+}
+
+void Model::build_graph() {
+  std::set<std::string> used;
+  const auto has = [&](const std::string& name) { return source_.tensors.contains(name); };
+  const auto require = [&](const std::string& name, const Shape& shape) {
+    if (!has(name)) {
+      refuse("tensor {} is missing", name);
+    }
+    const TensorType& type = source_.tensors.at(name).type;
+    if (type.shape != shape) {
+      refuse("tensor {} is {}, but the model's sizes call for {}", name, type.shape.to_string(),
+             shape.to_string());
+    }
+    used.insert(name);
+    return type.dtype;
+  };
+  Forward pass(config_, kv_type_, {has, require});
+  const ValueId logits = find_architecture(config_.architecture).forward(pass, config_);
+  inputs_ = pass.inputs();
+  graph_ = std::move(pass).finish(logits);
+
+  // To run without a tensor would be to give other numbers than the model's, in silence.
+  for (const auto& [name, tensor] : source_.tensors) {
+    if (!used.contains(name)) {
+      refuse("tensor {} is not supported in a {} model", printable(name), config_.architecture);
+    }
+  }
+}
+
+const Tokenizer& Model::tokenizer() {
+  if (!tokenizer_) {
+    if (source_.add_tokenizer) {
+      std::exchange(source_.add_tokenizer, nullptr)(source_.metadata);
+    }
+    return with_context(source_.name,
+                        [&]() -> const Tokenizer& { return tokenizer_.emplace(source_.metadata); });
+  }
+  return *tokenizer_;
+}
+
+void Model::check_tokens(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= config_.vocabulary) {
+      refuse("token {} is outside the vocabulary of {}, which has {} tokens", token, source_.name,
+             with_commas(config_.vocabulary));
+    }
+  }
+}
+
+void Model::check_length(int64_t tokens) const {
+  if (tokens > config_.context) {
+    refuse("a sequence of {} tokens passes the context of {}, which is {}", with_commas(tokens),
+           source_.name, with_commas(config_.context));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#include "engine/models/rearrange.h"
+
+#include <cstring>
+
+#include "engine/base/error.h"
+#include "engine/base/portable.h"
+#include "engine/tensor/view.h"
+
+namespace lockstep {
+
+TensorSource transposed_matrix(const TensorSource& source) {
+  if (source.type.shape.rank() != 2) {
+    return source;
+  }
+  const TensorType type{source.type.dtype, {source.type.shape[1], source.type.shape[0]}};
+  return {type, [source, type](int64_t first, int64_t count, std::byte* destination) {
+            const TensorView wanted =
+                TensorView::contiguous({type.dtype, {count, type.shape[1]}}, destination);
+            constexpr int64_t kBand = 64;
+            for (int64_t row = 0; row < type.shape[1]; row += kBand) {
+              const int64_t rows = smaller(kBand, type.shape[1] - row);
+              std::vector<std::byte> bytes = source.read(row, rows);
+              const TensorView band =
+                  TensorView::contiguous({type.dtype, {rows, type.shape[0]}}, bytes.data());
+              copy_elements(band.slice(1, first, count).transposed(0, 1),
+                            wanted.slice(1, row, rows));
+            }
+          }};
+}
+
+TensorSource adjacent_pairs(const TensorSource& source, int64_t head_width) {
+  if (source.type.shape[0] % head_width != 0 || head_width % 2 != 0 ||
+      source.type.shape.rank() > 2) {
+    refuse("{} is not whole heads of {}", source.type.to_string(), head_width);
+  }
+  const auto stored_index = [head_width](int64_t index) {
+    const int64_t within = index % head_width;
+    return index - within + within / 2 + within % 2 * (head_width / 2);
+  };
+  return {source.type,
+          [source, stored_index](int64_t first, int64_t count, std::byte* destination) {
+            if (source.type.shape.rank() == 2) {
+              for (int64_t row = 0; row < count; ++row) {
+                source.read_rows(stored_index(first + row), 1,
+                                 destination + row * source.type.row_bytes());
+              }
+              return;
+            }
+            const std::vector<std::byte> bias = source.read_all();
+            const int64_t size = info(source.type.dtype).block_bytes;
+            for (int64_t i = 0; i < source.type.shape[0]; ++i) {
+              std::memcpy(destination + i * size, &bias[stored_index(i) * size], size);
+            }
+          }};
+}
+
+}  // namespace lockstep

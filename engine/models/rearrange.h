@@ -1,0 +1,14 @@
+// Rearrangements that bring a checkpoint's tensors into GGUF's order.
+#pragma once
+
+#include "engine/tensor/source.h"
+
+namespace lockstep {
+
+/// For a layer that is stored [inputs, outputs]. A vector stays as it is.
+TensorSource transposed_matrix(const TensorSource& source);
+
+/// Reorders each head's rows from RoPE's half-split pairs to adjacent ones.
+TensorSource adjacent_pairs(const TensorSource& source, int64_t head_width);
+
+}  // namespace lockstep

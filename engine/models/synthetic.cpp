@@ -1,0 +1,167 @@
+#include "engine/models/synthetic.h"
+
+#include <cmath>
+
+#include "engine/base/strings.h"
+#include "engine/math/random.h"
+#include "engine/models/architecture.h"
+#include "engine/models/forward.h"
+#include "engine/text/byte_alphabet.h"
+#include "engine/text/keys.h"
+#include "engine/text/vocabulary.h"
+
+namespace lockstep {
+namespace {
+
+struct Recipe {
+  std::string name;
+  ModelConfig config;
+  bool tied = true;
+  bool biases = false;
+};
+
+// The tiny ones are awkward on purpose: an odd vocabulary, an odd number of blocks, a short last
+// chunk.
+std::vector<Recipe> recipes() {
+  return {
+      {.name = "tiny",
+       .config = {.architecture = "llama",
+                  .layers = 3,
+                  .width = 128,
+                  .hidden_width = 352,
+                  .heads = 4,
+                  .kv_heads = 2,
+                  .head_width = 32,
+                  .vocabulary = 515,
+                  .context = 2048,
+                  .rotary_width = 32},
+       .tied = false},
+      {.name = "tiny-gpt2",
+       .config = {.architecture = "gpt2",
+                  .layers = 2,
+                  .width = 96,
+                  .hidden_width = 384,
+                  .heads = 2,
+                  .kv_heads = 2,
+                  .head_width = 48,
+                  .vocabulary = 515,
+                  .context = 1024},
+       .biases = true},
+      {.name = "135m",
+       .config = {.architecture = "llama",
+                  .layers = 30,
+                  .width = 576,
+                  .hidden_width = 1536,
+                  .heads = 9,
+                  .kv_heads = 3,
+                  .head_width = 64,
+                  .vocabulary = 49152,
+                  .context = 8192,
+                  .rotary_width = 64,
+                  .rope_base = 100000}},
+      {.name = "7b",
+       .config = {.architecture = "llama",
+                  .layers = 32,
+                  .width = 4096,
+                  .hidden_width = 11008,
+                  .heads = 32,
+                  .kv_heads = 32,
+                  .head_width = 128,
+                  .vocabulary = 32000,
+                  .context = 4096,
+                  .rotary_width = 128},
+       .tied = false},
+  };
+}
+
+TensorSource random_tensor(const std::string& name, const Shape& shape) {
+  const bool matrix = shape.rank() == 2;
+  const float mean = matrix || name.ends_with(".bias") ? 0 : 1;
+  const float deviation = matrix ? 1 / std::sqrt(static_cast<float>(shape.width())) : 0.125F;
+  const math::Random stream(0, name);
+  return {{DType::kF32, shape}, [=](int64_t first, int64_t count, std::byte* destination) {
+            math::Random random = stream;
+            random.skip(first * shape.width());
+            auto* values = reinterpret_cast<float*>(destination);
+            for (int64_t i = 0; i < count * shape.width(); ++i) {
+              values[i] = mean + deviation * random.normal();
+            }
+          }};
+}
+
+/// The 256 bytes, then ever longer words, each a shorter one plus a letter, then an end of text.
+void add_vocabulary(int64_t size, Metadata& metadata) {
+  const std::string letters = "etaoinsrhldcumfpgwybvkxjqz";
+  std::vector<std::string> tokens;
+  tokens.reserve(size);
+  for (int byte = 0; byte < 256; ++byte) {
+    tokens.push_back(spell_bytes(std::string(1, static_cast<char>(byte))));
+  }
+  std::vector<std::string> stems = {spell_bytes(" ")};
+  for (const char letter : letters) {
+    stems.emplace_back(1, letter);
+  }
+  std::vector<std::string> merges;
+  while (std::ssize(tokens) < size - 1) {
+    const std::string stem = stems[merges.size() / letters.size()];
+    const char letter = letters[merges.size() % letters.size()];
+    merges.push_back(stem + ' ' + letter);
+    tokens.push_back(stem + letter);
+    stems.push_back(tokens.back());
+  }
+  tokens.emplace_back("<|endoftext|>");
+  std::vector<int32_t> types(size, static_cast<int32_t>(TokenType::kNormal));
+  types.back() = static_cast<int32_t>(TokenType::kControl);
+
+  namespace keys = tokenizer_keys;
+  metadata.set(keys::kModel, std::string("gpt2"));
+  metadata.set(keys::kPre, std::string("gpt-2"));
+  metadata.set(keys::kTokens, std::move(tokens));
+  metadata.set(keys::kTokenTypes, std::move(types));
+  metadata.set(keys::kMerges, std::move(merges));
+  metadata.set(keys::kBos, static_cast<uint32_t>(size - 1));
+  metadata.set(keys::kEos, static_cast<uint32_t>(size - 1));
+  metadata.set(keys::kAddBos, false);
+}
+
+/// The forward pass itself says which tensors there are.
+ModelSource cook(const Recipe& recipe) {
+  ModelSource source{.name = "synth:" + recipe.name};
+  const auto has = [&](const std::string& name) {
+    return name.ends_with(".bias") ? recipe.biases : !recipe.tied;
+  };
+  const auto require = [&](const std::string& name, const Shape& shape) {
+    source.tensors[name] = random_tensor(name, shape);
+    return DType::kF32;
+  };
+  Forward pass(recipe.config, DType::kF32, {has, require});
+  find_architecture(recipe.config.architecture).forward(pass, recipe.config);
+
+  write_config(recipe.config, source.metadata);
+  source.metadata.set("general.name", source.name);
+  source.add_tokenizer = [size = recipe.config.vocabulary](Metadata& metadata) {
+    add_vocabulary(size, metadata);
+  };
+  return source;
+}
+
+}  // namespace
+
+std::vector<std::string> synthetic_names() {
+  std::vector<std::string> names;
+  for (const Recipe& recipe : recipes()) {
+    names.push_back(recipe.name);
+  }
+  return names;
+}
+
+ModelSource make_synthetic(const std::string& name) {
+  for (const Recipe& recipe : recipes()) {
+    if (recipe.name == lowercase(name)) {
+      return cook(recipe);
+    }
+  }
+  refuse_unknown("synthetic model", name, synthetic_names());
+}
+
+}  // namespace lockstep

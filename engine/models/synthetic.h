@@ -1,0 +1,17 @@
+// Models with seeded random weights and a vocabulary, the same bits on every machine.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/formats/model_source.h"
+
+namespace lockstep {
+
+std::vector<std::string> synthetic_names();
+
+/// F32 weights, made as they are read. Matrices have a variance of 1 / width, which keeps
+/// activations and scores near 1; scales are near 1 and biases near 0.
+ModelSource make_synthetic(const std::string& name);
+
+}  // namespace lockstep

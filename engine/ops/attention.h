@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string_view>
+
+#include "engine/ops/aliasing.h"
+#include "engine/ops/expect.h"
+#include "engine/ops/orders.h"
+
+namespace lockstep {
+
+/// Causal attention of queries [tokens, heads, head_width] over a paged cache. Token t sees keys 0
+/// to positions[t] of its own sequence, key p being in slot p % 64 of page
+/// page_table[sequences[t], p / 64]. Consecutive heads share a KV head. A token at position -1 sees
+/// nothing, and gives zeros.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  static constexpr Aliasing kAliasing = Aliasing::kNever;
+  /// A score is one chunk of a float product.
+  static constexpr int64_t kMaxHeadWidth = kChunk;
+  enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequenceIds, kPageTable };
+  float scale = 1;
+
+  TensorType infer(const TensorType& queries, const TensorType& keys, const TensorType& values,
+                   const TensorType& positions, const TensorType& sequences,
+                   const TensorType& page_table) const {
+    const int64_t tokens = queries.shape[0];
+    expect_cache("keys", keys);
+    expect_type("values", values, keys);
+    expect_type("queries", queries, {DType::kF32, {tokens, queries.shape[1], keys.shape[3]}});
+    expect_type("positions", positions, {DType::kI32, {tokens}});
+    expect_type("sequences", sequences, {DType::kI32, {tokens}});
+    expect_dtype("page_table", page_table, DType::kI32);
+    expect_rank("page_table", page_table, 2);
+    expect_not_negative("scale", scale);
+    if (queries.shape[1] % keys.shape[1] != 0) {
+      refuse("{} heads cannot share {} KV heads evenly", queries.shape[1], keys.shape[1]);
+    }
+    if (keys.shape[3] > kMaxHeadWidth) {
+      refuse("heads of {} values are wider than the limit of {}", keys.shape[3], kMaxHeadWidth);
+    }
+    return queries;
+  }
+};
+
+}  // namespace lockstep

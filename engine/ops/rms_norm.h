@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "engine/ops/aliasing.h"
+#include "engine/ops/expect.h"
+
+namespace lockstep {
+
+/// y = x / sqrt(mean(x^2) + epsilon), along the last axis.
+struct RmsNorm {
+  static constexpr std::string_view kName = "rms_norm";
+  static constexpr Aliasing kAliasing = Aliasing::kAllowed;
+  float epsilon = 1e-5F;
+
+  TensorType infer(const TensorType& x) const {
+    expect_activations("x", x);
+    expect_not_negative("epsilon", epsilon);
+    return x;
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#include "engine/runtime/runtime.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/machine.h"
+
+namespace lockstep {
+namespace {
+
+RuntimeOptions with_defaults(RuntimeOptions options) {
+  if (options.threads == 0) {
+    options.threads = available_cores();
+  }
+  return options;
+}
+
+}  // namespace
+
+Runtime::Runtime(const BackendRegistry& registry, RuntimeOptions options)
+    : options_(with_defaults(std::move(options))),
+      placement_(options_.place),
+      pool_(options_.threads) {
+  std::set<std::string> names = {options_.backend};
+  for (const PlaceRule& rule : placement_.rules()) {
+    names.insert(rule.backend);
+  }
+  for (const std::string& name : names) {
+    Backend backend = registry.find(name).make(options_);
+    backend.force(options_.forced_kernel);
+    backends_.emplace(name, std::move(backend));
+  }
+}
+
+const Backend& Runtime::backend_for(const Node& node) const {
+  return backends_.at(placement_.backend_for(node, options_.backend));
+}
+
+Promise Runtime::promise() const {
+  const bool exact = std::ranges::all_of(
+      backends_, [](const auto& entry) { return entry.second.promise == Promise::kExact; });
+  return exact ? Promise::kExact : Promise::kBounded;
+}
+
+Stream& Runtime::stream(Device& device) {
+  std::unique_ptr<Stream>& stream = streams_[&device];
+  if (!stream) {
+    stream = device.make_stream(pool_);
+  }
+  return *stream;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+#include "engine/runtime/weights.h"
+
+namespace lockstep {
+
+void Weights::load(const Plan& plan, ThreadPool& pool) {
+  std::vector<std::pair<Device*, const Value*>> missing;
+  std::map<Device*, int64_t> needed;
+  int64_t total = 0;
+  for (const Slot& slot : plan.slots) {
+    const Value& value = plan.graph->value(slot.root);
+    if (value.origin == Origin::kWeight && !loaded_.contains({slot.device, value.name})) {
+      missing.emplace_back(slot.device, &value);
+      needed[slot.device] += value.type.bytes();
+      total += value.type.bytes();
+    }
+  }
+  for (const auto& [device, bytes] : needed) {
+    if (bytes > device->free_bytes()) {
+      device->out_of_memory(bytes, "the weights");
+    }
+  }
+
+  int64_t done = 0;
+  for (const auto& [device, value] : missing) {
+    Buffer buffer = device->load_weight(lookup_(value->name), pool);
+    loaded_.emplace(std::pair(device, value->name), std::move(buffer));
+    done += value->type.bytes();
+    if (progress_) {
+      progress_(done, total);
+    }
+  }
+}
+
+}  // namespace lockstep
