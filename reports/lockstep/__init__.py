@@ -1,0 +1,1 @@
+"""The Python side of Lockstep: reports drawn from result files, and model downloads."""

@@ -1,0 +1,26 @@
+"""Errors that end a command with one line and one of Lockstep's exit statuses."""
+
+import sys
+
+
+class CommandError(Exception):
+    """Something that the user can put right, so it needs no traceback."""
+
+    status: int
+
+    def report(self) -> int:
+        """Prints the error as one line and returns the exit status."""
+        print("error:", " ".join(str(self).splitlines()), file=sys.stderr)
+        return self.status
+
+
+class InputError(CommandError):
+    """Bad usage or input."""
+
+    status = 2
+
+
+class MachineError(CommandError):
+    """The machine lacks something that is required."""
+
+    status = 3

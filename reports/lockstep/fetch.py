@@ -1,0 +1,134 @@
+"""`python -m lockstep.fetch OWNER/NAME` downloads a model and prints its snapshot folder."""
+
+import argparse
+import glob
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import logging as hub_logging
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from lockstep.errors import CommandError, InputError, MachineError
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+FILES = (
+    CONFIG,
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    WEIGHTS,
+    INDEX,
+)
+
+
+def fetch(model: str) -> Path:
+    """Puts the files that the engine reads into the standard cache, and returns their folder."""
+    if not re.fullmatch(r"[^/\s]+/[^/\s]+", model):
+        raise InputError(f"hf:{model}: expected hf:OWNER/NAME")
+    folder = _download(model, FILES)
+    if not (folder / CONFIG).exists():
+        raise InputError(f"hf:{model}: the repository has no {CONFIG}")
+    if (folder / WEIGHTS).exists():
+        return folder
+    if not (folder / INDEX).exists():
+        raise InputError(f"hf:{model}: the repository has neither {WEIGHTS} nor {INDEX}")
+
+    shards = _shards(folder / INDEX)
+    # A snapshot is named by its commit, so the shards match the index even if the branch moves.
+    folder = _download(model, shards, revision=folder.name)
+    for shard in shards:
+        if not (folder / shard).exists():
+            raise InputError(f"hf:{model}: {INDEX} names {shard}, which the repository lacks")
+    return folder
+
+
+def _shards(index: Path) -> list[str]:
+    """The index is asked because shard names vary, and a pattern would match subfolders too."""
+    try:
+        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{index}: expected a weight_map from tensors to files") from error
+    if not shards:
+        raise InputError(f"{index}: the weight_map is empty")
+    for shard in shards:
+        if not isinstance(shard, str) or not re.fullmatch(r"[^/\\]+\.safetensors", shard):
+            raise InputError(f"{index}: expected a top-level safetensors file, got {shard!r}")
+    return shards
+
+
+def _download(model: str, files: Sequence[str], revision: str | None = None) -> Path:
+    patterns = [glob.escape(name) for name in files]
+    try:
+        folder = huggingface_hub.snapshot_download(
+            model, revision=revision, allow_patterns=patterns
+        )
+    # Transport errors share no base class: each version of the hub has another HTTP client.
+    except Exception as error:
+        raise _explain(model, error) from error
+    return Path(folder)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _explain(model: str, error: Exception) -> CommandError:
+    """Looks down the chain of causes, since the hub wraps a refusal as it does a dead network."""
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, hub_errors.HFValidationError):
+            return InputError(f"hf:{model}: not a valid name for a model")
+        if isinstance(cause, hub_errors.GatedRepoError):
+            return InputError(
+                f"hf:{model}: the model is gated: accept its terms at "
+                f"https://huggingface.co/{model} and set HF_TOKEN"
+            )
+        if isinstance(cause, hub_errors.OfflineModeIsEnabled):
+            return MachineError(f"hf:{model}: not in the cache, and HF_HUB_OFFLINE is set")
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            return InputError(
+                f"hf:{model}: no such model, or no access to it (HTTP {status}); "
+                "a private one needs HF_TOKEN"
+            )
+    detail = str(causes[-1]).strip().partition("\n")[0] or type(causes[-1]).__name__
+    if isinstance(error, hub_errors.LocalEntryNotFoundError):
+        return MachineError(f"hf:{model}: not in the cache, and the hub is unreachable ({detail})")
+    return MachineError(f"hf:{model}: the download failed ({detail})")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m lockstep.fetch",
+        description="Download a model from the Hugging Face Hub and print its folder.",
+    )
+    parser.add_argument("model", metavar="OWNER/NAME")
+    model = parser.parse_args(arguments).model
+
+    # The hub logs every retry, which would bury the one line that matters.
+    hub_logging.set_verbosity(logging.CRITICAL)
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    try:
+        print(fetch(model))
+    except CommandError as error:
+        return error.report()
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
