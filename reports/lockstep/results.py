@@ -1,0 +1,150 @@
+"""The contents of results.json, as docs/results.md describes them.
+
+A number that the file gives as null, because it was not finite, is `math.inf` here.
+"""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class LossChange:
+    """The paired change in negative log-likelihood, in nats a prediction."""
+
+    mean: float
+    standard_error: float
+    verdict: str
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """How two outputs differ. The fields from `kl_mean` on belong to models."""
+
+    against: str
+    values: int
+    differing: int
+    max_ulps: float
+    max_absolute: float
+    relative: float
+    kl_mean: float | None
+    kl_max: float | None
+    rows: int | None
+    flips: int | None
+    flip_margin: float | None
+    by_layer: tuple["Difference", ...]
+    by_position: Mapping[int, float]
+    loss_change: LossChange | None
+
+    @property
+    def identical(self) -> bool:
+        return self.differing == 0
+
+    @property
+    def size(self) -> float:
+        """`relative`, but zero only for the same bits: +0 and -0 differ by a norm of zero."""
+        return 0.0 if self.identical else max(self.relative, sys.float_info.min)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """Errors as shares of what is allowed, so that 1 is the limit."""
+
+    worst: float
+    rms: float | None
+    node: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Golden:
+    state: str
+    environment: str | None
+    error: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInput:
+    model: str
+    type: str
+    kv_type: str
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    alone: float
+    running: float
+
+
+@dataclass(frozen=True, slots=True)
+class Perplexity:
+    value: float
+    standard_error: float
+    predictions: int
+    chunks: tuple[Chunk, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One case under one setup. The fields from `promise` on are empty if it did not run."""
+
+    case: str
+    subject: str
+    setup: Mapping[str, str]
+    batch: int | None
+    family: str
+    status: str
+    reason: str
+    replay: str | None
+    promise: str | None
+    environment: str | None
+    state: Mapping[str, str]
+    digest: str | None
+    checks: tuple[Check, ...]
+    drift: Difference | None
+    gap: Difference | None
+    accuracy: Difference | None
+    bound: Bound | None
+    golden: Golden | None
+    input: ModelInput | None
+    perplexity: Perplexity | None
+
+    @property
+    def is_model(self) -> bool:
+        return self.subject == "model"
+
+    @property
+    def setup_text(self) -> str:
+        """The setup as the command line takes it."""
+        return ",".join(f"{axis}={value}" for axis, value in self.setup.items())
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    passed: int
+    failed: int
+    skipped: int
+    seconds: float | None
+    verdict: str
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One results.json."""
+
+    command: str
+    seed: str | None
+    environment: Mapping[str, str]
+    libraries: Mapping[str, Mapping[str, str]]
+    summary: Summary
+    kernels: Mapping[str, int]
+    results: tuple[Result, ...]

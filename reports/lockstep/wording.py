@@ -1,0 +1,79 @@
+"""Numbers and lists as people read them, the same on the page and in figures."""
+
+import math
+from collections.abc import Iterable
+
+ABSENT = "\N{EN DASH}"
+NOT_FINITE = "not finite"
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    """A magnitude to a few significant digits: 0.09, 12, 3.1e-7."""
+    if value is None:
+        return ABSENT
+    if not math.isfinite(value):
+        return NOT_FINITE
+    if value == 0:
+        return "0"
+    scientific = f"{value:.{digits - 1}e}"
+    mantissa, _, exponent = scientific.partition("e")
+    if -3 < int(exponent) < 5:
+        return f"{float(scientific):,g}"
+    return f"{mantissa}e{int(exponent)}"
+
+
+def signed(value: float) -> str:
+    return ("+" if 0 < value < math.inf else "") + number(value)
+
+
+def share_of_bound(value: float | None) -> str:
+    """Keeps enough digits that an error just over its bound does not read as 1."""
+    if value is not None and value != 1 and number(value) == "1":
+        return f"{value:.9g}"
+    return number(value)
+
+
+def fixed(value: float, decimals: int = 4) -> str:
+    """A perplexity, whose last digits are the interesting ones."""
+    if not math.isfinite(value):
+        return NOT_FINITE
+    return f"{value:.{decimals}f}" if abs(value) < 1e9 else number(value, 8)
+
+
+def integer(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    return f"{value:,.0f}" if math.isfinite(value) else NOT_FINITE
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120 or not math.isfinite(seconds):
+        return f"{number(seconds, 3 if seconds >= 100 else 2)} s"
+    return f"{seconds / 60:.0f} min"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Whole numbers in order, with runs of three or more joined by a dash."""
+    runs: list[list[int]] = []
+    for value in sorted(set(numbers)):
+        if runs and runs[-1][-1] == value - 1:
+            runs[-1].append(value)
+        else:
+            runs.append([value])
+    return ", ".join(
+        f"{run[0]}\N{EN DASH}{run[-1]}" if len(run) > 2 else ", ".join(map(str, run))
+        for run in runs
+    )
+
+
+def shortened(text: str, limit: int) -> str:
+    """One printable line, cut in the middle because similar names differ at their ends."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    if len(text) <= limit:
+        return text
+    head = (limit - 1) // 2
+    return f"{text[:head]}\N{HORIZONTAL ELLIPSIS}{text[head + 1 - limit :]}"
