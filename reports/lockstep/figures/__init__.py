@@ -1,0 +1,1 @@
+"""The report's matplotlib figures: one module for each kind, and `gallery` to choose them."""

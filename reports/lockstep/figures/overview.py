@@ -1,0 +1,159 @@
+"""A sweep at a glance: all families side by side, in a figure that stands on its own."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from lockstep import series, wording
+from lockstep.families import Family
+from lockstep.figures import canvas as style
+from lockstep.figures.canvas import Canvas, Picture, label_columns
+from lockstep.figures.perplexity import BIAS_THRESHOLD, Mark, Unit, centre_on_zero, draw_change
+from lockstep.figures.scale import DriftScale
+from lockstep.series import Curve
+
+# Okabe and Ito's colours, each with a marker of its own.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+_MARKERS = "so^vPX<>"
+_KEY_ROW = 0.25
+_PANEL_HEIGHT = 2.6
+
+
+@dataclass(frozen=True)
+class _Entry:
+    family: Family
+    colour: str
+    marker: str
+
+    def plot(self, axes: Axes, curve: Curve, scale: DriftScale, marker_size: float) -> None:
+        heights = [scale.place(size) for size in curve.values()]
+        axes.plot(list(curve), heights, color=self.colour, marker=self.marker, ms=marker_size)
+
+
+def draw_overview(families: Sequence[Family]) -> Picture | None:
+    """None if no family ran under two setups."""
+    measured = [family for family in families if series.compared(family.results)]
+    entries = list(map(_Entry, measured, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)))
+    results = [result for family in measured for result in family.measured]
+    batches = sorted({batch for batch, _ in series.batch_drifts(results)})
+    if not batches:
+        return None
+    panels = [_draw_logits]
+    if any(result.drift and result.drift.by_layer for result in results):
+        panels.append(_draw_layers)
+    if any(series.case_losses(family.results) for family in measured):
+        panels.append(_draw_losses)
+
+    top = _KEY_ROW * len(entries) + 0.7
+    canvas = Canvas(*_heading(measured), top + _PANEL_HEIGHT + 0.65)
+    for row, entry in enumerate(entries):
+        handle = Line2D([], [], color=entry.colour, marker=entry.marker, markersize=5)
+        label = f"{wording.shortened(entry.family.name, 50)}: {entry.family.sentence}"
+        canvas.key(style.MARGIN, _KEY_ROW * (row + 0.3), [(handle, wording.shortened(label, 150))])
+    cell = (style.WIDTH - style.MARGIN) / len(panels)
+    for column, draw in enumerate(panels):
+        axes = canvas.axes(column * cell + 0.9, top, cell - 0.9, _PANEL_HEIGHT)
+        draw(axes, entries, batches, cell - 0.9)
+    return canvas.finish()
+
+
+def _heading(families: Sequence[Family]) -> tuple[str, str]:
+    results = [result for family in families for result in family.measured]
+    against = f"Each backend against itself at {series.reference_batch(results)}."
+    given = next((result.input for result in results if result.input), None)
+    if not given:
+        return f"What batch size changes in {results[0].case}", against
+    tokens = wording.counted(given.tokens, "token")
+    return (
+        f"What batch size changes in {given.model.removeprefix('hf:')}",
+        f"{against} {given.type} weights, {given.kv_type} KV cache, {tokens}.",
+    )
+
+
+def _title(axes: Axes, title: str, detail: str) -> None:
+    axes.set_title(title, pad=20, weight="bold")
+    axes.annotate(
+        detail,
+        (0, 1),
+        xycoords="axes fraction",
+        xytext=(0, 7),
+        textcoords="offset points",
+        color=style.MUTED,
+        size=8.5,
+    )
+
+
+def _draw_logits(axes: Axes, entries: Sequence[_Entry], batches: list[int], width: float) -> None:
+    curves = [
+        series.envelope(
+            (batches.index(batch), 0 if d.identical else max(d.max_absolute, sys.float_info.min))
+            for batch, d in series.batch_drifts(entry.family.results)
+        )
+        for entry in entries
+    ]
+    _draw_lines(axes, entries, curves, marker_size=5)
+    label_columns(axes, batches, width)
+    axes.set_xlabel("batch size")
+    _title(axes, "Logits", "largest absolute difference")
+
+
+def _draw_layers(axes: Axes, entries: Sequence[_Entry], batches: list[int], width: float) -> None:
+    curves = [
+        series.envelope(
+            point
+            for _, drift in series.batch_drifts(entry.family.results)
+            for point in series.layer_curve(drift).items()
+        )
+        for entry in entries
+    ]
+    _draw_lines(axes, entries, curves, marker_size=2.8)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.set_xlabel("layer")
+    _title(axes, "Layer outputs", "relative drift, worst batch size")
+
+
+def _draw_lines(
+    axes: Axes, entries: Sequence[_Entry], curves: Sequence[Curve], marker_size: float
+) -> None:
+    scale = DriftScale.covering(size for curve in curves for size in curve.values())
+    # Later families get smaller markers, so that those with equal values all stay visible.
+    for index, (entry, curve) in enumerate(zip(entries, curves, strict=True)):
+        entry.plot(axes, curve, scale, marker_size * max(1.2 - 0.2 * index, 0.6))
+    scale.apply(axes)
+    if not any(size for curve in curves for size in curve.values()):
+        axes.set_yticks([scale.place(0)], ["same bits"])
+        _say_identical(axes)
+
+
+def _say_identical(axes: Axes) -> None:
+    place = axes.transAxes
+    axes.text(0.5, 0.7, "bit-identical", transform=place, ha="center", color=style.IDENTICAL_INK)
+
+
+def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], width: float) -> None:
+    cases = [
+        (entry, case) for entry in entries for case in series.case_losses(entry.family.results)
+    ]
+    unit = Unit.fitting(change for _, case in cases for change in case.changes.values())
+    pitch = 0.7 / len(cases)
+    for index, (entry, case) in enumerate(cases):
+        offset = pitch * (index - (len(cases) - 1) / 2)
+        for batch, change in case.changes.items():
+            mark = Mark(entry.colour, entry.marker, entry.colour)
+            if change.verdict == "bias":
+                mark = Mark(entry.colour, "D", style.INK)
+            draw_change(axes, batches.index(batch) + offset, change, unit, mark)
+    label_columns(axes, batches, width)
+    centre_on_zero(axes)
+    axes.set_xlabel("batch size")
+    verdicts = {change.verdict for _, case in cases for change in case.changes.values()}
+    if verdicts == {"identical"}:
+        axes.set_yticks([0])
+        _say_identical(axes)
+    title = "Perplexity (\N{BLACK DIAMOND} is bias)" if "bias" in verdicts else "Perplexity"
+    _title(axes, title, f"change, {unit.name}; 1 and {BIAS_THRESHOLD} standard errors")

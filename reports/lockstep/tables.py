@@ -1,0 +1,139 @@
+"""Results reduced to the rows of the page's tables."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from lockstep.families import drifts
+from lockstep.grouping import by_case, group_by
+from lockstep.results import Chunk, Difference, Result
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The largest of each measure over some differences, each taken on its own."""
+
+    identical: bool
+    relative: float
+    share: float
+    max_ulps: float
+    kl_mean: float | None
+    flips: int | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """An op over all its cases, or one model case."""
+
+    name: str
+    results: int
+    failed: int
+    cases: int
+    drifting_cases: int
+    drift: Worst | None
+    accuracy: Worst | None
+    gap: Worst | None
+    bound_share: float | None
+    bound_node: str | None
+    rms_score: float | None
+
+
+@dataclass(frozen=True)
+class Skips:
+    reason: str
+    results: int
+    families: Sequence[str]
+    cases: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ChunkColumn:
+    """Perplexity by chunk for the setups that share it to the last bit."""
+
+    results: Sequence[Result]
+    chunks: Sequence[Chunk]
+
+
+def op_rows(results: Sequence[Result]) -> list[Row]:
+    ops = group_by((r for r in _ran(results) if not r.is_model), lambda result: result.subject)
+    return [_row(op, ops[op]) for op in sorted(ops)]
+
+
+def model_rows(results: Sequence[Result]) -> list[Row]:
+    cases = by_case(result for result in _ran(results) if result.is_model)
+    return [_row(case, group) for case, group in cases.items()]
+
+
+def drift_reference(results: Sequence[Result]) -> Result | None:
+    """The result whose drift is measured against its own setup."""
+    for result in results:
+        if result.drift and result.drift.identical:
+            axes = set(result.drift.against.split(","))
+            if axes <= set(result.setup_text.split(",")):
+                return result
+    return None
+
+
+def gap_reference(results: Sequence[Result]) -> str:
+    """Words for what the gaps of these results are measured against."""
+    setups = {result.gap.against for result in results if result.gap}
+    if len(setups) == 1:
+        return setups.pop()
+    return "the first family of each case"
+
+
+def skips(results: Sequence[Result]) -> list[Skips]:
+    """One entry for each reason, the most common first."""
+    skipped = (result for result in results if result.status == "skipped")
+    groups = group_by(skipped, lambda result: result.reason or "no reason was recorded")
+    entries = [
+        Skips(reason, len(group), list(group_by(group, lambda r: r.family)), list(by_case(group)))
+        for reason, group in groups.items()
+    ]
+    return sorted(entries, key=lambda entry: -entry.results)
+
+
+def failures(results: Sequence[Result]) -> list[list[Result]]:
+    """Grouped by family and case, since one fault tends to fail a case under many setups."""
+    failed = (result for result in results if result.status == "failed")
+    return list(group_by(failed, lambda result: (result.family, result.case)).values())
+
+
+def chunk_columns(results: Sequence[Result]) -> list[ChunkColumn]:
+    groups = group_by(results, lambda result: result.perplexity.chunks if result.perplexity else ())
+    return [ChunkColumn(group, chunks) for chunks, group in groups.items() if chunks]
+
+
+def _ran(results: Sequence[Result]) -> Iterable[Result]:
+    return (result for result in results if result.status != "skipped")
+
+
+def _row(name: str, results: Sequence[Result]) -> Row:
+    cases = by_case(results).values()
+    bounds = [result.bound for result in results if result.bound]
+    nearest = max(bounds, key=lambda bound: bound.worst, default=None)
+    return Row(
+        name=name,
+        results=len(results),
+        failed=sum(result.status == "failed" for result in results),
+        cases=len(cases),
+        drifting_cases=sum(map(drifts, cases)),
+        drift=_worst([result.drift for result in results if result.drift]),
+        accuracy=_worst([result.accuracy for result in results if result.accuracy]),
+        gap=_worst([result.gap for result in results if result.gap]),
+        bound_share=nearest.worst if nearest else None,
+        bound_node=nearest.node if nearest else None,
+        rms_score=max((bound.rms for bound in bounds if bound.rms is not None), default=None),
+    )
+
+
+def _worst(differences: Sequence[Difference]) -> Worst | None:
+    if not differences:
+        return None
+    return Worst(
+        identical=all(d.identical for d in differences),
+        relative=max(d.relative for d in differences),
+        share=max(d.differing / max(d.values, 1) for d in differences),
+        max_ulps=max(d.max_ulps for d in differences),
+        kl_mean=max((d.kl_mean for d in differences if d.kl_mean is not None), default=None),
+        flips=max((d.flips for d in differences if d.flips is not None), default=None),
+    )
