@@ -30,7 +30,9 @@ class Family:
 
     @property
     def promise(self) -> str | None:
-        return next((result.promise for result in self.results if result.promise), None)
+        """The weakest of its results': a bounded backend runs some ops with exact kernels."""
+        promises = {result.promise for result in self.results}
+        return next((promise for promise in ("bounded", "exact") if promise in promises), None)
 
     @property
     def measured(self) -> list[Result]:

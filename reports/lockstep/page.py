@@ -31,6 +31,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         counted=wording.counted,
         data_url=_data_url,
+        date=wording.date,
         duration=wording.duration,
         fixed=wording.fixed,
         integer=wording.integer,

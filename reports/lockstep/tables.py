@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep.families import drifts
 from lockstep.grouping import by_case, group_by
-from lockstep.results import Chunk, Difference, Result
+from lockstep.results import Chunk, Difference, Result, Run
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Row:
     bound_share: float | None
     bound_node: str | None
     rms_score: float | None
+    baseline_error: float | None
+    """The accuracy on record elsewhere, for results in an environment with no baseline."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,11 @@ def drift_reference(results: Sequence[Result]) -> Result | None:
     return None
 
 
-def gap_reference(results: Sequence[Result]) -> str:
-    """Words for what the gaps of these results are measured against."""
+def gap_reference(results: Sequence[Result], run: Run) -> str:
+    """Names the families that the gaps of these results are measured against."""
     setups = {result.gap.against for result in results if result.gap}
-    if len(setups) == 1:
-        return setups.pop()
-    return "the first family of each case"
+    families = {result.setup_text: result.family for result in run.results}
+    return " or ".join(sorted({families.get(setup, setup) for setup in setups}))
 
 
 def skips(results: Sequence[Result]) -> list[Skips]:
@@ -111,6 +112,7 @@ def _row(name: str, results: Sequence[Result]) -> Row:
     cases = by_case(results).values()
     bounds = [result.bound for result in results if result.bound]
     nearest = max(bounds, key=lambda bound: bound.worst, default=None)
+    new = [r.golden for r in results if r.golden and r.golden.state == "new"]
     return Row(
         name=name,
         results=len(results),
@@ -123,6 +125,7 @@ def _row(name: str, results: Sequence[Result]) -> Row:
         bound_share=nearest.worst if nearest else None,
         bound_node=nearest.node if nearest else None,
         rms_score=max((bound.rms for bound in bounds if bound.rms is not None), default=None),
+        baseline_error=max((g.error for g in new if g.error is not None), default=None),
     )
 
 

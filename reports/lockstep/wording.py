@@ -1,6 +1,7 @@
 """Numbers and lists as people read them, the same on the page and in figures."""
 
 import math
+import re
 from collections.abc import Iterable
 
 ABSENT = "\N{EN DASH}"
@@ -54,6 +55,10 @@ def duration(seconds: float) -> str:
     if seconds < 120 or not math.isfinite(seconds):
         return f"{number(seconds, 3 if seconds >= 100 else 2)} s"
     return f"{seconds / 60:.0f} min"
+
+
+def date(text: str) -> str:
+    return re.sub(r"^(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\dZ$", r"\1 \2 UTC", text)
 
 
 def ranges(numbers: Iterable[int]) -> str:

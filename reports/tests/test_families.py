@@ -26,6 +26,11 @@ def test_a_bounded_family():
     )
 
 
+def test_exact_kernels_do_not_make_a_bounded_family_exact():
+    results = [op_result("add/a", "blas", promise="exact"), op_result("matmul/a", "blas")]
+    assert family_of(results).promise == "bounded"
+
+
 def test_what_threads_change_is_not_blamed_on_batch_size():
     results = [
         op_result(family="blas", batch=batch, threads=threads, drift=drift)

@@ -115,8 +115,10 @@ def test_a_run_of_nothing_is_a_failed_page_without_figures(render, tmp_path):
 
 def test_drift_accuracy_and_gap_stand_under_their_own_references(render):
     measures = {"accuracy": difference(2e-6, "float64"), "bound": {"worst": 0.09, "rms": 0.2}}
+    gap = difference(4e-3, "backend=cpu,batch=1,threads=2")
     results = [
-        op_result(family="blas", gap=difference(4e-3), environment="openblas-zen", **measures),
+        op_result(family="cpu"),
+        op_result(family="blas", gap=gap, environment="openblas-zen", **measures),
         op_result(family="blas", batch=8, drift=3e-7, state={"library threads": "2"}),
     ]
     page = render(document(results))
@@ -124,7 +126,7 @@ def test_drift_accuracy_and_gap_stand_under_their_own_references(render):
     assert groups[1:] == [
         "Drift against itself at batch 1",
         "Accuracy against float64",
-        "Gap against backend=cpu,batch=1",
+        "Gap against cpu",
     ]
     assert row == [
         "matmul",
@@ -139,6 +141,14 @@ def test_drift_accuracy_and_gap_stand_under_their_own_references(render):
         "4.0e-3",
     ]
     assert "OpenBLAS version0.3.21 library threads2" in page.text("family-blas")
+
+
+def test_a_new_environment_is_shown_against_the_nearest_baseline(render):
+    golden = {"state": "new", "environment": "openblas-haswell", "error": 1e-7}
+    result = op_result(family="blas", golden=golden, accuracy=difference(3e-7, "float64"))
+    page = render(document([result]))
+    assert "1 new nearest baselineopenblas-haswell" in page.text("family-blas")
+    assert "3.0e-7 baseline 1.0e-7" in page.rows("family-blas")[-1]
 
 
 def test_a_sweep_has_its_tables_and_overview(render, tmp_path):
