@@ -17,3 +17,5 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(engine)
+add_subdirectory(reference)
+add_subdirectory(harness)

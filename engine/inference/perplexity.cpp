@@ -83,9 +83,7 @@ Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText&
         }
       }
     });
-    for (int32_t sequence = 0; sequence < group; ++sequence) {
-      session.clear(sequence);
-    }
+    session.clear();
   }
   return perplexity;
 }

@@ -94,6 +94,12 @@ std::span<const float> Session::logits(int64_t output) const {
   return {executor_.output() + output * vocabulary, static_cast<size_t>(vocabulary)};
 }
 
+void Session::clear() {
+  for (int32_t sequence = 0; sequence < limits_.sequences; ++sequence) {
+    clear(sequence);
+  }
+}
+
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch) {
   SessionLimits limits{.batch = smaller(batch, std::ssize(tokens)), .outputs = 1, .context = 1};
   std::vector<int64_t> lengths(1);

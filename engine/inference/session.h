@@ -59,6 +59,8 @@ class Session {
 
   int64_t length(int32_t sequence) const { return pages_.length(sequence); }
   void clear(int32_t sequence) { pages_.clear(sequence); }
+  /// Every sequence.
+  void clear();
 
  private:
   void check(std::span<const BatchToken> batch);

@@ -1,6 +1,5 @@
 #include "engine/runtime/runtime.h"
 
-#include <algorithm>
 #include <set>
 
 #include "engine/base/machine.h"
@@ -34,12 +33,6 @@ Runtime::Runtime(const BackendRegistry& registry, RuntimeOptions options)
 
 const Backend& Runtime::backend_for(const Node& node) const {
   return backends_.at(placement_.backend_for(node, options_.backend));
-}
-
-Promise Runtime::promise() const {
-  const bool exact = std::ranges::all_of(
-      backends_, [](const auto& entry) { return entry.second.promise == Promise::kExact; });
-  return exact ? Promise::kExact : Promise::kBounded;
 }
 
 Stream& Runtime::stream(Device& device) {

@@ -22,9 +22,6 @@ class Runtime {
   const std::map<std::string, Backend>& backends() const { return backends_; }
   const Backend& backend_for(const Node& node) const;
 
-  /// Exact only if every backend in use is.
-  Promise promise() const;
-
   ThreadPool& pool() { return pool_; }
   Stream& stream(Device& device);
 

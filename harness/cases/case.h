@@ -1,0 +1,79 @@
+// A case is a question, an op or a model with its inputs, and the setups under which to ask it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/text/tokenizer.h"
+#include "harness/records/record.h"
+#include "harness/setup/grid.h"
+
+namespace lockstep {
+
+/// How an op's operands and output lie in memory.
+enum class Layout : uint8_t {
+  kContiguous,
+  kPadded,    ///< Dense rows with gaps between them, at an address that no vector is aligned to.
+  kStrided,   ///< A gap after every element.
+  kPermuted,  ///< The axes in reverse order.
+  kInPlace,   ///< The output over the first input.
+};
+
+struct OpCase {
+  const Record* record = nullptr;
+  Parameters parameters;
+  Pattern pattern = Pattern::kNormal;
+  Layout layout = Layout::kContiguous;
+  int64_t tokens = 131;  ///< Past a tile of 128, and a multiple of none.
+
+  bool operator==(const OpCase& other) const = default;
+};
+
+/// Seeded random tokens.
+struct RandomSequences {
+  std::vector<int64_t> lengths;
+  bool interleaved = false;
+  bool sparse_outputs = false;
+
+  bool operator==(const RandomSequences& other) const = default;
+};
+
+/// Text or tokens, cut and scored as perplexity is.
+struct ChunkedInput {
+  std::string name;  ///< The file or flag, for messages.
+  std::variant<std::string, std::vector<Token>> content;
+  int64_t chunk = 512;
+  int64_t chunks = 0;  ///< Zero: all.
+
+  bool operator==(const ChunkedInput& other) const = default;
+};
+
+struct ModelCase {
+  std::string model;
+  std::optional<DType> type;
+  DType kv_type = DType::kF16;
+  std::variant<RandomSequences, ChunkedInput> input;
+  bool repeat = true;
+  bool accuracy = true;    ///< Whether to run the whole model in float64.
+  bool every_node = true;  ///< Whether to judge every row of every node, or a sample.
+
+  bool operator==(const ModelCase& other) const = default;
+};
+
+struct Case {
+  std::string name;
+  std::filesystem::path file;  ///< Empty for a sweep.
+  std::variant<OpCase, ModelCase> question;
+  std::vector<Grid> grids;
+
+  /// The op's name, or "model".
+  std::string subject() const {
+    const auto* op = std::get_if<OpCase>(&question);
+    return op != nullptr ? std::string(op->record->op) : "model";
+  }
+};
+
+}  // namespace lockstep

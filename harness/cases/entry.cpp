@@ -1,0 +1,235 @@
+#include "harness/cases/entry.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+#include "harness/setup/axes.h"
+#include "harness/support/home.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMostCases = 10'000;
+constexpr int64_t kMostTokens = 1 << 24;
+
+size_t index_among(std::string_view what, const std::string& word,
+                   const std::vector<std::string>& known) {
+  const auto found = std::ranges::find(known, lowercase(word));
+  if (found == known.end()) {
+    refuse_unknown(what, word, known);
+  }
+  return found - known.begin();
+}
+
+/// The cases of an entry so far. Each key that may be a list multiplies them, and extends their
+/// names.
+template <typename Question>
+class Expansion {
+ public:
+  /// Applies a value to a question, and returns its part of the name.
+  using Setter = std::function<std::string(Question&, const std::string& word)>;
+
+  Expansion(const JsonValue& entry, const std::string& stem, Question first) {
+    const std::optional<JsonValue> name = entry.find("name");
+    named_ = name.has_value();
+    variants_.push_back({name ? name->text() : stem, std::move(first)});
+    if (name &&
+        (name->text().empty() || printable(name->text()).find("\\x") != std::string::npos)) {
+      name->refuse_as("a name without control characters");
+    }
+  }
+
+  void vary(const std::optional<JsonValue>& values, const Setter& set) {
+    if (!values) {
+      return;
+    }
+    const std::vector<JsonValue> list = values->one_or_more();
+    if (variants_.size() * list.size() > kMostCases) {
+      refuse("{}: the lists make more than {} cases", values->place(), with_commas(kMostCases));
+    }
+    std::vector<Variant> product;
+    for (const Variant& variant : variants_) {
+      for (const JsonValue& value : list) {
+        Variant& next = product.emplace_back(variant);
+        const std::string word = value.word();
+        const std::string part = value.blame([&] { return set(next.question, word); });
+        next.name += named_ && !values->is_list() ? "" : "/" + part;
+      }
+    }
+    variants_ = std::move(product);
+  }
+
+  std::vector<Case> cases(const std::filesystem::path& file) const {
+    std::vector<Case> result;
+    result.reserve(variants_.size());
+    for (const Variant& variant : variants_) {
+      result.push_back({variant.name, file, variant.question});
+    }
+    return result;
+  }
+
+ private:
+  struct Variant {
+    std::string name;
+    Question question;
+  };
+  std::vector<Variant> variants_;
+  bool named_;
+};
+
+Expansion<OpCase> with_parameters(const JsonValue& entry, const Record& record) {
+  OpCase first{.record = &record};
+  std::vector<std::string> names;
+  for (const Parameter& parameter : record.parameters) {
+    first.parameters.values[parameter.name] = parameter.normalise(parameter.fallback);
+    names.push_back(parameter.name);
+  }
+  Expansion expansion(entry, std::string(record.op), first);
+  if (const std::optional<JsonValue> given = entry.find("parameters")) {
+    given->allow_only(names);
+    for (const Parameter& parameter : record.parameters) {
+      expansion.vary(given->find(parameter.name), [&](OpCase& question, const std::string& word) {
+        const std::string& value = question.parameters.values[parameter.name] =
+            parameter.normalise(word);
+        return parameter.kind == Parameter::Kind::kWord
+                   ? value
+                   : fmt::format("{}={}", parameter.name, value);
+      });
+    }
+  }
+  return expansion;
+}
+
+Expansion<OpCase> op_entry(const JsonValue& entry) {
+  const std::string op = entry["op"].text();
+  Expansion expansion =
+      with_parameters(entry, entry["op"].blame([&]() -> const Record& { return find_record(op); }));
+  expansion.vary(entry.find("tokens"), [](OpCase& question, const std::string& word) {
+    question.tokens = parse_count(word, 1, kMostTokens);
+    return fmt::format("tokens={}", question.tokens);
+  });
+  expansion.vary(entry.find("inputs"), [](OpCase& question, const std::string& word) {
+    question.pattern = static_cast<Pattern>(index_among("kind of inputs", word, pattern_names()));
+    return lowercase(word);
+  });
+  expansion.vary(entry.find("layout"), [](OpCase& question, const std::string& word) {
+    question.layout = static_cast<Layout>(
+        index_among("layout", word, {"contiguous", "padded", "strided", "permuted", "in_place"}));
+    return lowercase(word);
+  });
+  return expansion;
+}
+
+int64_t count_of(const JsonValue& value, int64_t smallest) {
+  const std::string word = value.word();
+  return value.blame([&] { return parse_count(word, smallest, kMostTokens); });
+}
+
+void refuse_keys(const JsonValue& entry, const std::vector<std::string>& keys,
+                 std::string_view why) {
+  for (const std::string& key : keys) {
+    if (entry.find(key)) {
+      refuse("{}: {}", entry[key].place(), why);
+    }
+  }
+}
+
+RandomSequences read_sequences(const JsonValue& entry, std::string& stem) {
+  refuse_keys(entry, {"text", "chunk", "chunks"}, "does not go with \"sequences\"");
+  RandomSequences input;
+  std::vector<std::string> words;
+  for (const JsonValue& length : entry["sequences"].one_or_more()) {
+    words.push_back(std::to_string(input.lengths.emplace_back(count_of(length, 1))));
+  }
+  stem += "/sequences=" + join(words, "+");
+  return input;
+}
+
+ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& folder,
+                       std::string& stem) {
+  refuse_keys(entry, {"order", "outputs"}, "goes only with \"sequences\"");
+  ChunkedInput input{.name = default_text()};
+  if (const std::optional<JsonValue> text = entry.find("text")) {
+    input.name = folder / text->text();
+    stem += "/" + std::filesystem::path(input.name).filename().string();
+  }
+  input.content = entry.blame([&] { return read_file(input.name); });
+  for (const auto& [key, field] :
+       {std::pair("chunk", &input.chunk), std::pair("chunks", &input.chunks)}) {
+    if (const std::optional<JsonValue> value = entry.find(key)) {
+      *field = count_of(*value, 1);
+      stem += fmt::format("/{}={}", key, *field);
+    }
+  }
+  return input;
+}
+
+ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
+                     std::string& stem) {
+  const std::string model = entry["model"].text();
+  const bool is_path = !model.starts_with("hf:") && !model.starts_with("synth:");
+  ModelCase question{.model = is_path ? (folder / model).string() : model};
+  stem = model;
+  if (entry.find("sequences")) {
+    question.input = read_sequences(entry, stem);
+  } else {
+    question.input = read_text(entry, folder, stem);
+  }
+  for (const auto& [key, field] :
+       {std::pair("repeat", &question.repeat), std::pair("accuracy", &question.accuracy),
+        std::pair("every_node", &question.every_node)}) {
+    if (const std::optional<JsonValue> value = entry.find(key)) {
+      *field = value->flag();
+    }
+  }
+  return question;
+}
+
+Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::path& folder) {
+  std::string stem;
+  ModelCase first = read_model(entry, folder, stem);
+  Expansion expansion(entry, stem, std::move(first));
+  expansion.vary(entry.find("order"), [](ModelCase& question, const std::string& word) {
+    std::get<RandomSequences>(question.input).interleaved =
+        index_among("order", word, {"packed", "interleaved"}) == 1;
+    return lowercase(word);
+  });
+  expansion.vary(entry.find("outputs"), [](ModelCase& question, const std::string& word) {
+    std::get<RandomSequences>(question.input).sparse_outputs =
+        index_among("outputs", word, {"all", "sparse"}) == 1;
+    return lowercase(word);
+  });
+  expansion.vary(entry.find("type"), [](ModelCase& question, const std::string& word) {
+    question.type = parse_weight_type(word);
+    return lowercase(word);
+  });
+  expansion.vary(entry.find("kv_type"), [](ModelCase& question, const std::string& word) {
+    question.kv_type = parse_cache_type(word);
+    return "kv=" + lowercase(word);
+  });
+  return expansion;
+}
+
+}  // namespace
+
+std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path& file,
+                             const std::vector<std::string>& other_keys) {
+  const auto allow = [&](std::vector<std::string> keys) {
+    keys.insert(keys.end(), other_keys.begin(), other_keys.end());
+    entry.allow_only(keys);
+  };
+  if (entry.find("op")) {
+    allow({"name", "op", "parameters", "tokens", "inputs", "layout"});
+    return op_entry(entry).cases(file);
+  }
+  if (!entry.find("model")) {
+    entry.refuse_as(R"(a case with "op" or "model")");
+  }
+  allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "chunk",
+         "chunks", "repeat", "accuracy", "every_node"});
+  return model_entry(entry, file.parent_path()).cases(file);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+// One entry of a case file, which stands for a case for each combination of its lists.
+#pragma once
+
+#include <vector>
+
+#include "harness/cases/case.h"
+#include "harness/support/json_value.h"
+
+namespace lockstep {
+
+/// The cases, with names and questions. `other_keys` are left for the caller to read.
+std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path& file,
+                             const std::vector<std::string>& other_keys);
+
+}  // namespace lockstep

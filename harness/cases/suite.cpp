@@ -1,0 +1,161 @@
+#include "harness/cases/suite.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/strings.h"
+#include "harness/cases/entry.h"
+#include "harness/setup/axes.h"
+#include "harness/support/home.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kFormat = 1;
+
+std::vector<std::string> axis_names() {
+  std::vector<std::string> names;
+  for (const Axis& axis : axes()) {
+    names.emplace_back(axis.name);
+  }
+  return names;
+}
+
+/// A bare word is a suite if there is one of that name; anything else is a path from `folder`.
+fs::path locate(const std::string& source, const fs::path& folder) {
+  const std::vector<std::string> suites = suite_names();
+  if (std::ranges::find(suites, source) != suites.end()) {
+    return suites_folder() / (source + ".json");
+  }
+  std::error_code ignored;
+  if (source.find_first_of("./") == std::string::npos && !fs::exists(folder / source, ignored)) {
+    refuse_unknown("suite", source, suites);
+  }
+  return folder / source;
+}
+
+class Reader {
+ public:
+  explicit Reader(const BackendRegistry& registry) : registry_(registry) {
+    everything_.set("backend", {"all"}, registry);
+    everything_.set("batch", {"edges"}, registry);
+  }
+
+  void read(const fs::path& file) {
+    std::error_code ignored;
+    if (!files_.insert(fs::weakly_canonical(file, ignored)).second) {
+      return;
+    }
+    const JsonValue document = JsonValue::read(file);
+    document.allow_only({"$schema", "format", "description", "include", "setups", "cases"});
+    document.expect_format(kFormat);
+    if (const std::optional<JsonValue> included = document.find("include")) {
+      for (const JsonValue& source : included->one_or_more()) {
+        const std::string name = source.text();
+        read(source.blame([&] { return locate(name, file.parent_path()); }));
+      }
+    }
+    const std::optional<JsonValue> setups = document.find("setups");
+    const std::vector<Grid> usual = setups ? read_grids(*setups) : std::vector{everything_};
+    if (const std::optional<JsonValue> entries = document.find("cases")) {
+      for (const JsonValue& entry : entries->list()) {
+        add_entry(entry, file, usual);
+      }
+    }
+  }
+
+  std::vector<Case> take() { return std::move(cases_); }
+
+ private:
+  Grid read_axes(const JsonValue& object) const {
+    Grid grid = everything_;
+    for (const std::string& axis : axis_names()) {
+      if (const std::optional<JsonValue> values = object.find(axis)) {
+        std::vector<std::string> words;
+        for (const JsonValue& value : values->one_or_more()) {
+          words.push_back(value.word());
+        }
+        values->blame([&] { grid.set(axis, words, registry_); });
+      }
+    }
+    return grid;
+  }
+
+  std::vector<Grid> read_grids(const JsonValue& setups) const {
+    std::vector<Grid> grids;
+    for (const JsonValue& object : setups.one_or_more()) {
+      object.allow_only(axis_names());
+      grids.push_back(read_axes(object));
+    }
+    return grids;
+  }
+
+  /// Axes that stand in the entry itself are short for one object in its "setups".
+  std::vector<Grid> grids_of(const JsonValue& entry, const std::vector<Grid>& usual) const {
+    const bool has_axes = std::ranges::any_of(
+        axis_names(), [&](const std::string& axis) { return entry.find(axis).has_value(); });
+    const std::optional<JsonValue> setups = entry.find("setups");
+    if (setups && has_axes) {
+      refuse("{}: give axes either in \"setups\" or beside it, not both", entry.place());
+    }
+    if (setups) {
+      return read_grids(*setups);
+    }
+    return has_axes ? std::vector{read_axes(entry)} : usual;
+  }
+
+  void add_entry(const JsonValue& entry, const fs::path& file, const std::vector<Grid>& usual) {
+    std::vector<std::string> keys = axis_names();
+    keys.insert(keys.end(), {"setups", "description"});
+    std::vector<Case> added = read_entry(entry, file, keys);
+    const std::vector<Grid> grids = grids_of(entry, usual);
+    for (Case& next : added) {
+      const auto [known, is_new] = indices_.try_emplace(next.name, cases_.size());
+      if (is_new) {
+        cases_.push_back(std::move(next));
+      } else if (cases_[known->second].question != next.question) {
+        refuse("{}: another case is called \"{}\" too", entry.place(), next.name);
+      }
+      std::vector<Grid>& all = cases_[known->second].grids;
+      all.insert(all.end(), grids.begin(), grids.end());
+    }
+  }
+
+  const BackendRegistry& registry_;
+  Grid everything_;
+  std::set<fs::path> files_;
+  std::vector<Case> cases_;
+  std::map<std::string, size_t> indices_;
+};
+
+}  // namespace
+
+std::vector<std::string> suite_names() {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(suites_folder(), ignored)) {
+    if (entry.path().extension() == ".json" && entry.path().stem() != "schema") {
+      names.push_back(entry.path().stem());
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool is_shipped(const fs::path& file) {
+  std::error_code ignored;
+  return fs::equivalent(fs::absolute(file, ignored).parent_path(), suites_folder(), ignored);
+}
+
+std::vector<Case> read_cases(const std::vector<std::string>& sources,
+                             const BackendRegistry& registry) {
+  Reader reader(registry);
+  for (const std::string& source : sources) {
+    reader.read(locate(source, ""));
+  }
+  return reader.take();
+}
+
+}  // namespace lockstep

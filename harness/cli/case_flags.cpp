@@ -1,0 +1,84 @@
+#include "harness/cli/case_flags.h"
+
+#include <algorithm>
+
+#include <fnmatch.h>
+
+#include "engine/base/strings.h"
+#include "harness/cases/suite.h"
+#include "harness/cli/setup_flags.h"
+#include "harness/support/process.h"
+
+namespace lockstep::cli {
+namespace {
+
+bool is_selected(const Arguments& arguments, const std::string& name) {
+  const auto matches = [&](const std::string& pattern) {
+    return name.find(pattern) != std::string::npos ||
+           ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+  };
+  const bool narrowed = arguments.has("--filter") || arguments.has("--case");
+  return !narrowed || std::ranges::any_of(arguments.all("--filter"), matches) ||
+         std::ranges::count(arguments.all("--case"), name) > 0;
+}
+
+std::string replay_command(const Arguments& arguments, const Case& subject,
+                           const std::vector<std::string>& setups) {
+  const std::string source = is_shipped(subject.file) ? subject.file.stem() : subject.file;
+  std::vector<std::string> words = {arguments.program(), "run", source, "--case", subject.name};
+  for (const std::vector<std::string>& more :
+       {setup_words(setups), arguments.repeat({"--seed", "--kernel", "--golden"})}) {
+    words.insert(words.end(), more.begin(), more.end());
+  }
+  return shell_join(words);
+}
+
+}  // namespace
+
+Flags case_flags() {
+  const Flags own = {
+      {"suites", "", "SUITE|FILE",
+       fmt::format("{}, or a case file (default: quick)", join(suite_names())), false, true},
+      {"--filter", "", "PATTERN",
+       "Only cases whose name contains this; * matches anything; may be repeated", false, true},
+      {"--case", "", "NAME", "Only the case of exactly this name; may be repeated", false, true},
+      {"--require", "", "BACKEND,...",
+       "Exits with 3 if this backend is unavailable, rather than skip it", false, true}};
+  return own + grid_flags();
+}
+
+std::vector<Case> selected_cases(const Arguments& arguments) {
+  read_grids(arguments, {});  // A bad flag is an error even if no case is left for it.
+  std::vector<Case> cases = read_cases(
+      arguments.has("suites") ? arguments.all("suites") : std::vector<std::string>{"quick"},
+      registry());
+  std::erase_if(cases, [&](const Case& subject) { return !is_selected(arguments, subject.name); });
+  for (Case& subject : cases) {
+    subject.grids = read_grids(arguments, subject.grids);
+  }
+  return cases;
+}
+
+RunOptions case_options(const Arguments& arguments) {
+  RunOptions options{.context = {.registry = &registry()}};
+  for (const std::string& list : arguments.all("--require")) {
+    for (const std::string& name : split(list, ',')) {
+      options.required.push_back(
+          with_context("--require", [&] { return registry().find(lowercase(name)).name; }));
+    }
+  }
+  options.replay = [&arguments](const Case& subject, const std::vector<std::string>& setups) {
+    return replay_command(arguments, subject, setups);
+  };
+  return options;
+}
+
+std::vector<std::string> setup_words(const std::vector<std::string>& setups) {
+  std::vector<std::string> words;
+  for (const std::string& setup : setups) {
+    words.insert(words.end(), {"--setup", setup});
+  }
+  return words;
+}
+
+}  // namespace lockstep::cli

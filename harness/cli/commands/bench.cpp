@@ -1,0 +1,96 @@
+// As llama-bench: random tokens from an empty cache, logits for the last token of a prompt and for
+// every generated one, and one run to warm up.
+#include <cmath>
+
+#include "engine/inference/perplexity.h"
+#include "engine/math/random.h"
+#include "engine/models/open.h"
+#include "harness/cli/model_flags.h"
+#include "harness/cli/setup_flags.h"
+#include "harness/support/json_text.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+struct Speed {
+  double mean = 0;  ///< Tokens a second.
+  double deviation = 0;
+};
+
+Speed measure(Model& model, Runtime& runtime, int64_t count, int64_t batch, bool all_outputs,
+              int64_t repetitions) {
+  if (count == 0) {
+    return {};
+  }
+  math::Random random(0, "bench");
+  std::vector<BatchToken> tokens;
+  for (int64_t i = 0; i < count; ++i) {
+    tokens.push_back({static_cast<Token>(random.below(model.config().vocabulary)), 0,
+                      all_outputs || i + 1 == count});
+  }
+  Session session(model, runtime, limits_for(tokens, batch));
+  Progress progress(all_outputs ? "decoding" : "prefill");
+  Mean speed;
+  for (int64_t run = 0; run <= repetitions; ++run) {
+    session.clear();
+    const Stopwatch stopwatch;
+    session.stream(tokens, [](Place, std::span<const float>) {});
+    if (run > 0) {
+      speed.add(static_cast<double>(count) / stopwatch.seconds());
+    }
+    progress.update(static_cast<double>(run + 1) / static_cast<double>(repetitions + 1));
+  }
+  return {speed.value(), speed.standard_error() * std::sqrt(static_cast<double>(repetitions))};
+}
+
+Exit bench(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const int64_t prompt = arguments.count("--n-prompt", 512, 0);
+  const int64_t generated = arguments.count("--n-gen", 128, 0);
+  const int64_t repetitions = arguments.count("--repetitions", 3);
+  if (prompt == 0 && generated == 0) {
+    refuse("--n-prompt and --n-gen are both 0, which leaves nothing to time");
+  }
+  const std::unique_ptr<Model> model = load_model(arguments);
+  with_context("--n-prompt", [&] { model->check_length(prompt); });
+  with_context("--n-gen", [&] { model->check_length(generated); });
+  Runtime runtime(registry(), setup.runtime_options());
+  const Speed prefill = measure(*model, runtime, prompt, setup.batch(), false, repetitions);
+  const Speed decoding = measure(*model, runtime, generated, 1, true, repetitions);
+
+  const std::string in_effect = setup.in_effect(runtime, std::max<int64_t>(prompt, 1)).to_string();
+  const std::string_view type = name_of(main_type(model->source()));
+  if (arguments.has("--json")) {
+    JsonObject object;
+    object.add("pp", prefill.mean)
+        .add("pp_deviation", prefill.deviation)
+        .add("tg", decoding.mean)
+        .add("tg_deviation", decoding.deviation);
+    fmt::print("{}\n", object.add("type", type).add("setup", in_effect).text());
+    return kHeld;
+  }
+  fmt::print("{}, {}, with {}\n", model->source().name, type, in_effect);
+  for (const auto& [name, count, speed] :
+       {std::tuple("prefill", prompt, prefill), std::tuple("decoding", generated, decoding)}) {
+    if (count > 0) {
+      fmt::print("  {:<8} {:>6} tokens {:>10.1f} +/- {:.1f} tokens/s\n", name, count, speed.mean,
+                 speed.deviation);
+    }
+  }
+  return kHeld;
+}
+
+}  // namespace
+
+Command bench_command() {
+  const Flags own = {{"--n-prompt", "-p", "N", "Tokens of prefill to time (default: 512)"},
+                     {"--n-gen", "-n", "N", "Tokens of decoding to time (default: 128)"},
+                     {"--repetitions", "-r", "N", "Timed runs of each (default: 3)"},
+                     json_flag()};
+  return {"bench", "Time prefill and decoding, in tokens a second",
+          "lockstep bench -m synth:135m --type q8_0 -t 2", model_flags() + own + setup_flags(),
+          bench};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,137 @@
+#include <algorithm>
+
+#include "engine/backends/cpu/isa.h"
+#include "engine/base/machine.h"
+#include "engine/models/open.h"
+#include "engine/models/synthetic.h"
+#include "harness/cases/suite.h"
+#include "harness/cli/model_flags.h"
+#include "harness/cli/setup_flags.h"
+#include "harness/results/json.h"
+#include "harness/support/home.h"
+
+namespace lockstep::cli {
+namespace {
+
+/// The same facts for both kinds of output.
+struct Description {
+  JsonObject json;
+  std::string text;
+};
+
+std::string facts_text(const Facts& facts) {
+  std::string text;
+  for (const auto& [key, value] : facts) {
+    text += value.empty() ? "" : fmt::format("      {}: {}\n", key, value);
+  }
+  return text;
+}
+
+Description describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions options,
+                             bool with_kernels) {
+  Description description;
+  description.json.add("name", entry.name).add("built", entry.built);
+  options.backend = entry.name;
+  options.place.clear();
+  try {
+    const Runtime runtime(registry(), options);
+    const Backend& backend = runtime.backends().at(entry.name);
+    const char* promise = backend.promise == Promise::kExact ? "exact" : "bounded";
+    Facts facts = backend.environment;
+    facts.insert(backend.settings.begin(), backend.settings.end());
+    facts.insert(backend.state.begin(), backend.state.end());
+    std::vector<std::string> kernels;
+    std::ranges::transform(backend.kernels, std::back_inserter(kernels), &Kernel::name);
+    description.json.add("available", true)
+        .add("promise", promise)
+        .add("facts", facts)
+        .add("kernels", kernels);
+    description.text =
+        fmt::format("  {}: available, {}\n{}", entry.name, promise, facts_text(facts));
+    description.text +=
+        with_kernels ? fmt::format("      kernels:\n        {}\n", join(kernels, "\n        "))
+                     : "";
+  } catch (const Unavailable& error) {
+    description.json.add("available", false).add("reason", error.what());
+    description.text = fmt::format("  {}: unavailable: {}\n", entry.name, error.what());
+  }
+  return description;
+}
+
+Description describe_model(const Model& model) {
+  const ModelConfig& config = model.config();
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : model.source().tensors) {
+    parameters += tensor.type.shape.elements();
+    bytes += tensor.type.bytes();
+  }
+  const std::string_view type = name_of(main_type(model.source()));
+  Description description;
+  description.json.add("architecture", config.architecture).add("type", type);
+  description.text =
+      fmt::format("Model {}: {}, {}\n", model.source().name, config.architecture, type);
+  const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
+                                                              {"bytes", bytes},
+                                                              {"layers", config.layers},
+                                                              {"width", config.width},
+                                                              {"hidden_width", config.hidden_width},
+                                                              {"heads", config.heads},
+                                                              {"kv_heads", config.kv_heads},
+                                                              {"head_width", config.head_width},
+                                                              {"vocabulary", config.vocabulary},
+                                                              {"context", config.context}};
+  for (const auto& [name, size] : sizes) {
+    description.json.add(name, size);
+    description.text += fmt::format("  {}: {}\n", name, with_commas(size));
+  }
+  std::vector<std::string> roles;
+  for (const Node& node : model.graph().nodes()) {
+    if (node.layer <= 0) {
+      roles.push_back(node.role);
+    }
+  }
+  description.json.add("roles", roles);
+  description.text += fmt::format("  roles, for --place: {}\n", join(roles));
+  return description;
+}
+
+Exit info(const Arguments& arguments) {
+  const RuntimeOptions options = read_setup(arguments).runtime_options();
+  JsonObject json = describe_machine();
+  std::string text = fmt::format(
+      "Lockstep {}, numerics version {}\n{}, {} cores, with {}\nBackends:\n", version(),
+      kNumericsVersion, processor_name(), available_cores(), join(cpu::supported_isas()));
+  std::vector<JsonObject> backends;
+  for (const BackendRegistry::Entry& entry : registry().entries()) {
+    const Description backend = describe_backend(entry, options, arguments.has("--kernels"));
+    backends.push_back(backend.json);
+    text += backend.text;
+  }
+  json.add("backends", backends)
+      .add("suites", suite_names())
+      .add("synthetic_models", synthetic_names())
+      .add("ops", op_names());
+  text += fmt::format("Suites: {}\nSynthetic models: {}\n", join(suite_names()),
+                      join(synthetic_names()));
+  if (arguments.has("--model")) {
+    const Description model = describe_model(*load_model(arguments));
+    json.add("model", model.json);
+    text += model.text;
+  }
+  fmt::print("{}", arguments.has("--json") ? json.text() + '\n' : text);
+  return kHeld;
+}
+
+}  // namespace
+
+Command info_command() {
+  const Flags own = {model_flag(false),
+                     type_flag(),
+                     {"--kernels", "", "", "Lists each backend's kernels"},
+                     json_flag()};
+  return {"info", "Describe this machine's backends, and a model", "lockstep info -m synth:135m",
+          own + setup_flags(), info};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,28 @@
+#include "harness/cli/model_flags.h"
+#include "harness/support/json_text.h"
+
+namespace lockstep::cli {
+namespace {
+
+Exit tokenize(const Arguments& arguments) {
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const std::vector<Token> tokens = input_tokens(arguments, *model);
+  if (arguments.has("--json")) {
+    fmt::print("{}\n", JsonObject().add("tokens", tokens).text());
+    return kHeld;
+  }
+  for (const Token token : tokens) {
+    fmt::print("{:>7}  {}\n", token, json_quote(model->tokenizer().decode({&token, 1})));
+  }
+  return kHeld;
+}
+
+}  // namespace
+
+Command tokenize_command() {
+  return {"tokenize", "Print the tokens of a text, each with its spelling",
+          "lockstep tokenize -m synth:tiny -p 'the tea is hot'",
+          Flags{model_flag()} + input_flags() + Flags{json_flag()}, tokenize};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,151 @@
+// Parses the command line, and turns each kind of failure into its exit status and one line.
+#include <algorithm>
+#include <cstdio>
+
+#include <CLI/CLI.hpp>
+
+#include "engine/base/strings.h"
+#include "harness/cli/command.h"
+#include "harness/support/home.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::vector<Command> all_commands() {
+  return {run_command(),      sweep_command(),   golden_update_command(), golden_diff_command(),
+          report_command(),   logits_command(),  perplexity_command(),    generate_command(),
+          tokenize_command(), convert_command(), bench_command(),         info_command()};
+}
+
+/// CLI11 would read "-ub" as "-u b".
+bool is_long_short_flag(const Flag& flag) {
+  return flag.short_flag.size() > 2;
+}
+
+void declare(CLI::App& app, const Flag& flag) {
+  const bool has_letter = !flag.short_flag.empty() && !is_long_short_flag(flag);
+  const std::string names = has_letter ? flag.short_flag + "," + flag.name : flag.name;
+  const std::string help = is_long_short_flag(flag)
+                               ? fmt::format("{} (also {})", flag.help, flag.short_flag)
+                               : flag.help;
+  if (flag.value_name.empty()) {
+    app.add_flag(names, help);
+    return;
+  }
+  CLI::Option* option =
+      app.add_option(names)->description(help)->type_name(flag.value_name)->required(flag.required);
+  if (flag.repeatable) {
+    option->expected(1, -1)->allow_extra_args(option->get_positional())->take_all();
+  }
+}
+
+CLI::App* declare(CLI::App& root, const Command& command) {
+  const std::vector<std::string> path = split(command.name, ' ');
+  CLI::App* parent = path.size() > 1 ? root.get_subcommand(path.front()) : &root;
+  CLI::App* app = parent->add_subcommand(path.back(), command.summary);
+  app->footer("Example:\n  " + command.example);
+  for (const Flag& flag : command.flags) {
+    declare(*app, flag);
+  }
+  return app;
+}
+
+Arguments collect(const CLI::App& app, const Command& command, const std::string& program) {
+  std::map<std::string, std::vector<std::string>> values;
+  for (const Flag& flag : command.flags) {
+    if (const CLI::Option* option = app.get_option(flag.name); option->count() > 0) {
+      values[flag.name] = flag.value_name.empty() ? std::vector<std::string>{} : option->results();
+    }
+  }
+  return {program, std::move(values)};
+}
+
+/// Checks the command's name, and spells out the flags that CLI11 cannot read.
+void prepare(std::vector<std::string>& words, const std::vector<Command>& commands) {
+  if (words.empty() || words[0].starts_with('-')) {
+    return;
+  }
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    const std::string name = split(command.name, ' ').front();
+    if (std::ranges::find(names, name) == names.end()) {
+      names.push_back(name);
+    }
+    for (const Flag& flag : command.flags) {
+      if (name == words[0] && is_long_short_flag(flag)) {
+        std::ranges::replace(words, flag.short_flag, flag.name);
+      }
+    }
+  }
+  if (std::ranges::find(names, words[0]) == names.end()) {
+    refuse_unknown("command", words[0], names);
+  }
+}
+
+Exit run(const std::string& program, std::vector<std::string> words) {
+  CLI::App root("Lockstep: did the numbers change, where, and is that rounding or a bug?",
+                "lockstep");
+  root.set_version_flag("--version", fmt::format("lockstep {}", version()));
+  root.footer(
+      "Exit status: 0 all held; 1 a check failed; 2 bad usage or input; 3 the machine lacks "
+      "something.");
+  root.get_formatter()->column_width(32);
+  root.require_subcommand(0, 1);
+  root.add_subcommand("golden", "Maintain the stored references")->require_subcommand(1);
+  const std::vector<Command> commands = all_commands();
+  std::vector<CLI::App*> apps;
+  apps.reserve(commands.size());
+  for (const Command& command : commands) {
+    apps.push_back(declare(root, command));
+  }
+
+  prepare(words, commands);
+  std::ranges::reverse(words);
+  try {
+    root.parse(words);
+  } catch (const CLI::Success& request) {
+    root.exit(request);
+    return kHeld;
+  } catch (const CLI::ParseError& error) {
+    refuse("{} (see --help)", error.what());
+  }
+  for (size_t index = 0; index < commands.size(); ++index) {
+    if (apps[index]->parsed()) {
+      return commands[index].run(collect(*apps[index], commands[index], program));
+    }
+  }
+  refuse("no command was given (see --help)");
+}
+
+Exit complain(const char* message, Exit status) noexcept {
+  std::fflush(stdout);
+  std::fputs("error: ", stderr);
+  for (const char* letter = message; *letter != '\0'; ++letter) {
+    std::fputc(*letter == '\n' ? ' ' : *letter, stderr);
+  }
+  std::fputc('\n', stderr);
+  return status;
+}
+
+}  // namespace
+}  // namespace lockstep::cli
+
+int main(int count, char** words) {
+  namespace cli = lockstep::cli;
+  try {
+    const cli::Exit status = cli::run(words[0], {words + 1, words + count});
+    return std::fflush(stdout) == 0
+               ? status
+               : cli::complain("cannot write to standard output", cli::kBadInput);
+  } catch (const lockstep::InputError& error) {
+    return cli::complain(error.what(), cli::kBadInput);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return cli::complain(error.what(), cli::kBadInput);
+  } catch (const lockstep::Unavailable& error) {
+    return cli::complain(error.what(), cli::kMachineLacks);
+  } catch (const std::bad_alloc&) {
+    return cli::complain("out of memory", cli::kMachineLacks);
+  } catch (const std::exception& error) {
+    return cli::complain(error.what(), cli::kCheckFailed);
+  }
+}

@@ -1,0 +1,113 @@
+#include "harness/cli/model_flags.h"
+
+#include <limits>
+
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+#include "harness/setup/axes.h"
+#include "harness/support/home.h"
+#include "harness/support/hub.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::vector<Token> parse_tokens(const std::string& list) {
+  std::vector<Token> tokens;
+  for (const std::string& piece : split(list, ',')) {
+    const size_t first = std::min(piece.find_first_not_of(' '), piece.size());
+    tokens.push_back(
+        static_cast<Token>(parse_count(piece.substr(first), 0, std::numeric_limits<Token>::max())));
+  }
+  return tokens;
+}
+
+std::optional<ChunkedInput> named_input(const Arguments& arguments) {
+  if (arguments.repeat({"--file", "--prompt", "--tokens"}).size() > 2) {
+    refuse("give only one of --file, --prompt and --tokens");
+  }
+  if (arguments.has("--file")) {
+    return ChunkedInput{arguments.text("--file"), read_file(arguments.text("--file"))};
+  }
+  if (arguments.has("--prompt")) {
+    return ChunkedInput{"--prompt", arguments.text("--prompt")};
+  }
+  if (const auto tokens = arguments.parsed("--tokens", parse_tokens)) {
+    return ChunkedInput{"--tokens", *tokens};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Flag model_flag(bool required) {
+  return {"--model", "-m", "MODEL",
+          "A GGUF file, a Hugging Face folder, hf:OWNER/NAME or synth:NAME", required};
+}
+
+Flag type_flag() {
+  return {"--type", "", "TYPE", "Converts the weights on load: f32, f16, bf16, q8_0 or q4_0"};
+}
+
+Flags model_flags() {
+  return {model_flag(),
+          type_flag(),
+          {"--kv-type", "", "TYPE", "The KV cache's type: f16 (default) or f32"}};
+}
+
+Flags input_flags() {
+  return {{"--file", "-f", "FILE", "The input, as a UTF-8 text file"},
+          {"--prompt", "-p", "TEXT", "The input, as text"},
+          {"--tokens", "", "IDS", "The input, as token ids such as 1,2,3"}};
+}
+
+Flags chunk_flags() {
+  return input_flags() + Flags{{"--ctx-size", "-c", "N", "Tokens in a chunk (default: 512)"},
+                               {"--chunks", "", "N", "Uses only the first N chunks"}};
+}
+
+Flag json_flag() {
+  return {"--json", "", "", "Prints one JSON object instead"};
+}
+
+ModelCase model_case(const Arguments& arguments) {
+  return {.model = arguments.text("--model"),
+          .type = arguments.parsed("--type", parse_weight_type),
+          .kv_type = arguments.parsed("--kv-type", parse_cache_type).value_or(DType::kF16)};
+}
+
+std::unique_ptr<Model> load_model(const Arguments& arguments) {
+  const ModelCase question = model_case(arguments);
+  auto model =
+      std::make_unique<Model>(open_or_download(question.model, question.type), question.kv_type);
+  model->weights().on_progress(
+      [progress = std::make_shared<Progress>("loading")](int64_t done, int64_t total) {
+        progress->update(static_cast<double>(done) / static_cast<double>(total));
+      });
+  return model;
+}
+
+ChunkedInput chunked_input(const Arguments& arguments) {
+  const std::optional<ChunkedInput> named = named_input(arguments);
+  ChunkedInput input = named ? *named : ChunkedInput{default_text(), read_file(default_text())};
+  input.chunk = arguments.count("--ctx-size", input.chunk, 3);
+  input.chunks = arguments.count("--chunks", 0);
+  return input;
+}
+
+std::vector<Token> input_tokens(const Arguments& arguments, Model& model) {
+  const std::optional<ChunkedInput> input = named_input(arguments);
+  if (!input) {
+    refuse("give the input with --file, --prompt or --tokens");
+  }
+  const auto* text = std::get_if<std::string>(&input->content);
+  const Tokenizer* tokenizer = text != nullptr ? &model.tokenizer() : nullptr;
+  return with_context(input->name, [&] {
+    std::vector<Token> tokens =
+        text != nullptr ? tokenizer->encode(*text) : std::get<std::vector<Token>>(input->content);
+    model.check_tokens(tokens);
+    return tokens;
+  });
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,34 @@
+// The flags that name a model and its input.
+#pragma once
+
+#include <memory>
+
+#include "engine/models/model.h"
+#include "harness/cases/case.h"
+#include "harness/cli/command.h"
+
+namespace lockstep::cli {
+
+Flag model_flag(bool required = true);
+Flag type_flag();
+/// --model, --type and --kv-type.
+Flags model_flags();
+/// --file, --prompt and --tokens.
+Flags input_flags();
+/// Those, --ctx-size and --chunks.
+Flags chunk_flags();
+Flag json_flag();
+
+/// A case with the model and its types filled in.
+ModelCase model_case(const Arguments& arguments);
+
+/// Shows progress while its weights load.
+std::unique_ptr<Model> load_model(const Arguments& arguments);
+
+/// Lockstep's own text if no input is named.
+ChunkedInput chunked_input(const Arguments& arguments);
+
+/// Text is tokenized with its special tokens; ids are used as given. An input must be named.
+std::vector<Token> input_tokens(const Arguments& arguments, Model& model);
+
+}  // namespace lockstep::cli

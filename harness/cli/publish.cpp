@@ -1,0 +1,44 @@
+#include "harness/cli/publish.h"
+
+#include "engine/base/file.h"
+#include "harness/results/folder.h"
+#include "harness/results/json.h"
+#include "harness/results/summary.h"
+
+namespace lockstep::cli {
+
+Flags publish_flags() {
+  return {{"--out", "-o", "DIR", "Writes results.json, junit.xml, summary.md and index.html here"},
+          {"--json", "", "", "Prints results.json instead of the summary"}};
+}
+
+void prepare_output(const Arguments& arguments) {
+  if (arguments.has("--out")) {
+    with_context("--out", [&] { make_folder(arguments.text("--out")); });
+  }
+}
+
+Exit publish(const Arguments& arguments, const Report& report) {
+  const bool json = arguments.has("--json");
+  fmt::print("{}", json ? results_json(report)
+                        : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
+  const Exit status = report.passed() ? kHeld : kCheckFailed;
+  if (!arguments.has("--out")) {
+    return status;
+  }
+  const std::filesystem::path folder = arguments.text("--out");
+  write_results(report, folder);
+  try {
+    draw_report(folder);
+  } catch (const Unavailable& error) {
+    if (status == kHeld) {
+      throw;
+    }
+    fmt::print(stderr, "error: {}\n", error.what());  // The failed check is the larger news.
+    return status;
+  }
+  fmt::print(json ? stderr : stdout, "Report: {}\n", (folder / "index.html").string());
+  return status;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,21 @@
+// A flag for each setup axis.
+#pragma once
+
+#include "engine/runtime/runtime.h"
+#include "harness/cli/command.h"
+#include "harness/setup/grid.h"
+
+namespace lockstep::cli {
+
+const BackendRegistry& registry();
+
+/// For a command that runs under one setup.
+Flags setup_flags();
+Setup read_setup(const Arguments& arguments);
+
+/// For a command that runs under many: each flag takes a list, and --setup names single ones.
+Flags grid_flags();
+/// `usual` with the flags' lists in place of its own; or, if any are named, those setups alone.
+std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>& usual);
+
+}  // namespace lockstep::cli

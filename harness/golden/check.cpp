@@ -1,0 +1,107 @@
+#include "harness/golden/check.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "harness/measure/fingerprint.h"
+
+namespace lockstep {
+namespace {
+
+/// Empty if the stored reference still answers the same question.
+std::string staleness(const Provenance& stored, const Measurements& measured) {
+  const Provenance current = Provenance::of(measured);
+  if (stored.numerics != current.numerics) {
+    return fmt::format(
+        "it is of numerics version {} and this program is of {}; it needs `lockstep golden update`",
+        stored.numerics, current.numerics);
+  }
+  return stored == current ? ""
+                           : "the case's inputs have changed since it was stored; it needs "
+                             "`lockstep golden update`";
+}
+
+std::string first_moved_layer(const Golden& golden, const Measurements& measured) {
+  if (!golden.layers || !measured.layer_digests) {
+    return "";
+  }
+  const auto moved = std::ranges::mismatch(*golden.layers, *measured.layer_digests).in1;
+  return moved == golden.layers->end()
+             ? "; every layer agrees"
+             : fmt::format("; layer {} is the first to differ", moved - golden.layers->begin());
+}
+
+void settle(Result& result, Measurements& measured, GoldenState state, const std::string& failure) {
+  measured.golden = std::move(state);
+  result.check("golden", failure);
+}
+
+void check_exact(const GoldenStore& store, Result& result, Measurements& measured) {
+  const Golden* golden = store.golden(result);
+  if (golden == nullptr) {
+    settle(result, measured, {"missing"},
+           "there is none for this case; `lockstep golden update` stores it");
+  } else if (const std::string stale = staleness(golden->provenance, measured); !stale.empty()) {
+    settle(result, measured, {"outdated"}, stale);
+  } else if (golden->digest != measured.digest || golden->layers != measured.layer_digests) {
+    settle(result, measured, {"differs", {}, golden->error},
+           fmt::format("the digest is {}, not {}{}", short_digest(measured.digest),
+                       short_digest(golden->digest), first_moved_layer(*golden, measured)));
+  } else {
+    settle(result, measured, {"matched", {}, golden->error}, "");
+  }
+}
+
+/// Of the baselines that have this result, the one whose environment shares the most facts.
+GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& result,
+                    const Measurements& measured) {
+  GoldenState state{"new"};
+  int64_t most_shared = -1;
+  for (const auto& [environment, set] : store.baselines) {
+    const Baseline* baseline = store.baseline(environment, result);
+    const bool usable = baseline != nullptr && staleness(baseline->provenance, measured).empty();
+    const Baseline::Group* group = usable ? baseline->find(result.setup) : nullptr;
+    const int64_t shared = std::ranges::count_if(set.facts, [&](const auto& fact) {
+      return facts.contains(fact.first) && facts.at(fact.first) == fact.second;
+    });
+    if (group != nullptr && shared > most_shared) {
+      most_shared = shared;
+      state = {"new", environment, group->error};
+    }
+  }
+  return state;
+}
+
+void check_bounded(const GoldenStore& store, const Facts& facts, Result& result,
+                   Measurements& measured) {
+  const Baseline* baseline = store.baseline(measured.environment.value_or(""), result);
+  const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
+  if (group == nullptr) {
+    measured.golden = nearest(store, facts, result, measured);
+  } else if (const std::string stale = staleness(baseline->provenance, measured); !stale.empty()) {
+    settle(result, measured, {"outdated"}, stale);
+  } else if (group->digest != short_digest(measured.digest)) {
+    settle(result, measured, {"differs", measured.environment, group->error},
+           fmt::format("the digest is {}, but this library gave {} on this hardware before",
+                       short_digest(measured.digest), group->digest));
+  } else {
+    settle(result, measured, {"matched", measured.environment, group->error}, "");
+  }
+}
+
+}  // namespace
+
+void check_golden(const GoldenStore& store, const Facts& facts, Result& result) {
+  if (!result.measured) {
+    return;
+  }
+  Measurements& measured = *result.measured;
+  if (measured.exact()) {
+    check_exact(store, result, measured);
+  } else {
+    check_bounded(store, facts, result, measured);
+  }
+}
+
+}  // namespace lockstep

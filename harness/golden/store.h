@@ -1,0 +1,68 @@
+// Stored references. docs/cases.md describes the files.
+//
+//   digests/SUBJECT.json        the exact result of each case, for every machine and exact backend
+//   baselines/ENVIRONMENT.json  what a bounded backend gave with one library on one processor
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/results/result.h"
+
+namespace lockstep {
+
+/// What a golden was made from. If either has changed, its digests say nothing.
+struct Provenance {
+  int64_t numerics = 0;
+  std::string inputs;
+
+  static Provenance of(const Measurements& measured);
+  bool operator==(const Provenance& other) const = default;
+};
+
+struct Golden {
+  Provenance provenance;
+  std::string digest;
+  std::optional<double> error;  ///< Relative to the float64 oracle.
+  std::optional<std::vector<std::string>> layers;
+
+  static Golden of(const Measurements& measured);
+};
+
+struct Baseline {
+  /// Setups that gave the same bits.
+  struct Group {
+    std::string digest;
+    std::optional<double> error;
+    std::vector<std::string> setups;
+  };
+  Provenance provenance;
+  std::vector<Group> groups;
+
+  const Group* find(const Setup& setup) const;
+  /// Replaces whatever the setup had.
+  void record(const Setup& setup, const Measurements& measured);
+};
+
+struct BaselineSet {
+  Facts facts;
+  std::map<std::string, Baseline> cases;
+};
+
+struct GoldenStore {
+  std::map<std::string, std::map<std::string, Golden>> digests;  ///< By subject, then case.
+  std::map<std::string, BaselineSet> baselines;                  ///< By environment.
+
+  /// A folder that does not exist is empty.
+  static GoldenStore read(const std::filesystem::path& folder);
+  /// Each file is replaced atomically, and only if it has changed.
+  void write(const std::filesystem::path& folder) const;
+
+  const Golden* golden(const Result& result) const;
+  const Baseline* baseline(const std::string& environment, const Result& result) const;
+};
+
+}  // namespace lockstep

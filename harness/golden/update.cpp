@@ -1,0 +1,126 @@
+#include "harness/golden/update.h"
+
+#include <algorithm>
+
+#include "engine/base/error.h"
+#include "harness/measure/fingerprint.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kExact = "exact";
+
+std::optional<GoldenChange> update_exact(GoldenStore& store, const Result& result,
+                                         const Measurements& measured) {
+  const Golden* old = store.golden(result);
+  const Golden fresh = Golden::of(measured);
+  GoldenChange change{result.case_name, kExact, "added", {}, fresh.error};
+  if (old != nullptr) {
+    if (old->provenance == fresh.provenance && old->digest == fresh.digest &&
+        old->layers == fresh.layers) {
+      return std::nullopt;
+    }
+    change.what = old->provenance == fresh.provenance ? "changed" : "renewed";
+    change.error_before =
+        old->provenance.inputs == fresh.provenance.inputs ? old->error : std::nullopt;
+  }
+  store.digests[result.subject][result.case_name] = fresh;
+  return change;
+}
+
+std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Result& result,
+                                            const Measurements& measured) {
+  const std::string environment = measured.environment.value_or("");
+  const Baseline* old = before.baseline(environment, result);
+  const Baseline::Group* group = old != nullptr ? old->find(result.setup) : nullptr;
+  const Golden fresh = Golden::of(measured);
+  GoldenChange change{result.case_name, environment, "added", {}, fresh.error};
+  if (group != nullptr) {
+    if (old->provenance == fresh.provenance && group->digest == short_digest(fresh.digest)) {
+      return std::nullopt;
+    }
+    change.what = old->provenance == fresh.provenance ? "changed" : "renewed";
+    change.error_before =
+        old->provenance.inputs == fresh.provenance.inputs ? group->error : std::nullopt;
+  }
+  return change;
+}
+
+void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) {
+  const auto same = std::find_if(changes.rbegin(), changes.rend(), [&](const GoldenChange& other) {
+    return other.case_name == change.case_name && other.reference == change.reference &&
+           other.what == change.what;
+  });
+  if (same == changes.rend()) {
+    changes.push_back(change);
+  } else {
+    same->error_before = std::max(same->error_before, change.error_before);
+    same->error_after = std::max(same->error_after, change.error_after);
+  }
+}
+
+template <typename Entry>
+void prune(std::map<std::string, Entry>& entries, const std::string& reference,
+           const std::set<std::string>& cases, std::vector<GoldenChange>& changes) {
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    if (cases.contains(entry->first)) {
+      ++entry;
+    } else {
+      changes.push_back({entry->first, reference, "removed"});
+      entry = entries.erase(entry);
+    }
+  }
+}
+
+}  // namespace
+
+bool GoldenChange::is_exact() const {
+  return reference == kExact;
+}
+
+std::string GoldenChange::direction() const {
+  if (!error_before || !error_after) {
+    return what == "changed" ? "not measured" : "";
+  }
+  if (*error_before == *error_after) {
+    return "as far from the truth";
+  }
+  return *error_after < *error_before ? "toward the truth" : "away from the truth";
+}
+
+std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report) {
+  LOCKSTEP_ASSERT(report.count(Status::kFailed) == 0);
+  const GoldenStore before = store;
+  std::vector<GoldenChange> changes;
+  for (const Result& result : report.results) {
+    if (!result.measured) {
+      continue;
+    }
+    const Measurements& measured = *result.measured;
+    const std::optional<GoldenChange> change = measured.exact()
+                                                   ? update_exact(store, result, measured)
+                                                   : baseline_change(before, result, measured);
+    if (change) {
+      merge_into(changes, *change);
+    }
+    if (change && !measured.exact()) {
+      BaselineSet& set = store.baselines[change->reference];
+      set.facts = report.libraries.at(change->reference);
+      set.cases[result.case_name].record(result.setup, measured);
+    }
+  }
+  return changes;
+}
+
+std::vector<GoldenChange> prune_goldens(GoldenStore& store, const std::set<std::string>& cases) {
+  std::vector<GoldenChange> changes;
+  for (auto& [subject, goldens] : store.digests) {
+    prune(goldens, kExact, cases, changes);
+  }
+  for (auto& [environment, set] : store.baselines) {
+    prune(set.cases, environment, cases, changes);
+  }
+  return changes;
+}
+
+}  // namespace lockstep

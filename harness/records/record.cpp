@@ -1,0 +1,62 @@
+#include "harness/records/record.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "engine/base/strings.h"
+#include "harness/setup/axes.h"
+
+namespace lockstep {
+namespace {
+
+float parse_real(const std::string& text) {
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value) ||
+      value < 0) {
+    refuse("expected a number that is not negative, got \"{}\"", printable(text));
+  }
+  return value;
+}
+
+}  // namespace
+
+std::string Parameter::normalise(const std::string& text) const {
+  if (kind == Kind::kReal) {
+    return fmt::format("{}", parse_real(text));
+  }
+  if (kind != Kind::kWord) {
+    return std::to_string(parse_count(text, kind == Kind::kPositive ? 1 : 0, int64_t{1} << 30));
+  }
+  if (std::ranges::find(words, lowercase(text)) == words.end()) {
+    refuse_unknown(name, text, words);
+  }
+  return lowercase(text);
+}
+
+float Parameters::real(const std::string& name) const {
+  return parse_real(word(name));
+}
+
+const std::vector<Record>& records() {
+  static const std::vector<Record> kRecords = [] {
+    std::vector<Record> all;
+    for (const std::vector<Record>& group :
+         {attention_records(), matrix_records(), row_records()}) {
+      all.insert(all.end(), group.begin(), group.end());
+    }
+    return all;
+  }();
+  return kRecords;
+}
+
+const Record& find_record(std::string_view op) {
+  const auto found = std::ranges::find(records(), op, &Record::op);
+  if (found == records().end()) {
+    refuse_unknown("op", op, op_names());
+  }
+  return *found;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,68 @@
+// An op's record enrols it in every generic check: it says how to make a problem for it, and which
+// operands have a token axis. The error bound stands beside the op's formula, in the oracle.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/ops/op.h"
+#include "harness/records/inputs.h"
+
+namespace lockstep {
+
+struct Operand {
+  enum class Kind : uint8_t {
+    kPerToken,  ///< Its first axis is the tokens; a batch sees its own rows.
+    kShared,    ///< Every batch sees all of it.
+    kWeight,    ///< Shared, and loaded as a model's weight is.
+    kKeyCache,  ///< Shared, and stored with its last two axes exchanged.
+  };
+  Kind kind;
+  Tensor tensor;
+};
+
+struct Problem {
+  Op op;
+  std::vector<Operand> operands;
+};
+
+struct Parameter {
+  enum class Kind : uint8_t { kPositive, kCount, kReal, kWord };
+  std::string name;
+  Kind kind;
+  std::string fallback;
+  std::vector<std::string> words;  ///< That a kWord may be.
+
+  /// Checks a value, and gives its one spelling.
+  std::string normalise(const std::string& text) const;
+};
+
+/// A value for each parameter of a record.
+struct Parameters {
+  std::map<std::string, std::string> values;
+
+  const std::string& word(const std::string& name) const { return values.at(name); }
+  int64_t count(const std::string& name) const { return std::stoll(word(name)); }
+  float real(const std::string& name) const;
+
+  bool operator==(const Parameters& other) const = default;
+};
+
+struct Record {
+  std::string_view op;
+  std::vector<Parameter> parameters;
+  Problem (*make)(const Parameters& parameters, Inputs& inputs);
+};
+
+const std::vector<Record>& records();
+
+/// Throws an InputError for an unknown op.
+const Record& find_record(std::string_view op);
+
+// The records, by kind of op.
+std::vector<Record> attention_records();
+std::vector<Record> matrix_records();
+std::vector<Record> row_records();
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+// Records of the ops that work along a row.
+#include <cmath>
+
+#include "harness/records/record.h"
+
+namespace lockstep {
+namespace {
+
+using enum Operand::Kind;
+using enum Parameter::Kind;
+
+/// [tokens, width], or [tokens, heads, width] with more than one head.
+Shape row_shape(const Parameters& parameters, const Inputs& inputs) {
+  const int64_t heads = parameters.count("heads");
+  const int64_t width = parameters.count("width");
+  return heads == 1 ? Shape{inputs.tokens(), width} : Shape{inputs.tokens(), heads, width};
+}
+
+template <typename Unary>
+Problem unary(const Parameters& parameters, Inputs& inputs) {
+  Unary op;
+  if constexpr (requires { op.epsilon; }) {
+    op.epsilon = parameters.real("epsilon");
+  }
+  return {op, {{kPerToken, inputs.activations(row_shape(parameters, inputs))}}};
+}
+
+template <typename Binary>
+Problem binary(const Parameters& parameters, Inputs& inputs) {
+  Problem problem = unary<Binary>(parameters, inputs);
+  Shape shape = row_shape(parameters, inputs);
+  const std::string& broadcast = parameters.word("broadcast");
+  if (broadcast == "row") {
+    problem.operands.push_back({kShared, inputs.normal({shape.width()})});
+    return problem;
+  }
+  if (broadcast != "none") {
+    shape[broadcast == "column" ? shape.rank() - 1 : 1] = 1;
+  }
+  problem.operands.push_back({kPerToken, inputs.activations(shape)});
+  return problem;
+}
+
+/// The mask hides a third of each row at random, and all of every seventh; heads share it.
+Problem softmax(const Parameters& parameters, Inputs& inputs) {
+  Shape shape = row_shape(parameters, inputs);
+  Problem problem{Softmax{parameters.real("scale")}, {{kPerToken, inputs.activations(shape)}}};
+  if (parameters.word("mask") == "masked") {
+    shape[1] = shape.rank() == 3 ? 1 : shape[1];
+    Tensor mask = inputs.normal(shape);
+    int64_t index = 0;
+    for (float& value : mask.values<float>()) {
+      const bool row_hidden = index++ / shape.width() % 7 == 3;
+      value = inputs.random().below(3) == 0 || row_hidden ? -HUGE_VALF : value;
+    }
+    problem.operands.push_back({kPerToken, mask});
+  }
+  return problem;
+}
+
+Problem rope_table(const Parameters& parameters, Inputs& inputs) {
+  check_size({inputs.tokens(), 2, parameters.count("pairs")});
+  std::vector<int32_t> positions(inputs.tokens());
+  for (int64_t token = 0; token < inputs.tokens(); ++token) {
+    positions[token] = static_cast<int32_t>(parameters.count("position") + token);
+  }
+  return {RopeTable{parameters.count("pairs"), parameters.real("base")},
+          {{kPerToken, indices(positions)}}};
+}
+
+/// The table is any numbers: the op does not know that they are sines and cosines.
+Problem rope(const Parameters& parameters, Inputs& inputs) {
+  const Rope op{parameters.word("style") == "adjacent" ? RopeStyle::kAdjacent
+                                                       : RopeStyle::kHalfSplit};
+  const Shape shape = {inputs.tokens(), parameters.count("heads"), parameters.count("width")};
+  const int64_t pairs =
+      parameters.count("pairs") > 0 ? parameters.count("pairs") : (shape.width() + 1) / 2;
+  return {op,
+          {{kPerToken, inputs.activations(shape)},
+           {kPerToken, inputs.normal({inputs.tokens(), 2, pairs})}}};
+}
+
+}  // namespace
+
+std::vector<Record> row_records() {
+  const Parameter width{"width", kPositive, "301"};
+  const Parameter heads{"heads", kPositive, "1"};
+  const Parameter epsilon{"epsilon", kReal, "1e-5"};
+  const Parameter broadcast{"broadcast", kWord, "none", {"none", "row", "column", "heads"}};
+  return {
+      {Add::kName, {width, heads, broadcast}, binary<Add>},
+      {Mul::kName, {width, heads, broadcast}, binary<Mul>},
+      {Silu::kName, {width, heads}, unary<Silu>},
+      {Gelu::kName, {width, heads}, unary<Gelu>},
+      {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>},
+      {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>},
+      {Softmax::kName,
+       {width,
+        heads,
+        {"scale", kReal, "0.75"},
+        {"mask", kWord, "unmasked", {"unmasked", "masked"}}},
+       softmax},
+      {RopeTable::kName,
+       {{"pairs", kPositive, "32"}, {"base", kReal, "10000"}, {"position", kCount, "0"}},
+       rope_table},
+      {Rope::kName,
+       {{"width", kPositive, "64"},
+        {"heads", kPositive, "3"},
+        {"pairs", kCount, "0"},
+        {"style", kWord, "adjacent", {"adjacent", "half_split"}}},
+       rope},
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+// results.json, and the form in which a worker hands over a case.
+#pragma once
+
+#include <string>
+
+#include "harness/results/result.h"
+#include "harness/support/json_text.h"
+
+namespace lockstep {
+
+/// The version, the compiler, the processor and so on.
+JsonObject describe_machine();
+
+std::string to_json(const Setup& setup);
+
+/// One result a line.
+std::string results_json(const Report& report);
+
+/// On one line.
+std::string pack_outcome(const Outcome& outcome);
+Outcome unpack_outcome(const std::string& line);
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#include "harness/results/junit.h"
+
+#include <algorithm>
+#include <span>
+
+#include <fmt/core.h>
+
+namespace lockstep {
+namespace {
+
+/// For text and attributes alike. XML cannot hold most control characters at all.
+std::string escape(const std::string& text) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (std::string_view("&<>\"'\n").find(letter) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", static_cast<int>(letter));
+    } else {
+      escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+    }
+  }
+  return escaped;
+}
+
+std::string test_case(const std::string& group, const std::string& name, const Result& result) {
+  const std::string start =
+      fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.6f}")", escape(group),
+                  escape(name), result.measured ? result.measured->seconds : 0);
+  const std::string reason = escape(result.reason.value_or(""));
+  if (result.status == Status::kSkipped) {
+    return fmt::format("{}><skipped message=\"{}\"/></testcase>\n", start, reason);
+  }
+  if (result.status == Status::kFailed) {
+    return fmt::format("{}><failure message=\"{}\">{}</failure></testcase>\n", start, reason,
+                       escape(result.replay.value_or("")));
+  }
+  return start + "/>\n";
+}
+
+std::string counts(std::span<const Result> results, size_t further_failures) {
+  return fmt::format(
+      R"(tests="{}" failures="{}" errors="0" skipped="{}")", results.size() + further_failures,
+      std::ranges::count(results, Status::kFailed, &Result::status) + further_failures,
+      std::ranges::count(results, Status::kSkipped, &Result::status));
+}
+
+std::string test_suite(const std::string& name, const std::string& attributes,
+                       const std::string& body) {
+  return fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", escape(name), attributes,
+                     body);
+}
+
+}  // namespace
+
+std::string junit_xml(const Report& report) {
+  std::string suites;
+  for (auto first = report.results.begin(); first != report.results.end();) {
+    const std::string& name = first->case_name;
+    std::string body;
+    auto end = first;
+    for (; end != report.results.end() && end->case_name == name; ++end) {
+      body += test_case(name, end->setup.to_string(), *end);
+    }
+    suites += test_suite(name, counts({first, end}, 0), body);
+    first = end;
+  }
+
+  // A reader of this file alone must see that a run of nothing failed.
+  std::string problems;
+  for (const std::string& problem : report.problems) {
+    problems += test_case("run", problem, {.status = Status::kFailed, .reason = problem});
+  }
+  if (!problems.empty()) {
+    suites += test_suite("run", counts({}, report.problems.size()), problems);
+  }
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {} "
+      "time=\"{:.3f}\">\n{}</testsuites>\n",
+      counts(report.results, report.problems.size()), report.seconds, suites);
+}
+
+}  // namespace lockstep

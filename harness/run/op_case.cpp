@@ -1,0 +1,144 @@
+#include "engine/base/machine.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/run/cases.h"
+#include "harness/run/problem_run.h"
+#include "harness/support/progress.h"
+#include "reference/oracle/truth.h"
+
+namespace lockstep {
+namespace {
+
+/// The oracle's answers to one problem, each worked out once.
+class Truths {
+ public:
+  explicit Truths(const Problem& problem) : op_(problem.op), pool_(available_cores()) {
+    for (const Operand& operand : problem.operands) {
+      inputs_.push_back(oracle::decode(operand.tensor.type(), operand.tensor.bytes()));
+    }
+  }
+
+  const oracle::Truth& given(std::optional<Narrowing> declared) {
+    if (!truths_.contains(declared)) {
+      oracle::Question question{.declared = declared, .pool = &pool_};
+      for (const oracle::Array& input : inputs_) {
+        question.inputs.push_back(&input);
+      }
+      truths_.emplace(declared, oracle::evaluate(op_, question));
+    }
+    return truths_.at(declared);
+  }
+
+ private:
+  Op op_;
+  ThreadPool pool_;
+  std::vector<oracle::Array> inputs_;
+  std::map<std::optional<Narrowing>, oracle::Truth> truths_;
+};
+
+Problem make_problem(const Case& subject, const OpCase& question, int64_t seed) {
+  Inputs inputs(question.pattern, question.tokens, math::Random(seed, subject.name));
+  Problem problem = question.record->make(question.parameters, inputs);
+  if (question.layout == Layout::kInPlace && aliasing_of(problem.op) == Aliasing::kNever) {
+    refuse("{} cannot run in place", name_of(problem.op));
+  }
+  return problem;
+}
+
+std::string digest_of_inputs(const Problem& problem, const OpCase& question) {
+  Digest digest;
+  for (const auto& [name, value] : question.parameters.values) {
+    digest.add(fmt::format("{}={},", name, value));
+  }
+  for (const Operand& operand : problem.operands) {
+    digest.add(operand.tensor.type().to_string()).add_values(std::span(operand.tensor.bytes()));
+  }
+  return short_digest(digest.hex());
+}
+
+/// A setup's output, which later ones are compared with.
+struct Reference {
+  std::string family;
+  std::string setup;
+  std::vector<float> values;
+
+  Comparison compare_with(const std::vector<float>& others) const {
+    return {setup, compare<float>(others, values)};
+  }
+};
+
+class OpCaseRun {
+ public:
+  OpCaseRun(const Case& subject, const OpCase& question, const RunContext& context)
+      : question_(question),
+        problem_(make_problem(subject, question, context.seed)),
+        width_(output_type(problem_).shape.width()),
+        inputs_digest_(digest_of_inputs(problem_, question)),
+        truths_(problem_),
+        trials_(subject, context, question.tokens) {}
+
+  Outcome run() && {
+    for (size_t index = 0; index < trials_.size(); ++index) {
+      const double share = static_cast<double>(index) / static_cast<double>(trials_.size());
+      trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, runtime); });
+    }
+    return std::move(trials_).finish();
+  }
+
+ private:
+  void measure(size_t index, Runtime& runtime) {
+    Result& result = trials_[index];
+    const Stopwatch stopwatch;
+    const OpRun run = run_problem(problem_, question_, result.setup.batch(), runtime);
+    runtime.pool().shuffle(math::mix(index + 1));
+    const OpRun again = run_problem(problem_, question_, result.setup.batch(), runtime);
+
+    Digest digest;
+    Measurements measured{.seconds = stopwatch.seconds(),
+                          .inputs_digest = inputs_digest_,
+                          .digest = add_rows(digest, run.values, width_).hex()};
+    add_comparisons(result, run.values, measured);
+    const Judgement judgement =
+        judge(run.values, truths_.given(run.narrowing), question_.pattern == Pattern::kNormal);
+    measured.bound = judgement;
+    trials_.record(index, std::move(measured), run.kernels);
+
+    const Difference change = compare<float>(again.values, run.values);
+    result.check("guards", run.trespass.empty() ? again.trespass : run.trespass);
+    result.check(
+        "repeat",
+        !change.first
+            ? ""
+            : fmt::format("{} values changed in a second run; value {} is {:.9g}, then {:.9g}",
+                          change.differing, change.first->index, change.first->reference,
+                          change.first->value));
+    result.check("bound", judgement.holds() ? "" : judgement.complaint());
+  }
+
+  void add_comparisons(const Result& result, const std::vector<float>& values,
+                       Measurements& measured) {
+    if (references_.empty() || references_.back().family != result.family) {
+      references_.push_back({result.family, result.setup.to_string(), values});
+      if (references_.size() > 1) {
+        measured.gap = references_.front().compare_with(values);
+      }
+    }
+    measured.drift = references_.back().compare_with(values);
+    measured.accuracy = {"float64", compare<double>(values, truths_.given({}).result.values)};
+  }
+
+  const OpCase& question_;
+  Problem problem_;
+  int64_t width_;
+  std::string inputs_digest_;
+  Truths truths_;
+  Trials trials_;
+  std::vector<Reference> references_;  ///< One for each family so far.
+};
+
+}  // namespace
+
+Outcome run_op_case(const Case& subject, const OpCase& question, const RunContext& context) {
+  return OpCaseRun(subject, question, context).run();
+}
+
+}  // namespace lockstep

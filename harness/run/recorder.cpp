@@ -1,0 +1,135 @@
+#include "harness/run/recorder.h"
+
+#include <algorithm>
+
+#include "reference/oracle/graph.h"
+
+namespace lockstep {
+namespace {
+
+class LayerRecorder final : public Observer {
+ public:
+  LayerRecorder(Recording& recording, NodeJudge* judge) : recording_(recording), judge_(judge) {}
+
+  void before(const Node& node, const Kernel& kernel, const KernelCall& call) override {
+    if (judge_ != nullptr) {
+      judge_->before(node, kernel, call);
+    }
+  }
+
+  void after(const Node& node, const Kernel& kernel, const KernelCall& call) override {
+    kernels_.insert(&kernel);
+    if (judge_ != nullptr) {
+      judge_->after(node, kernel, call);
+    }
+    if (node.role == kLayerOutputRole) {
+      const Tensor rows = download(call.output, *call.stream);
+      std::vector<float>& layer = recording_.layers[node.layer];
+      layer.insert(layer.end(), rows.values<float>().begin(), rows.values<float>().end());
+    }
+  }
+
+  const std::set<const Kernel*>& kernels() const { return kernels_; }
+
+ private:
+  Recording& recording_;
+  NodeJudge* judge_;
+  std::set<const Kernel*> kernels_;
+};
+
+void reset(Recording& recording, const Model& model, const Window& window) {
+  const std::vector<BatchToken> schedule = window.workload.schedule(window.first, window.count);
+  recording.clear();
+  recording.layers.resize(model.config().layers);
+  for (std::vector<float>& layer : recording.layers) {
+    layer.reserve(schedule.size() * model.config().width);
+  }
+  recording.logits.reserve(std::ranges::count(schedule, true, &BatchToken::output) *
+                           model.config().vocabulary);
+}
+
+/// The oracle's cache is simple: each sequence has a run of pages to itself.
+oracle::GraphQuestion question_for(const Model& model, const std::vector<BatchToken>& schedule) {
+  const SessionLimits limits = limits_for(schedule, std::ssize(schedule));
+  const int64_t blocks = ceil_div(limits.context, kPageSize);
+  const ModelInputs& ids = model.inputs();
+  oracle::GraphQuestion question{.counts = {limits.batch, limits.outputs, limits.sequences * blocks,
+                                            limits.sequences, blocks}};
+  const auto add = [&](ValueId input, int64_t value) {
+    question.inputs[input].push_back(static_cast<double>(value));
+  };
+  std::vector<int64_t> lengths(limits.sequences);
+  for (int64_t row = 0; row < std::ssize(schedule); ++row) {
+    const BatchToken& entry = schedule[row];
+    const int64_t position = lengths[entry.sequence]++;
+    add(ids.tokens, entry.token);
+    add(ids.positions, position);
+    add(ids.sequences, entry.sequence);
+    add(ids.cells, entry.sequence * blocks * kPageSize + position);
+    if (entry.output) {
+      add(ids.output_rows, row);
+    }
+  }
+  for (int64_t page = 0; page < question.counts.pages; ++page) {
+    add(ids.page_table, page);
+  }
+  question.weight = [&model](const std::string& name) -> const TensorSource& {
+    return model.source().tensors.at(name);
+  };
+  return question;
+}
+
+}  // namespace
+
+void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                   NodeJudge* judge, Recording& recording, KernelSet& kernels) {
+  reset(recording, model, window);
+  LayerRecorder recorder(recording, judge);
+  const int64_t group = window.workload.units_per_batch(batch);
+  Session session(model, runtime, limits_for(window.workload.schedule(window.first, group), batch));
+  for (int64_t first = window.first; first < window.first + window.count; first += group) {
+    const auto keep = [&](Place place, std::span<const float> logits) {
+      recording.logits.insert(recording.logits.end(), logits.begin(), logits.end());
+      recording.predictions.push_back({place.position, window.workload.target(first, place)});
+    };
+    const std::vector<BatchToken> schedule = window.workload.schedule(first, group);
+    for (int64_t row = 0; row < std::ssize(schedule); row += batch) {
+      const auto tokens =
+          std::span(schedule).subspan(row, smaller(batch, std::ssize(schedule) - row));
+      if (judge != nullptr) {
+        judge->start_evaluation(std::ranges::any_of(tokens, &BatchToken::output));
+      }
+      session.stream(tokens, keep, &recorder);
+    }
+    session.clear();
+  }
+  for (const Kernel* kernel : recorder.kernels()) {
+    kernels[kernel->name] = kernel->promise;
+  }
+}
+
+void record_oracle(const Model& model, const Window& window, ThreadPool& pool,
+                   Recording& recording) {
+  reset(recording, model, window);
+  for (int64_t unit = window.first; unit < window.first + window.count; ++unit) {
+    oracle::GraphQuestion question = question_for(model, window.workload.schedule(unit, 1));
+    for (const double row : question.inputs[model.inputs().output_rows]) {
+      const auto at = [&](ValueId input) {
+        return static_cast<int32_t>(question.inputs[input][static_cast<size_t>(row)]);
+      };
+      const Place place{at(model.inputs().sequences), at(model.inputs().positions)};
+      recording.predictions.push_back({place.position, window.workload.target(unit, place)});
+    }
+    question.observe = [&](const Node& node, const oracle::Array& output) {
+      if (node.role == kLayerOutputRole || node.role == kLogitsRole) {
+        std::vector<float>& rows =
+            node.role == kLogitsRole ? recording.logits : recording.layers[node.layer];
+        std::ranges::transform(output.values, std::back_inserter(rows),
+                               [](double value) { return static_cast<float>(value); });
+      }
+    };
+    oracle::evaluate(model.graph(), std::move(question), pool);
+  }
+}
+
+}  // namespace lockstep

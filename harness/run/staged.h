@@ -1,0 +1,46 @@
+// A tensor laid out in device memory for a kernel under test, with poison in every byte around it.
+#pragma once
+
+#include <vector>
+
+#include "engine/runtime/device.h"
+#include "harness/cases/case.h"
+
+namespace lockstep {
+
+class Staged {
+ public:
+  /// The tensor is cut into pieces of `batch` along its first axis, each with guards of its own, so
+  /// that a kernel which runs past its batch meets poison and not the next batch's rows.
+  /// `transposed` stores the last two axes exchanged, before the layout applies.
+  Staged(const TensorType& type, Layout layout, bool transposed, int64_t batch, Device& device,
+         Stream& stream);
+
+  /// Until this is called the elements are poison too.
+  void fill(const Tensor& content);
+
+  TensorView piece(int64_t index) const;
+
+  struct Inspection {
+    Tensor content;
+    bool guards_intact;
+  };
+  Inspection inspect() const;
+
+ private:
+  /// A piece as it lies in memory that starts at `base`.
+  TensorView piece_at(std::byte* base, int64_t index) const;
+  TensorView rows_of_piece(const Tensor& whole, int64_t index) const;
+
+  TensorType type_;
+  int64_t batch_;
+  int64_t pieces_;
+  Strides strides_{};
+  int64_t start_ = 0;  ///< Of the first piece.
+  int64_t pitch_ = 0;  ///< From piece to piece.
+  int64_t bytes_ = 0;
+  Stream* stream_;
+  Buffer buffer_;
+};
+
+}  // namespace lockstep

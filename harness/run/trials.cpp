@@ -1,0 +1,216 @@
+#include "harness/run/trials.h"
+
+#include <algorithm>
+
+#include "engine/base/strings.h"
+#include "harness/measure/fingerprint.h"
+
+namespace lockstep {
+namespace {
+
+/// 1 to 9, the powers of two, both sides of each tile and dispatch threshold, and all the tokens.
+std::vector<int64_t> edge_batches(const Runtime& runtime, const std::string& subject,
+                                  int64_t tokens) {
+  std::set<int64_t> batches = {1, 2, 3, 4, 5, 6, 7, 8, 9, tokens};
+  for (int64_t power = 16; power < tokens; power *= 2) {
+    batches.insert(power);
+  }
+  for (const auto& [name, backend] : runtime.backends()) {
+    for (const Kernel& kernel : backend.kernels) {
+      std::vector<int64_t> edges = kernel.token_tiles;
+      edges.push_back(kernel.max_tokens);
+      for (const int64_t edge : edges) {
+        if ((subject == "model" || subject == kernel.op) && edge <= tokens) {
+          batches.insert({std::max<int64_t>(edge - 1, 1), edge, edge + 1});
+        }
+      }
+    }
+  }
+  return {batches.begin(), batches.upper_bound(tokens)};
+}
+
+std::vector<int64_t> batches_for(const std::string& word, const Runtime& runtime,
+                                 const std::string& subject, int64_t tokens) {
+  if (word == "edges") {
+    return edge_batches(runtime, subject, tokens);
+  }
+  return {parse_integer(word).value_or(tokens)};
+}
+
+/// "blas-openblas-0.3.21-zen-amd-epyc-family-25-model-1", which also names a file.
+std::string environment_key(const Backend& backend) {
+  std::string words = backend.name;
+  for (const char* fact : {"library", "version", "core", "hardware"}) {
+    words += backend.environment.contains(fact) ? " " + backend.environment.at(fact) : "";
+  }
+  std::string key;
+  for (const char letter : lowercase(words)) {
+    const bool plain =
+        (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '.';
+    if (plain || !key.ends_with('-')) {
+      key += plain ? letter : '-';
+    }
+  }
+  constexpr size_t kLongestKey = 120;
+  key = key.substr(0, key.find_last_not_of('-') + 1);
+  return key.size() <= kLongestKey
+             ? key
+             : key.substr(0, kLongestKey) + short_digest(Digest().add(key).hex());
+}
+
+void sort_into_families(std::vector<Result>& results) {
+  for (auto first = results.begin(); first != results.end();) {
+    const std::string family = first->family;
+    const auto end = std::stable_partition(
+        first, results.end(), [&](const Result& result) { return result.family == family; });
+    const auto smallest = std::ranges::min_element(
+        first, end, {}, [](const Result& result) { return result.setup.batch(); });
+    std::rotate(first, smallest, smallest + 1);
+    first = end;
+  }
+}
+
+std::string inexactness(const Measurements& measured, const Setup& reference) {
+  const bool drifts = measured.drift.difference.differing > 0;
+  const Comparison& comparison = drifts || !measured.gap ? measured.drift : *measured.gap;
+  const Difference& difference = comparison.difference;
+  if (!difference.first) {
+    return fmt::format("the bits are not those of {}", reference.to_string());
+  }
+  return fmt::format(
+      "{} of {} values differ from {}, by up to {} ulps; value {} is {:.9g}, not {:.9g}",
+      with_commas(difference.differing), with_commas(difference.values), comparison.against,
+      with_commas(difference.max_ulps), difference.first->index, difference.first->value,
+      difference.first->reference);
+}
+
+}  // namespace
+
+Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
+    : case_(subject), context_(context) {
+  std::vector<Result> skipped;
+  for (const Grid& grid : subject.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      add_point(point, tokens, skipped);
+    }
+  }
+  sort_into_families(outcome_.results);
+  runnable_ = outcome_.results.size();
+  outcome_.results.insert(outcome_.results.end(), skipped.begin(), skipped.end());
+}
+
+void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped) {
+  std::optional<Runtime> runtime;
+  try {
+    runtime.emplace(*context_.registry, options_for(point.setup));
+  } catch (const Unavailable& error) {
+    if (seen_.insert(point.setup.to_string()).second) {
+      skipped.push_back(blank_result(point.setup));
+      skipped.back().reason = error.what();
+    }
+    return;
+  }
+  for (const auto& [name, backend] : runtime->backends()) {
+    std::ranges::transform(backend.kernels, std::inserter(offered_, offered_.end()), &Kernel::name);
+  }
+  for (const std::string& word : point.batches) {
+    for (const int64_t batch : batches_for(word, *runtime, case_.subject(), tokens)) {
+      const Setup setup =
+          Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
+      if (batch > tokens) {
+        outcome_.notes.push_back(fmt::format("{} has only {} tokens, so batch {} ran as batch {}.",
+                                             case_.name, tokens, batch, tokens));
+      }
+      if (seen_.insert(setup.to_string()).second) {
+        outcome_.results.push_back(blank_result(setup));
+      }
+    }
+  }
+}
+
+Result Trials::blank_result(const Setup& setup) const {
+  return {.case_name = case_.name,
+          .subject = case_.subject(),
+          .setup = setup,
+          .family = setup.family()};
+}
+
+RuntimeOptions Trials::options_for(const Setup& setup) const {
+  RuntimeOptions options = setup.runtime_options();
+  options.forced_kernel = context_.forced_kernel;
+  return options;
+}
+
+bool Trials::attempt(size_t index, double share, const std::function<void(Runtime&)>& measure) {
+  Result& result = (*this)[index];
+  if (!alive(index)) {
+    return false;
+  }
+  if (context_.on_setup) {
+    context_.on_setup(result.setup, share);
+  }
+  try {
+    Runtime runtime(*context_.registry, options_for(result.setup));
+    measure(runtime);
+    return true;
+  } catch (const InputError&) {
+    throw;
+  } catch (const Unavailable& error) {
+    result.reason = error.what();
+  } catch (const std::bad_alloc&) {
+    result.reason = "the machine ran out of memory";
+  } catch (const std::exception& error) {
+    result.status = Status::kFailed;
+    result.reason = error.what();
+  }
+  return false;
+}
+
+void Trials::record(size_t index, Measurements measured, const KernelSet& kernels) {
+  Result& result = (*this)[index];
+  measured.promise = "exact";
+  for (const auto& [name, promise] : kernels) {
+    measured.kernels.push_back(name);
+    measured.promise = promise == Promise::kBounded ? "bounded" : measured.promise;
+  }
+  if (!measured.exact()) {
+    const Runtime runtime(*context_.registry, options_for(result.setup));
+    std::vector<std::string> keys;
+    Facts facts;
+    Facts state;
+    for (const auto& [name, backend] : runtime.backends()) {
+      if (backend.promise == Promise::kBounded) {
+        keys.push_back(environment_key(backend));
+        facts.insert(backend.environment.begin(), backend.environment.end());
+        state.insert(backend.state.begin(), backend.state.end());
+      }
+    }
+    outcome_.libraries[join(keys, "+")] = facts;
+    measured.environment = join(keys, "+");
+    measured.state = state;
+  }
+  result.measured = std::move(measured);
+}
+
+Outcome Trials::finish() && {
+  const Measurements* first = nullptr;
+  Setup first_setup;
+  for (Result& result : outcome_.results) {
+    if (!result.measured || !result.measured->exact()) {
+      continue;
+    }
+    const Measurements& measured = *result.measured;
+    if (first == nullptr) {
+      first = &measured;
+      first_setup = result.setup;
+      continue;
+    }
+    const bool same =
+        measured.digest == first->digest && measured.layer_digests == first->layer_digests;
+    result.check("exact", same ? "" : inexactness(measured, first_setup));
+  }
+  outcome_.offered_kernels.assign(offered_.begin(), offered_.end());
+  return std::move(outcome_);
+}
+
+}  // namespace lockstep

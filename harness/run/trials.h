@@ -1,0 +1,60 @@
+// The setups of one case, and what running any kind of case has in common.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "engine/runtime/runtime.h"
+#include "harness/cases/case.h"
+#include "harness/results/result.h"
+
+namespace lockstep {
+
+struct RunContext {
+  const BackendRegistry* registry = nullptr;
+  int64_t seed = 0;
+  std::string forced_kernel;
+  /// Hears of each setup as it starts, and of the share of the case that is done.
+  std::function<void(const Setup&, double share)> on_setup;
+};
+
+/// The kernels that a setup ran.
+using KernelSet = std::map<std::string, Promise>;
+
+class Trials {
+ public:
+  /// Expands the case's grids for an input of `tokens`. Setups that come to the same run once, and
+  /// those that the machine lacks are skipped. Families stay together, each with its smallest batch
+  /// first: that is its reference.
+  Trials(const Case& subject, const RunContext& context, int64_t tokens);
+
+  size_t size() const { return runnable_; }
+  Result& operator[](size_t index) { return outcome_.results[index]; }
+
+  /// Calls `measure` with a runtime for a setup, unless that has dropped out. If it throws, the
+  /// setup is skipped for something Unavailable and fails for our own mistakes; bad input goes on
+  /// up. Returns whether it ran through.
+  bool attempt(size_t index, double share, const std::function<void(Runtime&)>& measure);
+
+  bool alive(size_t index) const { return !outcome_.results[index].reason.has_value(); }
+
+  /// Gives a setup its measurements, and fills in what follows from the kernels.
+  void record(size_t index, Measurements measured, const KernelSet& kernels);
+
+  /// Holds every exact result to the first one.
+  Outcome finish() &&;
+
+ private:
+  void add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped);
+  Result blank_result(const Setup& setup) const;
+  RuntimeOptions options_for(const Setup& setup) const;
+
+  const Case& case_;
+  const RunContext& context_;
+  Outcome outcome_;
+  size_t runnable_ = 0;
+  std::set<std::string> seen_;
+  std::set<std::string> offered_;
+};
+
+}  // namespace lockstep

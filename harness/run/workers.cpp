@@ -1,0 +1,110 @@
+#include "harness/run/workers.h"
+
+#include <cstdlib>
+
+#include "harness/results/json.h"
+#include "harness/run/cases.h"
+#include "harness/support/process.h"
+
+namespace lockstep {
+namespace {
+
+/// A worker sends lines: one of these letters, then JSON.
+enum Message : char { kSetup = 'S', kOutcome = 'O', kBadInput = 'B', kMissing = 'M' };
+
+void send(int descriptor, Message kind, const std::string& json) {
+  write_line(descriptor, static_cast<char>(kind) + json);
+}
+
+Outcome single_result(const Case& subject, const Setup& setup, Status status,
+                      const std::string& reason) {
+  return {{{subject.name, subject.subject(), setup, setup.family(), status, reason}}};
+}
+
+Setup first_setup(const Case& subject) {
+  return subject.grids.front().points().front().setup;
+}
+
+Outcome run_case(const Case& subject, const RunContext& context) {
+  try {
+    if (const auto* op = std::get_if<OpCase>(&subject.question)) {
+      return run_op_case(subject, *op, context);
+    }
+    return run_model_case(subject, std::get<ModelCase>(subject.question), context);
+  } catch (const InputError& error) {
+    if (subject.file.empty()) {
+      throw;
+    }
+    refuse("{}: case {}: {}", subject.file.string(), subject.name, error.what());
+  } catch (const Unavailable& error) {
+    return single_result(subject, first_setup(subject), Status::kSkipped, error.what());
+  } catch (const std::bad_alloc&) {
+    return single_result(subject, first_setup(subject), Status::kSkipped,
+                         "the machine ran out of memory");
+  } catch (const std::exception& error) {
+    return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+  }
+}
+
+int work(int descriptor, std::span<const Case> cases, RunContext context,
+         const std::vector<std::string>& required) {
+  context.on_setup = [&](const Setup& setup, double share) {
+    send(descriptor, kSetup,
+         JsonObject().add("setup", setup.to_string()).add("share", share).text());
+  };
+  try {
+    for (const std::string& name : required) {
+      try {
+        const Runtime runtime(*context.registry, {.backend = name});
+      } catch (const Unavailable& error) {
+        throw Unavailable(fmt::format("backend {} is required, but {}", name, error.what()));
+      }
+    }
+    for (const Case& subject : cases) {
+      send(descriptor, kOutcome, pack_outcome(run_case(subject, context)));
+    }
+  } catch (const InputError& error) {
+    send(descriptor, kBadInput, to_json(error.what()));
+  } catch (const Unavailable& error) {
+    send(descriptor, kMissing, to_json(error.what()));
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+
+void run_in_workers(std::span<const Case> cases, RunContext context,
+                    const std::vector<std::string>& required, const WorkerEvents& events) {
+  std::string running;  // The setup.
+  const auto finish_case = [&](Outcome outcome) {
+    events.on_outcome(cases.front(), std::move(outcome));
+    cases = cases.subspan(1);
+    running.clear();
+  };
+  const auto receive = [&](const std::string& line) {
+    if (line[0] == kOutcome) {
+      finish_case(unpack_outcome(line.substr(1)));
+      return;
+    }
+    const JsonValue message = JsonValue::parse(line.substr(1), "a worker's message");
+    if (line[0] == kBadInput) {
+      throw InputError(message.text());
+    }
+    if (line[0] == kMissing) {
+      throw Unavailable(message.text());
+    }
+    running = message["setup"].text();
+    events.on_setup(cases.front(), running, message["share"].real());
+  };
+  do {
+    const ExitStatus status = run_forked(
+        [&](int descriptor) { return work(descriptor, cases, context, required); }, receive);
+    if (!cases.empty()) {
+      const Setup setup = running.empty() ? first_setup(cases.front()) : Setup::parse(running);
+      finish_case(single_result(cases.front(), setup, Status::kFailed,
+                                "crash: the worker ended with " + status.describe()));
+    }
+  } while (!cases.empty());
+}
+
+}  // namespace lockstep

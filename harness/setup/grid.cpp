@@ -1,0 +1,82 @@
+#include "harness/setup/grid.h"
+
+#include "engine/backends/cpu/isa.h"
+#include "engine/base/strings.h"
+#include "engine/runtime/backend.h"
+#include "engine/runtime/placement.h"
+#include "harness/setup/axes.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMostPoints = 10'000;
+
+/// The values that one word stands for, checked.
+std::vector<std::string> expand(const std::string& axis, const std::string& word,
+                                const BackendRegistry& registry) {
+  if (word == "all" && (axis == "backend" || axis == "isa")) {
+    return axis == "isa" ? cpu::isa_names() : registry.names();
+  }
+  if (axis == "batch" && (word == "all" || word == "edges")) {
+    return {word};
+  }
+  const std::string value = Setup().set(axis, word).get(axis);
+  if (axis == "backend") {
+    registry.find(value);
+  } else if (axis == "place") {
+    const Placement placement(value);
+    for (const PlaceRule& rule : placement.rules()) {
+      registry.find(rule.backend);
+    }
+  }
+  return {word};
+}
+
+}  // namespace
+
+void Grid::set(const std::string& axis, const std::vector<std::string>& values,
+               const BackendRegistry& registry) {
+  if (values.empty()) {
+    refuse("the list is empty");
+  }
+  std::vector<std::string>& stored = values_[axis] = {};
+  for (const std::string& word : values) {
+    const std::vector<std::string> expanded = expand(axis, word, registry);
+    stored.insert(stored.end(), expanded.begin(), expanded.end());
+  }
+  size_t points = 1;
+  for (const auto& [name, list] : values_) {
+    points = std::min(points * list.size(), kMostPoints + 1);
+  }
+  if (points > kMostPoints) {
+    refuse("the lists make more than {} combinations", with_commas(kMostPoints));
+  }
+}
+
+Grid Grid::overridden_by(const Grid& other) const {
+  Grid result = other;
+  result.values_.insert(values_.begin(), values_.end());
+  return result;
+}
+
+std::vector<Grid::Point> Grid::points() const {
+  const std::vector<std::string> fallback = {std::to_string(Setup::kDefaultBatch)};
+  std::vector<Point> points = {{Setup(), has("batch") ? values_.at("batch") : fallback}};
+  for (const Axis& axis : axes()) {
+    const auto found = values_.find(std::string(axis.name));
+    if (found == values_.end() || axis.name == "batch") {
+      continue;
+    }
+    std::vector<Point> product;
+    for (const Point& point : points) {
+      for (const std::string& value : found->second) {
+        product.push_back(point);
+        product.back().setup.set(axis.name, value);
+      }
+    }
+    points = std::move(product);
+  }
+  return points;
+}
+
+}  // namespace lockstep

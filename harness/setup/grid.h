@@ -1,0 +1,39 @@
+// A list of values for some axes, standing for every combination of them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "harness/setup/setup.h"
+
+namespace lockstep {
+
+class BackendRegistry;
+
+/// Besides its values, `backend` and `isa` take "all". `batch` takes "all", every token at once,
+/// and "edges"; those two depend on the case, and stay words until it runs.
+class Grid {
+ public:
+  struct Point {
+    Setup setup;  ///< Without a batch.
+    std::vector<std::string> batches;
+  };
+
+  /// Checks the values. Throws an InputError, to which the caller adds where they stood.
+  void set(const std::string& axis, const std::vector<std::string>& values,
+           const BackendRegistry& registry);
+
+  /// This grid with the axes that `other` has replaced by them.
+  Grid overridden_by(const Grid& other) const;
+
+  bool has(const std::string& axis) const { return values_.contains(axis); }
+
+  /// Earlier axes of the table vary more slowly.
+  std::vector<Point> points() const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> values_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#include "harness/setup/setup.h"
+
+#include "engine/base/strings.h"
+#include "engine/runtime/runtime.h"
+#include "harness/setup/axes.h"
+
+namespace lockstep {
+
+Setup Setup::parse(std::string_view text) {
+  Setup setup;
+  for (const std::string& choice : split(text, ',')) {
+    const size_t equals = choice.find('=');
+    if (equals == std::string::npos) {
+      refuse("expected AXIS=VALUE, as in backend=blas,batch=8, got \"{}\"", printable(choice));
+    }
+    const Axis& axis = find_axis(choice.substr(0, equals));
+    with_context(axis.name, [&] { setup.set(axis.name, choice.substr(equals + 1)); });
+  }
+  return setup;
+}
+
+Setup& Setup::set(std::string_view axis, std::string_view value) {
+  const std::string normal = find_axis(axis).normalise(value);
+  if (normal.empty()) {
+    values_.erase(std::string(axis));
+  } else {
+    values_[std::string(axis)] = normal;
+  }
+  return *this;
+}
+
+Setup Setup::without(std::string_view axis) const {
+  Setup result = *this;
+  result.values_.erase(std::string(axis));
+  return result;
+}
+
+std::string Setup::get(std::string_view axis) const {
+  const auto found = values_.find(axis);
+  return found == values_.end() ? "" : found->second;
+}
+
+int64_t Setup::batch() const {
+  return parse_integer(get("batch")).value_or(kDefaultBatch);
+}
+
+RuntimeOptions Setup::runtime_options() const {
+  RuntimeOptions options;
+  for (const auto& [name, value] : values_) {
+    if (const Axis& axis = find_axis(name); axis.apply != nullptr) {
+      axis.apply(value, options);
+    }
+  }
+  return options;
+}
+
+std::string Setup::to_string() const {
+  std::vector<std::string> choices;
+  for (const Axis& axis : axes()) {
+    if (values_.contains(axis.name)) {
+      choices.push_back(fmt::format("{}={}", axis.name, get(axis.name)));
+    }
+  }
+  return join(choices, ",");
+}
+
+std::string Setup::family() const {
+  Setup family = *this;
+  std::erase_if(family.values_,
+                [](const auto& entry) { return !find_axis(entry.first).names_family; });
+  return family.to_string().substr(std::string_view("backend=").size());
+}
+
+Setup Setup::in_effect(const Runtime& runtime, int64_t tokens) const {
+  Setup result = *this;
+  std::erase_if(result.values_, [](const auto& entry) { return find_axis(entry.first).reported; });
+  for (const auto& [name, backend] : runtime.backends()) {
+    for (const auto& [axis, value] : backend.settings) {
+      result.set(axis, value);
+    }
+  }
+  return result.set("batch", std::to_string(std::min(batch(), tokens)));
+}
+
+}  // namespace lockstep

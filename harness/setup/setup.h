@@ -1,0 +1,45 @@
+// One value for every choice that should not change the answer: "backend=blas,batch=8,threads=2".
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "engine/runtime/options.h"
+
+namespace lockstep {
+
+class Runtime;
+
+class Setup {
+ public:
+  static constexpr int64_t kDefaultBatch = 512;
+
+  static Setup parse(std::string_view text);
+
+  /// Throws an InputError for an unknown axis or a bad value; the caller says where it stood.
+  Setup& set(std::string_view axis, std::string_view value);
+  Setup without(std::string_view axis) const;
+  /// Empty where the axis has its default.
+  std::string get(std::string_view axis) const;
+
+  int64_t batch() const;
+  RuntimeOptions runtime_options() const;
+
+  /// The axes in their table's order, defaults left out.
+  std::string to_string() const;
+
+  /// "blas", or "blas,place=matmul:cpu": the axes that choose the arithmetic.
+  std::string family() const;
+
+  /// What this setup came to in `runtime`, on an input of `tokens` tokens.
+  Setup in_effect(const Runtime& runtime, int64_t tokens) const;
+
+  bool operator==(const Setup& other) const = default;
+
+ private:
+  std::map<std::string, std::string, std::less<>> values_ = {{"backend", "cpu"}};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,103 @@
+#include "harness/support/process.h"
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+
+namespace lockstep {
+namespace {
+
+[[noreturn]] void be_child(const std::function<int(int)>& body, int descriptor) noexcept {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int code = body(descriptor);
+  std::fflush(nullptr);
+  ::_exit(code);  // The parent's exit handlers are not ours to run.
+}
+
+void read_lines(int descriptor, const std::function<void(const std::string&)>& on_line) {
+  std::string line;
+  std::array<char, 65536> piece;
+  ssize_t count = 0;
+  do {
+    count = ::read(descriptor, piece.data(), piece.size());
+    for (ssize_t i = 0; i < count; ++i) {
+      if (piece[i] == '\n') {
+        on_line(line);
+        line.clear();
+      } else {
+        line += piece[i];
+      }
+    }
+  } while (count > 0 || (count < 0 && errno == EINTR));
+}
+
+ExitStatus reap(pid_t child, int descriptor) {
+  ::close(descriptor);
+  int status = 0;
+  while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return WIFSIGNALED(status) ? ExitStatus{0, WTERMSIG(status)} : ExitStatus{WEXITSTATUS(status), 0};
+}
+
+}  // namespace
+
+std::string ExitStatus::describe() const {
+  return signal != 0 ? fmt::format("signal {} ({})", signal, ::strsignal(signal))
+                     : fmt::format("exit status {}", code);
+}
+
+ExitStatus run_forked(const std::function<int(int descriptor)>& body,
+                      const std::function<void(const std::string&)>& on_line) {
+  std::array<int, 2> ends{};
+  std::fflush(nullptr);
+  const pid_t child = ::pipe2(ends.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  if (child < 0) {
+    throw Unavailable("cannot start a process: " + std::generic_category().message(errno));
+  }
+  if (child == 0) {
+    ::close(ends[0]);
+    be_child(body, ends[1]);
+  }
+  ::close(ends[1]);
+  try {
+    read_lines(ends[0], on_line);
+  } catch (...) {
+    ::kill(child, SIGKILL);
+    reap(child, ends[0]);
+    throw;
+  }
+  return reap(child, ends[0]);
+}
+
+void write_line(int descriptor, const std::string& text) {
+  const std::string line = text + '\n';
+  for (size_t done = 0; done < line.size();) {
+    const ssize_t count = ::write(descriptor, line.data() + done, line.size() - done);
+    LOCKSTEP_ASSERT(count >= 0 || errno == EINTR);
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+std::string shell_join(const std::vector<std::string>& words) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@";
+  std::vector<std::string> quoted;
+  for (const std::string& word : words) {
+    const bool plain = !word.empty() && word.find_first_not_of(kPlain) == std::string::npos;
+    quoted.push_back(plain ? word : fmt::format("'{}'", join(split(word, '\''), "'\\''")));
+  }
+  return join(quoted, " ");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+// Child processes.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+struct ExitStatus {
+  int code = 0;
+  int signal = 0;
+
+  bool ok() const { return code == 0 && signal == 0; }
+  /// "exit status 1" or "signal 11 (Segmentation fault)".
+  std::string describe() const;
+};
+
+/// Runs `body` in a forked child, whose return value is its exit status. Whole lines that it writes
+/// to the descriptor that it is given reach `on_line` as they come. The child dies with its parent,
+/// and is killed if `on_line` throws.
+ExitStatus run_forked(const std::function<int(int descriptor)>& body,
+                      const std::function<void(const std::string&)>& on_line);
+
+/// Writes `text` and a newline.
+void write_line(int descriptor, const std::string& text);
+
+/// Words as a shell would read them back.
+std::string shell_join(const std::vector<std::string>& words);
+
+}  // namespace lockstep

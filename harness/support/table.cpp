@@ -1,0 +1,66 @@
+#include "harness/support/table.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace lockstep {
+namespace {
+
+std::string markdown_row(const std::vector<std::string>& cells) {
+  std::string line = "|";
+  for (const std::string& cell : cells) {
+    line += fmt::format(" {} |", escape_markdown(cell));
+  }
+  return line + '\n';
+}
+
+}  // namespace
+
+std::string Table::to_text() const {
+  std::vector<std::vector<std::string>> lines = rows;
+  lines.insert(lines.begin(), header);
+  std::vector<size_t> widths(header.size());
+  for (const std::vector<std::string>& cells : lines) {
+    for (size_t column = 0; column < cells.size(); ++column) {
+      widths[column] = std::max(widths[column], cells[column].size());
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& cells : lines) {
+    std::string line;
+    for (size_t column = 0; column < cells.size(); ++column) {
+      const std::string padding(widths[column] - cells[column].size(), ' ');
+      line += column < left_aligned ? fmt::format("  {}{}", cells[column], padding)
+                                    : fmt::format("  {}{}", padding, cells[column]);
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+std::string Table::to_markdown() const {
+  std::string text = markdown_row(header) + "|";
+  for (size_t column = 0; column < header.size(); ++column) {
+    text += column < left_aligned ? "---|" : "--:|";
+  }
+  text += '\n';
+  for (const std::vector<std::string>& cells : rows) {
+    text += markdown_row(cells);
+  }
+  return text;
+}
+
+std::string escape_markdown(const std::string& text) {
+  constexpr std::string_view kActive = "\\`*_[]<>|&~$!#";
+  std::string escaped;
+  for (const char letter : text) {
+    if (kActive.find(letter) != std::string_view::npos) {
+      escaped += '\\';
+    }
+    escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+  }
+  return escaped;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+// The oracle's tensors: contiguous float64, decoded by its own reading of the formats.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "engine/tensor/shape.h"
+
+namespace lockstep::oracle {
+
+struct Array {
+  TensorType type;  ///< The dtype is the one that the values were stored in.
+  std::vector<double> values;
+
+  const Shape& shape() const { return type.shape; }
+  int64_t width() const { return type.shape.width(); }
+  int64_t rows() const { return type.shape.rows(); }
+  const double* row(int64_t index) const { return values.data() + index * width(); }
+  int64_t index(int64_t at) const { return static_cast<int64_t>(values[at]); }
+};
+
+/// From contiguous bytes in GGUF's layout.
+Array decode(const TensorType& type, std::span<const std::byte> bytes);
+
+/// `array` repeated to fill `target`.
+Array broadcast(const Array& array, const Shape& target);
+
+/// The nearest number of a binary format with `digits` significant bits, whose smallest and largest
+/// normal exponents are 1 - `max_exponent` and `max_exponent`.
+double round_to_format(double value, int digits, int max_exponent);
+
+}  // namespace lockstep::oracle

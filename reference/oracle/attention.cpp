@@ -1,0 +1,111 @@
+#include <cmath>
+
+#include "reference/oracle/ops.h"
+#include "reference/oracle/softmax.h"
+
+namespace lockstep::oracle {
+namespace {
+
+/// One query, with the keys and values that it sees.
+struct Visible {
+  const double* query;
+  std::vector<const double*> keys;
+  std::vector<const double*> values;
+};
+
+Visible gather(const Question& inputs, int64_t token, int64_t head) {
+  const Array& queries = inputs[Attention::kQueries];
+  const int64_t heads = queries.shape()[1];
+  const int64_t kv_heads = inputs[Attention::kKeys].shape()[1];
+  const double* pages =
+      inputs[Attention::kPageTable].row(inputs[Attention::kSequenceIds].index(token));
+  Visible visible{queries.row(token * heads + head)};
+  for (int64_t position = 0; position <= inputs[Attention::kPositions].index(token); ++position) {
+    const auto page = static_cast<int64_t>(pages[position / kPageSize]);
+    const int64_t row =
+        (page * kv_heads + head * kv_heads / heads) * kPageSize + position % kPageSize;
+    visible.keys.push_back(inputs[Attention::kKeys].row(row));
+    visible.values.push_back(inputs[Attention::kValues].row(row));
+  }
+  return visible;
+}
+
+struct Scores {
+  std::vector<double> values;
+  std::vector<double> errors;
+  std::vector<double> variances;  ///< Squared RMS units, in roundings.
+};
+
+/// A product's bounds, with one more rounding for the scale.
+Scores score(const Visible& visible, int64_t width, double scale) {
+  const auto terms = static_cast<double>(width + 1);
+  Scores scores;
+  for (const double* key : visible.keys) {
+    double sum = 0;
+    double magnitude = 0;
+    double squares = 0;
+#pragma omp simd reduction(+ : sum, magnitude, squares)
+    for (int64_t i = 0; i < width; ++i) {
+      const double term = visible.query[i] * key[i] * scale;
+      sum += term;
+      magnitude += std::abs(term);
+      squares += term * term;
+    }
+    scores.values.push_back(sum);
+    scores.errors.push_back(roundings(terms) * magnitude + terms * kUnderflow);
+    scores.variances.push_back(terms * (squares + sum * sum));
+  }
+  return scores;
+}
+
+/// An error in a key's weight moves y toward or away from that key's value. The two sums then round
+/// in any order, once for each key and twice for each fold.
+void attend(const Visible& visible, int64_t width, double scale, Truth& truth, int64_t first) {
+  const size_t keys = visible.keys.size();
+  const auto folds = static_cast<double>(ceil_div(std::ssize(visible.keys), kPageSize));
+  const double depth = static_cast<double>(keys) + 2 * folds + 2;
+  const double own_roundings = kExpRoundings * (1 + folds);
+  const Scores scores = score(visible, width, scale);
+  const SoftmaxWeights weights(scores.values, scores.errors, own_roundings);
+
+  double* y = &truth.result.values[first];
+  for (size_t key = 0; key < keys; ++key) {
+    for (int64_t i = 0; i < width; ++i) {
+      y[i] += weights.probabilities[key] * visible.values[key][i];
+    }
+  }
+  double* bounds = &truth.bounds[first];
+  double* variances = &truth.rms_units[first];
+  for (size_t key = 0; key < keys; ++key) {
+    const double p = weights.probabilities[key];
+    const double distance = weights.largest_score - scores.values[key];
+    const double variance =
+        scores.variances[key] + distance * distance + kExpRoundings * own_roundings;
+    for (int64_t i = 0; i < width; ++i) {
+      const double value = visible.values[key][i];
+      bounds[i] +=
+          weights.errors[key] * std::abs(value - y[i]) +
+          roundings(depth) * (p + weights.errors[key]) * (std::abs(value) + std::abs(y[i]));
+      variances[i] += p * p * (variance * (value - y[i]) * (value - y[i]) + depth * value * value);
+    }
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    bounds[i] = bounds[i] * weights.amplification + depth * kUnderflow;
+    variances[i] = kUnit * std::sqrt(variances[i] + 2 * depth * y[i] * y[i]);
+  }
+}
+
+}  // namespace
+
+Truth compute(const Attention& op, const Question& inputs) {
+  const Shape& shape = inputs[Attention::kQueries].shape();
+  Truth truth = blank(shape);
+  truth.rms_units = truth.bounds;
+  inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
+    attend(gather(inputs, row / shape[1], row % shape[1]), shape.width(), op.scale, truth,
+           row * shape.width());
+  });
+  return truth;
+}
+
+}  // namespace lockstep::oracle

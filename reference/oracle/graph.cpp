@@ -1,0 +1,90 @@
+#include "reference/oracle/graph.h"
+
+#include <cmath>
+#include <utility>
+
+namespace lockstep::oracle {
+namespace {
+
+/// Calls `visit(i, at)` for each element i of a value, which lies at `at` in its root.
+template <typename Visit>
+void for_each_element(const Graph& graph, ValueId id, const Counts& counts, const Visit& visit) {
+  const TensorView view = graph.view(id, counts, nullptr);
+  const int64_t element_bytes = info(view.dtype).block_bytes;
+  const int64_t step = view.strides[view.shape.rank() - 1] / element_bytes;
+  for (int64_t row = 0; row < view.shape.rows(); ++row) {
+    const int64_t start = (graph.value(id).offset + view.row_offset(row)) / element_bytes;
+    for (int64_t i = 0; i < view.shape.width(); ++i) {
+      visit(row * view.shape.width() + i, start + i * step);
+    }
+  }
+}
+
+class Evaluation {
+ public:
+  Evaluation(const Graph& graph, GraphQuestion question)
+      : graph_(graph), question_(std::move(question)), memory_(std::move(question_.inputs)) {
+    for (const Node& node : graph.nodes()) {
+      for (const ValueId input : node.inputs) {
+        last_reader_[graph.value(input).root] = &node;
+      }
+    }
+  }
+
+  void run(const Node& node, ThreadPool& pool) {
+    std::vector<Array> inputs;
+    inputs.reserve(node.inputs.size());
+    Question question{.pool = &pool};
+    for (const ValueId input : node.inputs) {
+      question.inputs.push_back(&inputs.emplace_back(read(input)));
+    }
+    const Array result = evaluate(node.op, question).result;
+    question_.observe(node, result);
+
+    std::vector<double>& stored = memory_of(node.output);
+    for_each_element(graph_, node.output, question_.counts,
+                     [&](int64_t i, int64_t at) { stored[at] = result.values[i]; });
+    for (const ValueId input : node.inputs) {
+      if (last_reader_.at(graph_.value(input).root) == &node) {
+        memory_.erase(graph_.value(input).root);
+      }
+    }
+  }
+
+ private:
+  std::vector<double>& memory_of(ValueId id) {
+    const Value& root = graph_.root_of(id);
+    return memory_
+        .try_emplace(root.root, root.type.shape.bound(question_.counts).elements(), std::nan(""))
+        .first->second;
+  }
+
+  Array read(ValueId id) {
+    const Value& value = graph_.value(id);
+    if (value.origin == Origin::kWeight) {
+      return decode(value.type, question_.weight(value.name).read_all());
+    }
+    const TensorType type{value.type.dtype, value.type.shape.bound(question_.counts)};
+    Array array{type, std::vector<double>(type.shape.elements())};
+    const std::vector<double>& stored = memory_of(id);
+    for_each_element(graph_, id, question_.counts,
+                     [&](int64_t i, int64_t at) { array.values[i] = stored[at]; });
+    return array;
+  }
+
+  const Graph& graph_;
+  GraphQuestion question_;
+  std::map<ValueId, std::vector<double>> memory_;  ///< Of each live root.
+  std::map<ValueId, const Node*> last_reader_;
+};
+
+}  // namespace
+
+void evaluate(const Graph& graph, GraphQuestion question, ThreadPool& pool) {
+  Evaluation evaluation(graph, std::move(question));
+  for (const Node& node : graph.nodes()) {
+    evaluation.run(node, pool);
+  }
+}
+
+}  // namespace lockstep::oracle

@@ -1,0 +1,25 @@
+// A whole graph in float64, with nothing rounded on the way.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "engine/graph/graph.h"
+#include "engine/tensor/source.h"
+#include "reference/oracle/truth.h"
+
+namespace lockstep::oracle {
+
+struct GraphQuestion {
+  Counts counts;
+  std::map<ValueId, std::vector<double>> inputs;
+  /// A weight is decoded for the node that reads it, and then let go.
+  std::function<const TensorSource&(const std::string& name)> weight;
+  /// Sees each node's output.
+  std::function<void(const Node&, const Array&)> observe;
+};
+
+/// One evaluation. State starts as NaN, so reading what was never written shows.
+void evaluate(const Graph& graph, GraphQuestion question, ThreadPool& pool);
+
+}  // namespace lockstep::oracle

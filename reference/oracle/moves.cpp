@@ -1,0 +1,35 @@
+// get_rows and cache_write, which compute nothing and so have bounds of zero.
+#include <algorithm>
+
+#include "reference/oracle/ops.h"
+
+namespace lockstep::oracle {
+
+Truth compute(const GetRows& /*op*/, const Question& inputs) {
+  const Array& table = inputs[0];
+  const int64_t count = inputs[1].width();
+  Truth truth = blank({count, table.width()});
+  for (int64_t i = 0; i < count; ++i) {
+    std::copy_n(table.row(inputs[1].index(i)), table.width(),
+                &truth.result.values[i * table.width()]);
+  }
+  return truth;
+}
+
+Truth compute(const CacheWrite& /*op*/, const Question& inputs) {
+  const Array& x = inputs[1];
+  const int64_t heads = x.shape()[1];
+  const bool halves = inputs.declared && inputs[0].type.dtype == DType::kF16;
+  Truth truth{inputs[0], std::vector<double>(inputs[0].values.size())};
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    const int64_t cell = inputs[2].index(row / heads);
+    const int64_t target = (cell / kPageSize * heads + row % heads) * kPageSize + cell % kPageSize;
+    for (int64_t i = 0; i < x.width(); ++i) {
+      const double value = x.row(row)[i];
+      truth.result.values[target * x.width() + i] = halves ? round_to_format(value, 11, 15) : value;
+    }
+  }
+  return truth;
+}
+
+}  // namespace lockstep::oracle

@@ -1,0 +1,45 @@
+// One function for each op, and the terms in which they derive their bounds.
+#pragma once
+
+#include "engine/base/portable.h"
+#include "reference/oracle/truth.h"
+
+namespace lockstep::oracle {
+
+/// The relative error of one float32 rounding, and the absolute error of one that underflows.
+inline constexpr double kUnit = 0x1p-24;
+inline constexpr double kUnderflow = 0x1p-149;
+
+/// The engine's exp is within one ulp, which is two roundings.
+inline constexpr double kExpRoundings = 2;
+
+/// The relative error of `count` roundings in a row.
+inline double roundings(double count) {
+  return count * kUnit / (1 - count * kUnit);
+}
+
+/// The most additions that a term of a row reduction passes through.
+inline double reduction_depth(int64_t width) {
+  constexpr int64_t kFolds = 5;
+  return static_cast<double>(
+      smaller(width, kChunk / kReductionLanes + kFolds + ceil_div(width, kChunk)));
+}
+
+/// Zeros of this shape, with bounds of zero.
+Truth blank(const Shape& shape);
+
+Truth compute(const Add& op, const Question& inputs);
+Truth compute(const Attention& op, const Question& inputs);
+Truth compute(const CacheWrite& op, const Question& inputs);
+Truth compute(const Gelu& op, const Question& inputs);
+Truth compute(const GetRows& op, const Question& inputs);
+Truth compute(const LayerNorm& op, const Question& inputs);
+Truth compute(const Matmul& op, const Question& inputs);
+Truth compute(const Mul& op, const Question& inputs);
+Truth compute(const RmsNorm& op, const Question& inputs);
+Truth compute(const Rope& op, const Question& inputs);
+Truth compute(const RopeTable& op, const Question& inputs);
+Truth compute(const Silu& op, const Question& inputs);
+Truth compute(const Softmax& op, const Question& inputs);
+
+}  // namespace lockstep::oracle

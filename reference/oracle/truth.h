@@ -1,0 +1,35 @@
+// Each op in float64, with the error bound that float32 arithmetic must keep. The oracle uses the
+// engine's descriptions and none of its arithmetic.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/base/thread_pool.h"
+#include "engine/runtime/kernel.h"
+#include "reference/oracle/array.h"
+
+namespace lockstep::oracle {
+
+struct Truth {
+  Array result;
+  /// For each value, the most that a right kernel can be off by, on any input.
+  std::vector<double> bounds;
+  /// For long sums only: over independent random inputs, error / unit has an RMS of at most 1.
+  std::vector<double> rms_units;
+};
+
+struct Question {
+  std::vector<const Array*> inputs;
+  /// What the kernel under judgement declares. The oracle then takes those steps too, and rounds to
+  /// the cache's type. Absent: nothing at all is rounded, and no bounds are needed.
+  std::optional<Narrowing> declared;
+  ThreadPool* pool;
+
+  const Array& operator[](size_t index) const { return *inputs[index]; }
+};
+
+Truth evaluate(const Op& op, const Question& question);
+
+}  // namespace lockstep::oracle
