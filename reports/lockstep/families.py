@@ -9,6 +9,8 @@ from lockstep import wording
 from lockstep.grouping import by_case, group_by
 from lockstep.results import Result, Run
 
+_LEADING_FACTS = ("library", "version", "core", "hardware")
+
 
 @dataclass(frozen=True)
 class Family:
@@ -18,6 +20,8 @@ class Family:
     slug: str
     """Unique in a run, and safe as a file name or an anchor."""
     results: Sequence[Result]
+    libraries: Sequence[Mapping[str, str]]
+    """The facts of each library that it used, those that identify it first."""
 
     def count(self, status: str) -> int:
         return sum(result.status == status for result in self.results)
@@ -39,15 +43,12 @@ class Family:
         return [result for result in self.results if result.drift]
 
     @property
-    def environments(self) -> list[str]:
-        """Its keys in `Run.libraries`."""
-        return list(dict.fromkeys(r.environment for r in self.results if r.environment))
-
-    @property
     def states(self) -> Mapping[str, list[str]]:
         """Every value that the library reported for each of its settings."""
-        pairs = dict.fromkeys(pair for result in self.results for pair in result.state.items())
-        groups = group_by(pairs, lambda pair: pair[0])
+        pairs = {pair for result in self.results for pair in result.state.items()}
+        # Shorter values first, which puts counts in their natural order.
+        ordered = sorted(pairs, key=lambda pair: (pair[0], len(pair[1]), pair[1]))
+        groups = group_by(ordered, lambda pair: pair[0])
         return {name: [value for _, value in group] for name, group in groups.items()}
 
     @property
@@ -66,13 +67,8 @@ class Family:
         clauses = [self.promise or "did not run"]
         if self.measured:
             clauses.append(_drift_clause(self.measured))
-        bounds = [result.bound for result in self.results if result.bound]
-        share = max((bound.worst for bound in bounds), default=0)
-        score = max((bound.rms or 0 for bound in bounds), default=0)
-        if bounds and (self.promise == "bounded" or share > 1):
-            clauses.append(f"at worst {wording.share_of_bound(share)} of the bound")
-        if score > 1:
-            clauses.append(f"an RMS score of {wording.share_of_bound(score)}, where 1 is the limit")
+        if bound := _bound_clause(self.results):
+            clauses.append(bound)
         for status in ("failed", "skipped"):
             if self.count(status):
                 clauses.append(f"{self.count(status):,} {status}")
@@ -83,12 +79,22 @@ def families_of(run: Run) -> list[Family]:
     families: list[Family] = []
     for name, results in group_by(run.results, lambda result: result.family).items():
         slug = _slug(name, taken={family.slug for family in families})
-        families.append(Family(name, slug, results))
+        families.append(Family(name, slug, results, _libraries(run, results)))
     return families
 
 
 def drifts(results: Sequence[Result]) -> bool:
     return any(result.drift and not result.drift.identical for result in results)
+
+
+def _libraries(run: Run, results: Sequence[Result]) -> list[dict[str, str]]:
+    libraries = []
+    for key in dict.fromkeys(result.environment for result in results if result.environment):
+        facts = run.libraries.get(key) or {"library": key}
+        libraries.append(
+            {name: facts[name] for name in _LEADING_FACTS if name in facts} | {**facts}
+        )
+    return libraries
 
 
 def _slug(name: str, taken: set[str]) -> str:
@@ -129,3 +135,21 @@ def _drift_clause(measured: Sequence[Result]) -> str:
         return f"bits move with batch size: {patterns} different outputs in {len(measured)} setups"
     clause = f"bits move with batch size in {with_batch:,} of {total}"
     return f"{clause}, and with other settings in {otherwise:,} more" if otherwise else clause
+
+
+def _bound_clause(results: Sequence[Result]) -> str | None:
+    bounds = [result.bound for result in results if result.bound]
+    share = max((bound.worst for bound in bounds), default=0)
+    score = max((bound.rms or 0 for bound in bounds), default=0)
+    if share > 1:
+        return f"over the bound, at worst {wording.share_of_bound(share)} times it"
+    if score > 1:
+        return f"over the bound, with an RMS score of {wording.share_of_bound(score)}"
+
+    # One correct rounding all but fills its bound. Every model has such a node, so only op cases
+    # that ran a bounded kernel say how near the library comes.
+    bounded = [result for result in results if result.promise == "bounded" and result.bound]
+    shares = [result.bound.worst for result in bounded if result.bound and not result.is_model]
+    if shares:
+        return f"its own ops reach at worst {wording.share_of_bound(max(shares))} of the bound"
+    return "within the bound" if bounded else None

@@ -3,6 +3,7 @@
 A number that the file gives as null, because it was not finite, is `math.inf` here.
 """
 
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ class LossChange:
     mean: float
     standard_error: float
     verdict: str
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.mean) and math.isfinite(self.standard_error)
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,10 @@ class Line:
     batches: Sequence[int]
     curve: Curve
 
+    @property
+    def identical(self) -> bool:
+        return not any(self.curve.values())
+
 
 @dataclass(frozen=True)
 class CaseLines:

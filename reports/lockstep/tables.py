@@ -22,7 +22,7 @@ class Worst:
 
 @dataclass(frozen=True)
 class Row:
-    """An op over all its cases, or one model case."""
+    """An op over all its cases, or one case."""
 
     name: str
     results: int
@@ -60,9 +60,8 @@ def op_rows(results: Sequence[Result]) -> list[Row]:
     return [_row(op, ops[op]) for op in sorted(ops)]
 
 
-def model_rows(results: Sequence[Result]) -> list[Row]:
-    cases = by_case(result for result in _ran(results) if result.is_model)
-    return [_row(case, group) for case, group in cases.items()]
+def case_rows(results: Sequence[Result]) -> list[Row]:
+    return [_row(case, group) for case, group in by_case(_ran(results)).items()]
 
 
 def drift_reference(results: Sequence[Result]) -> Result | None:

@@ -28,10 +28,11 @@ def signed(value: float) -> str:
 
 
 def share_of_bound(value: float | None) -> str:
-    """Keeps enough digits that an error just over its bound does not read as 1."""
-    if value is not None and value != 1 and number(value) == "1":
-        return f"{value:.9g}"
-    return number(value)
+    """Rounds away from 1, so that a share near it shows which side it is on."""
+    if value is None or value == 1 or number(value) != "1":
+        return number(value)
+    away = math.floor if value < 1 else math.ceil
+    return f"{away(1000 * value) / 1000:g}"
 
 
 def fixed(value: float, decimals: int = 4) -> str:

@@ -1,6 +1,6 @@
 import re
 
-from samples import document, family_of, op_result, skipped
+from samples import document, family_of, model_result, op_result, skipped
 
 from lockstep.families import families_of
 from lockstep.load import parse_run
@@ -18,11 +18,12 @@ def test_a_bounded_family():
             op_result("matmul/a", "blas", 1, bound={"worst": 0.01}),
             op_result("matmul/a", "blas", 8, 1e-7, bound={"worst": 0.09, "rms": 0.3}),
             op_result("add/a", "blas", 1),
-            op_result("add/a", "blas", 8),
+            op_result("add/a", "blas", 8, promise="exact", bound={"worst": 0.9999}),
         ]
     )
     assert family.sentence == (
-        "bounded; bits move with batch size in 1 of 2 cases; at worst 0.09 of the bound"
+        "bounded; bits move with batch size in 1 of 2 cases; "
+        "its own ops reach at worst 0.09 of the bound"
     )
 
 
@@ -50,8 +51,18 @@ def test_a_broken_promise_is_not_called_the_same_bits():
     assert family.status == "failed"
     assert family.sentence == (
         "exact; bits move with batch size: 2 different outputs in 2 setups; "
-        "at worst 3 of the bound; an RMS score of 27, where 1 is the limit; 1 failed"
+        "over the bound, at worst 3 times it; 1 failed"
     )
+
+
+def test_an_rms_score_alone_breaks_the_bound():
+    narrowed = op_result(family="blas", status="failed", bound={"worst": 0.5, "rms": 27.0})
+    assert "over the bound, with an RMS score of 27" in family_of([narrowed]).sentence
+
+
+def test_a_models_nearest_node_is_not_taken_for_the_librarys():
+    model = model_result(family="blas", bound={"worst": 0.9999, "node": "blk.0.layer_output"})
+    assert family_of([model]).sentence.endswith("; within the bound")
 
 
 def test_a_family_of_skips_has_not_passed():

@@ -104,6 +104,20 @@ def test_cases_that_are_not_drawn_are_counted():
         assert f"not drawn: 1 of {MOST_PANELS + 2}" in picture.description
 
 
+def test_many_batch_sizes_stay_inside_their_figures():
+    batches = [*range(1, 60), 4096]
+    results = [
+        make(batch=batch, drift=1e-6 * (batch - 1))
+        for make in (op_result, model_result)
+        for batch in batches
+    ]
+    gallery = gallery_of(results, "sweep")
+    for picture in [gallery.overview, *gallery.by_family["cpu"].values()]:
+        image = pixels(picture)
+        edges = [image[0], image[-1], image[:, 0], image[:, -1]]
+        assert all((edge == 1).all() for edge in edges), picture.description
+
+
 def test_a_users_matplotlib_settings_change_nothing():
     results = [op_result(), op_result(batch=2, drift=1e-7)]
     plain = gallery_of(results).files()

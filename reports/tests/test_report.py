@@ -122,24 +122,15 @@ def test_drift_accuracy_and_gap_stand_under_their_own_references(render):
         op_result(family="blas", batch=8, drift=3e-7, state={"library threads": "2"}),
     ]
     page = render(document(results))
-    groups, _, row = page.rows("family-blas")
+    groups, _, row, _, _, case_row = page.rows("family-blas")
+    assert case_row == ["matmul/a", *row[1:]]
     assert groups[1:] == [
         "Drift against itself at batch 1",
         "Accuracy against float64",
         "Gap against cpu",
     ]
-    assert row == [
-        "matmul",
-        "2",
-        "1 of 1",
-        "40%",
-        "40",
-        "3.0e-7",
-        "2.0e-6",
-        "0.09",
-        "0.2",
-        "4.0e-3",
-    ]
+    assert row[:6] == ["matmul", "2", "1 of 1", "40%", "40", "3.0e-7"]
+    assert row[6:] == ["2.0e-6", "0.09", "0.2", "4.0e-3"]
     assert "OpenBLAS version0.3.21 library threads2" in page.text("family-blas")
 
 

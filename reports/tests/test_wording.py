@@ -23,8 +23,8 @@ def test_numbers_have_two_digits(value, text):
 
 
 def test_a_share_near_the_bound_shows_which_side_it_is_on():
-    assert wording.share_of_bound(1.003) == "1.003"
-    assert wording.share_of_bound(0.9991) == "0.9991"
+    assert wording.share_of_bound(1.000001) == "1.001"
+    assert wording.share_of_bound(0.999999) == "0.999"
     assert wording.share_of_bound(1.0) == "1"
 
 

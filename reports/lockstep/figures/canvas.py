@@ -129,5 +129,6 @@ def label_columns(axes: Axes, labels: Sequence[int], width: float) -> None:
         range(0, len(labels), step),
         [str(label) for label in labels[::step]],
         rotation=90 if crowded else 0,
+        size=9 if pitch > 0.35 else 8.3,
     )
     axes.set_xlim(-0.5, len(labels) - 0.5)

@@ -1,17 +1,20 @@
 """Drift by layer and by position, with a line for each batch size."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.ticker import MaxNLocator
 
 from lockstep import wording
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Picture
 from lockstep.figures.identical import draw_identical
-from lockstep.figures.panels import MOST_PANELS, lay_out
+from lockstep.figures.panels import MOST_PANELS, Panels, lay_out, left_out
 from lockstep.figures.scale import DriftScale
 from lockstep.series import CaseLines, Line
 
@@ -19,8 +22,8 @@ _MEASURES = {
     "layer": "Drift of each layer's output",
     "position": "Drift of the logits by position",
 }
+# With more lines than this, one colour bar takes the place of a legend for each panel.
 _LEGEND_ROWS = 10
-_DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1.2)))
 
 
 def draw_curves(family: str, reference: str, along: str, cases: Sequence[CaseLines]) -> Picture:
@@ -31,25 +34,32 @@ def draw_curves(family: str, reference: str, along: str, cases: Sequence[CaseLin
         coverage = {case.case: _coverage(case, along) for case in cases}
         return draw_identical(f"{family}: bit-identical at every {along}", subtitle, coverage)
 
-    shown = sorted(moving, key=lambda case: -case.worst)[:MOST_PANELS]
-    if len(shown) < len(moving):
-        subtitle += f" The {len(shown)} worst of {len(moving)} cases that drift."
-    if len(moving) < len(cases):
-        subtitle += f" Bit-identical and not drawn: {len(cases) - len(moving)} of {len(cases)}."
-    label_limit = 30 if len(shown) == 1 else 16
+    worst = sorted(moving, key=lambda case: -case.worst)[:MOST_PANELS]
+    shown = [case for case in moving if case in worst]
+    lines = [line for case in shown for line in case.lines]
+    legends = all(len(case.lines) <= _LEGEND_ROWS for case in shown)
+    label_limit = 32 if len(shown) == 1 else 16
+    longest_label = max(len(_label(line, label_limit)) for line in lines)
     panels = lay_out(
         f"{family}: drift by {along}",
-        subtitle,
+        subtitle + left_out(len(cases), len(moving)),
         [case.case for case in shown],
-        beside=max(_legend_width(case, label_limit) for case in shown),
+        beside=0.6 + 0.062 * max(longest_label, 4) if legends else 0,
+        footer=0 if legends else 0.55,
     )
-    scale = DriftScale.covering(
-        size for case in shown for line in case.lines for size in line.curve.values()
-    )
+
+    scale = DriftScale.covering(size for line in lines for size in line.curve.values())
+    colours = _colours(lines)
     for axes, case in zip(panels.axes, shown, strict=True):
-        _draw_case(axes, case, scale, label_limit)
+        _draw_case(axes, case, scale, colours, label_limit)
         axes.set_xlabel(along)
         axes.set_ylabel("relative drift", labelpad=-8 if scale.has_identical else 4)
+        if legends:
+            _draw_legend(axes)
+        else:
+            _name_identical(axes, case, scale)
+    if not legends:
+        _draw_colour_bar(panels, colours)
     return panels.canvas.finish()
 
 
@@ -65,51 +75,74 @@ def _label(line: Line, limit: int) -> str:
     return f"{line.batches[0]} and {len(line.batches) - 1} more"
 
 
-def _legend_columns(case: CaseLines) -> int:
-    return 1 if len(case.lines) <= _LEGEND_ROWS else 2
+def _colours(lines: Sequence[Line]) -> dict[int, str]:
+    """By a line's smallest batch size, from dark to light, so that the order needs no hue."""
+    batches = sorted({line.batches[0] for line in lines if not line.identical})
+    levels = np.linspace(0.12, 0.8, len(batches)) if len(batches) > 1 else [0.66]
+    palette = matplotlib.colormaps["inferno"]
+    return {batch: to_hex(palette(level)) for batch, level in zip(batches, levels, strict=True)}
 
 
-def _legend_width(case: CaseLines, limit: int) -> float:
-    longest = max(len(_label(line, limit)) for line in case.lines)
-    return min(0.15 + _legend_columns(case) * (0.45 + 0.062 * max(longest, 4)), 2.5)
-
-
-def _draw_case(axes: Axes, case: CaseLines, scale: DriftScale, label_limit: int) -> None:
-    moving = [line for line in case.lines if any(line.curve.values())]
-    for line in case.lines:
-        if line in moving:
-            rank = moving.index(line)
-            level = 0.12 + 0.68 * rank / max(len(moving) - 1, 1)
-            colour = to_hex(matplotlib.colormaps["inferno"](level if len(moving) > 1 else 0.66))
-        else:
-            rank, colour = 0, style.IDENTICAL_INK
+def _draw_case(
+    axes: Axes, case: CaseLines, scale: DriftScale, colours: Mapping[int, str], label_limit: int
+) -> None:
+    for index, line in enumerate(case.lines):
+        sparse = len(line.curve) <= 32
         axes.plot(
             list(line.curve),
             [scale.place(size) for size in line.curve.values()],
-            color=colour,
-            linestyle=_DASHES[rank % len(_DASHES)],
-            linewidth=1.3,
-            marker="o" if len(line.curve) <= 40 else "",
+            color=style.IDENTICAL_INK if line.identical else colours[line.batches[0]],
+            linewidth=1.2 if sparse else 0.8,
+            marker="os^Dv"[index % 5] if sparse else "",
             markersize=2.8,
             label=_label(line, label_limit),
         )
     scale.apply(axes)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    handles, labels = axes.get_legend_handles_labels()
-    most = 2 * _LEGEND_ROWS
-    axes.legend(
-        handles[:most],
-        labels[:most],
-        title="batch size" if len(labels) <= most else f"first {most} batches",
+    locator = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    axes.xaxis.set_major_locator(locator)
+
+
+def _draw_legend(axes: Axes) -> None:
+    legend = axes.legend(
+        title="batch size",
         loc="upper left",
         bbox_to_anchor=(1, 1),
-        ncols=_legend_columns(case),
         alignment="left",
         fontsize=8,
         labelspacing=0.3,
-        columnspacing=0.8,
         handlelength=1.8,
         handletextpad=0.5,
         borderaxespad=0.9,
         borderpad=0,
     )
+    for handle in legend.get_lines():
+        handle.set_linewidth(1.6)
+
+
+def _name_identical(axes: Axes, case: CaseLines, scale: DriftScale) -> None:
+    """The colour bar does not cover the batch sizes in the lane of the same bits."""
+    for line in case.lines:
+        if line.identical:
+            axes.text(
+                0.9,
+                scale.place(0),
+                f"batch {_label(line, 32)}",
+                transform=axes.get_yaxis_transform(),
+                horizontalalignment="right",
+                verticalalignment="center",
+                color=style.IDENTICAL_INK,
+                size=8,
+                bbox={"facecolor": style.IDENTICAL_FILL, "linewidth": 0, "pad": 0.8},
+            )
+
+
+def _draw_colour_bar(panels: Panels, colours: Mapping[int, str]) -> None:
+    canvas, count = panels.canvas, len(colours)
+    mappable = ScalarMappable(Normalize(-0.5, count - 0.5), ListedColormap([*colours.values()]))
+    place = canvas.axes(1.05, panels.bottom + 0.05, min(0.4 * count, 9.6), 0.12)
+    bar = canvas.figure.colorbar(mappable, cax=place, orientation="horizontal")
+    step = math.ceil(count / 24)
+    bar.set_ticks(range(0, count, step), labels=[str(batch) for batch in colours][::step])
+    bar.ax.spines[:].set_visible(False)
+    bar.ax.tick_params(length=0)
+    canvas.text(0.95, panels.bottom + 0.11, "batch size", horizontalalignment="right", size=9)

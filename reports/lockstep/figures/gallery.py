@@ -28,10 +28,10 @@ class Gallery:
 
 def draw_gallery(run: Run, families: Sequence[Family]) -> Gallery:
     with drawing():
-        return Gallery(
-            overview=draw_overview(families) if run.command == "sweep" else None,
-            by_family={family.slug: _draw_family(family) for family in families},
-        )
+        gallery = Gallery(by_family={family.slug: _draw_family(family) for family in families})
+        if run.command == "sweep":
+            gallery.overview = draw_overview(families, run.environment.get("processor"))
+    return gallery
 
 
 def _draw_family(family: Family) -> dict[str, Picture]:

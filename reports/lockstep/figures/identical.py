@@ -14,11 +14,11 @@ _MOST_ROWS = 16
 
 def draw_identical(title: str, subtitle: str, coverage: Mapping[str, str]) -> Picture:
     """A bar for each case, which says how much was compared and found the same."""
-    rows = [(wording.shortened(case, 44), text) for case, text in coverage.items()]
+    rows = [(wording.shortened(case, 54), text) for case, text in coverage.items()]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 1 :] = [(f"and {len(rows) - _MOST_ROWS + 1} more cases", "likewise")]
     canvas = Canvas(title, subtitle, _ROW * len(rows) + 0.15)
-    left = style.MARGIN + 0.2 + 0.078 * max(len(case) for case, _ in rows)
+    left = style.MARGIN + 0.2 + 0.074 * max(len(case) for case, _ in rows)
     width = style.WIDTH - style.MARGIN - left
     for index, (case, text) in enumerate(rows):
         middle = _ROW * (index + 0.5)

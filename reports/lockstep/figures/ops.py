@@ -111,7 +111,7 @@ def _draw_cells(
         level = (scale.place(size) - scale.low) / (scale.high - scale.low)
         fills.append(colours.cmap(float(level)))
         if with_numbers:
-            text = f"{size:.0e}".replace("e-0", "e-") if size > 1e-99 else "0"
+            text = f"{size:.0e}".replace("e-0", "e-") if size > 1e-99 else "~0"
             ink = "white" if level > 0.45 else style.INK
             axes.text(*cells[key], text, ha="center", va="center", size=7.5, color=ink)
 

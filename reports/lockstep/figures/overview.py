@@ -15,6 +15,7 @@ from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Canvas, Picture, label_columns
 from lockstep.figures.perplexity import BIAS_THRESHOLD, Mark, Unit, centre_on_zero, draw_change
 from lockstep.figures.scale import DriftScale
+from lockstep.results import Result
 from lockstep.series import Curve
 
 # Okabe and Ito's colours, each with a marker of its own.
@@ -30,12 +31,20 @@ class _Entry:
     colour: str
     marker: str
 
+    @property
+    def label(self) -> str:
+        name = wording.shortened(self.family.name, 44)
+        for facts in self.family.libraries[:1]:
+            words = " ".join(facts[key] for key in ("library", "version", "core") if key in facts)
+            name += f" ({wording.shortened(words, 30)})" if words else ""
+        return wording.shortened(f"{name}: {self.family.sentence}", 150)
+
     def plot(self, axes: Axes, curve: Curve, scale: DriftScale, marker_size: float) -> None:
         heights = [scale.place(size) for size in curve.values()]
         axes.plot(list(curve), heights, color=self.colour, marker=self.marker, ms=marker_size)
 
 
-def draw_overview(families: Sequence[Family]) -> Picture | None:
+def draw_overview(families: Sequence[Family], processor: str | None) -> Picture | None:
     """None if no family ran under two setups."""
     measured = [family for family in families if series.compared(family.results)]
     entries = list(map(_Entry, measured, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)))
@@ -50,11 +59,10 @@ def draw_overview(families: Sequence[Family]) -> Picture | None:
         panels.append(_draw_losses)
 
     top = _KEY_ROW * len(entries) + 0.7
-    canvas = Canvas(*_heading(measured), top + _PANEL_HEIGHT + 0.65)
+    canvas = Canvas(*_heading(results, processor), top + _PANEL_HEIGHT + 0.65)
     for row, entry in enumerate(entries):
         handle = Line2D([], [], color=entry.colour, marker=entry.marker, markersize=5)
-        label = f"{wording.shortened(entry.family.name, 50)}: {entry.family.sentence}"
-        canvas.key(style.MARGIN, _KEY_ROW * (row + 0.3), [(handle, wording.shortened(label, 150))])
+        canvas.key(style.MARGIN, _KEY_ROW * (row + 0.3), [(handle, entry.label)])
     cell = (style.WIDTH - style.MARGIN) / len(panels)
     for column, draw in enumerate(panels):
         axes = canvas.axes(column * cell + 0.9, top, cell - 0.9, _PANEL_HEIGHT)
@@ -62,17 +70,16 @@ def draw_overview(families: Sequence[Family]) -> Picture | None:
     return canvas.finish()
 
 
-def _heading(families: Sequence[Family]) -> tuple[str, str]:
-    results = [result for family in families for result in family.measured]
-    against = f"Each backend against itself at {series.reference_batch(results)}."
-    given = next((result.input for result in results if result.input), None)
-    if not given:
-        return f"What batch size changes in {results[0].case}", against
-    tokens = wording.counted(given.tokens, "token")
-    return (
-        f"What batch size changes in {given.model.removeprefix('hf:')}",
-        f"{against} {given.type} weights, {given.kv_type} KV cache, {tokens}.",
-    )
+def _heading(results: Sequence[Result], processor: str | None) -> tuple[str, str]:
+    model = results[0].case
+    details = [f"Each backend against itself at {series.reference_batch(results)}"]
+    if given := results[0].input:
+        model = given.model.removeprefix("hf:")
+        tokens = wording.counted(given.tokens, "token")
+        details.append(f"{given.type} weights, {given.kv_type} KV cache, {tokens}")
+    if processor:
+        details.append(processor)
+    return f"What batch size changes in {model}", "  \N{MIDDLE DOT}  ".join(details)
 
 
 def _title(axes: Axes, title: str, detail: str) -> None:
@@ -139,8 +146,9 @@ def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], widt
     cases = [
         (entry, case) for entry in entries for case in series.case_losses(entry.family.results)
     ]
-    unit = Unit.fitting(change for _, case in cases for change in case.changes.values())
-    pitch = 0.7 / len(cases)
+    changes = [change for _, case in cases for change in case.changes.values()]
+    unit = Unit.fitting(changes)
+    pitch = 0.6 / len(cases)
     for index, (entry, case) in enumerate(cases):
         offset = pitch * (index - (len(cases) - 1) / 2)
         for batch, change in case.changes.items():
@@ -151,9 +159,13 @@ def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], widt
     label_columns(axes, batches, width)
     centre_on_zero(axes)
     axes.set_xlabel("batch size")
-    verdicts = {change.verdict for _, case in cases for change in case.changes.values()}
+    verdicts = {change.verdict for change in changes}
     if verdicts == {"identical"}:
         axes.set_yticks([0])
         _say_identical(axes)
-    title = "Perplexity (\N{BLACK DIAMOND} is bias)" if "bias" in verdicts else "Perplexity"
-    _title(axes, title, f"change, {unit.name}; 1 and {BIAS_THRESHOLD} standard errors")
+    title = "Perplexity"
+    if "bias" in verdicts:
+        title += ": \N{BLACK DIAMOND} is bias"
+    elif "noise" in verdicts and all(change.finite for change in changes):
+        title += ": noise, no bias"
+    _title(axes, title, f"change in {unit.name}; 1 and {BIAS_THRESHOLD} standard errors")

@@ -45,3 +45,13 @@ def lay_out(
         axes.set_title(wording.shortened(name, int((cell - _LEFT) / 0.08)))
         panels.append(axes)
     return Panels(canvas, panels, width, bottom)
+
+
+def left_out(cases: int, moving: int) -> str:
+    """Sentences for the end of a subtitle, so that no case goes missing silently."""
+    text = ""
+    if moving > MOST_PANELS:
+        text += f" The {MOST_PANELS} worst of {moving} cases that drift."
+    if moving < cases:
+        text += f" Bit-identical and not drawn: {cases - moving} of {cases}."
+    return text

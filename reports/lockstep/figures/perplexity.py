@@ -1,7 +1,7 @@
 """Perplexity by batch size, drawn as the paired change so that noise and bias look different."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from lockstep import wording
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Picture, label_columns
 from lockstep.figures.identical import draw_identical
-from lockstep.figures.panels import MOST_PANELS, lay_out
+from lockstep.figures.panels import MOST_PANELS, lay_out, left_out
 from lockstep.results import LossChange
 from lockstep.series import CaseLosses
 
@@ -41,7 +41,7 @@ class Unit:
 
     @classmethod
     def fitting(cls, changes: Iterable[LossChange]) -> "Unit":
-        reach = max((abs(c.mean) + c.standard_error for c in changes if _finite(c)), default=0)
+        reach = max((abs(c.mean) + c.standard_error for c in changes if c.finite), default=0)
         return cls("%", 100) if reach > 3e-4 else cls("ppm", 1e6)
 
     def of(self, nats: float) -> float:
@@ -66,11 +66,8 @@ def draw_perplexity(family: str, reference: str, cases: Sequence[CaseLosses]) ->
 
     shown = sorted(moving, key=lambda case: case.worst, reverse=True)[:MOST_PANELS]
     subtitle = f"Change in perplexity against {reference}, paired token by token."
-    if len(shown) < len(moving):
-        subtitle += f" The {len(shown)} worst of {len(moving)} cases that drift."
-    if len(moving) < len(cases):
-        subtitle += f" Bit-identical and not drawn: {len(cases) - len(moving)} of {len(cases)}."
-    names = [f"{case.case}: {wording.fixed(case.perplexity)}" for case in shown]
+    subtitle += left_out(len(cases), len(moving))
+    names = [f"{case.case}, from {wording.fixed(case.perplexity)}" for case in shown]
     panels = lay_out(f"{family}: {_finding(moving)}", subtitle, names, footer=0.35)
     for axes, case in zip(panels.axes, shown, strict=True):
         unit = Unit.fitting(case.changes.values())
@@ -80,33 +77,29 @@ def draw_perplexity(family: str, reference: str, cases: Sequence[CaseLosses]) ->
         centre_on_zero(axes)
         axes.set_xlabel("batch size")
         axes.set_ylabel(f"change, {unit.name}")
-    panels.canvas.key(1.05, panels.bottom + 0.12, _key(_MARKS))
+    panels.canvas.key(1.05, panels.bottom + 0.12, _key())
     return panels.canvas.finish()
 
 
 def draw_change(axes: Axes, x: float, change: LossChange, unit: Unit, mark: Mark) -> None:
     """A point with a thick bar of one standard error and a thin one that reaches to bias."""
-    if not _finite(change):
+    if not change.finite:
         axes.text(x, 0, wording.NOT_FINITE, color=style.ALARM, rotation=90, ha="center", size=8)
         return
     for errors, width in ((BIAS_THRESHOLD, 0.9), (1, 3)):
         reach = errors * change.standard_error
         ends = [unit.of(change.mean - reach), unit.of(change.mean + reach)]
         axes.plot([x, x], ends, color=mark.colour, linewidth=width, solid_capstyle="butt")
-    axes.plot(x, unit.of(change.mean), marker=mark.marker, color=mark.colour, mfc=mark.fill, ms=6)
+    axes.plot(x, unit.of(change.mean), marker=mark.marker, color=mark.colour, mfc=mark.fill, ms=5.5)
 
 
 def centre_on_zero(axes: Axes) -> None:
     reach = max(map(abs, axes.get_ylim()))
     axes.set_ylim(-reach, reach)
     axes.axhline(0, color=style.MUTED, linewidth=0.8, zorder=1)
-    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], symmetric=True))
+    axes.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], symmetric=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.signed(value)))
     axes.grid(axis="y")
-
-
-def _finite(change: LossChange) -> bool:
-    return math.isfinite(change.mean) and math.isfinite(change.standard_error)
 
 
 def _coverage(case: CaseLosses) -> str:
@@ -115,18 +108,18 @@ def _coverage(case: CaseLosses) -> str:
 
 def _finding(cases: Sequence[CaseLosses]) -> str:
     changes = [change for case in cases for change in case.changes.values()]
-    if not all(map(_finite, changes)):
+    if not all(change.finite for change in changes):
         return "perplexity is not finite at some batch sizes"
     if any(change.verdict == "bias" for change in changes):
         return "perplexity is biased at some batch sizes"
     return "perplexity moves with batch size, by no more than noise"
 
 
-def _key(marks: Mapping[str, Mark]) -> list[tuple[Line2D, str]]:
+def _key() -> list[tuple[Line2D, str]]:
     return [
-        (marks["identical"].handle(), "bit-identical"),
-        (marks["noise"].handle(), "noise"),
-        (marks["bias"].handle(), "bias"),
+        (_MARKS["identical"].handle(), "bit-identical"),
+        (_MARKS["noise"].handle(), "noise"),
+        (_MARKS["bias"].handle(), "bias"),
         (Line2D([], [], color=style.MUTED, linewidth=3), "1 standard error"),
         (
             Line2D([], [], color=style.MUTED, linewidth=0.9),
