@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(lockstep VERSION 0.1.0 LANGUAGES CXX)
 
-option(LOCKSTEP_TESTS "Build the unit tests" ON)
+option(LOCKSTEP_TESTS "Build the unit tests" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

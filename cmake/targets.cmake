@@ -14,12 +14,12 @@ if(LOCKSTEP_WERROR)
 endif()
 target_compile_options(lockstep_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_flags}>")
 
-# lockstep_library(NAME [FOLDERS dir...] [LINKS target...] [TEST_LINKS target...])
+# lockstep_library(NAME [FOLDERS dir...] [LINKS target...])
 #
 # Builds the .cpp files of FOLDERS (default: the current one) as `lockstep_NAME`. Files named
 # *_test.cpp become the program `tests/NAME_test` instead.
 function(lockstep_library name)
-  cmake_parse_arguments(arg "" "" "FOLDERS;LINKS;TEST_LINKS" ${ARGN})
+  cmake_parse_arguments(arg "" "" "FOLDERS;LINKS" ${ARGN})
   if(NOT arg_FOLDERS)
     set(arg_FOLDERS .)
   endif()
@@ -37,8 +37,7 @@ function(lockstep_library name)
     set_target_properties(${name}_test PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
     target_compile_options(${name}_test PRIVATE -O1)
-    target_link_libraries(${name}_test PRIVATE
-      lockstep_${name} ${arg_TEST_LINKS} GTest::gmock GTest::gtest_main)
+    target_link_libraries(${name}_test PRIVATE lockstep_${name} GTest::gmock GTest::gtest_main)
     add_dependencies(unit_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   endif()

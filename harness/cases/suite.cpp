@@ -58,7 +58,7 @@ class Reader {
       }
     }
     const std::optional<JsonValue> setups = document.find("setups");
-    const std::vector<Grid> usual = setups ? read_grids(*setups) : std::vector{everything_};
+    const std::vector<Grid> usual = setups ? read_grids(*setups, file) : std::vector{everything_};
     if (const std::optional<JsonValue> entries = document.find("cases")) {
       for (const JsonValue& entry : entries->list()) {
         add_entry(entry, file, usual);
@@ -69,13 +69,16 @@ class Reader {
   std::vector<Case> take() { return std::move(cases_); }
 
  private:
-  Grid read_axes(const JsonValue& object) const {
+  Grid read_axes(const JsonValue& object, const fs::path& file) const {
     Grid grid = everything_;
     for (const std::string& axis : axis_names()) {
       if (const std::optional<JsonValue> values = object.find(axis)) {
         std::vector<std::string> words;
         for (const JsonValue& value : values->one_or_more()) {
-          words.push_back(value.word());
+          const fs::path beside = file.parent_path() / value.word();
+          std::error_code ignored;
+          const bool is_file = find_axis(axis).path && fs::is_regular_file(beside, ignored);
+          words.push_back(is_file ? beside.string() : value.word());
         }
         values->blame([&] { grid.set(axis, words, registry_); });
       }
@@ -83,17 +86,18 @@ class Reader {
     return grid;
   }
 
-  std::vector<Grid> read_grids(const JsonValue& setups) const {
+  std::vector<Grid> read_grids(const JsonValue& setups, const fs::path& file) const {
     std::vector<Grid> grids;
     for (const JsonValue& object : setups.one_or_more()) {
       object.allow_only(axis_names());
-      grids.push_back(read_axes(object));
+      grids.push_back(read_axes(object, file));
     }
     return grids;
   }
 
   /// Axes that stand in the entry itself are short for one object in its "setups".
-  std::vector<Grid> grids_of(const JsonValue& entry, const std::vector<Grid>& usual) const {
+  std::vector<Grid> grids_of(const JsonValue& entry, const fs::path& file,
+                             const std::vector<Grid>& usual) const {
     const bool has_axes = std::ranges::any_of(
         axis_names(), [&](const std::string& axis) { return entry.find(axis).has_value(); });
     const std::optional<JsonValue> setups = entry.find("setups");
@@ -101,16 +105,16 @@ class Reader {
       refuse("{}: give axes either in \"setups\" or beside it, not both", entry.place());
     }
     if (setups) {
-      return read_grids(*setups);
+      return read_grids(*setups, file);
     }
-    return has_axes ? std::vector{read_axes(entry)} : usual;
+    return has_axes ? std::vector{read_axes(entry, file)} : usual;
   }
 
   void add_entry(const JsonValue& entry, const fs::path& file, const std::vector<Grid>& usual) {
     std::vector<std::string> keys = axis_names();
     keys.insert(keys.end(), {"setups", "description"});
     std::vector<Case> added = read_entry(entry, file, keys);
-    const std::vector<Grid> grids = grids_of(entry, usual);
+    const std::vector<Grid> grids = grids_of(entry, file, usual);
     for (Case& next : added) {
       const auto [known, is_new] = indices_.try_emplace(next.name, cases_.size());
       if (is_new) {

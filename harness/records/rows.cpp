@@ -37,7 +37,9 @@ Problem binary(const Parameters& parameters, Inputs& inputs) {
   if (broadcast != "none") {
     shape[broadcast == "column" ? shape.rank() - 1 : 1] = 1;
   }
-  problem.operands.push_back({kPerToken, inputs.activations(shape)});
+  // The product of two subnormals would be nothing but zeros.
+  problem.operands.push_back(
+      {kPerToken, std::is_same_v<Binary, Mul> ? inputs.normal(shape) : inputs.activations(shape)});
   return problem;
 }
 

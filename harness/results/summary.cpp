@@ -26,7 +26,7 @@ std::vector<std::string> family_row(const Family& family) {
     }
     failed += result.status == Status::kFailed ? 1 : 0;
     drift = std::max(drift, measured.drift.difference.relative);
-    bound = std::max(bound, measured.bound ? measured.bound->worst : 0);
+    bound = std::max(bound, measured.bound && !measured.exact() ? measured.bound->worst : 0);
   }
   return {family.name,
           family.exact() ? "exact" : "bounded",
@@ -34,7 +34,7 @@ std::vector<std::string> family_row(const Family& family) {
           with_commas(failed),
           fmt::format("{} of {}", drifting.size(), cases.size()),
           small_number(drift),
-          fmt::format("{:.3g}", bound)};
+          family.exact() ? "" : fmt::format("{:.3g}", bound)};
 }
 
 void add_skips(const Report& report, Page& page) {
@@ -104,7 +104,7 @@ Page summarise(const Report& report) {
     add_sweep_tables(report, page);
   } else if (!families.empty()) {
     Table table{{"family", "promise", "results", "failed", "cases that drift", "largest drift",
-                 "error / bound"},
+                 "library's error / bound"},
                 {},
                 2};
     std::ranges::transform(families, std::back_inserter(table.rows), family_row);

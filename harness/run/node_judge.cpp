@@ -77,9 +77,11 @@ void NodeJudge::after(const Node& node, const Kernel& /*kernel*/, const KernelCa
   if (std::holds_alternative<Matmul>(node.op)) {
     output = last(output, 1, sampled_rows(node, call));
   }
-  Judgement judgement = judge(download(output, *call.stream).to_floats(),
-                              oracle::evaluate(node.op, question_), false);
-  if (!judgement_.node || judgement.worst > judgement_.worst) {
+  const oracle::Truth truth = oracle::evaluate(node.op, question_);
+  Judgement judgement = judge(download(output, *call.stream).to_floats(), truth, false);
+  // A correctly rounded add reaches its bound; only for a long sum is nearness worth reporting.
+  const bool telling = !truth.rms_units.empty() || !judgement.holds();
+  if (telling && (!judgement_.node || judgement.worst > judgement_.worst)) {
     judgement.node = node.name();
     judgement_ = std::move(judgement);
   }

@@ -36,7 +36,7 @@ class NodeJudge final : public Observer {
   void before(const Node& node, const Kernel& kernel, const KernelCall& call) override;
   void after(const Node& node, const Kernel& kernel, const KernelCall& call) override;
 
-  /// Of the first node that broke its bound, or else of the one that came nearest.
+  /// Of the first node that broke its bound, or else of the product that came nearest.
   const Judgement& judgement() const { return judgement_; }
 
  private:

@@ -94,6 +94,9 @@ Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
       add_point(point, tokens, skipped);
     }
   }
+  for (const Result& crash : context.crashes) {
+    mark_crash(crash);
+  }
   sort_into_families(outcome_.results);
   runnable_ = outcome_.results.size();
   outcome_.results.insert(outcome_.results.end(), skipped.begin(), skipped.end());
@@ -133,6 +136,15 @@ Result Trials::blank_result(const Setup& setup) const {
           .subject = case_.subject(),
           .setup = setup,
           .family = setup.family()};
+}
+
+void Trials::mark_crash(const Result& crash) {
+  for (Result& result : outcome_.results) {
+    if (result.case_name == crash.case_name && result.family == crash.family) {
+      result.reason = fmt::format("another setup of {} crashed in the same case", crash.family);
+      result = result.setup == crash.setup ? crash : result;
+    }
+  }
 }
 
 RuntimeOptions Trials::options_for(const Setup& setup) const {

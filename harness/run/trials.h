@@ -16,6 +16,8 @@ struct RunContext {
   std::string forced_kernel;
   /// Hears of each setup as it starts, and of the share of the case that is done.
   std::function<void(const Setup&, double share)> on_setup;
+  /// Setups that took a worker down with them. They fail, and the rest of their family is skipped.
+  std::vector<Result> crashes;
 };
 
 /// The kernels that a setup ran.
@@ -47,6 +49,7 @@ class Trials {
  private:
   void add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped);
   Result blank_result(const Setup& setup) const;
+  void mark_crash(const Result& crash);
   RuntimeOptions options_for(const Setup& setup) const;
 
   const Case& case_;

@@ -99,10 +99,17 @@ void run_in_workers(std::span<const Case> cases, RunContext context,
   do {
     const ExitStatus status = run_forked(
         [&](int descriptor) { return work(descriptor, cases, context, required); }, receive);
-    if (!cases.empty()) {
-      const Setup setup = running.empty() ? first_setup(cases.front()) : Setup::parse(running);
-      finish_case(single_result(cases.front(), setup, Status::kFailed,
-                                "crash: the worker ended with " + status.describe()));
+    if (cases.empty()) {
+      return;
+    }
+    const Setup setup = running.empty() ? first_setup(cases.front()) : Setup::parse(running);
+    Outcome crash = single_result(cases.front(), setup, Status::kFailed,
+                                  "crash: the worker ended with " + status.describe());
+    if (running.empty()) {
+      finish_case(std::move(crash));
+    } else {
+      context.crashes.push_back(crash.results.front());  // The case starts again without it.
+      running.clear();
     }
   } while (!cases.empty());
 }

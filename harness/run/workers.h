@@ -1,4 +1,4 @@
-// Cases run in a worker process. One that crashes is reported, and a new worker takes the next.
+// Cases run in a worker process. A setup that crashes is reported, and a new worker goes on.
 // The caller's process loads no library and starts no thread, so it is always safe to fork.
 #pragma once
 

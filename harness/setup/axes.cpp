@@ -95,6 +95,7 @@ constexpr std::array kAxes = {
          .help = "A library that exports cblas_sgemm, or `default` for OpenBLAS",
          .normalise = library_path,
          .apply = set_text<&RuntimeOptions::blas_library>,
+         .path = true,
          .names_family = true,
          .reported = true},
     Axis{.name = "place",

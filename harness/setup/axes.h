@@ -20,6 +20,8 @@ struct Axis {
   /// Null for `batch`, which is not the runtime's business.
   void (*apply)(const std::string& value, RuntimeOptions& options);
   bool numeric = false;
+  /// In a case file, it may name a file beside that one.
+  bool path = false;
   /// It chooses other arithmetic, so setups that differ in it are different families.
   bool names_family = false;
   /// Only some backends obey it; it is in effect only where one of them reports it.

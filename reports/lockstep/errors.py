@@ -1,5 +1,6 @@
 """Errors that end a command with one line and one of Lockstep's exit statuses."""
 
+import os
 import sys
 
 
@@ -10,7 +11,12 @@ class CommandError(Exception):
 
     def report(self) -> int:
         """Prints the error as one line and returns the exit status."""
-        print("error:", " ".join(str(self).splitlines()), file=sys.stderr)
+        line = " ".join(str(self).splitlines())
+        # The harness reads the cause, to print it itself or to give it as the reason for a skip.
+        if os.environ.get("LOCKSTEP_ERRORS_TO_STDOUT"):
+            print(line)
+        else:
+            print("error:", line, file=sys.stderr)
         return self.status
 
 

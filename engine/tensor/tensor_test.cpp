@@ -1,0 +1,90 @@
+#include "engine/tensor/tensor.h"
+
+#include <cmath>
+#include <numeric>
+
+#include <gmock/gmock.h>
+
+#include "engine/tensor/blocks.h"
+
+namespace lockstep {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+/// Every finite value comes back, and the point halfway to the next goes to the even one.
+template <typename Narrow>
+void expect_rounding_to_even(uint16_t infinity) {
+  for (uint16_t bits = 0; bits + 1 < infinity; ++bits) {
+    const float low = widen(Narrow{bits});
+    const float middle = low + (widen(Narrow{static_cast<uint16_t>(bits + 1)}) - low) / 2;
+    ASSERT_EQ(narrow<Narrow>(low).bits, bits);
+    ASSERT_EQ(narrow<Narrow>(-low).bits, bits | 0x8000);
+    ASSERT_EQ(narrow<Narrow>(std::nextafter(middle, 0.0F)).bits, bits);
+    ASSERT_EQ(narrow<Narrow>(middle).bits, bits + bits % 2);
+    ASSERT_EQ(narrow<Narrow>(std::nextafter(middle, HUGE_VALF)).bits, bits + 1);
+  }
+  EXPECT_EQ(narrow<Narrow>(HUGE_VALF).bits, infinity);
+  EXPECT_EQ(widen(Narrow{infinity}), HUGE_VALF);
+  EXPECT_TRUE(std::isnan(widen(narrow<Narrow>(bit_cast<float>(0x7F800001U)))));
+}
+
+TEST(Half, RoundsToNearestEven) {
+  expect_rounding_to_even<Half>(0x7C00);
+  EXPECT_EQ(widen(Half{1}), 0x1p-24F);
+  EXPECT_EQ(widen(Half{0x3C00}), 1);
+  EXPECT_EQ(widen(narrow<Half>(65519.0F)), 65504);
+  EXPECT_EQ(widen(narrow<Half>(65520.0F)), HUGE_VALF);
+}
+
+TEST(BFloat, RoundsToNearestEven) {
+  expect_rounding_to_even<BFloat>(0x7F80);
+}
+
+std::vector<float> through(DType dtype, const std::vector<float>& values) {
+  return Tensor::from_floats({dtype, {std::ssize(values)}}, values).to_floats();
+}
+
+TEST(Blocks, KeepValuesThatLieOnTheirGrid) {
+  std::vector<float> q8(32);
+  std::vector<float> q4(32);
+  for (int i = 0; i < 32; ++i) {
+    q8[i] = static_cast<float>(127 - 8 * i) / 4;
+    q4[i] = static_cast<float>(i * 7 % 16 - 8) / 4;
+  }
+  EXPECT_EQ(through(DType::kQ8, q8), q8);
+  EXPECT_EQ(through(DType::kQ4, q4), q4);
+}
+
+TEST(Blocks, NeverDivideByZero) {
+  for (const DType dtype : {DType::kQ8, DType::kQ4}) {
+    for (const float value : {0.0F, 1e-8F, 1e-38F, 1e-44F}) {
+      EXPECT_THAT(through(dtype, std::vector<float>(32, value)), Each(0.0F)) << value;
+    }
+    std::vector<float> spoilt(32, 1);
+    spoilt[5] = HUGE_VALF;
+    EXPECT_THAT(through(dtype, spoilt), Each(testing::IsNan()));
+  }
+}
+
+TEST(View, SlicesTransposesAndBroadcasts) {
+  Tensor tensor(TensorType{DType::kF32, {2, 3}});
+  std::iota(tensor.values<float>().begin(), tensor.values<float>().end(), 0.0F);
+  const TensorView view = tensor.view();
+  EXPECT_THAT(Tensor(view.transposed(0, 1)).to_floats(), ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_THAT(Tensor(view.slice(1, 1, 2)).to_floats(), ElementsAre(1, 2, 4, 5));
+  EXPECT_THAT(Tensor(view.slice(1, 2, 1).broadcast({2, 2, 2})).to_floats(),
+              ElementsAre(2, 2, 5, 5, 2, 2, 5, 5));
+  EXPECT_TRUE(view.slice(1, 1, 2).has_dense_rows());
+  EXPECT_FALSE(view.slice(1, 1, 2).is_contiguous());
+  EXPECT_FALSE(view.transposed(0, 1).has_dense_rows());
+}
+
+TEST(View, HasOffsetsPast32Bits) {
+  const TensorView view = TensorView::contiguous({DType::kF32, {70'000, 3, 70'000}}, nullptr);
+  EXPECT_EQ(view.row_offset(3 * 69'999 + 2), (int64_t{3} * 69'999 + 2) * 70'000 * 4);
+}
+
+}  // namespace
+}  // namespace lockstep

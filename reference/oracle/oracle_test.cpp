@@ -1,0 +1,95 @@
+// The oracle against values worked by hand. The Python tests hold whole models to transformers.
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "reference/oracle/narrowing.h"
+#include "reference/oracle/truth.h"
+
+namespace lockstep::oracle {
+namespace {
+
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::Pointwise;
+
+Array array(const Shape& shape, std::vector<double> values) {
+  values.resize(shape.elements());
+  return {{DType::kF32, shape}, std::move(values)};
+}
+
+Truth ask(const Op& op, const std::vector<Array>& inputs) {
+  ThreadPool pool(1);
+  Question question{.declared = Narrowing::kNone, .pool = &pool};
+  for (const Array& input : inputs) {
+    question.inputs.push_back(&input);
+  }
+  return evaluate(op, question);
+}
+
+auto near(const std::vector<double>& expected) {
+  return Pointwise(DoubleNear(1e-12), expected);
+}
+
+TEST(Oracle, DecodesBlocks) {
+  std::vector<std::byte> q4(18, std::byte{0x88});
+  q4[0] = std::byte{0x00};
+  q4[1] = std::byte{0xB8};  // The scale is -0.5.
+  q4[3] = std::byte{0xF0};
+  const Array values = decode({DType::kQ4, {32}}, q4);
+  EXPECT_EQ(values.values[0], 0);
+  EXPECT_EQ(values.values[1], 4);
+  EXPECT_EQ(values.values[17], -3.5);
+}
+
+TEST(Oracle, RoundsToFormats) {
+  EXPECT_EQ(round_to_format(2049, 11, 15), 2048);
+  EXPECT_EQ(round_to_format(2051, 11, 15), 2052);
+  EXPECT_EQ(round_to_format(0x1.8p-24, 11, 15), 0x1p-23);
+  EXPECT_EQ(round_to_format(-65520, 11, 15), -HUGE_VAL);
+}
+
+TEST(Oracle, TakesTheInt8StepWithTiesToEven) {
+  const Array x =
+      narrowed_activations(array({1, 32}, {254, 1, 3, -5.2}), Narrowing::kInt8Activations);
+  EXPECT_THAT(std::vector(x.values.begin(), x.values.begin() + 4), ElementsAre(254, 0, 4, -6));
+}
+
+TEST(Oracle, BoundsAProductByItsTerms) {
+  const Truth truth = ask(Matmul{}, {array({1, 2}, {3, -4}), array({1, 2}, {2, 1})});
+  EXPECT_EQ(truth.result.values[0], 2);
+  EXPECT_NEAR(truth.bounds[0] / 0x1p-24, 2 * (6 + 4), 1e-4);
+  EXPECT_NEAR(truth.rms_units[0] / 0x1p-24, std::sqrt(2 * (36 + 16 + 4)), 1e-9);
+}
+
+TEST(Oracle, ComputesRowOps) {
+  EXPECT_THAT(ask(RmsNorm{0}, {array({1, 2}, {1, 7})}).result.values, near({0.2, 1.4}));
+  EXPECT_THAT(ask(LayerNorm{16}, {array({1, 2}, {1, 7})}).result.values, near({-0.6, 0.6}));
+  EXPECT_THAT(ask(Gelu{}, {array({1, 1}, {1})}).result.values, near({0.8411919906082768}));
+  EXPECT_THAT(ask(Silu{}, {array({1, 1}, {std::log(3.0)})}).result.values,
+              near({0.75 * std::log(3.0)}));
+  const Array mask = array({2, 2}, {0, std::log(3.0), -HUGE_VAL, -HUGE_VAL});
+  EXPECT_THAT(ask(Softmax{}, {array({2, 2}, {}), mask}).result.values, near({0.25, 0.75, 0, 0}));
+}
+
+TEST(Oracle, RotatesBothStyles) {
+  const std::vector<Array> inputs = {array({1, 1, 4}, {1, 2, 3, 4}),
+                                     array({1, 2, 2}, {0, 1, 1, 0})};
+  EXPECT_THAT(ask(Rope{RopeStyle::kAdjacent}, inputs).result.values, near({-2, 1, 3, 4}));
+  EXPECT_THAT(ask(Rope{RopeStyle::kHalfSplit}, inputs).result.values, near({-3, 2, 1, 4}));
+  EXPECT_THAT(ask(RopeTable{2, 100}, {array({1}, {5})}).result.values,
+              near({std::cos(5.0), std::cos(0.5), std::sin(5.0), std::sin(0.5)}));
+}
+
+TEST(Oracle, AttendsOnlyToVisibleKeys) {
+  const Array keys = array({1, 1, 64, 1}, {0, std::log(3.0), NAN});
+  const Array values = array({1, 1, 64, 1}, {4, 8, NAN});
+  const Truth truth =
+      ask(Attention{1}, {array({3, 1, 1}, {1, 1, 1}), keys, values, array({3}, {0, 1, -1}),
+                         array({3}, {}), array({1, 1}, {})});
+  EXPECT_THAT(truth.result.values, near({4, 7, 0}));
+  EXPECT_LT(truth.bounds[1], 1e-5);
+}
+
+}  // namespace
+}  // namespace lockstep::oracle
