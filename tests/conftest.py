@@ -1,0 +1,75 @@
+"""Tests of the built program, which is $LOCKSTEP_PROGRAM or else build/lockstep."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+pytest.register_assert_rewrite("program")
+
+from program import PROGRAM, REAL_MODELS, lockstep_json  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes minutes, or needs llama.cpp")
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, and so may use short relative paths."""
+    if not PROGRAM.is_file():
+        pytest.exit(f"{PROGRAM} is missing: build it, or set LOCKSTEP_PROGRAM", returncode=1)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOCKSTEP_PYTHON", sys.executable)
+
+
+@pytest.fixture(scope="session")
+def info():
+    return lockstep_json("info")
+
+
+@pytest.fixture(scope="session", params=REAL_MODELS.values(), ids=REAL_MODELS.keys())
+def real_model(request):
+    """The folder of each real model in the standard cache."""
+    needed = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    cached = [huggingface_hub.try_to_load_from_cache(request.param, name) for name in needed]
+    if all(isinstance(path, str) for path in cached):
+        return Path(cached[0]).parent
+    try:
+        folder = Path(huggingface_hub.snapshot_download(request.param, allow_patterns=needed))
+    # Transport errors share no base class: each version of the hub has another HTTP client.
+    except Exception as error:
+        pytest.skip(f"cannot download {request.param}: {error}")
+    # Offline, the hub hands back whatever part of a snapshot it has.
+    if missing := [name for name in needed if not (folder / name).exists()]:
+        pytest.skip(f"cannot download {', '.join(missing)} of {request.param}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cblas(tmp_path_factory):
+    """Compiles cblas.c with a behaviour, or with none to read it from $TEST_CBLAS at run time."""
+    folder = tmp_path_factory.mktemp("cblas")
+    source = Path(__file__).with_name("cblas.c")
+
+    @functools.cache
+    def compile_library(behaviour=None):
+        library = folder / f"lib{behaviour or 'changing'}.so"
+        flags = ["-O2", "-ffp-contract=off", "-shared", "-fPIC"]
+        flags += [f'-DBEHAVIOUR="{behaviour}"'] if behaviour else []
+        subprocess.run(["cc", *flags, source, "-o", library, "-lm"], check=True)
+        return library
+
+    return compile_library
+
+
+@pytest.fixture
+def without_openblas(tmp_path, monkeypatch):
+    """The loader stops at the first file of the right name, even if it cannot load it."""
+    folder = tmp_path / "libraries"
+    folder.mkdir()
+    (folder / "libopenblas.so.0").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder), prepend=":")

@@ -1,0 +1,206 @@
+"""Weight types and `convert` against the `gguf` package, bit for bit."""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from program import lockstep, logits, logits_digest, random_tokens
+
+TYPES = ["f16", "bf16", "q8_0", "q4_0"]
+WIDTH, HIDDEN, VOCABULARY = 96, 160, 700
+MATRICES = {
+    "token_embd.weight": (VOCABULARY, WIDTH),
+    "blk.0.attn_q.weight": (WIDTH, WIDTH),
+    "blk.0.attn_k.weight": (WIDTH, WIDTH),
+    "blk.0.attn_v.weight": (WIDTH, WIDTH),
+    "blk.0.attn_output.weight": (WIDTH, WIDTH),
+    "blk.0.ffn_gate.weight": (HIDDEN, WIDTH),
+    "blk.0.ffn_up.weight": (HIDDEN, WIDTH),
+    "blk.0.ffn_down.weight": (WIDTH, HIDDEN),
+    "output.weight": (VOCABULARY, WIDTH),
+}
+OUTPUT = "output.weight"
+TOKENS = [*random_tokens(20, VOCABULARY), 0, VOCABULARY - 1]
+
+
+def code_of(name):
+    return gguf.GGMLQuantizationType[name.upper()]
+
+
+def write_model(path, matrices, weight_type="f32", alignment=None):
+    """A llama of one layer. `matrices` holds floats for f32, and otherwise each row's bytes."""
+    writer = gguf.GGUFWriter(path, "llama")
+    if alignment:
+        writer.add_custom_alignment(alignment)
+    writer.add_block_count(1)
+    writer.add_context_length(64)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(HIDDEN)
+    writer.add_head_count(3)
+    writer.add_layer_norm_rms_eps(1e-5)
+    for name in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"):
+        writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
+    for name, rows in matrices.items():
+        writer.add_tensor(name, rows, raw_dtype=code_of(weight_type))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def convert(source, weight_type):
+    lockstep("convert", "-m", source, "--type", weight_type, "-o", "converted.gguf")
+    return {tensor.name: tensor for tensor in gguf.GGUFReader("converted.gguf").tensors}
+
+
+def dequantise(matrices, weight_type):
+    with np.errstate(invalid="ignore"):
+        return {
+            name: gguf.quants.dequantize(rows, code_of(weight_type))
+            for name, rows in matrices.items()
+        }
+
+
+def bits(values):
+    """Processors differ in what they make of a NaN's payload, so all NaNs count as one."""
+    return np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
+
+
+def raw_rows(weight_type, shape, make_words, random):
+    """`make_words(shape)` gives the 16-bit values, or the scales of blocks of random quants."""
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[code_of(weight_type)]
+    words = make_words((shape[0], shape[1] // block_size)).astype("<u2")
+    quants = random.integers(256, size=(*words.shape, block_bytes - 2), dtype=np.uint8)
+    return np.concatenate([words[..., None].view(np.uint8), quants], -1).reshape(shape[0], -1)
+
+
+def raw_model(weight_type):
+    """Random bytes, with exponents that keep the activations finite.
+
+    Each row of the output matrix has one exponent, from the subnormal one up, so that a logit
+    shows an error in small values that larger neighbours would swamp.
+    """
+    random = np.random.default_rng(0)
+    mantissa_bits, exponents = (7, 230) if weight_type == "bf16" else (10, 31)
+    modest = {"f16": 11, "bf16": 123, "q8_0": 5, "q4_0": 9}[weight_type]
+
+    def matrix(name):
+        def make_words(shape):
+            exponent = np.arange(shape[0])[:, None] % exponents if name == OUTPUT else modest
+            sign = random.integers(2, size=shape) << 15
+            return sign | exponent << mantissa_bits | random.integers(2**mantissa_bits, size=shape)
+
+        return raw_rows(weight_type, MATRICES[name], make_words, random)
+
+    return {name: matrix(name) for name in MATRICES}
+
+
+def float_model():
+    """The rows of the output matrix are hard to quantise, each in one of several ways."""
+    random = np.random.default_rng(0)
+    matrices = {
+        name: random.normal(0, shape[1] ** -0.5, shape).astype(np.float32)
+        for name, shape in MATRICES.items()
+    }
+    blocks = matrices[OUTPUT].reshape(VOCABULARY, -1, 32)
+    blocks[0:10] = 0
+    blocks[10:20] *= 1e-7  # Scales that round to zero.
+    blocks[20:60] *= 1e-4  # Subnormal scales.
+    blocks[60:80, :, 5] = 3e4
+    blocks[80:100] = np.abs(blocks[80:100]) * np.float32([[-1], [1], [-1]])
+    blocks[100:110, :, 3:5] = [2, -2]  # Either could be the largest.
+    blocks[110:120, :, 3:5] = [-2, 2]
+    for rows, largest in ((blocks[120:140], 127), (blocks[140:160], 8)):
+        rows[:] = random.integers(-largest, largest, rows.shape) + 0.5  # Ties at a scale of one.
+        rows[..., 0] = -largest
+    for rows, step in ((blocks[160:180], 2.0**-10), (blocks[180:200], 2.0**-7)):
+        rows[:] = 1 + (random.integers(100, size=rows.shape) + 0.5) * step  # Ties in 16 bits.
+    return matrices
+
+
+@pytest.mark.parametrize("weight_type", TYPES)
+def test_dequantisation_equals_the_package(weight_type):
+    matrices = raw_model(weight_type)
+    write_model("raw.gguf", matrices, weight_type)
+    ours = convert("raw.gguf", "f32")
+    for name, expected in dequantise(matrices, weight_type).items():
+        np.testing.assert_array_equal(bits(ours[name].data), bits(expected), err_msg=name)
+
+
+@pytest.mark.parametrize("weight_type", TYPES)
+def test_every_value_or_scale_dequantises_as_in_the_package(weight_type):
+    """All 65,536 patterns: zeros of both signs, subnormals, infinities and NaN among them."""
+
+    def every_word(shape):
+        return np.resize(np.arange(2**16), shape)
+
+    block_size = gguf.GGML_QUANT_SIZES[code_of(weight_type)][0]
+    shape = (2**16 * block_size // WIDTH + 1, WIDTH)
+    rows = raw_rows(weight_type, shape, every_word, np.random.default_rng(0))
+    write_model(
+        "raw.gguf", raw_model(weight_type) | {"token_embd.weight": rows, OUTPUT: rows}, weight_type
+    )
+    expected = dequantise({OUTPUT: rows}, weight_type)[OUTPUT]
+    np.testing.assert_array_equal(bits(convert("raw.gguf", "f32")[OUTPUT].data), bits(expected))
+
+
+def test_the_random_blocks_hold_the_quant_that_no_quantiser_writes():
+    quants = raw_model("q8_0")[OUTPUT].reshape(-1, 34)[:, 2:].view(np.int8)
+    assert set(np.unique(quants)) == set(range(-128, 128))
+
+
+@pytest.mark.parametrize("weight_type", TYPES)
+def test_the_kernels_unpack_what_the_package_does(weight_type, info):
+    """The library sees the same floats from both files only if our unpacking is the package's."""
+    matrices = raw_model(weight_type)
+    twin = dequantise(matrices, weight_type)
+    write_model("raw.gguf", matrices, weight_type)
+    write_model("twin.gguf", twin)
+    for isa in info["isas"]:
+        flags = ("--backend", "blas", "--isa", isa)
+        expected = logits("twin.gguf", TOKENS, *flags)
+        assert np.isfinite(expected).all()
+        np.testing.assert_array_equal(bits(logits("raw.gguf", TOKENS, *flags)), bits(expected), isa)
+
+    # The comparison sees even one of the smallest weights.
+    twin[OUTPUT][0, np.argmax(np.abs(twin[OUTPUT][0]))] = 0
+    write_model("twin.gguf", twin)
+    assert not np.array_equal(logits("twin.gguf", TOKENS, *flags), expected)
+
+
+@pytest.mark.parametrize("weight_type", TYPES)
+def test_quantisation_gives_the_bytes_of_the_package(weight_type):
+    matrices = float_model()
+    write_model("floats.gguf", matrices)
+    ours = convert("floats.gguf", weight_type)
+    for name, values in matrices.items():
+        expected = gguf.quants.quantize(values, code_of(weight_type))
+        assert ours[name].tensor_type == code_of(weight_type)
+        np.testing.assert_array_equal(ours[name].data.view(np.uint8), expected.view(np.uint8), name)
+    assert ours["output_norm.weight"].tensor_type == code_of("f32")
+
+
+def test_another_alignment_gives_the_same_logits():
+    write_model("usual.gguf", raw_model("q4_0"), "q4_0")
+    write_model("aligned.gguf", raw_model("q4_0"), "q4_0", alignment=256)
+    assert logits_digest("aligned.gguf", TOKENS) == logits_digest("usual.gguf", TOKENS)
+
+
+@pytest.mark.parametrize("model", ["synth:tiny", "synth:tiny-gpt2"])
+def test_a_converted_model_gives_the_logits_of_its_source(model):
+    tokens = random_tokens(20)
+    digests = set()
+    for weight_type in ["f32", *TYPES]:
+        lockstep("convert", "-m", model, "--type", weight_type, "-o", "converted.gguf")
+        digest = logits_digest("converted.gguf", tokens)
+        assert digest == logits_digest(model, tokens, "--type", weight_type), weight_type
+        digests.add(digest)
+    assert len(digests) == 1 + len(TYPES)
+
+
+def test_a_converted_real_model_gives_the_logits_of_its_folder(real_model):
+    lockstep("convert", "-m", real_model, "--type", "q8_0", "-o", "converted.gguf")
+    digest = logits_digest("converted.gguf", TOKENS)
+    Path("converted.gguf").unlink()
+    assert digest == logits_digest(real_model, TOKENS, "--type", "q8_0")
