@@ -1,0 +1,200 @@
+"""cases/schema.json against the program's own reader of case files."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+from program import CHECK_FAILED, ROOT, complaint, lockstep_json, results_of, write_cases
+
+SCHEMA_FILE = ROOT / "cases" / "schema.json"
+SCHEMA = json.loads(SCHEMA_FILE.read_text())
+VALIDATOR = Draft202012Validator(SCHEMA)
+DEFINITIONS = SCHEMA["$defs"]
+OP_KEYS = DEFINITIONS["op_case"]["properties"]
+PARAMETERS = {
+    op: branch["then"]["properties"]["parameters"]["properties"]
+    for branch in DEFINITIONS["op_case"]["allOf"]
+    for op in branch["if"]["properties"]["op"]["enum"]
+}
+# The program reads and checks a whole file before it selects from it.
+READ_ONLY = ("run", "cases.json", "--case", "no case has this name")
+
+
+def document(**keys):
+    return {"format": 1, **keys}
+
+
+def op_case(op="matmul", **keys):
+    return document(cases=[{"op": op, **keys}])
+
+
+def model_case(**keys):
+    return document(cases=[{"model": "synth:tiny", **keys}])
+
+
+GOOD = {
+    "no cases": document(description="Empty.", cases=[]),
+    "one include": document(include="quick"),
+    "includes": document(include=["ops", "models"]),
+    "a bare op": op_case(),
+    "lists": op_case(
+        name="mine",
+        description="Why.",
+        parameters={"type": ["f16", "q4_0"], "rows": [1, 2**30]},
+        tokens=[1, 2**24],
+        inputs=["zeros", "small"],
+        layout="padded",
+    ),
+    "a long name": op_case(name="é" * 200),
+    "zero counts": op_case("attention", parameters={"past": 0, "order": "blind"}),
+    "reals": op_case("rms_norm", parameters={"epsilon": [0, 1e-6, 2]}),
+    "an integer with an exponent": op_case("rope_table", parameters={"position": 1e5}),
+    "axes in the case": op_case(backend=["cpu", "blas"], batch=[1, "edges", "all"], threads=1024),
+    "setups in the case": op_case(setups=[{"isa": "all"}, {"backend": "all"}, {}]),
+    "switches": document(setups={"reuse": [True, "off"], "poison": ["on", False]}),
+    "places": document(setups={"place": ["none", "matmul:cpu/attention@0-3:blas", "logits:blas"]}),
+    "a library": document(setups={"blas-library": ["default", "/opt/libmine.so"]}),
+    "a bare model": model_case(),
+    "sequences": model_case(sequences=[3, 4], order="interleaved", outputs=["all", "sparse"]),
+    "one sequence": model_case(sequences=3, type=["f32", "q8_0"], kv_type="f32"),
+    "a text": model_case(text="cases.json", chunk=3, chunks=1),
+    "cheaper checks": model_case(repeat=False, accuracy=False, every_node=False),
+}
+
+# Each with what the program's message must name.
+BAD = {
+    "not an object": ([], "object"),
+    "no format": ({"cases": []}, "format"),
+    "a later format": ({"format": 2}, "format"),
+    "an unknown key": (document(case=[]), '"case"'),
+    "an empty include": (document(include=[]), "include"),
+    "a number included": (document(include=[3]), "include[0]"),
+    "cases not a list": (document(cases={"op": "add"}), "cases"),
+    "a case not an object": (document(cases=["add"]), "cases[0]"),
+    "neither op nor model": (document(cases=[{"name": "x"}]), "cases[0]"),
+    "both op and model": (op_case(model="synth:tiny"), '"model"'),
+    "an unknown op": (op_case("matmull"), "cases[0].op"),
+    "a list of ops": (op_case(["add", "mul"]), "cases[0].op"),
+    "an empty name": (op_case(name=""), "cases[0].name"),
+    "a name of two lines": (op_case(name="a\nb"), "cases[0].name"),
+    "a name that ends in a control": (op_case(name="a" * 100 + "\x1b"), "cases[0].name"),
+    "another op's parameter": (op_case(parameters={"epsilon": 1}), '"epsilon"'),
+    "parameters not an object": (op_case(parameters=[1]), "cases[0].parameters"),
+    "no rows": (op_case(parameters={"rows": 0}), "parameters.rows"),
+    "too many rows": (op_case(parameters={"rows": 2**30 + 1}), "parameters.rows"),
+    "half a row": (op_case(parameters={"rows": [1, 1.5]}), "parameters.rows[1]"),
+    "a negative count": (op_case("attention", parameters={"past": -1}), "parameters.past"),
+    "a negative real": (op_case("rms_norm", parameters={"epsilon": -1}), "parameters.epsilon"),
+    "a real past float32": (op_case("softmax", parameters={"scale": 1e39}), "parameters.scale"),
+    "too many tokens": (op_case(tokens=2**24 + 1), "cases[0].tokens"),
+    "an empty list": (op_case(inputs=[]), "cases[0].inputs"),
+    "a model's key on an op": (op_case(type="f16"), '"type"'),
+    "an op's key on a model": (model_case(layout="padded"), '"layout"'),
+    "a batch in words": (op_case(batch="eight"), "cases[0].batch"),
+    "a batch of zero": (op_case(batch=[1, 0]), "cases[0].batch"),
+    "too many threads": (op_case(threads=1025), "cases[0].threads"),
+    "an empty backend": (op_case(backend=""), "cases[0].backend"),
+    "an unknown isa": (op_case(isa="mmx"), "cases[0].isa"),
+    "a bad switch": (op_case(poison="yes"), "cases[0].poison"),
+    "a rule with no backend": (op_case(place="matmul"), "cases[0].place"),
+    "a rule with bad layers": (op_case(place="matmul@x:cpu"), "cases[0].place"),
+    "axes twice": (op_case(batch=1, setups={"threads": 1}), "setups"),
+    "no setups": (document(setups=[]), "setups"),
+    "a type as an axis": (document(setups={"type": "f16"}), '"type"'),
+    "a quantised cache": (model_case(kv_type="q8_0"), "cases[0].kv_type"),
+    "an empty sequence": (model_case(sequences=[3, 0]), "sequences[1]"),
+    "sequences and chunks": (model_case(sequences=3, chunk=8), "cases[0].chunk"),
+    "an order for a text": (model_case(order="packed"), "cases[0].order"),
+    "outputs for a text": (model_case(outputs="all"), "cases[0].outputs"),
+    "a list of chunk sizes": (model_case(chunk=[8, 16]), "cases[0].chunk"),
+    "a chunk with nothing to score": (model_case(chunk=2), "cases[0].chunk"),
+    "a word for a flag": (model_case(repeat="off"), "cases[0].repeat"),
+}
+
+
+def known_words(content):
+    """What the program offers in place of the unknown word or key in this file."""
+    Path("cases.json").write_text(json.dumps(content))
+    return set(re.search(r"known: (.*)\)$", complaint(*READ_ONLY))[1].split(", "))
+
+
+def words_of(rule):
+    """The words that a rule allows alone or in a list, or None if it is for something else."""
+    if "$ref" in rule:
+        return words_of(DEFINITIONS[rule["$ref"].removeprefix("#/$defs/")])
+    if "anyOf" in rule:
+        return words_of(rule["anyOf"][0])
+    return set(rule["enum"]) if "enum" in rule else None
+
+
+def test_the_schema_is_a_schema():
+    Draft202012Validator.check_schema(SCHEMA)
+
+
+def test_the_shipped_suites_validate(info):
+    files = set(SCHEMA_FILE.parent.glob("*.json")) - {SCHEMA_FILE}
+    assert {file.stem for file in files} == set(info["suites"])
+    for file in files:
+        VALIDATOR.validate(json.loads(file.read_text()))
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_both_accept(name):
+    VALIDATOR.validate(GOOD[name])
+    Path("cases.json").write_text(json.dumps(GOOD[name]))
+    assert lockstep_json(*READ_ONLY, status=CHECK_FAILED)["results"] == []
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_both_refuse(name):
+    content, place = BAD[name]
+    assert not VALIDATOR.is_valid(content)
+    Path("cases.json").write_text(json.dumps(content))
+    line = complaint(*READ_ONLY)
+    assert line.startswith("error: cases.json: ")
+    assert place in line
+
+
+def test_the_ops_are_the_same(info):
+    assert set(OP_KEYS["op"]["enum"]) == set(PARAMETERS) == set(info["ops"])
+
+
+def test_the_keys_are_the_same():
+    def keys(*names):
+        return {key for name in names for key in DEFINITIONS[name]["properties"]}
+
+    unknown = {"?": 1}
+    assert known_words(document(**unknown)) == set(SCHEMA["properties"])
+    assert known_words(document(setups=unknown)) == keys("axes")
+    assert known_words(op_case(**unknown)) == keys("case", "axes", "op_case")
+    assert known_words(model_case(**unknown)) == keys("case", "axes", "model_case")
+
+
+def test_the_words_are_the_same():
+    for key in ("inputs", "layout"):
+        assert known_words(op_case(**{key: "?"})) == words_of(OP_KEYS[key])
+    for key in ("type", "kv_type", "order", "outputs"):
+        rule = DEFINITIONS["model_case"]["properties"][key]
+        assert known_words(model_case(sequences=1, **{key: "?"})) == words_of(rule)
+    isas = words_of(DEFINITIONS["axes"]["properties"]["isa"])
+    assert known_words(op_case(isa="?")) == isas - {"all"}
+
+
+@pytest.mark.parametrize("op", PARAMETERS)
+def test_the_parameters_are_the_same(op):
+    assert known_words(op_case(op, parameters={"?": 1})) == set(PARAMETERS[op])
+    for name, rule in PARAMETERS[op].items():
+        if words := words_of(rule):
+            assert known_words(op_case(op, parameters={name: "?"})) == words
+
+
+@pytest.mark.parametrize("op", PARAMETERS)
+def test_the_defaults_are_the_same(op):
+    """Two entries may share a name only if they are the same case."""
+    bare = {"name": "same", "op": op}
+    spelled = {key: rule["default"] for key, rule in OP_KEYS.items() if "default" in rule}
+    spelled["parameters"] = {name: rule["default"] for name, rule in PARAMETERS[op].items()}
+    cases = write_cases(bare, bare | spelled, setups={"backend": "cpu", "batch": "all"})
+    assert len(results_of(lockstep_json("run", cases), case="same")) == 1
