@@ -1,0 +1,69 @@
+"""Each command's --help, and the example in it."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from program import ROOT, lockstep
+
+COMMANDS = [
+    "bench",
+    "convert",
+    "generate",
+    "golden diff",
+    "golden update",
+    "info",
+    "logits",
+    "perplexity",
+    "report",
+    "run",
+    "sweep",
+    "tokenize",
+]
+
+
+def commands_under(*words):
+    _, _, listing = lockstep(*words, "--help").stdout.partition("Subcommands:\n")
+    names = re.findall(r"^  (\S+)", listing.partition("\n\n")[0], re.MULTILINE)
+    return [command for name in names for command in commands_under(*words, name)] or [words]
+
+
+@pytest.fixture
+def short_home(tmp_path, monkeypatch):
+    """A home whose quick suite keeps only its first case and its last, and their goldens."""
+    home = tmp_path / "home"
+    (home / "cases").mkdir(parents=True)
+    for path in ("reports", "reference", "cases/default.txt"):
+        (home / path).symlink_to(ROOT / path)
+    quick = json.loads((ROOT / "cases" / "quick.json").read_text())
+    quick["cases"] = [quick["cases"][0], quick["cases"][-1]]
+    quick["setups"] = {"backend": ["cpu", "blas"], "batch": [1, "all"], "threads": 2}
+    (home / "cases" / "quick.json").write_text(json.dumps(quick))
+    monkeypatch.setenv("LOCKSTEP_HOME", str(home))
+
+
+def test_no_command_is_left_out():
+    assert sorted(" ".join(words) for words in commands_under()) == COMMANDS
+
+
+@pytest.mark.usefixtures("short_home")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_example_runs_as_written(command):
+    example = lockstep(*command.split(), "--help").stdout.partition("Example:\n")[2].strip()
+    assert example.startswith(f"lockstep {command}")
+    words = shlex.split(example)[1:]
+    if command == "report":
+        lockstep("run", "--filter", "matmul/f32", "--out", words[-1])
+        Path(words[-1], "index.html").unlink()
+
+    assert lockstep(*words).stdout.strip()
+    for flag in {"-o", "--out", "--golden"} & set(words):
+        assert Path(words[words.index(flag) + 1]).exists()
+    if command == "report":
+        assert Path(words[-1], "index.html").exists()
+
+
+def test_the_version_is_the_one_that_results_record(info):
+    assert lockstep("--version").stdout == f"lockstep {info['lockstep']}\n"
