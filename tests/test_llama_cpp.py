@@ -1,4 +1,4 @@
-"""Converted files and perplexity against llama.cpp. `pytest -s` prints the figures."""
+"""Converted files and perplexity against llama.cpp. `pytest -sv` prints the figures."""
 
 import os
 import re
@@ -15,33 +15,37 @@ LICENCE = Path("/usr/share/common-licenses/GPL-3")
 LLAMA_PERPLEXITY = shutil.which(os.environ.get("LLAMA_PERPLEXITY", "llama-perplexity"))
 
 
-def llama_perplexity(model, text, chunks):
+def llama(*flags):
     if LLAMA_PERPLEXITY is None:
         pytest.skip("llama-perplexity is neither on PATH nor at $LLAMA_PERPLEXITY")
-    flags = ["-m", model, "-f", text, "-c", "512", "-b", "512", "--chunks", str(chunks)]
     done = subprocess.run(
-        [LLAMA_PERPLEXITY, *flags],
+        [LLAMA_PERPLEXITY, *map(str, flags)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
     )
     assert done.returncode == 0, done.stdout
-    assert f"[{chunks}]" in done.stdout
-    value, error = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", done.stdout).groups()
+    return done.stdout
+
+
+def llama_perplexity(*flags):
+    printed = llama(*flags, "-c", 512, "-b", 512)
+    value, error = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", printed).groups()
     return float(value), float(error)
 
 
-def check_perplexity(label, model, weight_type, text, chunks, tolerance):
+def check_perplexity(model, weight_type, text, chunks, tolerance, backend="cpu", their_batch=512):
     file = Path("model.gguf")
+    flags = ("-m", file, "-f", text, "--chunks", chunks)
     lockstep("convert", "-m", model, "--type", weight_type, "-o", file)
     try:
-        theirs, their_error = llama_perplexity(file, text, chunks)
-        ours = lockstep_json("perplexity", "-m", file, "-f", text, "--chunks", chunks)
+        theirs, their_error = llama_perplexity(*flags, "-ub", their_batch)
+        ours = lockstep_json("perplexity", *flags, "--backend", backend)
     finally:
         file.unlink()
     print(
-        f"\n{label} {weight_type}: {ours['ppl']:.4f} +/- {ours['standard_error']:.5f}, "
+        f"\n{weight_type} on {backend}: {ours['ppl']:.4f} +/- {ours['standard_error']:.5f}, "
         f"llama.cpp {theirs:.4f} +/- {their_error:.5f}, {ours['ppl'] / theirs - 1:+.4%}"
     )
     assert len(ours["chunks"]) == chunks
@@ -49,16 +53,31 @@ def check_perplexity(label, model, weight_type, text, chunks, tolerance):
     assert ours["standard_error"] == pytest.approx(their_error, rel=2 * tolerance)
 
 
+NEEDS_LICENCE = pytest.mark.skipif(not LICENCE.exists(), reason=f"{LICENCE} is missing")
 TOLERANCES = pytest.mark.parametrize(("weight_type", "tolerance"), [("q8_0", 5e-3), ("f32", 5e-4)])
 
 
 @TOLERANCES
-@pytest.mark.skipif(not LICENCE.exists(), reason=f"{LICENCE} is missing")
+@NEEDS_LICENCE
 def test_perplexity_of_real_models_agrees(real_model, weight_type, tolerance):
-    check_perplexity(real_model.parent.parent.name, real_model, weight_type, LICENCE, 12, tolerance)
+    check_perplexity(real_model, weight_type, LICENCE, 12, tolerance)
+
+
+@NEEDS_LICENCE
+def test_cpu_agrees_with_their_int8_kernels(real_model):
+    """At this batch llama.cpp rounds activations to int8, as cpu does, even if it has BLAS."""
+    check_perplexity(real_model, "q8_0", LICENCE, 12, 5e-3, their_batch=16)
+
+
+@NEEDS_LICENCE
+def test_blas_agrees_with_their_blas(real_model):
+    """Neither side rounds activations, so a quantised file is held to the tolerance of F32."""
+    if "BLAS" not in llama("--list-devices"):
+        pytest.skip("this llama.cpp was built without BLAS")
+    check_perplexity(real_model, "q8_0", LICENCE, 12, 5e-4, backend="blas")
 
 
 @TOLERANCES
 @pytest.mark.parametrize("model", ["synth:tiny", "synth:tiny-gpt2"])
 def test_synthetic_models_load_and_agree(model, weight_type, tolerance):
-    check_perplexity(model, model, weight_type, ROOT / "cases" / "default.txt", 4, tolerance)
+    check_perplexity(model, weight_type, ROOT / "cases" / "default.txt", 4, tolerance)
