@@ -180,6 +180,8 @@ def test_the_words_are_the_same():
         assert known_words(model_case(sequences=1, **{key: "?"})) == words_of(rule)
     isas = words_of(DEFINITIONS["axes"]["properties"]["isa"])
     assert known_words(op_case(isa="?")) == isas - {"all"}
+    precisions = words_of(DEFINITIONS["axes"]["properties"]["precision"])
+    assert known_words(op_case(precision="?")) == precisions
 
 
 @pytest.mark.parametrize("op", PARAMETERS)
