@@ -9,10 +9,16 @@ set(lockstep_cxx_flags -ffp-contract=off -fno-fast-math -fno-math-errno -fno-tra
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND lockstep_cxx_flags -Wno-restrict)  # False alarms inside std::string (GCC bug 105329).
 endif()
+# Under nvcc, fmt 9 drops constexpr from functions that need it, and cannot check format strings.
+set(lockstep_cuda_flags -DFMT_USE_CONSTEXPR=1 -DFMT_CONSTEVAL= --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
+    -Xcompiler=-ffp-contract=off --extended-lambda)
 if(LOCKSTEP_WERROR)
   list(APPEND lockstep_cxx_flags -Werror)
+  list(APPEND lockstep_cuda_flags --Werror=all-warnings)
 endif()
-target_compile_options(lockstep_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_flags}>")
+target_compile_options(lockstep_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_flags}>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:${lockstep_cuda_flags}>")
 
 # lockstep_library(NAME [FOLDERS dir...] [LINKS target...])
 #

@@ -59,7 +59,13 @@ TOLERANCES = pytest.mark.parametrize(("weight_type", "tolerance"), [("q8_0", 5e-
 
 @TOLERANCES
 @NEEDS_LICENCE
-def test_perplexity_of_real_models_agrees(real_model, weight_type, tolerance):
+def test_perplexity_of_real_models_agrees(real_model, weight_type, tolerance, request):
+    if "gpt2" in str(real_model) and weight_type == "q8_0" and "BLAS" in llama("--list-devices"):
+        reason = (
+            "with BLAS, llama.cpp leaves activations unrounded at batch 512, and rounding them "
+            "before GPT-2's output matrix costs 2%; the next two tests compare like with like"
+        )
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     check_perplexity(real_model, weight_type, LICENCE, 12, tolerance)
 
 

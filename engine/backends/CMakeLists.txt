@@ -18,3 +18,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lockstep_simd_layer(avx2 -mavx2 -mfma -mf16c)
   lockstep_simd_layer(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
 endif()
+
+if(CMAKE_CUDA_COMPILER_LOADED)
+  file(GLOB gpu_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/kernels/*.cu cublas/*.cpp cublas/*.cu)
+  add_library(lockstep_gpu OBJECT ${gpu_sources})
+  # The static runtime opens the driver when it is first needed, so the program starts without one.
+  target_link_libraries(lockstep_gpu PRIVATE lockstep_options CUDA::cudart_static)
+  string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
+  set_source_files_properties(cuda/device.cpp cublas/library.cpp PROPERTIES COMPILE_DEFINITIONS
+    "LOCKSTEP_CUDA_ARCHITECTURES=\"${architectures}\";LOCKSTEP_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
+  target_sources(lockstep_backends PRIVATE $<TARGET_OBJECTS:lockstep_gpu>)
+  target_link_libraries(lockstep_backends PUBLIC CUDA::cudart_static)
+  set_source_files_properties(registry.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_CUDA)
+endif()

@@ -1,4 +1,5 @@
-// The operands of an attention call, by name, for kernels whose indices are on the host.
+// The operands of an attention call, by name. Whatever reads an index is for the host's memory
+// only.
 #pragma once
 
 #include "engine/base/portable.h"
@@ -41,15 +42,25 @@ struct AttentionCall {
     int64_t first;
     int64_t tokens;
     int64_t keys;  ///< The most that any of them sees.
+
+    /// The longest from `first` on, among `count` tokens. It asks about tokens in order.
+    template <typename SequenceOf, typename VisibleOf>
+    static Run find(int64_t first, int64_t count, const SequenceOf& sequence_of,
+                    const VisibleOf& visible_of) {
+      Run run{first, 0, 0};
+      const auto sequence = sequence_of(first);
+      for (int64_t token = first; token < count && sequence_of(token) == sequence; ++token) {
+        ++run.tokens;
+        run.keys = larger(run.keys, visible_of(token));
+      }
+      return run;
+    }
   };
 
   Run run_from(int64_t first) const {
-    Run run{first, 0, 0};
-    for (int64_t token = first; token < tokens() && sequence(token) == sequence(first); ++token) {
-      ++run.tokens;
-      run.keys = larger(run.keys, visible(token));
-    }
-    return run;
+    return Run::find(
+        first, tokens(), [&](int64_t token) { return sequence(token); },
+        [&](int64_t token) { return visible(token); });
   }
 
   TensorView queries;

@@ -1,5 +1,6 @@
 #include "engine/inference/perplexity.h"
 
+#include <bit>
 #include <cmath>
 
 #include "engine/base/strings.h"
@@ -49,7 +50,8 @@ ChunkedText::ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::opt
 }
 
 int64_t ChunkedText::chunks_per_batch(int64_t batch) const {
-  return smaller(chunks(), ceil_div(batch, chunk_size_));
+  return smaller(chunks(),
+                 static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, chunk_size_))));
 }
 
 std::vector<BatchToken> ChunkedText::schedule(int64_t first, int64_t count) const {

@@ -66,7 +66,8 @@ class ChunkedText {
     return tokens_[chunk * chunk_size_ + position + 1];
   }
 
-  /// How many chunks it takes to fill one batch.
+  /// How many chunks go into the cache together to fill one batch: a power of two, so that the
+  /// groups of different batch sizes nest.
   int64_t chunks_per_batch(int64_t batch) const;
 
   /// Up to `count` chunks from `first` on, one after another, as sequences 0, 1, ...

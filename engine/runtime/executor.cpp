@@ -36,11 +36,11 @@ void Executor::run(int64_t tokens, int64_t outputs, Observer* observer) {
   for (size_t index = 0; index < calls_.size(); ++index) {
     const Step& step = plan_.steps[index];
     const KernelCall& call = calls_[index];
-    if (call.tokens == 0) {
-      continue;
-    }
     for (const Transfer& transfer : step.before) {
       copy(transfer);
+    }
+    if (call.tokens == 0) {
+      continue;
     }
     if (runtime_.options().poison) {
       poison(step, call);

@@ -10,6 +10,7 @@
 
 #include "engine/ops/op.h"
 #include "engine/runtime/device.h"
+#include "engine/runtime/narrowing.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
@@ -28,13 +29,6 @@ struct KernelCall {
   const Concrete& parameters() const {
     return std::get<Concrete>(*op);
   }
-};
-
-/// How a kernel narrows its inputs before it computes. A declared narrowing is a step that the
-/// oracle takes too; any other is a bug.
-enum class Narrowing : uint8_t {
-  kNone,
-  kInt8Activations,  ///< Blocks of 32 with an F32 scale.
 };
 
 enum class Promise : uint8_t {

@@ -7,12 +7,13 @@ namespace lockstep {
 
 struct RuntimeOptions {
   std::string backend = "cpu";
-  int threads = 0;           ///< Zero: one for each core.
-  std::string isa;           ///< Empty: the best that the processor has.
-  std::string blas_library;  ///< Empty: the system's OpenBLAS.
-  std::string place;         ///< Rules that pin nodes to other backends; see Placement.
-  bool reuse = true;         ///< Whether values share memory once they are dead.
-  bool poison = false;       ///< Whether memory is filled with NaN before a kernel may write it.
+  int threads = 0;                ///< Zero: one for each core.
+  std::string isa;                ///< Empty: the best that the processor has.
+  std::string blas_library;       ///< Empty: the system's OpenBLAS.
+  std::string precision = "f32";  ///< Of the operands that cuBLAS is given.
+  std::string place;              ///< Rules that pin nodes to other backends; see Placement.
+  bool reuse = true;              ///< Whether values share memory once they are dead.
+  bool poison = false;  ///< Whether memory is filled with NaN before a kernel may write it.
   std::string forced_kernel;
 
   bool operator==(const RuntimeOptions& other) const = default;

@@ -20,6 +20,11 @@ LOCKSTEP_INLINE float widen(float value) {
 }
 
 LOCKSTEP_INLINE float widen(Half value) {
+#ifdef __CUDA_ARCH__
+  float widened = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(widened) : "h"(value.bits));
+  return widened;
+#else
   const uint32_t sign = static_cast<uint32_t>(value.bits & 0x8000U) << 16U;
   const uint32_t magnitude = value.bits & 0x7FFFU;
   if (magnitude < 0x0400U) {
@@ -27,6 +32,7 @@ LOCKSTEP_INLINE float widen(Half value) {
   }
   const uint32_t exponent_shift = magnitude >= 0x7C00U ? 255U - 31U : 127U - 15U;
   return bit_cast<float>(sign | ((magnitude << 13U) + (exponent_shift << 23U)));
+#endif
 }
 
 LOCKSTEP_INLINE float widen(BFloat value) {

@@ -20,6 +20,8 @@ enum class Layout : uint8_t {
   kStrided,   ///< A gap after every element.
   kPermuted,  ///< The axes in reverse order.
   kInPlace,   ///< The output over the first input.
+  kFar,       ///< A first stride so long that the last row lies past element 2^31.
+  kRepeated,  ///< The tokens again and again in one batch, until a tensor passes 2^31 elements.
 };
 
 struct OpCase {

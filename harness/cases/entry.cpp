@@ -14,6 +14,10 @@ namespace {
 constexpr size_t kMostCases = 10'000;
 constexpr int64_t kMostTokens = 1 << 24;
 
+bool is_control(char letter) {
+  return static_cast<unsigned char>(letter) < ' ' || letter == 0x7F;
+}
+
 size_t index_among(std::string_view what, const std::string& word,
                    const std::vector<std::string>& known) {
   const auto found = std::ranges::find(known, lowercase(word));
@@ -35,8 +39,7 @@ class Expansion {
     const std::optional<JsonValue> name = entry.find("name");
     named_ = name.has_value();
     variants_.push_back({name ? name->text() : stem, std::move(first)});
-    if (name &&
-        (name->text().empty() || printable(name->text()).find("\\x") != std::string::npos)) {
+    if (name && (name->text().empty() || std::ranges::any_of(name->text(), is_control))) {
       name->refuse_as("a name without control characters");
     }
   }
@@ -115,8 +118,9 @@ Expansion<OpCase> op_entry(const JsonValue& entry) {
     return lowercase(word);
   });
   expansion.vary(entry.find("layout"), [](OpCase& question, const std::string& word) {
-    question.layout = static_cast<Layout>(
-        index_among("layout", word, {"contiguous", "padded", "strided", "permuted", "in_place"}));
+    question.layout = static_cast<Layout>(index_among(
+        "layout", word,
+        {"contiguous", "padded", "strided", "permuted", "in_place", "far", "repeated"}));
     return lowercase(word);
   });
   return expansion;
@@ -159,7 +163,7 @@ ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& fold
   for (const auto& [key, field] :
        {std::pair("chunk", &input.chunk), std::pair("chunks", &input.chunks)}) {
     if (const std::optional<JsonValue> value = entry.find(key)) {
-      *field = count_of(*value, 1);
+      *field = count_of(*value, field == &input.chunk ? 3 : 1);
       stem += fmt::format("/{}={}", key, *field);
     }
   }

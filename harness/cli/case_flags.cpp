@@ -52,6 +52,11 @@ std::vector<Case> selected_cases(const Arguments& arguments) {
   std::vector<Case> cases = read_cases(
       arguments.has("suites") ? arguments.all("suites") : std::vector<std::string>{"quick"},
       registry());
+  for (const std::string& name : arguments.all("--case")) {
+    if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
+      refuse("--case: no case is called \"{}\"", printable(name));
+    }
+  }
   std::erase_if(cases, [&](const Case& subject) { return !is_selected(arguments, subject.name); });
   for (Case& subject : cases) {
     subject.grids = read_grids(arguments, subject.grids);
@@ -63,8 +68,9 @@ RunOptions case_options(const Arguments& arguments) {
   RunOptions options{.context = {.registry = &registry()}};
   for (const std::string& list : arguments.all("--require")) {
     for (const std::string& name : split(list, ',')) {
-      options.required.push_back(
-          with_context("--require", [&] { return registry().find(lowercase(name)).name; }));
+      with_context("--require", [&] {
+        options.required.push_back(Setup().set("backend", registry().find(lowercase(name)).name));
+      });
     }
   }
   options.replay = [&arguments](const Case& subject, const std::vector<std::string>& setups) {

@@ -60,6 +60,18 @@ Arguments collect(const CLI::App& app, const Command& command, const std::string
   return {program, std::move(values)};
 }
 
+void spell_out(std::vector<std::string>& words, const Flags& flags) {
+  for (size_t index = 1; index < words.size(); ++index) {
+    const std::string& word = words[index];
+    const auto flag = std::ranges::find_if(
+        flags, [&](const Flag& known) { return word == known.name || word == known.short_flag; });
+    if (flag != flags.end() && word.starts_with('-')) {
+      words[index] = flag->name;
+      index += flag->value_name.empty() ? 0 : 1;  // Its value may look like a flag.
+    }
+  }
+}
+
 /// Checks the command's name, and spells out the flags that CLI11 cannot read.
 void prepare(std::vector<std::string>& words, const std::vector<Command>& commands) {
   if (words.empty() || words[0].starts_with('-')) {
@@ -71,10 +83,8 @@ void prepare(std::vector<std::string>& words, const std::vector<Command>& comman
     if (std::ranges::find(names, name) == names.end()) {
       names.push_back(name);
     }
-    for (const Flag& flag : command.flags) {
-      if (name == words[0] && is_long_short_flag(flag)) {
-        std::ranges::replace(words, flag.short_flag, flag.name);
-      }
+    if (name == words[0]) {
+      spell_out(words, command.flags);
     }
   }
   if (std::ranges::find(names, words[0]) == names.end()) {
@@ -107,6 +117,9 @@ Exit run(const std::string& program, std::vector<std::string> words) {
     root.exit(request);
     return kHeld;
   } catch (const CLI::ParseError& error) {
+    if (const std::string message = error.what(); message.find("At Most 1") != std::string::npos) {
+      refuse("{} was given more than once", split(message, ':').front());
+    }
     refuse("{} (see --help)", error.what());
   }
   for (size_t index = 0; index < commands.size(); ++index) {

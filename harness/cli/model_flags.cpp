@@ -95,7 +95,7 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   return input;
 }
 
-std::vector<Token> input_tokens(const Arguments& arguments, Model& model) {
+std::vector<Token> input_tokens(const Arguments& arguments, Model& model, bool to_evaluate) {
   const std::optional<ChunkedInput> input = named_input(arguments);
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
@@ -106,6 +106,10 @@ std::vector<Token> input_tokens(const Arguments& arguments, Model& model) {
     std::vector<Token> tokens =
         text != nullptr ? tokenizer->encode(*text) : std::get<std::vector<Token>>(input->content);
     model.check_tokens(tokens);
+    if (to_evaluate && tokens.empty()) {
+      refuse("there are no tokens to evaluate");
+    }
+    model.check_length(to_evaluate ? std::ssize(tokens) : 0);
     return tokens;
   });
 }

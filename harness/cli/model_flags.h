@@ -29,6 +29,7 @@ std::unique_ptr<Model> load_model(const Arguments& arguments);
 ChunkedInput chunked_input(const Arguments& arguments);
 
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
-std::vector<Token> input_tokens(const Arguments& arguments, Model& model);
+/// Tokens `to_evaluate` must be at least one, and fit in the context.
+std::vector<Token> input_tokens(const Arguments& arguments, Model& model, bool to_evaluate = true);
 
 }  // namespace lockstep::cli

@@ -99,7 +99,8 @@ Tensor Inputs::activations(const Shape& shape) {
 }
 
 Tensor Inputs::normal(const Shape& shape) {
-  check_size(shape);
+  // Operands that are shared have no results or bounds of their own.
+  check_size(shape, shape[0] == tokens_ ? kBytesPerResult : kBytesPerResult / 3);
   Tensor tensor(TensorType{DType::kF32, shape});
   for (float& value : tensor.values<float>()) {
     value = random_.normal();
@@ -146,11 +147,9 @@ Tensor indices(const std::vector<int32_t>& values, const Shape& shape) {
   return tensor;
 }
 
-void check_size(const Shape& shape) {
-  // A value is held as input, as results, and in float64 with its bounds.
-  constexpr double kBytesPerValue = 64;
+void check_size(const Shape& shape, double bytes_per_value) {
   constexpr double kSurelyFits = 1 << 28;
-  double bytes = kBytesPerValue;
+  double bytes = bytes_per_value;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     bytes *= static_cast<double>(shape[axis]);
   }

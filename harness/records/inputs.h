@@ -54,7 +54,10 @@ class Inputs {
 /// An I32 tensor; a vector unless a shape is given.
 Tensor indices(const std::vector<int32_t>& values, const Shape& shape = {});
 
+/// A value is held as input, as results, and in float64 with its bounds.
+inline constexpr double kBytesPerResult = 64;
+
 /// Throws Unavailable for a shape too large to be checked in this machine's memory.
-void check_size(const Shape& shape);
+void check_size(const Shape& shape, double bytes_per_value = kBytesPerResult);
 
 }  // namespace lockstep

@@ -2,9 +2,9 @@
 // one window are ever held, so memory does not grow with the text.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "engine/base/machine.h"
+#include "engine/base/strings.h"
 #include "engine/models/open.h"
 #include "harness/measure/fingerprint.h"
 #include "harness/run/cases.h"
@@ -50,6 +50,27 @@ std::string fingerprint(const Recording& recording) {
   return add_rows(digest, recording.logits, recording.row(0).size()).hex();
 }
 
+/// Of the tensors as they are stored, so that a fault in a quantiser is not taken for another
+/// model.
+std::string digest_of_weights(const std::string& model, ThreadPool& pool) {
+  const ModelSource source = open_or_download(model, {});
+  Digest digest;
+  for (const auto& entry : source.tensors) {
+    const TensorSource& tensor = entry.second;
+    const int64_t rows = tensor.type.shape.rows();
+    const int64_t step = tensor.rows_per_piece();
+    std::vector<std::string> pieces(ceil_div(rows, step));
+    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
+      pieces[piece] =
+          Digest()
+              .add_values<std::byte>(tensor.read(piece * step, smaller(step, rows - piece * step)))
+              .hex();
+    });
+    digest.add(entry.first).add(join(pieces));
+  }
+  return digest.hex();
+}
+
 PerplexityFigures figures_of(const Perplexity& perplexity) {
   PerplexityFigures figures{perplexity.value(), perplexity.standard_error(),
                             perplexity.predictions()};
@@ -68,7 +89,9 @@ class ModelCaseRun {
         trials_(subject, context, workload_.tokens()),
         tallies_(trials_.size()),
         oracle_weights_(model_),
-        pool_(available_cores()) {}
+        pool_(available_cores()),
+        // Only a case from a file can have goldens; a sweep is spared reading its model twice.
+        weights_digest_(subject.file.empty() ? "" : digest_of_weights(question.model, pool_)) {}
 
   Outcome run() && {
     // Each setup packs chunks as it would alone, so that its bits do not depend on the others.
@@ -76,7 +99,7 @@ class ModelCaseRun {
     double window_cost = 0;
     for (size_t index = 0; index < trials_.size(); ++index) {
       const int64_t units = workload_.units_per_batch(trials_[index].setup.batch());
-      window_units = smaller(std::lcm(window_units, units), workload_.units());
+      window_units = larger(window_units, units);
       window_cost += cost_of(trials_[index].setup);
     }
     const int64_t windows = trials_.size() == 0 ? 0 : ceil_div(workload_.units(), window_units);
@@ -121,25 +144,32 @@ class ModelCaseRun {
                   tally.kernels);
     tally.seconds += stopwatch.seconds();
     keep_worse(tally.judgement, sampler.judgement());
-    if (question_.repeat || question_.every_node) {
-      run_again(index, window, runtime);
+    if (question_.every_node) {
+      judge_every_node(result.setup, window, runtime, tally);
+    }
+    if (question_.repeat) {
+      repeat(result.setup, window, runtime, tally);
     }
     absorb(tally);
     compare(result, tally);
   }
 
-  /// With shuffled tasks. Setups whose layers and logits agree bit for bit share one judgement.
-  void run_again(size_t index, const Window& window, Runtime& runtime) {
-    Tally& tally = tallies_[index];
+  /// With shuffled tasks, and with no observer, whose waits could hide a race.
+  void repeat(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
+    runtime.pool().shuffle(shuffle_seed(setup));
+    record_plain(model_, runtime, setup.batch(), window, second_);
+    tally.repeats =
+        tally.repeats && lockstep::compare<float>(second_.logits, current_.logits).differing == 0;
+  }
+
+  /// Setups whose layers and logits agree bit for bit share one judgement.
+  void judge_every_node(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
     const std::string bits = fingerprint(current_);
-    const bool judges = question_.every_node && !judged_.contains(bits);
-    if (judges || question_.repeat) {
+    if (!judged_.contains(bits)) {
       NodeJudge judge(model_, oracle_weights_, pool_, true);
-      runtime.pool().shuffle(math::mix(index + 1));
-      record_engine(model_, runtime, trials_[index].setup.batch(), window,
-                    judges ? &judge : nullptr, second_, tally.kernels);
+      record_engine(model_, runtime, setup.batch(), window, &judge, second_, tally.kernels);
       tally.repeats = tally.repeats && fingerprint(second_) == bits;
-      judged_.try_emplace(bits, judge.judgement());
+      judged_[bits] = judge.judgement();
     }
     keep_worse(tally.judgement, judged_.at(bits));
   }
@@ -200,8 +230,8 @@ class ModelCaseRun {
                            std::string(name_of(question_.kv_type)), workload_.tokens(),
                            workload_.tokens_digest()};
     Digest inputs;
-    inputs.add(fmt::format("{},{},{},{}", input.type, input.kv_type, input.tokens_digest,
-                           workload_.arrangement_digest()));
+    inputs.add(fmt::format("{},{},{},{},{}", weights_digest_, input.type, input.kv_type,
+                           input.tokens_digest, workload_.arrangement_digest()));
     Measurements measured{.seconds = tally.seconds,
                           .inputs_digest = short_digest(inputs.hex()),
                           .digest = tally.logits.hex()};
@@ -240,6 +270,7 @@ class ModelCaseRun {
   std::vector<Tally> tallies_;
   OracleWeights oracle_weights_;
   ThreadPool pool_;  ///< For the oracle and the comparisons.
+  std::string weights_digest_;
 
   // Of the current window.
   Recording current_;

@@ -1,31 +1,56 @@
 #include "harness/run/node_judge.h"
 
-#include "engine/base/portable.h"
+#include <algorithm>
+#include <set>
+
+#include "engine/math/random.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kSampledTokens = 4;
-constexpr int64_t kSampledRows = 48;
+/// The first and last `edge` indices below `count`, and up to `drawn` others.
+std::vector<int64_t> sample_of(int64_t count, int64_t edge, int64_t drawn, math::Random& random) {
+  std::set<int64_t> indices;
+  for (int64_t i = 0; i < smaller(edge, count); ++i) {
+    indices.insert({i, count - 1 - i});
+  }
+  for (int64_t i = 0; i < drawn; ++i) {
+    indices.insert(random.below(count));
+  }
+  return {indices.begin(), indices.end()};
+}
 
-TensorView last(const TensorView& view, int axis, int64_t count) {
-  return view.slice(axis, view.shape[axis] - smaller(count, view.shape[axis]),
-                    smaller(count, view.shape[axis]));
+std::vector<float> columns_of(const Tensor& matrix, const std::vector<int64_t>& columns) {
+  std::vector<float> values;
+  for (int64_t row = 0; row < matrix.shape().rows(); ++row) {
+    for (const int64_t column : columns) {
+      values.push_back(matrix.view().at<const float>(row, column));
+    }
+  }
+  return values;
 }
 
 }  // namespace
 
-const oracle::Array& OracleWeights::last_rows(const std::string& name, int64_t rows) {
-  const auto [entry, added] = arrays_.try_emplace({name, rows});
-  if (added) {
-    const TensorSource& source = model_.source().tensors.at(name);
-    TensorType type = source.type;
-    if (type.shape.rank() == 2) {
-      type.shape[0] = rows;
-    }
-    entry->second = oracle::decode(type, source.read(source.type.shape.rows() - rows, rows));
+const oracle::Array& OracleWeights::whole(const std::string& name, oracle::Array& spare) {
+  constexpr int64_t kMostKeptValues = int64_t{1} << 28;
+  if (const auto kept = kept_.find(name); kept != kept_.end()) {
+    return kept->second;
   }
-  return entry->second;
+  const TensorSource& source = model_.source().tensors.at(name);
+  const bool fits = kept_values_ + source.type.shape.elements() <= kMostKeptValues;
+  kept_values_ += fits ? source.type.shape.elements() : 0;
+  return (fits ? kept_[name] : spare) = oracle::decode(source.type, source.read_all());
+}
+
+oracle::Array OracleWeights::rows(const std::string& name,
+                                  const std::vector<int64_t>& indices) const {
+  const TensorSource& source = model_.source().tensors.at(name);
+  Tensor chosen(TensorType{source.type.dtype, {std::ssize(indices), source.type.shape.width()}});
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    source.read_rows(indices[i], 1, chosen.data() + i * source.type.row_bytes());
+  }
+  return oracle::decode(chosen.type(), chosen.bytes());
 }
 
 void NodeJudge::start_evaluation(bool has_outputs) {
@@ -39,33 +64,43 @@ bool NodeJudge::judges(const Node& node) const {
   return active_ && (everything_ || !only_moves) && judgement_.holds();
 }
 
-TensorView NodeJudge::sample(ValueId value, const TensorView& view) const {
+Tensor NodeJudge::fetch(ValueId value, const TensorView& view, Stream& stream) const {
   const int64_t extent = graph_.value(value).type.shape[0];
-  return !everything_ && (extent == kTokens || extent == kOutputs) ? last(view, 0, kSampledTokens)
-                                                                   : view;
-}
-
-int64_t NodeJudge::sampled_rows(const Node& node, const KernelCall& call) const {
-  const int64_t rows = call.inputs[0].shape.rows();
-  return !everything_ && std::holds_alternative<Matmul>(node.op) ? smaller(rows, kSampledRows)
-                                                                 : rows;
+  if (tokens_.empty() || (extent != kTokens && extent != kOutputs)) {
+    return download(view, stream);
+  }
+  Tensor chosen(view.slice(0, 0, std::ssize(tokens_)).type());
+  for (int64_t i = 0; i < std::ssize(tokens_); ++i) {
+    copy_elements(download(view.slice(0, tokens_[i], 1), stream).view(),
+                  chosen.view().slice(0, i, 1));
+  }
+  return chosen;
 }
 
 void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall& call) {
   if (!judges(node)) {
     return;
   }
+  if (!everything_) {
+    math::Random random(0, node.name());
+    tokens_ = sample_of(call.tokens, 1, 4, random);
+    weight_rows_ = std::holds_alternative<Matmul>(node.op)
+                       ? sample_of(call.output.shape.width(), 4, 24, random)
+                       : std::vector<int64_t>{};
+  }
   question_ = {.declared = kernel.narrowing, .pool = &pool_};
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& value = graph_.value(node.inputs[i]);
-    if (value.origin == Origin::kWeight) {
-      question_.inputs.push_back(&weights_.last_rows(
-          value.name, i == 0 ? sampled_rows(node, call) : value.type.shape.rows()));
-    } else {
-      const Tensor tensor = download(sample(node.inputs[i], call.inputs[i]), *call.stream);
+    const oracle::Array* input = &captured_[i];
+    if (value.origin != Origin::kWeight) {
+      const Tensor tensor = fetch(node.inputs[i], call.inputs[i], *call.stream);
       captured_[i] = oracle::decode(tensor.type(), tensor.bytes());
-      question_.inputs.push_back(&captured_[i]);
+    } else if (weight_rows_.empty()) {
+      input = &weights_.whole(value.name, captured_[i]);
+    } else {
+      captured_[i] = weights_.rows(value.name, weight_rows_);
     }
+    question_.inputs.push_back(input);
   }
 }
 
@@ -73,12 +108,10 @@ void NodeJudge::after(const Node& node, const Kernel& /*kernel*/, const KernelCa
   if (!judges(node)) {
     return;
   }
-  TensorView output = sample(node.output, call.output);
-  if (std::holds_alternative<Matmul>(node.op)) {
-    output = last(output, 1, sampled_rows(node, call));
-  }
+  const Tensor output = fetch(node.output, call.output, *call.stream);
   const oracle::Truth truth = oracle::evaluate(node.op, question_);
-  Judgement judgement = judge(download(output, *call.stream).to_floats(), truth, false);
+  Judgement judgement = judge(
+      weight_rows_.empty() ? output.to_floats() : columns_of(output, weight_rows_), truth, false);
   // A correctly rounded add reaches its bound; only for a long sum is nearness worth reporting.
   const bool telling = !truth.rms_units.empty() || !judgement.holds();
   if (telling && (!judgement_.node || judgement.worst > judgement_.worst)) {

@@ -11,22 +11,25 @@
 
 namespace lockstep {
 
-/// The oracle's copies of a model's weights, or of their last rows, decoded once.
+/// The oracle's copies of a model's weights. Those of a small model are decoded only once.
 class OracleWeights {
  public:
   explicit OracleWeights(const Model& model) : model_(model) {}
 
-  const oracle::Array& last_rows(const std::string& name, int64_t rows);
+  /// `spare` holds the result if it is too large to keep.
+  const oracle::Array& whole(const std::string& name, oracle::Array& spare);
+  oracle::Array rows(const std::string& name, const std::vector<int64_t>& indices) const;
 
  private:
   const Model& model_;
-  std::map<std::pair<std::string, int64_t>, oracle::Array> arrays_;
+  std::map<std::string, oracle::Array> kept_;
+  int64_t kept_values_ = 0;
 };
 
 class NodeJudge final : public Observer {
  public:
-  /// Unless `everything`, it judges a sample: of each node that computes, the last few tokens and
-  /// weight rows, where tails go wrong, in the first evaluation that has outputs.
+  /// Unless `everything`, it judges a sample of the first evaluation that has outputs: of each node
+  /// that computes, the first and last tokens and weight rows, and others drawn anew for each node.
   NodeJudge(const Model& model, OracleWeights& weights, ThreadPool& pool, bool everything)
       : graph_(model.graph()), weights_(weights), pool_(pool), everything_(everything) {}
 
@@ -41,9 +44,8 @@ class NodeJudge final : public Observer {
 
  private:
   bool judges(const Node& node) const;
-  /// The part of an operand or output that is judged.
-  TensorView sample(ValueId value, const TensorView& view) const;
-  int64_t sampled_rows(const Node& node, const KernelCall& call) const;
+  /// The tokens of an operand or output that are judged.
+  Tensor fetch(ValueId value, const TensorView& view, Stream& stream) const;
 
   const Graph& graph_;
   OracleWeights& weights_;
@@ -51,9 +53,13 @@ class NodeJudge final : public Observer {
   bool everything_;
   bool active_ = false;
   bool sampled_ = false;
+  Judgement judgement_;
+
+  // Of the node that is running. An empty list stands for all.
+  std::vector<int64_t> tokens_;
+  std::vector<int64_t> weight_rows_;
   std::array<oracle::Array, kMaxInputs> captured_;
   oracle::Question question_{};
-  Judgement judgement_;
 };
 
 }  // namespace lockstep

@@ -89,7 +89,7 @@ class OpCaseRun {
     Result& result = trials_[index];
     const Stopwatch stopwatch;
     const OpRun run = run_problem(problem_, question_, result.setup.batch(), runtime);
-    runtime.pool().shuffle(math::mix(index + 1));
+    runtime.pool().shuffle(shuffle_seed(result.setup));
     const OpRun again = run_problem(problem_, question_, result.setup.batch(), runtime);
 
     Digest digest;

@@ -1,14 +1,14 @@
 #include "harness/run/problem_run.h"
 
 #include "engine/base/float_mode.h"
-#include "harness/run/staged.h"
+#include "harness/run/huge.h"
 
 namespace lockstep {
 namespace {
 
 /// An operand on the device: staged, or loaded as a weight.
 struct Placed {
-  std::optional<Staged> staged;
+  std::unique_ptr<Staging> staged;
   Buffer weight;
   TensorView weight_view;
 
@@ -17,20 +17,30 @@ struct Placed {
   }
 };
 
+int64_t copies_for(const Problem& problem, const OpCase& question, int64_t batch) {
+  if (question.layout != Layout::kRepeated) {
+    return 1;
+  }
+  if (batch != question.tokens || aliasing_of(problem.op) == Aliasing::kAlways) {
+    refuse(R"(the layout "repeated" needs batch "all", and an op without state)");
+  }
+  return copies_past_32_bits(output_type(problem).shape.elements());
+}
+
 class Rig {
  public:
   Rig(const Problem& problem, const OpCase& question, int64_t batch, Runtime& runtime)
       : problem_(problem),
         question_(question),
         batch_(batch),
+        copies_(copies_for(problem, question, batch)),
         backend_(runtime.backend_for({.op = problem.op, .role = std::string(name_of(problem.op))})),
         stream_(runtime.stream(*backend_.device)) {
     for (const Operand& operand : problem.operands) {
       operands_.push_back(place(operand, runtime.pool()));
     }
     if (question.layout != Layout::kInPlace && aliasing_of(problem.op) != Aliasing::kAlways) {
-      output_.staged.emplace(output_type(problem), question.layout, false, batch, *backend_.device,
-                             stream_);
+      output_.staged = stage(output_type(problem), Operand::Kind::kPerToken);
     }
   }
 
@@ -53,6 +63,8 @@ class Rig {
       const Kernel& kernel = dispatch.select(call.tokens);
       kernel.run(call);
       result.kernels[kernel.name] = kernel.promise;
+      // One truth serves all the rows, so a backend's narrowing may not depend on the batch.
+      LOCKSTEP_ASSERT(index == 0 || result.narrowing == kernel.narrowing);
       result.narrowing = kernel.narrowing;
     }
     collect(result);
@@ -63,6 +75,20 @@ class Rig {
   }
 
  private:
+  std::unique_ptr<Staging> stage(const TensorType& type, Operand::Kind kind) {
+    Device& device = *backend_.device;
+    const bool per_token = kind == Operand::Kind::kPerToken;
+    const bool transposed = kind == Operand::Kind::kKeyCache;
+    const int64_t rows = per_token ? batch_ : type.shape[0];
+    if (question_.layout == Layout::kRepeated && per_token) {
+      return stage_repeated(type, copies_, device, stream_);
+    }
+    if (question_.layout == Layout::kFar && type.dtype != DType::kI32 && type.shape.rank() > 1) {
+      return stage_far(type, transposed, rows, device, stream_);
+    }
+    return std::make_unique<Staged>(type, question_.layout, transposed, rows, device, stream_);
+  }
+
   Placed place(const Operand& operand, ThreadPool& pool) {
     const TensorType& type = operand.tensor.type();
     Device& device = *backend_.device;
@@ -72,11 +98,8 @@ class Rig {
       placed.weight_view = TensorView::contiguous(type, placed.weight.get());
       placed.weight_view.packed = device.packs(type);
     } else {
-      const int64_t rows = operand.kind == Operand::Kind::kPerToken ? batch_ : type.shape[0];
-      placed.staged
-          .emplace(type, question_.layout, operand.kind == Operand::Kind::kKeyCache, rows, device,
-                   stream_)
-          .fill(operand.tensor);
+      placed.staged = stage(type, operand.kind);
+      placed.staged->fill(operand.tensor);
     }
     return placed;
   }
@@ -89,23 +112,23 @@ class Rig {
     for (size_t i = 0; i < operands_.size(); ++i) {
       call.inputs[i] = operands_[i].view(index);
     }
-    call.tokens = smaller(batch_, question_.tokens - index * batch_);
+    call.tokens = copies_ * smaller(batch_, question_.tokens - index * batch_);
     call.stream = &stream_;
     return call;
   }
 
   void collect(OpRun& result) const {
     for (size_t i = 0; i < operands_.size(); ++i) {
-      const std::optional<Staged>& staged = operands_[i].staged;
+      const std::unique_ptr<Staging>& staged = operands_[i].staged;
       if (staged && &operands_[i] != &output()) {
-        const Staged::Inspection input = staged->inspect();
+        const Staging::Inspection input = staged->inspect();
         if (!input.guards_intact || input.content.bytes() != problem_.operands[i].tensor.bytes()) {
           result.trespass = fmt::format("the kernel wrote to input {} or around it", i);
         }
       }
     }
-    if (const std::optional<Staged>& staged = output().staged) {
-      const Staged::Inspection written = staged->inspect();
+    if (const std::unique_ptr<Staging>& staged = output().staged) {
+      const Staging::Inspection written = staged->inspect();
       result.values = written.content.to_floats();
       if (!written.guards_intact) {
         result.trespass = "the kernel wrote outside its output";
@@ -116,6 +139,7 @@ class Rig {
   const Problem& problem_;
   const OpCase& question_;
   int64_t batch_;
+  int64_t copies_;
   const Backend& backend_;
   Stream& stream_;
   std::vector<Placed> operands_;

@@ -79,12 +79,9 @@ oracle::GraphQuestion question_for(const Model& model, const std::vector<BatchTo
   return question;
 }
 
-}  // namespace
-
-void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& window,
-                   NodeJudge* judge, Recording& recording, KernelSet& kernels) {
+void stream_window(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                   Observer* observer, NodeJudge* judge, Recording& recording) {
   reset(recording, model, window);
-  LayerRecorder recorder(recording, judge);
   const int64_t group = window.workload.units_per_batch(batch);
   Session session(model, runtime, limits_for(window.workload.schedule(window.first, group), batch));
   for (int64_t first = window.first; first < window.first + window.count; first += group) {
@@ -99,13 +96,26 @@ void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& 
       if (judge != nullptr) {
         judge->start_evaluation(std::ranges::any_of(tokens, &BatchToken::output));
       }
-      session.stream(tokens, keep, &recorder);
+      session.stream(tokens, keep, observer);
     }
     session.clear();
   }
+}
+
+}  // namespace
+
+void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                   NodeJudge* judge, Recording& recording, KernelSet& kernels) {
+  LayerRecorder recorder(recording, judge);
+  stream_window(model, runtime, batch, window, &recorder, judge, recording);
   for (const Kernel* kernel : recorder.kernels()) {
     kernels[kernel->name] = kernel->promise;
   }
+}
+
+void record_plain(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                  Recording& recording) {
+  stream_window(model, runtime, batch, window, nullptr, nullptr, recording);
 }
 
 void record_oracle(const Model& model, const Window& window, ThreadPool& pool,

@@ -20,6 +20,10 @@ struct Window {
 void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& window,
                    NodeJudge* judge, Recording& recording, KernelSet& kernels);
 
+/// The logits alone, with nothing watching the evaluation.
+void record_plain(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                  Recording& recording);
+
 /// The float64 results, rounded to float32 at the very end.
 void record_oracle(const Model& model, const Window& window, ThreadPool& pool,
                    Recording& recording);

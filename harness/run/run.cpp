@@ -50,6 +50,13 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
 }
 
 void add_problems(const std::vector<Case>& cases, const RunOptions& options, Report& report) {
+  const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
+    return result.measured && result.measured->golden && result.measured->golden->state == "new";
+  });
+  if (unknown > 0) {
+    report.note(
+        fmt::format("Bounded results with no baseline, held to the bounds alone: {}.", unknown));
+  }
   const std::string& forced = options.context.forced_kernel;
   if (cases.empty()) {
     report.problems.emplace_back("there is no case to run, and a run of nothing does not pass");
@@ -79,6 +86,12 @@ Report run_cases(const std::vector<Case>& cases, const RunOptions& options) {
   }
 
   Report report{.command = options.command, .seed = options.context.seed};
+  for (const auto& [folder, store] : stores) {
+    if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
+      report.problems.push_back(
+          fmt::format("the folder of goldens, {}, does not exist", folder.string()));
+    }
+  }
   Progress progress(options.command);
   double cost = 0;
   const auto on_setup = [&](const Case& subject, const std::string& setup, double share) {

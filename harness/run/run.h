@@ -11,7 +11,7 @@ namespace lockstep {
 struct RunOptions {
   std::string command = "run";
   RunContext context;
-  std::vector<std::string> required;  ///< Backends that the machine must have.
+  std::vector<Setup> required;  ///< That the machine must be able to run.
   /// The folder that holds a case's goldens, if it is to be compared with any.
   std::function<std::optional<std::filesystem::path>(const Case&)> goldens;
   /// A command that runs a case under these setups alone.

@@ -268,7 +268,8 @@ TEST(Run, NeverPassesOnNothing) {
   EXPECT_FALSE(skipped.passed());
   EXPECT_EQ(skipped.count(Status::kPassed), 0);
   EXPECT_EQ(skipped.results.at(0).reason, "no such hardware");
-  EXPECT_THROW(run_cases({}, {.context = {.registry = &registry}, .required = {"absent"}}),
+  EXPECT_THROW(run_cases({}, {.context = {.registry = &registry},
+                              .required = {Setup::parse("backend=absent")}}),
                Unavailable);
 }
 

@@ -1,4 +1,4 @@
-// A tensor laid out in device memory for a kernel under test, with poison in every byte around it.
+// A tensor laid out in device memory for a kernel under test.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,25 @@
 
 namespace lockstep {
 
-class Staged {
+class Staging {
+ public:
+  virtual ~Staging() = default;
+
+  /// Until this is called the elements are poison.
+  virtual void fill(const Tensor& content) = 0;
+
+  /// What batch `index` sees. A tensor of one piece is the same for every batch.
+  virtual TensorView piece(int64_t index) const = 0;
+
+  struct Inspection {
+    Tensor content;
+    bool guards_intact;
+  };
+  virtual Inspection inspect() const = 0;
+};
+
+/// With poison in every byte around the elements.
+class Staged final : public Staging {
  public:
   /// The tensor is cut into pieces of `batch` along its first axis, each with guards of its own, so
   /// that a kernel which runs past its batch meets poison and not the next batch's rows.
@@ -16,16 +34,9 @@ class Staged {
   Staged(const TensorType& type, Layout layout, bool transposed, int64_t batch, Device& device,
          Stream& stream);
 
-  /// Until this is called the elements are poison too.
-  void fill(const Tensor& content);
-
-  TensorView piece(int64_t index) const;
-
-  struct Inspection {
-    Tensor content;
-    bool guards_intact;
-  };
-  Inspection inspect() const;
+  void fill(const Tensor& content) override;
+  TensorView piece(int64_t index) const override;
+  Inspection inspect() const override;
 
  private:
   /// A piece as it lies in memory that starts at `base`.

@@ -4,6 +4,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/setup/axes.h"
 
 namespace lockstep {
 namespace {
@@ -40,7 +41,7 @@ std::vector<int64_t> batches_for(const std::string& word, const Runtime& runtime
 /// "blas-openblas-0.3.21-zen-amd-epyc-family-25-model-1", which also names a file.
 std::string environment_key(const Backend& backend) {
   std::string words = backend.name;
-  for (const char* fact : {"library", "version", "core", "hardware"}) {
+  for (const char* fact : {"library", "version", "links", "core", "hardware"}) {
     words += backend.environment.contains(fact) ? " " + backend.environment.at(fact) : "";
   }
   std::string key;
@@ -100,6 +101,7 @@ Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
   sort_into_families(outcome_.results);
   runnable_ = outcome_.results.size();
   outcome_.results.insert(outcome_.results.end(), skipped.begin(), skipped.end());
+  note_idle_choices();
 }
 
 void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped) {
@@ -121,8 +123,12 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
       const Setup setup =
           Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
       if (batch > tokens) {
-        outcome_.notes.push_back(fmt::format("{} has only {} tokens, so batch {} ran as batch {}.",
-                                             case_.name, tokens, batch, tokens));
+        outcome_.notes.push_back(
+            case_.file.empty()
+                ? fmt::format("The input has only {0} tokens, so batch {1} ran as batch {0}.",
+                              tokens, batch)
+                : "Some cases have fewer tokens than a batch asked for, and ran as one batch of "
+                  "them all. Each result has the batch in effect.");
       }
       if (seen_.insert(setup.to_string()).second) {
         outcome_.results.push_back(blank_result(setup));
@@ -136,6 +142,35 @@ Result Trials::blank_result(const Setup& setup) const {
           .subject = case_.subject(),
           .setup = setup,
           .family = setup.family()};
+}
+
+void Trials::note_idle_choices() {
+  std::set<std::string> idle;
+  for (const Grid& grid : case_.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      for (const Axis& axis : axes()) {
+        const std::string value = point.setup.get(axis.name);
+        const auto obeys = [&](const Result& result) {
+          return result.setup.get(axis.name) == value;
+        };
+        if (axis.names_family && axis.reported && !value.empty() &&
+            std::ranges::none_of(outcome_.results, obeys)) {
+          idle.insert(
+              fmt::format("{}={} had no effect: no backend that ran uses it.", axis.name, value));
+        }
+      }
+      const Placement placement(point.setup.get("place"));
+      for (const PlaceRule& rule : placement.rules()) {
+        if (case_.subject() != "model" &&
+            (rule.first_layer != kNoLayer || std::ranges::count(op_names(), rule.selector) == 0)) {
+          idle.insert(fmt::format(
+              "The rule {} had no effect on op cases, which have neither roles nor layers.",
+              rule.text));
+        }
+      }
+    }
+  }
+  outcome_.notes.insert(outcome_.notes.end(), idle.begin(), idle.end());
 }
 
 void Trials::mark_crash(const Result& crash) {

@@ -23,6 +23,11 @@ struct RunContext {
 /// The kernels that a setup ran.
 using KernelSet = std::map<std::string, Promise>;
 
+/// For the order of tasks in a second run. It follows from the setup, so that a replay has it too.
+inline uint64_t shuffle_seed(const Setup& setup) {
+  return math::Random(0, setup.to_string()).bits() | 1U;
+}
+
 class Trials {
  public:
   /// Expands the case's grids for an input of `tokens`. Setups that come to the same run once, and
@@ -49,6 +54,7 @@ class Trials {
  private:
   void add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped);
   Result blank_result(const Setup& setup) const;
+  void note_idle_choices();
   void mark_crash(const Result& crash);
   RuntimeOptions options_for(const Setup& setup) const;
 

@@ -47,17 +47,18 @@ Outcome run_case(const Case& subject, const RunContext& context) {
 }
 
 int work(int descriptor, std::span<const Case> cases, RunContext context,
-         const std::vector<std::string>& required) {
+         const std::vector<Setup>& required) {
   context.on_setup = [&](const Setup& setup, double share) {
     send(descriptor, kSetup,
          JsonObject().add("setup", setup.to_string()).add("share", share).text());
   };
   try {
-    for (const std::string& name : required) {
+    for (const Setup& setup : required) {
       try {
-        const Runtime runtime(*context.registry, {.backend = name});
+        const Runtime runtime(*context.registry, setup.runtime_options());
       } catch (const Unavailable& error) {
-        throw Unavailable(fmt::format("backend {} is required, but {}", name, error.what()));
+        throw Unavailable(
+            fmt::format("backend {} is required, but {}", setup.family(), error.what()));
       }
     }
     for (const Case& subject : cases) {
@@ -74,7 +75,7 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
 }  // namespace
 
 void run_in_workers(std::span<const Case> cases, RunContext context,
-                    const std::vector<std::string>& required, const WorkerEvents& events) {
+                    const std::vector<Setup>& required, const WorkerEvents& events) {
   std::string running;  // The setup.
   const auto finish_case = [&](Outcome outcome) {
     events.on_outcome(cases.front(), std::move(outcome));

@@ -17,6 +17,6 @@ struct WorkerEvents {
 /// Throws an InputError for a case that is bad input, and Unavailable for a missing `required`
 /// backend.
 void run_in_workers(std::span<const Case> cases, RunContext context,
-                    const std::vector<std::string>& required, const WorkerEvents& events);
+                    const std::vector<Setup>& required, const WorkerEvents& events);
 
 }  // namespace lockstep

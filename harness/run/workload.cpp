@@ -27,7 +27,7 @@ std::vector<BatchToken> random_schedule(const RandomSequences& input, int64_t vo
 }  // namespace
 
 ChunkedText chunk_input(Model& model, const ChunkedInput& input) {
-  model.check_length(input.chunk);
+  with_context("the chunk size (--ctx-size)", [&] { model.check_length(input.chunk); });
   if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
     return with_context(input.name, [&] {
       model.check_tokens(*tokens);

@@ -5,6 +5,7 @@
 
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
+#include "engine/runtime/narrowing.h"
 #include "engine/runtime/placement.h"
 
 namespace lockstep {
@@ -33,6 +34,10 @@ std::string isa_name(std::string_view text) {
 
 std::string library_path(std::string_view text) {
   return text == "default" ? "" : std::string(text);
+}
+
+std::string precision_name(std::string_view text) {
+  return parse_precision(text) == Narrowing::kNone ? "" : lowercase(text);
 }
 
 std::string place_rules(std::string_view text) {
@@ -96,6 +101,13 @@ constexpr std::array kAxes = {
          .normalise = library_path,
          .apply = set_text<&RuntimeOptions::blas_library>,
          .path = true,
+         .names_family = true,
+         .reported = true},
+    Axis{.name = "precision",
+         .value_name = "NAME",
+         .help = "What cuBLAS multiplies: f32 (default), tf32, f16 or bf16",
+         .normalise = precision_name,
+         .apply = set_text<&RuntimeOptions::precision>,
          .names_family = true,
          .reported = true},
     Axis{.name = "place",

@@ -133,6 +133,10 @@ std::string JsonValue::word() const {
   if (!value_->is_string() && !value_->is_number()) {
     refuse_as("a word or a number");
   }
+  // To JSON Schema, and to whoever wrote it, 1e5 is an integer.
+  if (value_->is_number_float() && std::abs(real()) < 0x1p53 && std::trunc(real()) == real()) {
+    return std::to_string(static_cast<int64_t>(real()));
+  }
   return value_->is_string() ? text() : value_->dump();
 }
 

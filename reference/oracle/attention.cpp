@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "reference/oracle/narrowing.h"
 #include "reference/oracle/ops.h"
 #include "reference/oracle/softmax.h"
 
@@ -37,8 +38,8 @@ struct Scores {
 };
 
 /// A product's bounds, with one more rounding for the scale.
-Scores score(const Visible& visible, int64_t width, double scale) {
-  const auto terms = static_cast<double>(width + 1);
+Scores score(const Visible& visible, int64_t width, double scale, Narrowing narrowing) {
+  const SumErrors errors(static_cast<double>(width + 1), narrowing);
   Scores scores;
   for (const double* key : visible.keys) {
     double sum = 0;
@@ -52,20 +53,25 @@ Scores score(const Visible& visible, int64_t width, double scale) {
       squares += term * term;
     }
     scores.values.push_back(sum);
-    scores.errors.push_back(roundings(terms) * magnitude + terms * kUnderflow);
-    scores.variances.push_back(terms * (squares + sum * sum));
+    scores.errors.push_back(errors.worst * magnitude + errors.underflow);
+    scores.variances.push_back(errors.variance * (squares + sum * sum));
   }
   return scores;
 }
 
 /// An error in a key's weight moves y toward or away from that key's value. The two sums then round
-/// in any order, once for each key and twice for each fold.
-void attend(const Visible& visible, int64_t width, double scale, Truth& truth, int64_t first) {
+/// in any order, once for each key and twice for each fold. Probabilities that are narrowed
+/// for the second product are no input, so that rounding counts as an error and not as a step.
+void attend(const Visible& visible, int64_t width, double scale, Narrowing narrowing, Truth& truth,
+            int64_t first) {
   const size_t keys = visible.keys.size();
   const auto folds = static_cast<double>(ceil_div(std::ssize(visible.keys), kPageSize));
-  const double depth = static_cast<double>(keys) + 2 * folds + 2;
+  const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, narrowing);
+  const std::optional<NarrowFormat> format = format_of(narrowing);
+  const double narrow_unit = format ? format->unit() : 0;
+  const double narrow_underflow = format ? format->underflow() : 0;
   const double own_roundings = kExpRoundings * (1 + folds);
-  const Scores scores = score(visible, width, scale);
+  const Scores scores = score(visible, width, scale, narrowing);
   const SoftmaxWeights weights(scores.values, scores.errors, own_roundings);
 
   double* y = &truth.result.values[first];
@@ -81,29 +87,41 @@ void attend(const Visible& visible, int64_t width, double scale, Truth& truth, i
     const double distance = weights.largest_score - scores.values[key];
     const double variance =
         scores.variances[key] + distance * distance + kExpRoundings * own_roundings;
+    const double narrowed = narrow_unit * (p + weights.errors[key]) + narrow_underflow;
+    const double narrowed_variance = narrowed * narrowed / (kUnit * kUnit);
     for (int64_t i = 0; i < width; ++i) {
       const double value = visible.values[key][i];
       bounds[i] +=
-          weights.errors[key] * std::abs(value - y[i]) +
-          roundings(depth) * (p + weights.errors[key]) * (std::abs(value) + std::abs(y[i]));
-      variances[i] += p * p * (variance * (value - y[i]) * (value - y[i]) + depth * value * value);
+          weights.errors[key] * std::abs(value - y[i]) + narrowed * std::abs(value) +
+          sums.worst * (p + weights.errors[key] + narrowed) * (std::abs(value) + std::abs(y[i]));
+      variances[i] += p * p * variance * (value - y[i]) * (value - y[i]) +
+                      (p * p * sums.variance + narrowed_variance) * value * value;
     }
   }
   for (int64_t i = 0; i < width; ++i) {
-    bounds[i] = bounds[i] * weights.amplification + depth * kUnderflow;
-    variances[i] = kUnit * std::sqrt(variances[i] + 2 * depth * y[i] * y[i]);
+    bounds[i] = bounds[i] * weights.amplification + sums.underflow;
+    variances[i] = kUnit * std::sqrt(variances[i] + 2 * sums.variance * y[i] * y[i]);
   }
 }
 
 }  // namespace
 
-Truth compute(const Attention& op, const Question& inputs) {
+Truth compute(const Attention& op, const Question& given) {
+  const Narrowing narrowing = given.declared.value_or(Narrowing::kNone);
+  Question inputs = given;
+  std::array<Array, 3> narrowed;
+  for (const size_t input : {Attention::kQueries, Attention::kKeys, Attention::kValues}) {
+    if (format_of(narrowing)) {
+      narrowed[input] = narrow_values(given[input], narrowing);
+      inputs.inputs[input] = &narrowed[input];
+    }
+  }
   const Shape& shape = inputs[Attention::kQueries].shape();
   Truth truth = blank(shape);
   truth.rms_units = truth.bounds;
   inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
-    attend(gather(inputs, row / shape[1], row % shape[1]), shape.width(), op.scale, truth,
-           row * shape.width());
+    attend(gather(inputs, row / shape[1], row % shape[1]), shape.width(), op.scale, narrowing,
+           truth, row * shape.width());
   });
   return truth;
 }

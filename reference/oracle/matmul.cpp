@@ -15,10 +15,8 @@ double dot(const double* a, const double* b, int64_t count) {
   return sum;
 }
 
-/// K terms t with sum y, in any order: the error is at most K u sum|t|, and its RMS is below
-/// u sqrt(K (sum(t^2) + y^2)). `underflow` is what one term can lose near zero.
-void bound_dot(const double* a, const double* b, int64_t count, double underflow, Truth& truth,
-               int64_t at) {
+void bound_dot(const double* a, const double* b, int64_t count, const SumErrors& errors,
+               Truth& truth, int64_t at) {
   double magnitude = 0;
   double squares = 0;
 #pragma omp simd reduction(+ : magnitude, squares)
@@ -26,20 +24,21 @@ void bound_dot(const double* a, const double* b, int64_t count, double underflow
     magnitude += std::abs(a[i] * b[i]);
     squares += a[i] * b[i] * (a[i] * b[i]);
   }
-  const auto terms = static_cast<double>(count);
+
   const double y = truth.result.values[at];
-  truth.bounds[at] = roundings(terms) * magnitude + terms * underflow;
-  truth.rms_units[at] = kUnit * std::sqrt(terms * (squares + y * y));
+  truth.bounds[at] = errors.worst * magnitude + errors.underflow;
+  truth.rms_units[at] = kUnit * std::sqrt(errors.variance * (squares + y * y));
 }
 
 }  // namespace
 
 Truth compute(const Matmul& /*op*/, const Question& inputs) {
   const Narrowing narrowing = inputs.declared.value_or(Narrowing::kNone);
-  const Array& weight = inputs[0];
-  const Array x = narrowed_activations(inputs[1], narrowing);
-  // When the product of two block scales underflows, the integers multiply its error.
-  const double underflow = kUnderflow * (narrowing == Narrowing::kInt8Activations ? 128 * 127 : 1);
+  const Array narrowed_weight =
+      format_of(narrowing) ? narrow_values(inputs[0], narrowing) : Array{};
+  const Array& weight = format_of(narrowing) ? narrowed_weight : inputs[0];
+  const Array x = narrow_values(inputs[1], narrowing);
+  const SumErrors errors(static_cast<double>(x.width()), narrowing);
 
   Truth truth = blank({x.rows(), weight.rows()});
   truth.rms_units = truth.bounds;
@@ -51,7 +50,7 @@ Truth compute(const Matmul& /*op*/, const Question& inputs) {
         const int64_t at = token * weight.rows() + row;
         truth.result.values[at] = dot(x.row(token), weight.row(row), x.width());
         if (inputs.declared) {
-          bound_dot(x.row(token), weight.row(row), x.width(), underflow, truth, at);
+          bound_dot(x.row(token), weight.row(row), x.width(), errors, truth, at);
         }
       }
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/oracle/ops.h"
+
 namespace lockstep::oracle {
 namespace {
 
@@ -26,7 +28,51 @@ void round_to_int8(std::span<double> block) {
 
 }  // namespace
 
-Array narrowed_activations(Array x, Narrowing narrowing) {
+double NarrowFormat::unit() const {
+  return std::ldexp(1, -digits);
+}
+
+double NarrowFormat::underflow() const {
+  return std::ldexp(1, 1 - max_exponent - digits);
+}
+
+std::optional<NarrowFormat> format_of(Narrowing narrowing) {
+  switch (narrowing) {
+    case Narrowing::kTf32:
+      return NarrowFormat{11, 127};
+    case Narrowing::kF16:
+      return NarrowFormat{11, 15};
+    case Narrowing::kBf16:
+      return NarrowFormat{8, 127};
+    default:
+      return std::nullopt;
+  }
+}
+
+/// In float32, K terms in any order are off by at most K u sum|t|, with an RMS below
+/// u sqrt(K (sum(t^2) + y^2)).
+SumErrors::SumErrors(double terms, Narrowing narrowing)
+    : worst(roundings(terms)), variance(terms), underflow(terms * kUnderflow) {
+  if (narrowing == Narrowing::kInt8Activations) {
+    // When the product of two block scales underflows, the integers multiply its error.
+    underflow *= 128 * 127;
+  }
+  if (format_of(narrowing)) {
+    // A tensor core cuts each term to the last place of its group's largest, and then the group's
+    // sum: 2u each time. The cuts of the sums, one for every eight terms, all go one way and so add
+    // up.
+    worst = roundings(3 * terms + 2);
+    variance = std::pow(std::sqrt(terms) + terms / 4, 2);
+    underflow *= 3;
+  }
+}
+
+Array narrow_values(Array x, Narrowing narrowing) {
+  if (const std::optional<NarrowFormat> format = format_of(narrowing)) {
+    for (double& value : x.values) {
+      value = round_to_format(value, format->digits, format->max_exponent);
+    }
+  }
   constexpr size_t kBlock = 32;
   if (narrowing == Narrowing::kInt8Activations) {
     for (size_t first = 0; first < x.values.size(); first += kBlock) {

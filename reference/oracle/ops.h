@@ -29,7 +29,7 @@ inline double reduction_depth(int64_t width) {
 Truth blank(const Shape& shape);
 
 Truth compute(const Add& op, const Question& inputs);
-Truth compute(const Attention& op, const Question& inputs);
+Truth compute(const Attention& op, const Question& given);
 Truth compute(const CacheWrite& op, const Question& inputs);
 Truth compute(const Gelu& op, const Question& inputs);
 Truth compute(const GetRows& op, const Question& inputs);

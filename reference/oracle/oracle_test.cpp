@@ -50,8 +50,7 @@ TEST(Oracle, RoundsToFormats) {
 }
 
 TEST(Oracle, TakesTheInt8StepWithTiesToEven) {
-  const Array x =
-      narrowed_activations(array({1, 32}, {254, 1, 3, -5.2}), Narrowing::kInt8Activations);
+  const Array x = narrow_values(array({1, 32}, {254, 1, 3, -5.2}), Narrowing::kInt8Activations);
   EXPECT_THAT(std::vector(x.values.begin(), x.values.begin() + 4), ElementsAre(254, 0, 4, -6));
 }
 

@@ -14,7 +14,8 @@ namespace lockstep::oracle {
 
 struct Truth {
   Array result;
-  /// For each value, the most that a right kernel can be off by, on any input.
+  /// For each value, the most that a right kernel can be off by, on any input for which
+  /// nothing overflows on the way.
   std::vector<double> bounds;
   /// For long sums only: over independent random inputs, error / unit has an RMS of at most 1.
   std::vector<double> rms_units;

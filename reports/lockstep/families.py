@@ -146,10 +146,8 @@ def _bound_clause(results: Sequence[Result]) -> str | None:
     if score > 1:
         return f"over the bound, with an RMS score of {wording.share_of_bound(score)}"
 
-    # One correct rounding all but fills its bound. Every model has such a node, so only op cases
-    # that ran a bounded kernel say how near the library comes.
+    # One correct rounding all but fills its bound, so only bounded results say how near a library
+    # comes.
     bounded = [result for result in results if result.promise == "bounded" and result.bound]
-    shares = [result.bound.worst for result in bounded if result.bound and not result.is_model]
-    if shares:
-        return f"its own ops reach at worst {wording.share_of_bound(max(shares))} of the bound"
-    return "within the bound" if bounded else None
+    shares = [result.bound.worst for result in bounded if result.bound]
+    return f"at worst {wording.share_of_bound(max(shares))} of the bound" if shares else None

@@ -22,8 +22,7 @@ def test_a_bounded_family():
         ]
     )
     assert family.sentence == (
-        "bounded; bits move with batch size in 1 of 2 cases; "
-        "its own ops reach at worst 0.09 of the bound"
+        "bounded; bits move with batch size in 1 of 2 cases; at worst 0.09 of the bound"
     )
 
 
@@ -60,9 +59,9 @@ def test_an_rms_score_alone_breaks_the_bound():
     assert "over the bound, with an RMS score of 27" in family_of([narrowed]).sentence
 
 
-def test_a_models_nearest_node_is_not_taken_for_the_librarys():
-    model = model_result(family="blas", bound={"worst": 0.9999, "node": "blk.0.layer_output"})
-    assert family_of([model]).sentence.endswith("; within the bound")
+def test_a_models_nearest_product_counts_as_the_librarys():
+    model = model_result(family="blas", bound={"worst": 0.19, "node": "blk.0.attn_q"})
+    assert family_of([model]).sentence.endswith("; at worst 0.19 of the bound")
 
 
 def test_a_family_of_skips_has_not_passed():

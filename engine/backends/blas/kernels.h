@@ -1,10 +1,9 @@
 // The two kernels of `blas`.
 #pragma once
 
-#include <limits>
-
 #include "engine/backends/blas/library.h"
 #include "engine/backends/cpu/routines.h"
+#include "engine/backends/library_calls.h"
 
 namespace lockstep::blas {
 
@@ -13,13 +12,6 @@ struct Context {
   int threads;
   const cpu::Routines* routines;  ///< For the steps around the products. Null: scalar code.
 };
-
-/// Whether the library can take the rows of this view as they lie.
-inline bool is_library_matrix(const TensorView& view) {
-  const int64_t stride = view.strides[0] / int64_t{sizeof(float)};
-  return view.has_dense_rows() && stride >= view.shape.width() &&
-         stride <= std::numeric_limits<int>::max();
-}
 
 /// Rows [first, first + count) of a view; of one head, if it has heads.
 inline Matrix rows_of(const TensorView& view, int64_t first, int64_t count, int64_t head = 0) {

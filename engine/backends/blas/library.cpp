@@ -23,48 +23,77 @@ Function* find(void* handle, const char* name) {
   return reinterpret_cast<Function*>(::dlsym(handle, name));
 }
 
+struct Loaded {
+  explicit Loaded(const char* name)
+      : handle(::dlopen(name, RTLD_NOW | RTLD_LOCAL)), error(handle == nullptr ? ::dlerror() : "") {
+    set_float_mode();
+  }
+
+  void* handle;
+  std::string error;
+};
+
 void* load(const std::string& path) {
+  // Before any other: the loader would answer this name with another version that is already open.
+  static const Loaded kSystem(kSystemLibrary);
+  if (path.empty()) {
+    return kSystem.handle != nullptr
+               ? kSystem.handle
+               : throw Unavailable(fmt::format("OpenBLAS is not installed ({})", kSystem.error));
+  }
   // The loader looks for a bare name on its own paths only, but people mean the file beside them.
   std::error_code ignored;
   const bool is_file = std::filesystem::is_regular_file(path, ignored);
-  const std::string name = is_file ? std::filesystem::absolute(path).string() : path;
-  void* handle = ::dlopen(path.empty() ? kSystemLibrary : name.c_str(), RTLD_NOW | RTLD_LOCAL);
-  set_float_mode();
-  if (handle != nullptr) {
-    return handle;
+  const Loaded named((is_file ? std::filesystem::absolute(path).string() : path).c_str());
+  if (named.handle == nullptr) {
+    refuse("blas-library: cannot load {}", named.error);
   }
-  if (path.empty()) {
-    throw Unavailable(fmt::format("OpenBLAS is not installed ({})", ::dlerror()));
-  }
-  refuse("blas-library: cannot load {}", ::dlerror());
+  return named.handle;
 }
 
-Facts describe(void* handle, const std::string& path, const void* sgemm) {
+template <typename Function>
+std::string file_of(Function* function) {
+  Dl_info symbol{};
+  const bool found = ::dladdr(reinterpret_cast<const void*>(function), &symbol) != 0;
+  return found ? symbol.dli_fname : "";
+}
+
+/// What a library, or one that it links, says of itself; and the file that says it.
+std::pair<Facts, std::string> ask_identity(void* handle, const std::string& path) {
   if (auto* config = find<const char*()>(handle, "openblas_get_config")) {
     const std::vector<std::string> words = split(config(), ' ');
     if (std::find(words.begin(), words.end(), "USE64BITINT") != words.end()) {
       refuse("blas-library: {} takes 64-bit integers; use its ordinary build", path);
     }
     auto* core = find<const char*()>(handle, "openblas_get_corename");
-    return {{"library", "OpenBLAS"},
-            {"version", words.size() > 1 ? words[1] : "unknown"},
-            {"core", core != nullptr ? core() : "unknown"},
-            {"configuration", config()}};
+    return {{{"library", "OpenBLAS"},
+             {"version", words.size() > 1 ? words[1] : "unknown"},
+             {"core", core != nullptr ? core() : "unknown"},
+             {"configuration", config()}},
+            file_of(config)};
   }
   if (auto* version = find<void(char*, int)>(handle, "MKL_Get_Version_String")) {
     std::array<char, 256> text{};
     version(text.data(), static_cast<int>(text.size()) - 1);
-    return {{"library", "MKL"}, {"version", text.data()}};
+    return {{{"library", "MKL"}, {"version", text.data()}}, file_of(version)};
   }
   if (auto* version = find<const char*()>(handle, "bli_info_get_version_str")) {
-    return {{"library", "BLIS"}, {"version", version()}};
+    return {{{"library", "BLIS"}, {"version", version()}}, file_of(version)};
   }
-  // It does not say what it is, so its bytes stand for its version.
-  Dl_info symbol{};
-  LOCKSTEP_ASSERT(::dladdr(sgemm, &symbol) != 0);
-  const std::string digest = Digest().add(read_file(symbol.dli_fname)).hex();
-  return {{"library", std::filesystem::path(symbol.dli_fname).filename()},
-          {"version", "xxh3-" + digest.substr(0, 12)}};
+  return {};
+}
+
+Facts describe(void* handle, const std::string& path, Library::Sgemm* sgemm) {
+  auto [facts, speaker] = ask_identity(handle, path);
+  if (const std::filesystem::path file = file_of(sgemm); file != speaker) {
+    // The file that multiplies does not say what it is, so its bytes stand for its version.
+    if (!facts.empty()) {
+      facts["links"] = fmt::format("{} {}", facts["library"], facts["version"]);
+    }
+    facts["library"] = file.filename();
+    facts["version"] = "xxh3-" + Digest().add(read_file(file)).hex().substr(0, 12);
+  }
+  return facts;
 }
 
 int to_int(int64_t extent) {
@@ -90,7 +119,7 @@ Library::Library(const std::string& path) {
   if (sgemm_ == nullptr) {
     refuse("blas-library: {} does not export cblas_sgemm", path);
   }
-  facts_ = describe(handle, path, reinterpret_cast<const void*>(sgemm_));
+  facts_ = describe(handle, path, sgemm_);
   for (const auto& [setter, getter] :
        {std::pair("openblas_set_num_threads", "openblas_get_num_threads"),
         std::pair("MKL_Set_Num_Threads", "MKL_Get_Max_Threads")}) {

@@ -3,7 +3,6 @@
 #include "engine/backends/cpu/device.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/backends/cpu/packing.h"
-#include "engine/backends/library_panels.h"
 
 namespace lockstep::blas {
 namespace {

@@ -78,14 +78,14 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
   }
   const std::string conclusion =
       changes.empty() ? fmt::format("No change in {} cases.", cases.size())
-                      : fmt::format("{} changes {} {}.", changes.size(),
-                                    write ? "written to" : "against", folder.string());
+                      : fmt::format("Changes {} {}: {}.", write ? "written to" : "against",
+                                    folder.string(), changes.size());
   print_changes(arguments, changes, conclusion);
   // As in `run`, a bounded result with no baseline is new, and no failure.
   const bool differs = std::ranges::any_of(changes, [](const GoldenChange& change) {
     return change.what != "added" || change.is_exact();
   });
-  return differs && !write ? kCheckFailed : kHeld;
+  return !write && (differs || !std::filesystem::exists(folder)) ? kCheckFailed : kHeld;
 }
 
 Flags golden_flags() {

@@ -16,9 +16,7 @@ Exit logits(const Arguments& arguments) {
   for (const Token token : input_tokens(arguments, *model)) {
     tokens.push_back({token});
   }
-  if (tokens.empty()) {
-    refuse("the input has no tokens");
-  }
+
   const int64_t count = std::ssize(tokens);
   const int64_t vocabulary = model->config().vocabulary;
   std::optional<NpyWriter> file;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "harness/cli/case_flags.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/publish.h"
@@ -12,7 +14,7 @@ Case sweep_case(const Arguments& arguments) {
   question.input = chunked_input(arguments);
   question.repeat = arguments.has("--repeat");
   question.accuracy = arguments.has("--accuracy");
-  question.every_node = false;
+  question.every_node = arguments.has("--every-node");
   Grid usual;
   usual.set("batch", {"1", "16", "512"}, registry());
   const std::string name = question.type
@@ -24,9 +26,18 @@ Case sweep_case(const Arguments& arguments) {
 std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
   std::vector<std::string> words =
       arguments.repeat({"--model", "--type", "--kv-type", "--file", "--prompt", "--tokens",
-                        "--ctx-size", "--chunks", "--repeat"});
+                        "--ctx-size", "--chunks", "--repeat", "--every-node"});
   words.insert(words.begin(), {arguments.program(), "sweep"});
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
+}
+
+constexpr double kLargeDivergence = 0.02;
+
+bool drifts_far(const Result& result) {
+  const auto far = [](const std::optional<Comparison>& comparison) {
+    return comparison && comparison->effect && comparison->effect->kl_mean > kLargeDivergence;
+  };
+  return result.measured && (far(result.measured->drift) || far(result.measured->gap));
 }
 
 Exit sweep(const Arguments& arguments) {
@@ -39,13 +50,20 @@ Exit sweep(const Arguments& arguments) {
   for (const Grid& grid : subject.grids) {
     for (const Grid::Point& point : grid.points()) {
       if (arguments.text("--backend") != "all") {
-        options.required.push_back(point.setup.get("backend"));
+        options.required.push_back(point.setup.without("isa"));
       }
     }
   }
   prepare_output(arguments);
 
-  const Report report = run_cases({subject}, options);
+  Report report = run_cases({subject}, options);
+  if (!arguments.has("--every-node") && std::ranges::any_of(report.results, drifts_far)) {
+    report.note(
+        fmt::format("A mean KL above {} is more than rounding usually gives, and only a sample of "
+                    "each node was "
+                    "judged. Run again with --every-node --chunks 1.",
+                    kLargeDivergence));
+  }
   if (report.count(Status::kSkipped) == std::ssize(report.results)) {
     throw Unavailable(report.results.front().reason.value_or(""));
   }
@@ -57,6 +75,8 @@ Exit sweep(const Arguments& arguments) {
 Command sweep_command() {
   const Flags own = {
       {"--repeat", "", "", "Runs each setup twice, and checks that it agrees with itself"},
+      {"--every-node", "", "",
+       "Judges all of every node against the oracle, and not a sample; slow"},
       {"--accuracy", "", "", "Also runs the model in float64, and measures each setup against it"}};
   return {
       "sweep",

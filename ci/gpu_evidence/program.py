@@ -1,0 +1,55 @@
+"""Runs the program, and keeps what it prints."""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Json = dict[str, Any]
+
+
+class StepError(Exception):
+    """A step did not show what it is there to show."""
+
+
+def expect(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise StepError(complaint)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The program, with a folder for its output and the real model and text to use."""
+
+    out: Path
+    model: str
+    text: Path
+    update_goldens: bool
+
+    @property
+    def path(self) -> str:
+        return os.environ.get("LOCKSTEP_PROGRAM", str(ROOT / "build" / "lockstep"))
+
+    def ask(self, name: str, words: Sequence[str], under: Sequence[str] = ()) -> Json:
+        """Runs a command that must succeed, perhaps `under` another program, and gives its JSON."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        answer, log = self.out / f"{name}.json", self.out / f"{name}.log"
+        with answer.open("w") as stdout, log.open("w") as stderr:
+            command = [*under, self.path, *words, "--json"]
+            status = subprocess.run(command, stdout=stdout, stderr=stderr, check=False).returncode
+        expect(status == 0, f"{name} ended with status {status}; see {answer} and {log}")
+        result: Json = json.loads(answer.read_text(errors="replace"))
+        return result
+
+    def run_cases(self, name: str, words: Sequence[str], *, stores: bool = False) -> Json:
+        """`lockstep run`, with no skips allowed. With `stores`, it may update goldens."""
+        if stores and self.update_goldens:
+            self.ask(f"{name}-update", ["golden", "update", *words])
+        report = self.ask(name, ["run", *words])
+        expect(report["summary"]["skipped"] == 0, f"{name} skipped some results")
+        return report

@@ -1,0 +1,20 @@
+#include "engine/backends/cublas/backend.h"
+
+#include "engine/backends/cublas/kernels.h"
+#include "engine/backends/cuda/backend.h"
+
+namespace lockstep::cublas {
+
+Backend make_backend(const RuntimeOptions& options) {
+  const Narrowing precision = parse_precision(options.precision);
+  Backend backend = cuda::make_backend(options);
+  backend.name = "cublas";
+  backend.promise = Promise::kBounded;
+  backend.kernels.insert(backend.kernels.begin(),
+                         {matmul_kernel(precision), attention_kernel(precision)});
+  backend.environment = library_facts();
+  backend.settings["precision"] = options.precision;
+  return backend;
+}
+
+}  // namespace lockstep::cublas

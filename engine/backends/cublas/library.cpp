@@ -1,0 +1,152 @@
+#include "engine/backends/cublas/library.h"
+
+#include <limits>
+
+#include <cublas_v2.h>
+#include <dlfcn.h>
+
+#include "engine/backends/cuda/device.h"
+#include "engine/base/float_mode.h"
+#include "engine/base/strings.h"
+
+namespace lockstep::cublas {
+namespace {
+
+/// NVIDIA's advice for Hopper. The size decides which algorithms cuBLAS may pick, and so its bits.
+constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
+
+cudaDataType data_type(DType dtype) {
+  if (dtype == DType::kF32) {
+    return CUDA_R_32F;
+  }
+  return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+int to_int(int64_t extent) {
+  LOCKSTEP_ASSERT(extent <= std::numeric_limits<int>::max());
+  return static_cast<int>(extent);
+}
+
+class Library {
+ public:
+  /// One handle serves the process, since making one takes longer than most cases. It is never
+  /// destroyed: at exit the driver may be gone first.
+  static Library& get() {
+    static Library& library = *new Library();
+    return library;
+  }
+
+  const Facts& facts() const { return facts_; }
+
+  void multiply(cudaStream_t stream, const Product& product) {
+    // Setting the stream forgets the workspace.
+    check(set_stream_(handle_, stream), "setting its stream");
+    check(set_workspace_(handle_, workspace_.get(), kWorkspaceBytes), "setting its workspace");
+
+    // cuBLAS is column-major, so it is asked for c^T = b^T a^T.
+    const auto& [a, b, transpose_b, c, batches, allow_tf32] = product;
+    const cublasOperation_t operation = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasComputeType_t compute =
+        allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const float one = 1;
+    const float zero = 0;
+    if (batches == 1) {
+      check(gemm_(handle_, operation, CUBLAS_OP_N, to_int(c.columns), to_int(c.rows),
+                  to_int(a.columns), &one, b.data, data_type(b.dtype), to_int(b.stride), a.data,
+                  data_type(a.dtype), to_int(a.stride), &zero, c.data, CUDA_R_32F, to_int(c.stride),
+                  compute, CUBLAS_GEMM_DEFAULT),
+            "multiplying");
+      return;
+    }
+    check(batched_gemm_(handle_, operation, CUBLAS_OP_N, to_int(c.columns), to_int(c.rows),
+                        to_int(a.columns), &one, b.data, data_type(b.dtype), to_int(b.stride),
+                        b.batch_stride, a.data, data_type(a.dtype), to_int(a.stride),
+                        a.batch_stride, &zero, c.data, CUDA_R_32F, to_int(c.stride), c.batch_stride,
+                        to_int(batches), compute, CUBLAS_GEMM_DEFAULT),
+          "multiplying in batches");
+  }
+
+ private:
+  // The header overloads these two for C++, so their types cannot be taken from it.
+  using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                              const void*, const void*, cudaDataType, int, const void*,
+                              cudaDataType, int, const void*, void*, cudaDataType, int,
+                              cublasComputeType_t, cublasGemmAlgo_t);
+  using BatchedGemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                     int, const void*, const void*, cudaDataType, int, int64_t,
+                                     const void*, cudaDataType, int, int64_t, const void*, void*,
+                                     cudaDataType, int, int64_t, int, cublasComputeType_t,
+                                     cublasGemmAlgo_t);
+
+  Library() : facts_(cuda::gpu_facts()), library_(open()) {
+    check(find<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle_), "starting");
+    workspace_ = cuda::gpu_device()->allocate(kWorkspaceBytes, "cuBLAS's workspace");
+    std::vector<std::string> version;
+    for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
+      int number = 0;
+      check(find<decltype(cublasGetProperty)>("cublasGetProperty")(part, &number),
+            "telling its version");
+      version.push_back(std::to_string(number));
+    }
+    facts_.insert({{"library", "cuBLAS"},
+                   {"version", join(version, ".")},
+                   {"workspace", human_bytes(kWorkspaceBytes)}});
+  }
+
+  static void* open() {
+    const std::string name = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
+    for (const std::string& path : {name, fmt::format("{}/{}", LOCKSTEP_CUDA_LIBRARY_DIR, name)}) {
+      if (void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+        set_float_mode();
+        return library;
+      }
+    }
+    throw Unavailable(fmt::format("cuBLAS is not installed ({})", ::dlerror()));
+  }
+
+  template <typename Function>
+  Function* find(const char* name) const {
+    void* symbol = ::dlsym(library_, name);
+    if (symbol == nullptr) {
+      throw Unavailable(fmt::format("cuBLAS lacks {}", name));
+    }
+    return reinterpret_cast<Function*>(symbol);
+  }
+
+  void check(cublasStatus_t status, const char* action) const {
+    if (status == CUBLAS_STATUS_SUCCESS) {
+      return;
+    }
+    const std::string message =
+        fmt::format("cuBLAS failed while {}: {}", action, describe_(status));
+    if (status == CUBLAS_STATUS_ALLOC_FAILED || handle_ == nullptr) {
+      throw Unavailable(message);
+    }
+    throw std::runtime_error(message);
+  }
+
+  Facts facts_;
+  void* library_;
+  decltype(cublasGetStatusString)* describe_ =
+      find<decltype(cublasGetStatusString)>("cublasGetStatusString");
+  decltype(cublasSetStream_v2)* set_stream_ =
+      find<decltype(cublasSetStream_v2)>("cublasSetStream_v2");
+  decltype(cublasSetWorkspace_v2)* set_workspace_ =
+      find<decltype(cublasSetWorkspace_v2)>("cublasSetWorkspace_v2");
+  Gemm* gemm_ = find<Gemm>("cublasGemmEx");
+  BatchedGemm* batched_gemm_ = find<BatchedGemm>("cublasGemmStridedBatchedEx");
+  cublasHandle_t handle_ = nullptr;
+  Buffer workspace_;
+};
+
+}  // namespace
+
+const Facts& library_facts() {
+  return Library::get().facts();
+}
+
+void multiply(const KernelCall& call, const Product& product) {
+  Library::get().multiply(cuda::stream_of(call), product);
+}
+
+}  // namespace lockstep::cublas

@@ -1,0 +1,35 @@
+// cuBLAS, opened at run time.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/runtime/backend.h"
+
+namespace lockstep::cublas {
+
+/// Row-major matrices in GPU memory: one, or several of one shape.
+struct Matrix {
+  void* data;
+  DType dtype;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;            ///< Elements from row to row.
+  int64_t batch_stride = 0;  ///< Elements from matrix to matrix.
+};
+
+struct Product {
+  Matrix a;
+  Matrix b;
+  bool transpose_b;
+  Matrix c;  ///< F32, and summed in F32.
+  int64_t batches = 1;
+  bool allow_tf32 = false;
+};
+
+/// Its version and workspace, and the GPU's facts. Throws Unavailable if either is missing.
+const Facts& library_facts();
+
+/// c = a b, or a b^T, on the call's stream. Extents and row strides must fit in an int.
+void multiply(const KernelCall& call, const Product& product);
+
+}  // namespace lockstep::cublas

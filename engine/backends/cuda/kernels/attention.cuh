@@ -1,0 +1,46 @@
+// The operands of an attention call, as a kernel takes them.
+#pragma once
+
+#include "engine/backends/attention_call.h"
+#include "engine/backends/cuda/kernels/reduce.cuh"
+#include "engine/tensor/half.h"
+
+namespace lockstep::cuda {
+
+struct AttentionViews {
+  explicit AttentionViews(const AttentionCall& call)
+      : queries(call.queries),
+        keys(call.keys),
+        values(call.values),
+        positions(call.positions),
+        sequences(call.sequences),
+        page_table(call.page_table),
+        output(call.output),
+        scale(call.scale),
+        group(static_cast<int>(call.group())),
+        width(static_cast<int>(call.head_width())) {}
+
+  __device__ int visible(int64_t token) const { return positions.at<const int32_t>(token) + 1; }
+  __device__ int sequence(int64_t token) const { return sequences.at<const int32_t>(token); }
+  __device__ int64_t page(int64_t sequence, int64_t block) const {
+    return page_table.at<const int32_t>(sequence, block);
+  }
+
+  View queries;
+  View keys;
+  View values;
+  View positions;
+  View sequences;
+  View page_table;
+  View output;
+  float scale;
+  int group;
+  int width;
+};
+
+/// How many of a query's `visible` keys lie in a block.
+__device__ __forceinline__ int keys_in_block(int visible, int64_t block) {
+  return static_cast<int>(larger(0, smaller(kPageSize, visible - block * kPageSize)));
+}
+
+}  // namespace lockstep::cuda

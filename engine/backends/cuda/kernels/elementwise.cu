@@ -1,0 +1,71 @@
+// add, mul, silu and gelu.
+#include "engine/backends/cuda/kernels/launch.cuh"
+#include "engine/math/activations.h"
+
+namespace lockstep::cuda {
+namespace {
+
+__device__ float apply(Add /*op*/, float a, float b) {
+  return a + b;
+}
+
+__device__ float apply(Mul /*op*/, float a, float b) {
+  return a * b;
+}
+
+__device__ float apply(Silu /*op*/, float x) {
+  return math::silu(x);
+}
+
+__device__ float apply(Gelu /*op*/, float x) {
+  return math::gelu(x);
+}
+
+template <typename Unary>
+void unary(const KernelCall& call) {
+  const View input(call.inputs[0]);
+  const View output(call.output);
+  for_each_element(call, call.output.shape.rows(), output.width,
+                   [=] __device__(int64_t row, Columns columns) {
+                     const auto x = input.row<const float>(row);
+                     const auto y = output.row<float>(row);
+                     columns.map([&](int64_t i) { return x[i]; },
+                                 [&](int64_t i, float value) { y[i] = apply(Unary{}, value); });
+                   });
+}
+
+template <typename Binary>
+void binary(const KernelCall& call) {
+  const View first(call.inputs[0]);
+  const View second(call.inputs[1].broadcast(call.output.shape));
+  const View output(call.output);
+  for_each_element(call, call.output.shape.rows(), output.width,
+                   [=] __device__(int64_t row, Columns columns) {
+                     const auto a = first.row<const float>(row);
+                     const auto b = second.row<const float>(row);
+                     const auto y = output.row<float>(row);
+                     columns.map(
+                         [&](int64_t i) {
+                           return float2{a[i], b[i]};
+                         },
+                         [&](int64_t i, float2 pair) { y[i] = apply(Binary{}, pair.x, pair.y); });
+                   });
+}
+
+__global__ void empty_kernel() {}
+
+}  // namespace
+
+void add_elementwise_kernels(Kernels& kernels) {
+  kernels.push_back({.op = Add::kName, .run = binary<Add>});
+  kernels.push_back({.op = Mul::kName, .run = binary<Mul>});
+  kernels.push_back({.op = Silu::kName, .run = unary<Silu>});
+  kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});
+}
+
+cudaError_t probe_kernels() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, empty_kernel);
+}
+
+}  // namespace lockstep::cuda

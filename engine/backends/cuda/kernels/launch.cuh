@@ -1,0 +1,144 @@
+// Views and launches. A grid is one-dimensional and capped, and its blocks loop over the work with
+// 64-bit indices, so no shape meets a limit of the grid.
+#pragma once
+
+#include "engine/backends/cuda/kernels/table.h"
+#include "engine/base/portable.h"
+
+namespace lockstep::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+template <typename Element>
+struct Line {
+  std::byte* data;
+  int64_t stride;
+
+  __device__ Element& operator[](int64_t index) const {
+    return *reinterpret_cast<Element*>(data + index * stride);
+  }
+};
+
+/// A TensorView that a kernel can take by value.
+struct View {
+  View() = default;
+  explicit View(const TensorView& view)
+      : data(view.data),
+        rank(view.shape.rank()),
+        width(view.shape.width()),
+        step(view.strides[rank - 1]) {
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+      shape[axis] = view.shape[axis];
+      strides[axis] = view.strides[axis];
+    }
+  }
+
+  /// Counting rows across all the outer axes.
+  template <typename Element>
+  __device__ Line<Element> row(int64_t index) const {
+    int64_t offset = 0;
+#pragma unroll
+    for (int axis = kMaxRank - 2; axis > 0; --axis) {
+      if (axis < rank - 1) {
+        offset += index % shape[axis] * strides[axis];
+        index /= shape[axis];
+      }
+    }
+    return {data + offset + index * strides[0], step};
+  }
+
+  template <typename Element>
+  __device__ Element& at(int64_t i, int64_t j = 0, int64_t k = 0, int64_t l = 0) const {
+    return *reinterpret_cast<Element*>(data + i * strides[0] + j * strides[1] + k * strides[2] +
+                                       l * strides[3]);
+  }
+
+  std::byte* data = nullptr;
+  int rank = 0;
+  int64_t width = 0;
+  int64_t step = 0;  ///< Along a row.
+  int64_t shape[kMaxRank] = {};
+  int64_t strides[kMaxRank] = {};
+};
+
+struct Launch {
+  int64_t tasks;  ///< One for a block at a time.
+  dim3 threads;
+  size_t shared_bytes = 0;
+};
+
+/// The kernel's first parameter is the number of tasks.
+template <typename... Parameters, typename... Arguments>
+void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), const Launch& shape,
+            const Arguments&... arguments) {
+  constexpr int64_t kMostBlocks = 1 << 20;
+  constexpr size_t kSharedWithoutAsking = 48 << 10;
+  if (shape.shared_bytes > kSharedWithoutAsking) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(shape.shared_bytes)),
+          "asking for shared memory");
+  }
+  const auto blocks = static_cast<unsigned>(smaller(shape.tasks, kMostBlocks));
+  kernel<<<blocks, shape.threads, shape.shared_bytes, stream_of(call)>>>(shape.tasks, arguments...);
+  check(cudaGetLastError(), "launching a kernel");
+}
+
+/// Calls `body(task)` for each of this block's tasks.
+template <typename Body>
+__device__ __forceinline__ void for_each_task(int64_t tasks, const Body& body) {
+  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    body(task);
+  }
+}
+
+inline constexpr int kColumnsPerThread = 4;
+
+/// The columns of a row that one thread has: a few, a block's width apart.
+struct Columns {
+  int64_t first;
+  int64_t end;
+
+  /// All are read before any is written, which keeps the loads in flight together and lets an op
+  /// work in place.
+  template <typename Read, typename Write>
+  __device__ __forceinline__ void map(const Read& read, const Write& write) const {
+    decltype(read(first)) values[kColumnsPerThread];
+#pragma unroll
+    for (int64_t n = 0; n < kColumnsPerThread; ++n) {
+      if (first + n * blockDim.x < end) {
+        values[n] = read(first + n * blockDim.x);
+      }
+    }
+#pragma unroll
+    for (int64_t n = 0; n < kColumnsPerThread; ++n) {
+      if (first + n * blockDim.x < end) {
+        write(first + n * blockDim.x, values[n]);
+      }
+    }
+  }
+};
+
+template <typename Body>
+__global__ void columns_kernel(int64_t tasks, int64_t rows, int64_t width, int64_t segments,
+                               Body body) {
+  for_each_task(tasks, [&](int64_t task) {
+    const int64_t row = task / segments * blockDim.y + threadIdx.y;
+    if (row < rows) {
+      body(row, Columns{task % segments * blockDim.x * kColumnsPerThread + threadIdx.x, width});
+    }
+  });
+}
+
+/// Calls `body(row, columns)` on the GPU, so that each element is some thread's.
+template <typename Body>
+void for_each_element(const KernelCall& call, int64_t rows, int64_t width, const Body& body) {
+  constexpr int64_t kThreads = 256;
+  const int64_t across = smaller(kThreads, round_up(ceil_div(width, kColumnsPerThread), kWarp));
+  const int64_t down = kThreads / across;
+  const int64_t segments = ceil_div(width, across * kColumnsPerThread);
+  launch(call, columns_kernel<Body>, {ceil_div(rows, down) * segments, dim3(across, down)}, rows,
+         width, segments, body);
+}
+
+}  // namespace lockstep::cuda

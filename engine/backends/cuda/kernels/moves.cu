@@ -1,0 +1,52 @@
+// get_rows and cache_write.
+#include "engine/backends/cuda/kernels/matrix.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+template <typename Stored>
+void get_rows_of(const KernelCall& call, Tag<Stored> /*type*/) {
+  const View table(call.inputs[0]);
+  const View indices(call.inputs[1]);
+  const View output(call.output);
+  for_each_element(call, call.tokens, output.width, [=] __device__(int64_t token, Columns columns) {
+    const int64_t row = indices.at<const int32_t>(token);
+    columns.map([&](int64_t i) { return matrix_value<Stored>(table, row, i); },
+                [&](int64_t i, float value) { output.at<float>(token, i) = value; });
+  });
+}
+
+void get_rows(const KernelCall& call) {
+  with_matrix_type(call.inputs[0].dtype, [&](auto type) { get_rows_of(call, type); });
+}
+
+template <typename Element>
+void write_cells(const KernelCall& call) {
+  const View x(call.inputs[1]);
+  const View cells(call.inputs[2]);
+  const View cache(call.output);
+  for_each_element(call, call.inputs[1].shape.rows(), x.width,
+                   [=] __device__(int64_t row, Columns columns) {
+                     const int64_t token = row / x.shape[1];
+                     const int64_t head = row % x.shape[1];
+                     const int64_t cell = cells.at<const int32_t>(token);
+                     columns.map([&](int64_t i) { return x.at<const float>(token, head, i); },
+                                 [&](int64_t i, float value) {
+                                   cache.at<Element>(cell / kPageSize, head, cell % kPageSize, i) =
+                                       narrow<Element>(value);
+                                 });
+                   });
+}
+
+void cache_write(const KernelCall& call) {
+  (call.output.dtype == DType::kF16 ? write_cells<Half> : write_cells<float>)(call);
+}
+
+}  // namespace
+
+void add_move_kernels(Kernels& kernels) {
+  kernels.push_back({.op = GetRows::kName, .run = get_rows});
+  kernels.push_back({.op = CacheWrite::kName, .run = cache_write});
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,65 @@
+// rope and rope_table.
+#include "engine/backends/cuda/kernels/launch.cuh"
+#include "engine/math/rotary.h"
+
+namespace lockstep::cuda {
+namespace {
+
+void rope_table(const KernelCall& call) {
+  const RopeTable op = call.parameters<RopeTable>();
+  const View positions(call.inputs[0]);
+  const View table(call.output);
+  for_each_element(call, call.tokens, op.pairs, [=] __device__(int64_t token, Columns pairs) {
+    const int32_t position = positions.at<const int32_t>(token);
+    pairs.map(
+        [&](int64_t pair) {
+          return math::sincos64(position * math::rotary_frequency(op.base, pair, op.pairs));
+        },
+        [&](int64_t pair, math::SinCos angle) {
+          table.at<float>(token, 0, pair) = static_cast<float>(angle.cos);
+          table.at<float>(token, 1, pair) = static_cast<float>(angle.sin);
+        });
+  });
+}
+
+/// A thread's item is a pair, or past the pairs a single value to copy.
+void rope(const KernelCall& call) {
+  const View input(call.inputs[0]);
+  const View table(call.inputs[1]);
+  const View output(call.output);
+  const int64_t pairs = table.width;
+  const bool adjacent = call.parameters<Rope>().style == RopeStyle::kAdjacent;
+  for_each_element(call, call.output.shape.rows(), output.width - pairs,
+                   [=] __device__(int64_t row, Columns items) {
+                     const int64_t token = row / output.shape[1];
+                     const int64_t head = row % output.shape[1];
+                     const auto first_of = [&](int64_t item) {
+                       return item >= pairs ? item + pairs : item * (adjacent ? 2 : 1);
+                     };
+                     const auto second_of = [&](int64_t item) {
+                       return item >= pairs || !adjacent ? item + pairs : 2 * item + 1;
+                     };
+                     const auto read = [&](int64_t item) {
+                       float2 point{input.at<const float>(token, head, first_of(item)),
+                                    input.at<const float>(token, head, second_of(item))};
+                       if (item < pairs) {
+                         math::rotate(point.x, point.y, table.at<const float>(token, 0, item),
+                                      table.at<const float>(token, 1, item));
+                       }
+                       return point;
+                     };
+                     items.map(read, [&](int64_t item, float2 point) {
+                       output.at<float>(token, head, first_of(item)) = point.x;
+                       output.at<float>(token, head, second_of(item)) = point.y;
+                     });
+                   });
+}
+
+}  // namespace
+
+void add_rope_kernels(Kernels& kernels) {
+  kernels.push_back({.op = RopeTable::kName, .run = rope_table});
+  kernels.push_back({.op = Rope::kName, .run = rope});
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,28 @@
+// The files of CUDA kernels. Every kernel takes any strides, and any sizes that fit in memory.
+#pragma once
+
+#include <vector>
+
+#include "engine/backends/cuda/device.h"
+
+namespace lockstep::cuda {
+
+using Kernels = std::vector<Kernel>;
+
+/// The most tokens for which the kernels that split a sum over warps are the faster ones.
+inline constexpr int kFewTokens = 8;
+
+void add_elementwise_kernels(Kernels& kernels);
+void add_few_token_product_kernels(Kernels& kernels);
+void add_float_product_kernel(Kernels& kernels);
+void add_move_kernels(Kernels& kernels);
+void add_rope_kernels(Kernels& kernels);
+void add_row_kernels(Kernels& kernels);
+void add_split_attention_kernel(Kernels& kernels);
+void add_tensor_core_product_kernels(Kernels& kernels);
+void add_tiled_attention_kernel(Kernels& kernels);
+
+/// Whether this program holds code that the GPU can run.
+cudaError_t probe_kernels();
+
+}  // namespace lockstep::cuda
