@@ -45,7 +45,8 @@ def real_model(program: Program) -> Json:
         model = ["-m", program.model, "--type", weights]
         report = _sweep(program, f"real-{weights}", model, backends, chunks=2)
         facts[weights] = _one_answer(program, f"real-{weights}", model, report)
-        table = facts[weights]["perplexity"] = {}
+        table: dict[str, list[float]] = {}
+        facts[weights]["perplexity"] = table
         for result in report["results"]:
             table.setdefault(result["family"], []).append(round(result["perplexity"]["value"], 6))
     return facts | {"batches": list(BATCHES)}

@@ -1,5 +1,7 @@
 """The steps that run the suites."""
 
+import json
+import re
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -57,8 +59,16 @@ def cublas(program: Program) -> Json:
 
 
 def huge(program: Program) -> Json:
-    """Every backend is right past element 2^31."""
-    return _counts(program.run_cases("huge", ["huge", "--require", "cuda,cublas"], stores=True))
+    """Every backend is right past element 2^31, and what cannot fit is refused with its size."""
+    report = program.run_cases("huge", ["huge", "--require", "cuda,cublas"], stores=True)
+
+    fits = {"op": "matmul", "backend": "cuda", "batch": "all"}
+    terabytes = fits | {"parameters": {"rows": 1}, "layout": "repeated"}
+    file = program.out / "too-large.cases.json"
+    file.write_text(json.dumps({"format": 1, "cases": [terabytes, fits]}))
+    refusal = program.ask("too-large", ["run", str(file)])["results"][0].get("reason", "")
+    expect(bool(re.search(r"TiB needed .* GiB free", refusal)), f"no sizes in {refusal!r}")
+    return _counts(report) | {"out_of_memory": refusal}
 
 
 def _sanitize(program: Program, tool: str) -> int:

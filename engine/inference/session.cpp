@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-const SessionLimits& checked(const SessionLimits& limits, const Model& model) {
+SessionLimits checked(const SessionLimits& limits, const Model& model) {
   if (std::min({limits.batch, limits.outputs, limits.context, limits.sequences}) < 1) {
     refuse("a session needs at least one token, output, position and sequence");
   }

@@ -13,7 +13,7 @@ LOCKSTEP_INLINE double log64(double x) {
   if (x == 0) {
     return -kInfinity64;
   }
-  if (!(x > 0 && x < kInfinity64)) {
+  if (const bool ordinary = x > 0 && x < kInfinity64; !ordinary) {
     return x > 0 ? x : __builtin_nan("");
   }
 

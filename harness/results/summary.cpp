@@ -26,7 +26,7 @@ std::vector<std::string> family_row(const Family& family) {
     }
     failed += result.status == Status::kFailed ? 1 : 0;
     drift = std::max(drift, measured.drift.difference.relative);
-    bound = std::max(bound, measured.bound && !measured.exact() ? measured.bound->worst : 0);
+    bound = std::max(bound, measured.exact() ? 0 : measured.bound.value_or(Judgement{}).worst);
   }
   return {family.name,
           family.exact() ? "exact" : "bounded",

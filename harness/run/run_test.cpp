@@ -28,13 +28,15 @@ using KernelRun = std::function<void(const KernelCall&)>;
 /// Stands in for a kernel, and may call the real one.
 using Fault = std::function<void(const KernelRun& real, const KernelCall& call)>;
 
-BackendRegistry planted(const std::string& backend_name, std::string_view op, const Fault& fault) {
+BackendRegistry planted(const std::string& backend_name, std::string_view op, const Fault& fault,
+                        std::optional<Narrowing> declared = {}) {
   BackendRegistry registry = standard_backends();
   registry.add(
       {backend_name, [=, make = registry.find(backend_name).make](const RuntimeOptions& options) {
          Backend backend = make(options);
          for (Kernel& kernel : backend.kernels) {
            if (kernel.op == op) {
+             kernel.narrowing = declared.value_or(kernel.narrowing);
              kernel.run = [fault, real = kernel.run](const KernelCall& call) { fault(real, call); };
            }
          }
@@ -177,6 +179,43 @@ TEST(Run, FindsUndeclaredNarrowing) {
               all_start_with("bound: the RMS error"));
   EXPECT_THAT(failures(run_entries(attention, planted("blas", "attention", narrowing_input(0)))),
               all_start_with("bound:"));
+}
+
+TEST(Run, TakesADeclaredNarrowingAsAStepAndNoOther) {
+  const auto both_to_f16 = [](const auto& real, const KernelCall& call) {
+    narrowing_input(0)([&](const KernelCall& inner) { narrowing_input(1)(real, inner); }, call);
+  };
+  EXPECT_THAT(
+      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Narrowing::kF16))),
+      IsEmpty());
+  EXPECT_THAT(
+      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Narrowing::kBf16))),
+      all_start_with("bound:"));
+  EXPECT_THAT(failures(run_entries(kProduct,
+                                   planted("blas", "matmul", narrowing_input(1), Narrowing::kF16))),
+              all_start_with("bound:"));
+}
+
+TEST(Run, FindsA32BitOffsetOnlyInTheFarLayout) {
+  const auto wraps = [](const auto& real, const KernelCall& call) {
+    for (int64_t token = 0; token < call.tokens; ++token) {
+      KernelCall row = call;
+      row.inputs[0] = call.inputs[0].slice(0, token, 1);
+      row.output = call.output.slice(0, 0, 1);
+      row.output.data += token * call.output.strides[0] % (int64_t{sizeof(float)} << 31);
+      real(row);
+    }
+  };
+  const char* far = R"({"op": "silu", "layout": "far", "backend": "cpu", "batch": "all"})";
+  const Report clean = run_entries(far, standard_backends());
+  if (clean.count(Status::kSkipped) > 0) {
+    GTEST_SKIP() << clean.results.front().reason.value_or("");
+  }
+  EXPECT_THAT(failures(clean), IsEmpty());
+  EXPECT_THAT(
+      failures(run_entries(R"({"op": "silu", "backend": "cpu"})", planted("cpu", "silu", wraps))),
+      IsEmpty());
+  EXPECT_THAT(failures(run_entries(far, planted("cpu", "silu", wraps))), all_start_with("bound:"));
 }
 
 TEST(Run, FindsAnUnwrittenOutput) {

@@ -31,7 +31,7 @@ std::optional<fs::path> cached_snapshot(const std::vector<std::string>& id) {
   if (!fs::is_regular_file(repository / "refs" / "main", ignored)) {
     return std::nullopt;
   }
-  const fs::path snapshot =
+  fs::path snapshot =
       repository / "snapshots" / split(read_file(repository / "refs" / "main"), '\n')[0];
   for (const char* file : {"config.json", "tokenizer.json", "model.safetensors"}) {
     if (!fs::exists(snapshot / file, ignored)) {

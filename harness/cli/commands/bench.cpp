@@ -25,6 +25,7 @@ Speed measure(Model& model, Runtime& runtime, int64_t count, int64_t batch, bool
   }
   math::Random random(0, "bench");
   std::vector<BatchToken> tokens;
+  tokens.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
     tokens.push_back({static_cast<Token>(random.below(model.config().vocabulary)), 0,
                       all_outputs || i + 1 == count});

@@ -64,12 +64,14 @@ class Tile {
     return __shfl_sync(kAllLanes, own, row);
   }
 
-  __device__ __forceinline__ int64_t token_of(int row) const {
-    return (first_query_ + warp() * kWarpRows + row) / call_.group;
+  __device__ __forceinline__ int64_t query_of(int row) const {
+    return first_query_ + (warp() * kWarpRows + row);
   }
 
+  __device__ __forceinline__ int64_t token_of(int row) const { return query_of(row) / call_.group; }
+
   __device__ __forceinline__ int64_t head_of(int row) const {
-    return kv_head_ * call_.group + (first_query_ + warp() * kWarpRows + row) % call_.group;
+    return kv_head_ * call_.group + query_of(row) % call_.group;
   }
 
   __device__ __forceinline__ void load_queries() {
