@@ -146,7 +146,12 @@ class TestBaselines:
         write_cases(MATMUL, setups=setups)
         monkeypatch.setenv("TEST_CBLAS", "right")
 
+    def test_a_folder_that_does_not_exist_fails(self):
+        assert "does not exist" in run(status=CHECK_FAILED)["summary"]["problems"][0]
+        assert golden("diff", status=CHECK_FAILED) == {("product", "added", "")}
+
     def test_an_environment_with_none_is_new_and_passes(self):
+        Path("goldens").mkdir()
         assert states(run()) == {("product", "new")}
         assert golden("diff") == {("product", "added", "")}
 

@@ -9,6 +9,7 @@ from program import (
     MODEL,
     NORM,
     TOO_LARGE,
+    complaint,
     distinct,
     lockstep,
     lockstep_json,
@@ -60,12 +61,19 @@ def test_every_instruction_set_runs_or_is_skipped(info):
         (["--filter", "duct"], {"product/f16", "product/f32"}),
         (["--filter", "p*32"], {"product/f32"}),
         (["--filter", "16", "--filter", "norm"], {"product/f16", "norm"}),
-        (["--case", "product/f16", "--case", "nor"], {"product/f16"}),
+        (["--case", "product/f16", "--case", "norm"], {"product/f16", "norm"}),
     ],
 )
 def test_cases_are_selected_by_name(flags, expected):
     cases = write_cases(MATMUL | {"parameters": {"type": ["f16", "f32"]}}, NORM)
     assert distinct(lockstep_json("run", cases, *flags)["results"], "case") == expected
+
+
+def test_a_name_that_no_case_has_is_refused():
+    cases = write_cases(MATMUL, NORM)
+    assert '--case: no case is called "nor"' in complaint(
+        "run", cases, "--case", "product", "--case", "nor"
+    )
 
 
 def test_the_default_suite_is_quick_and_has_goldens():

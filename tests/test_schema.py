@@ -19,7 +19,7 @@ PARAMETERS = {
     for op in branch["if"]["properties"]["op"]["enum"]
 }
 # The program reads and checks a whole file before it selects from it.
-READ_ONLY = ("run", "cases.json", "--case", "no case has this name")
+READ_ONLY = ("run", "cases.json", "--filter", "no case has this name")
 
 
 def document(**keys):

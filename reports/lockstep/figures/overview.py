@@ -4,6 +4,7 @@ import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -74,7 +75,9 @@ def _heading(results: Sequence[Result], processor: str | None) -> tuple[str, str
     model = results[0].case
     details = [f"Each backend against itself at {series.reference_batch(results)}"]
     if given := results[0].input:
-        model = given.model.removeprefix("hf:")
+        # A figure is passed around, and the folder of a file is nobody else's business.
+        on_hub = given.model.startswith("hf:")
+        model = given.model.removeprefix("hf:") if on_hub else PurePath(given.model).name
         tokens = wording.counted(given.tokens, "token")
         details.append(f"{given.type} weights, {given.kv_type} KV cache, {tokens}")
     if processor:
