@@ -8,13 +8,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_evidence import models, record, suites
+from gpu_evidence import models, record, sanitizers, suites
 from gpu_evidence.program import ROOT, Json, Program, StepError
 
 STEPS: dict[str, Callable[[Program], Json]] = {
     "goldens": suites.goldens,
+    "real-goldens": suites.real_goldens,
+    "ptx": suites.ptx,
     "cublas": suites.cublas,
-    "sanitizers": suites.sanitizers,
+    "sanitizers": sanitizers.ops,
+    "sanitized-models": sanitizers.models,
     "huge": suites.huge,
     "real-model": models.real_model,
     "large-model": models.large_model,
@@ -82,7 +85,7 @@ def main() -> int:
     program = Program(arguments.out, arguments.model, arguments.text, arguments.update_goldens)
     try:
         gpu = models.gpu_facts(program)
-    except StepError as error:
+    except (StepError, OSError) as error:
         print(f"error: no GPU to test: {error}", file=sys.stderr)
         return 3
     outcomes = [run_step(name, program, gpu) for name in arguments.only]

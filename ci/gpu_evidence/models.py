@@ -1,5 +1,7 @@
 """The steps that run whole models."""
 
+from pathlib import Path
+
 from gpu_evidence.program import Json, Program, expect
 
 BATCHES = (1, 2, 3, 8, 9, 16, 32, 64, 128, 256, 512)
@@ -49,7 +51,11 @@ def real_model(program: Program) -> Json:
         facts[weights]["perplexity"] = table
         for result in report["results"]:
             table.setdefault(result["family"], []).append(round(result["perplexity"]["value"], 6))
-    return facts | {"batches": list(BATCHES)}
+    return facts | {
+        "batches": list(BATCHES),
+        "model": Path(program.model).name,
+        "text": program.text.name,
+    }
 
 
 def large_model(program: Program) -> Json:

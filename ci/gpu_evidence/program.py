@@ -46,10 +46,12 @@ class Program:
         result: Json = json.loads(answer.read_text(errors="replace"))
         return result
 
-    def run_cases(self, name: str, words: Sequence[str], *, stores: bool = False) -> Json:
+    def run_cases(
+        self, name: str, words: Sequence[str], *, stores: bool = False, under: Sequence[str] = ()
+    ) -> Json:
         """`lockstep run`, with no skips allowed. With `stores`, it may update goldens."""
         if stores and self.update_goldens:
             self.ask(f"{name}-update", ["golden", "update", *words])
-        report = self.ask(name, ["run", *words])
+        report = self.ask(name, ["run", *words], under)
         expect(report["summary"]["skipped"] == 0, f"{name} skipped some results")
         return report

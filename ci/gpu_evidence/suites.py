@@ -2,24 +2,27 @@
 
 import json
 import re
-import shutil
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 from gpu_evidence.program import Json, Program, expect
 
 SUITES = ("quick", "ops", "models")
 PRODUCTS = ("--filter", "matmul", "--filter", "attention")
-TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 
 def _counts(*reports: Json) -> Json:
     results = [result for report in reports for result in report["results"]]
     return {
         "cases": len({result["case"] for result in results}),
-        "passed": len(results),
+        "results": len(results),
         "goldens": dict(Counter(result["golden"]["state"] for result in results)),
     }
+
+
+def _all_matched(*reports: Json) -> Json:
+    counts = _counts(*reports)
+    expect(set(counts["goldens"]) == {"matched"}, f"goldens were {counts['goldens']}")
+    return counts
 
 
 def goldens(program: Program) -> Json:
@@ -36,9 +39,19 @@ def goldens(program: Program) -> Json:
         if "matmul" in kernel or "attention" in kernel:
             words = ["quick", *PRODUCTS, "--batch", "1,all", *on_gpu, "--kernel", kernel]
             reports.append(program.run_cases(kernel, words))
-    counts = _counts(*reports)
-    expect(set(counts["goldens"]) == {"matched"}, f"goldens were {counts['goldens']}")
-    return counts | {"kernels": len(plain["kernels"])}
+    return _all_matched(*reports) | {"kernels": len(plain["kernels"])}
+
+
+def real_goldens(program: Program) -> Json:
+    """So it has for the real models of `nightly`, which are downloaded if the cache lacks them."""
+    words = ["nightly", "--filter", "hf:", "--backend", "cuda", "--require", "cuda"]
+    return _all_matched(program.run_cases("cuda-real", words))
+
+
+def ptx(program: Program) -> Json:
+    """So has the code that the driver compiles from PTX, as it will for a newer card."""
+    words = ["quick", "--backend", "cuda", "--require", "cuda"]
+    return _all_matched(program.run_cases("ptx", words, under=["env", "CUDA_FORCE_PTX_JIT=1"]))
 
 
 def cublas(program: Program) -> Json:
@@ -55,6 +68,7 @@ def cublas(program: Program) -> Json:
             share = shares.setdefault(result["setup"].get("precision", "f32"), {})
             for score in ("worst", "rms"):
                 share[score] = max(share.get(score, 0), round(result["bound"].get(score, 0), 3))
+    expect(len(shares) == 4, f"cuBLAS ran only in {list(shares)}")
     return _counts(*reports) | {"share_of_bound": shares}
 
 
@@ -69,26 +83,3 @@ def huge(program: Program) -> Json:
     refusal = program.ask("too-large", ["run", str(file)])["results"][0].get("reason", "")
     expect(bool(re.search(r"TiB needed .* GiB free", refusal)), f"no sizes in {refusal!r}")
     return _counts(report) | {"out_of_memory": refusal}
-
-
-def _sanitize(program: Program, tool: str) -> int:
-    """Only products and attention choose a kernel by the count of tokens; 65 leaves one over."""
-    passed = 0
-    for name, words in (("whole", ["--batch", "all"]), ("cut", [*PRODUCTS, "--batch", "8,65"])):
-        log = program.out / f"{tool}-{name}.txt"
-        under = ["compute-sanitizer", "--tool", tool, "--target-processes", "all"]
-        under += ["--error-exitcode", "9", "--log-file", str(log)]
-        run = ["run", "ops", "--backend", "cuda", "--require", "cuda", *words]
-        passed += program.ask(f"{tool}-{name}", run, under)["summary"]["passed"]
-        verdict = log.read_text()
-        clean = "SUMMARY: 0 errors" in verdict or "SUMMARY: 0 hazards" in verdict
-        expect(clean, f"{tool} is not clean; see {log}")
-    return passed
-
-
-def sanitizers(program: Program) -> Json:
-    """compute-sanitizer's four tools find nothing in the op suite."""
-    expect(shutil.which("compute-sanitizer") is not None, "compute-sanitizer is not on the path")
-    with ThreadPoolExecutor() as pool:
-        passed = pool.map(lambda tool: _sanitize(program, tool), TOOLS)
-        return {"clean_results": dict(zip(TOOLS, passed, strict=True))}

@@ -117,6 +117,10 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
   }
   for (const auto& [name, backend] : runtime->backends()) {
     std::ranges::transform(backend.kernels, std::inserter(offered_, offered_.end()), &Kernel::name);
+    // An exact backend's bits do not depend on its hardware, but its results are evidence about it.
+    if (backend.promise == Promise::kExact && !backend.environment.empty()) {
+      outcome_.libraries[environment_key(backend)] = backend.environment;
+    }
   }
   for (const std::string& word : point.batches) {
     for (const int64_t batch : batches_for(word, *runtime, case_.subject(), tokens)) {
