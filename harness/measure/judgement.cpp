@@ -51,6 +51,12 @@ std::string Judgement::complaint() const {
                      place, rms.value_or(0));
 }
 
+void Judgement::keep_worse(const Judgement& other) {
+  if (holds() && other.node && (!node || other.worst > worst)) {
+    *this = other;
+  }
+}
+
 Judgement judge(std::span<const float> values, const oracle::Truth& truth, bool random_inputs) {
   LOCKSTEP_ASSERT(!values.empty() && values.size() == truth.bounds.size());
   Judgement judgement;

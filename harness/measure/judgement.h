@@ -23,6 +23,9 @@ struct Judgement {
   bool holds() const { return worst <= 1 && rms.value_or(0) <= 1; }
   /// What went wrong, in one line.
   std::string complaint() const;
+
+  /// Of a model's nodes, keeps the first that broke its bound, or else the one that came nearest.
+  void keep_worse(const Judgement& other);
 };
 
 /// The RMS score means something only for independent zero-mean inputs, and 256 outputs or more.

@@ -153,7 +153,7 @@ class ModelCaseRun {
     record_engine(model_, runtime, batch, window, samples ? &sampler : nullptr, current_,
                   tally.kernels);
     tally.seconds += stopwatch.seconds();
-    keep_worse(tally.judgement, sampler.judgement());
+    tally.judgement.keep_worse(sampler.judgement());
     if (question_.every_node) {
       judge_every_node(result.setup, window, runtime, tally);
     }
@@ -181,13 +181,7 @@ class ModelCaseRun {
       tally.repeats = tally.repeats && fingerprint(second_) == bits;
       judged_[bits] = judge.judgement();
     }
-    keep_worse(tally.judgement, judged_.at(bits));
-  }
-
-  static void keep_worse(Judgement& kept, const Judgement& other) {
-    if (kept.holds() && other.node && (!kept.node || other.worst > kept.worst)) {
-      kept = other;
-    }
+    tally.judgement.keep_worse(judged_.at(bits));
   }
 
   void absorb(Tally& tally) {

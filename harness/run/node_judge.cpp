@@ -113,10 +113,9 @@ void NodeJudge::after(const Node& node, const Kernel& /*kernel*/, const KernelCa
   Judgement judgement = judge(
       weight_rows_.empty() ? output.to_floats() : columns_of(output, weight_rows_), truth, false);
   // A correctly rounded add reaches its bound; only for a long sum is nearness worth reporting.
-  const bool telling = !truth.rms_units.empty() || !judgement.holds();
-  if (telling && (!judgement_.node || judgement.worst > judgement_.worst)) {
+  if (!truth.rms_units.empty() || !judgement.holds()) {
     judgement.node = node.name();
-    judgement_ = std::move(judgement);
+    judgement_.keep_worse(judgement);
   }
 }
 

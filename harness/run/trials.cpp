@@ -192,10 +192,10 @@ RuntimeOptions Trials::options_for(const Setup& setup) const {
   return options;
 }
 
-bool Trials::attempt(size_t index, double share, const std::function<void(Runtime&)>& measure) {
+void Trials::attempt(size_t index, double share, const std::function<void(Runtime&)>& measure) {
   Result& result = (*this)[index];
   if (!alive(index)) {
-    return false;
+    return;
   }
   if (context_.on_setup) {
     context_.on_setup(result.setup, share);
@@ -203,7 +203,6 @@ bool Trials::attempt(size_t index, double share, const std::function<void(Runtim
   try {
     Runtime runtime(*context_.registry, options_for(result.setup));
     measure(runtime);
-    return true;
   } catch (const InputError&) {
     throw;
   } catch (const Unavailable& error) {
@@ -214,7 +213,6 @@ bool Trials::attempt(size_t index, double share, const std::function<void(Runtim
     result.status = Status::kFailed;
     result.reason = error.what();
   }
-  return false;
 }
 
 void Trials::record(size_t index, Measurements measured, const KernelSet& kernels) {

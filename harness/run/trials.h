@@ -40,8 +40,8 @@ class Trials {
 
   /// Calls `measure` with a runtime for a setup, unless that has dropped out. If it throws, the
   /// setup is skipped for something Unavailable and fails for our own mistakes; bad input goes on
-  /// up. Returns whether it ran through.
-  bool attempt(size_t index, double share, const std::function<void(Runtime&)>& measure);
+  /// up.
+  void attempt(size_t index, double share, const std::function<void(Runtime&)>& measure);
 
   bool alive(size_t index) const { return !outcome_.results[index].reason.has_value(); }
 
