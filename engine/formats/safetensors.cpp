@@ -4,21 +4,15 @@
 #include <array>
 #include <memory>
 
-#include <nlohmann/json.hpp>
-
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "engine/formats/failed_download.h"
-#include "engine/formats/header_reader.h"
-#include "engine/formats/json.h"
+#include "engine/formats/safetensors_header.h"
 #include "engine/formats/stored_tensors.h"
 
 namespace lockstep {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr int64_t kLongestHeader = int64_t{32} << 20;
+using safetensors_format::Entry;
 
 constexpr std::array<std::string_view, 9> kIntegerTypes = {"BOOL", "U8",  "I8",  "U16", "I16",
                                                            "U32",  "I32", "U64", "I64"};
@@ -32,80 +26,102 @@ DType float_type(std::string_view name) {
   refuse("type {} is not supported (supported: F32, F16, BF16)", printable(name));
 }
 
-std::vector<uint64_t> read_sizes(const Json& entry, const char* key) {
-  const auto is_size = [](const Json& element) { return element.is_number_unsigned(); };
-  const auto sizes = entry.find(key);
-  if (sizes == entry.end() || !sizes->is_array() ||
-      !std::all_of(sizes->begin(), sizes->end(), is_size)) {
-    refuse("{}: expected an array of integers, none of them negative", key);
+void check_span(const Entry& entry, const std::string& type_name, int64_t bytes) {
+  if (bytes != entry.bytes) {
+    refuse("{} takes {} bytes, but data_offsets span {}", printable(type_name), with_commas(bytes),
+           with_commas(entry.bytes));
   }
-  return sizes->get<std::vector<uint64_t>>();
 }
 
 /// Nothing for a tensor that is no weight.
-std::optional<TensorType> read_type(const Json& entry) {
-  const auto dtype = entry.find("dtype");
-  if (dtype == entry.end() || !dtype->is_string()) {
-    refuse("dtype: expected a string");
-  }
-  const auto& name = dtype->get_ref<const std::string&>();
-  const std::vector<uint64_t> extents = read_sizes(entry, "shape");
-  const bool is_integer = std::count(kIntegerTypes.begin(), kIntegerTypes.end(), name) > 0;
-  const bool is_empty = std::count(extents.begin(), extents.end(), 0) > 0;
-  if (is_integer || is_empty || extents.empty()) {
+std::optional<TensorType> weight_type(const Entry& entry) {
+  const bool is_integer = std::ranges::count(kIntegerTypes, entry.dtype) > 0;
+  const bool is_empty = std::ranges::count(entry.extents, uint64_t{0}) > 0;
+  if (is_integer || is_empty || entry.extents.empty()) {
     return std::nullopt;
   }
-  return checked_type(float_type(name), extents);
+  const TensorType type = checked_type(float_type(entry.dtype), entry.extents);
+  check_span(entry, type.to_string(), type.bytes());
+  return type;
 }
 
-StoredTensor read_tensor(const std::string& name, const Json& entry, int64_t data_start) {
-  const std::optional<TensorType> type = read_type(entry);
-  const std::vector<uint64_t> offsets = read_sizes(entry, "data_offsets");
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    refuse("data_offsets: expected a start, and an end that is not before it");
-  }
-  const int64_t start = checked_offset(offsets[0]);
-  const int64_t bytes = checked_offset(offsets[1]) - start;
-  if (type && type->bytes() != bytes) {
-    refuse("{} takes {} bytes, but data_offsets span {}", type->to_string(),
-           with_commas(type->bytes()), with_commas(bytes));
-  }
-  return {name, data_start + start, bytes, type};
+/// A tensor with its type and shape, and no bytes yet.
+RawTensor unread_tensor(const Entry& entry) {
+  const int64_t bytes = safetensors_format::tensor_bytes(entry.dtype, entry.extents);
+  RawTensor tensor{entry.dtype, {entry.extents.begin(), entry.extents.end()}, {}};
+  check_span(entry, tensor.type_name(), bytes);
+  return tensor;
 }
 
-/// The format has no magic number, but its header is an object that follows eight bytes of length.
-void check_signature(const InputFile& file) {
-  HeaderReader reader(file, kLongestHeader);
-  reader.skip(sizeof(uint64_t));
-  if (reader.read<char>() != '{') {
-    refuse("not a safetensors file: no JSON header begins at byte 8");
+std::map<std::string, std::string> checked_metadata(const nlohmann::json& metadata) {
+  if (metadata.is_null()) {
+    return {};
   }
+  const auto is_text = [](const nlohmann::json& value) { return value.is_string(); };
+  if (!metadata.is_object() || !std::all_of(metadata.begin(), metadata.end(), is_text)) {
+    refuse("{}: expected an object of strings", safetensors_format::kMetadataKey);
+  }
+  return metadata.get<std::map<std::string, std::string>>();
 }
 
-std::vector<StoredTensor> read_tensor_list(const InputFile& file) {
-  refuse_failed_download(file);
-  check_signature(file);
-  HeaderReader reader(file, kLongestHeader);
-  const std::string text = reader.read_string();
-  const Json header =
-      with_context("header", [&] { return parse_json(text, RepeatedKeys::kRefuse); });
-
-  std::vector<StoredTensor> tensors;
-  for (const auto& entry : header.get_ref<const Json::object_t&>()) {
-    if (entry.first != "__metadata__") {
-      with_context("tensor " + printable(entry.first), [&] {
-        tensors.push_back(read_tensor(entry.first, entry.second, reader.position()));
-      });
-    }
+/// The header's content, with tensors that are safe to allocate and read.
+SafetensorsFile unread_content(const safetensors_format::Header& header, int64_t file_size) {
+  SafetensorsFile content{checked_metadata(header.metadata), {}};
+  std::vector<StoredTensor> places;
+  places.reserve(header.entries.size());
+  for (const Entry& entry : header.entries) {
+    content.tensors[entry.name] =
+        with_context("tensor " + printable(entry.name), [&] { return unread_tensor(entry); });
+    places.push_back({entry.name, entry.offset, entry.bytes, std::nullopt});
   }
-  return tensors;
+  check_placement(std::move(places), file_size);
+  return content;
 }
 
 }  // namespace
 
 TensorSources read_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const InputFile>(path);
-  return with_context(file->name(), [&] { return open_tensors(file, read_tensor_list(*file)); });
+  return with_context(file->name(), [&] {
+    const safetensors_format::Header header = safetensors_format::read_header(*file);
+    std::vector<StoredTensor> tensors;
+    for (const Entry& entry : header.entries) {
+      const std::optional<TensorType> type =
+          with_context("tensor " + printable(entry.name), [&] { return weight_type(entry); });
+      tensors.push_back({entry.name, entry.offset, entry.bytes, type});
+    }
+    return open_tensors(file, std::move(tensors));
+  });
+}
+
+std::string RawTensor::type_name() const {
+  std::vector<std::string> extents;
+  extents.reserve(shape.size());
+  for (const int64_t extent : shape) {
+    extents.push_back(std::to_string(extent));
+  }
+  return fmt::format("{}[{}]", dtype, join(extents));
+}
+
+SafetensorsFile read_whole_safetensors(const std::filesystem::path& path) {
+  const InputFile file(path);
+  const safetensors_format::Header header =
+      with_context(file.name(), [&] { return safetensors_format::read_header(file); });
+  SafetensorsFile content =
+      with_context(file.name(), [&] { return unread_content(header, file.size()); });
+  for (const Entry& entry : header.entries) {
+    std::vector<std::byte>& bytes = content.tensors.at(entry.name).bytes;
+    bytes.resize(entry.bytes);
+    file.read_at(entry.offset, entry.bytes, bytes.data());
+  }
+  return content;
+}
+
+std::map<std::string, std::string> read_safetensors_metadata(const std::filesystem::path& path) {
+  const InputFile file(path);
+  return with_context(file.name(), [&] {
+    return checked_metadata(safetensors_format::read_header(file).metadata);
+  });
 }
 
 }  // namespace lockstep

@@ -9,26 +9,6 @@
 namespace lockstep {
 namespace {
 
-/// `tensors` are in the order of their offsets.
-void check_placement(const std::vector<StoredTensor>& tensors, int64_t file_size) {
-  const StoredTensor* previous = nullptr;
-  for (const StoredTensor& tensor : tensors) {
-    const int64_t end = tensor.offset + tensor.bytes;
-    if (end > file_size) {
-      refuse("tensor {} ends at byte {}, but the file has {} (an unfinished download?)",
-             printable(tensor.name), with_commas(end), with_commas(file_size));
-    }
-    if (tensor.bytes == 0) {
-      continue;
-    }
-    if (previous != nullptr && tensor.offset < previous->offset + previous->bytes) {
-      refuse("tensors {} and {} overlap at byte {}", printable(previous->name),
-             printable(tensor.name), with_commas(tensor.offset));
-    }
-    previous = &tensor;
-  }
-}
-
 TensorSource source_in_file(const std::shared_ptr<const InputFile>& file, const TensorType& type,
                             int64_t offset) {
   const int64_t rows = type.shape.rows();
@@ -75,6 +55,28 @@ int64_t checked_offset(uint64_t offset) {
   return static_cast<int64_t>(offset);
 }
 
+void check_placement(std::vector<StoredTensor> tensors, int64_t file_size) {
+  std::sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
+    return std::tie(a.offset, a.name) < std::tie(b.offset, b.name);
+  });
+  const StoredTensor* previous = nullptr;
+  for (const StoredTensor& tensor : tensors) {
+    const int64_t end = tensor.offset + tensor.bytes;
+    if (end > file_size) {
+      refuse("tensor {} ends at byte {}, but the file has {} (an unfinished download?)",
+             printable(tensor.name), with_commas(end), with_commas(file_size));
+    }
+    if (tensor.bytes == 0) {
+      continue;
+    }
+    if (previous != nullptr && tensor.offset < previous->offset + previous->bytes) {
+      refuse("tensors {} and {} overlap at byte {}", printable(previous->name),
+             printable(tensor.name), with_commas(tensor.offset));
+    }
+    previous = &tensor;
+  }
+}
+
 TensorSources open_tensors(const std::shared_ptr<const InputFile>& file,
                            std::vector<StoredTensor> tensors) {
   TensorSources sources;
@@ -86,10 +88,7 @@ TensorSources open_tensors(const std::shared_ptr<const InputFile>& file,
       sources.emplace(tensor.name, source_in_file(file, *tensor.type, tensor.offset));
     }
   }
-  std::sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
-    return std::tie(a.offset, a.name) < std::tie(b.offset, b.name);
-  });
-  check_placement(tensors, file->size());
+  check_placement(std::move(tensors), file->size());
   return sources;
 }
 

@@ -32,6 +32,9 @@ TensorType checked_type(DType dtype, std::span<const uint64_t> extents);
 /// An offset from a file, if it is within kLargestTensorSize.
 int64_t checked_offset(uint64_t offset);
 
+/// Checks that the tensors lie apart within a file of `file_size` bytes.
+void check_placement(std::vector<StoredTensor> tensors, int64_t file_size);
+
 /// Checks that the tensors have distinct names and lie apart within the file, which the sources
 /// keep open. The InputErrors do not name the file.
 TensorSources open_tensors(const std::shared_ptr<const InputFile>& file,
