@@ -4,13 +4,28 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
+
+from lockstep.errors import InputError
 
 T = TypeVar("T")
 
 
 class FormatError(ValueError):
     """A value is missing or of the wrong kind."""
+
+
+def read_document(path: Path, parse: Callable[[object], T]) -> T:
+    """Reads a JSON file, or raises an InputError that names it and the cause."""
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except FormatError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from error
 
 
 @dataclass(slots=True)
@@ -33,15 +48,19 @@ class JsonValue:
         """Reads a member that may be absent."""
         return read(self[key]) if key in self else None
 
+    def nullable(self, key: str, read: Callable[["JsonValue"], T]) -> T | None:
+        """Reads a member that may be absent or null."""
+        return None if self._object().get(key) is None else read(self[key])
+
     def each(self, key: str, read: Callable[["JsonValue"], T]) -> tuple[T, ...]:
         """Reads every element of a list. An absent list is empty."""
-        if key not in self:
-            return ()
-        member = self[key]
-        if not isinstance(member.raw, list):
-            raise member.unexpected("a list")
+        return self[key].elements(read) if key in self else ()
+
+    def elements(self, read: Callable[["JsonValue"], T]) -> tuple[T, ...]:
+        if not isinstance(self.raw, list):
+            raise self.unexpected("a list")
         return tuple(
-            read(JsonValue(raw, f"{member.path}[{index}]")) for index, raw in enumerate(member.raw)
+            read(JsonValue(raw, f"{self.path}[{index}]")) for index, raw in enumerate(self.raw)
         )
 
     def mapping(self, read: Callable[["JsonValue"], T]) -> dict[str, T]:

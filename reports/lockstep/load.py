@@ -1,10 +1,8 @@
 """Reads results.json. Unknown keys are ignored, so that the format can grow."""
 
-import json
 from pathlib import Path
 
-from lockstep.errors import InputError
-from lockstep.json_value import FormatError, JsonValue
+from lockstep.json_value import FormatError, JsonValue, read_document
 from lockstep.results import (
     Bound,
     Check,
@@ -24,14 +22,7 @@ FORMAT = 1
 
 def load_run(path: Path) -> Run:
     """Reads a results file, or raises an InputError that names it and the cause."""
-    try:
-        return parse_run(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except FormatError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from error
+    return read_document(path, parse_run)
 
 
 def parse_run(document: object) -> Run:

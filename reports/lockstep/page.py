@@ -12,7 +12,7 @@ from lockstep.results import Run
 
 
 def render_page(run: Run, families: Sequence[Family], gallery: Gallery) -> str:
-    template = _environment().get_template("index.html")
+    template = template_environment().get_template("index.html")
     return template.render(run=run, families=families, gallery=gallery)
 
 
@@ -20,7 +20,7 @@ def _data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def _environment() -> jinja2.Environment:
+def template_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lockstep"),
         autoescape=True,

@@ -27,11 +27,13 @@ DPI = 170
 
 INK = "#1f2933"
 MUTED = "#5f6b7a"
+FAINT = "#aab4c0"
 RULE = "#d5dae1"
 GRID = "#edf0f3"
 # Blue for the same bits and orange for drift, which colour-blind readers can tell apart.
 IDENTICAL_FILL = "#dcebf5"
 IDENTICAL_INK = "#1c5d8c"
+DRIFT = "#d9730d"
 ALARM = "#b3261e"
 ALARM_FILL = "#fbe9e7"
 

@@ -1,0 +1,1 @@
+"""The page for what `lockstep explain` found."""
