@@ -5,11 +5,15 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from program import ROOT, lockstep
 
+from lockstep.trace import Node, Rows, Trace, write_trace
+
 COMMANDS = [
     "bench",
+    "compare",
     "convert",
     "generate",
     "golden diff",
@@ -57,6 +61,9 @@ def test_the_example_runs_as_written(command):
     if command == "report":
         lockstep("run", "--filter", "matmul/f32", "--out", words[-1])
         Path(words[-1], "index.html").unlink()
+    if command == "compare":
+        for path in words[1:]:
+            write_trace(Trace(Rows.of_sequence([1]), [Node("x", np.ones((1, 4), "f"))]), path)
 
     assert lockstep(*words).stdout.strip()
     for flag in {"-o", "--out", "--golden"} & set(words):

@@ -76,6 +76,7 @@ struct Command {
 };
 
 Command bench_command();
+Command compare_command();
 Command convert_command();
 Command generate_command();
 Command golden_diff_command();
