@@ -123,7 +123,10 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
     """Writes atomically. Raises InputError for a trace that a reader would refuse."""
     try:
         metadata, tensors = _lay_out(trace)
-        _parse(metadata, dict(tensors))
+        # Reading it back checks it, and yields the digests that a plain reader could not compute.
+        for node in _parse(metadata, dict(tensors)).nodes:
+            if node.digests is not None:
+                tensors[f"digests/{node.name}"] = node.digests
         write_atomically(Path(path), safetensors.numpy.save(tensors, metadata))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

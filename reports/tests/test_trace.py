@@ -67,6 +67,7 @@ def test_a_trace_reads_back(path):
     assert np.array_equal(q.values, VALUES.transpose(0, 2, 1))
     assert (fused.layer, fused.values, fused.digests) == (None, None, None)
     assert np.array_equal(keys.digests, row_digests(VALUES))
+    assert np.array_equal(safetensors.numpy.load_file(path)["digests/keys"], keys.digests)
     assert logits.digests.tolist() == [2**64 - 1]
     assert trace.rows_of(trace.node("logits")).position.tolist() == [2]
 
