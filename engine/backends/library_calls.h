@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "engine/base/portable.h"
+#include "engine/runtime/kernel.h"
+#include "engine/runtime/library_product.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
@@ -13,6 +15,34 @@ namespace lockstep {
 inline int64_t library_panel_rows(const Shape& weight, int64_t values) {
   constexpr int64_t kMultiple = 256;
   return smaller(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
+}
+
+/// What a product is for; see LibraryProduct.
+struct Purpose {
+  std::string_view stage;
+  int64_t first_token = 0;
+  int64_t first_column = 0;
+  int64_t first_head = 0;
+  int64_t head_step = 1;
+};
+
+/// Calls `multiply`. Only if the call has an observer is the product described, and shown to it.
+template <typename Describe, typename Multiply>
+void observed(const KernelCall& call, const Purpose& purpose, const Describe& describe,
+              const Multiply& multiply) {
+  if (call.products == nullptr) {
+    multiply();
+    return;
+  }
+  LibraryProduct product = describe();
+  product.stage = purpose.stage;
+  product.first_token = purpose.first_token;
+  product.first_column = purpose.first_column;
+  product.first_head = purpose.first_head;
+  product.head_step = purpose.head_step;
+  call.products->before(product, *call.stream);
+  multiply();
+  call.products->after(product, *call.stream);
 }
 
 /// Whether a library can take the rows of this view as they lie.

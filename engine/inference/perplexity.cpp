@@ -20,13 +20,15 @@ double Mean::standard_error() const {
   return count_ < 2 ? 0 : std::sqrt(squares_ / (count * (count - 1)));
 }
 
-void Perplexity::add_chunk(std::span<const double> losses) {
-  Mean alone;
-  for (const double loss : losses) {
-    alone.add(loss);
-    loss_.add(loss);
+bool Perplexity::add(double loss, int64_t per_chunk) {
+  loss_.add(loss);
+  chunk_loss_.add(loss);
+  if (chunk_loss_.count() < per_chunk) {
+    return false;
   }
-  chunks_.push_back({math::exp64(alone.value()), value()});
+  chunks_.push_back({math::exp64(chunk_loss_.value()), value()});
+  chunk_loss_ = {};
+  return true;
 }
 
 double Perplexity::value() const {
@@ -72,17 +74,12 @@ Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText&
   const int64_t group = text.chunks_per_batch(batch);
   Session session(model, runtime, limits_for(text.schedule(0, group), batch));
   Perplexity perplexity;
-  std::vector<double> losses;
   for (int64_t first = 0; first < text.chunks(); first += group) {
     session.stream(text.schedule(first, group), [&](Place place, std::span<const float> logits) {
-      losses.push_back(log_partition(logits) -
-                       logits[text.target(first + place.sequence, place.position)]);
-      if (std::ssize(losses) == text.scored_per_chunk()) {
-        perplexity.add_chunk(losses);
-        losses.clear();
-        if (on_chunk) {
-          on_chunk(perplexity);
-        }
+      const double loss =
+          log_partition(logits) - logits[text.target(first + place.sequence, place.position)];
+      if (perplexity.add(loss, text.scored_per_chunk()) && on_chunk) {
+        on_chunk(perplexity);
       }
     });
     session.clear();

@@ -33,8 +33,8 @@ class Perplexity {
     double running;  ///< Of this chunk and those before it.
   };
 
-  /// `losses` are a chunk's negative log-likelihoods.
-  void add_chunk(std::span<const double> losses);
+  /// Adds a negative log-likelihood, and says whether that completed a chunk of `per_chunk`.
+  bool add(double loss, int64_t per_chunk);
 
   double value() const;
   double standard_error() const { return value() * loss_.standard_error(); }
@@ -43,6 +43,7 @@ class Perplexity {
 
  private:
   Mean loss_;
+  Mean chunk_loss_;
   std::vector<Chunk> chunks_;
 };
 

@@ -14,6 +14,7 @@
 #include "engine/inference/perplexity.h"
 #include "engine/math/row_digest.h"
 #include "engine/models/open.h"
+#include "engine/runtime/transfer.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;

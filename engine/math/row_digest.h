@@ -15,10 +15,14 @@ LOCKSTEP_INLINE uint32_t canonical_bits(float value) {
   return (bits & 0x7FFFFFFFU) > 0x7F800000U ? 0x7FC00000U : bits;
 }
 
+LOCKSTEP_INLINE uint64_t digest_term(uint64_t index, float value) {
+  return mix(((index + 1) << 32U) | canonical_bits(value));
+}
+
 inline uint64_t row_digest(std::span<const float> row) {
   uint64_t sum = 0;
   for (uint64_t index = 0; index < row.size(); ++index) {
-    sum += mix(((index + 1) << 32U) | canonical_bits(row[index]));
+    sum += digest_term(index, row[index]);
   }
   return sum;
 }

@@ -6,6 +6,16 @@
 
 namespace lockstep {
 
+std::string library_words(const Facts& environment) {
+  std::vector<std::string> words;
+  for (const char* fact : {"library", "version", "core"}) {
+    if (environment.contains(fact)) {
+      words.push_back(environment.at(fact));
+    }
+  }
+  return join(words, " ");
+}
+
 void Backend::force(const std::string& kernel) {
   const auto found = std::ranges::find(kernels, kernel, &Kernel::name);
   if (found != kernels.end()) {

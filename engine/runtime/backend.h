@@ -14,9 +14,13 @@ namespace lockstep {
 
 using Facts = std::map<std::string, std::string>;
 
+/// "OpenBLAS 0.3.21 Zen", from a backend's environment. Empty if it has no library.
+std::string library_words(const Facts& environment);
+
 struct Backend {
   std::string name;
   Promise promise = Promise::kExact;
+  std::string exact_sibling;  ///< Of a bounded backend: the exact one on the same device.
   std::shared_ptr<Device> device;
   /// In order of preference. A bounded backend ends with the kernels of its exact sibling.
   std::vector<Kernel> kernels;

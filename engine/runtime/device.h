@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "engine/tensor/source.h"
+#include "engine/tensor/view.h"
 
 namespace lockstep {
 
@@ -33,6 +34,13 @@ class Stream {
   /// Returns when the bytes have arrived, and so when all earlier work is done.
   virtual void download(std::byte* host, const std::byte* source, int64_t bytes) = 0;
   virtual void fill(std::byte* destination, std::byte value, int64_t bytes) = 0;
+
+  // These write each token's math::row_digest() to `digests`, in this device's memory.
+  /// Of contiguous F32 [tokens, ...].
+  virtual void digest_rows(const TensorView& values, uint64_t* digests) = 0;
+  /// Of the [kv_heads, head_width] values that a KV cache holds in each of `cells`.
+  virtual void digest_cells(const TensorView& cache, const TensorView& cells,
+                            uint64_t* digests) = 0;
 };
 
 class Device {

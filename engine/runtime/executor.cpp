@@ -21,7 +21,7 @@ Executor::Executor(Plan plan, Runtime& runtime, Weights& weights)
   for (const Slot& slot : plan_.slots) {
     const Value& value = plan_.graph->value(slot.root);
     addresses_.push_back(value.origin == Origin::kWeight
-                             ? weights.address(slot.device, value.name)
+                             ? weights.address(*slot.device, value.name, runtime.pool())
                              : arenas_.at(slot.device).get() + slot.offset);
   }
   bind(counts_.tokens, counts_.outputs);
@@ -88,19 +88,6 @@ void Executor::poison(const Step& step, const KernelCall& call) {
   if (!step.in_place) {
     call.stream->fill(call.output.data, kPoison, call.output.type().bytes());
   }
-}
-
-Tensor download(const TensorView& view, Stream& stream) {
-  LOCKSTEP_ASSERT(!view.packed && !is_quantised(view.dtype));
-  int64_t span = info(view.dtype).block_bytes;
-  for (int axis = 0; axis < view.shape.rank(); ++axis) {
-    span += (view.shape[axis] - 1) * view.strides[axis];
-  }
-  std::vector<std::byte> bytes(span);
-  stream.download(bytes.data(), view.data, span);
-  TensorView on_host = view;
-  on_host.data = bytes.data();
-  return Tensor(on_host);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,6 @@
 
 #include "engine/runtime/plan.h"
 #include "engine/runtime/weights.h"
-#include "engine/tensor/tensor.h"
 
 namespace lockstep {
 
@@ -51,8 +50,5 @@ class Executor {
   Counts counts_;
   std::vector<KernelCall> calls_;  ///< Of each step, for `counts_`.
 };
-
-/// A contiguous copy on the host of a view in the memory of `stream`'s device.
-Tensor download(const TensorView& view, Stream& stream);
 
 }  // namespace lockstep

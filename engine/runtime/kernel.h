@@ -15,15 +15,20 @@
 
 namespace lockstep {
 
+struct Node;
+class ProductObserver;
+
 /// The arguments of one kernel run. While a plan is made, the pointers are null.
 struct KernelCall {
   const Op* op = nullptr;
+  const Node* node = nullptr;  ///< Whose work this is. No result may depend on it.
   std::array<TensorView, kMaxInputs> inputs;
   size_t input_count = 0;
   TensorView output;
   int64_t tokens = 0;  ///< The extent of the token axis, on which dispatch depends.
   std::byte* scratch = nullptr;
   Stream* stream = nullptr;
+  ProductObserver* products = nullptr;  ///< Null unless the kernel is being studied.
 
   template <typename Concrete>
   const Concrete& parameters() const {

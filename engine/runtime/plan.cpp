@@ -83,7 +83,7 @@ KernelCall Plan::call(const Step& step, const Counts& counts,
         graph->value(value).origin == Origin::kWeight && slots[slot].device->packs(result.type());
     return result;
   };
-  KernelCall result{.op = &step.node->op, .input_count = step.inputs.size()};
+  KernelCall result{.op = &step.node->op, .node = step.node, .input_count = step.inputs.size()};
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     result.inputs[i] = view(step.node->inputs[i], step.inputs[i]);
   }

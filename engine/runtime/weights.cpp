@@ -2,6 +2,14 @@
 
 namespace lockstep {
 
+std::byte* Weights::address(Device& device, const std::string& name, ThreadPool& pool) {
+  const std::pair<const Device*, std::string> key(&device, name);
+  if (!loaded_.contains(key)) {
+    loaded_.emplace(key, device.load_weight(lookup_(name), pool));
+  }
+  return loaded_.at(key).get();
+}
+
 void Weights::load(const Plan& plan, ThreadPool& pool) {
   std::vector<std::pair<Device*, const Value*>> missing;
   std::map<Device*, int64_t> needed;
@@ -22,8 +30,7 @@ void Weights::load(const Plan& plan, ThreadPool& pool) {
 
   int64_t done = 0;
   for (const auto& [device, value] : missing) {
-    Buffer buffer = device->load_weight(lookup_(value->name), pool);
-    loaded_.emplace(std::pair(device, value->name), std::move(buffer));
+    address(*device, value->name, pool);
     done += value->type.bytes();
     if (progress_) {
       progress_(done, total);

@@ -23,9 +23,8 @@ class Weights {
   /// Loads whatever `plan` needs that is not there yet, after checking that all of it will fit.
   void load(const Plan& plan, ThreadPool& pool);
 
-  std::byte* address(const Device* device, const std::string& name) const {
-    return loaded_.at({device, name}).get();
-  }
+  /// Loads the weight first, if the device lacks it.
+  std::byte* address(Device& device, const std::string& name, ThreadPool& pool);
 
  private:
   Lookup lookup_;

@@ -24,15 +24,27 @@ enum class Layout : uint8_t {
   kRepeated,  ///< The tokens again and again in one batch, until a tensor passes 2^31 elements.
 };
 
+/// In the order of the enumeration.
+std::vector<std::string> layout_names();
+
 struct OpCase {
   const Record* record = nullptr;
   Parameters parameters;
   Pattern pattern = Pattern::kNormal;
   Layout layout = Layout::kContiguous;
   int64_t tokens = 131;  ///< Past a tile of 128, and a multiple of none.
+  /// A file that holds the problem, in place of the parameters and the pattern.
+  std::optional<std::filesystem::path> stored;
+  bool stored_random = false;
+
+  /// Whether the inputs are independent and zero-mean, so that the RMS bound applies.
+  bool random_inputs() const { return stored ? stored_random : pattern == Pattern::kNormal; }
 
   bool operator==(const OpCase& other) const = default;
 };
+
+/// The case's name and `seed` draw the inputs, unless they are stored.
+Problem make_problem(const std::string& name, const OpCase& question, int64_t seed);
 
 /// Seeded random tokens.
 struct RandomSequences {
@@ -52,6 +64,11 @@ struct ChunkedInput {
 
   bool operator==(const ChunkedInput& other) const = default;
 };
+
+/// Whether a model's name is a file or folder.
+inline bool names_a_path(const std::string& model) {
+  return !model.starts_with("hf:") && !model.starts_with("synth:");
+}
 
 struct ModelCase {
   std::string model;

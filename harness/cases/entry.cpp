@@ -5,6 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "harness/records/stored.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 
@@ -25,6 +26,15 @@ size_t index_among(std::string_view what, const std::string& word,
     refuse_unknown(what, word, known);
   }
   return found - known.begin();
+}
+
+void refuse_keys(const JsonValue& entry, const std::vector<std::string>& keys,
+                 std::string_view why) {
+  for (const std::string& key : keys) {
+    if (entry.find(key)) {
+      refuse("{}: {}", entry[key].place(), why);
+    }
+  }
 }
 
 /// The cases of an entry so far. Each key that may be a list multiplies them, and extends their
@@ -105,10 +115,27 @@ Expansion<OpCase> with_parameters(const JsonValue& entry, const Record& record) 
   return expansion;
 }
 
-Expansion<OpCase> op_entry(const JsonValue& entry) {
+Expansion<OpCase> with_operands(const JsonValue& entry, const Record& record,
+                                const std::filesystem::path& folder) {
+  refuse_keys(entry, {"parameters", "tokens", "inputs"}, "does not go with \"operands\"");
+  const std::filesystem::path file = folder / entry["operands"].text();
+  const StoredProblem stored = entry["operands"].blame([&] { return read_problem(file); });
+  if (name_of(stored.problem.op) != record.op) {
+    refuse("{}: {} holds the operands of {}, not of {}", entry["operands"].place(), file.string(),
+           name_of(stored.problem.op), record.op);
+  }
+  return {entry, fmt::format("{}/{}", record.op, file.stem().string()),
+          OpCase{.record = &record,
+                 .tokens = tokens_of(stored.problem),
+                 .stored = file,
+                 .stored_random = stored.random}};
+}
+
+Expansion<OpCase> op_entry(const JsonValue& entry, const std::filesystem::path& folder) {
   const std::string op = entry["op"].text();
-  Expansion expansion =
-      with_parameters(entry, entry["op"].blame([&]() -> const Record& { return find_record(op); }));
+  const Record& record = entry["op"].blame([&]() -> const Record& { return find_record(op); });
+  Expansion expansion = entry.find("operands") ? with_operands(entry, record, folder)
+                                               : with_parameters(entry, record);
   expansion.vary(entry.find("tokens"), [](OpCase& question, const std::string& word) {
     question.tokens = parse_count(word, 1, kMostTokens);
     return fmt::format("tokens={}", question.tokens);
@@ -118,9 +145,7 @@ Expansion<OpCase> op_entry(const JsonValue& entry) {
     return lowercase(word);
   });
   expansion.vary(entry.find("layout"), [](OpCase& question, const std::string& word) {
-    question.layout = static_cast<Layout>(index_among(
-        "layout", word,
-        {"contiguous", "padded", "strided", "permuted", "in_place", "far", "repeated"}));
+    question.layout = static_cast<Layout>(index_among("layout", word, layout_names()));
     return lowercase(word);
   });
   return expansion;
@@ -131,17 +156,9 @@ int64_t count_of(const JsonValue& value, int64_t smallest) {
   return value.blame([&] { return parse_count(word, smallest, kMostTokens); });
 }
 
-void refuse_keys(const JsonValue& entry, const std::vector<std::string>& keys,
-                 std::string_view why) {
-  for (const std::string& key : keys) {
-    if (entry.find(key)) {
-      refuse("{}: {}", entry[key].place(), why);
-    }
-  }
-}
-
 RandomSequences read_sequences(const JsonValue& entry, std::string& stem) {
-  refuse_keys(entry, {"text", "chunk", "chunks"}, "does not go with \"sequences\"");
+  refuse_keys(entry, {"text", "prompt", "token_ids", "chunk", "chunks"},
+              "does not go with \"sequences\"");
   RandomSequences input;
   std::vector<std::string> words;
   for (const JsonValue& length : entry["sequences"].one_or_more()) {
@@ -151,15 +168,35 @@ RandomSequences read_sequences(const JsonValue& entry, std::string& stem) {
   return input;
 }
 
-ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& folder,
-                       std::string& stem) {
-  refuse_keys(entry, {"order", "outputs"}, "goes only with \"sequences\"");
+ChunkedInput read_content(const JsonValue& entry, const std::filesystem::path& folder,
+                          std::string& stem) {
+  if (const std::optional<JsonValue> ids = entry.find("token_ids")) {
+    refuse_keys(entry, {"text", "prompt"}, "does not go with \"token_ids\"");
+    std::vector<Token> tokens;
+    for (const JsonValue& id : ids->list()) {
+      tokens.push_back(static_cast<Token>(count_of(id, 0)));
+    }
+    stem += "/token_ids";
+    return {"token_ids", tokens};
+  }
+  if (const std::optional<JsonValue> prompt = entry.find("prompt")) {
+    refuse_keys(entry, {"text"}, "does not go with \"prompt\"");
+    stem += "/prompt";
+    return {"prompt", prompt->text()};
+  }
   ChunkedInput input{.name = default_text()};
   if (const std::optional<JsonValue> text = entry.find("text")) {
     input.name = folder / text->text();
     stem += "/" + std::filesystem::path(input.name).filename().string();
   }
   input.content = entry.blame([&] { return read_file(input.name); });
+  return input;
+}
+
+ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& folder,
+                       std::string& stem) {
+  refuse_keys(entry, {"order", "outputs"}, "goes only with \"sequences\"");
+  ChunkedInput input = read_content(entry, folder, stem);
   for (const auto& [key, field] :
        {std::pair("chunk", &input.chunk), std::pair("chunks", &input.chunks)}) {
     if (const std::optional<JsonValue> value = entry.find(key)) {
@@ -173,8 +210,7 @@ ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& fold
 ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
                      std::string& stem) {
   const std::string model = entry["model"].text();
-  const bool is_path = !model.starts_with("hf:") && !model.starts_with("synth:");
-  ModelCase question{.model = is_path ? (folder / model).string() : model};
+  ModelCase question{.model = names_a_path(model) ? (folder / model).string() : model};
   stem = model;
   if (entry.find("sequences")) {
     question.input = read_sequences(entry, stem);
@@ -225,14 +261,14 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
     entry.allow_only(keys);
   };
   if (entry.find("op")) {
-    allow({"name", "op", "parameters", "tokens", "inputs", "layout"});
-    return op_entry(entry).cases(file);
+    allow({"name", "op", "parameters", "tokens", "inputs", "operands", "layout"});
+    return op_entry(entry, file.parent_path()).cases(file);
   }
   if (!entry.find("model")) {
     entry.refuse_as(R"(a case with "op" or "model")");
   }
-  allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "chunk",
-         "chunks", "repeat", "accuracy", "every_node"});
+  allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
+         "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node"});
   return model_entry(entry, file.parent_path()).cases(file);
 }
 

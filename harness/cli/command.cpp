@@ -10,6 +10,14 @@ int64_t Arguments::count(const std::string& flag, int64_t fallback, int64_t smal
       .value_or(fallback);
 }
 
+Arguments Arguments::without(const std::vector<std::string>& flags) const {
+  Arguments rest = *this;
+  for (const std::string& flag : flags) {
+    rest.values_.erase(flag);
+  }
+  return rest;
+}
+
 std::vector<std::string> Arguments::repeat(const std::vector<std::string>& flags) const {
   std::vector<std::string> words;
   for (const std::string& flag : flags) {

@@ -59,6 +59,8 @@ class Arguments {
     return with_context(flag, [&] { return parse(text(flag)); });
   }
 
+  Arguments without(const std::vector<std::string>& flags) const;
+
   /// These flags with their values, as words of a command.
   std::vector<std::string> repeat(const std::vector<std::string>& flags) const;
 
@@ -78,15 +80,18 @@ struct Command {
 Command bench_command();
 Command compare_command();
 Command convert_command();
+Command explain_command();
 Command generate_command();
 Command golden_diff_command();
 Command golden_update_command();
 Command info_command();
 Command logits_command();
 Command perplexity_command();
+Command probe_command();
 Command report_command();
 Command run_command();
 Command sweep_command();
 Command tokenize_command();
+Command trace_command();
 
 }  // namespace lockstep::cli

@@ -38,6 +38,24 @@ std::optional<ChunkedInput> named_input(const Arguments& arguments) {
   return std::nullopt;
 }
 
+ChunkedInput default_input() {
+  return {default_text(), read_file(default_text())};
+}
+
+std::vector<Token> tokens_of(const ChunkedInput& input, Model& model, bool to_evaluate) {
+  const auto* text = std::get_if<std::string>(&input.content);
+  const Tokenizer* tokenizer = text != nullptr ? &model.tokenizer() : nullptr;
+  return with_context(input.name, [&] {
+    std::vector<Token> tokens =
+        text != nullptr ? tokenizer->encode(*text) : std::get<std::vector<Token>>(input.content);
+    model.check_tokens(tokens);
+    if (to_evaluate && tokens.empty()) {
+      refuse("there are no tokens to evaluate");
+    }
+    return tokens;
+  });
+}
+
 }  // namespace
 
 Flag model_flag(bool required) {
@@ -49,8 +67,8 @@ Flag type_flag() {
   return {"--type", "", "TYPE", "Converts the weights on load: f32, f16, bf16, q8_0 or q4_0"};
 }
 
-Flags model_flags() {
-  return {model_flag(),
+Flags model_flags(bool required) {
+  return {model_flag(required),
           type_flag(),
           {"--kv-type", "", "TYPE", "The KV cache's type: f16 (default) or f32"}};
 }
@@ -64,6 +82,11 @@ Flags input_flags() {
 Flags chunk_flags() {
   return input_flags() + Flags{{"--ctx-size", "-c", "N", "Tokens in a chunk (default: 512)"},
                                {"--chunks", "", "N", "Uses only the first N chunks"}};
+}
+
+Flags leading_input_flags() {
+  return input_flags() +
+         Flags{{"--ctx-size", "-c", "N", "Uses only the first N tokens of the input"}};
 }
 
 Flag json_flag() {
@@ -89,7 +112,7 @@ std::unique_ptr<Model> load_model(const Arguments& arguments) {
 
 ChunkedInput chunked_input(const Arguments& arguments) {
   const std::optional<ChunkedInput> named = named_input(arguments);
-  ChunkedInput input = named ? *named : ChunkedInput{default_text(), read_file(default_text())};
+  ChunkedInput input = named ? *named : default_input();
   input.chunk = arguments.count("--ctx-size", input.chunk, 3);
   input.chunks = arguments.count("--chunks", 0);
   return input;
@@ -100,18 +123,26 @@ std::vector<Token> input_tokens(const Arguments& arguments, Model& model, bool t
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
   }
-  const auto* text = std::get_if<std::string>(&input->content);
-  const Tokenizer* tokenizer = text != nullptr ? &model.tokenizer() : nullptr;
-  return with_context(input->name, [&] {
-    std::vector<Token> tokens =
-        text != nullptr ? tokenizer->encode(*text) : std::get<std::vector<Token>>(input->content);
-    model.check_tokens(tokens);
-    if (to_evaluate && tokens.empty()) {
-      refuse("there are no tokens to evaluate");
-    }
-    model.check_length(to_evaluate ? std::ssize(tokens) : 0);
-    return tokens;
-  });
+  std::vector<Token> tokens = tokens_of(*input, model, to_evaluate);
+  with_context(input->name, [&] { model.check_length(to_evaluate ? std::ssize(tokens) : 0); });
+  return tokens;
+}
+
+LeadingTokens leading_tokens(const Arguments& arguments, Model& model, int64_t usual) {
+  const std::optional<ChunkedInput> named = named_input(arguments);
+  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), model, true);
+  const int64_t limit = arguments.count("--ctx-size", smaller(usual, model.config().context));
+  const int64_t count = smaller(std::ssize(tokens), limit);
+  with_context("--ctx-size", [&] { model.check_length(count); });
+  LeadingTokens leading;
+  for (const Token token : std::span(tokens).first(count)) {
+    leading.schedule.push_back({token});
+  }
+  if (named && count < std::ssize(tokens) && !arguments.has("--ctx-size")) {
+    leading.note = fmt::format("These are the first {} of the input's {} tokens; -c sets how many.",
+                               with_commas(count), with_commas(std::ssize(tokens)));
+  }
+  return leading;
 }
 
 }  // namespace lockstep::cli

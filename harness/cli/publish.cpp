@@ -26,8 +26,12 @@ Exit publish(const Arguments& arguments, const Report& report) {
   if (!arguments.has("--out")) {
     return status;
   }
+  write_results(report, arguments.text("--out"));
+  return publish_page(arguments, status);
+}
+
+Exit publish_page(const Arguments& arguments, Exit status) {
   const std::filesystem::path folder = arguments.text("--out");
-  write_results(report, folder);
   try {
     draw_report(folder);
   } catch (const Unavailable& error) {
@@ -37,7 +41,8 @@ Exit publish(const Arguments& arguments, const Report& report) {
     fmt::print(stderr, "error: {}\n", error.what());  // The failed check is the larger news.
     return status;
   }
-  fmt::print(json ? stderr : stdout, "Report: {}\n", (folder / "index.html").string());
+  fmt::print(arguments.has("--json") ? stderr : stdout, "Report: {}\n",
+             (folder / "index.html").string());
   return status;
 }
 

@@ -1,4 +1,4 @@
-// How `run` and `sweep` end.
+// How `run`, `sweep` and `explain` end.
 #pragma once
 
 #include "harness/cli/command.h"
@@ -14,5 +14,8 @@ void prepare_output(const Arguments& arguments);
 
 /// Prints the report, and writes its files if there is an --out.
 Exit publish(const Arguments& arguments, const Report& report);
+
+/// Draws the page of --out from the files there, and says where it is. Returns `status`.
+Exit publish_page(const Arguments& arguments, Exit status);
 
 }  // namespace lockstep::cli

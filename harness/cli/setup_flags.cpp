@@ -46,8 +46,13 @@ Flags setup_flags() {
   return axis_flags(false);
 }
 
-Setup read_setup(const Arguments& arguments) {
-  Setup setup;
+Setup parse_setup(const std::string& text, const Setup& base) {
+  Setup setup = Setup::parse(text, base);
+  checked_grid(setup);
+  return setup;
+}
+
+Setup read_setup(const Arguments& arguments, Setup setup) {
   for (const Axis& axis : axes()) {
     arguments.parsed(flag_of(arguments, axis), [&](const std::string& value) {
       return checked_grid(setup.set(axis.name, value));

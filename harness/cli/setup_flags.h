@@ -11,7 +11,10 @@ const BackendRegistry& registry();
 
 /// For a command that runs under one setup.
 Flags setup_flags();
-Setup read_setup(const Arguments& arguments);
+/// `setup` with the axes that the flags name.
+Setup read_setup(const Arguments& arguments, Setup setup = {});
+/// `base` with the axes of "backend=blas,batch=8".
+Setup parse_setup(const std::string& text, const Setup& base);
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();

@@ -20,6 +20,8 @@ double worse_of(double a, double b) {
   return std::isnan(a) || a > b ? a : b;
 }
 
+}  // namespace
+
 double lead_of(std::span<const float> logits, Token choice) {
   float second = -HUGE_VALF;
   for (Token token = 0; token < std::ssize(logits); ++token) {
@@ -27,8 +29,6 @@ double lead_of(std::span<const float> logits, Token choice) {
   }
   return static_cast<double>(logits[choice]) - second;
 }
-
-}  // namespace
 
 void Recording::clear() {
   for (std::vector<float>& layer : layers) {

@@ -35,6 +35,9 @@ struct Recording {
   void analyse(ThreadPool& pool, const Recording* known = nullptr);
 };
 
+/// How far the logit of `choice` is above the best of the others.
+double lead_of(std::span<const float> logits, Token choice);
+
 class ModelMeter {
  public:
   /// Both are analysed.

@@ -22,6 +22,21 @@ float parse_real(const std::string& text) {
 
 }  // namespace
 
+int64_t tokens_of(const Problem& problem) {
+  const auto found = std::ranges::find(problem.operands, Operand::Kind::kPerToken, &Operand::kind);
+  LOCKSTEP_ASSERT(found != problem.operands.end());
+  return found->tensor.shape()[0];
+}
+
+TensorType output_type(const Problem& problem) {
+  std::vector<TensorType> types;
+  types.reserve(problem.operands.size());
+  for (const Operand& operand : problem.operands) {
+    types.push_back(operand.tensor.type());
+  }
+  return infer(problem.op, types);
+}
+
 std::string Parameter::normalise(const std::string& text) const {
   if (kind == Kind::kReal) {
     return fmt::format("{}", parse_real(text));

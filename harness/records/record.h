@@ -2,11 +2,14 @@
 // operands have a token axis. The error bound stands beside the op's formula, in the oracle.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "engine/graph/graph.h"
 #include "engine/ops/op.h"
+#include "engine/runtime/device.h"
 #include "harness/records/inputs.h"
 
 namespace lockstep {
@@ -20,12 +23,29 @@ struct Operand {
   };
   Kind kind;
   Tensor tensor;
+  /// Bytes from token to token, for a window on wider rows. Zero: as the layout has it.
+  int64_t pitch = 0;
+  /// For a weight that is kept loaded, its address on a device. Absent: each run loads it.
+  std::function<std::byte*(Device&, ThreadPool&)> resident;
 };
 
 struct Problem {
   Op op;
   std::vector<Operand> operands;
+  // Of the model's node that it was taken from, if any; `place` rules go by them.
+  std::string role;
+  int layer = kNoLayer;
+
+  Node node() const {
+    return {.op = op, .role = role.empty() ? std::string(name_of(op)) : role, .layer = layer};
+  }
 };
+
+/// The extent of its token axis.
+int64_t tokens_of(const Problem& problem);
+
+/// The type of the whole output. Throws an InputError if the op refuses the operands.
+TensorType output_type(const Problem& problem);
 
 struct Parameter {
   enum class Kind : uint8_t { kPositive, kCount, kReal, kWord };

@@ -214,11 +214,24 @@ std::string results_json(const Report& report) {
   summary.add("problems", report.problems).add("notes", report.notes);
 
   JsonObject document;
-  document.add("format", kFormat).add("command", report.command).add("seed", report.seed);
+  document.add("format", kFormat)
+      .add("command", report.command)
+      .add("seed", report.seed)
+      .add("kernel", report.forced_kernel);
   document.add("environment", RawJson{environment.text(2)})
       .add("summary", RawJson{summary.text(2)});
-  document.add("kernels", report.kernels).add("results", RawJson{json_list(report.results, 2)});
+  document.add("kernels", report.kernels).add("cases", RawJson{enclose('[', report.cases, ']', 2)});
+  document.add("results", RawJson{json_list(report.results, 2)});
   return document.text(0) + '\n';
+}
+
+Report read_results(const JsonValue& document) {
+  document.expect_format(kFormat);
+  Report report{.command = document["command"].text(), .seed = document["seed"].integer()};
+  FieldReader reader(document);
+  reader("kernel", report.forced_kernel);
+  from_json(document["results"], report.results);
+  return report;
 }
 
 std::string pack_outcome(const Outcome& outcome) {

@@ -16,6 +16,9 @@ std::string to_json(const Setup& setup);
 /// One result a line.
 std::string results_json(const Report& report);
 
+/// The command, the seed, the forced kernel and the results of a results.json.
+Report read_results(const JsonValue& document);
+
 /// On one line.
 std::string pack_outcome(const Outcome& outcome);
 Outcome unpack_outcome(const std::string& line);

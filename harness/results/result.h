@@ -95,6 +95,8 @@ struct Outcome {
 struct Report {
   std::string command;
   int64_t seed = 0;
+  std::optional<std::string> forced_kernel;
+  std::vector<std::string> cases;  ///< Each as an entry of a case file.
   double seconds = 0;
   std::vector<Result> results;
   std::map<std::string, Facts> libraries;

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "engine/runtime/executor.h"
+#include "engine/runtime/transfer.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <malloc.h>
-
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "engine/models/open.h"
@@ -42,13 +40,6 @@ struct Reference {
 /// A small batch reads all the weights for few tokens; this only steers the progress bar.
 double cost_of(const Setup& setup) {
   return 1 + 8 / static_cast<double>(setup.batch());
-}
-
-/// Sessions of many sizes come and go, and glibc would keep the holes that they leave resident.
-void release_freed_memory() {
-#ifdef __GLIBC__
-  ::malloc_trim(0);
-#endif
 }
 
 std::string fingerprint(const Recording& recording) {
@@ -119,7 +110,6 @@ class ModelCaseRun {
       for (size_t index = 0; index < trials_.size(); ++index) {
         const double share = cost / (window_cost * static_cast<double>(windows));
         trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, window, runtime); });
-        release_freed_memory();
         cost += cost_of(trials_[index].setup);
       }
     }
@@ -195,14 +185,9 @@ class ModelCaseRun {
         std::ranges::count_if(current_.logits, [](float logit) { return !std::isfinite(logit); });
 
     current_.analyse(pool_, reference().result != nullptr ? &reference().recording : nullptr);
-    std::vector<double> losses;
     for (size_t row = 0; row < current_.predictions.size() && workload_.scored_per_unit() > 0;
          ++row) {
-      losses.push_back(current_.loss(row));
-      if (std::ssize(losses) == workload_.scored_per_unit()) {
-        tally.perplexity.add_chunk(losses);
-        losses.clear();
-      }
+      tally.perplexity.add(current_.loss(row), workload_.scored_per_unit());
     }
   }
 

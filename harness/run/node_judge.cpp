@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine/math/random.h"
+#include "engine/runtime/transfer.h"
 
 namespace lockstep {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "engine/models/model.h"
 #include "engine/runtime/executor.h"
+#include "engine/tensor/tensor.h"
 #include "harness/measure/judgement.h"
 #include "reference/oracle/truth.h"
 

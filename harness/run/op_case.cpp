@@ -1,53 +1,22 @@
 #include "engine/base/machine.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/records/stored.h"
 #include "harness/run/cases.h"
 #include "harness/run/problem_run.h"
+#include "harness/run/truths.h"
 #include "harness/support/progress.h"
 #include "reference/oracle/truth.h"
 
 namespace lockstep {
 namespace {
 
-/// The oracle's answers to one problem, each worked out once.
-class Truths {
- public:
-  explicit Truths(const Problem& problem) : op_(problem.op), pool_(available_cores()) {
-    for (const Operand& operand : problem.operands) {
-      inputs_.push_back(oracle::decode(operand.tensor.type(), operand.tensor.bytes()));
-    }
-  }
-
-  const oracle::Truth& given(std::optional<Narrowing> declared) {
-    if (!truths_.contains(declared)) {
-      oracle::Question question{.declared = declared, .pool = &pool_};
-      for (const oracle::Array& input : inputs_) {
-        question.inputs.push_back(&input);
-      }
-      truths_.emplace(declared, oracle::evaluate(op_, question));
-    }
-    return truths_.at(declared);
-  }
-
- private:
-  Op op_;
-  ThreadPool pool_;
-  std::vector<oracle::Array> inputs_;
-  std::map<std::optional<Narrowing>, oracle::Truth> truths_;
-};
-
-Problem make_problem(const Case& subject, const OpCase& question, int64_t seed) {
-  Inputs inputs(question.pattern, question.tokens, math::Random(seed, subject.name));
-  Problem problem = question.record->make(question.parameters, inputs);
-  if (question.layout == Layout::kInPlace && aliasing_of(problem.op) == Aliasing::kNever) {
-    refuse("{} cannot run in place", name_of(problem.op));
-  }
-  return problem;
-}
-
 std::string digest_of_inputs(const Problem& problem, const OpCase& question) {
   Digest digest;
   for (const auto& [name, value] : question.parameters.values) {
     digest.add(fmt::format("{}={},", name, value));
+  }
+  if (question.stored) {
+    digest.add(op_parameters(problem.op));
   }
   for (const Operand& operand : problem.operands) {
     digest.add(operand.tensor.type().to_string()).add_values(std::span(operand.tensor.bytes()));
@@ -70,10 +39,11 @@ class OpCaseRun {
  public:
   OpCaseRun(const Case& subject, const OpCase& question, const RunContext& context)
       : question_(question),
-        problem_(make_problem(subject, question, context.seed)),
+        problem_(make_problem(subject.name, question, context.seed)),
         width_(output_type(problem_).shape.width()),
         inputs_digest_(digest_of_inputs(problem_, question)),
-        truths_(problem_),
+        pool_(available_cores()),
+        truths_(problem_, pool_),
         trials_(subject, context, question.tokens) {}
 
   Outcome run() && {
@@ -88,9 +58,11 @@ class OpCaseRun {
   void measure(size_t index, Runtime& runtime) {
     Result& result = trials_[index];
     const Stopwatch stopwatch;
-    const OpRun run = run_problem(problem_, question_, result.setup.batch(), runtime);
+    const RunManner manner{
+        .layout = question_.layout, .tokens = question_.tokens, .batch = result.setup.batch()};
+    const OpRun run = run_problem(problem_, manner, runtime);
     runtime.pool().shuffle(shuffle_seed(result.setup));
-    const OpRun again = run_problem(problem_, question_, result.setup.batch(), runtime);
+    const OpRun again = run_problem(problem_, manner, runtime);
 
     Digest digest;
     Measurements measured{.seconds = stopwatch.seconds(),
@@ -98,7 +70,7 @@ class OpCaseRun {
                           .digest = add_rows(digest, run.values, width_).hex()};
     add_comparisons(result, run.values, measured);
     const Judgement judgement =
-        judge(run.values, truths_.given(run.narrowing), question_.pattern == Pattern::kNormal);
+        judge(run.values, truths_.given(run.narrowing), question_.random_inputs());
     measured.bound = judgement;
     trials_.record(index, std::move(measured), run.kernels);
 
@@ -130,6 +102,7 @@ class OpCaseRun {
   Problem problem_;
   int64_t width_;
   std::string inputs_digest_;
+  ThreadPool pool_;
   Truths truths_;
   Trials trials_;
   std::vector<Reference> references_;  ///< One for each family so far.

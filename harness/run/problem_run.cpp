@@ -9,6 +9,7 @@ namespace {
 /// An operand on the device: staged, or loaded as a weight.
 struct Placed {
   std::unique_ptr<Staging> staged;
+  Tensor content;
   Buffer weight;
   TensorView weight_view;
 
@@ -17,11 +18,11 @@ struct Placed {
   }
 };
 
-int64_t copies_for(const Problem& problem, const OpCase& question, int64_t batch) {
-  if (question.layout != Layout::kRepeated) {
+int64_t copies_for(const Problem& problem, const RunManner& manner) {
+  if (manner.layout != Layout::kRepeated) {
     return 1;
   }
-  if (batch != question.tokens || aliasing_of(problem.op) == Aliasing::kAlways) {
+  if (manner.batch != manner.tokens || aliasing_of(problem.op) == Aliasing::kAlways) {
     refuse(R"(the layout "repeated" needs batch "all", and an op without state)");
   }
   return copies_past_32_bits(output_type(problem).shape.elements());
@@ -29,24 +30,26 @@ int64_t copies_for(const Problem& problem, const OpCase& question, int64_t batch
 
 class Rig {
  public:
-  Rig(const Problem& problem, const OpCase& question, int64_t batch, Runtime& runtime)
+  Rig(const Problem& problem, const RunManner& manner, Runtime& runtime)
       : problem_(problem),
-        question_(question),
-        batch_(batch),
-        copies_(copies_for(problem, question, batch)),
-        backend_(runtime.backend_for({.op = problem.op, .role = std::string(name_of(problem.op))})),
+        node_(problem.node()),
+        manner_(manner),
+        copies_(copies_for(problem, manner)),
+        backend_(runtime.backend_for(node_)),
         stream_(runtime.stream(*backend_.device)) {
     for (const Operand& operand : problem.operands) {
       operands_.push_back(place(operand, runtime.pool()));
     }
-    if (question.layout != Layout::kInPlace && aliasing_of(problem.op) != Aliasing::kAlways) {
-      output_.staged = stage(output_type(problem), Operand::Kind::kPerToken);
+    if (manner.layout != Layout::kInPlace && aliasing_of(problem.op) != Aliasing::kAlways) {
+      TensorType type = output_type(problem);
+      type.shape[0] = manner.tokens;
+      output_.staged = stage(type, Operand::Kind::kPerToken);
     }
   }
 
   OpRun run() {
     const Dispatch dispatch(backend_, call_for(0));
-    const int64_t batches = ceil_div(question_.tokens, batch_);
+    const int64_t batches = ceil_div(manner_.tokens, manner_.batch);
     // The last batch may be short and go to another kernel, which may want more scratch.
     int64_t scratch_bytes = 0;
     for (const KernelCall& call : {call_for(0), call_for(batches - 1)}) {
@@ -59,10 +62,16 @@ class Rig {
     for (int64_t index = 0; index < batches; ++index) {
       KernelCall call = call_for(index);
       call.scratch = scratch.piece(0).data;
-      stream_.fill(call.scratch, kPoison, scratch_bytes);
+      if (manner_.poison_every_batch) {
+        stream_.fill(call.scratch, kPoison, scratch_bytes);
+      }
+      if (manner_.observe) {
+        call.products = manner_.observe(manner_.first + index * manner_.batch);
+      }
       const Kernel& kernel = dispatch.select(call.tokens);
       kernel.run(call);
       result.kernels[kernel.name] = kernel.promise;
+      result.batch_kernels.push_back(kernel.name);
       // One truth serves all the rows, so a backend's narrowing may not depend on the batch.
       LOCKSTEP_ASSERT(index == 0 || result.narrowing == kernel.narrowing);
       result.narrowing = kernel.narrowing;
@@ -75,18 +84,25 @@ class Rig {
   }
 
  private:
-  std::unique_ptr<Staging> stage(const TensorType& type, Operand::Kind kind) {
+  std::unique_ptr<Staging> stage(const TensorType& type, Operand::Kind kind, int64_t pitch = 0) {
     Device& device = *backend_.device;
     const bool per_token = kind == Operand::Kind::kPerToken;
     const bool transposed = kind == Operand::Kind::kKeyCache;
-    const int64_t rows = per_token ? batch_ : type.shape[0];
-    if (question_.layout == Layout::kRepeated && per_token) {
+    const int64_t rows = per_token ? manner_.batch : type.shape[0];
+    if (manner_.layout == Layout::kRepeated && per_token) {
       return stage_repeated(type, copies_, device, stream_);
     }
-    if (question_.layout == Layout::kFar && type.dtype != DType::kI32 && type.shape.rank() > 1) {
+    if (manner_.layout == Layout::kFar && type.dtype != DType::kI32 && type.shape.rank() > 1) {
       return stage_far(type, transposed, rows, device, stream_);
     }
-    return std::make_unique<Staged>(type, question_.layout, transposed, rows, device, stream_);
+    return std::make_unique<Staged>(type, manner_.layout, transposed, rows, device, stream_, pitch);
+  }
+
+  /// The part of an operand that this run has.
+  Tensor content(const Operand& operand) const {
+    return operand.kind == Operand::Kind::kPerToken
+               ? Tensor(operand.tensor.view().slice(0, manner_.first, manner_.tokens))
+               : operand.tensor;
   }
 
   Placed place(const Operand& operand, ThreadPool& pool) {
@@ -94,12 +110,16 @@ class Rig {
     Device& device = *backend_.device;
     Placed placed;
     if (operand.kind == Operand::Kind::kWeight) {
-      placed.weight = device.load_weight(source_from_bytes(type, operand.tensor.bytes()), pool);
-      placed.weight_view = TensorView::contiguous(type, placed.weight.get());
+      if (!operand.resident) {
+        placed.weight = device.load_weight(source_from_bytes(type, operand.tensor.bytes()), pool);
+      }
+      placed.weight_view = TensorView::contiguous(
+          type, operand.resident ? operand.resident(device, pool) : placed.weight.get());
       placed.weight_view.packed = device.packs(type);
     } else {
-      placed.staged = stage(type, operand.kind);
-      placed.staged->fill(operand.tensor);
+      placed.content = content(operand);
+      placed.staged = stage(placed.content.type(), operand.kind, operand.pitch);
+      placed.staged->fill(placed.content);
     }
     return placed;
   }
@@ -107,12 +127,14 @@ class Rig {
   const Placed& output() const { return output_.staged ? output_ : operands_[0]; }
 
   KernelCall call_for(int64_t index) const {
-    KernelCall call{
-        .op = &problem_.op, .input_count = operands_.size(), .output = output().view(index)};
+    KernelCall call{.op = &problem_.op,
+                    .node = &node_,
+                    .input_count = operands_.size(),
+                    .output = output().view(index)};
     for (size_t i = 0; i < operands_.size(); ++i) {
       call.inputs[i] = operands_[i].view(index);
     }
-    call.tokens = copies_ * smaller(batch_, question_.tokens - index * batch_);
+    call.tokens = copies_ * smaller(manner_.batch, manner_.tokens - index * manner_.batch);
     call.stream = &stream_;
     return call;
   }
@@ -122,7 +144,7 @@ class Rig {
       const std::unique_ptr<Staging>& staged = operands_[i].staged;
       if (staged && &operands_[i] != &output()) {
         const Staging::Inspection input = staged->inspect();
-        if (!input.guards_intact || input.content.bytes() != problem_.operands[i].tensor.bytes()) {
+        if (!input.guards_intact || input.content.bytes() != operands_[i].content.bytes()) {
           result.trespass = fmt::format("the kernel wrote to input {} or around it", i);
         }
       }
@@ -137,8 +159,8 @@ class Rig {
   }
 
   const Problem& problem_;
-  const OpCase& question_;
-  int64_t batch_;
+  Node node_;
+  const RunManner& manner_;
   int64_t copies_;
   const Backend& backend_;
   Stream& stream_;
@@ -148,17 +170,8 @@ class Rig {
 
 }  // namespace
 
-TensorType output_type(const Problem& problem) {
-  std::vector<TensorType> types;
-  types.reserve(problem.operands.size());
-  for (const Operand& operand : problem.operands) {
-    types.push_back(operand.tensor.type());
-  }
-  return infer(problem.op, types);
-}
-
-OpRun run_problem(const Problem& problem, const OpCase& question, int64_t batch, Runtime& runtime) {
-  return Rig(problem, question, batch, runtime).run();
+OpRun run_problem(const Problem& problem, const RunManner& manner, Runtime& runtime) {
+  return Rig(problem, manner, runtime).run();
 }
 
 }  // namespace lockstep

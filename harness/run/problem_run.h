@@ -5,16 +5,26 @@
 
 namespace lockstep {
 
+/// Which of a problem's tokens to run, and how.
+struct RunManner {
+  Layout layout = Layout::kContiguous;
+  int64_t first = 0;
+  int64_t tokens = 0;
+  int64_t batch = 0;
+  /// Otherwise only the first batch finds its scratch poisoned, which is quicker.
+  bool poison_every_batch = true;
+  /// Hears of each batch by its first token, and gives the observer of its library products.
+  std::function<ProductObserver*(int64_t first)> observe;
+};
+
 struct OpRun {
   std::vector<float> values;  ///< The whole output, in token order.
   KernelSet kernels;
+  std::vector<std::string> batch_kernels;  ///< The one that served each batch.
   Narrowing narrowing = Narrowing::kNone;
   std::string trespass;  ///< What a kernel wrote that it should not have; empty if nothing.
 };
 
-/// The type of the whole output. Throws an InputError if the op refuses the operands.
-TensorType output_type(const Problem& problem);
-
-OpRun run_problem(const Problem& problem, const OpCase& question, int64_t batch, Runtime& runtime);
+OpRun run_problem(const Problem& problem, const RunManner& manner, Runtime& runtime);
 
 }  // namespace lockstep

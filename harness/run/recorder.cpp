@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/runtime/transfer.h"
 #include "reference/oracle/graph.h"
 
 namespace lockstep {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/cases/entry_writer.h"
 #include "harness/golden/check.h"
 #include "harness/run/workers.h"
 #include "harness/support/progress.h"
@@ -86,6 +87,9 @@ Report run_cases(const std::vector<Case>& cases, const RunOptions& options) {
   }
 
   Report report{.command = options.command, .seed = options.context.seed};
+  if (!options.context.forced_kernel.empty()) {
+    report.forced_kernel = options.context.forced_kernel;
+  }
   for (const auto& [folder, store] : stores) {
     if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
       report.problems.push_back(
@@ -104,6 +108,7 @@ Report run_cases(const std::vector<Case>& cases, const RunOptions& options) {
     }
     add_replays(subject, options, outcome);
     report.add(std::move(outcome));
+    report.cases.push_back(write_entry(subject).text());
     cost += cost_of(subject);
   };
   run_in_workers(cases, options.context, options.required, {on_setup, on_outcome});

@@ -14,7 +14,7 @@ constexpr int64_t kPadding = 3;
 }  // namespace
 
 Staged::Staged(const TensorType& type, Layout layout, bool transposed, int64_t batch,
-               Device& device, Stream& stream)
+               Device& device, Stream& stream, int64_t pitch)
     : type_(type),
       batch_(smaller(batch, type.shape[0])),
       pieces_(ceil_div(type.shape[0], batch)),
@@ -31,6 +31,7 @@ Staged::Staged(const TensorType& type, Layout layout, bool transposed, int64_t b
   const int64_t padding = layout == Layout::kPadded ? kPadding * element : 0;
   int64_t step = layout == Layout::kStrided ? 2 * element : element;
   for (const int axis : innermost_first) {
+    step = axis == 0 ? larger(step, pitch) : step;
     strides_[axis] = step;
     step = step * (axis == 0 ? batch_ : type.shape[axis]) + padding;
   }

@@ -30,9 +30,10 @@ class Staged final : public Staging {
  public:
   /// The tensor is cut into pieces of `batch` along its first axis, each with guards of its own, so
   /// that a kernel which runs past its batch meets poison and not the next batch's rows.
-  /// `transposed` stores the last two axes exchanged, before the layout applies.
+  /// `transposed` stores the last two axes exchanged, before the layout applies. The first axis has
+  /// a stride of at least `pitch`.
   Staged(const TensorType& type, Layout layout, bool transposed, int64_t batch, Device& device,
-         Stream& stream);
+         Stream& stream, int64_t pitch = 0);
 
   void fill(const Tensor& content) override;
   TensorView piece(int64_t index) const override;

@@ -6,8 +6,7 @@
 
 namespace lockstep {
 
-Setup Setup::parse(std::string_view text) {
-  Setup setup;
+Setup Setup::parse(std::string_view text, Setup setup) {
   for (const std::string& choice : split(text, ',')) {
     const size_t equals = choice.find('=');
     if (equals == std::string::npos) {
@@ -33,6 +32,10 @@ Setup Setup::without(std::string_view axis) const {
   Setup result = *this;
   result.values_.erase(std::string(axis));
   return result;
+}
+
+Setup Setup::with(std::string_view axis, const Setup& other) const {
+  return other.get(axis).empty() ? without(axis) : Setup(*this).set(axis, other.get(axis));
 }
 
 std::string Setup::get(std::string_view axis) const {

@@ -16,11 +16,15 @@ class Setup {
  public:
   static constexpr int64_t kDefaultBatch = 512;
 
-  static Setup parse(std::string_view text);
+  static Setup parse(std::string_view text) { return parse(text, {}); }
+  /// `setup` with the axes that `text` names.
+  static Setup parse(std::string_view text, Setup setup);
 
   /// Throws an InputError for an unknown axis or a bad value; the caller says where it stood.
   Setup& set(std::string_view axis, std::string_view value);
   Setup without(std::string_view axis) const;
+  /// This setup with one axis as `other` has it.
+  Setup with(std::string_view axis, const Setup& other) const;
   /// Empty where the axis has its default.
   std::string get(std::string_view axis) const;
 

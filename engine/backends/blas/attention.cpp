@@ -75,10 +75,11 @@ void attend(const Context& context, const KernelCall& kernel_call, const Attenti
     if (head % call.group() == 0) {
       gather(context, call, run, head / call.group(), keys, values);
     }
-    context.library->multiply(rows_of(call.queries, run.first, run.tokens, head), keys, false,
-                              scores);
+    multiply(context, kernel_call, {kScoresStage, run.first, 0, head},
+             rows_of(call.queries, run.first, run.tokens, head), keys, false, scores);
     softmax_stage(context, call, run, scores, cpu::pool_of(kernel_call));
-    context.library->multiply(scores, values, false, output);
+    multiply(context, kernel_call, {kValuesStage, run.first, 0, head}, scores, values, false,
+             output);
   }
 }
 

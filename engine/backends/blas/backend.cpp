@@ -1,5 +1,7 @@
 #include "engine/backends/blas/backend.h"
 
+#include <utility>
+
 #include "engine/backends/blas/kernels.h"
 #include "engine/backends/cpu/backend.h"
 #include "engine/backends/cpu/isa.h"
@@ -13,7 +15,7 @@ Backend make_backend(const RuntimeOptions& options) {
   const Context context{&library, options.threads, routines.empty() ? nullptr : routines.front()};
 
   Backend backend = cpu::make_backend(options);
-  backend.name = "blas";
+  backend.exact_sibling = std::exchange(backend.name, "blas");
   backend.promise = Promise::kBounded;
   backend.kernels.insert(backend.kernels.begin(),
                          {matmul_kernel(context), attention_kernel(context)});

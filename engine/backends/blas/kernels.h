@@ -19,6 +19,23 @@ inline Matrix rows_of(const TensorView& view, int64_t first, int64_t count, int6
           view.strides[0] / int64_t{sizeof(float)}};
 }
 
+/// c = a b, or a b^T.
+inline void multiply(const Context& context, const KernelCall& call, const Purpose& purpose,
+                     const Matrix& a, const Matrix& b, bool transpose_b, const Matrix& c) {
+  const auto view = [](const Matrix& matrix) {
+    TensorView result =
+        TensorView::contiguous({DType::kF32, {1, matrix.rows, matrix.columns}}, matrix.data);
+    result.strides[1] = bytes_of(DType::kF32, matrix.stride);
+    return result;
+  };
+  observed(
+      call, purpose,
+      [&] {
+        return LibraryProduct{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b};
+      },
+      [&] { context.library->multiply(a, b, transpose_b, c); });
+}
+
 Kernel matmul_kernel(const Context& context);
 Kernel attention_kernel(const Context& context);
 

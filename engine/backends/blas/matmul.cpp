@@ -38,8 +38,8 @@ void run(const Context& context, const KernelCall& call) {
     const int64_t count = smaller(panel_rows(weight), weight.shape[0] - first);
     const Matrix panel =
         weight.packed ? dequantise(context, call, first, count) : rows_of(weight, first, count);
-    context.library->multiply(x, panel, true,
-                              rows_of(call.output.slice(1, first, count), 0, call.tokens));
+    multiply(context, call, {.first_column = first}, x, panel, true,
+             rows_of(call.output.slice(1, first, count), 0, call.tokens));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <sys/mman.h>
 
+#include "engine/backends/cpu/digests.h"
 #include "engine/backends/cpu/packing.h"
 #include "engine/base/machine.h"
 
@@ -28,29 +29,51 @@ class HostStream final : public Stream {
   void fill(std::byte* destination, std::byte value, int64_t bytes) override {
     std::memset(destination, static_cast<int>(value), bytes);
   }
+  void digest_rows(const TensorView& values, uint64_t* digests) override {
+    cpu::digest_rows(values, digests, pool_);
+  }
+  void digest_cells(const TensorView& cache, const TensorView& cells, uint64_t* digests) override {
+    cpu::digest_cells(cache, cells, digests, pool_);
+  }
 
  private:
   ThreadPool& pool_;
 };
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+Buffer from_heap(int64_t bytes) {
+  return {static_cast<std::byte*>(std::aligned_alloc(kAlignment, bytes)),
+          [](std::byte* data) { std::free(data); }};
+}
+
+/// In huge pages, which go back to the system when freed. Sessions of many sizes come and go, and
+/// the heap would keep the holes that they leave resident.
+Buffer mapped(int64_t bytes) {
+  const int64_t span = bytes + kHugePage;
+  void* start = ::mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    return nullptr;
+  }
+  const auto address = reinterpret_cast<int64_t>(start);
+  std::byte* aligned = static_cast<std::byte*>(start) + (round_up(address, kHugePage) - address);
+  ::madvise(aligned, bytes, MADV_HUGEPAGE);
+  return {aligned, [=](std::byte* /*data*/) { ::munmap(start, span); }};
+}
 
 class HostDevice final : public Device {
  public:
   std::string name() const override { return "cpu"; }
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
-    constexpr int64_t kHugePage = int64_t{2} << 20;
     const int64_t size = round_up(larger(bytes, 1), kAlignment);
-    const bool large = size >= 4 * kHugePage;
     // Linux grants more than it has, and kills the process when the pages are touched.
-    const bool too_large = large && size > free_bytes();
-    void* memory = nullptr;
-    if (too_large || ::posix_memalign(&memory, large ? kHugePage : kAlignment, size) != 0) {
+    const bool large = size >= 4 * kHugePage;
+    Buffer buffer = !large ? from_heap(size) : size <= free_bytes() ? mapped(size) : nullptr;
+    if (!buffer) {
       out_of_memory(bytes, purpose);
     }
-    if (large) {
-      ::madvise(memory, size, MADV_HUGEPAGE);
-    }
-    return {static_cast<std::byte*>(memory), [](std::byte* data) { std::free(data); }};
+    return buffer;
   }
 
   int64_t free_bytes() const override { return available_memory(); }

@@ -84,6 +84,7 @@ struct Routines {
   void (*from_halves)(const Half* x, float* y, int64_t count);
 
   void (*quantise)(const float* x, ActivationBlock* y, int64_t blocks);
+  uint64_t (*digest)(const float* x, int64_t count);
   WeightRoutines f32;
   WeightRoutines f16;
   WeightRoutines bf16;

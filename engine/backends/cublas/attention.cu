@@ -84,18 +84,19 @@ void attend(const KernelCall& kernel_call, const AttentionCall& call, const Run&
   gather(kernel_call, views, views.keys, run, stages.keys);
   gather(kernel_call, views, views.values, run, stages.values);
 
-  const bool tf32 = precision == Narrowing::kTf32;
   for (int64_t member = 0; member < call.group(); ++member) {
     Matrix output = matrix_at(call.output.slice(1, member, 1), run.first, run.tokens);
     output.batch_stride = call.group() * call.output.strides[1] / int64_t{sizeof(float)};
     gather_queries(kernel_call, views, run, member, stages.queries);
-    multiply(kernel_call, {stages.queries.matrix, stages.keys.matrix, true, stages.scores.matrix,
-                           call.kv_heads(), tf32});
+    multiply(kernel_call, {kScoresStage, run.first, 0, member, call.group()},
+             {stages.queries.matrix, stages.keys.matrix, true, stages.scores.matrix,
+              call.kv_heads(), precision});
     cuda::launch(kernel_call, softmax_kernel,
                  {call.kv_heads() * run.tokens, cuda::row_threads(keys)}, views, run,
                  stages.scores.matrix, stages.probabilities);
-    multiply(kernel_call, {stages.probabilities.matrix, stages.values.matrix, false, output,
-                           call.kv_heads(), tf32});
+    multiply(kernel_call, {kValuesStage, run.first, 0, member, call.group()},
+             {stages.probabilities.matrix, stages.values.matrix, false, output, call.kv_heads(),
+              precision});
   }
 }
 

@@ -1,5 +1,7 @@
 #include "engine/backends/cublas/backend.h"
 
+#include <utility>
+
 #include "engine/backends/cublas/kernels.h"
 #include "engine/backends/cuda/backend.h"
 
@@ -8,7 +10,7 @@ namespace lockstep::cublas {
 Backend make_backend(const RuntimeOptions& options) {
   const Narrowing precision = parse_precision(options.precision);
   Backend backend = cuda::make_backend(options);
-  backend.name = "cublas";
+  backend.exact_sibling = std::exchange(backend.name, "cublas");
   backend.promise = Promise::kBounded;
   backend.kernels.insert(backend.kernels.begin(),
                          {matmul_kernel(precision), attention_kernel(precision)});

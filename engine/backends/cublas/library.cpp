@@ -44,10 +44,10 @@ class Library {
     check(set_workspace_(handle_, workspace_.get(), kWorkspaceBytes), "setting its workspace");
 
     // cuBLAS is column-major, so it is asked for c^T = b^T a^T.
-    const auto& [a, b, transpose_b, c, batches, allow_tf32] = product;
+    const auto& [a, b, transpose_b, c, batches, precision] = product;
     const cublasOperation_t operation = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasComputeType_t compute =
-        allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+        precision == Narrowing::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     const float one = 1;
     const float zero = 0;
     if (batches == 1) {
@@ -145,8 +145,22 @@ const Facts& library_facts() {
   return Library::get().facts();
 }
 
-void multiply(const KernelCall& call, const Product& product) {
-  Library::get().multiply(cuda::stream_of(call), product);
+void multiply(const KernelCall& call, const Purpose& purpose, const Product& product) {
+  const auto view = [&](const Matrix& matrix) {
+    TensorView result = TensorView::contiguous(
+        {matrix.dtype, {product.batches, matrix.rows, matrix.columns}}, matrix.data);
+    result.strides[0] = bytes_of(matrix.dtype, matrix.batch_stride);
+    result.strides[1] = bytes_of(matrix.dtype, matrix.stride);
+    return result;
+  };
+  const auto describe = [&] {
+    return LibraryProduct{Routine::kCublasGemm, {},
+                          view(product.a),      view(product.b),
+                          view(product.c),      product.transpose_b,
+                          product.precision};
+  };
+  observed(call, purpose, describe,
+           [&] { Library::get().multiply(cuda::stream_of(call), product); });
 }
 
 }  // namespace lockstep::cublas

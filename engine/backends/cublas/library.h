@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "engine/backends/library_calls.h"
 #include "engine/runtime/backend.h"
 
 namespace lockstep::cublas {
@@ -23,13 +24,13 @@ struct Product {
   bool transpose_b;
   Matrix c;  ///< F32, and summed in F32.
   int64_t batches = 1;
-  bool allow_tf32 = false;
+  Narrowing precision = Narrowing::kNone;  ///< That `a` and `b` have been narrowed to.
 };
 
 /// Its version and workspace, and the GPU's facts. Throws Unavailable if either is missing.
 const Facts& library_facts();
 
 /// c = a b, or a b^T, on the call's stream. Extents and row strides must fit in an int.
-void multiply(const KernelCall& call, const Product& product);
+void multiply(const KernelCall& call, const Purpose& purpose, const Product& product);
 
 }  // namespace lockstep::cublas

@@ -43,11 +43,12 @@ void run(const KernelCall& call, Narrowing precision) {
   for (int64_t first = 0; first < weight.shape[0]; first += panel_rows(weight)) {
     const int64_t rows = smaller(panel_rows(weight), weight.shape[0] - first);
     OperandLayout after_x = layout;
-    multiply(call, {.a = x,
-                    .b = prepare(call, weight, first, rows, precision, after_x),
-                    .transpose_b = true,
-                    .c = matrix_at(call.output.slice(1, first, rows), 0, call.tokens),
-                    .allow_tf32 = precision == Narrowing::kTf32});
+    multiply(call, {.first_column = first},
+             {.a = x,
+              .b = prepare(call, weight, first, rows, precision, after_x),
+              .transpose_b = true,
+              .c = matrix_at(call.output.slice(1, first, rows), 0, call.tokens),
+              .precision = precision});
   }
 }
 

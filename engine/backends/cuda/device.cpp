@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 
+#include "engine/backends/cuda/kernels/digests.h"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/backends/cuda/packing.h"
 #include "engine/base/thread_pool.h"
@@ -38,6 +39,14 @@ class GpuStream final : public Stream {
   void fill(std::byte* destination, std::byte value, int64_t bytes) override {
     check(cudaMemsetAsync(destination, static_cast<int>(value), bytes, stream_),
           "filling GPU memory");
+  }
+
+  void digest_rows(const TensorView& values, uint64_t* digests) override {
+    cuda::digest_rows({.stream = this}, values, digests);
+  }
+
+  void digest_cells(const TensorView& cache, const TensorView& cells, uint64_t* digests) override {
+    cuda::digest_cells({.stream = this}, cache, cells, digests);
   }
 
  private:

@@ -15,9 +15,9 @@ Exit report(const Arguments& arguments) {
 
 Command report_command() {
   return {"report",
-          "Draw a result folder's index.html again from its results.json",
+          "Draw a folder's index.html again from its results.json or explanation.json",
           "lockstep report results",
-          {{"folder", "", "DIR", "A folder that `run` or `sweep` wrote", true}},
+          {{"folder", "", "DIR", "A folder that `run`, `sweep` or `explain` wrote", true}},
           report};
 }
 

@@ -29,6 +29,7 @@ constexpr Routines make_routines(const char* isa) noexcept {
       .to_halves = Rows::template convert<float, Half>,
       .from_halves = Rows::template convert<Half, float>,
       .quantise = Blocks::quantise,
+      .digest = Rows::digest,
       .f32 = {Floats::template multiply<float>, nullptr},
       .f16 = {Floats::template multiply<Half>, Floats::template unpack<Half>},
       .bf16 = {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},

@@ -1,0 +1,125 @@
+#include "engine/base/file.h"
+#include "engine/models/open.h"
+#include "harness/cli/model_flags.h"
+#include "harness/cli/publish.h"
+#include "harness/cli/setup_flags.h"
+#include "harness/explain/explanation_json.h"
+#include "harness/explain/question.h"
+#include "harness/explain/wording.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr Both<const char*> kSideFlags = {"--a", "--b"};
+
+/// The axis flags apply to both sides, under whatever a side names itself.
+Setup side_setup(const Arguments& arguments, size_t side, const Setup& usual) {
+  const Setup shared = read_setup(arguments, usual);
+  return arguments
+      .parsed(kSideFlags[side], [&](const std::string& text) { return parse_setup(text, shared); })
+      .value_or(shared);
+}
+
+Explanation explain_model(const Arguments& arguments, const ExplainOptions& options) {
+  constexpr int64_t kUsualTokens = 512;
+  if (!arguments.has("--model") || !arguments.has("--a") || !arguments.has("--b")) {
+    refuse(
+        "give a model and two setups, as in -m MODEL --a batch=1 --b batch=8, or a folder of "
+        "results and a case (see --help)");
+  }
+  const Both<Setup> setups = {side_setup(arguments, 0, {}), side_setup(arguments, 1, {})};
+  for (const Setup& setup : setups) {
+    make_side(setup, 1, options);  // Before a model is fetched for a backend that is not there.
+  }
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const int64_t widest = larger(setups[0].batch(), setups[1].batch());
+  const LeadingTokens input = leading_tokens(arguments, *model, larger(kUsualTokens, widest));
+  const std::string name =
+      fmt::format("{}, {}", model->source().name, name_of(main_type(model->source())));
+  const std::unique_ptr<Subject> subject = model_subject(name, *model, input.schedule);
+  Explanation explanation = explain(*subject, setups, options);
+  if (input.note) {
+    explanation.notes.push_back(*input.note);
+  }
+  return explanation;
+}
+
+Explanation explain_recorded(const Arguments& arguments, ExplainOptions options) {
+  const std::vector<std::string> stray =
+      arguments.repeat({"--type", "--kv-type", "--file", "--prompt", "--tokens", "--ctx-size"});
+  if (!stray.empty()) {
+    refuse("{} does not go with a case, which has its own model and input", stray.front());
+  }
+  Question question = find_question(arguments.text("source"), arguments.text("case"), registry());
+  if (arguments.has("--model")) {
+    auto* model = std::get_if<ModelCase>(&question.subject.question);
+    if (model == nullptr) {
+      refuse("--model does not go with an op case");
+    }
+    model->model = arguments.text("--model");
+  }
+  for (const size_t side : kSides) {
+    const bool named = arguments.has(kSideFlags[side]);
+    question.setups[side] = side_setup(arguments, side, named ? Setup() : question.setups[side]);
+  }
+  options.forced_kernel = arguments.text("--kernel", question.forced_kernel);
+  return explain_case(question, options);
+}
+
+void prepare_folder(const std::filesystem::path& folder) {
+  if (std::error_code ignored; std::filesystem::exists(folder / "results.json", ignored)) {
+    refuse("{} holds a run's results, whose page this would replace; choose another, such as {}",
+           folder.string(), (folder / "explained").string());
+  }
+  make_folder(folder);
+}
+
+Exit run(const Arguments& arguments) {
+  Progress progress("explain");
+  ExplainOptions options{.registry = &registry(),
+                         .forced_kernel = arguments.text("--kernel"),
+                         .every_node = arguments.has("--every-node"),
+                         .program = arguments.program()};
+  options.on_progress = [&](double share, const std::string& step) {
+    progress.update(share, step);
+  };
+  if (arguments.has("--repeats")) {
+    options.repeats = arguments.count("--repeats", 0, 2);
+  }
+  if (arguments.has("--out")) {
+    options.folder = arguments.text("--out");
+    with_context("--out", [&] { prepare_folder(*options.folder); });
+  }
+  const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
+                                                          : explain_model(arguments, options);
+  const std::string json = explanation_json(explanation);
+  fmt::print("{}", arguments.has("--json") ? json : explanation_text(explanation));
+  const Exit status = explanation.passed() ? kHeld : kCheckFailed;
+  if (!options.folder) {
+    return status;
+  }
+  write_file(*options.folder / "explanation.json", json);
+  write_file(*options.folder / "explanation.txt", explanation_text(explanation));
+  return publish_page(arguments, status);
+}
+
+}  // namespace
+
+Command explain_command() {
+  const Flags own = {
+      {"source", "", "DIR|FILE", "A folder of results, a case file or a suite, instead of --model"},
+      {"case", "", "CASE", "The case in it; not needed if there is one, or one that failed"},
+      {"--a", "", "SETUP", "One side, such as backend=blas,batch=1"},
+      {"--b", "", "SETUP", "The other side. The axis flags below apply to both"},
+      {"--out", "-o", "DIR", "Writes a page, explanation.json and a reproducer here"},
+      json_flag(),
+      {"--repeats", "", "N", "Whole runs of each side (default: up to 100, as time allows)"},
+      {"--every-node", "", "", "Judges every value against the oracle, and not a sample; slow"},
+      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"}};
+  return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",
+          "lockstep explain -m synth:tiny -c 64 --backend blas --a batch=1 --b batch=64 --out why",
+          own + model_flags(false) + leading_input_flags() + setup_flags(), run};
+}
+
+}  // namespace lockstep::cli

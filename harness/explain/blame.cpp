@@ -1,0 +1,79 @@
+#include "harness/explain/blame.h"
+
+#include <map>
+
+#include "engine/base/strings.h"
+#include "harness/setup/axes.h"
+
+namespace lockstep {
+namespace {
+
+/// `one` and `other` differ in this axis alone, and do not agree. There may be many boundaries
+/// between them; the search widens its steps from the smaller value, to find one near that.
+std::optional<Both<int64_t>> find_boundary(Inquiry& inquiry, const Axis& axis, const Side& one,
+                                           const Side& other, const Agreement& agree) {
+  const std::optional<int64_t> first = parse_integer(one.setup.get(axis.name));
+  const std::optional<int64_t> second = parse_integer(other.setup.get(axis.name));
+  if (!axis.numeric || !first || !second) {
+    return std::nullopt;
+  }
+  const Side& reference = *first < *second ? one : other;
+  int64_t agrees = smaller(*first, *second);
+  int64_t differs = larger(*first, *second);
+  for (int64_t step = 1; agrees + 1 < differs; step *= 2) {
+    const int64_t value = agrees + smaller(step, (differs - agrees) / 2);
+    const Side tried = inquiry.side(Setup(reference.setup).set(axis.name, std::to_string(value)));
+    (agree(reference, tried) ? agrees : differs) = value;
+  }
+  return Both<int64_t>{agrees, differs};
+}
+
+}  // namespace
+
+Agreement same_bits(Inquiry& inquiry, const Both<Side>& sides, const Both<const Trace*>& traces) {
+  const auto known = std::make_shared<std::map<std::string, Trace>>();
+  for (const size_t side : kSides) {
+    (*known)[sides[side].setup.to_string()] = *traces[side];
+  }
+  return [&inquiry, known](const Side& reference, const Side& other) {
+    const auto has = [&](const Side& side) { return known->contains(side.setup.to_string()); };
+    const bool swap = !has(reference) && has(other);
+    const Side& first = swap ? other : reference;
+    const Side& second = swap ? reference : other;
+    if (!has(first)) {
+      (*known)[first.setup.to_string()] = inquiry.subject.run(first, {}).trace;
+    }
+    const Trace& expected = known->at(first.setup.to_string());
+    const auto agrees = [&](const Trace& trace) { return !first_difference(expected, trace); };
+    return has(second) ? agrees(known->at(second.setup.to_string()))
+                       : agrees(inquiry.subject.run(second, {.proceed = agrees}).trace);
+  };
+}
+
+std::vector<AxisReport> blame_axes(Inquiry& inquiry, const Both<Side>& sides,
+                                   const Agreement& agree) {
+  std::vector<AxisReport> reports;
+  for (const Axis& axis : axes()) {
+    AxisReport report{std::string(axis.name),
+                      {sides[0].setup.get(axis.name), sides[1].setup.get(axis.name)}};
+    bool tried = false;
+    for (size_t side = 0; side < 2 && !report.matters && report.values[0] != report.values[1];
+         ++side) {
+      const Side changed = inquiry.side(sides[side].setup.with(axis.name, sides[1 - side].setup));
+      if (changed.setup == sides[side].setup) {
+        continue;  // This side's backend does not obey the axis.
+      }
+      tried = true;
+      report.matters = changed.setup == sides[1 - side].setup || !agree(sides[side], changed);
+      if (report.matters) {
+        report.boundary = find_boundary(inquiry, axis, sides[side], changed, agree);
+      }
+    }
+    if (tried) {
+      reports.push_back(std::move(report));
+    }
+  }
+  return reports;
+}
+
+}  // namespace lockstep

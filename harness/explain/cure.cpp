@@ -1,0 +1,172 @@
+#include "harness/explain/cure.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/explain/effect.h"
+#include "harness/explain/place_rule.h"
+
+namespace lockstep {
+namespace {
+
+class Cure {
+ public:
+  Cure(Inquiry& inquiry, const Both<Side>& sides, const Survey& survey)
+      : inquiry_(inquiry), nodes_(inquiry.subject.nodes()), sides_(sides), survey_(survey) {
+    for (const NodeFinding& finding : survey.nodes) {
+      moved_.push_back(finding.source || finding.is_faulty());
+    }
+  }
+
+  /// Without a `backend`, each side takes the exact sibling of the one that it has.
+  std::optional<CureTrial> attempt(const std::optional<std::string>& backend) {
+    // With the sources moved, later nodes see other inputs, and one that agreed by luck may not.
+    constexpr int kMostRounds = 6;
+    CureTrial trial;
+    for (int round = 0; round < kMostRounds; ++round) {
+      for (const size_t side : kSides) {
+        trial.rules[side] = rules_for(sides_[side], backend);
+        cured_[side] = with_rules(sides_[side], trial.rules[side]);
+      }
+      if (trial.place().empty()) {
+        return std::nullopt;
+      }
+      const auto is_last = [&](const Node& node) { return &node == &nodes_.back(); };
+      trace_ = inquiry_.subject.run(cured_[1], {.keep = is_last}).trace;
+      const auto agrees = [&](const Trace& trace) { return !first_difference(trace_, trace); };
+      const std::optional<Spot> left =
+          first_difference(trace_, inquiry_.subject.run(cured_[0], {.proceed = agrees}).trace);
+      trial.nodes = std::ranges::count(moved_, true);
+      trial.works = !left && !still_faulty();
+      if (!left || moved_[left->node]) {
+        break;
+      }
+      for (size_t node = 0; node < nodes_.size(); ++node) {
+        moved_[node] = moved_[node] || nodes_[node].role == nodes_[left->node].role;
+      }
+    }
+    for (const size_t side : kSides) {
+      trial.sides[side] = {cured_[side].setup, !trial.rules[side].empty()};
+    }
+    return trial;
+  }
+
+  /// Of the last attempt.
+  void add_costs(CureTrial& trial, const Both<double>& seconds) {
+    for (const size_t side : kSides) {
+      CureTrial::Cost& cost = trial.sides[side];
+      cost.seconds_before = seconds[side];
+      cost.seconds_after = cost.changed ? time_of(cured_[side]) : seconds[side];
+      cost.error_before = error_of(sides_[side]);
+      cost.error_after = cost.changed ? error_of(cured_[side]) : cost.error_before;
+    }
+    const std::optional<Tensor>& logits = trace_.nodes.back().values;
+    if (inquiry_.subject.is_model() && trial.sides[1].changed && logits) {
+      trial.kl_mean =
+          compare_logits(inquiry_, *survey_.outputs[1], *logits, trace_.outputs).kl_mean;
+    }
+  }
+
+ private:
+  std::string rules_for(const Side& side, std::optional<std::string> backend) const {
+    std::vector<bool> chosen(nodes_.size());
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      const Backend& current = side.runtime->backend_for(nodes_[node]);
+      if (moved_[node] && !backend && current.promise == Promise::kBounded) {
+        backend = current.exact_sibling;
+      }
+    }
+    for (size_t node = 0; backend && node < nodes_.size(); ++node) {
+      chosen[node] = moved_[node] && side.runtime->backend_for(nodes_[node]).name != *backend;
+    }
+    return place_rules_for(nodes_, chosen, backend.value_or(""));
+  }
+
+  Side with_rules(const Side& side, const std::string& rules) const {
+    if (rules.empty()) {
+      return side;
+    }
+    // An earlier rule stays unless the new ones take all its nodes.
+    const Placement added(rules);
+    std::string place;
+    for (const PlaceRule& rule : side.runtime->placement().rules()) {
+      const bool overruled = std::ranges::all_of(nodes_, [&](const Node& node) {
+        const auto takes_it = [&](const PlaceRule& later) { return later.matches(node); };
+        return !rule.matches(node) || std::ranges::any_of(added.rules(), takes_it);
+      });
+      place += overruled ? "" : rule.text + "/";
+    }
+    return inquiry_.side(Setup(side.setup).set("place", place + rules));
+  }
+
+  bool still_faulty() const {
+    return survey_.fault && breaks_bound(survey_.fault->suspect, cured_[1], inquiry_.pool);
+  }
+
+  /// The fastest of a few plain runs, as for the sides themselves.
+  double time_of(const Side& side) const {
+    constexpr int kRuns = 5;
+    constexpr double kSeconds = 1;
+    double fastest = HUGE_VAL;
+    double spent = 0;
+    for (int run = 0; run < kRuns && spent < kSeconds; ++run) {
+      const double seconds = inquiry_.subject.run(side, {.observe = false}).seconds;
+      fastest = std::min(fastest, seconds);
+      spent += seconds;
+    }
+    return fastest;
+  }
+
+  /// The RMS, over one source of each role, of the relative error against float64.
+  double error_of(const Side& side) const {
+    constexpr int64_t kBudget = int64_t{1} << 22;
+    double squares = 0;
+    for (const Site& site : survey_.examples) {
+      const double error =
+          Assessor(site, kBudget, {}, inquiry_.pool).error(replay(site, side).values);
+      squares += error * error / static_cast<double>(survey_.examples.size());
+    }
+    return std::sqrt(squares);
+  }
+
+  Inquiry& inquiry_;
+  const std::vector<Node>& nodes_;
+  const Both<Side>& sides_;
+  const Survey& survey_;
+  std::vector<bool> moved_;
+  Both<Side> cured_;
+  Trace trace_;  ///< Of the cured side B.
+};
+
+bool is_exact_here(const Inquiry& inquiry, const std::string& backend) {
+  try {
+    const Side side = inquiry.side(Setup().set("backend", backend));
+    return side.runtime->backends().at(backend).promise == Promise::kExact;
+  } catch (const Unavailable&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::optional<CureTrial> try_cure(Inquiry& inquiry, const Both<Side>& sides, const Survey& survey,
+                                  const Both<double>& seconds) {
+  std::vector<std::optional<std::string>> backends = {std::nullopt};
+  std::ranges::copy(inquiry.options.registry->names(), std::back_inserter(backends));
+  std::optional<CureTrial> first;
+  for (const std::optional<std::string>& backend : backends) {
+    if (backend && !is_exact_here(inquiry, *backend)) {
+      continue;
+    }
+    Cure cure(inquiry, sides, survey);
+    std::optional<CureTrial> trial = cure.attempt(backend);
+    if (trial && trial->works) {
+      cure.add_costs(*trial, seconds);
+      return trial;
+    }
+    first = first ? first : trial;
+  }
+  return first;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#include "harness/explain/effect.h"
+
+#include <cmath>
+
+#include "engine/inference/distribution.h"
+#include "harness/measure/recording.h"
+
+namespace lockstep {
+
+LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
+                            const std::vector<TraceRow>& outputs) {
+  const int64_t width = a.shape().width();
+  const auto rows_at = [&](int64_t row) {
+    return Both<std::span<const float>>{a.values<float>().subspan(row * width, width),
+                                        b.values<float>().subspan(row * width, width)};
+  };
+  LogitsReport report{std::ssize(outputs), compare(b.values<float>(), a.values<float>()).relative};
+  std::vector<double> divergences(report.rows);
+  inquiry.pool.for_each(report.rows, [&](int64_t row, int /*worker*/) {
+    const auto [p, q] = rows_at(row);
+    divergences[row] = kl_divergence(p, log_partition(p), q, log_partition(q));
+  });
+  for (int64_t row = 0; row < report.rows; ++row) {
+    report.kl_mean += divergences[row] / static_cast<double>(report.rows);
+    report.kl_max = std::isnan(report.kl_mean) ? NAN : std::max(report.kl_max, divergences[row]);
+    const Both<std::span<const float>> logits = rows_at(row);
+    const Both<Token> best = {most_likely(logits[0]), most_likely(logits[1])};
+    if (best[0] == best[1]) {
+      continue;
+    }
+    Flip& flip = report.flips.emplace_back(Flip{outputs[row].sequence, outputs[row].position});
+    for (const size_t side : kSides) {
+      flip.choices[side] = {best[side], inquiry.subject.token_text(best[side]),
+                            lead_of(logits[side], best[side])};
+    }
+  }
+  return report;
+}
+
+}  // namespace lockstep

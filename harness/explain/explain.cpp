@@ -1,0 +1,207 @@
+#include "harness/explain/explain.h"
+
+#include <algorithm>
+
+#include "harness/explain/blame.h"
+#include "harness/explain/cure.h"
+#include "harness/explain/orders.h"
+#include "harness/explain/repeats.h"
+#include "harness/explain/reproducer.h"
+#include "harness/explain/summary.h"
+
+namespace lockstep {
+namespace {
+
+/// For whole runs of each side; and more where no difference leads to a node to repeat instead.
+constexpr double kRepeatSeconds = 5;
+constexpr double kMoreRepeatSeconds = 15;
+
+class Explainer {
+ public:
+  Explainer(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options)
+      : inquiry_{subject, options},
+        repeaters_{Repeater(inquiry_, inquiry_.side(setups[0])),
+                   Repeater(inquiry_, inquiry_.side(setups[1]))} {}
+
+  Explanation run() && {
+    repeat_sides(kRepeatSeconds);
+    if (!races() && !first_difference(repeaters_[0].usual(), repeaters_[1].usual())) {
+      repeat_sides(kMoreRepeatSeconds);
+    }
+    describe_subject();
+    if (races()) {
+      explain_race();
+    } else {
+      explain_difference();
+    }
+    inquiry_.progress(1, "");
+    return std::move(result_);
+  }
+
+ private:
+  bool races() const { return result_.sides[0].races() || result_.sides[1].races(); }
+
+  void repeat_sides(double seconds) {
+    for (const size_t side : kSides) {
+      inquiry_.progress(0.15 * static_cast<double>(side),
+                        fmt::format("repeating side {}", kSideNames[side]));
+      Repeater& repeater = repeaters_[side];
+      repeater.repeat(seconds);
+      if (repeater.tally().odd > 0) {
+        rule_out_stale_memory(side);
+      }
+      sides_[side] = repeater.side();
+      traces_[side] = &repeater.usual();
+      SideReport& report =
+          result_.sides[side] = {.setup = sides_[side].setup,
+                                 .exact = repeater.exact(),
+                                 .whole = repeater.tally(),
+                                 .seconds = repeater.seconds(),
+                                 .tracing_changes_it = repeater.tracing_changes_it()};
+      for (const auto& [name, backend] : sides_[side].runtime->backends()) {
+        report.facts.insert(backend.environment.begin(), backend.environment.end());
+      }
+    }
+  }
+
+  /// A side that reads memory which nothing wrote varies too, but not once that is all poison.
+  void rule_out_stale_memory(size_t side) {
+    const Setup& setup = repeaters_[side].side().setup;
+    if (setup.runtime_options().poison) {
+      return;
+    }
+    Repeater poisoned(inquiry_, inquiry_.side(Setup(setup).set("poison", "on")));
+    poisoned.repeat(kRepeatSeconds);
+    if (poisoned.tally().odd == 0 && !repeaters_[side].has_given(poisoned.usual())) {
+      repeaters_[side] = std::move(poisoned);
+      result_.notes.push_back(fmt::format(
+          "Side {} varied from run to run until its memory was poisoned: it reads memory that "
+          "nothing wrote. It is explained with poison=on.",
+          kSideNames[side]));
+    }
+  }
+
+  void describe_subject() {
+    const Subject& subject = inquiry_.subject;
+    result_.subject = subject.name();
+    result_.is_model = subject.is_model();
+    result_.tokens = subject.tokens();
+    result_.nodes = std::ssize(subject.nodes());
+    result_.layers = std::ranges::max_element(subject.nodes(), {}, &Node::layer)->layer + 1;
+    result_.sequences =
+        std::ranges::max_element(traces_[0]->tokens, {}, &TraceRow::sequence)->sequence + 1;
+  }
+
+  void repeat_suspect(const Suspect& suspect) {
+    result_.repeated_node = suspect.site.problem.node().name();
+    inquiry_.progress(0.8, "repeating " + result_.repeated_node);
+    for (const size_t side : kSides) {
+      result_.sides[side].node = repeat_node(suspect.site, sides_[side], suspect.spot.row);
+    }
+  }
+
+  void explain_race() {
+    result_.verdict = Verdict::kRace;
+    for (const size_t side : kSides) {
+      if (const std::optional<Spot> spot = repeaters_[side].race()) {
+        const Suspect suspect{*spot, 0, capture_site(inquiry_, sides_[side], spot->node)};
+        repeat_suspect(suspect);
+        report_race(suspect, side);
+        return;
+      }
+    }
+  }
+
+  void report_race(const Suspect& suspect, size_t side) {
+    result_.verdict = Verdict::kRace;
+    result_.first = describe_node(suspect, traces_);
+    reproduce({suspect, Verdict::kRace, side}, {});
+  }
+
+  void explain_difference() {
+    const Survey found = survey(inquiry_, sides_, traces_);
+    const Suspect* suspect = found.fault ? &found.fault->suspect : nullptr;
+    suspect = suspect == nullptr && found.first ? &*found.first : suspect;
+    // A replay that left its trace may have met a rare race.
+    for (const Suspect* repeated :
+         {found.unfaithful[0] ? &*found.unfaithful[0] : nullptr,
+          found.unfaithful[1] ? &*found.unfaithful[1] : nullptr, suspect}) {
+      if (repeated == nullptr) {
+        continue;
+      }
+      repeat_suspect(*repeated);
+      if (races()) {
+        report_race(*repeated, result_.sides[0].races() ? 0 : 1);
+        return;
+      }
+    }
+    summarise(inquiry_, found, traces_, result_);
+    if (suspect != nullptr) {
+      study(found, *suspect);
+    }
+  }
+
+  void study(const Survey& found, const Suspect& suspect) {
+    const NodeFinding& finding = found.nodes[suspect.spot.node];
+    inquiry_.progress(0.82, "changing one axis at a time");
+    blame(found);
+
+    inquiry_.progress(0.88, "probing the order of summation");
+    const std::vector<ProductTarget> targets = product_targets(suspect, finding);
+    if (!targets.empty() && !found.fault) {
+      const ProductTarget& target = targets.front();
+      result_.orders = {
+          suspect.site.problem.node().name(),
+          target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
+          {order_of(suspect.site, sides_[0], target), order_of(suspect.site, sides_[1], target)}};
+    }
+
+    inquiry_.progress(0.92, "trying a cure");
+    result_.trial =
+        try_cure(inquiry_, sides_, found, {result_.sides[0].seconds, result_.sides[1].seconds});
+    reproduce({suspect, result_.verdict, finding.faulty[1] ? size_t{1} : size_t{0}}, targets);
+  }
+
+  /// Where one side has a bug, the question is what brings that on, whatever else moves the bits.
+  void blame(const Survey& found) {
+    if (const std::optional<Fault>& fault = found.fault) {
+      const Agreement equally_wrong = [&](const Side& one, const Side& other) {
+        return breaks_bound(fault->suspect, one, inquiry_.pool) ==
+               breaks_bound(fault->suspect, other, inquiry_.pool);
+      };
+      if (!equally_wrong(sides_[0], sides_[1])) {
+        result_.axes = blame_axes(inquiry_, sides_, equally_wrong);
+        return;
+      }
+    }
+    if (found.first) {
+      result_.axes = blame_axes(inquiry_, sides_, same_bits(inquiry_, sides_, traces_));
+    }
+  }
+
+  void reproduce(const Symptom& symptom, const std::vector<ProductTarget>& targets) {
+    if (const std::optional<std::filesystem::path>& folder = inquiry_.options.folder) {
+      inquiry_.progress(0.98, "writing a reproducer");
+      Reproducer reproducer = write_case(inquiry_, sides_, symptom, *folder);
+      write_programs(inquiry_, sides_, symptom, targets, *folder, reproducer);
+      result_.reproducer = std::move(reproducer);
+    }
+  }
+
+  Inquiry inquiry_;
+  Both<Repeater> repeaters_;
+  Both<Side> sides_;
+  Both<const Trace*> traces_{};  ///< The usual one of each side.
+  Explanation result_;
+};
+
+}  // namespace
+
+Explanation explain(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options) {
+  if (options.folder) {
+    remove_reproducer(*options.folder);
+  }
+  return Explainer(subject, setups, options).run();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,202 @@
+// What `explain` found. docs/explain.md describes each field.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/graph/graph.h"
+#include "engine/runtime/backend.h"
+#include "harness/explain/side.h"
+#include "harness/probe/summation.h"
+
+namespace lockstep {
+
+/// From the mildest to the gravest.
+enum class Verdict : uint8_t { kIdentical, kRounding, kPrecision, kBug, kRace };
+
+inline std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 5> kNames = {"identical", "rounding", "precision", "bug",
+                                                      "race"};
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+struct RepeatCount {
+  int64_t runs = 0;
+  int64_t odd = 0;  ///< Those that did not give the usual result.
+};
+
+struct SideReport {
+  Setup setup;
+  bool exact = true;
+  Facts facts;
+  RepeatCount whole;
+  RepeatCount node;
+  double seconds = 0;
+  bool tracing_changes_it = false;
+
+  bool races() const { return whole.odd > 0 || node.odd > 0; }
+};
+
+/// One token of one node.
+struct Location {
+  std::string node;
+  std::string op;
+  int layer = kNoLayer;
+  int32_t sequence = 0;
+  int32_t position = 0;
+};
+
+/// A node as the two sides run it.
+struct NodeReport {
+  Location location;
+  std::vector<std::string> inputs;  ///< Types, for all the tokens.
+  std::string output;
+  Both<std::string> kernels;
+};
+
+struct FaultReport {
+  NodeReport node;
+  Both<bool> sides{};
+  std::string complaint;
+};
+
+struct AxisReport {
+  std::string axis;
+  Both<std::string> values;
+  bool matters = false;
+  std::optional<Both<int64_t>> boundary;  ///< Neighbours, the smaller first.
+};
+
+/// Nodes of one role that differ on identical inputs.
+struct SourceGroup {
+  std::string role;
+  std::string op;
+  std::optional<std::string> stage;
+  Verdict kind = Verdict::kRounding;
+  std::vector<int64_t> layers;
+  int64_t nodes = 0;
+  double relative = 0;
+  Both<std::string> kernels;
+  Both<Narrowing> narrowings{};
+  Both<double> errors{};
+
+  std::string name() const { return stage ? role + "'s " + *stage : role; }
+};
+
+struct GrowthPoint {
+  std::string node;
+  int layer = kNoLayer;
+  bool layer_output = false;
+  double relative = 0;
+  double own = 0;
+};
+
+struct RangeReport {
+  double largest = 0;
+  std::string node;
+  std::optional<Location> first_non_finite;
+  Both<bool> non_finite_sides{};
+
+  double f16_headroom() const { return 65504 / largest; }
+};
+
+struct Flip {
+  struct Choice {
+    int32_t token = 0;
+    std::optional<std::string> text;
+    double margin = 0;
+  };
+  int32_t sequence = 0;
+  int32_t position = 0;
+  Both<Choice> choices;
+};
+
+struct LogitsReport {
+  int64_t rows = 0;
+  double relative = 0;
+  double kl_mean = 0;
+  double kl_max = 0;
+  std::vector<Flip> flips;
+};
+
+struct Orders {
+  std::string node;
+  std::optional<std::string> stage;
+  Both<SumOrder> sides;
+};
+
+struct CureTrial {
+  struct Cost {
+    Setup setup;
+    bool changed = false;
+    double seconds_before = 0;
+    double seconds_after = 0;
+    double error_before = 0;
+    double error_after = 0;
+  };
+  Both<std::string> rules;  ///< Empty for a side that needs none.
+  int64_t nodes = 0;
+  bool works = false;
+  Both<Cost> sides;
+  std::optional<double> kl_mean;
+
+  /// Side B's, or else side A's.
+  const std::string& place() const { return rules[rules[1].empty() ? 0 : 1]; }
+};
+
+struct Reproducer {
+  std::vector<std::string> files;
+  std::string command;
+  bool shows = false;
+  std::vector<std::string> programs;  ///< Those of the files that call a library.
+  bool holds_weights = false;         ///< Whether a program does; the case's operands always may.
+};
+
+struct Explanation {
+  Verdict verdict = Verdict::kIdentical;
+  std::string subject;
+  bool is_model = true;
+  int64_t tokens = 0;
+  int64_t sequences = 1;
+  int64_t nodes = 0;
+  int64_t layers = 0;
+  Both<SideReport> sides;
+  std::string repeated_node;
+
+  std::optional<NodeReport> first;
+  std::optional<FaultReport> fault;
+  std::vector<AxisReport> axes;
+  std::vector<SourceGroup> sources;
+  int64_t inheritors = 0;
+  std::optional<Both<double>> errors;  ///< Of all the sources, against float64.
+  std::vector<GrowthPoint> growth;
+  std::optional<RangeReport> range;
+  std::optional<LogitsReport> logits;
+  std::optional<Orders> orders;
+  std::optional<CureTrial> trial;
+  std::optional<Reproducer> reproducer;
+  std::vector<std::string> notes;
+
+  bool both_exact() const { return sides[0].exact && sides[1].exact; }
+
+  bool passed() const {
+    return verdict == Verdict::kIdentical || (verdict < Verdict::kBug && !both_exact());
+  }
+
+  /// The side whose sources are clearly nearer float64, if one is.
+  std::optional<size_t> nearer() const {
+    constexpr double kClearly = 1.1;
+    for (const size_t side : kSides) {
+      // A NaN is as far as can be.
+      if (errors && (*errors)[side] < HUGE_VAL &&
+          !((*errors)[1 - side] <= kClearly * (*errors)[side])) {
+        return side;
+      }
+    }
+    return std::nullopt;
+  }
+};
+
+}  // namespace lockstep

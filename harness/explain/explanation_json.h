@@ -1,0 +1,12 @@
+// explanation.json, which docs/explain.md describes.
+#pragma once
+
+#include <string>
+
+#include "harness/explain/explanation.h"
+
+namespace lockstep {
+
+std::string explanation_json(const Explanation& explanation);
+
+}  // namespace lockstep

@@ -1,0 +1,342 @@
+// The lines under an explanation's headline. Each topic gives none where it has nothing to say.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "engine/base/strings.h"
+#include "harness/explain/phrases.h"
+#include "harness/explain/wording.h"
+#include "harness/support/ranges.h"
+
+namespace lockstep {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+/// The first few, and a count of the rest.
+Lines at_most(size_t count, Lines lines, std::string_view noun) {
+  if (lines.size() > count) {
+    const auto rest = static_cast<int64_t>(lines.size() - count + 1);
+    lines.resize(count);
+    lines.back() = fmt::format("and {}; --json has them all", counted(rest, noun));
+  }
+  return lines;
+}
+
+Lines subject_lines(const Explanation& found) {
+  return {fmt::format("{}, {}", printable(found.subject),
+                      counted(found.tokens, found.is_model ? "token" : "row"))};
+}
+
+template <size_t Index>
+Lines side_lines(const Explanation& found) {
+  const SideReport& side = found.sides[Index];
+  const std::string library = library_words(side.facts);
+  const std::string bounded = library.empty() ? "bounded" : "bounded; " + library;
+  return {fmt::format("{} ({})", side.setup.to_string(), side.exact ? "exact" : bounded)};
+}
+
+Lines repeat_lines(const Explanation& found) {
+  const auto& [a, b] = found.sides;
+  const bool has_node = !found.repeated_node.empty();
+  if (found.verdict != Verdict::kRace) {
+    const std::string node =
+        has_node ? fmt::format(" and {} of {} each", a.node.runs, found.repeated_node) : "";
+    return {fmt::format("steady over {} of A, {} of B{}; tracing changed nothing",
+                        counted(a.whole.runs, "run"), b.whole.runs, node)};
+  }
+  Lines lines;
+  for (const size_t side : kSides) {
+    const SideReport& report = found.sides[side];
+    lines.push_back(
+        fmt::format("{} strayed in {}", kSideNames[side], odd_runs_phrase(report.whole)));
+    if (has_node) {
+      lines.back() +=
+          fmt::format(", and in {} of {} alone", odd_runs_phrase(report.node), found.repeated_node);
+    }
+  }
+  return lines;
+}
+
+Lines axis_lines(const Explanation& found) {
+  Lines matter;
+  Lines idle;
+  for (const AxisReport& axis : found.axes) {
+    const auto value = [&](size_t side) {
+      return axis.values[side].empty() ? "the default" : axis.values[side];
+    };
+    if (!axis.matters) {
+      idle.push_back(axis.axis);
+    } else if (axis.boundary) {
+      matter.push_back(fmt::format("{0} matters: the boundary is between {0} {1} and {0} {2}",
+                                   axis.axis, (*axis.boundary)[0], (*axis.boundary)[1]));
+    } else {
+      matter.push_back(fmt::format("{} matters: {} against {}", axis.axis, value(0), value(1)));
+    }
+  }
+  if (!idle.empty()) {
+    matter.push_back(matter.empty()
+                         ? fmt::format("{} matter only together", listed(idle))
+                         : fmt::format("{} do{} not", listed(idle), idle.size() > 1 ? "" : "es"));
+  }
+  return matter;
+}
+
+Lines node_lines(const Explanation& found, const NodeReport& node) {
+  constexpr size_t kMostInputs = 2;
+  const Location& location = node.location;
+  const Lines inputs(
+      node.inputs.begin(),
+      node.inputs.begin() + static_cast<int64_t>(std::min(node.inputs.size(), kMostInputs)));
+  const std::string layer =
+      location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer);
+  return {fmt::format("{}: {}{}, on {}", location_phrase(found, location), location.op, layer,
+                      listed(inputs)),
+          node.kernels[0] == node.kernels[1]
+              ? fmt::format("kernel {} on both sides", node.kernels[0])
+              : fmt::format("kernel {} on A, {} on B", node.kernels[0], node.kernels[1])};
+}
+
+Lines fault_lines(const Explanation& found) {
+  if (!found.fault) {
+    return {};
+  }
+  Lines lines = node_lines(found, found.fault->node);
+  lines.push_back(found.fault->complaint);
+  return lines;
+}
+
+Lines first_lines(const Explanation& found) {
+  const bool told =
+      found.first && found.fault && found.first->location.node == found.fault->node.location.node;
+  return found.first && !told ? node_lines(found, *found.first) : Lines{};
+}
+
+std::string layers_phrase(const Explanation& found, const SourceGroup& group) {
+  constexpr size_t kMostRanges = 4;
+  const int64_t count = std::ssize(group.layers);
+  const Lines ranges = ranges_of(group.layers);
+  if (count == 0) {
+    return "";
+  }
+  if (count == found.layers && count > 1) {
+    return fmt::format(", all {} layers", count);
+  }
+  return ranges.size() > kMostRanges
+             ? fmt::format(", {} of {} layers", count, found.layers)
+             : fmt::format(", layer{} {}", count > 1 ? "s" : "", listed(ranges));
+}
+
+/// Groups of one op that differ alike share a line. The gravest come first.
+Lines source_lines(const Explanation& found) {
+  std::vector<SourceGroup> groups = found.sources;
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const SourceGroup& a, const SourceGroup& b) { return a.kind > b.kind; });
+  const bool mixed = !groups.empty() && groups.front().kind != groups.back().kind;
+  Lines lines;
+  while (!groups.empty()) {
+    const SourceGroup lead = groups.front();
+    Lines names;
+    double largest = 0;
+    std::erase_if(groups, [&](const SourceGroup& group) {
+      const bool alike = group.op == lead.op && group.kind == lead.kind &&
+                         group.layers == lead.layers && group.stage == lead.stage;
+      if (alike) {
+        names.push_back(group.name());
+        largest = group.relative <= largest ? largest : group.relative;
+      }
+      return alike;
+    });
+    lines.push_back(fmt::format("{}{}: {}{}{}", join(names), layers_phrase(found, lead),
+                                mixed ? std::string(name_of(lead.kind)) + ", " : "",
+                                largest < HUGE_VAL ? "up to " : "", figure(largest)));
+  }
+  lines = at_most(5, lines, "more group");
+  if (found.inheritors > 0) {
+    lines.push_back(fmt::format("{} only inherit{} a difference",
+                                counted(found.inheritors, "other node"),
+                                found.inheritors > 1 ? "" : "s"));
+  }
+  return lines;
+}
+
+Lines growth_lines(const Explanation& found) {
+  std::vector<const GrowthPoint*> layers;
+  for (const GrowthPoint& point : found.growth) {
+    if (point.layer_output && point.relative != 0) {
+      layers.push_back(&point);
+    }
+  }
+  const auto first = std::ranges::find_if(
+      found.growth, [](const GrowthPoint& point) { return point.relative != 0; });
+  if (!found.is_model || first == found.growth.end()) {
+    return {};
+  }
+  Lines steps = {figure(first->relative) + " at first"};
+  for (size_t index = 0; index < layers.size(); ++index) {
+    if (index == 0 || index + 1 == layers.size()) {
+      steps.push_back(
+          fmt::format("{} after layer {}", figure(layers[index]->relative), layers[index]->layer));
+    }
+  }
+  steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits"
+                               : "gone before the logits");
+  return {join(steps)};
+}
+
+Lines flip_lines(const Explanation& found) {
+  if (!found.logits) {
+    return {};
+  }
+  const LogitsReport& logits = *found.logits;
+  const auto choice = [](const Flip::Choice& one) {
+    return fmt::format("{} by {}",
+                       one.text ? '"' + printable(*one.text) + '"' : std::to_string(one.token),
+                       figure(one.margin));
+  };
+  Lines lines;
+  for (const Flip& flip : logits.flips) {
+    lines.push_back(fmt::format("{}: A picks {}, B picks {}",
+                                token_phrase(found, flip.sequence, flip.position),
+                                choice(flip.choices[0]), choice(flip.choices[1])));
+  }
+  lines = at_most(3, lines, "more flip");
+  lines.insert(lines.begin(),
+               fmt::format("the top token changes at {} of {}; mean KL {}", logits.flips.size(),
+                           counted(logits.rows, "position"), figure(logits.kl_mean)));
+  return lines;
+}
+
+Lines range_lines(const Explanation& found) {
+  if (!found.range) {
+    return {};
+  }
+  const RangeReport& range = *found.range;
+  const std::string largest = fmt::format(
+      "the largest is {} in {}, {}", figure(range.largest), range.node,
+      range.f16_headroom() < 1 ? "past the range of F16"
+                               : fmt::format("F16 headroom {}x", figure(range.f16_headroom())));
+  if (!range.first_non_finite) {
+    return {"all values finite; " + largest};
+  }
+  return {
+      fmt::format("first not finite at {}, on {}", location_phrase(found, *range.first_non_finite),
+                  sides_phrase(range.non_finite_sides)),
+      "of the finite values " + largest};
+}
+
+Lines truth_lines(const Explanation& found) {
+  if (!found.errors) {
+    return {};
+  }
+  const std::optional<size_t> nearer = found.nearer();
+  return {fmt::format("{} float64: the sources' error is {} on A and {} on B",
+                      nearer ? fmt::format("{} is nearer", kSideNames[*nearer])
+                             : std::string("neither is clearly nearer"),
+                      figure((*found.errors)[0]), figure((*found.errors)[1]))};
+}
+
+Lines order_lines(const Explanation& found) {
+  if (!found.orders) {
+    return {};
+  }
+  const auto& [node, stage, sides] = *found.orders;
+  const std::string sum = stage ? fmt::format("{}'s {}", node, *stage) : node;
+  const auto words = [](const SumOrder& order) {
+    return order.known ? fmt::format("{}, {}", counted(order.tree.terms, "term"), order.words)
+                       : order.words;
+  };
+  if (sides[0].known && sides[1].known && sides[0].tree == sides[1].tree) {
+    return {fmt::format("both sides, in {}: {}", sum, words(sides[0])),
+            "so the order is not the cause: the terms themselves are rounded differently"};
+  }
+  const bool look_alike = sides[0].known && words(sides[0]) == words(sides[1]);
+  return {fmt::format("A, in {}: {}", sum, words(sides[0])),
+          fmt::format("B, in {}: {}{}", sum, words(sides[1]),
+                      look_alike ? ", but in another tree" : "")};
+}
+
+Lines cure_lines(const Explanation& found) {
+  if (!found.trial) {
+    const bool wanted = found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
+    return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
+                  : Lines{};
+  }
+  const CureTrial& trial = *found.trial;
+  if (!trial.works) {
+    return {fmt::format("none found: place={} was run, and did not help", trial.place())};
+  }
+  const bool same_rule = trial.rules[0] == trial.rules[1];
+  Lines rules;
+  Lines lines;
+  for (const size_t side : kSides) {
+    const CureTrial::Cost& cost = trial.sides[side];
+    if (!cost.changed) {
+      continue;
+    }
+    if (!same_rule || side == 1) {
+      rules.push_back(fmt::format("place={} on {}", cost.setup.get("place"),
+                                  same_rule ? "both sides" : kSideNames[side]));
+    }
+    lines.push_back(
+        fmt::format("{}: a run takes {} s, from {} s; the moved nodes' error is {}, from {}",
+                    kSideNames[side], figure(cost.seconds_after), figure(cost.seconds_before),
+                    figure(cost.error_after), figure(cost.error_before)));
+  }
+  lines.insert(lines.begin(), listed(rules) + " was run, and makes them equal");
+  return lines;
+}
+
+Lines replay_lines(const Explanation& found) {
+  if (!found.reproducer) {
+    return found.first || found.fault
+               ? Lines{"--out DIR writes a reproducer, and a page with plots"}
+               : Lines{};
+  }
+  const Reproducer& reproducer = *found.reproducer;
+  Lines lines = {reproducer.command};
+  if (!reproducer.shows) {
+    lines.emplace_back("that case holds the node, but alone it did not show this");
+  }
+  if (!reproducer.programs.empty()) {
+    lines.push_back(fmt::format("for the library's maker: {}, {}", listed(reproducer.programs),
+                                reproducer.holds_weights
+                                    ? "whose .bin file HOLDS WEIGHTS or activations of the model"
+                                    : "on seeded inputs"));
+  }
+  return lines;
+}
+
+Lines note_lines(const Explanation& found) {
+  return found.notes;
+}
+
+}  // namespace
+
+std::vector<Finding> findings(const Explanation& explanation) {
+  using Topic = std::pair<const char*, Lines (*)(const Explanation&)>;
+  std::vector<Finding> result;
+  for (const auto& [label, lines_of] : std::initializer_list<Topic>{{"Subject", subject_lines},
+                                                                    {"A", side_lines<0>},
+                                                                    {"B", side_lines<1>},
+                                                                    {"Repeats", repeat_lines},
+                                                                    {"Fault", fault_lines},
+                                                                    {"Axes", axis_lines},
+                                                                    {"First", first_lines},
+                                                                    {"Sources", source_lines},
+                                                                    {"Order", order_lines},
+                                                                    {"Growth", growth_lines},
+                                                                    {"Flips", flip_lines},
+                                                                    {"Range", range_lines},
+                                                                    {"Truth", truth_lines},
+                                                                    {"Cure", cure_lines},
+                                                                    {"Replay", replay_lines},
+                                                                    {"Note", note_lines}}) {
+    if (Lines lines = lines_of(explanation); !lines.empty()) {
+      result.push_back({label, std::move(lines)});
+    }
+  }
+  return result;
+}
+
+}  // namespace lockstep

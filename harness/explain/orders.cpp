@@ -1,0 +1,78 @@
+#include "harness/explain/orders.h"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+/// Through the kernel, whoever wrote it: the terms are the weights, and the activations are ones.
+SumOrder matmul_order(const Site& site, const Side& side, const Element& element) {
+  Excerpt excerpt = batch_around(site, side, element.row);
+  const Side batched = side.with_batch(excerpt.batch);
+  const Narrowing narrowing = replay(excerpt.site, batched).narrowing;
+  if (narrowing == Narrowing::kInt8Activations) {
+    return {"not a float product: it sums integers, in blocks of 32"};
+  }
+  std::vector<Operand>& operands = excerpt.site.problem.operands;
+  std::ranges::fill(operands[1].tensor.values<float>(), 1.0F);
+  TensorType type = operands[0].tensor.type();
+  type.dtype = is_quantised(type.dtype) ? DType::kF32 : type.dtype;  // As the library gets them.
+  const int64_t row = element.row - excerpt.first;
+  const auto add = [&](std::span<const float> terms) {
+    operands[0].tensor = Tensor::from_floats(type, terms);
+    return Tensor(replay(excerpt.site, batched).values.view().slice(0, row, 1)).to_floats();
+  };
+  return reveal_order({type.shape[1], type.shape[0], element.column,
+                       type.dtype == DType::kF16 || narrowing == Narrowing::kF16, add});
+}
+
+SumOrder stage_order(const Site& site, const Side& side, const ProductTarget& target) {
+  const std::optional<LibraryCall> call = LibraryCall::find(site, side, target);
+  if (!call) {
+    return {"not known: this kernel fuses attention, and has no product to probe"};
+  }
+  VendorOperands operands = call->operands();
+  std::fill_n(operands.a.begin() + call->row_start(), call->terms(), 1.0F);
+  const auto add = [&](std::span<const float> terms) {
+    for (int64_t index = 0; index < std::ssize(terms); ++index) {
+      operands.b[call->term_index(index / call->terms(), index % call->terms())] = terms[index];
+    }
+    return call->row_given(operands);
+  };
+  return reveal_order({call->terms(), call->columns(), call->column(),
+                       call->arguments().product.precision == Narrowing::kF16, add});
+}
+
+}  // namespace
+
+std::vector<ProductTarget> product_targets(const Suspect& suspect, const NodeFinding& finding) {
+  const Site& site = suspect.site;
+  if (site.is<Matmul>()) {
+    return {{"", {suspect.spot.row, 0, suspect.column}}};
+  }
+  if (!site.is<Attention>()) {
+    return {};
+  }
+  std::vector<ProductTarget> targets;
+  for (const StageDifference& difference : finding.stages) {
+    if (difference.stage != kSoftmaxStage) {
+      // An early token has too few keys for their order to say much.
+      targets.push_back({difference.stage,
+                         difference.stage == kScoresStage ? difference.first : difference.last});
+    }
+  }
+  if (finding.stages.empty()) {
+    const int64_t width = site.problem.operands[Attention::kQueries].tensor.shape().width();
+    const int64_t head = suspect.column / width;
+    targets = {{kScoresStage, {suspect.spot.row, head, 0}},
+               {kValuesStage, {suspect.spot.row, head, suspect.column % width}}};
+  }
+  return targets;
+}
+
+SumOrder order_of(const Site& site, const Side& side, const ProductTarget& target) {
+  return site.is<Matmul>() ? matmul_order(site, side, target.element)
+                           : stage_order(site, side, target);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,137 @@
+#include "harness/explain/question.h"
+
+#include <algorithm>
+#include <set>
+
+#include "harness/cases/entry.h"
+#include "harness/cases/suite.h"
+#include "harness/results/json.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void refuse_choice(const std::string& source, const std::string& name,
+                                const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 4;
+  std::vector<std::string> shown;
+  for (const std::string& known : names) {
+    if (shown.size() < kMostShown && known.find(name) != std::string::npos) {
+      shown.push_back(printable(known));
+    }
+  }
+  const std::string hint = shown.empty() ? "" : ", such as " + join(shown);
+  if (name.empty()) {
+    refuse("{}: name one of its {} cases{}", source, names.size(), hint);
+  }
+  refuse("{}: no case is called \"{}\"; give a whole name{}", source, printable(name), hint);
+}
+
+std::string choose_case(const std::string& source, const std::string& name,
+                        const std::vector<std::string>& names) {
+  if (name.empty() && names.size() == 1) {
+    return names.front();
+  }
+  if (std::ranges::find(names, name) == names.end()) {
+    refuse_choice(source, name, names);
+  }
+  return name;
+}
+
+/// Of the failed ones, if no name is given and some have failed.
+std::vector<std::string> case_names(const Report& report, bool named) {
+  const bool only_failed = !named && report.count(Status::kFailed) > 0;
+  std::set<std::string> names;
+  for (const Result& result : report.results) {
+    if (!only_failed || result.status == Status::kFailed) {
+      names.insert(result.case_name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+/// A failure first, then the largest drift, then the largest gap.
+auto urgency(const Result& result) {
+  const auto size = [](const Comparison& comparison) {
+    const Difference& difference = comparison.difference;
+    return std::pair(difference.differing > 0, difference.relative);
+  };
+  const bool failed = result.status == Status::kFailed;
+  const bool weighed = result.measured && !failed;
+  return std::tuple(failed, result.measured.has_value(),
+                    size(weighed ? result.measured->drift : Comparison{}),
+                    size(weighed ? result.measured->gap.value_or(Comparison{}) : Comparison{}));
+}
+
+/// What a result differed from; or else another that ran, one that passed if there is one.
+Setup counterpart(const Result& result, const std::vector<Result>& results) {
+  if (const std::optional<Measurements>& measured = result.measured) {
+    for (const Comparison& comparison : {measured->drift, measured->gap.value_or(Comparison{})}) {
+      if (comparison.difference.differing > 0) {
+        return Setup::parse(comparison.against);
+      }
+    }
+  }
+  const auto fitness = [&](const Result& other) {
+    return std::tuple(other.measured.has_value(), other.setup != result.setup,
+                      other.status == Status::kPassed);
+  };
+  return std::ranges::max_element(results, {}, fitness)->setup;
+}
+
+Question from_results(const fs::path& folder, const std::string& name) {
+  const JsonValue document = JsonValue::read(folder / "results.json");
+  Report report = read_results(document);
+  const std::string chosen = choose_case(folder, name, case_names(report, !name.empty()));
+  std::erase_if(report.results, [&](const Result& result) { return result.case_name != chosen; });
+  const Result& result = *std::ranges::max_element(report.results, {}, urgency);
+  const std::string reason = result.reason.value_or("");
+  if (!result.measured) {
+    refuse("{}: {} left no numbers to explain ({}){}", folder.string(), printable(chosen), reason,
+           result.replay ? "; replay it with: " + *result.replay : "");
+  }
+  for (const JsonValue& entry : document["cases"].list()) {
+    if (entry["name"].text() != chosen) {
+      continue;
+    }
+    Question question{read_entry(entry, folder / "results.json", {}).front(),
+                      report.seed,
+                      report.forced_kernel.value_or(""),
+                      {counterpart(result, report.results), result.setup}};
+    if (result.status == Status::kFailed) {
+      question.notes.push_back("The recorded result failed with " + reason + ".");
+    }
+    return question;
+  }
+  refuse("{}: there is no entry for {}", document["cases"].place(), printable(chosen));
+}
+
+Question from_cases(const std::string& source, const std::string& name,
+                    const BackendRegistry& registry) {
+  const std::vector<Case> cases = read_cases({source}, registry);
+  std::vector<std::string> names(cases.size());
+  std::ranges::transform(cases, names.begin(), &Case::name);
+  const Case& subject = *std::ranges::find(cases, choose_case(source, name, names), &Case::name);
+  // Of the words that stand for several batch sizes, the smallest and the largest.
+  const auto batch = [](const std::string& word, bool largest) {
+    const bool all = word == "all" || (word == "edges" && largest);
+    return all ? std::to_string(1 << 24) : std::to_string(parse_integer(word).value_or(1));
+  };
+  Grid::Point first = subject.grids.front().points().front();
+  Grid::Point last = subject.grids.back().points().back();
+  return {.subject = subject,
+          .setups = {first.setup.set("batch", batch(first.batches.front(), false)),
+                     last.setup.set("batch", batch(last.batches.back(), true))}};
+}
+
+}  // namespace
+
+Question find_question(const std::string& source, const std::string& name,
+                       const BackendRegistry& registry) {
+  std::error_code ignored;
+  return fs::is_directory(source, ignored) ? from_results(source, name)
+                                           : from_cases(source, name, registry);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+// Whether a side agrees with itself, from one run to the next and with or without tracing.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/explain/explanation.h"
+#include "harness/explain/inquiry.h"
+
+namespace lockstep {
+
+/// Runs a side traced and plain by turns, with its tasks in a new order each time.
+class Repeater {
+ public:
+  Repeater(Inquiry& inquiry, Side side) : inquiry_(&inquiry), side_(std::move(side)) {}
+
+  /// At least one run of each kind, and more while `seconds` last. If the options fix the number of
+  /// runs, time does not count.
+  void repeat(double seconds);
+
+  const Side& side() const { return side_; }
+  /// The commonest trace.
+  const Trace& usual() const;
+  bool exact() const { return exact_; }
+  double seconds() const { return fastest_; }  ///< Of the fastest plain run.
+  RepeatCount tally() const;
+
+  /// Where a traced run first left the usual one.
+  std::optional<Spot> race() const;
+  /// Whether all traced runs agree, and no plain one agrees with them.
+  bool tracing_changes_it() const;
+  bool has_given(const Trace& trace) const;
+
+ private:
+  struct Variant {
+    Trace trace;
+    int64_t runs = 0;
+  };
+
+  double run_once(bool observe);
+
+  Inquiry* inquiry_;
+  Side side_;
+  std::vector<Variant> traced_;
+  std::vector<Variant> plain_;
+  int64_t runs_ = 0;
+  bool exact_ = true;
+  double fastest_ = 0;
+};
+
+/// Runs the batch that holds one row of a node kEnoughRepeats times.
+RepeatCount repeat_node(const Site& site, const Side& side, int64_t row);
+
+}  // namespace lockstep

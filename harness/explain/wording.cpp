@@ -1,0 +1,125 @@
+#include "harness/explain/wording.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "engine/base/strings.h"
+#include "harness/explain/phrases.h"
+
+namespace lockstep {
+namespace {
+
+std::string_view narrowing_words(Narrowing narrowing) {
+  constexpr std::array<std::string_view, 5> kWords = {"float32", "int8 activations", "TF32", "F16",
+                                                      "BF16"};
+  return kWords[static_cast<size_t>(narrowing)];
+}
+
+std::string race_sentence(const Explanation& explanation) {
+  const size_t side = explanation.sides[0].races() ? 0 : 1;
+  const SideReport& report = explanation.sides[side];
+  if (report.tracing_changes_it) {
+    return fmt::format(
+        "side {} gives one result when it is traced and others when it is not, so timing or "
+        "addresses decide its bits. No trace can show the node.",
+        kSideNames[side]);
+  }
+  if (!explanation.first) {
+    return fmt::format(
+        "side {} differs from itself in {}, but never while it was traced, so the node is not "
+        "known.",
+        kSideNames[side], odd_runs_phrase(report.whole));
+  }
+  const std::string where = location_phrase(explanation, explanation.first->location);
+  return report.whole.odd > 0 ? fmt::format("side {} differs from itself in {}, first at {}.",
+                                            kSideNames[side], odd_runs_phrase(report.whole), where)
+                              : fmt::format("side {} differs from itself in {} of {}.",
+                                            kSideNames[side], odd_runs_phrase(report.node), where);
+}
+
+std::string cause(const Explanation& explanation) {
+  const auto narrowed =
+      std::ranges::find(explanation.sources, Verdict::kPrecision, &SourceGroup::kind);
+  if (narrowed != explanation.sources.end()) {
+    return fmt::format("side A multiplies in {} and side B in {}, as they declare",
+                       narrowing_words(narrowed->narrowings[0]),
+                       narrowing_words(narrowed->narrowings[1]));
+  }
+  std::vector<std::string> axes;
+  for (const AxisReport& axis : explanation.axes) {
+    if (axis.matters) {
+      axes.push_back(axis.axis);
+    }
+  }
+  std::vector<std::string> ops;
+  for (const SourceGroup& group : explanation.sources) {
+    if (std::ranges::find(ops, group.op) == ops.end()) {
+      ops.push_back(group.op);
+    }
+  }
+  return fmt::format("{} change{} how {} round{}", axes.empty() ? "the setup" : listed(axes),
+                     axes.size() > 1 ? "" : "s", ops.empty() ? "a node" : listed(ops),
+                     ops.size() > 1 ? "" : "s");
+}
+
+std::string answer(const Explanation& explanation) {
+  if (explanation.verdict == Verdict::kRace) {
+    return race_sentence(explanation);
+  }
+  if (const std::optional<FaultReport>& fault = explanation.fault) {
+    return fmt::format(
+        "{} is wrong on {} at {}, by more than any rounding can explain.",
+        fault->node.location.node, sides_phrase(fault->sides),
+        token_phrase(explanation, fault->node.location.sequence, fault->node.location.position));
+  }
+  if (!explanation.first) {
+    return fmt::format("both sides give the same bits{}, within the error bounds.",
+                       explanation.is_model ? " in all " + counted(explanation.nodes, "node") : "");
+  }
+  return fmt::format("{}. {}", cause(explanation),
+                     explanation.both_exact()
+                         ? "Both sides are within the error bounds, but they promise the same "
+                           "bits, so this fails."
+                         : "Both sides are within the error bounds.");
+}
+
+/// Breaks at spaces. Later lines start with `indent` spaces.
+std::string wrapped(const std::string& text, size_t column, size_t indent) {
+  constexpr size_t kWidth = 100;
+  std::string result;
+  for (const std::string& word : split(text, ' ')) {
+    if (!result.empty() && column + 1 + word.size() > kWidth) {
+      result += '\n' + std::string(indent, ' ');
+      column = indent;
+    } else if (!result.empty()) {
+      result += ' ';
+      ++column;
+    }
+    result += word;
+    column += word.size();
+  }
+  return result + '\n';
+}
+
+}  // namespace
+
+std::string headline(const Explanation& explanation) {
+  return fmt::format("{}: {}", name_of(explanation.verdict), answer(explanation));
+}
+
+std::string explanation_text(const Explanation& explanation) {
+  constexpr size_t kMargin = 9;
+  std::string text = wrapped(headline(explanation), 0, 0) + '\n';
+  for (const Finding& finding : findings(explanation)) {
+    for (const std::string& line : finding.lines) {
+      const bool is_first = &line == &finding.lines.front();
+      const bool is_command = explanation.reproducer && line == explanation.reproducer->command;
+      text += fmt::format("{:<{}}{}", is_first ? finding.label : "", kMargin,
+                          is_command ? line + '\n' : wrapped(line, kMargin, kMargin + 2));
+    }
+  }
+  return text;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,129 @@
+#include "harness/probe/batch_map.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "engine/base/strings.h"
+#include "engine/runtime/weights.h"
+#include "harness/run/problem_run.h"
+#include "harness/trace/tracer.h"
+
+namespace lockstep {
+namespace {
+
+/// Two orders agree on one output by luck about half the time, so a narrow product gets more rows
+/// to try, one after another.
+constexpr int64_t kFewestOutputs = 64;
+
+class Prober {
+ public:
+  Prober(const TensorType& weight, int64_t most_tokens)
+      : inputs_(Pattern::kNormal, most_tokens, math::Random(0, "probe")),
+        weights_([this](const std::string&) -> const TensorSource& { return source_; }) {
+    const int64_t width = weight.shape.width();
+    check_size({most_tokens, larger(weight.shape[0], width)}, 4 * sizeof(float));
+    const Tensor matrix = inputs_.weights(weight.dtype, weight.shape);
+    source_ = source_from_bytes(weight, matrix.bytes());
+    const auto resident = [this](Device& device, ThreadPool& pool) {
+      return weights_.address(device, "", pool);
+    };
+    problem_ = {
+        Matmul{},
+        {{Operand::Kind::kWeight, matrix, 0, resident},
+         {Operand::Kind::kPerToken, Tensor(TensorType{DType::kF32, {most_tokens, width}})}}};
+    rows_ = inputs_.normal({ceil_div(kFewestOutputs, weight.shape[0]), width});
+  }
+
+  /// The results that the places of one batch get.
+  std::vector<int64_t> results_at(int64_t batch, Runtime& runtime) {
+    const TensorView x = problem_.operands[1].tensor.view().slice(0, 0, batch);
+    std::vector<std::vector<uint64_t>> places(batch);
+    for (int64_t row = 0; row < rows_.shape()[0]; ++row) {
+      copy_elements(rows_.view().slice(0, row, 1).broadcast(x.shape), x);
+      OpRun run = run_problem(problem_, {.tokens = batch, .batch = batch}, runtime);
+      const TensorType type{DType::kF32, {batch, std::ssize(run.values) / batch}};
+      const std::vector<uint64_t> digests =
+          digests_of(TensorView::contiguous(type, run.values.data()), runtime.pool());
+      for (int64_t place = 0; place < batch; ++place) {
+        places[place].push_back(digests[place]);
+      }
+    }
+    std::set<int64_t> results;
+    for (const std::vector<uint64_t>& digests : places) {
+      results.insert(numbers_.emplace(digests, std::ssize(numbers_)).first->second);
+    }
+    return {results.begin(), results.end()};
+  }
+
+  int64_t results() const { return std::ssize(numbers_); }
+
+ private:
+  Inputs inputs_;
+  TensorSource source_;
+  Weights weights_;
+  Problem problem_;
+  Tensor rows_;
+  std::map<std::vector<uint64_t>, int64_t> numbers_;
+};
+
+/// Thread counts that agree on a group share it.
+void add_groups(const std::map<std::vector<int64_t>, std::vector<int64_t>>& batches_by_results,
+                std::optional<int64_t> threads, BatchMap& map) {
+  for (const auto& entry : batches_by_results) {
+    auto group = std::ranges::find_if(map.groups, [&](const BatchMap::Group& known) {
+      return known.results == entry.first && known.batches == entry.second;
+    });
+    if (group == map.groups.end()) {
+      group = map.groups.insert(group, {entry.first, {}, entry.second});
+    }
+    if (threads) {
+      group->threads.push_back(*threads);
+    }
+  }
+}
+
+}  // namespace
+
+BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
+  Prober prober(weight, *std::ranges::max_element(probe.batches));
+  const auto total = static_cast<double>(std::reduce(probe.batches.begin(), probe.batches.end()) *
+                                         std::ssize(probe.threads));
+  double done = 0;
+  BatchMap map;
+  for (const int64_t wanted : probe.threads) {
+    const Setup setup = Setup(probe.setup).set("threads", std::to_string(wanted));
+    Runtime runtime(*probe.registry, setup.runtime_options());
+    std::map<std::vector<int64_t>, std::vector<int64_t>> batches_by_results;
+    for (const int64_t batch : probe.batches) {
+      batches_by_results[prober.results_at(batch, runtime)].push_back(batch);
+      done += static_cast<double>(batch);
+      if (probe.on_progress) {
+        probe.on_progress(done / total);
+      }
+    }
+    const std::optional<int64_t> threads =
+        parse_integer(setup.in_effect(runtime, 1).get("threads"));
+    add_groups(batches_by_results, threads, map);
+    if (!threads) {
+      break;
+    }
+  }
+  map.results = prober.results();
+  std::stable_sort(map.groups.begin(), map.groups.end(),
+                   [](const auto& a, const auto& b) { return a.batches[0] < b.batches[0]; });
+  return map;
+}
+
+std::vector<int64_t> usual_batches() {
+  std::vector<int64_t> batches(65);
+  std::iota(batches.begin(), batches.end(), 1);
+  for (const int64_t edge : {96, 128, 192, 256, 384}) {
+    batches.insert(batches.end(), {edge - 1, edge, edge + 1});
+  }
+  batches.insert(batches.end(), {511, 512});
+  return batches;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,186 @@
+#include "harness/records/stored.h"
+
+#include <algorithm>
+
+#include "engine/formats/safetensors.h"
+#include "engine/formats/stored_tensors.h"
+#include "harness/records/soundness.h"
+#include "harness/support/json_fields.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kFormat = "lockstep-operands";
+constexpr const char* kVersion = "1";
+
+const std::vector<std::string>& kind_names() {
+  static const std::vector<std::string> kNames = {"per_token", "shared", "weight", "key_cache"};
+  return kNames;
+}
+
+/// An op with parameters does not compile until they are listed here.
+template <typename Visit, typename Concrete>
+void parameters(const Visit& visit, Concrete& op) {
+  if constexpr (std::is_same_v<Concrete, RmsNorm> || std::is_same_v<Concrete, LayerNorm>) {
+    visit("epsilon", op.epsilon);
+  } else if constexpr (std::is_same_v<Concrete, Attention> || std::is_same_v<Concrete, Softmax>) {
+    visit("scale", op.scale);
+  } else if constexpr (std::is_same_v<Concrete, Rope>) {
+    visit("style", op.style);
+  } else if constexpr (std::is_same_v<Concrete, RopeTable>) {
+    visit("pairs", op.pairs);
+    visit("base", op.base);
+  } else {
+    static_assert(std::is_empty_v<Concrete>);
+  }
+}
+
+size_t index_of(const JsonValue& json, std::string_view what,
+                const std::vector<std::string>& known) {
+  const std::string word = json.text();
+  const auto found = std::ranges::find(known, word);
+  if (found == known.end()) {
+    json.blame([&] { refuse_unknown(what, word, known); });
+  }
+  return found - known.begin();
+}
+
+double written(float value) {
+  return value;
+}
+int64_t written(int64_t value) {
+  return value;
+}
+std::string written(RopeStyle style) {
+  return style == RopeStyle::kAdjacent ? "adjacent" : "half_split";
+}
+
+void read(const JsonValue& json, float& value) {
+  value = static_cast<float>(json.real());
+}
+void read(const JsonValue& json, int64_t& value) {
+  value = json.integer();
+}
+void read(const JsonValue& json, RopeStyle& style) {
+  style = static_cast<RopeStyle>(index_of(json, "style", {"adjacent", "half_split"}));
+}
+
+template <size_t... Index>
+Op default_op(size_t index, std::index_sequence<Index...> /*all*/) {
+  return std::array{Op(std::in_place_index<Index>)...}[index];
+}
+
+Op read_op(const JsonValue& json) {
+  Op op = default_op(index_of(json["op"], "op", op_names()),
+                     std::make_index_sequence<std::variant_size_v<Op>>());
+  const auto field = [&](const char* key, auto& value) { read(json["parameters"][key], value); };
+  std::visit([&](auto& concrete) { parameters(field, concrete); }, op);
+  return op;
+}
+
+/// Safetensors has no quantised types, so their rows are bytes.
+RawTensor describe(const TensorType& type) {
+  RawTensor raw{.dtype = is_quantised(type.dtype) ? "u8" : std::string(name_of(type.dtype))};
+  for (char& letter : raw.dtype) {
+    letter = letter >= 'a' ? static_cast<char>(letter - 'a' + 'A') : letter;
+  }
+  for (int axis = 0; axis < type.shape.rank(); ++axis) {
+    raw.shape.push_back(type.shape[axis]);
+  }
+  raw.shape.back() = is_quantised(type.dtype) ? type.row_bytes() : type.shape.width();
+  return raw;
+}
+
+std::string tensor_name(size_t operand) {
+  return fmt::format("operands/{}", operand);
+}
+
+Operand read_operand(const JsonValue& json, const std::string& name, const SafetensorsFile& file) {
+  const std::string word = json["type"].text();
+  std::vector<int64_t> extents;
+  from_json(json["shape"], extents);
+  if (extents.empty()) {
+    json["shape"].refuse_as("at least one extent");
+  }
+  const TensorType type = json.blame([&] {
+    const std::vector<uint64_t> sizes(extents.begin(), extents.end());
+    return checked_type(word == "i32" ? DType::kI32 : parse_weight_type(word), sizes);
+  });
+  const auto stored = file.tensors.find(name);
+  const RawTensor expected = describe(type);
+  if (stored == file.tensors.end() || stored->second.dtype != expected.dtype ||
+      stored->second.shape != expected.shape) {
+    refuse("{}: there is no tensor {} that holds {}", json.place(), name, type.to_string());
+  }
+  Operand operand{static_cast<Operand::Kind>(index_of(json["kind"], "kind", kind_names())),
+                  Tensor(type), json["pitch"].integer()};
+  std::ranges::copy(stored->second.bytes, operand.tensor.data());
+  return operand;
+}
+
+StoredProblem parse(const SafetensorsFile& file) {
+  const auto metadata = [&](const char* key) {
+    return file.metadata.contains(key) ? file.metadata.at(key) : "";
+  };
+  if (metadata("format") != kFormat) {
+    refuse("it holds no operands: its metadata's format is not \"{}\"", kFormat);
+  }
+  if (metadata("version") != kVersion) {
+    refuse("it is of version \"{}\", and this program reads version {}",
+           printable(metadata("version")), kVersion);
+  }
+  const JsonValue json = JsonValue::parse(metadata("problem"), "metadata \"problem\"");
+  StoredProblem stored{{.op = read_op(json), .role = json["role"].text()}, json["random"].flag()};
+  if (const std::optional<JsonValue> layer = json.find("layer")) {
+    stored.problem.layer = static_cast<int>(layer->integer());
+  }
+  std::vector<Operand>& operands = stored.problem.operands;
+  for (const JsonValue& operand : json["operands"].list()) {
+    operands.push_back(read_operand(operand, tensor_name(operands.size()), file));
+  }
+  check_sound(stored.problem);
+  return stored;
+}
+
+}  // namespace
+
+std::string op_parameters(const Op& op) {
+  JsonObject object;
+  const auto field = [&](const char* key, const auto& value) { object.add(key, written(value)); };
+  std::visit([&](auto concrete) { parameters(field, concrete); }, op);
+  return object.text();
+}
+
+void write_problem(const StoredProblem& stored, const std::filesystem::path& path) {
+  const Problem& problem = stored.problem;
+  SafetensorsFile file;
+  std::vector<JsonObject> operands;
+  for (const Operand& operand : problem.operands) {
+    const TensorType& type = operand.tensor.type();
+    RawTensor& raw = file.tensors[tensor_name(operands.size())] = describe(type);
+    raw.bytes = operand.tensor.bytes();
+    std::vector<int64_t> extents = raw.shape;
+    extents.back() = type.shape.width();
+    operands.emplace_back()
+        .add("kind", kind_names()[static_cast<size_t>(operand.kind)])
+        .add("type", name_of(type.dtype))
+        .add("shape", extents)
+        .add("pitch", operand.pitch);
+  }
+  JsonObject json;
+  json.add("op", name_of(problem.op)).add("parameters", RawJson{op_parameters(problem.op)});
+  json.add("role", problem.node().role);
+  if (problem.layer != kNoLayer) {
+    json.add("layer", problem.layer);
+  }
+  json.add("random", stored.random).add("operands", operands);
+  file.metadata = {{"format", kFormat}, {"version", kVersion}, {"problem", json.text()}};
+  write_safetensors(path, file);
+}
+
+StoredProblem read_problem(const std::filesystem::path& path) {
+  const SafetensorsFile file = read_whole_safetensors(path);
+  return with_context(path.string(), [&] { return parse(file); });
+}
+
+}  // namespace lockstep

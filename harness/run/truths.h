@@ -1,0 +1,39 @@
+// The oracle's answers to one problem, each worked out once.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "harness/records/record.h"
+#include "reference/oracle/truth.h"
+
+namespace lockstep {
+
+class Truths {
+ public:
+  Truths(const Problem& problem, ThreadPool& pool) : op_(problem.op), pool_(pool) {
+    for (const Operand& operand : problem.operands) {
+      inputs_.push_back(oracle::decode(operand.tensor.type(), operand.tensor.bytes()));
+    }
+  }
+
+  const oracle::Truth& given(std::optional<Narrowing> declared) {
+    if (!truths_.contains(declared)) {
+      oracle::Question question{.declared = declared, .pool = &pool_};
+      for (const oracle::Array& input : inputs_) {
+        question.inputs.push_back(&input);
+      }
+      truths_.emplace(declared, oracle::evaluate(op_, question));
+    }
+    return truths_.at(declared);
+  }
+
+ private:
+  Op op_;
+  ThreadPool& pool_;
+  std::vector<oracle::Array> inputs_;
+  std::map<std::optional<Narrowing>, oracle::Truth> truths_;
+};
+
+}  // namespace lockstep

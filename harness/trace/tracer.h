@@ -1,0 +1,44 @@
+// Runs a model under its production plan, and records a trace. Digests are computed on the device
+// and fetched once an evaluation, so tracing adds no wait between nodes unless values are kept.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "engine/inference/session.h"
+#include "harness/trace/trace.h"
+
+namespace lockstep {
+
+/// Tokens that go through the cache together, from empty. No batch spans two passes.
+struct Pass {
+  std::vector<BatchToken> tokens;
+  int32_t first_sequence = 0;  ///< What the trace calls this pass's sequence 0.
+};
+
+struct TraceRequest {
+  /// Otherwise nothing observes the run, and every node but the last is absent.
+  bool observe = true;
+  /// The nodes whose values are kept.
+  std::function<bool(const Node&)> keep;
+  /// Sees the trace so far after each evaluation, and ends the run by returning false.
+  std::function<bool(const Trace&)> proceed;
+};
+
+struct TracedRun {
+  Trace trace;
+  double seconds = 0;  ///< In the evaluations.
+  bool exact = true;   ///< Whether every kernel that was observed is.
+};
+
+/// The first pass is the largest.
+TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& passes,
+                       int64_t batch, const TraceRequest& request);
+
+/// Notes the kernel that serves a node's rows from `row` on.
+void note_kernel(TracedNode& node, int64_t row, const std::string& kernel);
+
+/// Of F32 [tokens, ...] on the host.
+std::vector<uint64_t> digests_of(const TensorView& values, ThreadPool& pool);
+
+}  // namespace lockstep
