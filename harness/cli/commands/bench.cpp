@@ -9,6 +9,7 @@
 #include "harness/cli/setup_flags.h"
 #include "harness/support/json_text.h"
 #include "harness/support/progress.h"
+#include "harness/trace/tracer.h"
 
 namespace lockstep::cli {
 namespace {
@@ -18,30 +19,56 @@ struct Speed {
   double deviation = 0;
 };
 
-Speed measure(Model& model, Runtime& runtime, int64_t count, int64_t batch, bool all_outputs,
-              int64_t repetitions) {
-  if (count == 0) {
+struct Load {
+  const char* name;
+  int64_t tokens;
+  int64_t batch;
+  bool all_outputs = false;
+  bool traced = false;
+};
+
+/// Runs the tokens `runs` times in one session, and calls `on_run` after each.
+void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t runs,
+                    const std::function<void()>& on_run) {
+  math::Random random(0, "bench");
+  Pass pass;
+  for (int64_t i = 0; i < load.tokens; ++i) {
+    pass.tokens.push_back({static_cast<Token>(random.below(model.config().vocabulary)), 0,
+                           load.all_outputs || i + 1 == load.tokens});
+  }
+  if (load.traced) {
+    const auto proceed = [&](const Trace& trace) {
+      if (std::ssize(trace.nodes.front().digests) % load.tokens == 0) {
+        on_run();
+      }
+      return true;
+    };
+    record_trace(model, runtime, std::vector(runs, pass), load.batch, {.proceed = proceed});
+    return;
+  }
+  Session session(model, runtime, limits_for(pass.tokens, load.batch));
+  for (int64_t run = 0; run < runs; ++run) {
+    session.clear();
+    session.stream(pass.tokens, [](Place, std::span<const float>) {});
+    on_run();
+  }
+}
+
+Speed measure(Model& model, Runtime& runtime, const Load& load, int64_t repetitions) {
+  if (load.tokens == 0) {
     return {};
   }
-  math::Random random(0, "bench");
-  std::vector<BatchToken> tokens;
-  tokens.reserve(count);
-  for (int64_t i = 0; i < count; ++i) {
-    tokens.push_back({static_cast<Token>(random.below(model.config().vocabulary)), 0,
-                      all_outputs || i + 1 == count});
-  }
-  Session session(model, runtime, limits_for(tokens, batch));
-  Progress progress(all_outputs ? "decoding" : "prefill");
+  Progress progress(load.name);
   Mean speed;
-  for (int64_t run = 0; run <= repetitions; ++run) {
-    session.clear();
-    const Stopwatch stopwatch;
-    session.stream(tokens, [](Place, std::span<const float>) {});
-    if (run > 0) {
-      speed.add(static_cast<double>(count) / stopwatch.seconds());
+  Stopwatch stopwatch;
+  int64_t runs = 0;
+  run_repeatedly(model, runtime, load, repetitions + 1, [&] {
+    if (runs++ > 0) {
+      speed.add(static_cast<double>(load.tokens) / stopwatch.seconds());
     }
-    progress.update(static_cast<double>(run + 1) / static_cast<double>(repetitions + 1));
-  }
+    progress.update(static_cast<double>(runs) / static_cast<double>(repetitions + 1));
+    stopwatch = {};
+  });
   return {speed.value(), speed.standard_error() * std::sqrt(static_cast<double>(repetitions))};
 }
 
@@ -57,8 +84,11 @@ Exit bench(const Arguments& arguments) {
   with_context("--n-prompt", [&] { model->check_length(prompt); });
   with_context("--n-gen", [&] { model->check_length(generated); });
   Runtime runtime(registry(), setup.runtime_options());
-  const Speed prefill = measure(*model, runtime, prompt, setup.batch(), false, repetitions);
-  const Speed decoding = measure(*model, runtime, generated, 1, true, repetitions);
+  const bool traced = arguments.has("--trace");
+  const Speed prefill =
+      measure(*model, runtime, {"prefill", prompt, setup.batch(), false, traced}, repetitions);
+  const Speed decoding =
+      measure(*model, runtime, {"decoding", generated, 1, true, traced}, repetitions);
 
   const std::string in_effect = setup.in_effect(runtime, std::max<int64_t>(prompt, 1)).to_string();
   const std::string_view type = name_of(main_type(model->source()));
@@ -85,10 +115,12 @@ Exit bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  const Flags own = {{"--n-prompt", "-p", "N", "Tokens of prefill to time (default: 512)"},
-                     {"--n-gen", "-n", "N", "Tokens of decoding to time (default: 128)"},
-                     {"--repetitions", "-r", "N", "Timed runs of each (default: 3)"},
-                     json_flag()};
+  const Flags own = {
+      {"--n-prompt", "-p", "N", "Tokens of prefill to time (default: 512)"},
+      {"--n-gen", "-n", "N", "Tokens of decoding to time (default: 128)"},
+      {"--repetitions", "-r", "N", "Timed runs of each (default: 3)"},
+      {"--trace", "", "", "Records every node's digests meanwhile, as `trace` and `explain` do"},
+      json_flag()};
   return {"bench", "Time prefill and decoding, in tokens a second",
           "lockstep bench -m synth:135m --type q8_0 -t 2", model_flags() + own + setup_flags(),
           bench};
