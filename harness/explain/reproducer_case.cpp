@@ -99,7 +99,7 @@ Setup setup_for(const Side& side, const Node& node) {
   return setup.set("backend", side.runtime->backend_for(node).name);
 }
 
-std::string case_file(const Candidate& candidate, const std::string& subject) {
+std::string case_file(const Candidate& candidate) {
   const Site& site = candidate.suspect.site;
   const Node node = site.problem.node();
   const std::vector<Setup> setups = {setup_for(candidate.sides[0], node),
@@ -109,7 +109,7 @@ std::string case_file(const Candidate& candidate, const std::string& subject) {
   entry.add("layout", layout_names()[static_cast<size_t>(site.layout)]);
   entry.add("setups", RawJson{json_list(setups, 6)});
   JsonObject document;
-  document.add("format", 1).add("description", fmt::format("{} of {}.", node.name(), subject));
+  document.add("format", 1).add("description", "One node, as `lockstep explain` found it.");
   return document.add("cases", RawJson{enclose('[', {entry.text(4)}, ']', 2)}).text(0) + '\n';
 }
 
@@ -142,7 +142,7 @@ Reproducer write_case(Inquiry& inquiry, const Both<Side>& sides, const Symptom& 
   }
   const Site& site = chosen.suspect.site;
   write_problem({site.problem, site.random_inputs}, folder / kOperandsFile);
-  write_file(folder / kCaseFile, case_file(chosen, inquiry.subject.name()));
+  write_file(folder / kCaseFile, case_file(chosen));
 
   // `run` repeats a case only once, which would seldom meet a rare race.
   const ExplainOptions& options = inquiry.options;
