@@ -16,8 +16,7 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lockstep_simd_layer(avx2 -mavx2 -mfma -mf16c)
-  lockstep_simd_layer(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl
-    -mavx512vnni)
+  lockstep_simd_layer(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)

@@ -8,10 +8,13 @@
 
 namespace lockstep::math {
 
+inline constexpr uint64_t kMixFirst = 0xBF58476D1CE4E5B9U;
+inline constexpr uint64_t kMixSecond = 0x94D049BB133111EBU;
+
 /// SplitMix64's output function: a bijection in which each input bit moves every output bit.
 LOCKSTEP_INLINE uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30U)) * 0xBF58476D1CE4E5B9U;
-  x = (x ^ (x >> 27U)) * 0x94D049BB133111EBU;
+  x = (x ^ (x >> 30U)) * kMixFirst;
+  x = (x ^ (x >> 27U)) * kMixSecond;
   return x ^ (x >> 31U);
 }
 

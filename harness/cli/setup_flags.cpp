@@ -24,17 +24,6 @@ std::string flag_of(const Arguments& arguments, const Axis& axis) {
                                                            : fmt::format("--{}", axis.name);
 }
 
-/// Checks what only the registry knows.
-Grid checked_grid(const Setup& setup) {
-  Grid grid;
-  for (const Axis& axis : axes()) {
-    if (const std::string value = setup.get(axis.name); !value.empty()) {
-      grid.set(std::string(axis.name), {value}, registry());
-    }
-  }
-  return grid;
-}
-
 }  // namespace
 
 const BackendRegistry& registry() {
@@ -48,14 +37,14 @@ Flags setup_flags() {
 
 Setup parse_setup(const std::string& text, const Setup& base) {
   Setup setup = Setup::parse(text, base);
-  checked_grid(setup);
+  Grid::of(setup, registry());
   return setup;
 }
 
 Setup read_setup(const Arguments& arguments, Setup setup) {
   for (const Axis& axis : axes()) {
     arguments.parsed(flag_of(arguments, axis), [&](const std::string& value) {
-      return checked_grid(setup.set(axis.name, value));
+      return Grid::of(setup.set(axis.name, value), registry());
     });
   }
   return setup;
@@ -79,7 +68,8 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
   }
   std::vector<Grid> grids;
   for (const std::string& text : arguments.all("--setup")) {
-    grids.push_back(with_context("--setup", [&] { return checked_grid(Setup::parse(text)); }));
+    grids.push_back(
+        with_context("--setup", [&] { return Grid::of(Setup::parse(text), registry()); }));
   }
   if (grids.empty()) {
     grids = usual;

@@ -8,6 +8,7 @@
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
+#include "harness/run/run.h"
 
 namespace lockstep {
 namespace {
@@ -56,12 +57,20 @@ Question clean_question(int64_t seed) {
   return question;
 }
 
+Report run_question(Question question, const BackendRegistry& registry) {
+  for (const Setup& setup : question.setups) {
+    question.subject.grids.push_back(Grid::of(setup, registry));
+  }
+  return run_cases({question.subject}, {.context = {.registry = &registry, .seed = question.seed}});
+}
+
 TEST(Explain, RaisesNoAlarmOverTheCleanEngine) {
   const BackendRegistry registry = standard_backends();
   std::map<Verdict, int> verdicts;
   for (int64_t seed = 0; seed < 100; ++seed) {
-    const Explanation found =
-        explain_case(clean_question(seed), {.registry = &registry, .repeats = 2});
+    const Question question = clean_question(seed);
+    EXPECT_TRUE(run_question(question, registry).passed()) << seed;
+    const Explanation found = explain_case(question, {.registry = &registry, .repeats = 2});
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, explanation_text(found)));
     EXPECT_TRUE(found.passed());
     EXPECT_THAT(found.notes, IsEmpty());  // Every node gave alone what it gave in the run.

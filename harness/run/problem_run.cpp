@@ -55,13 +55,12 @@ class Rig {
     for (const KernelCall& call : {call_for(0), call_for(batches - 1)}) {
       scratch_bytes = larger(scratch_bytes, dispatch.select(call.tokens).scratch_bytes(call));
     }
-    const Staged scratch({DType::kF32, {1, ceil_div(scratch_bytes + 1, sizeof(float))}},
-                         Layout::kContiguous, false, 1, *backend_.device, stream_);
+    const GuardedScratch scratch(scratch_bytes, *backend_.device, stream_);
     OpRun result;
     set_float_mode();
     for (int64_t index = 0; index < batches; ++index) {
       KernelCall call = call_for(index);
-      call.scratch = scratch.piece(0).data;
+      call.scratch = scratch.data();
       if (manner_.poison_every_batch) {
         stream_.fill(call.scratch, kPoison, scratch_bytes);
       }
@@ -77,7 +76,7 @@ class Rig {
       result.narrowing = kernel.narrowing;
     }
     collect(result);
-    if (!scratch.inspect().guards_intact) {
+    if (!scratch.guards_intact()) {
       result.trespass = "the kernel wrote outside the scratch that it declared";
     }
     return result;

@@ -80,4 +80,22 @@ Staged::Inspection Staged::inspect() const {
   return inspection;
 }
 
+GuardedScratch::GuardedScratch(int64_t bytes, Device& device, Stream& stream)
+    : bytes_(bytes),
+      stream_(&stream),
+      buffer_(device.allocate(bytes + 2 * kGuardBytes, "a kernel's scratch")) {
+  stream.fill(buffer_.get(), kPoison, bytes + 2 * kGuardBytes);
+}
+
+std::byte* GuardedScratch::data() const {
+  return buffer_.get() + kGuardBytes;
+}
+
+bool GuardedScratch::guards_intact() const {
+  std::vector<std::byte> guards(2 * kGuardBytes);
+  stream_->download(guards.data(), buffer_.get(), kGuardBytes);
+  stream_->download(&guards[kGuardBytes], data() + bytes_, kGuardBytes);
+  return std::ranges::count(guards, kPoison) == std::ssize(guards);
+}
+
 }  // namespace lockstep

@@ -55,4 +55,18 @@ class Staged final : public Staging {
   Buffer buffer_;
 };
 
+/// Poisoned memory for a kernel's own use, of which only the bytes around it are looked at again.
+class GuardedScratch {
+ public:
+  GuardedScratch(int64_t bytes, Device& device, Stream& stream);
+
+  std::byte* data() const;
+  bool guards_intact() const;
+
+ private:
+  int64_t bytes_;
+  Stream* stream_;
+  Buffer buffer_;
+};
+
 }  // namespace lockstep

@@ -34,6 +34,16 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
 
 }  // namespace
 
+Grid Grid::of(const Setup& setup, const BackendRegistry& registry) {
+  Grid grid;
+  for (const Axis& axis : axes()) {
+    if (const std::string value = setup.get(axis.name); !value.empty()) {
+      grid.set(std::string(axis.name), {value}, registry);
+    }
+  }
+  return grid;
+}
+
 void Grid::set(const std::string& axis, const std::vector<std::string>& values,
                const BackendRegistry& registry) {
   if (values.empty()) {

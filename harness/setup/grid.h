@@ -20,6 +20,9 @@ class Grid {
     std::vector<std::string> batches;
   };
 
+  /// The one setup, with what only the registry knows checked.
+  static Grid of(const Setup& setup, const BackendRegistry& registry);
+
   /// Checks the values. Throws an InputError, to which the caller adds where they stood.
   void set(const std::string& axis, const std::vector<std::string>& values,
            const BackendRegistry& registry);

@@ -1,7 +1,10 @@
 #include "harness/trace/tracer.h"
 
+#include <cmath>
+
 #include <gmock/gmock.h>
 
+#include "engine/backends/cpu/isa.h"
 #include "engine/backends/registry.h"
 #include "engine/math/row_digest.h"
 #include "engine/models/open.h"
@@ -39,6 +42,24 @@ TEST(Tracer, DigestsEachTokensValuesAtAnyBatchSize) {
             << node.name;
       }
       EXPECT_EQ(cut.nodes[index].digests, node.digests) << node.name;
+    }
+  }
+}
+
+TEST(Tracer, HasOneDigestOnEveryInstructionSet) {
+  math::Random random(0, "any bits");
+  std::vector<float> row(75);
+  for (float& value : row) {
+    // A quarter are NaNs, of any sign and payload.
+    value = bit_cast<float>(static_cast<uint32_t>(random.bits()) |
+                            (random.below(4) == 0 ? 0x7F800000U : 0));
+  }
+  row[3] = -HUGE_VALF;
+  for (size_t count = 0; count <= row.size(); ++count) {
+    const uint64_t expected = math::row_digest(std::span(row).first(count));
+    for (const cpu::Routines* routines : cpu::routines_up_to("")) {
+      EXPECT_EQ(routines->digest(row.data(), static_cast<int64_t>(count)), expected)
+          << routines->isa;
     }
   }
 }

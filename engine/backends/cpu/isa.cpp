@@ -17,14 +17,14 @@ struct Isa {
 
 std::vector<Isa> detect() {
   std::vector<Isa> isas = {
-      {"scalar", "", true}, {"avx2", "AVX2 and FMA"}, {"avx512", "AVX-512 F, BW, DQ, VL and VNNI"}};
+      {"scalar", "", true}, {"avx2", "AVX2 and FMA"}, {"avx512", "AVX-512 F, BW, VL and VNNI"}};
 #if defined(__x86_64__)
   // Every processor with these two has F16C as well.
   isas[1].supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   isas[1].routines = &kAvx2Routines;
   isas[2].supported = isas[1].supported && __builtin_cpu_supports("avx512f") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512vnni");
   isas[2].routines = &kAvx512Routines;
 #endif
   return isas;

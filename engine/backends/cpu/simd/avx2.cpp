@@ -81,8 +81,15 @@ LOCKSTEP_INLINE __m256i pinned(__m256i sum) {
 
 struct Avx2 {
   using Vec = Floats;
+  using Words = uint32_t __attribute__((vector_size(32)));
+  using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 4;
+
+  /// The whole products of each lane's lower 32 bits.
+  static LOCKSTEP_INLINE Longs multiply_lows(Longs a, Longs b) {
+    return bit_cast<Longs>(_mm256_mul_epu32(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+  }
 
   static LOCKSTEP_INLINE Vec load(const float* x) {
     return {_mm256_loadu_ps(x), _mm256_loadu_ps(x + 8)};

@@ -84,8 +84,15 @@ constexpr int32_t kOffset = sizeof(Block) == sizeof(BlockQ8) ? 128 : 8;
 
 struct Avx512 {
   using Vec = Floats;
+  using Words = uint32_t __attribute__((vector_size(64)));
+  using Longs = uint64_t __attribute__((vector_size(64)));
   static constexpr int kAccumulators = 24;
   static constexpr int kTileTokens = 8;
+
+  /// The whole products of each lane's lower 32 bits.
+  static LOCKSTEP_INLINE Longs multiply_lows(Longs a, Longs b) {
+    return bit_cast<Longs>(_mm512_mul_epu32(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+  }
 
   static LOCKSTEP_INLINE Vec load(const float* x) { return Vec(_mm512_loadu_ps(x)); }
   static LOCKSTEP_INLINE Vec load(const Half* x) { return Vec(_mm512_cvtph_ps(x86::load_256(x))); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backends/cpu/simd/attention.h"
+#include "engine/backends/cpu/simd/digest.h"
 #include "engine/backends/cpu/simd/float_product.h"
 #include "engine/backends/cpu/simd/quantised_product.h"
 #include "engine/backends/cpu/simd/rows.h"
@@ -29,7 +30,7 @@ constexpr Routines make_routines(const char* isa) noexcept {
       .to_halves = Rows::template convert<float, Half>,
       .from_halves = Rows::template convert<Half, float>,
       .quantise = Blocks::quantise,
-      .digest = Rows::digest,
+      .digest = DigestRoutine<S>::digest,
       .f32 = {Floats::template multiply<float>, nullptr},
       .f16 = {Floats::template multiply<Half>, Floats::template unpack<Half>},
       .bf16 = {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},

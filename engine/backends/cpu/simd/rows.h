@@ -10,7 +10,6 @@
 #include "engine/math/attention.h"
 #include "engine/math/norm.h"
 #include "engine/math/rotary.h"
-#include "engine/math/row_digest.h"
 #include "engine/ops/orders.h"
 
 namespace lockstep::cpu {
@@ -129,16 +128,6 @@ struct RowRoutines {
       y[i] = first;
       y[j] = second;
     }
-  }
-
-  /// math::row_digest(). A wrapping sum has one value in any order.
-  static uint64_t digest(const float* x, int64_t count) {
-    uint64_t sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; ++i) {
-      sum += math::digest_term(i, x[i]);
-    }
-    return sum;
   }
 
   template <typename From, typename To>
