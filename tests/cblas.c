@@ -3,14 +3,23 @@
 //   right          sums in float32, in an order that depends on nothing
 //   precise        sums in float64
 //   drifting       the order depends on the shape, which is legal
+//   threshold      sequential up to 2 rows, and 16 interleaved sums from 3
+//   panels         sequential in panels of 48 terms
+//   by_place       sums the last of an odd number of rows in reverse, unless it is alone
+//   scores_drift   in reverse from 3 rows, if the terms are as many as a head of synth:tiny has
+//   values_drift   in reverse from 3 rows, if the columns are
 //   one_ulp        one value of each product is one step too large
 //   one_percent    every value is 1% too large
 //   dropped_tail   ignores the last term of each sum
+//   wrong_from_5   does that only from 5 rows
+//   saturating     clamps A to [-1, 1], so that only larger values show the fault
+//   flaky          one call in twenty is 1% too large
 //   unwritten      leaves the last value of each product unwritten
 //   crash          dies
 //   flush_to_zero  leaves that mode on, as a library linked with -ffast-math does
 #include <math.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -20,7 +29,9 @@
 #define BEHAVIOUR getenv("TEST_CBLAS")
 #endif
 
-enum { kRowMajor = 101, kAsIs = 111 };
+enum { kRowMajor = 101, kAsIs = 111, kLanes = 16, kPanel = 48, kHeadWidth = 32 };
+
+enum order { kSequential, kReverse, kInterleaved, kPanels, kWide };
 
 static bool is(const char* behaviour) {
   return strcmp(BEHAVIOUR, behaviour) == 0;
@@ -36,16 +47,72 @@ __attribute__((constructor)) static void set_float_mode(void) {
   }
 }
 
-static float dot(const float* a, ptrdiff_t a_step, const float* b, ptrdiff_t b_step, int count,
-                 bool backwards, bool precise) {
-  float narrow = 0;
-  double wide = 0;
-  for (int step = 0; step < count; ++step) {
-    const int i = backwards ? count - 1 - step : step;
-    narrow += a[i * a_step] * b[i * b_step];
-    wide += (double)a[i * a_step] * b[i * b_step];
+struct vector {
+  const float* values;
+  ptrdiff_t step;
+};
+
+static float term(struct vector a, struct vector b, int index) {
+  const float value = a.values[index * a.step];
+  return (is("saturating") ? fmaxf(-1, fminf(value, 1)) : value) * b.values[index * b.step];
+}
+
+/// Adds the terms from `first`, `stride` apart, and stops short of `end`.
+static float chain(struct vector a, struct vector b, int first, int end, int stride) {
+  float sum = 0;
+  for (int i = first; stride > 0 ? i < end : i > end; i += stride) {
+    sum += term(a, b, i);
   }
-  return precise ? (float)wide : narrow;
+  return sum;
+}
+
+static float dot(struct vector a, struct vector b, int count, enum order order) {
+  float sum = 0;
+  double wide = 0;
+  switch (order) {
+    case kSequential:
+      return chain(a, b, 0, count, 1);
+    case kReverse:
+      return chain(a, b, count - 1, -1, -1);
+    case kInterleaved:
+      for (int lane = 0; lane < kLanes; ++lane) {
+        sum += chain(a, b, lane, count, kLanes);
+      }
+      return sum;
+    case kPanels:
+      for (int first = 0; first < count; first += kPanel) {
+        sum += chain(a, b, first, first + kPanel < count ? first + kPanel : count, 1);
+      }
+      return sum;
+    case kWide:
+      for (int i = 0; i < count; ++i) {
+        wide += (double)a.values[i * a.step] * b.values[i * b.step];
+      }
+      return (float)wide;
+  }
+  abort();
+}
+
+static enum order order_of(int m, int n, int k, ptrdiff_t row) {
+  const bool stage_drifts =
+      (is("scores_drift") && k == kHeadWidth) || (is("values_drift") && n == kHeadWidth);
+  const bool left_over = m > 1 && m % 2 == 1 && row == m - 1;
+  if ((is("drifting") && (m + n) % 2 == 1) || (stage_drifts && m >= 3) ||
+      (is("by_place") && left_over)) {
+    return kReverse;
+  }
+  if (is("threshold") && m >= 3) {
+    return kInterleaved;
+  }
+  if (is("panels")) {
+    return kPanels;
+  }
+  return is("precise") ? kWide : kSequential;
+}
+
+static bool is_twentieth_call(void) {
+  static atomic_uint calls;
+  return ++calls % 20 == 0;
 }
 
 void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float alpha,
@@ -63,16 +130,16 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
   const ptrdiff_t a_step = a_form == kAsIs ? 1 : a_stride;
   const ptrdiff_t b_column = b_form == kAsIs ? 1 : b_stride;
   const ptrdiff_t b_step = b_form == kAsIs ? b_stride : 1;
-  const int terms = is("dropped_tail") ? k - 1 : k;
-  const bool backwards = is("drifting") && (m + n) % 2 == 1;
-  const bool precise = is("precise");
-  const float scale = is("one_percent") ? 1.01F * alpha : alpha;
+  const int terms = is("dropped_tail") || (is("wrong_from_5") && m >= 5) ? k - 1 : k;
+  const bool too_large = is("one_percent") || (is("flaky") && is_twentieth_call());
+  const float scale = too_large ? 1.01F * alpha : alpha;
   const ptrdiff_t values = (ptrdiff_t)m * n - (is("unwritten") ? 1 : 0);
   for (ptrdiff_t index = 0; index < values; ++index) {
     const ptrdiff_t row = index / n;
     const ptrdiff_t column = index % n;
-    const float sum =
-        dot(a + row * a_row, a_step, b + column * b_column, b_step, terms, backwards, precise);
+    const struct vector x = {a + row * a_row, a_step};
+    const struct vector w = {b + column * b_column, b_step};
+    const float sum = dot(x, w, terms, order_of(m, n, k, row));
     float* value = c + row * c_stride + column;
     *value = beta == 0 ? scale * sum : scale * sum + beta * *value;
   }

@@ -73,3 +73,9 @@ def without_openblas(tmp_path, monkeypatch):
     folder.mkdir()
     (folder / "libopenblas.so.0").touch()
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder), prepend=":")
+
+
+@pytest.fixture
+def without_pages(workplace, monkeypatch):
+    """--out writes all but the page, which takes longer than the rest of a small test."""
+    monkeypatch.setenv("LOCKSTEP_PYTHON", "true")

@@ -77,6 +77,31 @@ def logits_digest(model, tokens, *flags):
     return lockstep_json("logits", "-m", model, "--tokens", token_list(tokens), *flags)["digest"]
 
 
+def explain(*words, **options):
+    """What `explain` finds, with the fewest repeats."""
+    return lockstep_json("explain", *words, "--repeats", 2, **options)
+
+
+def batches_on(library, tokens=12):
+    """The words that set batch 1 against one whole batch of synth:tiny, on a CBLAS library."""
+    shared = ("-m", "synth:tiny", "-c", tokens, "--backend", "blas", "--blas-library", library)
+    return (*shared, "--a", "batch=1", "--b", f"batch={tokens}")
+
+
+def axes_of(setup):
+    return dict(part.split("=", 1) for part in setup.split(","))
+
+
+def finding(explanation, label):
+    """The printed lines under a label, as one string."""
+    return "\n".join(
+        line
+        for topic in explanation["findings"]
+        if topic["label"] == label
+        for line in topic["lines"]
+    )
+
+
 def write_cases(*cases, path="cases.json", setups=None, **keys):
     """Setups name their backend: the default of all would depend on the machine."""
     setups = setups or {"backend": "cpu", "batch": [1, "all"], "threads": 1}

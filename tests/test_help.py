@@ -15,16 +15,19 @@ COMMANDS = [
     "bench",
     "compare",
     "convert",
+    "explain",
     "generate",
     "golden diff",
     "golden update",
     "info",
     "logits",
     "perplexity",
+    "probe",
     "report",
     "run",
     "sweep",
     "tokenize",
+    "trace",
 ]
 
 
