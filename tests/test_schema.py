@@ -6,7 +6,18 @@ from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
-from program import CHECK_FAILED, ROOT, complaint, lockstep_json, results_of, write_cases
+from program import (
+    CHECK_FAILED,
+    MATMUL,
+    MODEL,
+    ROOT,
+    complaint,
+    distinct,
+    lockstep,
+    lockstep_json,
+    results_of,
+    write_cases,
+)
 
 SCHEMA_FILE = ROOT / "cases" / "schema.json"
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
@@ -60,6 +71,8 @@ GOOD = {
     "sequences": model_case(sequences=[3, 4], order="interleaved", outputs=["all", "sparse"]),
     "one sequence": model_case(sequences=3, type=["f32", "q8_0"], kv_type="f32"),
     "a text": model_case(text="cases.json", chunk=3, chunks=1),
+    "a prompt": model_case(prompt="Two\nlines, é.", chunk=3, chunks=1),
+    "token ids": model_case(token_ids=[0, 514, 7], chunk=3),
     "cheaper checks": model_case(repeat=False, accuracy=False, every_node=False),
 }
 
@@ -90,6 +103,12 @@ BAD = {
     "a real past float32": (op_case("softmax", parameters={"scale": 1e39}), "parameters.scale"),
     "too many tokens": (op_case(tokens=2**24 + 1), "cases[0].tokens"),
     "an empty list": (op_case(inputs=[]), "cases[0].inputs"),
+    "a list of operands": (op_case(operands=["a", "b"]), "cases[0].operands"),
+    "operands with no name": (op_case(operands=""), "cases[0].operands"),
+    "operands and parameters": (op_case(operands="a", parameters={}), "cases[0].parameters"),
+    "operands and tokens": (op_case(operands="a", tokens=3), "cases[0].tokens"),
+    "operands and inputs": (op_case(operands="a", inputs="zeros"), "cases[0].inputs"),
+    "operands of a model": (model_case(operands="a"), '"operands"'),
     "a model's key on an op": (op_case(type="f16"), '"type"'),
     "an op's key on a model": (model_case(layout="padded"), '"layout"'),
     "a batch in words": (op_case(batch="eight"), "cases[0].batch"),
@@ -106,6 +125,16 @@ BAD = {
     "a quantised cache": (model_case(kv_type="q8_0"), "cases[0].kv_type"),
     "an empty sequence": (model_case(sequences=[3, 0]), "sequences[1]"),
     "sequences and chunks": (model_case(sequences=3, chunk=8), "cases[0].chunk"),
+    "sequences and a text": (model_case(sequences=3, text="cases.json"), "cases[0].text"),
+    "sequences and a prompt": (model_case(sequences=3, prompt="a"), "cases[0].prompt"),
+    "sequences and ids": (model_case(sequences=3, token_ids=[1]), "cases[0].token_ids"),
+    "a prompt and a text": (model_case(prompt="a", text="cases.json"), "cases[0].text"),
+    "ids and a text": (model_case(token_ids=[1], text="cases.json"), "cases[0].text"),
+    "ids and a prompt": (model_case(token_ids=[1], prompt="a"), "cases[0].prompt"),
+    "a list of prompts": (model_case(prompt=["a", "b"]), "cases[0].prompt"),
+    "an id outside a list": (model_case(token_ids=1), "cases[0].token_ids"),
+    "a negative id": (model_case(token_ids=[1, -1]), "token_ids[1]"),
+    "too large an id": (model_case(token_ids=[2**24 + 1]), "token_ids[0]"),
     "an order for a text": (model_case(order="packed"), "cases[0].order"),
     "outputs for a text": (model_case(outputs="all"), "cases[0].outputs"),
     "a list of chunk sizes": (model_case(chunk=[8, 16]), "cases[0].chunk"),
@@ -155,6 +184,70 @@ def test_both_refuse(name):
     line = complaint(*READ_ONLY)
     assert line.startswith("error: cases.json: ")
     assert place in line
+
+
+def recorded_cases(report):
+    """The entries in results.json, which must be valid, and give the same bits when run again."""
+    VALIDATOR.validate(document(cases=report["cases"]))
+    setups = {"backend": "cpu", "batch": "all"}
+    again = lockstep_json("run", write_cases(*report["cases"], path="far/off.json", setups=setups))
+    assert again["cases"] == report["cases"]
+    for name in distinct(report["results"], "case"):
+        before, after = (distinct(results_of(one, case=name), "digest") for one in (report, again))
+        assert before == after
+    return {entry["name"]: entry for entry in report["cases"]}
+
+
+def test_a_run_records_its_cases_as_entries():
+    Path("story.txt").write_text("Once upon a time there was a sum.")
+    ops = [{"name": op, "op": op, "tokens": 3, "layout": "padded"} for op in PARAMETERS]
+    inputs = {"text": "story.txt", "prompt": "One more time", "token_ids": [5, 0, 514, 9]}
+    short = {"model": "synth:tiny", "chunk": 4, "chunks": 1}
+    models = [short | {"name": key, key: value} for key, value in inputs.items()]
+    listed = MODEL | {"type": ["q8_0"], "order": "interleaved", "outputs": "sparse"}
+
+    entries = recorded_cases(lockstep_json("run", write_cases(*ops, *models, listed)))
+    assert set(entries) == {*PARAMETERS, *inputs, "tiny/q8_0"}
+    assert Path(entries["text"]["text"]) == Path("story.txt").resolve()
+    assert entries["prompt"]["prompt"] == inputs["prompt"]
+    assert entries["token_ids"]["token_ids"] == inputs["token_ids"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        ((), {}),
+        (("-p", "One more time"), {"prompt": "One more time"}),
+        (("--tokens", "5,0,514,9"), {"token_ids": [5, 0, 514, 9]}),
+    ],
+    ids=["default", "prompt", "tokens"],
+)
+def test_a_sweep_records_its_case_as_an_entry(flags, keys):
+    report = lockstep_json("sweep", "-m", "synth:tiny", "-c", 4, "--chunks", 1, "-b", 4, *flags)
+    (entry,) = recorded_cases(report).values()
+    assert {key: entry[key] for key in {"text", "prompt", "token_ids"} & set(entry)} == keys
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_both_accept_the_operands_that_explain_writes(cblas):
+    setups = {"backend": "blas", "blas-library": str(cblas("threshold")), "batch": [1, "all"]}
+    lockstep("explain", write_cases(MATMUL, setups=setups), "--repeats", 2, "--out", "why")
+    VALIDATOR.validate(json.loads(Path("why/case.json").read_text()))
+
+    stored = {"op": "matmul", "operands": "why/operands.safetensors"}
+    cases = write_cases(stored | {"layout": ["contiguous", "strided"]})
+    VALIDATOR.validate(json.loads(cases.read_text()))
+    report = lockstep_json("run", cases)
+    assert [entry["layout"] for entry in recorded_cases(report).values()] == [
+        "contiguous",
+        "strided",
+    ]
+    # Seeded inputs would differ, since the name seeds them.
+    assert len(distinct(report["results"], "digest")) == 1
+
+    line = complaint("run", write_cases(stored | {"op": "add"}))
+    assert "cases[0].operands" in line
+    assert "of matmul, not of add" in line
 
 
 def test_the_ops_are_the_same(info):
