@@ -202,7 +202,6 @@ def test_int8_activations_against_floats_are_precision(cblas):
     assert found["orders"]["b"]["words"] == "sequential"
 
 
-@pytest.mark.xfail(strict=True, reason="cpu's lack of a library is taken for the default library")
 def test_a_library_given_to_both_sides_is_not_an_axis(cblas):
     sides = ("--a", "backend=cpu", "--b", "backend=blas")
     found = explain(*TINY, "--blas-library", cblas("right"), *sides)
@@ -254,7 +253,6 @@ def test_an_unwritten_value_is_a_bug(cblas):
     assert found["fault"]["node"] == "blk.0.attn_q"
 
 
-@pytest.mark.xfail(strict=True, reason="the search for a cure gives up before it has every product")
 def test_an_unwritten_value_has_a_cure(cblas):
     found = explain(*batches_on(cblas("unwritten")), status=CHECK_FAILED)
     assert found["trial"]["works"]
@@ -284,12 +282,7 @@ def test_one_run_in_twenty_is_caught_by_default(cblas):
         ("threshold", "rounding", HELD),
         ("wrong_from_5", "bug", CHECK_FAILED),
         ("flaky", "race", CHECK_FAILED),
-        pytest.param(
-            "unwritten",
-            "bug",
-            CHECK_FAILED,
-            marks=pytest.mark.xfail(strict=True, reason="a long place rule is not broken"),
-        ),
+        ("unwritten", "bug", CHECK_FAILED),
     ],
 )
 def test_the_text_starts_with_the_verdict_and_fits_a_screen(cblas, behaviour, verdict, status):
@@ -331,7 +324,6 @@ def test_bad_usage_is_one_line(words, named):
     assert named in complaint("explain", *words)
 
 
-@pytest.mark.xfail(strict=True, reason="an unknown kernel is ignored")
 def test_an_unknown_kernel_is_refused():
     assert "abacus" in complaint("explain", *TINY, *BATCHES, "--repeats", 2, "--kernel", "abacus")
 
@@ -341,3 +333,9 @@ def test_an_unknown_kernel_is_refused():
 def test_an_unavailable_backend_exits_with_3(side):
     line = complaint("explain", *TINY, "--a", "backend=cpu", "--b", side, status=MACHINE_LACKS)
     assert "OpenBLAS" in line
+
+
+def test_a_crash_names_the_side_that_was_running(cblas):
+    sides = ("--a", "backend=cpu", "--b", f"backend=blas,blas-library={cblas('crash')}")
+    line = complaint("explain", *TINY, *sides, "--repeats", 2, status=CHECK_FAILED)
+    assert "crashed while running side B" in line

@@ -150,7 +150,6 @@ def test_a_sweep_from_another_folder(cblas, words):
     assert layer_outputs(found)[-1] > 0
 
 
-@pytest.mark.xfail(strict=True, reason="results keep the relative path of a library")
 def test_a_sweep_with_a_library_beside_it_from_another_folder(cblas):
     shutil.copy(cblas("threshold"), "libmine.so")
     flags = ("-c", 8, "--chunks", 1, "--backend", "blas", "--blas-library", "libmine.so")

@@ -35,7 +35,7 @@ class Stream {
   virtual void download(std::byte* host, const std::byte* source, int64_t bytes) = 0;
   virtual void fill(std::byte* destination, std::byte value, int64_t bytes) = 0;
 
-  // These write each token's math::row_digest() to `digests`, in this device's memory.
+  // These add each token's math::row_digest() to `digests`, in this device's memory.
   /// Of contiguous F32 [tokens, ...].
   virtual void digest_rows(const TensorView& values, uint64_t* digests) = 0;
   /// Of the [kv_heads, head_width] values that a KV cache holds in each of `cells`.

@@ -1,5 +1,6 @@
 #include "harness/explain/blame.h"
 
+#include <algorithm>
 #include <map>
 
 #include "engine/base/strings.h"
@@ -7,6 +8,22 @@
 
 namespace lockstep {
 namespace {
+
+bool obeys(const Side& side, const Axis& axis) {
+  return !axis.reported || std::ranges::any_of(side.runtime->backends(), [&](const auto& entry) {
+    return entry.second.settings.contains(std::string(axis.name));
+  });
+}
+
+/// `side` with one axis as `other` has it. That may bring in a backend with axes on which `side`
+/// has no opinion, and those are then the other's too.
+Setup step_toward(const Side& side, const Side& other, const Axis& changed) {
+  Setup setup = side.setup.with(changed.name, other.setup);
+  for (const Axis& axis : axes()) {
+    setup = obeys(side, axis) ? setup : setup.with(axis.name, other.setup);
+  }
+  return setup;
+}
 
 /// `one` and `other` differ in this axis alone, and do not agree. There may be many boundaries
 /// between them; the search widens its steps from the smaller value, to find one near that.
@@ -56,22 +73,17 @@ std::vector<AxisReport> blame_axes(Inquiry& inquiry, const Both<Side>& sides,
   for (const Axis& axis : axes()) {
     AxisReport report{std::string(axis.name),
                       {sides[0].setup.get(axis.name), sides[1].setup.get(axis.name)}};
-    bool tried = false;
-    for (size_t side = 0; side < 2 && !report.matters && report.values[0] != report.values[1];
-         ++side) {
-      const Side changed = inquiry.side(sides[side].setup.with(axis.name, sides[1 - side].setup));
-      if (changed.setup == sides[side].setup) {
-        continue;  // This side's backend does not obey the axis.
-      }
-      tried = true;
+    if (report.values[0] == report.values[1] || !obeys(sides[0], axis) || !obeys(sides[1], axis)) {
+      continue;
+    }
+    for (size_t side = 0; side < 2 && !report.matters; ++side) {
+      const Side changed = inquiry.side(step_toward(sides[side], sides[1 - side], axis));
       report.matters = changed.setup == sides[1 - side].setup || !agree(sides[side], changed);
       if (report.matters) {
         report.boundary = find_boundary(inquiry, axis, sides[side], changed, agree);
       }
     }
-    if (tried) {
-      reports.push_back(std::move(report));
-    }
+    reports.push_back(std::move(report));
   }
   return reports;
 }

@@ -38,11 +38,8 @@ class Cure {
           first_difference(trace_, inquiry_.subject.run(cured_[0], {.proceed = agrees}).trace);
       trial.nodes = std::ranges::count(moved_, true);
       trial.works = !left && !still_faulty();
-      if (!left || moved_[left->node]) {
+      if (trial.works || !move_more(left ? left->node : fault_node())) {
         break;
-      }
-      for (size_t node = 0; node < nodes_.size(); ++node) {
-        moved_[node] = moved_[node] || nodes_[node].role == nodes_[left->node].role;
       }
     }
     for (const size_t side : kSides) {
@@ -99,8 +96,29 @@ class Cure {
     return inquiry_.side(Setup(side.setup).set("place", place + rules));
   }
 
+  /// Two sides that are both NaN agree, and are not cured.
   bool still_faulty() const {
-    return survey_.fault && breaks_bound(survey_.fault->suspect, cured_[1], inquiry_.pool);
+    const std::optional<Tensor>& output = trace_.nodes.back().values;
+    const auto is_nan = [](float value) { return std::isnan(value); };
+    const bool spoiled = inquiry_.subject.is_model() && output &&
+                         std::ranges::any_of(output->values<float>(), is_nan);
+    return survey_.fault &&
+           (spoiled || breaks_bound(survey_.fault->suspect, cured_[1], inquiry_.pool));
+  }
+
+  size_t fault_node() const { return survey_.fault ? survey_.fault->suspect.spot.node : 0; }
+
+  /// Moves the nodes of this one's role. A NaN hides the nodes after it from the survey, so after a
+  /// fault it is those of its op. Returns whether any is new.
+  bool move_more(size_t index) {
+    const Node& like = nodes_[index];
+    const std::vector<bool> before = moved_;
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      const bool alike = survey_.fault ? nodes_[node].op.index() == like.op.index()
+                                       : nodes_[node].role == like.role;
+      moved_[node] = moved_[node] || alike;
+    }
+    return moved_ != before;
   }
 
   /// The fastest of a few plain runs, as for the sides themselves.

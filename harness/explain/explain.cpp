@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/strings.h"
 #include "harness/explain/blame.h"
 #include "harness/explain/cure.h"
 #include "harness/explain/orders.h"
@@ -25,6 +26,7 @@ class Explainer {
 
   Explanation run() && {
     repeat_sides(kRepeatSeconds);
+    check_forced_kernel();
     if (!races() && !first_difference(repeaters_[0].usual(), repeaters_[1].usual())) {
       repeat_sides(kMoreRepeatSeconds);
     }
@@ -34,7 +36,7 @@ class Explainer {
     } else {
       explain_difference();
     }
-    inquiry_.progress(1, "");
+    inquiry_.progress(1, "finishing");
     return std::move(result_);
   }
 
@@ -44,7 +46,8 @@ class Explainer {
   void repeat_sides(double seconds) {
     for (const size_t side : kSides) {
       inquiry_.progress(0.15 * static_cast<double>(side),
-                        fmt::format("repeating side {}", kSideNames[side]));
+                        fmt::format("running side {}, {}", kSideNames[side],
+                                    repeaters_[side].side().setup.to_string()));
       Repeater& repeater = repeaters_[side];
       repeater.repeat(seconds);
       if (repeater.tally().odd > 0) {
@@ -78,6 +81,20 @@ class Explainer {
           "Side {} varied from run to run until its memory was poisoned: it reads memory that "
           "nothing wrote. It is explained with poison=on.",
           kSideNames[side]));
+    }
+  }
+
+  void check_forced_kernel() const {
+    const std::string& forced = inquiry_.options.forced_kernel;
+    bool ran = forced.empty();
+    for (const Trace* trace : traces_) {
+      for (const TracedNode& node : trace->nodes) {
+        ran = ran || std::ranges::count(node.kernels, forced, &TracedNode::KernelUse::name) > 0;
+      }
+    }
+    if (!ran) {
+      refuse("kernel {} ran on neither side (`lockstep info --kernels` lists them)",
+             printable(forced));
     }
   }
 

@@ -89,12 +89,13 @@ Lines node_lines(const Explanation& found, const NodeReport& node) {
       node.inputs.begin(),
       node.inputs.begin() + static_cast<int64_t>(std::min(node.inputs.size(), kMostInputs)));
   const std::string layer =
-      location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer);
-  return {fmt::format("{}: {}{}, on {}", location_phrase(found, location), location.op, layer,
-                      listed(inputs)),
-          node.kernels[0] == node.kernels[1]
-              ? fmt::format("kernel {} on both sides", node.kernels[0])
-              : fmt::format("kernel {} on A, {} on B", node.kernels[0], node.kernels[1])};
+      location.layer == kNoLayer ? "" : fmt::format(", layer {}", location.layer);
+  const std::string kernels =
+      node.kernels[0] == node.kernels[1]
+          ? fmt::format("kernel {} on both sides", node.kernels[0])
+          : fmt::format("kernel {} on A, {} on B", node.kernels[0], node.kernels[1]);
+  return {fmt::format("{}{}: {}", location_phrase(found, location), layer, kernels),
+          fmt::format("{} of {}", location.op, listed(inputs))};
 }
 
 Lines fault_lines(const Explanation& found) {
@@ -179,8 +180,10 @@ Lines growth_lines(const Explanation& found) {
           fmt::format("{} after layer {}", figure(layers[index]->relative), layers[index]->layer));
     }
   }
-  steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits"
-                               : "gone before the logits");
+  const bool spoiled = found.range && found.range->first_non_finite;
+  const char* end =
+      spoiled ? "then lost among values that are not finite" : "gone before the logits";
+  steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
   return {join(steps)};
 }
 
@@ -256,6 +259,13 @@ Lines order_lines(const Explanation& found) {
                       look_alike ? ", but in another tree" : "")};
 }
 
+std::string place_phrase(const std::string& rules) {
+  constexpr size_t kLongest = 80;
+  return rules.size() <= kLongest
+             ? "place=" + rules
+             : fmt::format("a list of {} place rules (see --json)", split(rules, '/').size());
+}
+
 Lines cure_lines(const Explanation& found) {
   if (!found.trial) {
     const bool wanted = found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
@@ -264,7 +274,7 @@ Lines cure_lines(const Explanation& found) {
   }
   const CureTrial& trial = *found.trial;
   if (!trial.works) {
-    return {fmt::format("none found: place={} was run, and did not help", trial.place())};
+    return {fmt::format("none found: {} was run, and did not help", place_phrase(trial.place()))};
   }
   const bool same_rule = trial.rules[0] == trial.rules[1];
   Lines rules;
@@ -275,7 +285,7 @@ Lines cure_lines(const Explanation& found) {
       continue;
     }
     if (!same_rule || side == 1) {
-      rules.push_back(fmt::format("place={} on {}", cost.setup.get("place"),
+      rules.push_back(fmt::format("{} on {}", place_phrase(cost.setup.get("place")),
                                   same_rule ? "both sides" : kSideNames[side]));
     }
     lines.push_back(

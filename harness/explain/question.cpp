@@ -99,6 +99,9 @@ Question from_results(const fs::path& folder, const std::string& name) {
                       report.seed,
                       report.forced_kernel.value_or(""),
                       {counterpart(result, report.results), result.setup}};
+    for (Setup& setup : question.setups) {
+      setup = setup.with_paths_from(document["directory"].text());
+    }
     if (result.status == Status::kFailed) {
       question.notes.push_back("The recorded result failed with " + reason + ".");
     }

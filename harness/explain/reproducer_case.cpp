@@ -93,10 +93,7 @@ void shrink_weight(Candidate& candidate, const Symptom& symptom, ThreadPool& poo
 /// What a side's setup comes to for one node, which has no plan around it.
 Setup setup_for(const Side& side, const Node& node) {
   Setup setup = side.setup.without("place").without("reuse").without("poison");
-  if (std::error_code ignored; fs::is_regular_file(setup.get("blas-library"), ignored)) {
-    setup.set("blas-library", fs::absolute(setup.get("blas-library")).string());
-  }
-  return setup.set("backend", side.runtime->backend_for(node).name);
+  return setup.set("backend", side.runtime->backend_for(node).name).with_paths_from(".");
 }
 
 std::string case_file(const Candidate& candidate) {

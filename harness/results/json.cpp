@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <filesystem>
 
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/machine.h"
@@ -218,6 +219,7 @@ std::string results_json(const Report& report) {
       .add("command", report.command)
       .add("seed", report.seed)
       .add("kernel", report.forced_kernel);
+  document.add("directory", std::filesystem::current_path().string());
   document.add("environment", RawJson{environment.text(2)})
       .add("summary", RawJson{summary.text(2)});
   document.add("kernels", report.kernels).add("cases", RawJson{enclose('[', report.cases, ']', 2)});

@@ -38,6 +38,17 @@ Setup Setup::with(std::string_view axis, const Setup& other) const {
   return other.get(axis).empty() ? without(axis) : Setup(*this).set(axis, other.get(axis));
 }
 
+Setup Setup::with_paths_from(const std::filesystem::path& folder) const {
+  Setup result = *this;
+  for (auto& [name, value] : result.values_) {
+    std::error_code ignored;
+    if (find_axis(name).path && std::filesystem::is_regular_file(folder / value, ignored)) {
+      value = std::filesystem::absolute(folder / value).lexically_normal();
+    }
+  }
+  return result;
+}
+
 std::string Setup::get(std::string_view axis) const {
   const auto found = values_.find(axis);
   return found == values_.end() ? "" : found->second;

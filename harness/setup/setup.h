@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ class Setup {
   Setup without(std::string_view axis) const;
   /// This setup with one axis as `other` has it.
   Setup with(std::string_view axis, const Setup& other) const;
+  /// With each axis that names a file in `folder` as an absolute path.
+  Setup with_paths_from(const std::filesystem::path& folder) const;
+
   /// Empty where the axis has its default.
   std::string get(std::string_view axis) const;
 

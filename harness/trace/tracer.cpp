@@ -43,6 +43,11 @@ Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes,
   }
   for (const Node& node : graph.nodes()) {
     TracedNode& traced = trace.nodes.emplace_back(blank_node(graph, node));
+    if (request.observe) {
+      // Like the session's, this memory is had before the run and not in it.
+      traced.digests.resize(trace.rows_of(traced).size());
+      traced.digests.clear();
+    }
     if (request.keep && request.keep(node)) {
       Shape shape = {std::ssize(trace.rows_of(traced))};
       for (int axis = 0; axis < traced.row_shape.rank(); ++axis) {
@@ -69,8 +74,10 @@ class Tracer final : public Observer {
       : graph_(*plan.graph), run_(run), fetched_(plan.steps.size() * plan.capacity.tokens) {
     for (const auto& entry : plan.arena_bytes) {
       Device& device = *entry.first;
-      ledgers_[&runtime.stream(device)].digests =
-          device.allocate(std::ssize(fetched_) * int64_t{sizeof(uint64_t)}, "a trace's digests");
+      Stream& stream = runtime.stream(device);
+      const int64_t bytes = std::ssize(fetched_) * int64_t{sizeof(uint64_t)};
+      ledgers_[&stream].digests = device.allocate(bytes, "a trace's digests");
+      stream.fill(ledgers_[&stream].digests.get(), std::byte{0}, bytes);
     }
   }
 
@@ -97,8 +104,9 @@ class Tracer final : public Observer {
   /// To be called after each evaluation.
   void collect() {
     for (auto& [stream, ledger] : ledgers_) {
-      stream->download(reinterpret_cast<std::byte*>(fetched_.data()), ledger.digests.get(),
-                       ledger.used * int64_t{sizeof(uint64_t)});
+      const int64_t bytes = ledger.used * int64_t{sizeof(uint64_t)};
+      stream->download(reinterpret_cast<std::byte*>(fetched_.data()), ledger.digests.get(), bytes);
+      stream->fill(ledger.digests.get(), std::byte{0}, bytes);
       const uint64_t* next = fetched_.data();
       for (const auto& [traced, rows] : ledger.entries) {
         traced->digests.insert(traced->digests.end(), next, next + rows);

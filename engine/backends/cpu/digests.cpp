@@ -9,7 +9,7 @@
 namespace lockstep::cpu {
 namespace {
 
-/// Sets `digests[token] = digest(token)`, in tasks large enough to be worth a thread.
+/// Adds `digest(token)` to `digests[token]`, in tasks large enough to be worth a thread.
 template <typename Digest>
 void for_each_token(int64_t tokens, int64_t width, uint64_t* digests, ThreadPool& pool,
                     const Digest& digest) {
@@ -17,7 +17,7 @@ void for_each_token(int64_t tokens, int64_t width, uint64_t* digests, ThreadPool
   const int64_t task_tokens = ceil_div(kValuesPerTask, width);
   pool.for_each(ceil_div(tokens, task_tokens), [&](int64_t task, int /*worker*/) {
     for (int64_t t = task * task_tokens; t < smaller(tokens, (task + 1) * task_tokens); ++t) {
-      digests[t] = digest(t);
+      digests[t] += digest(t);
     }
   });
 }

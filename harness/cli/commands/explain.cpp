@@ -6,6 +6,7 @@
 #include "harness/explain/explanation_json.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
+#include "harness/support/crash_notice.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
@@ -83,6 +84,7 @@ Exit run(const Arguments& arguments) {
                          .program = arguments.program()};
   options.on_progress = [&](double share, const std::string& step) {
     progress.update(share, step);
+    notice_crashes_while(step);
   };
   if (arguments.has("--repeats")) {
     options.repeats = arguments.count("--repeats", 0, 2);
