@@ -339,3 +339,21 @@ def test_a_crash_names_the_side_that_was_running(cblas):
     sides = ("--a", "backend=cpu", "--b", f"backend=blas,blas-library={cblas('crash')}")
     line = complaint("explain", *TINY, *sides, "--repeats", 2, status=CHECK_FAILED)
     assert "crashed while running side B" in line
+
+
+def test_batches_that_come_to_the_same_are_pointed_out():
+    found = explain(*TINY, "--a", "batch=32", "--b", "batch=64")
+    assert "neither batch is smaller than the input" in str(finding(found, "Note"))
+
+
+def test_each_side_has_its_own_shapes(drift):
+    assert drift["first"]["batches"] == {"a": 1, "b": 24}
+    assert "f32[1, 128]" in str(finding(drift, "First"))
+
+
+def test_wider_sums_are_not_taken_for_a_confirmed_order(cblas):
+    sides = [f"blas-library={cblas(habit)}" for habit in ("right", "precise")]
+    found = explain(*TINY, "--backend", "blas", "--a", sides[0], "--b", sides[1])
+    assert [found["orders"][side]["confirmed"] for side in "ab"] == [True, False]
+    assert "unconfirmed" in str(finding(found, "Order"))
+    assert "not the cause" not in str(finding(found, "Order"))

@@ -190,3 +190,19 @@ def test_a_file_is_refused(cblas):
     WHY.write_text("Mine.")
     assert "--out" in complaint("explain", *batches_on(cblas("threshold")), "--out", WHY)
     assert WHY.read_text() == "Mine."
+
+
+def test_files_that_are_not_its_own_are_not_replaced(cblas):
+    words = ("explain", *batches_on(cblas("threshold")), "--repeats", 2)
+    Path("mine").mkdir()
+    Path("mine/call.c").write_text("mine")
+    assert "not from an earlier explanation" in complaint(*words, "--out", "mine")
+    assert Path("mine/call.c").read_text() == "mine"
+
+    lockstep(*words, "--out", "why")
+    before = Path("why/operands.safetensors").read_bytes()
+    for source in ("why", "why/case.json"):
+        assert "what is being explained" in complaint("explain", source, "--out", "why")
+    assert "abacus" in complaint(*words, "--kernel", "abacus", "--out", "why")
+    assert Path("why/operands.safetensors").read_bytes() == before
+    assert explain("why")["verdict"] == "rounding"

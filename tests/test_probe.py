@@ -1,7 +1,7 @@
 """`probe --json`, on libraries whose thresholds are known."""
 
 import pytest
-from program import MACHINE_LACKS, axes_of, complaint, lockstep_json
+from program import CHECK_FAILED, MACHINE_LACKS, axes_of, complaint, lockstep_json
 
 
 def probe(library, *flags):
@@ -23,6 +23,8 @@ def test_a_threshold_makes_two_groups(cblas, rows):
             "rows": rows,
             "width": 96,
             "roles": [],
+            "finite": True,
+            "steady": True,
             "results": 2,
             "groups": [
                 {"results": [0], "threads": [1, 2], "batches": [1, 2]},
@@ -107,3 +109,10 @@ def test_a_bad_range_is_refused(flag, numbers):
 @pytest.mark.usefixtures("without_openblas")
 def test_an_unavailable_library_exits_with_3():
     assert "OpenBLAS" in complaint("probe", "--shape", "8x8", status=MACHINE_LACKS)
+
+
+def test_a_library_that_does_not_repeat_or_write_fails(cblas):
+    for habit, key in (("flaky", "steady"), ("unwritten", "finite")):
+        words = ("--blas-library", cblas(habit), "--shape", "64x64", "-b", "1-32", "-t", 1)
+        (shape,) = lockstep_json("probe", *words, status=CHECK_FAILED)["shapes"]
+        assert not shape[key]

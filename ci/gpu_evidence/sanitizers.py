@@ -59,8 +59,10 @@ def models(program: Program) -> Json:
         backends = ("cuda", "cublas") if tool == "memcheck" else ("cuda",)
         runs = list(itertools.product(subjects, BATCHES, backends))
         for (model, weights), batch, backend in runs:
-            words = ["logits", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
-            words += ["--backend", backend, "--reuse", "off"]
+            # A trace runs the kernels that compute digests too.
+            trace = program.out / f"{tool}.safetensors"
+            words = ["trace", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
+            words += ["--backend", backend, "--reuse", "off", "-o", str(trace)]
             _clean(program, tool, f"{backend}-{weights}-{batch}", words)
         return len(runs)
 

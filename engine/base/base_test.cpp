@@ -39,6 +39,7 @@ TEST(Strings, SuggestOnlyNearWords) {
               }),
               Not(HasSubstr("did you mean")));
   EXPECT_EQ(printable("a\nb"), "a\\x0ab");
+  EXPECT_EQ(printable("é\xb5€\xe2\x82"), "é\\xb5€\\xe2\\x82");
 }
 
 TEST(Digest, IsXxh3) {

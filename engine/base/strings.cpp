@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <numeric>
 
@@ -24,6 +25,22 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+/// The bytes of the UTF-8 character that `text` starts with; zero if it is cut short or no
+/// character.
+size_t character_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) {
+    return 1;
+  }
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  const auto continues = [](char letter) {
+    return (static_cast<unsigned char>(letter) & 0xC0U) == 0x80U;
+  };
+  const bool whole = lead >= 0xC2 && lead <= 0xF4 && length <= text.size() &&
+                     std::ranges::all_of(text.substr(1, length - 1), continues);
+  return whole ? length : 0;
 }
 
 }  // namespace
@@ -62,17 +79,14 @@ std::string lowercase(std::string_view text) {
 
 std::string printable(std::string_view text) {
   std::string shown;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    const bool continues_character = (byte & 0xC0U) == 0x80U;
-    if (shown.size() >= kLongestQuote + (continues_character ? 3 : 0)) {
+  while (!text.empty()) {
+    if (shown.size() >= kLongestQuote) {
       return shown + "...";
     }
-    if (byte < 0x20 || byte == 0x7F) {
-      shown += fmt::format("\\x{:02x}", byte);
-    } else {
-      shown += letter;
-    }
+    const auto byte = static_cast<unsigned char>(text[0]);
+    const size_t length = byte < 0x20 || byte == 0x7F ? 0 : character_length(text);
+    shown += length > 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", byte);
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return shown;
 }

@@ -218,8 +218,12 @@ TEST(Perplexity, CutsChunksAsLlamaPerplexityDoes) {
 
 TEST(Perplexity, HasTheStandardErrorOfItsMean) {
   Perplexity perplexity;
-  perplexity.add_chunk(std::vector{1.0, 3.0});
-  perplexity.add_chunk(std::vector{4.0, 4.0});
+  for (const double loss : {1.0, 3.0}) {
+    perplexity.add(loss, 2);
+  }
+  for (const double loss : {4.0, 4.0}) {
+    perplexity.add(loss, 2);
+  }
   EXPECT_DOUBLE_EQ(perplexity.chunks()[0].running, std::exp(2.0));
   EXPECT_DOUBLE_EQ(perplexity.chunks()[1].alone, std::exp(4.0));
   EXPECT_DOUBLE_EQ(perplexity.value(), std::exp(3.0));

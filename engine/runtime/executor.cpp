@@ -14,8 +14,9 @@ Executor::Executor(Plan plan, Runtime& runtime, Weights& weights)
   weights.load(plan_, runtime.pool());
   for (const auto& [device, bytes] : plan_.arena_bytes) {
     arenas_[device] = device->allocate(bytes, "the KV cache and activations");
-    if (runtime.options().poison) {
-      runtime.stream(*device).fill(arenas_[device].get(), kPoison, bytes);
+    if (const RuntimeOptions& options = runtime.options(); options.poison || options.zero_memory) {
+      runtime.stream(*device).fill(arenas_[device].get(), options.poison ? kPoison : std::byte{0},
+                                   bytes);
     }
   }
   for (const Slot& slot : plan_.slots) {

@@ -14,6 +14,9 @@ struct RuntimeOptions {
   std::string place;              ///< Rules that pin nodes to other backends; see Placement.
   bool reuse = true;              ///< Whether values share memory once they are dead.
   bool poison = false;  ///< Whether memory is filled with NaN before a kernel may write it.
+  /// Without poison, whether memory starts as zeros. A kernel that reads what nothing wrote then
+  /// gives the same bits in every session.
+  bool zero_memory = false;
   std::string forced_kernel;
 
   bool operator==(const RuntimeOptions& other) const = default;

@@ -77,6 +77,7 @@ double distance(float a, float b) {
 Assessor::Assessor(const Site& site, int64_t budget, const std::vector<Element>& suspects,
                    ThreadPool& pool)
     : random_inputs_(site.random_inputs),
+      width_(site.width()),
       rows_(choose_rows(site, budget, suspects)),
       columns_(choose_columns(site, std::ssize(rows_), budget, suspects)),
       sample_(with_tokens(site.problem, rows_, columns_, true)),
@@ -126,7 +127,7 @@ Assessment Assessor::assess(const Tensor& values, Narrowing declared) {
 Assessment Assessor::assess(const Replay& replay) {
   Assessment assessment = assess(replay.values, replay.narrowing);
   if (!assessment.breach && !replay.trespass.empty()) {
-    assessment.breach = {0, 0, replay.trespass};
+    assessment.breach = {0, 0, replay.trespass, true};
   }
   return assessment;
 }

@@ -16,6 +16,7 @@ struct Breach {
   int64_t row = 0;
   int64_t column = 0;
   std::string complaint;
+  bool trespass = false;
 };
 
 struct Assessment {
@@ -30,6 +31,10 @@ class Assessor {
   Assessor(const Site& site, int64_t budget, const std::vector<Element>& suspects,
            ThreadPool& pool);
 
+  int64_t sample_size() const {
+    return std::ssize(rows_) * (columns_.empty() ? width_ : std::ssize(columns_));
+  }
+
   Assessment assess(const Tensor& values, Narrowing declared);
   /// The same, and a trespass is a breach.
   Assessment assess(const Replay& replay);
@@ -42,6 +47,7 @@ class Assessor {
   const oracle::Truth& truth(std::optional<Narrowing> declared);
 
   bool random_inputs_;
+  int64_t width_;
   std::vector<int64_t> rows_;
   std::vector<int64_t> columns_;  ///< Empty for all.
   Problem sample_;

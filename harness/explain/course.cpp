@@ -30,7 +30,7 @@ Observation Course::observe(const Site& site, size_t node) {
   Observation seen{replay(site, side_)};
   const std::vector<uint64_t>& expected = trace_.nodes[node].digests;
   const std::vector<uint64_t> digests = digests_of(seen.alone.values.view(), inquiry_.pool);
-  if (adrift_ || digests == expected) {
+  if (digests == expected) {
     return seen;
   }
   seen.first_unfaithful_row = std::ranges::mismatch(digests, expected).in1 - digests.begin();

@@ -33,7 +33,8 @@ class Course {
   bool has_finite_inputs(size_t node) const;
 
   /// Replays a node on this side's own inputs. If that is not what the trace has, another whole run
-  /// fetches the output, while that is affordable; after that the side is adrift.
+  /// fetches the output, while that is affordable; if not, or if that run strays too, the side is
+  /// adrift.
   Observation observe(const Site& site, size_t node);
   bool adrift() const { return adrift_; }
 

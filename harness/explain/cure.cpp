@@ -38,7 +38,7 @@ class Cure {
           first_difference(trace_, inquiry_.subject.run(cured_[0], {.proceed = agrees}).trace);
       trial.nodes = std::ranges::count(moved_, true);
       trial.works = !left && !still_faulty();
-      if (trial.works || !move_more(left ? left->node : fault_node())) {
+      if (trial.works || !move_more(left ? left->node : next_suspect())) {
         break;
       }
     }
@@ -54,11 +54,14 @@ class Cure {
       CureTrial::Cost& cost = trial.sides[side];
       cost.seconds_before = seconds[side];
       cost.seconds_after = cost.changed ? time_of(cured_[side]) : seconds[side];
-      cost.error_before = error_of(sides_[side]);
-      cost.error_after = cost.changed ? error_of(cured_[side]) : cost.error_before;
+      const Accuracy before = accuracy_of(sides_[side]);
+      const Accuracy after = cost.changed ? accuracy_of(cured_[side]) : before;
+      cost.error_before = before.error;
+      cost.error_after = after.error;
+      trial.brings_int8 = trial.brings_int8 || (after.int8 && !before.int8);
     }
     const std::optional<Tensor>& logits = trace_.nodes.back().values;
-    if (inquiry_.subject.is_model() && trial.sides[1].changed && logits) {
+    if (inquiry_.subject.is_model() && trial.sides[1].changed && logits && survey_.outputs[1]) {
       trial.kl_mean =
           compare_logits(inquiry_, *survey_.outputs[1], *logits, trace_.outputs).kl_mean;
     }
@@ -106,7 +109,19 @@ class Cure {
            (spoiled || breaks_bound(survey_.fault->suspect, cured_[1], inquiry_.pool));
   }
 
-  size_t fault_node() const { return survey_.fault ? survey_.fault->suspect.spot.node : 0; }
+  /// Where the sides agree and are still wrong: a node that a library still runs, or else the
+  /// fault's.
+  size_t next_suspect() const {
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      const std::vector<Kernel>& kernels = cured_[1].runtime->backend_for(nodes_[node]).kernels;
+      const auto kernel =
+          std::ranges::find(kernels, trace_.nodes[node].kernel_at(0), &Kernel::name);
+      if (!moved_[node] && kernel != kernels.end() && kernel->promise == Promise::kBounded) {
+        return node;
+      }
+    }
+    return survey_.fault ? survey_.fault->suspect.spot.node : 0;
+  }
 
   /// Moves the nodes of this one's role. A NaN hides the nodes after it from the survey, so after a
   /// fault it is those of its op. Returns whether any is new.
@@ -135,16 +150,23 @@ class Cure {
     return fastest;
   }
 
-  /// The RMS, over one source of each role, of the relative error against float64.
-  double error_of(const Side& side) const {
+  struct Accuracy {
+    double error = 0;  ///< The RMS, over one source of each role, of that against float64.
+    bool int8 = false;
+  };
+
+  Accuracy accuracy_of(const Side& side) const {
+    Accuracy result;
     constexpr int64_t kBudget = int64_t{1} << 22;
     double squares = 0;
-    for (const Site& site : survey_.examples) {
-      const double error =
-          Assessor(site, kBudget, {}, inquiry_.pool).error(replay(site, side).values);
+    for (const Suspect& example : survey_.examples) {
+      const Replay alone = replay(example.site, side);
+      const double error = Assessor(example.site, kBudget, {}, inquiry_.pool).error(alone.values);
+      result.int8 = result.int8 || alone.narrowing == Narrowing::kInt8Activations;
       squares += error * error / static_cast<double>(survey_.examples.size());
     }
-    return std::sqrt(squares);
+    result.error = std::sqrt(squares);
+    return result;
   }
 
   Inquiry& inquiry_;

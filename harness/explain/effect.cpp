@@ -1,11 +1,19 @@
 #include "harness/explain/effect.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/inference/distribution.h"
 #include "harness/measure/recording.h"
 
 namespace lockstep {
+namespace {
+
+bool is_finite(std::span<const float> row) {
+  return std::ranges::all_of(row, [](float logit) { return std::isfinite(logit); });
+}
+
+}  // namespace
 
 LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
                             const std::vector<TraceRow>& outputs) {
@@ -20,10 +28,15 @@ LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
     const auto [p, q] = rows_at(row);
     divergences[row] = kl_divergence(p, log_partition(p), q, log_partition(q));
   });
+  Mean divergence;
   for (int64_t row = 0; row < report.rows; ++row) {
-    report.kl_mean += divergences[row] / static_cast<double>(report.rows);
-    report.kl_max = std::isnan(report.kl_mean) ? NAN : std::max(report.kl_max, divergences[row]);
     const Both<std::span<const float>> logits = rows_at(row);
+    if (!is_finite(logits[0]) || !is_finite(logits[1])) {
+      ++report.non_finite_rows;
+      continue;
+    }
+    divergence.add(divergences[row]);
+    report.kl_max = std::max(report.kl_max, divergences[row]);
     const Both<Token> best = {most_likely(logits[0]), most_likely(logits[1])};
     if (best[0] == best[1]) {
       continue;
@@ -34,6 +47,7 @@ LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
                             lead_of(logits[side], best[side])};
     }
   }
+  report.kl_mean = divergence.count() > 0 ? divergence.value() : NAN;
   return report;
 }
 

@@ -16,13 +16,17 @@ namespace {
 /// For whole runs of each side; and more where no difference leads to a node to repeat instead.
 constexpr double kRepeatSeconds = 5;
 constexpr double kMoreRepeatSeconds = 15;
+/// For each side of each source other than the suspect.
+constexpr double kExampleSeconds = 0.4;
 
 class Explainer {
  public:
   Explainer(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options)
       : inquiry_{subject, options},
         repeaters_{Repeater(inquiry_, inquiry_.side(setups[0])),
-                   Repeater(inquiry_, inquiry_.side(setups[1]))} {}
+                   Repeater(inquiry_, inquiry_.side(setups[1]))} {
+    note_idle_choices(setups);
+  }
 
   Explanation run() && {
     repeat_sides(kRepeatSeconds);
@@ -36,12 +40,25 @@ class Explainer {
     } else {
       explain_difference();
     }
+    if (inquiry_.options.folder && !result_.reproducer) {
+      remove_reproducer(*inquiry_.options.folder);
+    }
     inquiry_.progress(1, "finishing");
     return std::move(result_);
   }
 
  private:
   bool races() const { return result_.sides[0].races() || result_.sides[1].races(); }
+
+  /// Two setups that come to the same would be `identical` for no good reason.
+  void note_idle_choices(const Both<Setup>& asked) {
+    if (asked[0] != asked[1] && repeaters_[0].side().setup == repeaters_[1].side().setup) {
+      const bool clamped = asked[0].batch() != asked[1].batch();
+      result_.notes.push_back(fmt::format(
+          "The two setups come to the same here: {}.",
+          clamped ? "neither batch is smaller than the input" : "no backend tells them apart"));
+    }
+  }
 
   void repeat_sides(double seconds) {
     for (const size_t side : kSides) {
@@ -50,9 +67,6 @@ class Explainer {
                                     repeaters_[side].side().setup.to_string()));
       Repeater& repeater = repeaters_[side];
       repeater.repeat(seconds);
-      if (repeater.tally().odd > 0) {
-        rule_out_stale_memory(side);
-      }
       sides_[side] = repeater.side();
       traces_[side] = &repeater.usual();
       SideReport& report =
@@ -64,23 +78,6 @@ class Explainer {
       for (const auto& [name, backend] : sides_[side].runtime->backends()) {
         report.facts.insert(backend.environment.begin(), backend.environment.end());
       }
-    }
-  }
-
-  /// A side that reads memory which nothing wrote varies too, but not once that is all poison.
-  void rule_out_stale_memory(size_t side) {
-    const Setup& setup = repeaters_[side].side().setup;
-    if (setup.runtime_options().poison) {
-      return;
-    }
-    Repeater poisoned(inquiry_, inquiry_.side(Setup(setup).set("poison", "on")));
-    poisoned.repeat(kRepeatSeconds);
-    if (poisoned.tally().odd == 0 && !repeaters_[side].has_given(poisoned.usual())) {
-      repeaters_[side] = std::move(poisoned);
-      result_.notes.push_back(fmt::format(
-          "Side {} varied from run to run until its memory was poisoned: it reads memory that "
-          "nothing wrote. It is explained with poison=on.",
-          kSideNames[side]));
     }
   }
 
@@ -109,11 +106,11 @@ class Explainer {
         std::ranges::max_element(traces_[0]->tokens, {}, &TraceRow::sequence)->sequence + 1;
   }
 
-  void repeat_suspect(const Suspect& suspect) {
+  void repeat_suspect(const Suspect& suspect, double seconds) {
     result_.repeated_node = suspect.site.problem.node().name();
     inquiry_.progress(0.8, "repeating " + result_.repeated_node);
     for (const size_t side : kSides) {
-      result_.sides[side].node = repeat_node(suspect.site, sides_[side], suspect.spot.row);
+      result_.sides[side].node = repeat_node(suspect.site, sides_[side], suspect.spot.row, seconds);
     }
   }
 
@@ -122,7 +119,7 @@ class Explainer {
     for (const size_t side : kSides) {
       if (const std::optional<Spot> spot = repeaters_[side].race()) {
         const Suspect suspect{*spot, 0, capture_site(inquiry_, sides_[side], spot->node)};
-        repeat_suspect(suspect);
+        repeat_suspect(suspect, HUGE_VAL);
         report_race(suspect, side);
         return;
       }
@@ -131,28 +128,41 @@ class Explainer {
 
   void report_race(const Suspect& suspect, size_t side) {
     result_.verdict = Verdict::kRace;
-    result_.first = describe_node(suspect, traces_);
+    result_.first = describe_node(suspect, sides_, traces_);
     reproduce({suspect, Verdict::kRace, side}, {});
+  }
+
+  /// Repeats single nodes, and reports a race at the first that strays.
+  bool meets_race(const Survey& found, const Suspect* suspect) {
+    const auto strays = [&](const Suspect& node, double seconds) {
+      repeat_suspect(node, seconds);
+      if (races()) {
+        report_race(node, result_.sides[0].races() ? 0 : 1);
+      }
+      return races();
+    };
+    for (const std::optional<Suspect>& node : found.unfaithful) {
+      if (node && strays(*node, HUGE_VAL)) {
+        return true;
+      }
+    }
+    for (const Suspect& node : found.examples) {
+      if (suspect != nullptr && node.spot.node != suspect->spot.node &&
+          strays(node, kExampleSeconds)) {
+        return true;
+      }
+    }
+    return suspect != nullptr && strays(*suspect, HUGE_VAL);
   }
 
   void explain_difference() {
     const Survey found = survey(inquiry_, sides_, traces_);
     const Suspect* suspect = found.fault ? &found.fault->suspect : nullptr;
     suspect = suspect == nullptr && found.first ? &*found.first : suspect;
-    // A replay that left its trace may have met a rare race.
-    for (const Suspect* repeated :
-         {found.unfaithful[0] ? &*found.unfaithful[0] : nullptr,
-          found.unfaithful[1] ? &*found.unfaithful[1] : nullptr, suspect}) {
-      if (repeated == nullptr) {
-        continue;
-      }
-      repeat_suspect(*repeated);
-      if (races()) {
-        report_race(*repeated, result_.sides[0].races() ? 0 : 1);
-        return;
-      }
+    if (meets_race(found, suspect)) {
+      return;
     }
-    summarise(inquiry_, found, traces_, result_);
+    summarise(inquiry_, found, sides_, traces_, result_);
     if (suspect != nullptr) {
       study(found, *suspect);
     }
@@ -199,6 +209,7 @@ class Explainer {
   void reproduce(const Symptom& symptom, const std::vector<ProductTarget>& targets) {
     if (const std::optional<std::filesystem::path>& folder = inquiry_.options.folder) {
       inquiry_.progress(0.98, "writing a reproducer");
+      remove_reproducer(*folder);
       Reproducer reproducer = write_case(inquiry_, sides_, symptom, *folder);
       write_programs(inquiry_, sides_, symptom, targets, *folder, reproducer);
       result_.reproducer = std::move(reproducer);
@@ -215,9 +226,6 @@ class Explainer {
 }  // namespace
 
 Explanation explain(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options) {
-  if (options.folder) {
-    remove_reproducer(*options.folder);
-  }
   return Explainer(subject, setups, options).run();
 }
 

@@ -88,6 +88,7 @@ TEST(Explain, BlamesOnlyTheAxisThatMatters) {
       planted::plant("blk.1.ffn_up", planted::from_tokens(7), planted::sum_backwards),
       setups("backend=suspect,batch=2,threads=1", "backend=suspect,batch=40,threads=2,reuse=off"));
   std::vector<std::string> axes;
+  axes.reserve(found.axes.size());
   for (const AxisReport& axis : found.axes) {
     axes.push_back(fmt::format("{} {}", axis.axis, axis.matters));
   }
@@ -193,21 +194,52 @@ TEST(Explain, CatchesARaceByRepeatingTheSuspectNode) {
   EXPECT_THAT(found.sides[1].node.odd, testing::AllOf(testing::Ge(1), testing::Le(15)));
 }
 
-TEST(Explain, TellsStaleMemoryFromARace) {
-  // Unless poison was put there, the value that is left behind is another each time.
-  const auto fault = [stale = std::make_shared<float>()](const planted::KernelRun& sound,
-                                                         const KernelCall& call) {
-    planted::skip_last_output(sound, call);
-    float& left = planted::last_output(call);
-    left = bit_cast<uint32_t>(left) == 0xFFFFFFFFU ? left : ++*stale;
+/// Too rare for two whole runs, and at a source that is not the first.
+TEST(Explain, CatchesARaceAtALaterSource) {
+  const auto fault = [rare = planted::one_call_in_twenty(1)](const planted::KernelRun& sound,
+                                                             const KernelCall& call) {
+    planted::sum_backwards(sound, call);
+    planted::last_output(call) += rare(call) ? 1 : 0;
+  };
+  BackendRegistry registry = planted::plant("blk.0.ffn_down", planted::from_tokens(1), fault);
+  registry.add(standard_backends().find("blas"));
+  const Explanation found =
+      explain_tiny(registry, setups("backend=cpu", "backend=suspect,place=attention:blas"));
+  EXPECT_EQ(name_of(found.verdict), "race");
+  EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, "blk.0.ffn_down");
+  EXPECT_EQ(found.sides[1].whole.odd, 0);
+}
+
+/// What a library does that multiplies its output by a beta of zero.
+TEST(Explain, KeepsTheRunApartFromItsPoisonedReplay) {
+  const auto fault = [](const planted::KernelRun& sound, const KernelCall& call) {
+    const float before = planted::last_output(call);
+    sound(call);
+    planted::last_output(call) += 0 * before;
   };
   const Explanation found =
       explain_tiny(planted::plant("blk.1.attn_output", planted::from_tokens(1), fault),
                    setups("backend=cpu", "backend=suspect"));
   EXPECT_EQ(name_of(found.verdict), "bug");
   EXPECT_EQ(found.fault.value_or(FaultReport{}).node.location.node, "blk.1.attn_output");
-  EXPECT_EQ(found.sides[1].setup.get("poison"), "on");
-  EXPECT_THAT(found.notes, ElementsAre(HasSubstr("reads memory that nothing wrote")));
+  EXPECT_FALSE(found.first);
+  EXPECT_FALSE(found.logits);
+  EXPECT_FALSE(found.range.value_or(RangeReport{}).first_non_finite);
+  EXPECT_THAT(found.notes, ElementsAre(HasSubstr("gives other bits alone, in poisoned memory")));
+}
+
+TEST(Explain, SaysWhenOnlyASampleWasJudged) {
+  const BackendRegistry registry = standard_backends();
+  const Question question{
+      .subject = {"long", "", ModelCase{.model = "synth:tiny", .input = RandomSequences{{300}}}},
+      .setups = setups("batch=100", "batch=300")};
+  const Explanation sampled = explain_case(question, {.registry = &registry, .repeats = 2});
+  const Explanation whole =
+      explain_case(question, {.registry = &registry, .repeats = 2, .every_node = true});
+  EXPECT_LT(sampled.judged_share, 1);
+  EXPECT_THAT(headline(sampled), HasSubstr("a sample"));
+  EXPECT_EQ(whole.judged_share, 1);
+  EXPECT_THAT(headline(whole), testing::Not(HasSubstr("a sample")));
 }
 
 TEST(PlaceRules, NameJustTheChosenNodes) {

@@ -53,6 +53,8 @@ struct NodeReport {
   Location location;
   std::vector<std::string> inputs;  ///< Types, for all the tokens.
   std::string output;
+  Both<int64_t> batches{};  ///< The rows of the call that makes this token.
+  Both<std::vector<std::string>> batch_inputs;
   Both<std::string> kernels;
 };
 
@@ -60,6 +62,7 @@ struct FaultReport {
   NodeReport node;
   Both<bool> sides{};
   std::string complaint;
+  bool trespass = false;  ///< It wrote out of place, and its values may be right.
 };
 
 struct AxisReport {
@@ -118,6 +121,7 @@ struct LogitsReport {
   double relative = 0;
   double kl_mean = 0;
   double kl_max = 0;
+  int64_t non_finite_rows = 0;  ///< On either side. They count in no other figure but `relative`.
   std::vector<Flip> flips;
 };
 
@@ -139,6 +143,7 @@ struct CureTrial {
   Both<std::string> rules;  ///< Empty for a side that needs none.
   int64_t nodes = 0;
   bool works = false;
+  bool brings_int8 = false;  ///< Whether the moved products now round their activations.
   Both<Cost> sides;
   std::optional<double> kl_mean;
 
@@ -170,6 +175,8 @@ struct Explanation {
   std::vector<AxisReport> axes;
   std::vector<SourceGroup> sources;
   int64_t inheritors = 0;
+  double judged_share = 0;  ///< Of all the nodes' values, those that met the oracle.
+  bool followed_to_the_end = true;
   std::optional<Both<double>> errors;  ///< Of all the sources, against float64.
   std::vector<GrowthPoint> growth;
   std::optional<RangeReport> range;
@@ -187,7 +194,7 @@ struct Explanation {
 
   /// The side whose sources are clearly nearer float64, if one is.
   std::optional<size_t> nearer() const {
-    constexpr double kClearly = 1.1;
+    constexpr double kClearly = 1.25;
     for (const size_t side : kSides) {
       // A NaN is as far as can be.
       if (errors && (*errors)[side] < HUGE_VAL &&

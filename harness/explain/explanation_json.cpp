@@ -63,6 +63,7 @@ JsonObject node_json(const NodeReport& node) {
   return location_json(node.location)
       .add("inputs", node.inputs)
       .add("output", node.output)
+      .add("batches", with_both({}, node.batches))
       .add("kernels", with_both({}, node.kernels));
 }
 
@@ -116,7 +117,9 @@ JsonObject flip_json(const Flip& flip) {
 
 JsonObject logits_json(const LogitsReport& logits) {
   JsonObject object;
-  object.add("rows", logits.rows).add("relative", logits.relative);
+  object.add("rows", logits.rows)
+      .add("non_finite_rows", logits.non_finite_rows)
+      .add("relative", logits.relative);
   object.add("kl_mean", logits.kl_mean).add("kl_max", logits.kl_max);
   return object.add("flips", list_of(logits.flips, flip_json));
 }
@@ -181,7 +184,7 @@ std::string explanation_json(const Explanation& explanation) {
   });
   document.add("axes", list_of(explanation.axes, axis_json));
   document.add("sources", list_of(explanation.sources, source_json));
-  document.add("inheritors", explanation.inheritors);
+  document.add("inheritors", explanation.inheritors).add("judged_share", explanation.judged_share);
   if (explanation.errors) {
     const std::optional<size_t> nearer = explanation.nearer();
     document.add("nearer", nearer ? kKeys[*nearer] : "neither");

@@ -1,5 +1,6 @@
 // The lines under an explanation's headline. Each topic gives none where it has nothing to say.
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/format.h>
 
@@ -41,9 +42,17 @@ Lines repeat_lines(const Explanation& found) {
   const bool has_node = !found.repeated_node.empty();
   if (found.verdict != Verdict::kRace) {
     const std::string node =
-        has_node ? fmt::format(" and {} of {} each", a.node.runs, found.repeated_node) : "";
-    return {fmt::format("steady over {} of A, {} of B{}; tracing changed nothing",
-                        counted(a.whole.runs, "run"), b.whole.runs, node)};
+        has_node ? fmt::format(", {} of {}", a.node.runs, found.repeated_node) : "";
+    Lines lines = {fmt::format("the same in {} of A, {} of B{}; tracing changed nothing",
+                               counted(a.whole.runs, "run"), b.whole.runs, node)};
+    const double escapes =
+        std::pow(0.95, static_cast<double>(std::min(a.whole.runs, b.whole.runs)));
+    if (escapes > 0.05) {
+      lines.push_back(fmt::format(
+          "a race {}in one run of 20 could escape that ({:.0f}%); --repeats 100 looks longer",
+          has_node ? "elsewhere " : "", 100 * escapes));
+    }
+    return lines;
   }
   Lines lines;
   for (const size_t side : kSides) {
@@ -55,6 +64,8 @@ Lines repeat_lines(const Explanation& found) {
           fmt::format(", and in {} of {} alone", odd_runs_phrase(report.node), found.repeated_node);
     }
   }
+  lines.emplace_back(
+      "a kernel whose order follows the addresses of its buffers looks like a race too");
   return lines;
 }
 
@@ -85,17 +96,16 @@ Lines axis_lines(const Explanation& found) {
 Lines node_lines(const Explanation& found, const NodeReport& node) {
   constexpr size_t kMostInputs = 2;
   const Location& location = node.location;
-  const Lines inputs(
-      node.inputs.begin(),
-      node.inputs.begin() + static_cast<int64_t>(std::min(node.inputs.size(), kMostInputs)));
-  const std::string layer =
-      location.layer == kNoLayer ? "" : fmt::format(", layer {}", location.layer);
-  const std::string kernels =
-      node.kernels[0] == node.kernels[1]
-          ? fmt::format("kernel {} on both sides", node.kernels[0])
-          : fmt::format("kernel {} on A, {} on B", node.kernels[0], node.kernels[1]);
-  return {fmt::format("{}{}: {}", location_phrase(found, location), layer, kernels),
-          fmt::format("{} of {}", location.op, listed(inputs))};
+  Lines lines = {
+      fmt::format("{}: {}{}", location_phrase(found, location), location.op,
+                  location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer))};
+  for (const size_t side : kSides) {
+    Lines inputs = node.batch_inputs[side];
+    inputs.resize(std::min(inputs.size(), kMostInputs));
+    lines.push_back(
+        fmt::format("{}: {} on {}", kSideNames[side], node.kernels[side], listed(inputs)));
+  }
+  return lines;
 }
 
 Lines fault_lines(const Explanation& found) {
@@ -173,6 +183,10 @@ Lines growth_lines(const Explanation& found) {
   if (!found.is_model || first == found.growth.end()) {
     return {};
   }
+  if (!std::isfinite(first->relative)) {
+    return {};
+  }
+  std::erase_if(layers, [](const GrowthPoint* point) { return !std::isfinite(point->relative); });
   Lines steps = {figure(first->relative) + " at first"};
   for (size_t index = 0; index < layers.size(); ++index) {
     if (index == 0 || index + 1 == layers.size()) {
@@ -183,7 +197,9 @@ Lines growth_lines(const Explanation& found) {
   const bool spoiled = found.range && found.range->first_non_finite;
   const char* end =
       spoiled ? "then lost among values that are not finite" : "gone before the logits";
-  steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
+  if (found.followed_to_the_end) {
+    steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
+  }
   return {join(steps)};
 }
 
@@ -204,9 +220,15 @@ Lines flip_lines(const Explanation& found) {
                                 choice(flip.choices[0]), choice(flip.choices[1])));
   }
   lines = at_most(3, lines, "more flip");
-  lines.insert(lines.begin(),
-               fmt::format("the top token changes at {} of {}; mean KL {}", logits.flips.size(),
-                           counted(logits.rows, "position"), figure(logits.kl_mean)));
+  if (const int64_t finite = logits.rows - logits.non_finite_rows; finite > 0) {
+    lines.insert(lines.begin(),
+                 fmt::format("the top token changes at {} of {}; mean KL {}", logits.flips.size(),
+                             counted(finite, "position"), figure(logits.kl_mean)));
+  }
+  if (logits.non_finite_rows > 0) {
+    lines.push_back(fmt::format("the logits of {} are not finite",
+                                counted(logits.non_finite_rows, "position")));
+  }
   return lines;
 }
 
@@ -229,14 +251,33 @@ Lines range_lines(const Explanation& found) {
 }
 
 Lines truth_lines(const Explanation& found) {
-  if (!found.errors) {
-    return {};
+  Lines lines;
+  if (found.errors) {
+    const std::optional<size_t> nearer = found.nearer();
+    lines.push_back(fmt::format("{} float64: the sources' error is {} on A and {} on B",
+                                nearer ? fmt::format("{} is nearer", kSideNames[*nearer])
+                                       : std::string("neither is clearly nearer"),
+                                figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
-  const std::optional<size_t> nearer = found.nearer();
-  return {fmt::format("{} float64: the sources' error is {} on A and {} on B",
-                      nearer ? fmt::format("{} is nearer", kSideNames[*nearer])
-                             : std::string("neither is clearly nearer"),
-                      figure((*found.errors)[0]), figure((*found.errors)[1]))};
+  if (found.judged_share < 1 && found.verdict < Verdict::kBug) {
+    lines.push_back(fmt::format("{}% of all values were judged{}; --every-node judges all",
+                                figure(std::min(100 * found.judged_share, 99.0)),
+                                found.first ? ", the most different included" : ""));
+  }
+  return lines;
+}
+
+std::string order_phrase(const SumOrder& order) {
+  if (!order.known) {
+    return order.words;
+  }
+  // Nothing here can imitate a tensor core's fused additions, to confirm those.
+  const bool fused = std::ssize(order.tree.additions) + 1 < order.tree.terms;
+  return fmt::format(
+      "{}, {}{}", counted(order.tree.terms, "term"), order.words,
+      order.confirmed || fused
+          ? ""
+          : " (unconfirmed: float32 sums in this order give other bits, as wider ones would)");
 }
 
 Lines order_lines(const Explanation& found) {
@@ -245,17 +286,15 @@ Lines order_lines(const Explanation& found) {
   }
   const auto& [node, stage, sides] = *found.orders;
   const std::string sum = stage ? fmt::format("{}'s {}", node, *stage) : node;
-  const auto words = [](const SumOrder& order) {
-    return order.known ? fmt::format("{}, {}", counted(order.tree.terms, "term"), order.words)
-                       : order.words;
-  };
-  if (sides[0].known && sides[1].known && sides[0].tree == sides[1].tree) {
-    return {fmt::format("both sides, in {}: {}", sum, words(sides[0])),
+  const bool same_tree = sides[0].known && sides[1].known && sides[0].tree == sides[1].tree;
+  if (same_tree && sides[0].confirmed && sides[1].confirmed) {
+    return {fmt::format("both sides, in {}: {}", sum, order_phrase(sides[0])),
             "so the order is not the cause: the terms themselves are rounded differently"};
   }
-  const bool look_alike = sides[0].known && words(sides[0]) == words(sides[1]);
-  return {fmt::format("A, in {}: {}", sum, words(sides[0])),
-          fmt::format("B, in {}: {}{}", sum, words(sides[1]),
+  const bool look_alike =
+      sides[0].known && !same_tree && order_phrase(sides[0]) == order_phrase(sides[1]);
+  return {fmt::format("A, in {}: {}", sum, order_phrase(sides[0])),
+          fmt::format("B, in {}: {}{}", sum, order_phrase(sides[1]),
                       look_alike ? ", but in another tree" : "")};
 }
 
@@ -289,11 +328,17 @@ Lines cure_lines(const Explanation& found) {
                                   same_rule ? "both sides" : kSideNames[side]));
     }
     lines.push_back(
-        fmt::format("{}: a run takes {} s, from {} s; the moved nodes' error is {}, from {}",
+        fmt::format("{}: a run takes {} s, from {} s; the first moved nodes' error is {}, from {}",
                     kSideNames[side], figure(cost.seconds_after), figure(cost.seconds_before),
                     figure(cost.error_after), figure(cost.error_before)));
   }
-  lines.insert(lines.begin(), listed(rules) + " was run, and makes them equal");
+  lines.insert(lines.begin(), fmt::format("{} was run, and {}", listed(rules),
+                                          found.fault ? "the sides are then right and equal"
+                                                      : "makes them equal"));
+  if (trial.brings_int8) {
+    lines.emplace_back(
+        "the error grows because, on quantised weights, exact kernels round activations to int8");
+  }
   return lines;
 }
 
@@ -306,7 +351,7 @@ Lines replay_lines(const Explanation& found) {
   const Reproducer& reproducer = *found.reproducer;
   Lines lines = {reproducer.command};
   if (!reproducer.shows) {
-    lines.emplace_back("that case holds the node, but alone it did not show this");
+    lines.emplace_back("that case holds the node, but did not show this when it was tried");
   }
   if (!reproducer.programs.empty()) {
     lines.push_back(fmt::format("for the library's maker: {}, {}", listed(reproducer.programs),

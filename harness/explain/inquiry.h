@@ -31,6 +31,7 @@ inline constexpr int64_t kEnoughRepeats = 100;
 inline Side make_side(const Setup& setup, int64_t tokens, const ExplainOptions& options) {
   RuntimeOptions wanted = setup.runtime_options();
   wanted.forced_kernel = options.forced_kernel;
+  wanted.zero_memory = true;  // Or a read of stale memory would pass for a race.
   auto runtime = std::make_shared<Runtime>(*options.registry, wanted);
   return {setup.in_effect(*runtime, tokens), runtime};
 }

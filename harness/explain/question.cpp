@@ -110,6 +110,23 @@ Question from_results(const fs::path& folder, const std::string& name) {
   refuse("{}: there is no entry for {}", document["cases"].place(), printable(chosen));
 }
 
+/// Throws Unavailable if the machine can run none.
+std::vector<Grid::Point> runnable_points(const Case& subject, const BackendRegistry& registry) {
+  std::vector<Grid::Point> points;
+  std::string reason;
+  for (const Grid& grid : subject.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      try {
+        const Runtime runtime(registry, point.setup.runtime_options());
+        points.push_back(point);
+      } catch (const Unavailable& error) {
+        reason = error.what();
+      }
+    }
+  }
+  return points.empty() ? throw Unavailable(reason) : points;
+}
+
 Question from_cases(const std::string& source, const std::string& name,
                     const BackendRegistry& registry) {
   const std::vector<Case> cases = read_cases({source}, registry);
@@ -121,8 +138,9 @@ Question from_cases(const std::string& source, const std::string& name,
     const bool all = word == "all" || (word == "edges" && largest);
     return all ? std::to_string(1 << 24) : std::to_string(parse_integer(word).value_or(1));
   };
-  Grid::Point first = subject.grids.front().points().front();
-  Grid::Point last = subject.grids.back().points().back();
+  const std::vector<Grid::Point> points = runnable_points(subject, registry);
+  Grid::Point first = points.front();
+  Grid::Point last = points.back();
   return {.subject = subject,
           .setups = {first.setup.set("batch", batch(first.batches.front(), false)),
                      last.setup.set("batch", batch(last.batches.back(), true))}};
@@ -133,8 +151,16 @@ Question from_cases(const std::string& source, const std::string& name,
 Question find_question(const std::string& source, const std::string& name,
                        const BackendRegistry& registry) {
   std::error_code ignored;
-  return fs::is_directory(source, ignored) ? from_results(source, name)
-                                           : from_cases(source, name, registry);
+  const fs::path path = source;
+  if (path.filename() == "results.json") {
+    return from_results(path.has_parent_path() ? path.parent_path() : ".", name);
+  }
+  if (!fs::is_directory(path, ignored)) {
+    return from_cases(source, name, registry);
+  }
+  const bool is_explanation =
+      !fs::exists(path / "results.json", ignored) && fs::exists(path / "case.json", ignored);
+  return is_explanation ? from_cases(path / "case.json", name, registry) : from_results(path, name);
 }
 
 }  // namespace lockstep

@@ -92,24 +92,20 @@ bool Repeater::tracing_changes_it() const {
          });
 }
 
-bool Repeater::has_given(const Trace& trace) const {
-  return std::ranges::any_of(
-      traced_, [&](const Variant& variant) { return !first_difference(variant.trace, trace); });
-}
-
-RepeatCount repeat_node(const Site& site, const Side& side, int64_t row) {
+RepeatCount repeat_node(const Site& site, const Side& side, int64_t row, double seconds) {
   Excerpt excerpt = batch_around(site, side, row);
   for (size_t index = 0; index < site.problem.operands.size(); ++index) {
     excerpt.site.problem.operands[index].resident = site.problem.operands[index].resident;
   }
   std::map<std::vector<uint64_t>, int64_t> counts;
   int64_t commonest = 0;
-  for (int64_t run = 0; run < kEnoughRepeats; ++run) {
+  int64_t run = 0;
+  for (const Stopwatch stopwatch; run < kEnoughRepeats && stopwatch.seconds() < seconds; ++run) {
     const Shuffled shuffled(side, run);
     const Replay alone = replay(excerpt.site, side.with_batch(excerpt.batch));
     commonest = larger(commonest, ++counts[digests_of(alone.values.view(), side.runtime->pool())]);
   }
-  return {kEnoughRepeats, kEnoughRepeats - commonest};
+  return {run, run - commonest};
 }
 
 }  // namespace lockstep

@@ -29,7 +29,6 @@ class Repeater {
   std::optional<Spot> race() const;
   /// Whether all traced runs agree, and no plain one agrees with them.
   bool tracing_changes_it() const;
-  bool has_given(const Trace& trace) const;
 
  private:
   struct Variant {
@@ -48,7 +47,7 @@ class Repeater {
   double fastest_ = 0;
 };
 
-/// Runs the batch that holds one row of a node kEnoughRepeats times.
-RepeatCount repeat_node(const Site& site, const Side& side, int64_t row);
+/// Runs the batch that holds one row of a node kEnoughRepeats times, or while `seconds` last.
+RepeatCount repeat_node(const Site& site, const Side& side, int64_t row, double seconds = HUGE_VAL);
 
 }  // namespace lockstep

@@ -14,6 +14,9 @@ struct Symptom {
   size_t side = 0;  ///< That has the bug or the race.
 };
 
+/// The files in a folder that have the names of a reproducer's.
+std::vector<std::filesystem::path> reproducer_files(const std::filesystem::path& folder);
+
 /// Removes what an earlier explanation left in a folder, so that none of it is taken for this
 /// one's.
 void remove_reproducer(const std::filesystem::path& folder);

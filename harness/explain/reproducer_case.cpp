@@ -112,18 +112,21 @@ std::string case_file(const Candidate& candidate) {
 
 }  // namespace
 
-void remove_reproducer(const fs::path& folder) {
-  std::error_code ignored;
-  if (!fs::exists(folder / "explanation.json", ignored)) {
-    return;
-  }
-  for (const char* name : {kCaseFile, kOperandsFile}) {
-    fs::remove(folder / name, ignored);
-  }
+std::vector<fs::path> reproducer_files(const fs::path& folder) {
+  std::vector<fs::path> files = {folder / kCaseFile, folder / kOperandsFile};
   for (const char* stem : {"call", "call_a", "call_b"}) {
     for (const char* extension : {".c", ".cu", ".bin"}) {
-      fs::remove(folder / (std::string(stem) + extension), ignored);
+      files.push_back(folder / (std::string(stem) + extension));
     }
+  }
+  std::error_code ignored;
+  std::erase_if(files, [&](const fs::path& file) { return !fs::exists(file, ignored); });
+  return files;
+}
+
+void remove_reproducer(const fs::path& folder) {
+  for (const fs::path& file : reproducer_files(folder)) {
+    fs::remove(file);
   }
 }
 

@@ -66,7 +66,9 @@ struct Excerpt {
   int64_t batch = 0;
 };
 
-/// The batch that holds `row`.
+/// The rows of the batch that holds `row`.
+int64_t batch_size_at(const Site& site, const Side& side, int64_t row);
+/// That batch.
 Excerpt batch_around(const Site& site, const Side& side, int64_t row);
 /// The whole stretch that holds it.
 Excerpt stretch_around(const Site& site, const Side& side, int64_t row);

@@ -82,9 +82,11 @@ void add_notes(const std::vector<Node>& nodes, const Survey& survey, Explanation
           kSideNames[side], nodes[suspect->spot.node].name()));
     }
   }
-  if (survey.adrift) {
-    explanation.notes.emplace_back(
-        "So many nodes do that the growth and the flips are those of the replay, not of the run.");
+  if (survey.lost_at) {
+    explanation.notes.push_back(
+        fmt::format("The replay could not follow the run past {}: no later node was judged or "
+                    "looked at as a source.",
+                    nodes[*survey.lost_at].name()));
   }
 }
 
@@ -96,7 +98,8 @@ Location location_of(const Trace& trace, Spot spot) {
   return {node.name, node.op, node.layer, row.sequence, row.position};
 }
 
-NodeReport describe_node(const Suspect& suspect, const Both<const Trace*>& traces) {
+NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
+                         const Both<const Trace*>& traces) {
   NodeReport report{.location = location_of(*traces[0], suspect.spot),
                     .output = output_type(suspect.site.problem).to_string()};
   for (const Operand& operand : suspect.site.problem.operands) {
@@ -104,24 +107,35 @@ NodeReport describe_node(const Suspect& suspect, const Both<const Trace*>& trace
   }
   for (const size_t side : kSides) {
     report.kernels[side] = traces[side]->nodes[suspect.spot.node].kernel_at(suspect.spot.row);
+    report.batches[side] = batch_size_at(suspect.site, sides[side], suspect.spot.row);
+    for (const Operand& operand : suspect.site.problem.operands) {
+      TensorType type = operand.tensor.type();
+      type.shape[0] =
+          operand.kind == Operand::Kind::kPerToken ? report.batches[side] : type.shape[0];
+      report.batch_inputs[side].push_back(type.to_string());
+    }
   }
   return report;
 }
 
-void summarise(Inquiry& inquiry, const Survey& survey, const Both<const Trace*>& traces,
-               Explanation& explanation) {
+void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
+               const Both<const Trace*>& traces, Explanation& explanation) {
   const std::vector<Node>& nodes = inquiry.subject.nodes();
   if (survey.first) {
     explanation.verdict = Verdict::kRounding;
-    explanation.first = describe_node(*survey.first, traces);
+    explanation.first = describe_node(*survey.first, sides, traces);
   }
   if (const std::optional<Fault>& fault = survey.fault) {
     explanation.verdict = Verdict::kBug;
-    explanation.fault = {describe_node(fault->suspect, traces),
-                         survey.nodes[fault->suspect.spot.node].faulty, fault->complaint};
+    explanation.fault = {describe_node(fault->suspect, sides, traces),
+                         survey.nodes[fault->suspect.spot.node].faulty, fault->breach.complaint,
+                         fault->breach.trespass};
   }
   add_sources(nodes, survey, explanation);
-  for (size_t index = 0; index < nodes.size(); ++index) {
+  explanation.judged_share =
+      static_cast<double>(survey.judged_values) / static_cast<double>(larger(survey.values, 1));
+  explanation.followed_to_the_end = !survey.lost_at;
+  for (size_t index = 0; index < survey.lost_at.value_or(nodes.size()); ++index) {
     const NodeFinding& finding = survey.nodes[index];
     explanation.growth.push_back(
         {nodes[index].name(), nodes[index].layer, nodes[index].role == kLayerOutputRole,

@@ -8,9 +8,10 @@ namespace lockstep {
 
 Location location_of(const Trace& trace, Spot spot);
 
-NodeReport describe_node(const Suspect& suspect, const Both<const Trace*>& traces);
+NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
+                         const Both<const Trace*>& traces);
 
-void summarise(Inquiry& inquiry, const Survey& survey, const Both<const Trace*>& traces,
-               Explanation& explanation);
+void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
+               const Both<const Trace*>& traces, Explanation& explanation);
 
 }  // namespace lockstep

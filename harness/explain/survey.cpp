@@ -30,14 +30,14 @@ class Surveyor {
 
   Survey run() && {
     const size_t count = result_.nodes.size();
-    for (node_ = 0; node_ < count; ++node_) {
+    for (node_ = 0; node_ < count && !result_.lost_at; ++node_) {
       inquiry_.progress(0.3 + 0.5 * static_cast<double>(node_) / static_cast<double>(count),
                         "replaying " + subject_.nodes()[node_].name());
       visit();
     }
-    for (const size_t side : kSides) {
-      result_.outputs[side] = courses_[side].values().back();
-      result_.adrift = result_.adrift || courses_[side].adrift();
+    result_.outputs = {courses_[0].values().back(), courses_[1].values().back()};
+    if (first_ && !result_.first) {
+      result_.first = {*first_, 0, capture_site(inquiry_, sides_[0], first_->node)};
     }
     return std::move(result_);
   }
@@ -65,11 +65,17 @@ class Surveyor {
       const Site site = subject_.site(node_, courses_[base].values());
       seen[base] = observe(site, base);
       seen[other] = same_inputs ? observe(site, other) : Observation{replay(site, sides_[other])};
+      if (is_lost()) {
+        return;
+      }
       examine(site, seen, courses_[base].has_finite_inputs(node_));
     }
     if (!same_inputs) {
       const Site site = subject_.site(node_, courses_[other].values());
       seen[other] = observe(site, other);
+      if (is_lost()) {
+        return;
+      }
       // What a side makes of values that it has already spoiled is no news.
       if (courses_[other].has_finite_inputs(node_) && !has_erred_[other]) {
         const std::vector<Element> suspects =
@@ -82,6 +88,13 @@ class Surveyor {
       has_erred_[side] = has_erred_[side] || finding().faulty[side];
     }
     settle({std::move(seen[0]).take(), std::move(seen[1]).take()});
+  }
+
+  bool is_lost() {
+    if (courses_[0].adrift() || courses_[1].adrift()) {
+      result_.lost_at = node_;
+    }
+    return result_.lost_at.has_value();
   }
 
   Observation observe(const Site& site, size_t side) {
@@ -105,17 +118,19 @@ class Surveyor {
       finding().kernels[side] = seen[side].alone.node.kernel_at(first.row);
       finding().narrowings[side] = seen[side].alone.narrowing;
     }
+    result_.values += site.rows() * site.width();
     if (!judged) {
       return;  // Nothing is promised of what follows a NaN.
     }
     Assessor assessor(site, is_first ? larger(budget_, kCloseLook) : budget_, differences,
                       inquiry_.pool);
+    result_.judged_values += assessor.sample_size();
     for (const size_t side : kSides) {
       judge_side(site, assessor, seen[side], side);
     }
     if ((!differences.empty() || finding().is_faulty()) &&
         roles_.insert(site.problem.role).second) {
-      result_.examples.push_back(site);
+      result_.examples.push_back({{node_, first.row}, first.column, site});
     }
     if (differences.empty()) {
       return;
@@ -153,7 +168,7 @@ class Surveyor {
   void convict(const Site& site, const Breach& breach, size_t side) {
     finding().faulty[side] = true;
     if (!result_.fault) {
-      result_.fault = {{{node_, breach.row}, breach.column, site}, breach.complaint};
+      result_.fault = {{{node_, breach.row}, breach.column, site}, breach};
     }
   }
 

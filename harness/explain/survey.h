@@ -40,7 +40,7 @@ struct Suspect {
 
 struct Fault {
   Suspect suspect;
-  std::string complaint;
+  Breach breach;
 };
 
 struct NonFinite {
@@ -54,14 +54,17 @@ struct Survey {
   std::optional<Fault> fault;    ///< The first that breaks its bound.
   /// The first node that gave other bits alone than in the whole run of a side.
   Both<std::optional<Suspect>> unfaithful;
-  /// Whether that happened so often that, from there on, a side's values are not those of its run.
-  bool adrift = false;
-  std::vector<Site> examples;  ///< One source or faulty node of each role.
+  /// The node at which the survey ended early, because it could no longer follow a side's run.
+  std::optional<size_t> lost_at;
+  std::vector<Suspect> examples;  ///< One source or faulty node of each role.
+
+  int64_t values = 0;
+  int64_t judged_values = 0;
 
   double largest = 0;  ///< Of all finite magnitudes.
   size_t largest_node = 0;
   std::optional<NonFinite> non_finite;
-  Both<std::shared_ptr<const Tensor>> outputs;  ///< Of the last node.
+  Both<std::shared_ptr<const Tensor>> outputs;  ///< Of the last node; null if the survey was lost.
 };
 
 Survey survey(Inquiry& inquiry, const Both<Side>& sides, const Both<const Trace*>& traces);

@@ -335,6 +335,7 @@ static int run(void (*fill)(const struct call*, const struct product*)) {
     p.x.values = zeros(span(&p.x));
     p.w.values = zeros(span(&p.w));
     p.y.values = zeros(span(&p.y));
+    memset(p.y.values, 0xFF, span(&p.y) * sizeof(float));  // NaN, which beta = 0 must ignore.
     fill(call, &p);
     multiply(call, &p);
     memcpy(rows[i], at(&p.y, call->matrix, call->row, 0), sizeof(rows[i]));

@@ -11,8 +11,9 @@ namespace lockstep {
 namespace {
 
 std::string_view narrowing_words(Narrowing narrowing) {
-  constexpr std::array<std::string_view, 5> kWords = {"float32", "int8 activations", "TF32", "F16",
-                                                      "BF16"};
+  constexpr std::array<std::string_view, 5> kWords = {"keeps float32", "rounds activations to int8",
+                                                      "rounds to TF32", "rounds to F16",
+                                                      "rounds to BF16"};
   return kWords[static_cast<size_t>(narrowing)];
 }
 
@@ -42,7 +43,7 @@ std::string cause(const Explanation& explanation) {
   const auto narrowed =
       std::ranges::find(explanation.sources, Verdict::kPrecision, &SourceGroup::kind);
   if (narrowed != explanation.sources.end()) {
-    return fmt::format("side A multiplies in {} and side B in {}, as they declare",
+    return fmt::format("in its products side A {} and side B {}, as they declare",
                        narrowing_words(narrowed->narrowings[0]),
                        narrowing_words(narrowed->narrowings[1]));
   }
@@ -68,20 +69,25 @@ std::string answer(const Explanation& explanation) {
     return race_sentence(explanation);
   }
   if (const std::optional<FaultReport>& fault = explanation.fault) {
-    return fmt::format(
-        "{} is wrong on {} at {}, by more than any rounding can explain.",
-        fault->node.location.node, sides_phrase(fault->sides),
-        token_phrase(explanation, fault->node.location.sequence, fault->node.location.position));
+    const Location& where = fault->node.location;
+    return fault->trespass
+               ? fmt::format("{} writes out of place on {}.", where.node,
+                             sides_phrase(fault->sides))
+               : fmt::format("{} is wrong on {} at {}, by more than any rounding can explain.",
+                             where.node, sides_phrase(fault->sides),
+                             token_phrase(explanation, where.sequence, where.position));
   }
+  const std::string bounds = explanation.judged_share < 1 || !explanation.followed_to_the_end
+                                 ? "On a sample of their values, both sides keep the error bounds"
+                                 : "Both sides keep the error bounds";
   if (!explanation.first) {
-    return fmt::format("both sides give the same bits{}, within the error bounds.",
-                       explanation.is_model ? " in all " + counted(explanation.nodes, "node") : "");
+    return fmt::format("the sides give the same bits{}. {}.",
+                       explanation.is_model ? " in all " + counted(explanation.nodes, "node") : "",
+                       bounds);
   }
-  return fmt::format("{}. {}", cause(explanation),
-                     explanation.both_exact()
-                         ? "Both sides are within the error bounds, but they promise the same "
-                           "bits, so this fails."
-                         : "Both sides are within the error bounds.");
+  return fmt::format(
+      "{}. {}{}.", cause(explanation), bounds,
+      explanation.both_exact() ? "; but they promise the same bits, so this fails" : "");
 }
 
 /// Breaks at spaces. Later lines start with `indent` spaces.

@@ -41,6 +41,10 @@ std::optional<double> rms_score(std::span<const float> values, const oracle::Tru
 
 std::string Judgement::complaint() const {
   const std::string place = node ? *node + ": " : "";
+  if (first && std::isinf(worst)) {
+    return fmt::format("{}value {} is {:.9g} and the oracle's is {:.9g}", place, first->index,
+                       first->value, first->reference);
+  }
   if (first) {
     return fmt::format(
         "{}value {} is {:.9g} and the oracle's is {:.9g}; the worst error is {:.3g} times its "

@@ -1,6 +1,7 @@
 #include "harness/probe/batch_map.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <set>
@@ -16,6 +17,7 @@ namespace {
 /// Two orders agree on one output by luck about half the time, so a narrow product gets more rows
 /// to try, one after another.
 constexpr int64_t kFewestOutputs = 64;
+constexpr int64_t kLargestRepeated = 32;
 
 class Prober {
  public:
@@ -43,6 +45,8 @@ class Prober {
     for (int64_t row = 0; row < rows_.shape()[0]; ++row) {
       copy_elements(rows_.view().slice(0, row, 1).broadcast(x.shape), x);
       OpRun run = run_problem(problem_, {.tokens = batch, .batch = batch}, runtime);
+      finite_ =
+          finite_ && std::ranges::all_of(run.values, [](float y) { return std::isfinite(y); });
       const TensorType type{DType::kF32, {batch, std::ssize(run.values) / batch}};
       const std::vector<uint64_t> digests =
           digests_of(TensorView::contiguous(type, run.values.data()), runtime.pool());
@@ -58,6 +62,7 @@ class Prober {
   }
 
   int64_t results() const { return std::ssize(numbers_); }
+  bool finite() const { return finite_; }
 
  private:
   Inputs inputs_;
@@ -65,6 +70,7 @@ class Prober {
   Weights weights_;
   Problem problem_;
   Tensor rows_;
+  bool finite_ = true;
   std::map<std::vector<uint64_t>, int64_t> numbers_;
 };
 
@@ -97,7 +103,10 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
     Runtime runtime(*probe.registry, setup.runtime_options());
     std::map<std::vector<int64_t>, std::vector<int64_t>> batches_by_results;
     for (const int64_t batch : probe.batches) {
-      batches_by_results[prober.results_at(batch, runtime)].push_back(batch);
+      const std::vector<int64_t> results = prober.results_at(batch, runtime);
+      batches_by_results[results].push_back(batch);
+      map.steady =
+          map.steady && (batch > kLargestRepeated || prober.results_at(batch, runtime) == results);
       done += static_cast<double>(batch);
       if (probe.on_progress) {
         probe.on_progress(done / total);
@@ -111,6 +120,7 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
     }
   }
   map.results = prober.results();
+  map.finite = prober.finite();
   std::stable_sort(map.groups.begin(), map.groups.end(),
                    [](const auto& a, const auto& b) { return a.batches[0] < b.batches[0]; });
   return map;

@@ -66,6 +66,7 @@ JsonObject product_json(const ProbedProduct& product) {
   JsonObject object;
   object.add("type", name_of(product.weight.dtype)).add("rows", product.weight.shape[0]);
   object.add("width", product.weight.shape[1]).add("roles", product.roles);
+  object.add("finite", product.map.finite).add("steady", product.map.steady);
   return object.add("results", product.map.results).add("groups", groups);
 }
 
@@ -85,6 +86,10 @@ std::string probe_text(const std::vector<ProbedProduct>& products,
                         product.roles.empty() ? "" : fmt::format(" ({})", join(product.roles)),
                         product.map.results, product.map.results == 1 ? "" : "s",
                         map_table(product.map, tried).to_text());
+    text += product.map.finite ? "" : "  Some results are not finite, which is a bug.\n";
+    text += product.map.steady
+                ? ""
+                : "  A second call gave other bits, so this map may not hold again.\n";
   }
   return text + fmt::format(
                     "\nWithin a shape, one letter is one result; \"by place\" depends on where in "

@@ -5,6 +5,7 @@
 #include "harness/cli/setup_flags.h"
 #include "harness/explain/explanation_json.h"
 #include "harness/explain/question.h"
+#include "harness/explain/reproducer.h"
 #include "harness/explain/wording.h"
 #include "harness/support/crash_notice.h"
 #include "harness/support/progress.h"
@@ -61,15 +62,26 @@ Explanation explain_recorded(const Arguments& arguments, ExplainOptions options)
     model->model = arguments.text("--model");
   }
   for (const size_t side : kSides) {
-    const bool named = arguments.has(kSideFlags[side]);
-    question.setups[side] = side_setup(arguments, side, named ? Setup() : question.setups[side]);
+    question.setups[side] = side_setup(arguments, side, question.setups[side]);
   }
   options.forced_kernel = arguments.text("--kernel", question.forced_kernel);
   return explain_case(question, options);
 }
 
-void prepare_folder(const std::filesystem::path& folder) {
-  if (std::error_code ignored; std::filesystem::exists(folder / "results.json", ignored)) {
+/// It may hold an earlier explanation, but nothing else that this one would replace.
+void prepare_folder(const std::filesystem::path& folder, const std::filesystem::path& source) {
+  std::error_code ignored;
+  for (const std::filesystem::path& file : reproducer_files(folder)) {
+    if (std::filesystem::equivalent(source, file, ignored) ||
+        std::filesystem::equivalent(source, folder, ignored)) {
+      refuse("{} is what is being explained, and would be replaced; choose another folder",
+             file.string());
+    }
+    if (!std::filesystem::exists(folder / "explanation.json", ignored)) {
+      refuse("{} is not from an earlier explanation, and would be replaced", file.string());
+    }
+  }
+  if (std::filesystem::exists(folder / "results.json", ignored)) {
     refuse("{} holds a run's results, whose page this would replace; choose another, such as {}",
            folder.string(), (folder / "explained").string());
   }
@@ -91,7 +103,7 @@ Exit run(const Arguments& arguments) {
   }
   if (arguments.has("--out")) {
     options.folder = arguments.text("--out");
-    with_context("--out", [&] { prepare_folder(*options.folder); });
+    with_context("--out", [&] { prepare_folder(*options.folder, arguments.text("source")); });
   }
   const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
                                                           : explain_model(arguments, options);

@@ -99,10 +99,11 @@ Exit probe(const Arguments& arguments) {
 
   fmt::print("{}", arguments.has("--json") ? probe_json(products, setup, facts)
                                            : probe_text(products, probe.batches, setup, facts));
-  // An exact backend promises one result.
   const bool exact = runtime.backends().begin()->second.promise == Promise::kExact;
-  const auto varies = [](const ProbedProduct& product) { return product.map.results > 1; };
-  return exact && std::ranges::any_of(products, varies) ? kCheckFailed : kHeld;
+  const auto holds = [&](const ProbedProduct& product) {
+    return product.map.finite && product.map.steady && (!exact || product.map.results == 1);
+  };
+  return std::ranges::all_of(products, holds) ? kHeld : kCheckFailed;
 }
 
 }  // namespace
