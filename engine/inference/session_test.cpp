@@ -133,6 +133,9 @@ class SecondDevice final : public Device {
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
     return host_->allocate(bytes, purpose);
   }
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    return allocate(bytes, purpose);
+  }
   int64_t free_bytes() const override { return host_->free_bytes(); }
   std::unique_ptr<Stream> make_stream(ThreadPool& pool) override {
     return host_->make_stream(pool);

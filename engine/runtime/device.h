@@ -52,6 +52,9 @@ class Device {
   /// Memory with unspecified content. If there is too little, the Unavailable names `purpose`.
   virtual Buffer allocate(int64_t bytes, std::string_view purpose) = 0;
 
+  /// Memory on the host that this device copies to and from at full speed.
+  virtual Buffer allocate_on_host(int64_t bytes, std::string_view purpose) = 0;
+
   /// The bytes that are still to be had.
   virtual int64_t free_bytes() const = 0;
 

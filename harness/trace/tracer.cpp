@@ -70,13 +70,14 @@ std::vector<float> values_of(const Node& node, const KernelCall& call) {
 
 class Tracer final : public Observer {
  public:
-  Tracer(const Plan& plan, Runtime& runtime, TracedRun& run)
-      : graph_(*plan.graph), run_(run), fetched_(plan.steps.size() * plan.capacity.tokens) {
+  Tracer(const Plan& plan, Runtime& runtime, TracedRun& run) : graph_(*plan.graph), run_(run) {
     for (const auto& entry : plan.arena_bytes) {
       Device& device = *entry.first;
       Stream& stream = runtime.stream(device);
-      const int64_t bytes = std::ssize(fetched_) * int64_t{sizeof(uint64_t)};
+      const int64_t bytes =
+          std::ssize(plan.steps) * plan.capacity.tokens * int64_t{sizeof(uint64_t)};
       ledgers_[&stream].digests = device.allocate(bytes, "a trace's digests");
+      ledgers_[&stream].fetched = device.allocate_on_host(bytes, "a trace's digests");
       stream.fill(ledgers_[&stream].digests.get(), std::byte{0}, bytes);
     }
   }
@@ -105,9 +106,9 @@ class Tracer final : public Observer {
   void collect() {
     for (auto& [stream, ledger] : ledgers_) {
       const int64_t bytes = ledger.used * int64_t{sizeof(uint64_t)};
-      stream->download(reinterpret_cast<std::byte*>(fetched_.data()), ledger.digests.get(), bytes);
+      stream->download(ledger.fetched.get(), ledger.digests.get(), bytes);
       stream->fill(ledger.digests.get(), std::byte{0}, bytes);
-      const uint64_t* next = fetched_.data();
+      const auto* next = reinterpret_cast<const uint64_t*>(ledger.fetched.get());
       for (const auto& [traced, rows] : ledger.entries) {
         traced->digests.insert(traced->digests.end(), next, next + rows);
         next += rows;
@@ -121,13 +122,13 @@ class Tracer final : public Observer {
   /// The digests that one device has written in this evaluation, and whose they are.
   struct Ledger {
     Buffer digests;
+    Buffer fetched;  ///< Their copy on the host.
     int64_t used = 0;
     std::vector<std::pair<TracedNode*, int64_t>> entries;
   };
 
   const Graph& graph_;
   TracedRun& run_;
-  std::vector<uint64_t> fetched_;
   std::map<Stream*, Ledger> ledgers_;
 };
 

@@ -76,6 +76,10 @@ class HostDevice final : public Device {
     return buffer;
   }
 
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    return allocate(bytes, purpose);
+  }
+
   int64_t free_bytes() const override { return available_memory(); }
 
   std::unique_ptr<Stream> make_stream(ThreadPool& pool) override {

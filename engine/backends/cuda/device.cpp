@@ -7,6 +7,7 @@
 #include "engine/backends/cuda/kernels/digests.h"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/backends/cuda/packing.h"
+#include "engine/base/strings.h"
 #include "engine/base/thread_pool.h"
 
 namespace lockstep::cuda {
@@ -67,6 +68,14 @@ class GpuDevice final : public Device {
     check(status, "allocating GPU memory");
     return {static_cast<std::byte*>(memory),
             [](std::byte* data) { static_cast<void>(cudaFree(data)); }};
+  }
+
+  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, larger(bytes, 1)),
+          fmt::format("pinning {} for {}", human_bytes(bytes), purpose).c_str());
+    return {static_cast<std::byte*>(memory),
+            [](std::byte* data) { static_cast<void>(cudaFreeHost(data)); }};
   }
 
   int64_t free_bytes() const override {

@@ -10,6 +10,7 @@
 namespace lockstep::cuda {
 namespace {
 
+constexpr uint32_t kWidestRow = 1U << 29U;
 constexpr int kWarps = 8;
 constexpr int kLoads = 4;  ///< In flight for each thread.
 
@@ -47,10 +48,14 @@ __global__ void __launch_bounds__(kWarps* kWarp)
       }
 #pragma unroll
       for (uint32_t load = 0; load < kLoads; ++load) {
-        const uint32_t pack = first + load * kStep;
+        if (const uint32_t pack = first + load * kStep; pack < packs) {
+          // The remainder changes nothing, but tells the compiler which of the mix's shifts are
+          // void.
+          const uint32_t index = pack * Count % kWidestRow;
 #pragma unroll
-        for (uint32_t i = 0; i < Count; ++i) {
-          sum += pack < packs ? math::digest_term(pack * Count + i, loaded[load].values[i]) : 0;
+          for (uint32_t i = 0; i < Count; ++i) {
+            sum += math::digest_term(index + i, loaded[load].values[i]);
+          }
         }
       }
     }
@@ -114,7 +119,7 @@ void digest_cells_of(const KernelCall& call, const TensorView& cache, const Tens
 
 void digest_rows(const KernelCall& call, const TensorView& values, uint64_t* digests) {
   const int64_t width = values.shape.elements() / values.shape[0];
-  LOCKSTEP_ASSERT(values.dtype == DType::kF32 && values.is_contiguous() && width < 1 << 30);
+  LOCKSTEP_ASSERT(values.dtype == DType::kF32 && values.is_contiguous() && width <= kWidestRow);
   const bool aligned =
       width % 4 == 0 && reinterpret_cast<uintptr_t>(values.data) % sizeof(float4) == 0;
   launch(call, aligned ? rows_kernel<4> : rows_kernel<1>, {values.shape[0], dim3(kWarp, kWarps)},
