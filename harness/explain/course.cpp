@@ -41,7 +41,8 @@ Observation Course::observe(const Site& site, size_t node) {
         inquiry_.subject.run(side_, {.keep = [&](const Node& other) { return &other == wanted; }});
     ++fetches_;
     fetch_seconds_ += run.seconds;
-    adrift_ = run.trace.nodes[node].digests != expected;
+    stray_ = first_difference(trace_, run.trace);
+    adrift_ = stray_.has_value();
     seen.in_run = std::move(run.trace.nodes[node].values);
   }
   return seen;

@@ -37,6 +37,8 @@ class Course {
   /// adrift.
   Observation observe(const Site& site, size_t node);
   bool adrift() const { return adrift_; }
+  /// Where such a run left the trace, which is a race.
+  const std::optional<Spot>& stray() const { return stray_; }
 
   /// Takes in a node's output, and lets go of those that nothing reads any more.
   Extent advance(size_t node, std::shared_ptr<const Tensor> output);
@@ -51,6 +53,7 @@ class Course {
   int64_t fetches_ = 0;
   double fetch_seconds_ = 0;
   bool adrift_ = false;
+  std::optional<Spot> stray_;
 };
 
 }  // namespace lockstep

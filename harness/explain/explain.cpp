@@ -29,6 +29,18 @@ class Explainer {
   }
 
   Explanation run() && {
+    investigate();
+    if (inquiry_.options.folder && !result_.reproducer) {
+      remove_reproducer(*inquiry_.options.folder);
+    }
+    inquiry_.progress(1, "finishing");
+    return std::move(result_);
+  }
+
+ private:
+  bool races() const { return result_.sides[0].races() || result_.sides[1].races(); }
+
+  void investigate() {
     repeat_sides(kRepeatSeconds);
     check_forced_kernel();
     if (!races() && !first_difference(repeaters_[0].usual(), repeaters_[1].usual())) {
@@ -40,15 +52,7 @@ class Explainer {
     } else {
       explain_difference();
     }
-    if (inquiry_.options.folder && !result_.reproducer) {
-      remove_reproducer(*inquiry_.options.folder);
-    }
-    inquiry_.progress(1, "finishing");
-    return std::move(result_);
   }
-
- private:
-  bool races() const { return result_.sides[0].races() || result_.sides[1].races(); }
 
   /// Two setups that come to the same would be `identical` for no good reason.
   void note_idle_choices(const Both<Setup>& asked) {
@@ -115,15 +119,30 @@ class Explainer {
   }
 
   void explain_race() {
-    result_.verdict = Verdict::kRace;
     for (const size_t side : kSides) {
       if (const std::optional<Spot> spot = repeaters_[side].race()) {
-        const Suspect suspect{*spot, 0, capture_site(inquiry_, sides_[side], spot->node)};
-        repeat_suspect(suspect, HUGE_VAL);
-        report_race(suspect, side);
+        follow_race(*spot, side);
         return;
       }
     }
+    result_.verdict = Verdict::kRace;
+  }
+
+  /// From the spot at which a whole run strayed.
+  void follow_race(Spot spot, size_t side) {
+    if (std::optional<Repeater> poisoned =
+            repeaters_[side].steady_when_poisoned(spot.node, kRepeatSeconds)) {
+      repeaters_[side] = std::move(*poisoned);
+      result_.notes.push_back(
+          fmt::format("Side {} varied from run to run until its memory was poisoned: it reads what "
+                      "other work left there. It is explained with poison=on.",
+                      kSideNames[side]));
+      investigate();
+      return;
+    }
+    const Suspect suspect{spot, 0, capture_site(inquiry_, sides_[side], spot.node)};
+    repeat_suspect(suspect, HUGE_VAL);
+    report_race(suspect, side);
   }
 
   void report_race(const Suspect& suspect, size_t side) {
@@ -134,6 +153,14 @@ class Explainer {
 
   /// Repeats single nodes, and reports a race at the first that strays.
   bool meets_race(const Survey& found, const Suspect* suspect) {
+    for (const size_t side : kSides) {
+      if (const std::optional<Spot>& spot = found.strays[side]) {
+        ++result_.sides[side].whole.runs;
+        ++result_.sides[side].whole.odd;
+        follow_race(*spot, side);
+        return true;
+      }
+    }
     const auto strays = [&](const Suspect& node, double seconds) {
       repeat_suspect(node, seconds);
       if (races()) {

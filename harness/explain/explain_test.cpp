@@ -210,6 +210,36 @@ TEST(Explain, CatchesARaceAtALaterSource) {
   EXPECT_EQ(found.sides[1].whole.odd, 0);
 }
 
+/// After its two whole runs, the side goes wrong in the replay and in the run that checks on that.
+TEST(Explain, CallsItARaceWhenALaterRunStrays) {
+  const auto third_and_fourth = [calls = std::make_shared<int>()](const KernelCall& /*call*/) {
+    ++*calls;
+    return *calls == 3 || *calls == 4;
+  };
+  const Explanation found =
+      explain_tiny(planted::plant("blk.1.ffn_up", third_and_fourth, planted::sum_backwards),
+                   setups("backend=cpu", "backend=suspect"));
+  EXPECT_THAT(headline(found),
+              HasSubstr("race: side B differs from itself in 1 of 3 runs, first at blk.1.ffn_up"));
+}
+
+TEST(Explain, TellsStaleMemoryFromARace) {
+  // Unless poison was put there, the value that is left behind is another each time.
+  const auto fault = [stale = std::make_shared<float>()](const planted::KernelRun& sound,
+                                                         const KernelCall& call) {
+    planted::skip_last_output(sound, call);
+    float& left = planted::last_output(call);
+    left = std::isnan(left) ? left : ++*stale;
+  };
+  const Explanation found =
+      explain_tiny(planted::plant("blk.1.attn_output", planted::from_tokens(1), fault),
+                   setups("backend=cpu", "backend=suspect"));
+  EXPECT_EQ(name_of(found.verdict), "bug");
+  EXPECT_EQ(found.fault.value_or(FaultReport{}).node.location.node, "blk.1.attn_output");
+  EXPECT_EQ(found.sides[1].setup.get("poison"), "on");
+  EXPECT_THAT(found.notes, ElementsAre(HasSubstr("reads what other work left there")));
+}
+
 /// What a library does that multiplies its output by a beta of zero.
 TEST(Explain, KeepsTheRunApartFromItsPoisonedReplay) {
   const auto fault = [](const planted::KernelRun& sound, const KernelCall& call) {

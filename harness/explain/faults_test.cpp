@@ -267,7 +267,7 @@ TEST_P(Planted, Kind14OneRunInTwentyRaces) {
   scene.node = draw_node(scene.model, {"matmul", "attention", "rms_norm", "layer_norm"});
   scene.trigger = one_call_in_twenty(GetParam());
   scene.fault = skip_last_output;
-  scene.axes = R"("threads": 2, "batch": [1, "all"], "poison": "on")";
+  scene.axes = fmt::format(R"({}, "poison": {})", kBatches, GetParam() % 2 == 0);
   expect(Verdict::kRace, scene);
 
   // With one call of the node in a run, it takes the full count of repeats to meet it.

@@ -181,10 +181,14 @@ inline Fault read_dead_cell(float weight) {
   };
 }
 
-/// Kind 14.
+/// Kind 14: one call of each twenty, at a drawn place among them. Independent draws would leave 100
+/// calls without one 6 times in 1,000, and a test would measure its luck.
 inline Trigger one_call_in_twenty(uint64_t seed) {
-  return [random = std::make_shared<math::Random>(seed, "race")](const KernelCall& /*call*/) {
-    return random->below(20) == 0;
+  return [seed, calls = std::make_shared<int64_t>()](const KernelCall& /*call*/) {
+    const int64_t call = (*calls)++;
+    math::Random random(seed, "race");
+    random.skip(call / 20);
+    return random.below(20) == call % 20;
   };
 }
 

@@ -92,6 +92,26 @@ bool Repeater::tracing_changes_it() const {
          });
 }
 
+std::optional<Repeater> Repeater::steady_when_poisoned(size_t node, double seconds) const {
+  if (side_.setup.runtime_options().poison || !inquiry_->subject.is_model()) {
+    return std::nullopt;
+  }
+  Repeater poisoned(*inquiry_, inquiry_->side(Setup(side_.setup).set("poison", "on")));
+  const Node* wanted = &inquiry_->subject.nodes()[node];
+  const Trace trace =
+      inquiry_->subject
+          .run(poisoned.side(), {.keep = [&](const Node& other) { return &other == wanted; }})
+          .trace;
+  const std::optional<Tensor>& output = trace.nodes[node].values;
+  if (!output ||
+      std::ranges::none_of(output->values<float>(), [](float y) { return std::isnan(y); })) {
+    return std::nullopt;
+  }
+  poisoned.repeat(seconds);
+  const bool steady = poisoned.tally().odd == 0 && !first_difference(poisoned.usual(), trace);
+  return steady ? std::optional(std::move(poisoned)) : std::nullopt;
+}
+
 RepeatCount repeat_node(const Site& site, const Side& side, int64_t row, double seconds) {
   Excerpt excerpt = batch_around(site, side, row);
   for (size_t index = 0; index < site.problem.operands.size(); ++index) {

@@ -30,6 +30,10 @@ class Repeater {
   /// Whether all traced runs agree, and no plain one agrees with them.
   bool tracing_changes_it() const;
 
+  /// Stale scratch varies with the threads' timing, and is no race. If this side with its memory
+  /// poisoned is steady, and has NaN at the node that varied, this gives that side.
+  std::optional<Repeater> steady_when_poisoned(size_t node, double seconds) const;
+
  private:
   struct Variant {
     Trace trace;

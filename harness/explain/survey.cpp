@@ -36,6 +36,7 @@ class Surveyor {
       visit();
     }
     result_.outputs = {courses_[0].values().back(), courses_[1].values().back()};
+    result_.strays = {courses_[0].stray(), courses_[1].stray()};
     if (first_ && !result_.first) {
       result_.first = {*first_, 0, capture_site(inquiry_, sides_[0], first_->node)};
     }

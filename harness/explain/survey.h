@@ -56,7 +56,8 @@ struct Survey {
   Both<std::optional<Suspect>> unfaithful;
   /// The node at which the survey ended early, because it could no longer follow a side's run.
   std::optional<size_t> lost_at;
-  std::vector<Suspect> examples;  ///< One source or faulty node of each role.
+  Both<std::optional<Spot>> strays;  ///< Where a further whole run of a side left its trace.
+  std::vector<Suspect> examples;     ///< One source or faulty node of each role.
 
   int64_t values = 0;
   int64_t judged_values = 0;
