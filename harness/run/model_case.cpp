@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <malloc.h>
+
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "engine/models/open.h"
@@ -40,6 +42,14 @@ struct Reference {
 /// A small batch reads all the weights for few tokens; this only steers the progress bar.
 double cost_of(const Setup& setup) {
   return 1 + 8 / static_cast<double>(setup.batch());
+}
+
+/// Small sessions and recordings of many sizes come from the heap, and glibc would keep the holes
+/// that they leave resident.
+void release_freed_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
 }
 
 std::string fingerprint(const Recording& recording) {
@@ -110,6 +120,7 @@ class ModelCaseRun {
       for (size_t index = 0; index < trials_.size(); ++index) {
         const double share = cost / (window_cost * static_cast<double>(windows));
         trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, window, runtime); });
+        release_freed_memory();
         cost += cost_of(trials_[index].setup);
       }
     }
