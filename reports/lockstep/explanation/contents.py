@@ -127,8 +127,8 @@ class Orders:
 @dataclass(frozen=True, slots=True)
 class TrialSide:
     setup: str
-    seconds_before: float
-    seconds_after: float
+    seconds_before: float | None
+    seconds_after: float | None
     error_before: float | None
     error_after: float | None
 

@@ -233,8 +233,8 @@ def _orders(value: JsonValue) -> Orders:
 def _trial_side(value: JsonValue) -> TrialSide:
     return TrialSide(
         setup=_setup(value["setup"]),
-        seconds_before=value["seconds_before"].number(),
-        seconds_after=value["seconds_after"].number(),
+        seconds_before=value.optional("seconds_before", JsonValue.number),
+        seconds_after=value.optional("seconds_after", JsonValue.number),
         error_before=value.optional("error_before", JsonValue.number),
         error_after=value.optional("error_after", JsonValue.number),
     )
