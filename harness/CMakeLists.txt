@@ -1,4 +1,4 @@
-lockstep_library(harness FOLDERS support setup measure records cases results golden run trace probe explain
+lockstep_library(harness FOLDERS support setup measure records cases results golden run trace probe explain history
   LINKS lockstep_engine lockstep_oracle nlohmann_json::nlohmann_json)
 set_source_files_properties(support/home.cpp PROPERTIES COMPILE_DEFINITIONS
   "LOCKSTEP_VERSION=\"${PROJECT_VERSION}\";LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
