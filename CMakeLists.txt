@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(lockstep VERSION 0.1.0 LANGUAGES CXX)
+
+# The version is written in pyproject.toml alone. CMake's own has no suffix such as "rc1".
+file(STRINGS pyproject.toml lockstep_version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX REPLACE "^version = \"([^\"]+)\".*" "\\1" lockstep_version "${lockstep_version}")
+string(REGEX MATCH "^[0-9]+(\\.[0-9]+)*" release "${lockstep_version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(lockstep VERSION ${release} LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the unit tests" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
@@ -13,10 +19,23 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+include(GNUInstallDirs)
+set(lockstep_data_folder ${CMAKE_INSTALL_DATADIR}/lockstep)
+
+include(cmake/source_paths.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
+include(cmake/seal.cmake)
 
 add_subdirectory(engine)
 add_subdirectory(reference)
 add_subdirectory(harness)
+include(cmake/install.cmake)
+
+if(LOCKSTEP_TESTS)
+  # For the compiler's warnings and the linters; tests/test_install.py builds and runs it.
+  add_library(examples OBJECT EXCLUDE_FROM_ALL examples/logits.cpp)
+  target_link_libraries(examples PRIVATE lockstep_options lockstep_sealed)
+  add_dependencies(unit_tests examples)
+endif()

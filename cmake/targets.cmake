@@ -2,7 +2,7 @@
 
 add_library(lockstep_options INTERFACE)
 target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_link_libraries(lockstep_options INTERFACE fmt::fmt Threads::Threads)
+target_link_libraries(lockstep_options INTERFACE lockstep_fmt Threads::Threads)
 # Without -ffp-contract=off the compiler fuses a multiply and an add wherever it likes.
 set(lockstep_cxx_flags -ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers)

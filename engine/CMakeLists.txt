@@ -8,3 +8,4 @@ lockstep_library(runtime FOLDERS runtime LINKS lockstep_graph)
 add_subdirectory(backends)
 lockstep_library(engine FOLDERS models inference
   LINKS lockstep_backends lockstep_formats lockstep_text)
+add_subdirectory(api)

@@ -1,7 +1,15 @@
 lockstep_library(harness FOLDERS support setup measure records cases results golden run trace probe explain history
   LINKS lockstep_engine lockstep_oracle nlohmann_json::nlohmann_json)
+
+# How a program finds its data: once installed by a relative path, and until then by a note in the
+# build folder.
+file(RELATIVE_PATH data_from_program
+  ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
 set_source_files_properties(support/home.cpp PROPERTIES COMPILE_DEFINITIONS
-  "LOCKSTEP_VERSION=\"${PROJECT_VERSION}\";LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+  "LOCKSTEP_VERSION=\"${lockstep_version}\";LOCKSTEP_INSTALLED_HOME=\"${data_from_program}\"")
+foreach(folder . tests)
+  file(WRITE ${PROJECT_BINARY_DIR}/${folder}/lockstep-checkout.txt ${PROJECT_SOURCE_DIR})
+endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/commands/*.cpp)
 add_executable(lockstep ${cli_sources})

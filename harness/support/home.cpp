@@ -4,15 +4,63 @@
 
 #include <unistd.h>
 
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+
 namespace lockstep {
 namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+fs::path program_folder() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored).parent_path();
+}
+
+bool holds_sources(const fs::path& folder) {
+  return is_there(folder / "CMakeLists.txt") && is_there(folder / "cases" / "quick.json");
+}
+
+fs::path find_home() {
+  const fs::path folder = program_folder();
+  if (holds_sources(folder.parent_path())) {
+    return folder.parent_path();
+  }
+  // CMake leaves this note in a build folder, which may lie anywhere, and never installs it.
+  if (const fs::path note = folder / "lockstep-checkout.txt"; is_there(note)) {
+    return read_file(note);
+  }
+  return (folder / LOCKSTEP_INSTALLED_HOME).lexically_normal();
+}
 
 std::string find_python() {
   if (const char* chosen = std::getenv("LOCKSTEP_PYTHON")) {
     return chosen;
   }
-  const std::filesystem::path own = home() / ".venv" / "bin" / "python";
-  return ::access(own.c_str(), X_OK) == 0 ? own.string() : "python3";
+  for (const fs::path& environment : {home() / ".venv", program_folder().parent_path()}) {
+    const fs::path python = environment / "bin" / "python";
+    if (is_there(environment / "pyvenv.cfg") && ::access(python.c_str(), X_OK) == 0) {
+      return python;
+    }
+  }
+  return "python3";
+}
+
+/// A wheel has no `reports` folder: its package is where its own Python looks already.
+std::string python_path() {
+  std::vector<std::string> folders;
+  if (const fs::path reports = home() / "reports"; is_there(reports)) {
+    folders.push_back(reports);
+  }
+  if (const char* inherited = std::getenv("PYTHONPATH"); inherited != nullptr && *inherited != 0) {
+    folders.emplace_back(inherited);
+  }
+  return join(folders, ":");
 }
 
 }  // namespace
@@ -21,15 +69,16 @@ std::string_view version() {
   return LOCKSTEP_VERSION;
 }
 
-std::filesystem::path home() {
+fs::path home() {
   if (const char* chosen = std::getenv("LOCKSTEP_HOME")) {
     return chosen;
   }
-  std::error_code ignored;
-  const std::filesystem::path above =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
-  return std::filesystem::exists(above / "cases" / "quick.json", ignored) ? above
-                                                                          : LOCKSTEP_SOURCE_DIR;
+  static const fs::path kFound = find_home();
+  return kFound;
+}
+
+bool is_checkout() {
+  return holds_sources(home());
 }
 
 PythonResult run_python(const std::string& module, const std::vector<std::string>& arguments) {
@@ -42,9 +91,7 @@ PythonResult run_python(const std::string& module, const std::vector<std::string
     pointers.push_back(word.data());
   }
   pointers.push_back(nullptr);
-  const char* inherited = std::getenv("PYTHONPATH");
-  const std::string path =
-      (home() / "reports").string() + (inherited != nullptr ? std::string(":") + inherited : "");
+  const std::string path = python_path();
 
   constexpr int kNotFound = 127;
   PythonResult result;

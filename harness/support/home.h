@@ -11,8 +11,12 @@ namespace lockstep {
 
 std::string_view version();
 
-/// The checkout: $LOCKSTEP_HOME, or the one that the program lies in, or the one it was built from.
+/// The folder with `cases` and `reference/golden`: $LOCKSTEP_HOME, or the checkout of a program in
+/// a build folder, or else the data that is installed with the program.
 std::filesystem::path home();
+
+/// Whether home() is a checkout. Any other belongs to its installer, and is never written to.
+bool is_checkout();
 
 inline std::filesystem::path suites_folder() {
   return home() / "cases";
@@ -31,7 +35,8 @@ struct PythonResult {
   std::string last_line;  ///< Its answer, or after a failure the cause.
 };
 
-/// Runs `python -m lockstep.MODULE` with $LOCKSTEP_PYTHON, or the checkout's .venv, or python3.
+/// Runs `python -m lockstep.MODULE` with $LOCKSTEP_PYTHON, which a wheel's launcher sets; or with
+/// the checkout's .venv, the virtual environment that the program is installed in, or python3.
 /// It shares our stderr.
 PythonResult run_python(const std::string& module, const std::vector<std::string>& arguments);
 

@@ -1,0 +1,133 @@
+// Lockstep's inference engine, for other programs: the one installed header. It needs C++17.
+//
+// On the `cpu` and `cuda` backends a token's logits depend on the model, its options and the tokens
+// of its own sequence, and on nothing else. That includes the caller's compiler flags and
+// floating-point mode, which every call leaves as it found it.
+//
+// Later versions add functions, and add members at the end of a struct.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::engine {
+
+/// All that is thrown here, but for std::bad_alloc. A plain Error is a failure of the device or of
+/// Lockstep itself; discard the session that threw it.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A file, an option or a token is wrong. The message names it, and nothing has changed.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The request is sound, but this machine or build lacks a device, a library or memory.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
+using Token = std::int32_t;
+
+/// The choices that change the logits.
+struct ModelOptions {
+  /// Converts the weights: "f32", "f16", "bf16", "q8_0" or "q4_0". Empty keeps them as stored.
+  std::string type = {};
+  std::string kv_type = "f16";  ///< Of the KV cache: "f16" or "f32".
+};
+
+struct TokenizeOptions {
+  bool add_special = true;    ///< Adds the BOS and EOS tokens that the model asks for.
+  bool parse_special = true;  ///< Reads "<|endoftext|>" in the text as that control token.
+};
+
+/// Weights and a tokenizer. Copies share them, and any thread may use any copy.
+class Model {
+ public:
+  /// `name` is a GGUF file, a Hugging Face folder or "synth:NAME". The weights are read by the
+  /// first session that needs them.
+  explicit Model(const std::string& name, const ModelOptions& options = {});
+  Model(const Model& other);
+  Model& operator=(const Model& other);
+  ~Model();
+
+  /// The number of tokens, and so of logits for each position.
+  std::int64_t vocabulary() const;
+  /// The longest sequence that the model allows.
+  std::int64_t context() const;
+
+  /// `text` is UTF-8.
+  std::vector<Token> tokenize(std::string_view text, const TokenizeOptions& options = {}) const;
+  /// The bytes of the tokens, which need not end on a whole character.
+  std::string detokenize(const std::vector<Token>& tokens) const;
+  /// Whether generation stops at this token.
+  bool ends_text(Token token) const;
+
+ private:
+  friend class Session;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// The choices that change no bit on an exact backend.
+struct SessionOptions {
+  std::string backend = "cpu";  ///< Exact: "cpu" or "cuda". Bounded: "blas" or "cublas".
+  std::int32_t threads = 0;     ///< Zero: one for each core.
+  std::int64_t batch = 512;     ///< The most tokens that are computed at once.
+  std::int64_t context = 0;     ///< Positions in a sequence. Zero: the model's, up to 4,096.
+  std::int32_t sequences = 1;   ///< They are numbered from 0.
+};
+
+/// A token takes the next position of its sequence.
+struct Input {
+  Token token = 0;
+  std::int32_t sequence = 0;
+  bool output = true;  ///< Whether its logits are wanted.
+};
+
+/// What the model expects after one token.
+struct Logits {
+  std::int32_t sequence = 0;
+  std::int64_t position = 0;       ///< Of that token, from 0.
+  std::vector<float> values = {};  ///< One for each token of the vocabulary.
+};
+
+/// A KV cache for some sequences, and the means to extend them. A session serves one thread at a
+/// time; different sessions are independent, and share their model's weights.
+class Session {
+ public:
+  /// Loads the weights and reserves the cache. The session keeps the model alive.
+  explicit Session(const Model& model, const SessionOptions& options = {});
+  /// `other` can then only be assigned to or destroyed.
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// Those in effect, with no zeros.
+  SessionOptions options() const;
+
+  /// Appends any number of tokens to their sequences, in any mix. Returns the logits that were
+  /// wanted, in the order of `inputs`.
+  std::vector<Logits> evaluate(const std::vector<Input>& inputs);
+
+  /// The tokens in a sequence.
+  std::int64_t length(std::int32_t sequence) const;
+  /// Empties one sequence.
+  void clear(std::int32_t sequence);
+  /// Empties every sequence.
+  void clear();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,149 @@
+#include "engine/inference/session.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/api/boundary.h"
+#include "engine/api/model_state.h"
+#include "engine/backends/registry.h"
+#include "engine/base/machine.h"
+#include "engine/base/strings.h"
+
+namespace lockstep::engine {
+namespace {
+
+constexpr int64_t kUsualContext = 4096;
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kLargestCount = int64_t{1} << 24;
+
+void check_range(std::string_view option, int64_t value, int64_t smallest, int64_t largest) {
+  if (value < smallest || value > largest) {
+    refuse("{}: expected {} to {}, got {}", option, smallest, with_commas(largest), value);
+  }
+}
+
+SessionOptions in_effect(SessionOptions options, const ModelConfig& config) {
+  check_range("threads", options.threads, 0, kMostThreads);
+  check_range("batch", options.batch, 1, kLargestCount);
+  check_range("context", options.context, 0, std::min(config.context, kLargestCount));
+  check_range("sequences", options.sequences, 1, kLargestCount);
+  options.backend = lowercase(options.backend);
+  if (options.threads == 0) {
+    options.threads = available_cores();
+  }
+  if (options.context == 0) {
+    options.context = std::min(config.context, kUsualContext);
+  }
+  options.batch = std::min(options.batch, options.context * options.sequences);
+  return options;
+}
+
+/// Every backend but `cpu` has state that the whole process shares, such as OpenBLAS's thread count
+/// and cuBLAS's handle, so their sessions take turns.
+std::unique_lock<std::mutex> take_turn(const std::string& backend) {
+  static std::mutex mutex;
+  return backend == "cpu" ? std::unique_lock<std::mutex>() : std::unique_lock(mutex);
+}
+
+}  // namespace
+
+struct Session::State {
+  State(std::shared_ptr<Model::State> opened, SessionOptions chosen)
+      : shared(std::move(opened)),
+        options(std::move(chosen)),
+        runtime(standard_backends(), {.backend = options.backend, .threads = options.threads}),
+        session(shared->model, runtime,
+                {.batch = options.batch,
+                 .outputs = options.batch,
+                 .context = options.context,
+                 .sequences = options.sequences}) {}
+
+  int64_t length(int32_t sequence) const {
+    check_sequence(sequence);
+    return session.length(sequence);
+  }
+
+  void check_sequence(int32_t sequence) const {
+    if (sequence < 0 || sequence >= options.sequences) {
+      refuse("sequence {} is not among the session's {}", sequence, options.sequences);
+    }
+  }
+
+  /// Checks all of `inputs` and allocates their results, so that neither fails between two batches.
+  std::vector<Logits> prepare(const std::vector<Input>& inputs) const {
+    std::vector<Logits> results;
+    std::map<int32_t, int64_t> growth;
+    for (const Input& input : inputs) {
+      shared->model.check_tokens({&input.token, 1});
+      const int64_t position = length(input.sequence) + growth[input.sequence]++;
+      if (position >= options.context) {
+        refuse("sequence {} would pass the session's context of {}", input.sequence,
+               options.context);
+      }
+      if (input.output) {
+        results.push_back({.sequence = input.sequence, .position = position});
+      }
+    }
+    for (Logits& logits : results) {
+      logits.values.reserve(shared->model.config().vocabulary);
+    }
+    return results;
+  }
+
+  std::shared_ptr<Model::State> shared;
+  SessionOptions options;
+  Runtime runtime;
+  lockstep::Session session;
+};
+
+Session::Session(const Model& model, const SessionOptions& options) {
+  state_ = enter([&] {
+    SessionOptions chosen = in_effect(options, model.state_->model.config());
+    const std::lock_guard lock(model.state_->loading_weights);
+    const auto turn = take_turn(chosen.backend);
+    return std::make_unique<State>(model.state_, std::move(chosen));
+  });
+}
+
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+SessionOptions Session::options() const {
+  return state_->options;
+}
+
+std::vector<Logits> Session::evaluate(const std::vector<Input>& inputs) {
+  return enter([&] {
+    std::vector<Logits> results = state_->prepare(inputs);
+    std::vector<BatchToken> tokens;
+    tokens.reserve(inputs.size());
+    for (const Input& input : inputs) {
+      tokens.push_back({input.token, input.sequence, input.output});
+    }
+
+    const auto turn = take_turn(state_->options.backend);
+    auto next = results.begin();
+    state_->session.stream(tokens, [&](Place, std::span<const float> row) {
+      (next++)->values.assign(row.begin(), row.end());
+    });
+    return results;
+  });
+}
+
+int64_t Session::length(int32_t sequence) const {
+  return enter([&] { return state_->length(sequence); });
+}
+
+void Session::clear(int32_t sequence) {
+  enter([&] {
+    state_->check_sequence(sequence);
+    state_->session.clear(sequence);
+  });
+}
+
+void Session::clear() {
+  state_->session.clear();
+}
+
+}  // namespace lockstep::engine

@@ -1,0 +1,9 @@
+# A project of its own, built against an installed Lockstep:
+#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.16)
+project(lockstep_examples LANGUAGES CXX)
+
+find_package(lockstep 0.1 REQUIRED)
+
+add_executable(logits logits.cpp)
+target_link_libraries(logits PRIVATE lockstep::engine)
