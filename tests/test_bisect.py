@@ -16,7 +16,7 @@ FOUND, AMBIGUOUS = 0, 1
 BUILD = """#!/bin/sh
 echo "$@" >>"$RECORD/builds"
 echo "touched by the build" >>generated
-if [ -e broken ]; then echo "kernel.cpp:1: error: broken"; exit 1; fi
+if [ -e broken ]; then echo "c++ -Werror"; echo "kernel.cpp:1: error: broken"; exit 1; fi
 if [ -e slow ]; then echo $$ >"$RECORD/builder"; exec sleep 600; fi
 mkdir -p build
 { echo "#!$PYTHON -S"; echo "RULES = '$(cat *.rule | paste -sd/)'"; cat main.py; } >build/lockstep

@@ -69,8 +69,10 @@ class Bench:
                 subprocess.run(command, cwd=self.tree, env=env, stdout=log, stderr=log, check=True)
         except (OSError, subprocess.CalledProcessError):
             lines = self.build_log.read_text(errors="replace").splitlines()
-            errors = [line for line in lines if "error" in line.lower()] or lines[-1:]
-            raise NoBitsError(": ".join(["it does not build", *errors[:1]])) from None
+            errors = [line for line in lines if "error:" in line or "CMake Error" in line]
+            raise NoBitsError(
+                ": ".join(["it does not build", *(errors[:1] or lines[-1:])])
+            ) from None
         finally:
             # A build that writes to tracked files would stop the next checkout.
             git(self.tree, "reset", "--quiet", "--hard")
