@@ -1,0 +1,135 @@
+"""What a lane works with: a folder, a log, and commands that may fail."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Word = str | int | Path
+
+
+class LaneError(Exception):
+    """The lane cannot go on."""
+
+
+class Lane:
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.name = name
+        self.options = options
+        self.folder: Path = options.out / name
+        self.log: Path = options.out / f"{name}.log"
+        self.notes: list[str] = []
+        self.failures: list[str] = []
+        self.markdown = ""  # Follows the table in the summary.
+        self.seconds: float | None = None  # Until it has ended.
+        self._deadline = 0.0
+
+    def carry_out(self, work: Callable[["Lane"], None]) -> None:
+        """Whatever goes wrong in `work` becomes a failure of this lane alone."""
+        start = time.monotonic()
+        self._deadline = start + self.options.timeout
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self.log.write_text("")
+        try:
+            work(self)
+        except LaneError as error:
+            self.fail(str(error))
+        except Exception as error:
+            self._write(traceback.format_exc())
+            self.fail(f"{type(error).__name__}: {error}")
+        self.seconds = time.monotonic() - start
+
+    def note(self, text: str) -> None:
+        """Says something at once, and again in the summary."""
+        print(f"{self.name}: {text}", flush=True)
+        self._write(text)
+        self.notes.append(text)
+
+    def fail(self, text: str) -> None:
+        self._write(f"FAILED: {text}")
+        self.failures.append(text)
+
+    def check(self, what: str, *words: Word, env: Mapping[str, str] | None = None) -> bool:
+        """Runs a command in the checkout. If it fails so does the lane, which goes on."""
+        status = self._run([str(word) for word in words], env or {})
+        if status != 0:
+            ending = f"exit status {status}" if status > 0 else f"signal {-status}"
+            self.fail(f"{what}: {ending}")
+        return status == 0
+
+    def need(self, what: str, *words: Word, env: Mapping[str, str] | None = None) -> None:
+        """As check(), but a failure ends the lane."""
+        if not self.check(what, *words, env=env):
+            raise LaneError(self.failures.pop())
+
+    def can(self, *words: str) -> bool:
+        """Whether a command succeeds, which it need not."""
+        return self._run(list(words), {}) == 0
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def program(self) -> Path:
+        """The ordinary build of lockstep."""
+        if chosen := os.environ.get("LOCKSTEP_PROGRAM"):
+            return Path(chosen).absolute()
+        self.need("the setup", ROOT / "scripts" / "setup")
+        self.need("the build", ROOT / "scripts" / "build")
+        return ROOT / "build" / "lockstep"
+
+    def build(self, *targets: str, flags: str = "") -> Path:
+        """Builds in a folder of the lane's own, without CUDA. `flags` replace those of Release."""
+        folder = ROOT / f"build-{self.name}"
+        if not os.environ.get("LOCKSTEP_PROGRAM"):
+            self.need("the setup", ROOT / "scripts" / "setup", "--test")
+        # A build type that CMake does not know adds no flags, and so leaves the asserts on.
+        settings = [f"-DCMAKE_BUILD_TYPE={'Sanitize' if flags else 'Release'}"]
+        settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_TESTS=ON", "-DLOCKSTEP_CUDA=OFF"]
+        self.need("the configuration", "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *settings)
+        command = ("cmake", "--build", folder, "--parallel", self.options.jobs, "--target")
+        self.need("the build", *command, *targets)
+        return folder
+
+    def _write(self, line: str) -> None:
+        with self.log.open("a") as log:
+            print(line, file=log)
+
+    def _run(self, words: list[str], env: Mapping[str, str]) -> int:
+        settings = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
+        self._write(" ".join(["$", *settings, shlex.join(words)]))
+        with self.log.open("a") as log:
+            process = subprocess.Popen(
+                words,
+                cwd=ROOT,
+                env={**os.environ, **env},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        try:
+            return process.wait(self._deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            raise LaneError(f"not done within {self.options.timeout:g} s") from None
+        finally:
+            _end_group(process)
+
+
+def _end_group(leader: subprocess.Popen[bytes]) -> None:
+    """Asks first, since ninja's compilers have groups of their own, which only ninja can end."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            leader.wait(10)
+        os.killpg(leader.pid, signal.SIGKILL)
+    leader.wait()
