@@ -1,0 +1,3 @@
+self-hosted-runner:
+  labels: [gpu]
+config-variables: [LOCKSTEP_GPU_RUNNER]
