@@ -37,7 +37,7 @@ lockstep_find_package(CLI11 2 libcli11-dev)
 lockstep_find_c_library(pcre2-8 pcre2.h libpcre2-dev)
 lockstep_find_c_library(xxhash xxhash.h libxxhash-dev)
 if(LOCKSTEP_TESTS)
-  lockstep_find_package(GTest 1.11 "libgtest-dev;libgmock-dev")
+  lockstep_find_package(GTest 1.11 "libgtest-dev libgmock-dev")
   enable_testing()
 endif()
 
