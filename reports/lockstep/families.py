@@ -1,13 +1,13 @@
 """A backend family's results, and what they add up to."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from lockstep import wording
 from lockstep.grouping import by_case, group_by
-from lockstep.results import Result, Run
+from lockstep.results import Result, Run, Standing, backend_of
 
 _LEADING_FACTS = ("library", "version", "core", "hardware")
 
@@ -26,21 +26,35 @@ class Family:
     def count(self, status: str) -> int:
         return sum(result.status == status for result in self.results)
 
-    @property
+    @cached_property
     def status(self) -> str:
         if self.count("failed"):
             return "failed"
         return "passed" if self.count("passed") else "skipped"
 
-    @property
+    @cached_property
     def promise(self) -> str | None:
         """The weakest of its results': a bounded backend runs some ops with exact kernels."""
         promises = {result.promise for result in self.results}
         return next((promise for promise in ("bounded", "exact") if promise in promises), None)
 
-    @property
+    @cached_property
     def measured(self) -> list[Result]:
         return [result for result in self.results if result.drift]
+
+    @property
+    def compared(self) -> bool:
+        """Whether any case ran under two setups. One alone has no drift, which proves nothing."""
+        return len(self.measured) > len({result.case for result in self.measured})
+
+    @property
+    def library(self) -> str:
+        """Such as "OpenBLAS 0.3.21 Zen"; empty for our own kernels."""
+        words = (
+            " ".join(facts[key] for key in ("library", "version", "core") if key in facts)
+            for facts in self.libraries
+        )
+        return ", ".join(dict.fromkeys(filter(None, words)))
 
     @property
     def states(self) -> Mapping[str, list[str]]:
@@ -62,6 +76,28 @@ class Family:
         return list(dict.fromkeys(golden.environment for golden in goldens if golden.environment))
 
     @property
+    def golden_reasons(self) -> Mapping[str, int]:
+        """Why goldens were last changed, with the number of cases for each reason."""
+        pairs = ((r.case, r.golden.reason) for r in self.results if r.golden and r.golden.reason)
+        return Counter(reason for _, reason in dict.fromkeys(pairs))
+
+    @cached_property
+    def standing(self) -> Standing:
+        """As the harness sums up a family in the head of results.json."""
+        drifts = [(result.is_model, result.drift) for result in self.results if result.drift]
+        bounds = [r.bound for r in self.results if r.bound and r.promise == self.promise]
+        return Standing(
+            passed=self.count("passed"),
+            failed=self.count("failed"),
+            skipped=self.count("skipped"),
+            op_drift=max((d.size for is_model, d in drifts if not is_model), default=None),
+            model_drift=max((d.size for is_model, d in drifts if is_model), default=None),
+            kl=max((d.kl_mean for _, d in drifts if d.kl_mean is not None), default=None),
+            bound=max((bound.worst for bound in bounds), default=None),
+            environments=_environments(self.results),
+        )
+
+    @cached_property
     def sentence(self) -> str:
         """The family's verdict in plain words, without its name."""
         clauses = [self.promise or "did not run"]
@@ -69,6 +105,8 @@ class Family:
             clauses.append(_drift_clause(self.measured))
         if bound := _bound_clause(self.results):
             clauses.append(bound)
+        if excused := sum(result.variance is not None for result in self.results):
+            clauses.append(f"{excused:,} under a known variance")
         for status in ("failed", "skipped"):
             if self.count(status):
                 clauses.append(f"{self.count(status):,} {status}")
@@ -78,8 +116,10 @@ class Family:
 def families_of(run: Run) -> list[Family]:
     families: list[Family] = []
     for name, results in group_by(run.results, lambda result: result.family).items():
-        slug = _slug(name, taken={family.slug for family in families})
-        families.append(Family(name, slug, results, _libraries(run, results)))
+        slug = wording.slug(name, taken={family.slug for family in families})
+        ran = any(result.status != "skipped" for result in results)
+        libraries = libraries_of(run, name, _environments(results)) if ran else []
+        families.append(Family(name, slug, results, libraries))
     return families
 
 
@@ -87,9 +127,13 @@ def drifts(results: Sequence[Result]) -> bool:
     return any(result.drift and not result.drift.identical for result in results)
 
 
-def _libraries(run: Run, results: Sequence[Result]) -> list[dict[str, str]]:
+def libraries_of(run: Run, family: str, keys: Sequence[str]) -> list[dict[str, str]]:
+    """An exact result names no environment, but the run records its backend's GPU and driver."""
+    if not keys:
+        own = (key for key in run.libraries if key.startswith(f"{backend_of(family)}-"))
+        keys = [key for key in own if "library" not in run.libraries[key]]
     libraries = []
-    for key in dict.fromkeys(result.environment for result in results if result.environment):
+    for key in keys:
         facts = run.libraries.get(key) or {"library": key}
         libraries.append(
             {name: facts[name] for name in _LEADING_FACTS if name in facts} | {**facts}
@@ -97,13 +141,8 @@ def _libraries(run: Run, results: Sequence[Result]) -> list[dict[str, str]]:
     return libraries
 
 
-def _slug(name: str, taken: set[str]) -> str:
-    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "family"
-    slug, copy = stem, 1
-    while slug in taken:
-        copy += 1
-        slug = f"{stem}-{copy}"
-    return slug
+def _environments(results: Sequence[Result]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(result.environment for result in results if result.environment))
 
 
 def _moves_with_batch(results: Sequence[Result]) -> bool:

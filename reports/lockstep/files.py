@@ -1,20 +1,27 @@
-"""Writes a report's files so that a reader never sees half of one."""
+"""Writes a report's files so that a reader never sees half of one, and removes only its own."""
 
+import struct
 import uuid
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from lockstep.errors import InputError
 
-PNG_AUTHOR = "Lockstep report"
-"""The Software field of our PNG files, which tells them from a user's own in the same folder."""
+_STAMPED = ("*.html", "figures/*.png", "figures/*.svg")
+_PNG_HEADER_BYTES = 33
 
 
-def write_report(folder: Path, page: str, figures: Mapping[str, bytes]) -> None:
-    """Writes the page last, so that its figures exist whenever it does."""
+def write_report(folder: Path, files: Mapping[str, bytes]) -> None:
+    """`files` are by their paths in the folder. index.html goes last, after all that it links."""
     try:
-        _replace_figures(folder / "figures", figures)
-        write_atomically(folder / "index.html", page.encode())
+        for name in sorted(files, key=lambda name: name == "index.html"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / name, _stamped(Path(name), files[name]))
+        # What an earlier run left in this folder would pass for part of this one.
+        for path in [path for pattern in _STAMPED for path in folder.glob(pattern)]:
+            if path.relative_to(folder).as_posix() not in files and _is_ours(path):
+                path.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from error
 
@@ -31,20 +38,26 @@ def write_atomically(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _replace_figures(folder: Path, figures: Mapping[str, bytes]) -> None:
-    if figures:
-        folder.mkdir(exist_ok=True)
-    for name, png in figures.items():
-        write_atomically(folder / name, png)
-    # A figure left by an earlier run in this folder would pass for one of this run.
-    for path in folder.glob("*.png"):
-        if path.name not in figures and _is_ours(path):
-            path.unlink(missing_ok=True)
+def _stamp(path: Path) -> bytes:
+    """It holds the file's name, so that a copy kept under another name is the user's."""
+    return f"Drawn by Lockstep as {path.name}.".encode(errors="replace")
+
+
+def _stamped(path: Path, content: bytes) -> bytes:
+    if path.suffix == ".png":
+        chunk = b"tEXtComment\0" + _stamp(path)
+        framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        return content[:_PNG_HEADER_BYTES] + framed + content[_PNG_HEADER_BYTES:]
+    if path.suffix in (".html", ".svg"):
+        return b"<!-- " + _stamp(path) + b" -->\n" + content
+    return content
 
 
 def _is_ours(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
     try:
         with path.open("rb") as file:
-            return f"Software\0{PNG_AUTHOR}".encode() in file.read(256)
+            return _stamp(path) in file.read(256)
     except OSError:
         return False

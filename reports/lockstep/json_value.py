@@ -28,6 +28,24 @@ def read_document(path: Path, parse: Callable[[object], T]) -> T:
         raise InputError(f"{path}: not valid JSON: {error}") from error
 
 
+def read_head(path: Path, bulky_key: str, parse: Callable[[object], T]) -> T | None:
+    """Reads the members before a top-level key, in a file laid out as the harness writes it.
+
+    None if that fails for any reason: reading the whole document then succeeds or names the cause.
+    """
+    end = f'  "{bulky_key}":'.encode()
+    lines: list[bytes] = []
+    try:
+        with path.open("rb") as file:
+            for line in file:
+                if line.startswith(end):
+                    return parse(json.loads(b"".join(lines).rstrip().removesuffix(b",") + b"}"))
+                lines.append(line)
+    except (OSError, ValueError, RecursionError):
+        pass
+    return None
+
+
 @dataclass(slots=True)
 class JsonValue:
     """A value with its path in the document, such as `results[2].setup`."""

@@ -1,20 +1,25 @@
 """Reads results.json. Unknown keys are ignored, so that the format can grow."""
 
+import gc
 from pathlib import Path
 
-from lockstep.json_value import FormatError, JsonValue, read_document
+from lockstep.json_value import FormatError, JsonValue, read_document, read_head
 from lockstep.results import (
     Bound,
     Check,
     Chunk,
     Difference,
+    Explained,
     Golden,
     LossChange,
     ModelInput,
     Perplexity,
+    Question,
     Result,
     Run,
+    Standing,
     Summary,
+    Variance,
 )
 
 FORMAT = 1
@@ -22,25 +27,81 @@ FORMAT = 1
 
 def load_run(path: Path) -> Run:
     """Reads a results file, or raises an InputError that names it and the cause."""
-    return read_document(path, parse_run)
+    # Millions of objects are made and none is in a cycle, so collecting would only cost time.
+    gc.disable()
+    try:
+        return read_document(path, parse_run)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def load_head(path: Path) -> Run:
+    """Reads no further than `cases`, unless the head does not sum up the families."""
+    head = read_head(path, "cases", lambda document: _run(JsonValue(document)))
+    return head if head and head.standings is not None else load_run(path)
 
 
 def parse_run(document: object) -> Run:
     root = JsonValue(document)
-    if root["format"].count() != FORMAT:
-        raise root["format"].unexpected(f"{FORMAT}, the format that this version reads")
+    check_format(root)
     if "results" not in root:
         raise FormatError("results: missing")
+    return _run(root)
+
+
+def check_format(root: JsonValue) -> None:
+    if root["format"].count() != FORMAT:
+        raise root["format"].unexpected(f"{FORMAT}, the format that this version reads")
+
+
+def explained(value: JsonValue) -> Explained:
+    return Explained(folder=value["folder"].text(), verdict=value["verdict"].text())
+
+
+def _run(root: JsonValue) -> Run:
+    check_format(root)
     environment = root["environment"].mapping(JsonValue.display)
     environment.pop("libraries", None)
     return Run(
         command=root["command"].text(),
         seed=root.optional("seed", JsonValue.display),
+        label=root.optional("label", JsonValue.text),
+        directory=root.optional("directory", JsonValue.text),
+        shard=root.optional("shard", _shard),
+        machines=root.each("machines", _facts),
         environment=environment,
         libraries=root["environment"].optional("libraries", _libraries) or {},
         summary=_summary(root["summary"]),
         kernels=root.optional("kernels", lambda kernels: kernels.mapping(JsonValue.count)) or {},
+        standings=root.optional("families", lambda families: families.mapping(_standing)),
+        questions=root.each("cases", _question),
         results=root.each("results", _result),
+    )
+
+
+def _shard(value: JsonValue) -> str:
+    return f"{value['index'].count()} of {value['count'].count()}"
+
+
+def _standing(value: JsonValue) -> Standing:
+    return Standing(
+        passed=value["passed"].count(),
+        failed=value["failed"].count(),
+        skipped=value["skipped"].count(),
+        op_drift=value.optional("op_drift", JsonValue.number),
+        model_drift=value.optional("model_drift", JsonValue.number),
+        kl=value.optional("kl", JsonValue.number),
+        bound=value.optional("bound", JsonValue.number),
+        environments=value.each("environments", JsonValue.text),
+    )
+
+
+def _question(value: JsonValue) -> Question:
+    return Question(
+        files=tuple(value[key].text() for key in ("model", "text", "operands") if key in value),
+        prompt=value.optional("prompt", JsonValue.text),
+        token_ids=value.each("token_ids", JsonValue.count),
     )
 
 
@@ -74,9 +135,12 @@ def _result(value: JsonValue) -> Result:
         status=value["status"].one_of("passed", "failed", "skipped"),
         reason=value.optional("reason", JsonValue.text) or "",
         replay=value.optional("replay", JsonValue.text),
+        explanation=value.optional("explanation", explained),
+        variance=value.optional("variance", _variance),
         promise=value.optional("promise", lambda promise: promise.one_of("exact", "bounded")),
         environment=value.optional("environment", JsonValue.text),
         state=value.optional("state", _facts) or {},
+        kernels=value.each("kernels", JsonValue.text),
         digest=value.optional("digest", JsonValue.text),
         checks=value.each("checks", _check),
         drift=value.optional("drift", _difference),
@@ -89,10 +153,15 @@ def _result(value: JsonValue) -> Result:
     )
 
 
+def _variance(value: JsonValue) -> Variance:
+    return Variance(value["reason"].text(), value.optional("date", JsonValue.text) or "")
+
+
 def _check(value: JsonValue) -> Check:
     return Check(
         name=value["name"].text(),
         passed=value["passed"].flag(),
+        excused=value.optional("excused", JsonValue.flag) or False,
         detail=value.optional("detail", JsonValue.text) or "",
     )
 
@@ -145,6 +214,7 @@ def _golden(value: JsonValue) -> Golden:
         state=value["state"].text(),
         environment=value.optional("environment", JsonValue.text),
         error=value.optional("error", JsonValue.number),
+        reason=value.optional("reason", JsonValue.text),
     )
 
 

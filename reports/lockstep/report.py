@@ -1,7 +1,4 @@
-"""`python -m lockstep.report DIR` draws DIR/index.html and DIR/figures.
-
-It draws them from DIR/results.json, or in a folder without one from DIR/explanation.json.
-"""
+"""`python -m lockstep.report [--out DIR] DIR...` draws the pages that docs/reports.md describes."""
 
 import argparse
 import logging
@@ -9,23 +6,40 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from lockstep.errors import CommandError, MachineError
+from lockstep.changes import Changes, load_changes
+from lockstep.errors import CommandError, InputError, MachineError
 from lockstep.explanation.load import load_explanation
-from lockstep.families import families_of
 from lockstep.files import write_report
+from lockstep.history.nights import Damage, Night, by_date, night_folders, read_nights
 from lockstep.load import load_run
+from lockstep.pages.links import relinked
+from lockstep.pages.subject import Subject
 
 
-def report(folder: Path) -> None:
-    # Not Path.exists, which raises in a folder that cannot be read: the loader names that cause.
-    if os.path.lexists(folder / "explanation.json") and not os.path.lexists(
-        folder / "results.json"
-    ):
-        _report_explanation(folder)
+def report(folders: Sequence[Path], out: Path | None) -> None:
+    folders = list({os.path.realpath(folder): folder for folder in folders}.values())
+    folder = folders[0]
+    if len(folders) > 1:
+        _report_newest(folders, out)
+    elif _has(folder, "results.json"):
+        _report_run(folder, out or folder)
+    elif _has(folder, "explanation.json"):
+        _report_explanation(folder, out or folder)
+    elif _has(folder, "changes.json"):
+        _report_diff(folder, out or folder)
+    elif nights := night_folders(folder):
+        _report_history(nights, out or folder)
     else:
-        _report_run(folder)
+        # The loader names the cause, which may be a folder that cannot be read.
+        _report_run(folder, out or folder)
+
+
+def _has(folder: Path, name: str) -> bool:
+    """Not Path.exists, which raises in a folder that cannot be read."""
+    return os.path.lexists(folder / name)
 
 
 @contextmanager
@@ -37,38 +51,84 @@ def _late_imports() -> Iterator[None]:
         raise MachineError(f"{sys.executable}: reports need the module {error.name}") from error
 
 
-def _report_explanation(folder: Path) -> None:
+def _report_explanation(folder: Path, out: Path) -> None:
     explanation = load_explanation(folder / "explanation.json")
     with _late_imports():
-        from lockstep.explanation.page import draw_figures, render_page
+        from lockstep.explanation.page import draw_explanation
 
-    figures = draw_figures(explanation)
-    files = {f"{name}.png": picture.png for name, picture in figures.items()}
-    write_report(folder, render_page(explanation, figures), files)
+    write_report(out, draw_explanation(explanation))
 
 
-def _report_run(folder: Path) -> None:
-    run = load_run(folder / "results.json")
+def _report_diff(folder: Path, out: Path) -> None:
+    changes = _load_changes(folder, out)
     with _late_imports():
-        from lockstep.figures.gallery import draw_gallery
-        from lockstep.page import render_page
+        from lockstep.pages.diff import draw_diff
 
-    families = families_of(run)
-    gallery = draw_gallery(run, families)
-    write_report(folder, render_page(run, families, gallery), gallery.files())
+    write_report(out, draw_diff(changes))
+
+
+def _report_run(
+    folder: Path, out: Path, nights: Sequence[Night] = (), damaged: Sequence[Damage] = ()
+) -> None:
+    subject = _load_subject(folder, out, nights, damaged)
+    with _late_imports():
+        from lockstep.pages.run import draw_run
+
+    write_report(out, draw_run(subject).files)
+
+
+def _report_newest(folders: Sequence[Path], out: Path | None) -> None:
+    for folder in folders:
+        if not _has(folder, "results.json"):
+            raise InputError(f"{folder}: no results.json, which each of several folders needs")
+    nights, damaged = read_nights(folders, with_changes=False)
+    nights = by_date(nights)
+    newest = nights[-1].folder if nights else folders[-1]
+    _report_run(newest, out or newest, nights, damaged)
+
+
+def _report_history(folders: Sequence[Path], out: Path) -> None:
+    last = folders[-1]
+    subject = _load_subject(last, out / last.name, *read_nights(folders, with_changes=True))
+    with _late_imports():
+        from lockstep.pages.history import draw_history
+        from lockstep.pages.run import draw_run
+
+    drawn = draw_run(subject)
+    write_report(out / last.name, drawn.files)
+    write_report(out, draw_history(subject, drawn, out))
+
+
+def _load_changes(folder: Path, out: Path) -> Changes:
+    changes = load_changes(folder / "changes.json")
+    return replace(changes, entries=relinked(changes.entries, folder, out))
+
+
+def _load_subject(
+    folder: Path, out: Path, nights: Sequence[Night], damaged: Sequence[Damage]
+) -> Subject:
+    run = load_run(folder / "results.json")
+    run = replace(run, results=relinked(run.results, folder, out))
+    changes = _load_changes(folder, out) if _has(folder, "changes.json") else None
+    if changes and changes.new.date != run.date:
+        note = "changes.json in this folder is about another run, and is not shown."
+        run = replace(run, summary=replace(run.summary, notes=(*run.summary.notes, note)))
+        changes = None
+    return Subject(run, changes, nights, damaged)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m lockstep.report",
-        description="Draw index.html and figures/*.png from results.json or explanation.json.",
+        description="Draw the pages of results, a history, a diff or an explanation.",
     )
-    parser.add_argument("folder", metavar="DIR", type=Path)
-    folder = parser.parse_args(arguments).folder
+    parser.add_argument("folders", metavar="DIR", type=Path, nargs="+")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="draw here, and not in DIR")
+    options = parser.parse_args(arguments)
 
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        report(folder)
+        report(options.folders, options.out)
     except CommandError as error:
         return error.report()
     except KeyboardInterrupt:

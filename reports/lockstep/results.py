@@ -55,6 +55,8 @@ class Difference:
 class Check:
     name: str
     passed: bool
+    excused: bool
+    """It did not pass, but falls under a known variance."""
     detail: str
 
 
@@ -72,6 +74,22 @@ class Golden:
     state: str
     environment: str | None
     error: float | None
+    reason: str | None
+    """Why it was last changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Variance:
+    reason: str
+    date: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explained:
+    """Where `explain` left its findings, relative to the results' folder if it is within reach."""
+
+    folder: str | None
+    verdict: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,9 +126,12 @@ class Result:
     status: str
     reason: str
     replay: str | None
+    explanation: Explained | None
+    variance: Variance | None
     promise: str | None
     environment: str | None
     state: Mapping[str, str]
+    kernels: tuple[str, ...]
     digest: str | None
     checks: tuple[Check, ...]
     drift: Difference | None
@@ -130,6 +151,11 @@ class Result:
         """The setup as the command line takes it."""
         return ",".join(f"{axis}={value}" for axis, value in self.setup.items())
 
+    def setup_within_family(self, without: str = "") -> str:
+        """The axes that the family's name does not give already."""
+        pairs = (f"{a}={value}" for a, value in self.setup.items() if a not in ("backend", without))
+        return ",".join(pair for pair in pairs if f",{pair}" not in self.family)
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -143,13 +169,56 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
+class Question:
+    """The parts of a case's entry that are the user's own."""
+
+    files: tuple[str, ...]
+    prompt: str | None
+    token_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A family's results in a few numbers, which are all that a trend needs."""
+
+    passed: int
+    failed: int
+    skipped: int
+    op_drift: float | None
+    model_drift: float | None
+    kl: float | None
+    bound: float | None
+    environments: tuple[str, ...]
+
+    @property
+    def ran(self) -> bool:
+        return self.passed + self.failed > 0
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
-    """One results.json."""
+    """One results.json, or the head of one, which has neither questions nor results."""
 
     command: str
     seed: str | None
+    label: str | None
+    directory: str | None
+    shard: str | None
+    """Such as "2 of 8"."""
+    machines: tuple[Mapping[str, str], ...]
+    """Where each shard of a merged run ran."""
     environment: Mapping[str, str]
     libraries: Mapping[str, Mapping[str, str]]
     summary: Summary
     kernels: Mapping[str, int]
+    standings: Mapping[str, Standing] | None
+    questions: tuple[Question, ...]
     results: tuple[Result, ...]
+
+    @property
+    def date(self) -> str:
+        return self.environment.get("date", "")
+
+
+def backend_of(family: str) -> str:
+    return family.partition(",")[0]

@@ -65,6 +65,17 @@ class CaseLosses:
         return max(map(severity, self.changes.values()))
 
 
+@dataclass(frozen=True)
+class BoundRow:
+    """An op, or the models: for each case, its worst result as a share of each limit."""
+
+    subject: str
+    shares: Sequence[float]
+    rms_scores: Sequence[float]
+    by_library: bool
+    """Whether a bounded kernel took part."""
+
+
 def severity(change: LossChange) -> tuple[int, float]:
     return ("identical", "noise", "bias").index(change.verdict), abs(change.mean)
 
@@ -112,6 +123,23 @@ def op_grid(results: Sequence[Result]) -> OpGrid | None:
     )
     batches = sorted({batch for _, batch in sizes.keys() | failed})
     return OpGrid(sorted(ops), batches, sizes, failed)
+
+
+def bound_rows(results: Sequence[Result]) -> list[BoundRow]:
+    rows = []
+    subjects = group_by((r for r in results if r.bound), lambda result: result.subject)
+    for subject, group in sorted(subjects.items()):
+        cases = [[r.bound for r in case if r.bound] for case in by_case(group).values()]
+        scores = [[bound.rms for bound in case if bound.rms is not None] for case in cases]
+        rows.append(
+            BoundRow(
+                subject,
+                shares=[max(bound.worst for bound in case) for case in cases],
+                rms_scores=[max(case) for case in scores if case],
+                by_library=any(result.promise == "bounded" for result in group),
+            )
+        )
+    return rows
 
 
 def case_lines(

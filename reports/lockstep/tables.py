@@ -76,9 +76,11 @@ def drift_reference(results: Sequence[Result]) -> Result | None:
 
 def gap_reference(results: Sequence[Result], run: Run) -> str:
     """Names the families that the gaps of these results are measured against."""
-    setups = {result.gap.against for result in results if result.gap}
-    families = {result.setup_text: result.family for result in run.results}
-    return " or ".join(sorted({families.get(setup, setup) for setup in setups}))
+    # A gap is against a setup of the same case, which spares a look at all the others.
+    cases = {result.gap.against: result.case for result in results if result.gap}
+    wanted = set(cases.values())
+    families = {r.setup_text: r.family for r in run.results if r.case in wanted}
+    return " or ".join(sorted({families.get(setup, setup) for setup in cases}))
 
 
 def skips(results: Sequence[Result]) -> list[Skips]:
@@ -96,6 +98,12 @@ def failures(results: Sequence[Result]) -> list[list[Result]]:
     """Grouped by family and case, since one fault tends to fail a case under many setups."""
     failed = (result for result in results if result.status == "failed")
     return list(group_by(failed, lambda result: (result.family, result.case)).values())
+
+
+def variances(results: Sequence[Result]) -> list[list[Result]]:
+    """Grouped by family, case and reason."""
+    excused = (result for result in results if result.variance)
+    return list(group_by(excused, lambda r: (r.family, r.case, r.variance)).values())
 
 
 def chunk_columns(results: Sequence[Result]) -> list[ChunkColumn]:

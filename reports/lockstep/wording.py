@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 ABSENT = "\N{EN DASH}"
 NOT_FINITE = "not finite"
@@ -48,8 +48,15 @@ def integer(value: float | None) -> str:
     return f"{value:,.0f}" if math.isfinite(value) else NOT_FINITE
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def drift(size: float | None) -> str:
+    """Zero is kept for the same bits, so that it never looks like a small number."""
+    if size == 0:
+        return "bit-identical"
+    return "under 1e-99" if size and size < 1e-99 else number(size)
 
 
 def duration(seconds: float) -> str:
@@ -83,3 +90,13 @@ def shortened(text: str, limit: int) -> str:
         return text
     head = (limit - 1) // 2
     return f"{text[:head]}\N{HORIZONTAL ELLIPSIS}{text[head + 1 - limit :]}"
+
+
+def slug(name: str, taken: Container[str]) -> str:
+    """A name that is safe for a file or an anchor, and not among those taken."""
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "unnamed"
+    free, copy = stem, 1
+    while free in taken:
+        copy += 1
+        free = f"{stem}-{copy}"
+    return free

@@ -80,9 +80,9 @@ def test_the_page_needs_nothing_but_itself(render, tmp_path):
     assert links(page) == [*anchors, "./case.json", "./blas_call.c"]
     assert "script" not in {tag for tag, _ in page.tags}
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert [base64.b64decode(image.partition(",")[2]) for image in images] == [
-        (tmp_path / "figures" / name).read_bytes() for name in ("growth.png", "orders.png")
-    ]
+    for image, name in zip(images, ("growth.png", "orders.png"), strict=True):
+        embedded = imread(io.BytesIO(base64.b64decode(image.partition(",")[2])))
+        assert (embedded == imread(tmp_path / "figures" / name)).all()
 
 
 def test_identical_sides_have_no_figures_and_leave_no_stale_ones(render, tmp_path):
@@ -132,7 +132,7 @@ def test_optional_keys_within_the_parts_may_be_absent(render):
 
 @pytest.mark.parametrize(
     ("other", "figures"),
-    [(unknown_order(), set()), (order("sequential", 11008), {"orders.png"})],
+    [(unknown_order(), set()), (order("sequential", 11008), {"orders.png", "orders.svg"})],
 )
 def test_one_node_has_no_plot_and_an_unknown_order_only_words(render, tmp_path, other, figures):
     single = [step("matmul", None, 1e-7, 1e-7)]

@@ -2,10 +2,11 @@ import json
 import math
 
 import pytest
+from night_samples import night_document, write_json
 from samples import difference, document, model_difference, model_result, op_result, skipped
 
 from lockstep.errors import InputError
-from lockstep.load import load_run, parse_run
+from lockstep.load import load_head, load_run, parse_run
 
 
 def test_reads_a_model_result():
@@ -37,7 +38,7 @@ def test_bits_that_differ_by_a_norm_of_zero_are_not_identical():
 
 def test_unknown_keys_are_ignored():
     plain = parse_run(document([op_result()]))
-    assert parse_run(document([op_result(explanation={})], history=[])) == plain
+    assert parse_run(document([op_result(weather={})], history=[])) == plain
 
 
 def with_result(**changes):
@@ -72,3 +73,20 @@ def test_an_error_names_the_file_and_the_place(tmp_path, text, cause):
     with pytest.raises(InputError) as raised:
         load_run(path)
     assert str(raised.value).startswith(f"{path}: {cause}")
+
+
+def test_a_head_is_read_without_the_rest(tmp_path):
+    path = tmp_path / "results.json"
+    write_json(path, night_document(0))
+    path.write_text(path.read_text()[:-200])
+    head = load_head(path)
+    assert (head.standings["blas"].op_drift, head.results) == (1e-7, ())
+
+
+@pytest.mark.parametrize("indent", [None, 2, 4])
+def test_a_reformatted_file_has_the_same_head(tmp_path, indent):
+    content = night_document(0)
+    write_json(tmp_path / "plain.json", content)
+    (tmp_path / "other.json").write_text(json.dumps(content, indent=indent, sort_keys=True))
+    plain, other = load_head(tmp_path / "plain.json"), load_head(tmp_path / "other.json")
+    assert (other.standings, other.summary) == (plain.standings, plain.summary)

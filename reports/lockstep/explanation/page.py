@@ -9,8 +9,13 @@ from lockstep import wording
 from lockstep.explanation.contents import Explanation
 from lockstep.explanation.growth_figure import draw_growth
 from lockstep.explanation.tree_figure import draw_trees
-from lockstep.figures.canvas import Picture, drawing
-from lockstep.page import template_environment
+from lockstep.figures.canvas import Picture, drawing, figure_files
+from lockstep.pages.templates import template_environment
+
+
+def draw_explanation(explanation: Explanation) -> dict[str, bytes]:
+    figures = draw_figures(explanation)
+    return figure_files(figures) | {"index.html": _render_page(explanation, figures).encode()}
 
 
 def draw_figures(explanation: Explanation) -> dict[str, Picture]:
@@ -23,7 +28,7 @@ def draw_figures(explanation: Explanation) -> dict[str, Picture]:
     return {name: picture for name, picture in figures.items() if picture}
 
 
-def render_page(explanation: Explanation, figures: Mapping[str, Picture]) -> str:
+def _render_page(explanation: Explanation, figures: Mapping[str, Picture]) -> str:
     environment = template_environment()
     environment.filters.update(file_link=_file_link, quoted=_quoted, times=_times)
     template = environment.get_template("explanation.html")

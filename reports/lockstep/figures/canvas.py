@@ -1,4 +1,4 @@
-"""What all figures share: size, colours, type and the way to PNG.
+"""What all figures share: size, colours, type and the way to PNG and SVG.
 
 Figures are laid out in inches by hand. An automatic layout draws everything twice, and lets a long
 name squeeze the data out.
@@ -6,7 +6,7 @@ name squeeze the data out.
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from lockstep import wording
-from lockstep.files import PNG_AUTHOR
+from lockstep.figures.svg import compact_svg
 
 WIDTH = 11.0
 MARGIN = 0.2
@@ -36,9 +36,16 @@ IDENTICAL_INK = "#1c5d8c"
 DRIFT = "#d9730d"
 ALARM = "#b3261e"
 ALARM_FILL = "#fbe9e7"
+# Okabe and Ito's colours, which stay apart for colour-blind readers. Each goes with a marker.
+SERIES_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+SERIES_MARKERS = "so^vPX<>"
 
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,
+    # Text stays text, which can be searched and is smaller, and the same data gives the same file.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lockstep",
+    "font.family": "DejaVu Sans",
     "font.size": 9.5,
     "text.color": INK,
     "axes.edgecolor": RULE,
@@ -68,7 +75,19 @@ class Picture:
     """A finished figure. `description` is its heading, for readers who cannot see it."""
 
     png: bytes
+    svg: str
+    size: tuple[int, int]
+    """Of the PNG, in pixels."""
     description: str
+
+
+def figure_files(pictures: Mapping[str, Picture]) -> dict[str, bytes]:
+    """Both forms of each picture, by their paths in a report's folder."""
+    files = {}
+    for name, picture in pictures.items():
+        files[f"figures/{name}.png"] = picture.png
+        files[f"figures/{name}.svg"] = picture.svg.encode()
+    return files
 
 
 @contextmanager
@@ -117,9 +136,18 @@ class Canvas:
         )
 
     def finish(self) -> Picture:
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png", metadata={"Software": PNG_AUTHOR})
-        return Picture(buffer.getvalue(), self._description)
+        png, svg = io.BytesIO(), io.StringIO()
+        for axis in (axis for axes in self.figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if not axis.get_label_text():
+                # Or matplotlib measures every tick, to place a label that is not there.
+                axis.set_label_coords(0, 0)
+        # zlib's default level takes as long as the drawing.
+        quickly = {"compress_level": 3}
+        self.figure.savefig(png, format="png", metadata={"Software": None}, pil_kwargs=quickly)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        self.figure.savefig(svg, format="svg", metadata=no_metadata)
+        size = self.figure.canvas.get_width_height()
+        return Picture(png.getvalue(), compact_svg(svg.getvalue()), size, self._description)
 
 
 def label_columns(axes: Axes, labels: Sequence[int], width: float) -> None:
@@ -134,3 +162,15 @@ def label_columns(axes: Axes, labels: Sequence[int], width: float) -> None:
         size=9 if pitch > 0.35 else 8.3,
     )
     axes.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Names evenly spaced rows, the first at the top."""
+    axes.set_yticks(range(len(labels)), labels, color=INK)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+
+
+def room_for(labels: Sequence[str]) -> float:
+    """Where the axes begin that have these labels to their left."""
+    return MARGIN + 0.1 + 0.078 * max(map(len, labels))

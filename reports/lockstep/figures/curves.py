@@ -14,7 +14,7 @@ from lockstep import wording
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Picture
 from lockstep.figures.identical import draw_identical
-from lockstep.figures.panels import MOST_PANELS, Panels, lay_out, left_out
+from lockstep.figures.panels import Panels, lay_out, left_out
 from lockstep.figures.scale import DriftScale
 from lockstep.series import CaseLines, Line
 
@@ -26,7 +26,9 @@ _MEASURES = {
 _LEGEND_ROWS = 10
 
 
-def draw_curves(family: str, reference: str, along: str, cases: Sequence[CaseLines]) -> Picture:
+def draw_curves(
+    family: str, reference: str, along: str, cases: Sequence[CaseLines], most_panels: int
+) -> Picture:
     """`along` is "layer" or "position"."""
     subtitle = f"{_MEASURES[along]}, against {reference}."
     moving = [case for case in cases if case.worst]
@@ -34,7 +36,7 @@ def draw_curves(family: str, reference: str, along: str, cases: Sequence[CaseLin
         coverage = {case.case: _coverage(case, along) for case in cases}
         return draw_identical(f"{family}: bit-identical at every {along}", subtitle, coverage)
 
-    worst = sorted(moving, key=lambda case: -case.worst)[:MOST_PANELS]
+    worst = sorted(moving, key=lambda case: -case.worst)[:most_panels]
     shown = [case for case in moving if case in worst]
     lines = [line for case in shown for line in case.lines]
     legends = all(len(case.lines) <= _LEGEND_ROWS for case in shown)
@@ -42,7 +44,7 @@ def draw_curves(family: str, reference: str, along: str, cases: Sequence[CaseLin
     longest_label = max(len(_label(line, label_limit)) for line in lines)
     panels = lay_out(
         f"{family}: drift by {along}",
-        subtitle + left_out(len(cases), len(moving)),
+        subtitle + left_out(len(cases), len(moving), len(shown)),
         [case.case for case in shown],
         beside=0.6 + 0.062 * max(longest_label, 4) if legends else 0,
         footer=0 if legends else 0.55,

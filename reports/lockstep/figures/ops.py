@@ -10,11 +10,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.path import Path
 
 from lockstep import wording
 from lockstep.figures import canvas as style
-from lockstep.figures.canvas import Canvas, Picture, label_columns
+from lockstep.figures.canvas import Canvas, Picture, label_columns, label_rows, room_for
+from lockstep.figures.cells import Cell, identical_marks, marks, not_run_marks, outline
 from lockstep.figures.scale import DriftScale
 from lockstep.series import OpGrid
 
@@ -24,17 +24,11 @@ _WIDEST_COLUMN = 0.8
 _DRIFT_COLOURS = ListedColormap(matplotlib.colormaps["YlOrBr"](np.linspace(0.33, 1, 128)))
 # Always on the scale, so that plain rounding is never drawn in the darkest colour.
 _LEAST_RANGE = (1e-8, 1e-4)
-_EQUALS = Path(
-    [(-1, 0.4), (1, 0.4), (-1, -0.4), (1, -0.4)],
-    [Path.MOVETO, Path.LINETO, Path.MOVETO, Path.LINETO],
-)
-
-Cell = tuple[int, int]
 
 
 def draw_ops(family: str, reference: str, grid: OpGrid) -> Picture:
     names = [wording.shortened(op, 28) for op in grid.ops]
-    left = style.MARGIN + 0.1 + 0.08 * max(map(len, names))
+    left = room_for(names)
     width = min(style.WIDTH - style.MARGIN - left, _WIDEST_COLUMN * len(grid.batches))
     height = _ROW * len(grid.ops)
     canvas = Canvas(
@@ -48,8 +42,7 @@ def draw_ops(family: str, reference: str, grid: OpGrid) -> Picture:
     axes = canvas.axes(left, 0.05, width, height)
     _draw_cells(axes, grid, scale, colours, with_numbers=width / len(grid.batches) >= 0.34)
     label_columns(axes, grid.batches, width)
-    axes.set_yticks(range(len(names)), names, color=style.INK)
-    axes.set_ylim(len(names) - 0.5, -0.5)
+    label_rows(axes, names)
     axes.set_xlabel("batch size")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -66,33 +59,8 @@ def _finding(grid: OpGrid) -> str:
     return "every op is bit-identical wherever it ran"
 
 
-def _outline(cell: Cell, reach: float) -> list[tuple[float, float]]:
-    corners = ((-1, -1), (1, -1), (1, 1), (-1, 1))
-    return [(cell[0] + reach * x, cell[1] + reach * y) for x, y in corners]
-
-
-def _marks(cells: list[Cell], marker: Path | str, colour: str, size: float) -> Line2D:
-    return Line2D(
-        [column for column, _ in cells],
-        [row for _, row in cells],
-        linestyle="none",
-        marker=marker,
-        markersize=size,
-        markeredgewidth=0.9,
-        color=colour,
-    )
-
-
-def _identical_marks(cells: list[Cell]) -> Line2D:
-    return _marks(cells, _EQUALS, style.IDENTICAL_INK, 5.5)
-
-
-def _not_run_marks(cells: list[Cell]) -> Line2D:
-    return _marks(cells, ".", "#aab3bf", 2)
-
-
 def _not_finite_marks(cells: list[Cell]) -> Line2D:
-    return _marks(cells, "x", "white", 5)
+    return marks(cells, "x", "white", 5)
 
 
 def _draw_cells(
@@ -115,14 +83,14 @@ def _draw_cells(
             ink = "white" if level > 0.45 else style.INK
             axes.text(*cells[key], text, ha="center", va="center", size=7.5, color=ink)
 
-    squares = [_outline(cells[key], 0.5) for key in grid.sizes]
+    squares = [outline(cells[key], 0.5) for key in grid.sizes]
     axes.add_collection(PolyCollection(squares, facecolors=fills, edgecolors="white", lw=1.2))
-    frames = [_outline(cells[key], 0.44) for key in sorted(grid.failed)]
+    frames = [outline(cells[key], 0.44) for key in sorted(grid.failed)]
     for colour, width in (("white", 3.6), (style.ALARM, 1.8)):
         axes.add_collection(PolyCollection(frames, facecolors="none", edgecolors=colour, lw=width))
-    axes.add_line(_identical_marks([cells[k] for k in cells if grid.sizes.get(k) == 0]))
+    axes.add_line(identical_marks([cells[k] for k in cells if grid.sizes.get(k) == 0]))
     axes.add_line(_not_finite_marks([cells[k] for k in cells if grid.sizes.get(k) == math.inf]))
-    axes.add_line(_not_run_marks([cells[k] for k in cells if k not in grid.sizes]))
+    axes.add_line(not_run_marks([cells[k] for k in cells if k not in grid.sizes]))
 
 
 def _draw_key(
@@ -134,8 +102,8 @@ def _draw_key(
     colours: ScalarMappable,
 ) -> None:
     entries: list[tuple[object, str]] = [
-        ((Patch(color=style.IDENTICAL_FILL), _identical_marks([])), "bit-identical"),
-        ((Patch(facecolor="white", edgecolor=style.GRID), _not_run_marks([])), "not run"),
+        ((Patch(color=style.IDENTICAL_FILL), identical_marks([])), "bit-identical"),
+        ((Patch(facecolor="white", edgecolor=style.GRID), not_run_marks([])), "not run"),
     ]
     if scale.has_not_finite:
         entries.append(((Patch(color=style.INK), _not_finite_marks([])), wording.NOT_FINITE))

@@ -4,7 +4,6 @@ import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -14,14 +13,11 @@ from lockstep import series, wording
 from lockstep.families import Family
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Canvas, Picture, label_columns
-from lockstep.figures.perplexity import BIAS_THRESHOLD, Mark, Unit, centre_on_zero, draw_change
+from lockstep.figures.perplexity import BIAS_THRESHOLD, Mark, Unit, centre_on_zero, draw_changes
 from lockstep.figures.scale import DriftScale
 from lockstep.results import Result
 from lockstep.series import Curve
 
-# Okabe and Ito's colours, each with a marker of its own.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
-_MARKERS = "so^vPX<>"
 _KEY_ROW = 0.25
 _PANEL_HEIGHT = 2.6
 
@@ -35,9 +31,8 @@ class _Entry:
     @property
     def label(self) -> str:
         name = wording.shortened(self.family.name, 44)
-        for facts in self.family.libraries[:1]:
-            words = " ".join(facts[key] for key in ("library", "version", "core") if key in facts)
-            name += f" ({wording.shortened(words, 30)})" if words else ""
+        if self.family.library:
+            name += f" ({wording.shortened(self.family.library, 30)})"
         return wording.shortened(f"{name}: {self.family.sentence}", 150)
 
     def plot(self, axes: Axes, curve: Curve, scale: DriftScale, marker_size: float) -> None:
@@ -45,14 +40,12 @@ class _Entry:
         axes.plot(list(curve), heights, color=self.colour, marker=self.marker, ms=marker_size)
 
 
-def draw_overview(families: Sequence[Family], processor: str | None) -> Picture | None:
-    """None if no family ran under two setups."""
-    measured = [family for family in families if series.compared(family.results)]
-    entries = list(map(_Entry, measured, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)))
+def draw_overview(measured: Sequence[Family], processor: str | None) -> Picture:
+    """Each of the families ran under two setups or more."""
+    looks = itertools.cycle(style.SERIES_COLOURS), itertools.cycle(style.SERIES_MARKERS)
+    entries = list(map(_Entry, measured, *looks))
     results = [result for family in measured for result in family.measured]
     batches = sorted({batch for batch, _ in series.batch_drifts(results)})
-    if not batches:
-        return None
     panels = [_draw_logits]
     if any(result.drift and result.drift.by_layer for result in results):
         panels.append(_draw_layers)
@@ -75,9 +68,7 @@ def _heading(results: Sequence[Result], processor: str | None) -> tuple[str, str
     model = results[0].case
     details = [f"Each backend against itself at {series.reference_batch(results)}"]
     if given := results[0].input:
-        # A figure is passed around, and the folder of a file is nobody else's business.
-        on_hub = given.model.startswith("hf:")
-        model = given.model.removeprefix("hf:") if on_hub else PurePath(given.model).name
+        model = given.model.removeprefix("hf:")
         tokens = wording.counted(given.tokens, "token")
         details.append(f"{given.type} weights, {given.kv_type} KV cache, {tokens}")
     if processor:
@@ -154,11 +145,11 @@ def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], widt
     pitch = 0.6 / len(cases)
     for index, (entry, case) in enumerate(cases):
         offset = pitch * (index - (len(cases) - 1) / 2)
-        for batch, change in case.changes.items():
-            mark = Mark(entry.colour, entry.marker, entry.colour)
-            if change.verdict == "bias":
-                mark = Mark(entry.colour, "D", style.INK)
-            draw_change(axes, batches.index(batch) + offset, change, unit, mark)
+        placed = {batches.index(batch) + offset: c for batch, c in case.changes.items()}
+        biased = {x: change for x, change in placed.items() if change.verdict == "bias"}
+        others = {x: change for x, change in placed.items() if x not in biased}
+        draw_changes(axes, others, unit, Mark(entry.colour, entry.marker, entry.colour))
+        draw_changes(axes, biased, unit, Mark(entry.colour, "D", style.INK))
     label_columns(axes, batches, width)
     centre_on_zero(axes)
     axes.set_xlabel("batch size")

@@ -10,8 +10,6 @@ from lockstep import wording
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Canvas
 
-MOST_PANELS = 8
-
 _LEFT = 1.05
 _ABOVE = 0.3
 _BELOW = 0.65
@@ -47,11 +45,11 @@ def lay_out(
     return Panels(canvas, panels, width, bottom)
 
 
-def left_out(cases: int, moving: int) -> str:
+def left_out(cases: int, moving: int, shown: int) -> str:
     """Sentences for the end of a subtitle, so that no case goes missing silently."""
     text = ""
-    if moving > MOST_PANELS:
-        text += f" The {MOST_PANELS} worst of {moving} cases that drift."
+    if moving > shown:
+        text += f" The {shown} worst of {moving} cases that drift."
     if moving < cases:
         text += f" Bit-identical and not drawn: {cases - moving} of {cases}."
     return text

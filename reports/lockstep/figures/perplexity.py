@@ -1,7 +1,7 @@
 """Perplexity by batch size, drawn as the paired change so that noise and bias look different."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from lockstep import wording
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Picture, label_columns
 from lockstep.figures.identical import draw_identical
-from lockstep.figures.panels import MOST_PANELS, lay_out, left_out
+from lockstep.figures.panels import lay_out, left_out
 from lockstep.results import LossChange
 from lockstep.series import CaseLosses
 
@@ -55,7 +55,9 @@ _MARKS = {
 }
 
 
-def draw_perplexity(family: str, reference: str, cases: Sequence[CaseLosses]) -> Picture:
+def draw_perplexity(
+    family: str, reference: str, cases: Sequence[CaseLosses], most_panels: int
+) -> Picture:
     moving = [case for case in cases if not case.identical]
     if not moving:
         return draw_identical(
@@ -64,15 +66,16 @@ def draw_perplexity(family: str, reference: str, cases: Sequence[CaseLosses]) ->
             {case.case: _coverage(case) for case in cases},
         )
 
-    shown = sorted(moving, key=lambda case: case.worst, reverse=True)[:MOST_PANELS]
+    shown = sorted(moving, key=lambda case: case.worst, reverse=True)[:most_panels]
     subtitle = f"Change in perplexity against {reference}, paired token by token."
-    subtitle += left_out(len(cases), len(moving))
+    subtitle += left_out(len(cases), len(moving), len(shown))
     names = [f"{case.case}, from {wording.fixed(case.perplexity)}" for case in shown]
     panels = lay_out(f"{family}: {_finding(moving)}", subtitle, names, footer=0.35)
     for axes, case in zip(panels.axes, shown, strict=True):
         unit = Unit.fitting(case.changes.values())
-        for column, change in enumerate(case.changes.values()):
-            draw_change(axes, column, change, unit, _MARKS[change.verdict])
+        for verdict, mark in _MARKS.items():
+            columns = enumerate(case.changes.values())
+            draw_changes(axes, {x: c for x, c in columns if c.verdict == verdict}, unit, mark)
         label_columns(axes, list(case.changes), panels.width)
         centre_on_zero(axes)
         axes.set_xlabel("batch size")
@@ -81,16 +84,22 @@ def draw_perplexity(family: str, reference: str, cases: Sequence[CaseLosses]) ->
     return panels.canvas.finish()
 
 
-def draw_change(axes: Axes, x: float, change: LossChange, unit: Unit, mark: Mark) -> None:
-    """A point with a thick bar of one standard error and a thin one that reaches to bias."""
-    if not change.finite:
+def draw_changes(axes: Axes, changes: Mapping[float, LossChange], unit: Unit, mark: Mark) -> None:
+    """At each place, a point with a thick bar of one standard error and a thin one to bias."""
+    finite = {x: change for x, change in changes.items() if change.finite}
+    for x in sorted(changes.keys() - finite.keys()):
         axes.text(x, 0, wording.NOT_FINITE, color=style.ALARM, rotation=90, ha="center", size=8)
+    if not finite:
         return
     for errors, width in ((BIAS_THRESHOLD, 0.9), (1, 3)):
-        reach = errors * change.standard_error
-        ends = [unit.of(change.mean - reach), unit.of(change.mean + reach)]
-        axes.plot([x, x], ends, color=mark.colour, linewidth=width, solid_capstyle="butt")
-    axes.plot(x, unit.of(change.mean), marker=mark.marker, color=mark.colour, mfc=mark.fill, ms=5.5)
+        # One line, which NaN breaks into bars, is far quicker than a line for each.
+        reaches = (-errors, errors, math.nan)
+        xs = [x for x in finite for _ in reaches]
+        ys = [unit.of(c.mean + r * c.standard_error) for c in finite.values() for r in reaches]
+        axes.plot(xs, ys, color=mark.colour, linewidth=width, solid_capstyle="butt")
+    points = mark.handle()
+    points.set(data=(list(finite), [unit.of(c.mean) for c in finite.values()]), markersize=5.5)
+    axes.add_line(points)
 
 
 def centre_on_zero(axes: Axes) -> None:

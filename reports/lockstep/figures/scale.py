@@ -1,16 +1,14 @@
 """A logarithmic scale with room for what a logarithm cannot show."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from lockstep import wording
 from lockstep.figures.canvas import ALARM_FILL, IDENTICAL_FILL, IDENTICAL_INK
-
-# Smaller sizes are drawn here, so that one subnormal does not flatten everything else.
-_FLOOR = -12
 
 
 @dataclass(frozen=True)
@@ -21,18 +19,24 @@ class DriftScale:
     high: int
     has_identical: bool
     has_not_finite: bool
+    lane_share: float
+    """The breadth of a lane, as a share of the decades'."""
+    floor: int
+    """Smaller sizes are drawn at this power, so that one subnormal does not flatten the rest."""
 
     @classmethod
-    def covering(cls, sizes: Iterable[float]) -> "DriftScale":
+    def covering(
+        cls, sizes: Iterable[float], lane_share: float = 0.14, floor: int = -12
+    ) -> "DriftScale":
         distinct = set(sizes)
-        logs = [max(math.log10(size), _FLOOR) for size in distinct if 0 < size < math.inf]
+        logs = [max(math.log10(size), floor) for size in distinct if 0 < size < math.inf]
         low = math.floor(min(logs, default=-7))
         high = max(math.ceil(max(logs, default=-6)), low + 1)
-        return cls(low, high, 0 in distinct, math.inf in distinct)
+        return cls(low, high, 0 in distinct, math.inf in distinct, lane_share, floor)
 
     @property
     def _lane(self) -> float:
-        return 0.14 * (self.high - self.low)
+        return self.lane_share * (self.high - self.low)
 
     def place(self, size: float) -> float:
         """The coordinate of a size: its logarithm, or the middle of its lane."""
@@ -42,28 +46,37 @@ class DriftScale:
             return self.high + self._lane
         return max(math.log10(size), self.low)
 
-    def decades(self, most: int = 7) -> dict[float, str]:
+    def decades(self, most: int) -> dict[float, str]:
         step = math.ceil((self.high - self.low + 1) / most)
-        return {
-            power: f"\N{LESS-THAN OR EQUAL TO}1e{power}" if power == _FLOOR else f"1e{power}"
-            for power in range(self.low, self.high + 1, step)
-        }
+        special = {self.floor: f"\N{LESS-THAN OR EQUAL TO}1e{self.floor}", 0: "1"}
+        powers = range(self.low, self.high + 1, step)
+        return {power: special.get(power, f"1e{power}") for power in powers}
 
-    def apply(self, axes: Axes) -> None:
-        """Makes this the vertical axis."""
-        ticks = self.decades()
+    def apply(self, axes: Axes, zero: str = "same bits", most: int = 7) -> None:
+        """Makes this the vertical axis. `zero` names the lane of zero, and `most` limits ticks."""
+        axes.set_ylim(self._mark(axes.yaxis, axes.axhspan, zero, most))
+
+    def apply_across(self, axes: Axes, zero: str, most: int) -> None:
+        """Makes this the horizontal axis."""
+        axes.set_xlim(self._mark(axes.xaxis, axes.axvspan, zero, most))
+
+    def _mark(
+        self, axis: Axis, span: Callable[..., object], zero: str, most: int
+    ) -> tuple[float, float]:
+        """Draws the lanes and the ticks, and returns the limits."""
+        ticks = self.decades(most)
         half = self._lane / 2
-        bottom, top = self.low - half / 2, self.high + half / 2
+        start, end = self.low - half / 2, self.high + half / 2
         if self.has_identical:
-            ticks = {self.place(0): "same bits"} | ticks
-            bottom = self.place(0) - half
-            axes.axhspan(bottom, bottom + self._lane, color=IDENTICAL_FILL, linewidth=0)
+            ticks = {self.place(0): zero} | ticks
+            start = self.place(0) - half
+            span(start, start + self._lane, color=IDENTICAL_FILL, linewidth=0)
         if self.has_not_finite:
             ticks[self.place(math.inf)] = wording.NOT_FINITE
-            top = self.place(math.inf) + half
-            axes.axhspan(top - self._lane, top, color=ALARM_FILL, linewidth=0)
-        axes.set_yticks(list(ticks), list(ticks.values()))
+            end = self.place(math.inf) + half
+            span(end - self._lane, end, color=ALARM_FILL, linewidth=0)
+        axis.set_ticks(list(ticks), list(ticks.values()))
         if self.has_identical:
-            axes.get_yticklabels()[0].set_color(IDENTICAL_INK)
-        axes.set_ylim(bottom, top)
-        axes.grid(axis="y")
+            axis.get_ticklabels()[0].set_color(IDENTICAL_INK)
+        axis.grid(visible=True)
+        return start, end

@@ -1,0 +1,1 @@
+"""Several runs in order: their verdicts, their trends and what changed around them."""

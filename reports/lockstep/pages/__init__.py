@@ -1,0 +1,1 @@
+"""The HTML pages of runs, nights, diffs and histories."""
