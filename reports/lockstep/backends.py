@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lockstep import wording
-from lockstep.families import Family, families_of
+from lockstep.families import Family, bound_clause, families_of
 from lockstep.grouping import group_by
 from lockstep.results import Result, Run, backend_of
 
@@ -94,15 +94,22 @@ class Backend:
         clauses.append(f"{len(self.families)} families")
         if failing := sum(family.status == "failed" for family in self.families):
             clauses[-1] += f", of which {failing} failed"
+        if self.twins:
+            ran = sum(bool(family.measured) for family in self.families)
+            clauses.append(
+                wording.counted(ran - len(self.twins), "set", "different sets") + " of bits"
+            )
+        if bound := bound_clause(self.results):
+            clauses.append(bound)
         counts = ((self.count(status), status) for status in ("passed", "failed", "skipped"))
         clauses.append(", ".join(f"{count:,} {status}" for count, status in counts if count))
         return "; ".join(clauses)
 
     @cached_property
-    def twins(self) -> Mapping[str, str]:
-        """For a family, an earlier one that ran the same setups and gave the same bits in all."""
+    def twins(self) -> Mapping[str, Family]:
+        """For a family's name, an earlier one with the same setups, bits and statuses."""
         groups = group_by(self.families, _bits).items()
-        return {twin.name: group[0].name for bits, group in groups if bits for twin in group[1:]}
+        return {twin.name: group[0] for bits, group in groups if bits for twin in group[1:]}
 
     def kernels(self, offered: Mapping[str, int]) -> dict[str, int]:
         """How many of its results reached each of its own kernels, and each that it borrows."""
@@ -139,9 +146,9 @@ def _promise(name: str, results: Sequence[Result]) -> Promise:
     )
 
 
-def _bits(family: Family) -> frozenset[tuple[str, str, str]]:
+def _bits(family: Family) -> frozenset[tuple[str, ...]]:
     return frozenset(
-        (result.case, result.setup_within_family(), result.digest)
+        (result.case, result.setup_within_family(), result.digest, result.status)
         for result in family.results
         if result.digest
     )

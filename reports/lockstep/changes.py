@@ -176,7 +176,7 @@ def _environment_change(value: JsonValue) -> EnvironmentChange:
 
 
 def _shift(value: JsonValue) -> Shift:
-    return Shift(before=value["before"].number(), after=value["after"].number())
+    return Shift(before=value["before"].size(), after=value["after"].size())
 
 
 def _change(value: JsonValue) -> Change:

@@ -103,7 +103,7 @@ class Family:
         clauses = [self.promise or "did not run"]
         if self.measured:
             clauses.append(_drift_clause(self.measured))
-        if bound := _bound_clause(self.results):
+        if bound := bound_clause(self.results):
             clauses.append(bound)
         if excused := sum(result.variance is not None for result in self.results):
             clauses.append(f"{excused:,} under a known variance")
@@ -176,7 +176,7 @@ def _drift_clause(measured: Sequence[Result]) -> str:
     return f"{clause}, and with other settings in {otherwise:,} more" if otherwise else clause
 
 
-def _bound_clause(results: Sequence[Result]) -> str | None:
+def bound_clause(results: Sequence[Result]) -> str | None:
     bounds = [result.bound for result in results if result.bound]
     share = max((bound.worst for bound in bounds), default=0)
     score = max((bound.rms or 0 for bound in bounds), default=0)

@@ -115,6 +115,12 @@ class JsonValue:
             return float(self.raw)
         raise self.unexpected("a number")
 
+    def size(self) -> float:
+        """Reads a number that goes on a logarithmic scale."""
+        if (size := self.number()) < 0:
+            raise self.unexpected("a number that is not negative")
+        return size
+
     def display(self) -> str:
         """Any value as text, for facts that are only shown."""
         if isinstance(self.raw, str):

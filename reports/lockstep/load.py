@@ -89,10 +89,10 @@ def _standing(value: JsonValue) -> Standing:
         passed=value["passed"].count(),
         failed=value["failed"].count(),
         skipped=value["skipped"].count(),
-        op_drift=value.optional("op_drift", JsonValue.number),
-        model_drift=value.optional("model_drift", JsonValue.number),
+        op_drift=value.optional("op_drift", JsonValue.size),
+        model_drift=value.optional("model_drift", JsonValue.size),
         kl=value.optional("kl", JsonValue.number),
-        bound=value.optional("bound", JsonValue.number),
+        bound=value.optional("bound", JsonValue.size),
         environments=value.each("environments", JsonValue.text),
     )
 
@@ -173,7 +173,7 @@ def _difference(value: JsonValue) -> Difference:
         differing=value["differing"].count(),
         max_ulps=value["max_ulps"].number(),
         max_absolute=value["max_absolute"].number(),
-        relative=value["relative"].number(),
+        relative=value["relative"].size(),
         kl_mean=value.optional("kl_mean", JsonValue.number),
         kl_max=value.optional("kl_max", JsonValue.number),
         rows=value.optional("rows", JsonValue.count),
@@ -203,8 +203,8 @@ def _loss_change(value: JsonValue) -> LossChange:
 
 def _bound(value: JsonValue) -> Bound:
     return Bound(
-        worst=value["worst"].number(),
-        rms=value.optional("rms", JsonValue.number),
+        worst=value["worst"].size(),
+        rms=value.optional("rms", JsonValue.size),
         node=value.optional("node", JsonValue.display),
     )
 

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -74,7 +74,19 @@ def _report_run(
     with _late_imports():
         from lockstep.pages.run import draw_run
 
+    _complete_explanations(folder, out)
     write_report(out, draw_run(subject).files)
+
+
+def _complete_explanations(folder: Path, out: Path) -> None:
+    """A shard on a machine without Python leaves its explanations without their pages."""
+    if out != folder:
+        return
+    for path in folder.glob("explanations/*/explanation.json"):
+        if not _has(path.parent, "index.html"):
+            # Its findings are still in explanation.txt, and the run's pages matter more.
+            with suppress(InputError):
+                _report_explanation(path.parent, path.parent)
 
 
 def _report_newest(folders: Sequence[Path], out: Path | None) -> None:
@@ -94,6 +106,7 @@ def _report_history(folders: Sequence[Path], out: Path) -> None:
         from lockstep.pages.history import draw_history
         from lockstep.pages.run import draw_run
 
+    _complete_explanations(last, out / last.name)
     drawn = draw_run(subject)
     write_report(out / last.name, drawn.files)
     write_report(out, draw_history(subject, drawn, out))

@@ -70,7 +70,8 @@ def test_families_of_the_same_bits_are_twins():
         return [r | {"setup": r["setup"] | {"blas-core": core}} for r in results]
 
     backend = backend_of(*on("zen", "a", "b"), *on("haswell", "a", "b"), *on("atom", "a", "c"))
-    assert backend.twins == {"blas,blas-core=haswell": "blas,blas-core=zen"}
+    assert backend.twins == {"blas,blas-core=haswell": backend.families[0]}
+    assert backend.sentence == "bounded; 3 families; 2 different sets of bits; 6 passed"
 
 
 def test_a_standing_takes_its_bound_from_the_librarys_results():

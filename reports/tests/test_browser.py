@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 AWKWARD = "=</script><!--<img src=x onerror=alert(1)>\"'$x$ &amp; 数"
 LONG = "matmul/" + "x" * 200
 CORES = ["blas", "blas,blas-core=haswell"]
-EXPLANATION = {"folder": "explanations/001", "verdict": "rounding"}
+EXPLANATION = {"folder": "explanations/4f0a", "verdict": "rounding"}
 
 
 def started(tmp_path_factory, scripts):
@@ -58,9 +58,9 @@ def night(tmp_path_factory):
     entries.append(change("new_failure", LONG, drift={"before": 1e-7, "after": 1e-3}))
     write_night(history, 0)
     night = write_night(history, 1, night_document(1, results()), changes_document(entries))
-    write_json(night / "explanations/001/explanation.json", rounding())
+    write_json(night / "explanations/4f0a/explanation.json", rounding())
     write_json(history / "diff/changes.json", changes_document(entries, command="diff"))
-    for folder in (history, history / "diff", night / "explanations/001"):
+    for folder in (history, history / "diff", night / "explanations/4f0a"):
         draw(folder)
     return night
 

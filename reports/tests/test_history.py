@@ -1,6 +1,7 @@
 import urllib.parse
 
 import pytest
+from explanation_samples import rounding
 from night_samples import (
     OPENBLAS,
     change,
@@ -82,7 +83,7 @@ def test_a_history_draws_its_index_and_only_its_last_night(tmp_path):
     write_night(tmp_path, 1, changes=changes_document([change("drift_grew")], 1))
     last = write_night(tmp_path, 2, night_document(2, label="<abc>", **openblas(version="0.4")))
     write_night(tmp_path / ".unfinished", 3).rename(tmp_path / ".9999")
-    (tmp_path / "notes").mkdir()
+    write_night(tmp_path / ".unfinished", 4).rename(tmp_path / "my copy")
     draw(tmp_path)
 
     index = Page(tmp_path)
@@ -111,6 +112,21 @@ def test_a_damaged_older_night_is_named_and_left_out(tmp_path, file, content):
         assert f"{name_of(0)} is left out of the trends: {file}: " in page.text("verdict")
     assert Page(tmp_path).rows("nights")[-1][:2] == [name_of(0), "unread"]
     assert "1 other run could not be read" in Page(last, "blas.html").text("verdict")
+
+
+def test_a_night_of_impossible_numbers_counts_as_damaged(tmp_path):
+    write_night(tmp_path, 0, night_document(0, families={"blas": standing(-1.0)}))
+    write_night(tmp_path, 1)
+    draw(tmp_path)
+    assert "op_drift: expected a number that is not negative" in Page(tmp_path).text("verdict")
+
+
+def test_an_explanation_without_its_page_gets_one(tmp_path):
+    night = write_night(tmp_path, 0)
+    write_json(night / "explanations/a1/explanation.json", rounding())
+    write_json(night / "explanations/b2/explanation.json", {"format": "damaged"})
+    draw(tmp_path)
+    assert [path.parent.name for path in night.glob("explanations/*/index.html")] == ["a1"]
 
 
 def test_a_damaged_last_night_is_an_error(tmp_path, capsys):

@@ -103,6 +103,7 @@ def test_a_sweep_has_its_tables_and_overview(render, tmp_path):
         tmp_path, "cpu.html"
     ).rows("families")
     rows = Page(tmp_path, "blas.html").rows("families")
+    assert rows[3] in page.rows("sweep")
     assert rows[2][-1] == "the reference"
     assert rows[3][:6] == ["16", moved["digest"][:12], "20.002000", DASH, "0.02", "4.0e-6"]
     assert rows[3][-2:] == ["+2.0e-3 ± 2.0e-4", "bias"]
@@ -143,6 +144,14 @@ def test_the_overview_leads_to_each_backend_and_family(render, tmp_path):
     for file, _, anchor in (link.partition("#") for link in page.links):
         assert not anchor or anchor in {a.get("id") for _, a in Page(tmp_path, file).tags}
     assert "says nothing about the backend's promise" in Page(tmp_path, "cuda.html").text("verdict")
+
+
+def test_a_family_with_the_bits_of_another_refers_to_its_figures(render):
+    digests = {"blas": "a", "blas,blas-core=zen": "a", "blas,blas-core=atom": "b"}
+    results = [op_result(family=family, digest=digest) for family, digest in digests.items()]
+    page = render(document(results), "blas.html")
+    assert page.figures == ["blas-ops", "blas-blas-core-atom-ops"]
+    assert page.text("families").count("Every result has the bits of blas,") == 1
 
 
 def test_a_backends_page_counts_the_kernels_that_it_reached(render):

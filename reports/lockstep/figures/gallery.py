@@ -32,7 +32,7 @@ def run_figures(run: Run, backends: Sequence[Backend]) -> dict[str, Job]:
         jobs["sweep"] = partial(draw_overview, compared, run.environment.get("processor"))
     for backend in backends:
         panels = MOST_PANELS if len(backend.families) <= _FEW_FAMILIES else MOST_PANELS // 2
-        for family in backend.families:
+        for family in (f for f in backend.families if f.name not in backend.twins):
             jobs |= {f"{family.slug}-{kind}": job for kind, job in _family_figures(family, panels)}
     return jobs
 

@@ -48,7 +48,12 @@ class DriftScale:
 
     def decades(self, most: int) -> dict[float, str]:
         step = math.ceil((self.high - self.low + 1) / most)
-        special = {self.floor: f"\N{LESS-THAN OR EQUAL TO}1e{self.floor}", 0: "1"}
+        special = {
+            self.floor: f"\N{LESS-THAN OR EQUAL TO}1e{self.floor}",
+            0: "1",
+            1: "10",
+            2: "100",
+        }
         powers = range(self.low, self.high + 1, step)
         return {power: special.get(power, f"1e{power}") for power in powers}
 

@@ -1,6 +1,7 @@
 """Finds the nights of a history, and reads of each only what a trend needs."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from lockstep.errors import InputError
 from lockstep.families import families_of
 from lockstep.load import load_head
 from lockstep.results import Run, Standing
+
+_NAME_OF_A_NIGHT = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,9 @@ class Damage:
 
 
 def night_folders(history: Path) -> list[Path]:
-    """Oldest first. A name with a leading dot is a night that is still being written."""
+    """Oldest first. A folder of any other name is unfinished, or the user's own."""
     try:
-        folders = [path for path in history.iterdir() if not path.name.startswith(".")]
+        folders = [path for path in history.iterdir() if _NAME_OF_A_NIGHT.match(path.name)]
     except OSError:
         return []
     files = ("results.json", "changes.json")

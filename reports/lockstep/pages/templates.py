@@ -8,7 +8,6 @@ import urllib.parse
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
 
 from lockstep import changes, grouping, series, sharing, tables, wording
 from lockstep.pages import data_tables
@@ -70,9 +69,9 @@ def _png_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def _text_url(media_type: str, text: str) -> Markup:
-    """For an attribute in single quotes. It is smaller than base64, and grep can read it."""
+def _text_url(media_type: str, text: str) -> str:
+    """Safe in an attribute in single quotes. It is smaller than base64, and grep can read it."""
     escaped = re.sub(
         r"[^ -~]+|[%#&']", lambda match: urllib.parse.quote(match[0], errors="replace"), text
     )
-    return Markup(f"data:{media_type};charset=utf-8,{escaped}")
+    return f"data:{media_type};charset=utf-8,{escaped}"

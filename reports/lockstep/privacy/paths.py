@@ -43,7 +43,7 @@ class Distinct:
 class PathCutter:
     """Knows the run's own files, whose paths may hold any character, and guesses at others.
 
-    Files of one name get numbers. A digest of the path would let a reader test guesses at it.
+    Files of one name get numbers, in the order in which the run used them.
     """
 
     def __init__(self, files: Iterable[str], directory: str) -> None:

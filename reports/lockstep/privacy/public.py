@@ -18,7 +18,7 @@ _PUBLIC_FACTS = {
     *("lockstep", "build", "numerics", "compiler", "date"),
     *("shard", "system", "processor", "cores", "isas"),
 }
-_EXPLANATION_FOLDER = re.compile(r"explanations/\d+")
+_EXPLANATION_FOLDER = re.compile(r"explanations/[0-9a-f]+")
 
 
 def public_run(run: Run, scrub: Scrubber) -> Run:
