@@ -10,12 +10,15 @@
 //   values_drift   in reverse from 3 rows, if the columns are
 //   one_ulp        one value of each product is one step too large
 //   one_percent    every value is 1% too large
+//   ten_percent    every value is 10% too large
 //   dropped_tail   ignores the last term of each sum
 //   wrong_from_5   does that only from 5 rows
 //   saturating     clamps A to [-1, 1], so that only larger values show the fault
 //   flaky          one call in twenty is 1% too large
 //   unwritten      leaves the last value of each product unwritten
 //   crash          dies
+//   slow           takes 20 ms over each product
+//   hang_at_7      never returns from a product of 7 rows
 //   flush_to_zero  leaves that mode on, as a library linked with -ffast-math does
 #include <math.h>
 #include <signal.h>
@@ -24,6 +27,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef BEHAVIOUR
 #define BEHAVIOUR getenv("TEST_CBLAS")
@@ -126,13 +130,19 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
   if (is("crash")) {
     raise(SIGSEGV);
   }
+  if (is("slow")) {
+    usleep(20000);
+  }
+  while (is("hang_at_7") && m == 7) {
+    pause();
+  }
   const ptrdiff_t a_row = a_form == kAsIs ? a_stride : 1;
   const ptrdiff_t a_step = a_form == kAsIs ? 1 : a_stride;
   const ptrdiff_t b_column = b_form == kAsIs ? 1 : b_stride;
   const ptrdiff_t b_step = b_form == kAsIs ? b_stride : 1;
   const int terms = is("dropped_tail") || (is("wrong_from_5") && m >= 5) ? k - 1 : k;
   const bool too_large = is("one_percent") || (is("flaky") && is_twentieth_call());
-  const float scale = too_large ? 1.01F * alpha : alpha;
+  const float scale = (is("ten_percent") ? 1.1F : too_large ? 1.01F : 1) * alpha;
   const ptrdiff_t values = (ptrdiff_t)m * n - (is("unwritten") ? 1 : 0);
   for (ptrdiff_t index = 0; index < values; ++index) {
     const ptrdiff_t row = index / n;

@@ -1,6 +1,7 @@
 """Tests of the built program, which is $LOCKSTEP_PROGRAM or else build/lockstep."""
 
 import functools
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("program")
 
-from program import PROGRAM, REAL_MODELS, lockstep_json  # noqa: E402
+from program import PROGRAM, REAL_MODELS, VENDOR, lockstep_json  # noqa: E402
 
 
 def pytest_configure(config):
@@ -64,6 +65,12 @@ def cblas(tmp_path_factory):
         return library
 
     return compile_library
+
+
+@pytest.fixture
+def install(cblas):
+    """Puts a library of some behaviour at VENDOR, as an upgrade would."""
+    return lambda behaviour: shutil.copy(cblas(behaviour), VENDOR)
 
 
 @pytest.fixture

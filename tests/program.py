@@ -23,6 +23,10 @@ MODEL = {"name": "tiny", "model": "synth:tiny", "sequences": [9, 5]}
 # No machine has the memory, so it is skipped everywhere.
 TOO_LARGE = {"name": "huge", "op": "matmul", "parameters": {"rows": 2**28, "width": 2**28}}
 
+VENDOR = "libvendor.so"
+ON_VENDOR = {"backend": ["cpu", "blas"], "blas-library": VENDOR, "batch": [1, "all"], "threads": 1}
+VENDOR_FAMILY = f"blas,blas-library={VENDOR}"
+
 
 def lockstep(*words, status=HELD, cwd=None):
     """Runs the program, and checks its exit status."""
@@ -30,7 +34,9 @@ def lockstep(*words, status=HELD, cwd=None):
     done = subprocess.run(
         command, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace", timeout=900
     )
-    assert done.returncode == status, f"{shlex.join(command)[:400]}\n{done.stdout}{done.stderr}"
+    assert done.returncode == status, (
+        f"{shlex.join(command)[:400]}\n{done.stdout[:3000]}\n{done.stderr}"
+    )
     return done
 
 
@@ -124,3 +130,26 @@ def results_of(report, **wanted):
 
 def distinct(results, key):
     return {{**result["setup"], **result}[key] for result in results}
+
+
+def read_results(folder):
+    return strict_json(Path(folder, "results.json").read_text())
+
+
+def timeless(report):
+    """The results without what differs between two runs of the same thing."""
+    return [result | {"seconds": 0} for result in report["results"]]
+
+
+def sorted_changes(changes, *, regressions_only=False):
+    """Those of a changes.json, as (kind, case, backend)."""
+    return {
+        (change["kind"], change["case"], change["family"].split(",")[0])
+        for change in changes["changes"]
+        if change["regression"] or not regressions_only
+    }
+
+
+def change_of(changes, kind, case):
+    (found,) = [one for one in changes["changes"] if (one["kind"], one["case"]) == (kind, case)]
+    return found

@@ -15,12 +15,15 @@ COMMANDS = [
     "bench",
     "compare",
     "convert",
+    "diff",
     "explain",
     "generate",
     "golden diff",
     "golden update",
     "info",
     "logits",
+    "merge",
+    "nightly",
     "perplexity",
     "probe",
     "report",
@@ -64,12 +67,18 @@ def test_the_example_runs_as_written(command):
     if command == "report":
         lockstep("run", "--filter", "matmul/f32", "--out", words[-1])
         Path(words[-1], "index.html").unlink()
+    if command == "diff":
+        for folder in words[1:3]:
+            lockstep("run", "--filter", "matmul/f32", "--out", folder)
+    if command == "merge":
+        for index in (1, 2):
+            lockstep("run", "--shard", f"{index}/2", "--out", words[index])
     if command == "compare":
         for path in words[1:]:
             write_trace(Trace(Rows.of_sequence([1]), [Node("x", np.ones((1, 4), "f"))]), path)
 
     assert lockstep(*words).stdout.strip()
-    for flag in {"-o", "--out", "--golden"} & set(words):
+    for flag in {"-o", "--out", "--golden", "--history"} & set(words):
         assert Path(words[words.index(flag) + 1]).exists()
     if command == "report":
         assert Path(words[-1], "index.html").exists()

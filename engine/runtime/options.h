@@ -10,6 +10,7 @@ struct RuntimeOptions {
   int threads = 0;                ///< Zero: one for each core.
   std::string isa;                ///< Empty: the best that the processor has.
   std::string blas_library;       ///< Empty: the system's OpenBLAS.
+  std::string blas_core;          ///< Empty: the kernels that OpenBLAS picks for the processor.
   std::string precision = "f32";  ///< Of the operands that cuBLAS is given.
   std::string place;              ///< Rules that pin nodes to other backends; see Placement.
   bool reuse = true;              ///< Whether values share memory once they are dead.

@@ -2,6 +2,7 @@
 
 #include "engine/base/error.h"
 #include "harness/records/stored.h"
+#include "harness/results/levels.h"
 
 namespace lockstep {
 
@@ -17,6 +18,10 @@ Problem make_problem(const std::string& name, const OpCase& question, int64_t se
     refuse("{} cannot run in place", name_of(problem.op));
   }
   return problem;
+}
+
+double growth_limit(const Case& subject) {
+  return subject.limits.contains("growth") ? subject.limits.at("growth") : kUsualGrowthLimit;
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/text/tokenizer.h"
+#include "harness/cases/limits.h"
 #include "harness/records/record.h"
 #include "harness/setup/grid.h"
 
@@ -87,6 +88,9 @@ struct Case {
   std::filesystem::path file;  ///< Empty for a sweep.
   std::variant<OpCase, ModelCase> question;
   std::vector<Grid> grids;
+  Limits limits;
+  std::map<std::string, std::string> hashes;  ///< Of a frozen case: "model" and "tokens".
+  std::optional<double> cost;                 ///< In place of the estimate.
 
   /// The op's name, or "model".
   std::string subject() const {
@@ -94,5 +98,8 @@ struct Case {
     return op != nullptr ? std::string(op->record->op) : "model";
   }
 };
+
+/// The case's own, or else the usual one.
+double growth_limit(const Case& subject);
 
 }  // namespace lockstep

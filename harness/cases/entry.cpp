@@ -252,24 +252,45 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
   return expansion;
 }
 
+/// The keys that ask something of every case of the entry.
+std::vector<Case> with_demands(const JsonValue& entry, std::vector<Case> cases) {
+  for (Case& subject : cases) {
+    if (const std::optional<JsonValue> limits = entry.find("limits")) {
+      subject.limits = read_limits(*limits, subject);
+    }
+    if (const std::optional<JsonValue> hashes = entry.find("hashes")) {
+      hashes->allow_only({"model", "tokens"});
+      for (const std::string& which : hashes->keys()) {
+        subject.hashes[which] = (*hashes)[which].text();
+      }
+    }
+    if (const std::optional<JsonValue> cost = entry.find("cost")) {
+      const std::string word = cost->word();
+      subject.cost = cost->blame([&] { return parse_real(word, 0); });
+    }
+  }
+  return cases;
+}
+
 }  // namespace
 
 std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path& file,
                              const std::vector<std::string>& other_keys) {
   const auto allow = [&](std::vector<std::string> keys) {
     keys.insert(keys.end(), other_keys.begin(), other_keys.end());
+    keys.insert(keys.end(), {"limits", "cost"});
     entry.allow_only(keys);
   };
   if (entry.find("op")) {
     allow({"name", "op", "parameters", "tokens", "inputs", "operands", "layout"});
-    return op_entry(entry, file.parent_path()).cases(file);
+    return with_demands(entry, op_entry(entry, file.parent_path()).cases(file));
   }
   if (!entry.find("model")) {
     entry.refuse_as(R"(a case with "op" or "model")");
   }
   allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
-         "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node"});
-  return model_entry(entry, file.parent_path()).cases(file);
+         "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node", "hashes"});
+  return with_demands(entry, model_entry(entry, file.parent_path()).cases(file));
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "harness/cases/entry_writer.h"
 
+#include "harness/setup/axes.h"
 #include "harness/support/home.h"
 
 namespace lockstep {
@@ -7,14 +8,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string full_path(const fs::path& path) {
-  return fs::absolute(path).lexically_normal();
-}
-
-void add_question(const OpCase& question, JsonObject& entry) {
+void add_question(const OpCase& question, const PathSpelling& spell, JsonObject& entry) {
   entry.add("op", question.record->op);
   if (question.stored) {
-    entry.add("operands", full_path(*question.stored));
+    entry.add("operands", spell(*question.stored));
   } else {
     JsonObject parameters;
     for (const Parameter& parameter : question.record->parameters) {
@@ -28,20 +25,20 @@ void add_question(const OpCase& question, JsonObject& entry) {
   entry.add("layout", layout_names()[static_cast<size_t>(question.layout)]);
 }
 
-void add_input(const RandomSequences& input, JsonObject& entry) {
+void add_input(const RandomSequences& input, const PathSpelling& /*spell*/, JsonObject& entry) {
   entry.add("sequences", input.lengths)
       .add("order", input.interleaved ? "interleaved" : "packed")
       .add("outputs", input.sparse_outputs ? "sparse" : "all");
 }
 
-void add_input(const ChunkedInput& input, JsonObject& entry) {
+void add_input(const ChunkedInput& input, const PathSpelling& spell, JsonObject& entry) {
   std::error_code ignored;
   if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
     entry.add("token_ids", *tokens);
   } else if (!fs::is_regular_file(input.name, ignored) || input.name.starts_with("/dev/")) {
     entry.add("prompt", std::get<std::string>(input.content));
   } else if (input.name != default_text()) {
-    entry.add("text", full_path(input.name));
+    entry.add("text", spell(input.name));
   }
   entry.add("chunk", input.chunk);
   if (input.chunks > 0) {
@@ -49,13 +46,13 @@ void add_input(const ChunkedInput& input, JsonObject& entry) {
   }
 }
 
-void add_question(const ModelCase& question, JsonObject& entry) {
-  entry.add("model", names_a_path(question.model) ? full_path(question.model) : question.model);
+void add_question(const ModelCase& question, const PathSpelling& spell, JsonObject& entry) {
+  entry.add("model", names_a_path(question.model) ? spell(question.model) : question.model);
   if (question.type) {
     entry.add("type", name_of(*question.type));
   }
   entry.add("kv_type", name_of(question.kv_type));
-  std::visit([&](const auto& input) { add_input(input, entry); }, question.input);
+  std::visit([&](const auto& input) { add_input(input, spell, entry); }, question.input);
   entry.add("repeat", question.repeat)
       .add("accuracy", question.accuracy)
       .add("every_node", question.every_node);
@@ -63,11 +60,45 @@ void add_question(const ModelCase& question, JsonObject& entry) {
 
 }  // namespace
 
-JsonObject write_entry(const Case& subject) {
+std::string full_path(const fs::path& path) {
+  return fs::absolute(path).lexically_normal();
+}
+
+JsonObject write_entry(const Case& subject, const PathSpelling& spell) {
   JsonObject entry;
   entry.add("name", subject.name);
-  std::visit([&](const auto& question) { add_question(question, entry); }, subject.question);
+  std::visit([&](const auto& question) { add_question(question, spell, entry); }, subject.question);
+  if (!subject.hashes.empty()) {
+    entry.add("hashes", subject.hashes);
+  }
+  if (!subject.limits.empty()) {
+    entry.add("limits", subject.limits);
+  }
   return entry;
+}
+
+std::vector<JsonObject> write_grids(const Case& subject, const PathSpelling& spell) {
+  std::vector<JsonObject> objects;
+  for (const Grid& grid : subject.grids) {
+    // A case file reads a missing backend as all of them, and a missing batch as the edges.
+    std::map<std::string, std::vector<std::string>> lists = grid.lists();
+    lists.try_emplace("backend", 1, Setup().get("backend"));
+    lists["batch"] = grid.batches();
+    JsonObject& object = objects.emplace_back();
+    for (const Axis& axis : axes()) {
+      std::vector<RawJson> values;
+      for (const std::string& word : lists[std::string(axis.name)]) {
+        std::error_code ignored;
+        const bool is_file = axis.path && fs::is_regular_file(word, ignored);
+        const std::optional<int64_t> number = axis.numeric ? parse_integer(word) : std::nullopt;
+        values.push_back({number ? to_json(*number) : json_quote(is_file ? spell(word) : word)});
+      }
+      if (!values.empty()) {
+        object.add(axis.name, values.size() == 1 ? values.front() : RawJson{to_json(values)});
+      }
+    }
+  }
+  return objects;
 }
 
 }  // namespace lockstep

@@ -1,13 +1,22 @@
 // The reverse of read_entry(), so that a result can say what it asked.
 #pragma once
 
+#include <functional>
+
 #include "harness/cases/case.h"
 #include "harness/support/json_text.h"
 
 namespace lockstep {
 
-/// The case's name and question, without its setups. Paths are absolute, and an input that came
-/// from no regular file is written out.
-JsonObject write_entry(const Case& subject);
+using PathSpelling = std::function<std::string(const std::filesystem::path&)>;
+
+std::string full_path(const std::filesystem::path& path);
+
+/// The case's name, question, hashes and limits, without its setups. An input that came from no
+/// regular file is written out.
+JsonObject write_entry(const Case& subject, const PathSpelling& spell = full_path);
+
+/// The objects of its "setups".
+std::vector<JsonObject> write_grids(const Case& subject, const PathSpelling& spell);
 
 }  // namespace lockstep

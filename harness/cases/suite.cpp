@@ -31,6 +31,11 @@ fs::path locate(const std::string& source, const fs::path& folder) {
   }
   std::error_code ignored;
   if (source.find_first_of("./") == std::string::npos && !fs::exists(folder / source, ignored)) {
+    if (suites.empty()) {
+      refuse(
+          "there is no suite in {}; set LOCKSTEP_HOME to the folder that holds Lockstep's cases/",
+          suites_folder().string());
+    }
     refuse_unknown("suite", source, suites);
   }
   return folder / source;
@@ -119,7 +124,9 @@ class Reader {
       const auto [known, is_new] = indices_.try_emplace(next.name, cases_.size());
       if (is_new) {
         cases_.push_back(std::move(next));
-      } else if (cases_[known->second].question != next.question) {
+      } else if (const Case& first = cases_[known->second]; first.question != next.question ||
+                                                            first.limits != next.limits ||
+                                                            first.hashes != next.hashes) {
         refuse("{}: another case is called \"{}\" too", entry.place(), next.name);
       }
       std::vector<Grid>& all = cases_[known->second].grids;

@@ -80,12 +80,15 @@ struct Command {
 Command bench_command();
 Command compare_command();
 Command convert_command();
+Command diff_command();
 Command explain_command();
 Command generate_command();
 Command golden_diff_command();
 Command golden_update_command();
 Command info_command();
 Command logits_command();
+Command merge_command();
+Command nightly_command();
 Command perplexity_command();
 Command probe_command();
 Command report_command();

@@ -18,7 +18,7 @@ void prepare_output(const Arguments& arguments) {
   }
 }
 
-Exit publish(const Arguments& arguments, const Report& report) {
+Exit publish(const Arguments& arguments, const Report& report, Journal* journal) {
   const bool json = arguments.has("--json");
   fmt::print("{}", json ? results_json(report)
                         : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
@@ -27,13 +27,16 @@ Exit publish(const Arguments& arguments, const Report& report) {
     return status;
   }
   write_results(report, arguments.text("--out"));
-  return publish_page(arguments, status);
+  if (journal != nullptr) {
+    journal->remove();
+  }
+  return publish_page(arguments, arguments.text("--out"), status);
 }
 
-Exit publish_page(const Arguments& arguments, Exit status) {
-  const std::filesystem::path folder = arguments.text("--out");
+Exit publish_page(const Arguments& arguments, const std::filesystem::path& folder, Exit status,
+                  const std::optional<std::filesystem::path>& start) {
   try {
-    draw_report(folder);
+    draw_report({folder});
   } catch (const Unavailable& error) {
     if (status == kHeld) {
       throw;
@@ -42,7 +45,7 @@ Exit publish_page(const Arguments& arguments, Exit status) {
     return status;
   }
   fmt::print(arguments.has("--json") ? stderr : stdout, "Report: {}\n",
-             (folder / "index.html").string());
+             (start.value_or(folder) / "index.html").string());
   return status;
 }
 

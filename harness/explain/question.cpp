@@ -81,33 +81,9 @@ Setup counterpart(const Result& result, const std::vector<Result>& results) {
 }
 
 Question from_results(const fs::path& folder, const std::string& name) {
-  const JsonValue document = JsonValue::read(folder / "results.json");
-  Report report = read_results(document);
+  const Report report = read_results(JsonValue::read(folder / "results.json"));
   const std::string chosen = choose_case(folder, name, case_names(report, !name.empty()));
-  std::erase_if(report.results, [&](const Result& result) { return result.case_name != chosen; });
-  const Result& result = *std::ranges::max_element(report.results, {}, urgency);
-  const std::string reason = result.reason.value_or("");
-  if (!result.measured) {
-    refuse("{}: {} left no numbers to explain ({}){}", folder.string(), printable(chosen), reason,
-           result.replay ? "; replay it with: " + *result.replay : "");
-  }
-  for (const JsonValue& entry : document["cases"].list()) {
-    if (entry["name"].text() != chosen) {
-      continue;
-    }
-    Question question{read_entry(entry, folder / "results.json", {}).front(),
-                      report.seed,
-                      report.forced_kernel.value_or(""),
-                      {counterpart(result, report.results), result.setup}};
-    for (Setup& setup : question.setups) {
-      setup = setup.with_paths_from(document["directory"].text());
-    }
-    if (result.status == Status::kFailed) {
-      question.notes.push_back("The recorded result failed with " + reason + ".");
-    }
-    return question;
-  }
-  refuse("{}: there is no entry for {}", document["cases"].place(), printable(chosen));
+  return with_context(folder.string(), [&] { return question_about(report, chosen, {}); });
 }
 
 /// Throws Unavailable if the machine can run none.
@@ -147,6 +123,37 @@ Question from_cases(const std::string& source, const std::string& name,
 }
 
 }  // namespace
+
+Question question_about(const Report& report, const std::string& name,
+                        const std::optional<std::string>& family) {
+  std::vector<Result> results;
+  std::ranges::copy_if(report.results, std::back_inserter(results),
+                       [&](const Result& result) { return result.case_name == name; });
+  const Result& result = *std::ranges::max_element(results, {}, [&](const Result& candidate) {
+    return std::pair(candidate.family == family, urgency(candidate));
+  });
+  const std::string reason = result.reason.value_or("");
+  if (!result.measured) {
+    refuse("{} left no numbers to explain ({}){}", printable(name), reason,
+           result.replay ? "; replay it with: " + *result.replay : "");
+  }
+  const auto record = std::ranges::find(report.cases, name, &CaseRecord::name);
+  if (record == report.cases.end()) {
+    refuse("there is no entry for {} among its cases", printable(name));
+  }
+  const JsonValue entry = JsonValue::parse(record->entry, "the case " + printable(name));
+  Question question{read_entry(entry, "results.json", {}).front(),
+                    report.seed,
+                    report.forced_kernel.value_or(""),
+                    {counterpart(result, results), result.setup}};
+  for (Setup& setup : question.setups) {
+    setup = setup.with_paths_from(report.directory);
+  }
+  if (result.status == Status::kFailed) {
+    question.notes.push_back("The recorded result failed with " + reason + ".");
+  }
+  return question;
+}
 
 Question find_question(const std::string& source, const std::string& name,
                        const BackendRegistry& registry) {

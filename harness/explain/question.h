@@ -8,6 +8,7 @@
 
 #include "harness/cases/case.h"
 #include "harness/explain/explain.h"
+#include "harness/results/result.h"
 
 namespace lockstep {
 
@@ -24,6 +25,10 @@ struct Question {
 /// A what it was held against; from a file they are the case's first and last setups.
 Question find_question(const std::string& source, const std::string& name,
                        const BackendRegistry& registry);
+
+/// The same for a case that the report has, and if `family` is given for a result of that family.
+Question question_about(const Report& report, const std::string& name,
+                        const std::optional<std::string>& family);
 
 /// Of a text in many chunks, it explains the first in which the logits differ.
 Explanation explain_case(const Question& question, const ExplainOptions& options);

@@ -26,7 +26,8 @@ std::vector<Program> programs_for(const Both<Side>& sides, const Symptom& sympto
     const LibraryProduct& a = programs[0].calls[0].arguments().product;
     const LibraryProduct& b = programs[1].calls[0].arguments().product;
     if (a.routine == b.routine && a.precision == b.precision &&
-        sides[0].setup.get("blas-library") == sides[1].setup.get("blas-library")) {
+        sides[0].setup.get("blas-library") == sides[1].setup.get("blas-library") &&
+        sides[0].setup.get("blas-core") == sides[1].setup.get("blas-core")) {
       return {{"call", {0, 1}, {programs[0].calls[0], programs[1].calls[0]}}};
     }
   }
@@ -87,6 +88,7 @@ void write_operands(const Program& program, const std::filesystem::path& path) {
 VendorReport report_for(const Program& program, const Both<Side>& sides, const Node& node) {
   const bool is_cuda = program.calls[0].arguments().product.routine == Routine::kCublasGemm;
   VendorReport report{.file_name = program.stem + (is_cuda ? ".cu" : ".c")};
+  report.core_type = is_cuda ? "" : sides[program.sides[0]].setup.get("blas-core");
   for (const auto& [fact, value] : sides[program.sides[0]].runtime->backend_for(node).environment) {
     report.remarks.push_back(fmt::format("{}: {}", fact, value));
   }

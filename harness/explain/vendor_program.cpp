@@ -114,6 +114,9 @@ std::string commands(const VendorReport& report) {
   if (!report.operands_file.empty()) {
     run.push_back(report.operands_file);
   }
+  if (!report.core_type.empty()) {
+    run.insert(run.begin(), "OPENBLAS_CORETYPE=" + report.core_type);
+  }
   if (!is_cblas(report)) {
     return fmt::format("  {} && {}", shell_join({"nvcc", source, "-lcublas", "-o", program}),
                        shell_join(run));

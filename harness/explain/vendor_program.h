@@ -44,6 +44,7 @@ struct VendorReport {
   /// Empty for seeded inputs. Else the program reads this file, which holds each call's `a` and
   /// then its `b` as raw floats, and its comment warns that these are a model's weights and data.
   std::string operands_file;
+  std::string core_type;  ///< That OpenBLAS was made to use, if any.
 };
 
 /// The program prints each call's arguments and its row's worst error as a share of the bound,

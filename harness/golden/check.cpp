@@ -4,10 +4,13 @@
 
 #include <fmt/core.h>
 
+#include "engine/base/strings.h"
 #include "harness/measure/fingerprint.h"
 
 namespace lockstep {
 namespace {
+
+constexpr const char* kMissing = "there is none for this case; `lockstep golden update` stores it";
 
 /// Empty if the stored reference still answers the same question.
 std::string staleness(const Provenance& stored, const Measurements& measured) {
@@ -40,8 +43,7 @@ void settle(Result& result, Measurements& measured, GoldenState state, const std
 void check_exact(const GoldenStore& store, Result& result, Measurements& measured) {
   const Golden* golden = store.golden(result);
   if (golden == nullptr) {
-    settle(result, measured, {"missing"},
-           "there is none for this case; `lockstep golden update` stores it");
+    settle(result, measured, {"missing"}, kMissing);
   } else if (const std::string stale = staleness(golden->provenance, measured); !stale.empty()) {
     settle(result, measured, {"outdated"}, stale);
   } else if (golden->digest != measured.digest || golden->layers != measured.layer_digests) {
@@ -49,7 +51,7 @@ void check_exact(const GoldenStore& store, Result& result, Measurements& measure
            fmt::format("the digest is {}, not {}{}", short_digest(measured.digest),
                        short_digest(golden->digest), first_moved_layer(*golden, measured)));
   } else {
-    settle(result, measured, {"matched", {}, golden->error}, "");
+    settle(result, measured, {"matched", {}, golden->error, {}, golden->reason}, "");
   }
 }
 
@@ -67,7 +69,7 @@ GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& 
     });
     if (group != nullptr && shared > most_shared) {
       most_shared = shared;
-      state = {"new", environment, group->error};
+      state = {"new", environment, group->error, group->drift};
     }
   }
   return state;
@@ -77,20 +79,70 @@ void check_bounded(const GoldenStore& store, const Facts& facts, Result& result,
                    Measurements& measured) {
   const Baseline* baseline = store.baseline(measured.environment.value_or(""), result);
   const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
-  if (group == nullptr) {
+  if (!store.knows(result)) {
+    settle(result, measured, {"missing"}, kMissing);
+  } else if (group == nullptr) {
     measured.golden = nearest(store, facts, result, measured);
   } else if (const std::string stale = staleness(baseline->provenance, measured); !stale.empty()) {
     settle(result, measured, {"outdated"}, stale);
   } else if (group->digest != short_digest(measured.digest)) {
-    settle(result, measured, {"differs", measured.environment, group->error},
+    settle(result, measured, {"differs", measured.environment, group->error, group->drift},
            fmt::format("the digest is {}, but this library gave {} on this hardware before",
                        short_digest(measured.digest), group->digest));
   } else {
-    settle(result, measured, {"matched", measured.environment, group->error}, "");
+    settle(result, measured,
+           {"matched", measured.environment, group->error, group->drift, group->reason}, "");
   }
 }
 
+/// What the nearest baseline had, if it says anything of a result: it must be of the same backend,
+/// and one core type says nothing of another that was forced.
+std::optional<Levels> nearest_levels(const Result& result) {
+  if (!result.measured || !result.setup.get("blas-core").empty()) {
+    return std::nullopt;
+  }
+  const GoldenState golden = result.measured->golden.value_or(GoldenState{});
+  if (golden.state != "new" || !golden.environment ||
+      backend_of_environment(*golden.environment) !=
+          backend_of_environment(result.measured->environment.value_or(""))) {
+    return std::nullopt;
+  }
+  Levels levels;
+  for (const auto& [figure, level] :
+       {std::pair("drift", golden.drift), std::pair("error", golden.error)}) {
+    if (level) {
+      levels[figure] = *level;
+    }
+  }
+  return levels;
+}
+
 }  // namespace
+
+void check_growth(double limit, std::span<Result> results) {
+  std::map<std::string, Levels> stored;  // The largest of each family.
+  for (const Result& result : results) {
+    raise_to(stored[result.family], nearest_levels(result).value_or(Levels{}));
+  }
+  for (Result& result : results) {
+    if (!result.measured || !nearest_levels(result)) {
+      continue;
+    }
+    const Levels levels = levels_of(*result.measured);
+    const GoldenState golden = result.measured->golden.value_or(GoldenState{});
+    std::vector<std::string> moves;
+    for (const auto& [figure, before] : stored.at(result.family)) {
+      // The stored figure has four digits.
+      if (levels.contains(figure) && has_grown(before * 1.001, levels.at(figure), limit)) {
+        moves.push_back(describe_move(figure, before, levels.at(figure)));
+      }
+    }
+    result.check("growth", moves.empty()
+                               ? ""
+                               : fmt::format("{}, more than {} times the baseline of {}",
+                                             join(moves), limit, golden.environment.value_or("")));
+  }
+}
 
 void check_golden(const GoldenStore& store, const Facts& facts, Result& result) {
   if (!result.measured) {

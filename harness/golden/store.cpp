@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
@@ -22,19 +23,30 @@ void fields(Visit& visit, Golden& golden) {
   visit("digest", golden.digest);
   visit("error", golden.error);
   visit("layers", golden.layers);
+  visit("reason", golden.reason);
 }
 
 template <typename Visit>
 void fields(Visit& visit, Baseline::Group& group) {
   visit("digest", group.digest);
   visit("error", group.error);
+  visit("drift", group.drift);
   visit("setups", group.setups);
+  visit("reason", group.reason);
 }
 
 template <typename Visit>
 void fields(Visit& visit, Baseline& baseline) {
   fields(visit, baseline.provenance);
   visit("results", baseline.groups);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Variance& variance) {
+  visit("reason", variance.note.reason);
+  visit("date", variance.note.date);
+  visit("checks", variance.checks);
+  visit("levels", variance.levels);
 }
 
 namespace {
@@ -44,30 +56,37 @@ namespace fs = std::filesystem;
 constexpr int64_t kFormat = 1;
 
 /// Four digits: the oracle's own last bits vary with the C library, and must not show in a diff.
+double rounded(double figure) {
+  return std::strtod(fmt::format("{:.3e}", figure).c_str(), nullptr);
+}
+
 std::optional<double> error_of(const Measurements& measured) {
   if (!measured.accuracy) {
     return std::nullopt;
   }
-  return std::strtod(fmt::format("{:.3e}", measured.accuracy->difference.relative).c_str(),
-                     nullptr);
+  return rounded(measured.accuracy->difference.relative);
 }
 
 /// Without the axes that the environment stands for, or that only our exact kernels obey.
 std::string key_of(const Setup& setup) {
-  Setup key = setup.without("isa").without("blas-library").without("reuse").without("poison");
+  Setup key = setup.without("isa")
+                  .without("blas-library")
+                  .without("blas-core")
+                  .without("reuse")
+                  .without("poison");
   return (key.get("place").empty() ? key.without("backend") : key).to_string();
 }
 
-template <typename Read>
-void read_files(const fs::path& folder, const Read& read) {
+/// In the order of their names.
+std::set<fs::path> json_files_in(const fs::path& folder) {
+  std::set<fs::path> files;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     if (entry.path().extension() == ".json") {
-      const JsonValue document = JsonValue::read(entry.path());
-      document.expect_format(kFormat);
-      read(entry.path().stem().string(), document);
+      files.insert(entry.path());
     }
   }
+  return files;
 }
 
 void write_if_changed(const fs::path& folder, const std::string& name, const JsonObject& document) {
@@ -103,7 +122,8 @@ const Baseline::Group* Baseline::find(const Setup& setup) const {
   return found == groups.end() ? nullptr : &*found;
 }
 
-void Baseline::record(const Setup& setup, const Measurements& measured) {
+void Baseline::record(const Setup& setup, const Measurements& measured,
+                      const std::optional<std::string>& reason) {
   if (provenance != Provenance::of(measured)) {
     *this = {Provenance::of(measured)};
   }
@@ -119,17 +139,32 @@ void Baseline::record(const Setup& setup, const Measurements& measured) {
   Group& group =
       same != groups.end() ? *same : groups.emplace_back(Group{digest, error_of(measured)});
   group.setups.push_back(key_of(setup));
+  group.drift = std::max(group.drift.value_or(0), rounded(measured.drift.difference.relative));
+  group.reason = reason ? reason : group.reason;
 }
 
 GoldenStore GoldenStore::read(const fs::path& folder) {
+  Digest digest;
+  const auto read_document = [&](const fs::path& file) {
+    const std::string text = read_file(file);
+    digest.add(text);
+    JsonValue document = JsonValue::parse(text, file);
+    document.expect_format(kFormat);
+    return document;
+  };
   GoldenStore store;
-  read_files(folder / "digests", [&](const std::string& subject, const JsonValue& document) {
-    from_json(document["cases"], store.digests[subject]);
-  });
-  read_files(folder / "baselines", [&](const std::string& environment, const JsonValue& document) {
-    from_json(document["environment"], store.baselines[environment].facts);
-    from_json(document["cases"], store.baselines[environment].cases);
-  });
+  for (const fs::path& file : json_files_in(folder / "digests")) {
+    from_json(read_document(file)["cases"], store.digests[file.stem()]);
+  }
+  for (const fs::path& file : json_files_in(folder / "baselines")) {
+    const JsonValue document = read_document(file);
+    from_json(document["environment"], store.baselines[file.stem()].facts);
+    from_json(document["cases"], store.baselines[file.stem()].cases);
+  }
+  if (std::error_code ignored; fs::exists(folder / "variances.json", ignored)) {
+    from_json(read_document(folder / "variances.json")["cases"], store.variances);
+  }
+  store.digest = digest.hex();
   return store;
 }
 
@@ -144,6 +179,18 @@ void GoldenStore::write(const fs::path& folder) const {
     write_if_changed(folder / "baselines", environment,
                      document.add("cases", RawJson{json_map(set.cases, 2)}));
   }
+  auto known = variances;
+  std::erase_if(known, [](const auto& entry) { return entry.second.empty(); });
+  if (std::error_code ignored; !known.empty() || fs::exists(folder / "variances.json", ignored)) {
+    write_if_changed(folder, "variances",
+                     JsonObject().add("format", kFormat).add("cases", RawJson{json_map(known, 2)}));
+  }
+}
+
+bool GoldenStore::knows(const Result& result) const {
+  return golden(result) != nullptr || std::ranges::any_of(baselines, [&](const auto& entry) {
+           return entry.second.cases.contains(result.case_name);
+         });
 }
 
 const Golden* GoldenStore::golden(const Result& result) const {

@@ -2,6 +2,7 @@
 //
 //   digests/SUBJECT.json        the exact result of each case, for every machine and exact backend
 //   baselines/ENVIRONMENT.json  what a bounded backend gave with one library on one processor
+//   variances.json              the known variances
 #pragma once
 
 #include <filesystem>
@@ -10,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/results/result.h"
+#include "harness/results/levels.h"
 
 namespace lockstep {
 
@@ -28,6 +29,7 @@ struct Golden {
   std::string digest;
   std::optional<double> error;  ///< Relative to the float64 oracle.
   std::optional<std::vector<std::string>> layers;
+  std::optional<std::string> reason;  ///< For which it was last changed.
 
   static Golden of(const Measurements& measured);
 };
@@ -38,13 +40,16 @@ struct Baseline {
     std::string digest;
     std::optional<double> error;
     std::vector<std::string> setups;
+    std::optional<double> drift;
+    std::optional<std::string> reason;
   };
   Provenance provenance;
   std::vector<Group> groups;
 
   const Group* find(const Setup& setup) const;
   /// Replaces whatever the setup had.
-  void record(const Setup& setup, const Measurements& measured);
+  void record(const Setup& setup, const Measurements& measured,
+              const std::optional<std::string>& reason);
 };
 
 struct BaselineSet {
@@ -52,15 +57,25 @@ struct BaselineSet {
   std::map<std::string, Baseline> cases;
 };
 
+struct Variance {
+  VarianceNote note;
+  std::vector<std::string> checks;  ///< That it excuses.
+  Levels levels;                    ///< The largest that its family had when it was recorded.
+};
+
 struct GoldenStore {
-  std::map<std::string, std::map<std::string, Golden>> digests;  ///< By subject, then case.
-  std::map<std::string, BaselineSet> baselines;                  ///< By environment.
+  std::map<std::string, std::map<std::string, Golden>> digests;      ///< By subject, then case.
+  std::map<std::string, BaselineSet> baselines;                      ///< By environment.
+  std::map<std::string, std::map<std::string, Variance>> variances;  ///< By case, then family.
+  std::string digest;  ///< Of the files, as they were read.
 
   /// A folder that does not exist is empty.
   static GoldenStore read(const std::filesystem::path& folder);
   /// Each file is replaced atomically, and only if it has changed.
   void write(const std::filesystem::path& folder) const;
 
+  /// Whether any golden or baseline is of the result's case.
+  bool knows(const Result& result) const;
   const Golden* golden(const Result& result) const;
   const Baseline* baseline(const std::string& environment, const Result& result) const;
 };

@@ -11,7 +11,8 @@ namespace {
 constexpr const char* kExact = "exact";
 
 std::optional<GoldenChange> update_exact(GoldenStore& store, const Result& result,
-                                         const Measurements& measured) {
+                                         const Measurements& measured,
+                                         const std::optional<std::string>& reason) {
   const Golden* old = store.golden(result);
   const Golden fresh = Golden::of(measured);
   GoldenChange change{result.case_name, kExact, "added", {}, fresh.error};
@@ -24,7 +25,7 @@ std::optional<GoldenChange> update_exact(GoldenStore& store, const Result& resul
     change.error_before =
         old->provenance.inputs == fresh.provenance.inputs ? old->error : std::nullopt;
   }
-  store.digests[result.subject][result.case_name] = fresh;
+  (store.digests[result.subject][result.case_name] = fresh).reason = reason;
   return change;
 }
 
@@ -80,7 +81,7 @@ bool GoldenChange::is_exact() const {
 
 std::string GoldenChange::direction() const {
   if (!error_before || !error_after) {
-    return what == "changed" ? "not measured" : "";
+    return what == "changed" && has_bits ? "not measured" : "";
   }
   if (*error_before == *error_after) {
     return "as far from the truth";
@@ -88,7 +89,8 @@ std::string GoldenChange::direction() const {
   return *error_after < *error_before ? "toward the truth" : "away from the truth";
 }
 
-std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report) {
+std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report,
+                                         const std::optional<std::string>& reason) {
   LOCKSTEP_ASSERT(report.count(Status::kFailed) == 0);
   const GoldenStore before = store;
   std::vector<GoldenChange> changes;
@@ -98,7 +100,7 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
     }
     const Measurements& measured = *result.measured;
     const std::optional<GoldenChange> change = measured.exact()
-                                                   ? update_exact(store, result, measured)
+                                                   ? update_exact(store, result, measured, reason)
                                                    : baseline_change(before, result, measured);
     if (change) {
       merge_into(changes, *change);
@@ -106,7 +108,7 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
     if (change && !measured.exact()) {
       BaselineSet& set = store.baselines[change->reference];
       set.facts = report.libraries.at(change->reference);
-      set.cases[result.case_name].record(result.setup, measured);
+      set.cases[result.case_name].record(result.setup, measured, reason);
     }
   }
   return changes;
@@ -120,6 +122,7 @@ std::vector<GoldenChange> prune_goldens(GoldenStore& store, const std::set<std::
   for (auto& [environment, set] : store.baselines) {
     prune(set.cases, environment, cases, changes);
   }
+  prune(store.variances, "known variances", cases, changes);
   return changes;
 }
 

@@ -9,10 +9,11 @@ namespace lockstep {
 
 struct GoldenChange {
   std::string case_name;
-  std::string reference;  ///< "exact", or a baseline's environment.
+  std::string reference;  ///< "exact", a baseline's environment, a variance or a hash.
   std::string what;  ///< "added", "changed", "renewed" (other numerics or inputs) or "removed".
   std::optional<double> error_before;
   std::optional<double> error_after;
+  bool has_bits = true;  ///< False for a variance or a hash.
 
   bool is_exact() const;
 
@@ -22,7 +23,8 @@ struct GoldenChange {
 
 /// Every result of `report` must have passed or been skipped. For a baseline the errors are the
 /// largest among the setups that moved.
-std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report);
+std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report,
+                                         const std::optional<std::string>& reason = {});
 
 /// Removes the references of cases that are not in `cases`.
 std::vector<GoldenChange> prune_goldens(GoldenStore& store, const std::set<std::string>& cases);

@@ -1,6 +1,9 @@
 #include "harness/results/folder.h"
 
+#include <set>
+
 #include "engine/base/file.h"
+#include "harness/results/journal.h"
 #include "harness/results/json.h"
 #include "harness/results/junit.h"
 #include "harness/results/summary.h"
@@ -8,11 +11,14 @@
 
 namespace lockstep {
 
-void write_results(const Report& report, const std::filesystem::path& folder) {
+namespace fs = std::filesystem;
+
+void write_results(const Report& report, const fs::path& folder) {
   make_folder(folder);
   std::error_code ignored;
-  if (std::filesystem::exists(folder / "results.json", ignored)) {
-    std::filesystem::remove(folder / "index.html", ignored);
+  if (fs::exists(folder / "results.json", ignored)) {
+    fs::remove(folder / "index.html", ignored);
+    fs::remove(folder / "changes.json", ignored);
   }
   write_file(folder / "results.json", results_json(report));
   write_file(folder / "junit.xml", junit_xml(report));
@@ -20,16 +26,60 @@ void write_results(const Report& report, const std::filesystem::path& folder) {
              fmt::format("# {}\n\n{}", verdict_line(report), summarise(report).markdown()));
 }
 
-void draw_report(const std::filesystem::path& folder) {
-  const PythonResult result = run_python("report", {"--", folder.string()});
+Report read_finished(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / Journal::kFileName, ignored)) {
+    refuse("{}: the run there has not finished; if it was killed, give it --resume",
+           folder.string());
+  }
+  const bool names_file = fs::is_regular_file(folder, ignored);
+  return read_results(JsonValue::read(names_file ? folder : folder / "results.json"));
+}
+
+void copy_files(const fs::path& from, const fs::path& to) {
+  if (std::error_code ignored; fs::equivalent(from, to, ignored)) {
+    return;
+  }
+  make_folder(to);
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const fs::path target = to / entry.path().filename();
+    if (entry.is_directory() && !entry.is_symlink()) {
+      copy_files(entry.path(), target);
+    } else if (entry.is_regular_file()) {
+      write_file(target, read_file(entry.path()));
+    }
+  }
+}
+
+void copy_explanations(const Report& report, const fs::path& from, const fs::path& to) {
+  std::set<std::string> folders;
+  for (const Result& result : report.results) {
+    std::error_code ignored;
+    if (result.explanation && folders.insert(result.explanation->folder).second &&
+        fs::is_directory(from / result.explanation->folder, ignored)) {
+      copy_files(from / result.explanation->folder, to / result.explanation->folder);
+    }
+  }
+}
+
+void draw_report(const std::vector<fs::path>& folders, const std::optional<fs::path>& out) {
+  std::vector<std::string> words(folders.begin(), folders.end());
+  std::vector<std::string> arguments = {"--"};
+  arguments.insert(arguments.end(), words.begin(), words.end());
+  if (out) {
+    words.insert(words.end(), {"--out", *out});
+    arguments.insert(arguments.begin(), "--out=" + out->string());
+  }
+  const PythonResult result = run_python("report", arguments);
   if (result.status.code == 2 && !result.last_line.empty()) {
     throw InputError(result.last_line);
   }
   if (!result.status.ok()) {
     throw Unavailable(
         fmt::format("index.html needs Python 3.11 with matplotlib and Jinja2, which ended with {}; "
-                    "run scripts/setup, then: lockstep report {}",
-                    result.status.describe(), shell_join({folder.string()})));
+                    "{}, then: lockstep report {}",
+                    result.status.describe(), is_checkout() ? "run scripts/setup" : "install them",
+                    shell_join(words)));
   }
 }
 

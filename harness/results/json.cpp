@@ -2,14 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
-#include <filesystem>
 
-#include "engine/backends/cpu/isa.h"
-#include "engine/base/machine.h"
-#include "engine/ops/orders.h"
+#include "harness/results/overview.h"
 #include "harness/setup/axes.h"
-#include "harness/support/home.h"
 #include "harness/support/json_fields.h"
 
 namespace lockstep {
@@ -18,14 +13,6 @@ namespace {
 
 constexpr int kFormat = 1;
 constexpr std::array<std::string_view, 3> kStatusNames = {"passed", "failed", "skipped"};
-
-std::string today() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  ::gmtime_r(&now, &parts);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
-}
 
 }  // namespace
 
@@ -41,7 +28,8 @@ std::string to_json(const Setup& setup) {
 
 void from_json(const JsonValue& json, Setup& setup) {
   for (const std::string& axis : json.keys()) {
-    setup.set(axis, json[axis].word());
+    const std::string word = json[axis].word();
+    json.blame([&] { setup.set(axis, word); });
   }
 }
 
@@ -50,7 +38,24 @@ std::string to_json(Status status) {
 }
 
 void from_json(const JsonValue& json, Status& status) {
-  status = static_cast<Status>(std::ranges::find(kStatusNames, json.text()) - kStatusNames.begin());
+  const auto* found = std::ranges::find(kStatusNames, json.text());
+  if (found == kStatusNames.end()) {
+    json.refuse_as("passed, failed or skipped");
+  }
+  status = static_cast<Status>(found - kStatusNames.begin());
+}
+
+std::string to_json(const ExplanationLink& link) {
+  return JsonObject().add("folder", link.folder).add("verdict", link.verdict).text();
+}
+
+void from_json(const JsonValue& json, ExplanationLink& link) {
+  link = {json["folder"].text(), json["verdict"].text()};
+  // It is copied from and to, and must not lead out of the results' folder.
+  const std::vector<std::string> steps = split(link.folder, '/');
+  if (steps.size() != 2 || steps[0] != "explanations" || steps[1].starts_with('.')) {
+    json["folder"].refuse_as("a folder in explanations/");
+  }
 }
 
 template <typename Visit>
@@ -116,6 +121,7 @@ void fields(Visit& visit, Check& check) {
   visit("name", check.name);
   visit("passed", check.passed);
   visit("detail", check.detail);
+  visit("excused", check.excused);
 }
 
 template <typename Visit>
@@ -123,6 +129,14 @@ void fields(Visit& visit, GoldenState& golden) {
   visit("state", golden.state);
   visit("environment", golden.environment);
   visit("error", golden.error);
+  visit("drift", golden.drift);
+  visit("reason", golden.reason);
+}
+
+template <typename Visit>
+void fields(Visit& visit, VarianceNote& variance) {
+  visit("reason", variance.reason);
+  visit("date", variance.date);
 }
 
 template <typename Visit>
@@ -132,6 +146,7 @@ void fields(Visit& visit, ModelInput& input) {
   visit("kv_type", input.kv_type);
   visit("tokens", input.tokens);
   visit("tokens_digest", input.tokens_digest);
+  visit("model_digest", input.model_digest);
 }
 
 template <typename Visit>
@@ -177,6 +192,8 @@ void fields(Visit& visit, Result& result) {
   visit("status", result.status);
   visit("reason", result.reason);
   visit("replay", result.replay);
+  visit("variance", result.variance);
+  visit("explanation", result.explanation);
   visit.flatten("promise", result.measured);
 }
 
@@ -188,23 +205,58 @@ void fields(Visit& visit, Outcome& outcome) {
   visit("notes", outcome.notes);
 }
 
+template <typename Visit>
+void fields(Visit& visit, Environment& environment) {
+  visit("lockstep", environment.lockstep);
+  visit("build", environment.build);
+  visit("numerics", environment.numerics);
+  visit("compiler", environment.compiler);
+  visit("system", environment.system);
+  visit("processor", environment.processor);
+  visit("cores", environment.cores);
+  visit("isas", environment.isas);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Shard& shard) {
+  visit("index", shard.index);
+  visit("count", shard.count);
+  visit("plan", shard.plan);
+  visit("total", shard.total);
+  visit("cases", shard.cases);
+}
+
+template <typename Visit>
+void fields(Visit& visit, ShardMachine& machine) {
+  visit("shard", machine.shard);
+  visit("processor", machine.processor);
+  visit("system", machine.system);
+  visit("cores", machine.cores);
+}
+
+template <typename Visit>
+void fields(Visit& visit, FamilyOverview& family) {
+  visit("backend", family.backend);
+  visit("promise", family.promise);
+  visit("passed", family.passed);
+  visit("failed", family.failed);
+  visit("skipped", family.skipped);
+  visit("cases", family.cases);
+  visit("drifting", family.drifting);
+  visit("op_drift", family.op_drift);
+  visit("model_drift", family.model_drift);
+  visit("kl", family.kl);
+  visit("bound", family.bound);
+  visit("environments", family.environments);
+}
+
 JsonObject describe_machine() {
-#if defined(__clang__)
-  const std::string compiler = __VERSION__;
-#else
-  const std::string compiler = "GCC " __VERSION__;
-#endif
-  JsonObject machine;
-  machine.add("lockstep", version()).add("numerics", kNumericsVersion).add("compiler", compiler);
-  machine.add("system", system_name())
-      .add("processor", processor_name())
-      .add("cores", available_cores());
-  return machine.add("isas", cpu::supported_isas());
+  return json_object(Environment::here());
 }
 
 std::string results_json(const Report& report) {
-  JsonObject environment = describe_machine();
-  environment.add("date", today()).add("libraries", report.libraries);
+  JsonObject environment = json_object(report.environment);
+  environment.add("date", report.date).add("libraries", RawJson{json_map(report.libraries, 4)});
 
   JsonObject summary;
   for (const Status status : {Status::kPassed, Status::kFailed, Status::kSkipped}) {
@@ -214,25 +266,60 @@ std::string results_json(const Report& report) {
       .add("verdict", report.passed() ? Status::kPassed : Status::kFailed);
   summary.add("problems", report.problems).add("notes", report.notes);
 
+  std::vector<std::string> entries;
+  JsonObject seconds;
+  for (const CaseRecord& record : report.cases) {
+    entries.push_back(record.entry);
+    seconds.add(record.name, record.seconds);
+  }
+
   JsonObject document;
-  document.add("format", kFormat)
-      .add("command", report.command)
-      .add("seed", report.seed)
-      .add("kernel", report.forced_kernel);
-  document.add("directory", std::filesystem::current_path().string());
-  document.add("environment", RawJson{environment.text(2)})
-      .add("summary", RawJson{summary.text(2)});
-  document.add("kernels", report.kernels).add("cases", RawJson{enclose('[', report.cases, ']', 2)});
+  document.add("format", kFormat).add("command", report.command).add("seed", report.seed);
+  document.add("kernel", report.forced_kernel).add("label", report.label);
+  document.add("directory", report.directory).add("shard", report.shard);
+  if (!report.machines.empty()) {
+    document.add("machines", report.machines);
+  }
+  document.add("environment", RawJson{environment.text(2)});
+  document.add("summary", RawJson{summary.text(2)});
+  document.add("families", RawJson{json_map(overview_of(report), 2)});
+  document.add("kernels", report.kernels).add("case_seconds", seconds);
+  // These two come last, so that a reader may stop before them.
+  document.add("cases", RawJson{enclose('[', entries, ']', 2)});
   document.add("results", RawJson{json_list(report.results, 2)});
   return document.text(0) + '\n';
 }
 
 Report read_results(const JsonValue& document) {
   document.expect_format(kFormat);
-  Report report{.command = document["command"].text(), .seed = document["seed"].integer()};
-  FieldReader reader(document);
-  reader("kernel", report.forced_kernel);
-  from_json(document["results"], report.results);
+  Report report;
+  FieldReader read(document);
+  read("command", report.command);
+  read("seed", report.seed);
+  read("kernel", report.forced_kernel);
+  read("label", report.label);
+  read("directory", report.directory);
+  read("shard", report.shard);
+  read("environment", report.environment);
+  read("kernels", report.kernels);
+  read("results", report.results);
+  if (document.find("machines")) {
+    read("machines", report.machines);
+  }
+  report.date = document["environment"]["date"].text();
+  from_json(document["environment"]["libraries"], report.libraries);
+  report.seconds = document["summary"]["seconds"].real();
+  from_json(document["summary"]["problems"], report.problems);
+  from_json(document["summary"]["notes"], report.notes);
+  for (const JsonValue& entry : document["cases"].list()) {
+    CaseRecord& record = report.cases.emplace_back(CaseRecord{entry["name"].text(), entry.dump()});
+    if (const std::optional<JsonValue> seconds = document["case_seconds"].find(record.name)) {
+      record.seconds = seconds->real();
+    }
+    if (const std::optional<JsonValue> limits = entry.find("limits")) {
+      FieldReader{*limits}("growth", record.growth_limit);
+    }
+  }
   return report;
 }
 
@@ -240,9 +327,9 @@ std::string pack_outcome(const Outcome& outcome) {
   return to_json(outcome);
 }
 
-Outcome unpack_outcome(const std::string& line) {
+Outcome unpack_outcome(const JsonValue& packed) {
   Outcome outcome;
-  from_json(JsonValue::parse(line, "a worker's results"), outcome);
+  from_json(packed, outcome);
   return outcome;
 }
 

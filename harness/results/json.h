@@ -12,15 +12,16 @@ namespace lockstep {
 JsonObject describe_machine();
 
 std::string to_json(const Setup& setup);
+std::string to_json(const ExplanationLink& link);
+void from_json(const JsonValue& json, ExplanationLink& link);
 
 /// One result a line.
 std::string results_json(const Report& report);
 
-/// The command, the seed, the forced kernel and the results of a results.json.
 Report read_results(const JsonValue& document);
 
 /// On one line.
 std::string pack_outcome(const Outcome& outcome);
-Outcome unpack_outcome(const std::string& line);
+Outcome unpack_outcome(const JsonValue& packed);
 
 }  // namespace lockstep

@@ -5,14 +5,19 @@
 
 #include <fmt/core.h>
 
+#include "harness/support/json_value.h"
+
 namespace lockstep {
 namespace {
 
-/// For text and attributes alike. XML cannot hold most control characters at all.
+/// For text and attributes alike. XML cannot hold most control characters at all, nor U+FFFE and
+/// U+FFFF.
 std::string escape(const std::string& text) {
   std::string escaped;
-  for (const char letter : text) {
-    if (std::string_view("&<>\"'\n").find(letter) != std::string_view::npos) {
+  for (const char letter : valid_utf8(text)) {
+    if ((letter == '\xBE' || letter == '\xBF') && escaped.ends_with("\xEF\xBF")) {
+      escaped += '\xBD';
+    } else if (std::string_view("&<>\"'\n").find(letter) != std::string_view::npos) {
       escaped += fmt::format("&#{};", static_cast<int>(letter));
     } else {
       escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
@@ -33,6 +38,10 @@ std::string test_case(const std::string& group, const std::string& name, const R
     return fmt::format("{}><failure message=\"{}\">{}</failure></testcase>\n", start, reason,
                        escape(result.replay.value_or("")));
   }
+  if (result.variance) {
+    return fmt::format("{}><system-out>known variance: {}</system-out></testcase>\n", start,
+                       escape(result.variance->reason));
+  }
   return start + "/>\n";
 }
 
@@ -51,7 +60,8 @@ std::string test_suite(const std::string& name, const std::string& attributes,
 
 }  // namespace
 
-std::string junit_xml(const Report& report) {
+std::string junit_xml(const Report& report, std::vector<std::string> complaints) {
+  complaints.insert(complaints.begin(), report.problems.begin(), report.problems.end());
   std::string suites;
   for (auto first = report.results.begin(); first != report.results.end();) {
     const std::string& name = first->case_name;
@@ -66,16 +76,16 @@ std::string junit_xml(const Report& report) {
 
   // A reader of this file alone must see that a run of nothing failed.
   std::string problems;
-  for (const std::string& problem : report.problems) {
+  for (const std::string& problem : complaints) {
     problems += test_case("run", problem, {.status = Status::kFailed, .reason = problem});
   }
   if (!problems.empty()) {
-    suites += test_suite("run", counts({}, report.problems.size()), problems);
+    suites += test_suite("run", counts({}, complaints.size()), problems);
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {} "
       "time=\"{:.3f}\">\n{}</testsuites>\n",
-      counts(report.results, report.problems.size()), report.seconds, suites);
+      counts(report.results, complaints.size()), report.seconds, suites);
 }
 
 }  // namespace lockstep

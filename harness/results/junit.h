@@ -7,6 +7,7 @@
 
 namespace lockstep {
 
-std::string junit_xml(const Report& report);
+/// Each of `complaints` is one more failed test, as each of the report's problems is.
+std::string junit_xml(const Report& report, std::vector<std::string> complaints = {});
 
 }  // namespace lockstep

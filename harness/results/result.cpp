@@ -5,6 +5,42 @@
 #include "engine/base/error.h"
 
 namespace lockstep {
+namespace {
+
+std::vector<std::string> concluding_problems(const Report& report) {
+  std::vector<std::string> problems;
+  if (report.cases.empty() && (!report.shard || report.shard->total == 0)) {
+    problems.emplace_back("there is no case to run, and a run of nothing does not pass");
+  } else if (!report.cases.empty() &&
+             report.count(Status::kSkipped) == std::ssize(report.results)) {
+    problems.emplace_back("every result was skipped, and a skip is not a pass");
+  }
+  // Another shard may reach it.
+  if (const std::optional<std::string>& forced = report.forced_kernel;
+      forced && !report.shard &&
+      (!report.kernels.contains(*forced) || report.kernels.at(*forced) == 0)) {
+    problems.push_back(
+        fmt::format("kernel {} never ran (`lockstep info --kernels` lists them)", *forced));
+  }
+  return problems;
+}
+
+std::vector<std::string> concluding_notes(const Report& report) {
+  std::vector<std::string> notes;
+  const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
+    return result.measured && result.measured->golden && result.measured->golden->state == "new";
+  });
+  if (unknown > 0) {
+    notes.push_back(
+        fmt::format("Bounded results with no baseline for their environment: {}.", unknown));
+  }
+  if (report.cases.empty() && report.shard && report.shard->total > 0) {
+    notes.emplace_back("There are more shards than cases, and none fell to this one.");
+  }
+  return notes;
+}
+
+}  // namespace
 
 void Result::check(const std::string& name, const std::string& failure) {
   if (!measured) {
@@ -18,6 +54,23 @@ void Result::check(const std::string& name, const std::string& failure) {
   status = failure.empty() ? Status::kPassed : Status::kFailed;
   if (!failure.empty()) {
     reason = fmt::format("{}: {}", name, failure);
+  }
+}
+
+void Result::excuse(const std::vector<std::string>& names) {
+  // A failure may also be an exception after the last check.
+  if (!measured || std::ranges::all_of(measured->checks, &Check::passed)) {
+    return;
+  }
+  status = Status::kPassed;
+  reason.reset();
+  for (Check& made : measured->checks) {
+    if (!made.passed && std::ranges::count(names, made.name) > 0) {
+      made.excused = true;
+    } else if (!made.passed && !made.excused && !reason) {
+      status = Status::kFailed;
+      reason = fmt::format("{}: {}", made.name, made.detail.value_or(""));
+    }
   }
 }
 
@@ -45,12 +98,27 @@ void Report::note(const std::string& text) {
   }
 }
 
+void Report::conclude() {
+  std::ranges::copy(concluding_problems(*this), std::back_inserter(problems));
+  std::ranges::copy(concluding_notes(*this), std::back_inserter(notes));
+}
+
+void Report::withdraw_conclusions() {
+  for (const std::string& problem : concluding_problems(*this)) {
+    std::erase(problems, problem);
+  }
+  for (const std::string& text : concluding_notes(*this)) {
+    std::erase(notes, text);
+  }
+}
+
 int64_t Report::count(Status status) const {
   return std::ranges::count(results, status, &Result::status);
 }
 
 bool Report::passed() const {
-  return problems.empty() && count(Status::kFailed) == 0 && count(Status::kPassed) > 0;
+  return problems.empty() && count(Status::kFailed) == 0 &&
+         (count(Status::kPassed) > 0 || (shard && cases.empty()));
 }
 
 }  // namespace lockstep

@@ -8,22 +8,31 @@
 
 #include "harness/measure/comparison.h"
 #include "harness/measure/judgement.h"
+#include "harness/results/environment.h"
 #include "harness/setup/setup.h"
 
 namespace lockstep {
 
 using Facts = std::map<std::string, std::string>;
 
+/// The key of an environment starts with its backend's name.
+inline std::string backend_of_environment(const std::string& key) {
+  return key.substr(0, key.find('-'));
+}
+
 struct Check {
   std::string name;
   bool passed = false;
   std::optional<std::string> detail;
+  std::optional<bool> excused;  ///< By a known variance.
 };
 
 struct GoldenState {
   std::string state;
   std::optional<std::string> environment;
   std::optional<double> error;
+  std::optional<double> drift;
+  std::optional<std::string> reason;  ///< For which it was stored.
 };
 
 struct ModelInput {
@@ -32,6 +41,7 @@ struct ModelInput {
   std::string kv_type;
   int64_t tokens = 0;
   std::string tokens_digest;
+  std::optional<std::string> model_digest;
 };
 
 struct PerplexityFigures {
@@ -69,6 +79,16 @@ struct Measurements {
 
 enum class Status : uint8_t { kPassed, kFailed, kSkipped };
 
+struct VarianceNote {
+  std::string reason;
+  std::string date;
+};
+
+struct ExplanationLink {
+  std::string folder;  ///< Below that of the results.
+  std::string verdict;
+};
+
 struct Result {
   std::string case_name;
   std::string subject;
@@ -79,9 +99,13 @@ struct Result {
   std::optional<std::string> reason;
   std::optional<std::string> replay;
   std::optional<Measurements> measured;
+  std::optional<VarianceNote> variance;
+  std::optional<ExplanationLink> explanation;
 
   /// Records a check of a setup that ran. `failure` is empty if it held.
   void check(const std::string& name, const std::string& failure);
+  /// Lets the failed checks of these names stand without failing the result.
+  void excuse(const std::vector<std::string>& names);
 };
 
 /// All that one case gave.
@@ -92,11 +116,43 @@ struct Outcome {
   std::vector<std::string> notes;
 };
 
+/// What a case asked, and how long it took.
+struct CaseRecord {
+  std::string name;
+  std::string entry;  ///< Of a case file, as JSON.
+  double seconds = 0;
+  std::optional<double> growth_limit;
+};
+
+inline constexpr int64_t kMostShards = 10'000;
+
+/// Which part of a run this is.
+struct Shard {
+  int64_t index = 1;  ///< From 1.
+  int64_t count = 1;
+  std::string plan;            ///< A digest of the whole run's cases, setups and goldens.
+  std::vector<int64_t> cases;  ///< Their places in the whole run.
+  int64_t total = 0;
+};
+
+struct ShardMachine {
+  int64_t shard = 0;
+  std::string processor;
+  std::string system;
+  int64_t cores = 0;
+};
+
 struct Report {
   std::string command;
   int64_t seed = 0;
   std::optional<std::string> forced_kernel;
-  std::vector<std::string> cases;  ///< Each as an entry of a case file.
+  std::optional<std::string> label;
+  std::string directory;
+  Environment environment;
+  std::string date;
+  std::optional<Shard> shard;
+  std::vector<ShardMachine> machines;  ///< Of a merged run.
+  std::vector<CaseRecord> cases;
   double seconds = 0;
   std::vector<Result> results;
   std::map<std::string, Facts> libraries;
@@ -106,8 +162,13 @@ struct Report {
 
   void add(Outcome outcome);
   void note(const std::string& text);
+  /// Adds the problems and notes that follow from the results as a whole.
+  void conclude();
+  /// Takes them out again, from a shard that is to join others.
+  void withdraw_conclusions();
   int64_t count(Status status) const;
-  /// A run with no passed result has shown nothing, and does not pass.
+  /// A run with no passed result has shown nothing, and does not pass; unless it is a shard to
+  /// which no case fell.
   bool passed() const;
 };
 

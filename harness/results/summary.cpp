@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
+#include "harness/results/levels.h"
+#include "harness/results/overview.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
@@ -13,28 +15,31 @@ namespace {
 
 constexpr size_t kFailuresShown = 10;
 
-std::vector<std::string> family_row(const Family& family) {
-  std::set<std::string> cases;
-  std::set<std::string> drifting;
-  int64_t failed = 0;
-  double drift = 0;
-  double bound = 0;
-  for (const auto& [result, measured] : family.members) {
-    cases.insert(result.case_name);
-    if (measured.drift.difference.differing > 0) {
-      drifting.insert(result.case_name);
-    }
-    failed += result.status == Status::kFailed ? 1 : 0;
-    drift = std::max(drift, measured.drift.difference.relative);
-    bound = std::max(bound, measured.exact() ? 0 : measured.bound.value_or(Judgement{}).worst);
+Table family_table(const Report& report, const std::vector<Family>& families) {
+  Table table{{"family", "promise", "results", "failed", "cases that drift", "largest drift",
+               "library's error / bound"},
+              {},
+              2};
+  const std::map<std::string, FamilyOverview> overviews = overview_of(report);
+  for (const Family& family : families) {
+    const FamilyOverview& overview = overviews.at(family.name);
+    table.rows.push_back(
+        {family.name, overview.promise.value_or(""), with_commas(overview.passed + overview.failed),
+         with_commas(overview.failed), fmt::format("{} of {}", overview.drifting, overview.cases),
+         small_number(std::max(overview.op_drift, overview.model_drift).value_or(0)),
+         family.exact() ? "" : fmt::format("{:.3g}", overview.bound.value_or(0))});
   }
-  return {family.name,
-          family.exact() ? "exact" : "bounded",
-          with_commas(std::ssize(family.members)),
-          with_commas(failed),
-          fmt::format("{} of {}", drifting.size(), cases.size()),
-          small_number(drift),
-          family.exact() ? "" : fmt::format("{:.3g}", bound)};
+  return table;
+}
+
+void add_variances(const Report& report, Page& page) {
+  std::set<std::pair<std::string, std::string>> shown;
+  for (const Result& result : report.results) {
+    if (result.variance && shown.emplace(result.case_name, result.family).second) {
+      page.paragraph(fmt::format("Known variance in {} on {}, since {}: {}", result.case_name,
+                                 result.family, result.variance->date, result.variance->reason));
+    }
+  }
 }
 
 void add_skips(const Report& report, Page& page) {
@@ -86,34 +91,36 @@ std::vector<Family> families_of(const Report& report) {
   return families;
 }
 
-std::string small_number(double value) {
-  return value == 0 ? "0" : fmt::format("{:.2e}", value);
+std::string verdict_line(const Report& report) {
+  const std::string shard =
+      report.shard ? fmt::format(" (shard {}/{})", report.shard->index, report.shard->count) : "";
+  return fmt::format("{}: {}{}", report.passed() ? "PASSED" : "FAILED", counts_line(report), shard);
 }
 
-std::string verdict_line(const Report& report) {
-  return fmt::format("{}: {} passed, {} failed, {} skipped, in {}",
-                     report.passed() ? "PASSED" : "FAILED", report.count(Status::kPassed),
+std::string counts_line(const Report& report) {
+  return fmt::format("{} passed, {} failed, {} skipped, in {}", report.count(Status::kPassed),
                      report.count(Status::kFailed), report.count(Status::kSkipped),
                      human_seconds(report.seconds));
 }
 
-Page summarise(const Report& report) {
+Page summarise_briefly(const Report& report) {
   Page page;
   const std::vector<Family> families = families_of(report);
   if (report.command == "sweep") {
     add_sweep_tables(report, page);
   } else if (!families.empty()) {
-    Table table{{"family", "promise", "results", "failed", "cases that drift", "largest drift",
-                 "library's error / bound"},
-                {},
-                2};
-    std::ranges::transform(families, std::back_inserter(table.rows), family_row);
-    page.table(table);
+    page.table(family_table(report, families));
   }
   add_skips(report, page);
   for (const std::string& note : report.notes) {
     page.paragraph("Note: " + note);
   }
+  return page;
+}
+
+Page summarise(const Report& report) {
+  Page page = summarise_briefly(report);
+  add_variances(report, page);
   add_failures(report, page);
   for (const std::string& problem : report.problems) {
     page.paragraph("Problem: " + problem);

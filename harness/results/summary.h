@@ -8,9 +8,14 @@ namespace lockstep {
 
 /// "Passed: 812 passed, 0 failed, 26 skipped, in 41 s".
 std::string verdict_line(const Report& report);
+/// The part after the colon.
+std::string counts_line(const Report& report);
 
 /// Everything below the verdict: the tables, then skips, notes and failures.
 Page summarise(const Report& report);
+
+/// The same without the failures and the known variances, for a page that lists those itself.
+Page summarise_briefly(const Report& report);
 
 /// A sweep's tables: for each family, drift by batch size and perplexity by chunk.
 void add_sweep_tables(const Report& report, Page& page);
@@ -28,8 +33,5 @@ struct Family {
 };
 
 std::vector<Family> families_of(const Report& report);
-
-/// "0" for nothing at all, so that it cannot be taken for something tiny.
-std::string small_number(double value);
 
 }  // namespace lockstep

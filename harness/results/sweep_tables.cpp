@@ -5,6 +5,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/results/levels.h"
 #include "harness/results/summary.h"
 #include "harness/setup/axes.h"
 

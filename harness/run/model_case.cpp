@@ -11,6 +11,7 @@
 #include "harness/measure/fingerprint.h"
 #include "harness/run/cases.h"
 #include "harness/run/recorder.h"
+#include "harness/support/heartbeat.h"
 #include "harness/support/hub.h"
 #include "harness/support/progress.h"
 
@@ -61,10 +62,14 @@ std::string fingerprint(const Recording& recording) {
 }
 
 /// Of the tensors as they are stored, so that a fault in a quantiser is not taken for another
-/// model.
-std::string digest_of_weights(const std::string& model, ThreadPool& pool) {
+/// model; and of the configuration.
+std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
   const ModelSource source = open_or_download(model, {});
   Digest digest;
+  // The shapes are in the tensors. A setting that is added here later must count only where it is
+  // not at its default, or every stored hash would change.
+  digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
+                         config.epsilon, config.rotary_width, config.rope_base));
   for (const auto& entry : source.tensors) {
     const TensorSource& tensor = entry.second;
     const int64_t rows = tensor.type.shape.rows();
@@ -77,8 +82,9 @@ std::string digest_of_weights(const std::string& model, ThreadPool& pool) {
               .hex();
     });
     digest.add(entry.first).add(join(pieces));
+    heartbeat();
   }
-  return digest.hex();
+  return short_digest(digest.hex());
 }
 
 PerplexityFigures figures_of(const Perplexity& perplexity) {
@@ -99,9 +105,13 @@ class ModelCaseRun {
         trials_(subject, context, workload_.tokens()),
         tallies_(trials_.size()),
         oracle_weights_(model_),
-        pool_(available_cores()),
-        // Only a case from a file can have goldens; a sweep is spared reading its model twice.
-        weights_digest_(subject.file.empty() ? "" : digest_of_weights(question.model, pool_)) {}
+        pool_(available_cores()) {
+    model_.weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
+    // Only a case with a file can have goldens; a plain sweep is spared reading its model twice.
+    if (!subject.file.empty()) {
+      model_digest_ = digest_of_model(question.model, model_.config(), pool_);
+    }
+  }
 
   Outcome run() && {
     // Each setup packs chunks as it would alone, so that its bits do not depend on the others.
@@ -226,11 +236,14 @@ class ModelCaseRun {
 
   void conclude(size_t index) {
     const Tally& tally = tallies_[index];
-    const ModelInput input{model_.source().name, std::string(name_of(main_type(model_.source()))),
-                           std::string(name_of(question_.kv_type)), workload_.tokens(),
-                           workload_.tokens_digest()};
+    const ModelInput input{model_.source().name,
+                           std::string(name_of(main_type(model_.source()))),
+                           std::string(name_of(question_.kv_type)),
+                           workload_.tokens(),
+                           workload_.tokens_digest(),
+                           model_digest_};
     Digest inputs;
-    inputs.add(fmt::format("{},{},{},{},{}", weights_digest_, input.type, input.kv_type,
+    inputs.add(fmt::format("{},{},{},{},{}", model_digest_.value_or(""), input.type, input.kv_type,
                            input.tokens_digest, workload_.arrangement_digest()));
     Measurements measured{.seconds = tally.seconds,
                           .inputs_digest = short_digest(inputs.hex()),
@@ -270,7 +283,7 @@ class ModelCaseRun {
   std::vector<Tally> tallies_;
   OracleWeights oracle_weights_;
   ThreadPool pool_;  ///< For the oracle and the comparisons.
-  std::string weights_digest_;
+  std::optional<std::string> model_digest_;
 
   // Of the current window.
   Recording current_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/runtime/transfer.h"
+#include "harness/support/heartbeat.h"
 #include "reference/oracle/graph.h"
 
 namespace lockstep {
@@ -19,6 +20,7 @@ class LayerRecorder final : public Observer {
   }
 
   void after(const Node& node, const Kernel& kernel, const KernelCall& call) override {
+    heartbeat();
     kernels_.insert(&kernel);
     if (judge_ != nullptr) {
       judge_->after(node, kernel, call);
@@ -98,6 +100,7 @@ void stream_window(Model& model, Runtime& runtime, int64_t batch, const Window& 
         judge->start_evaluation(std::ranges::any_of(tokens, &BatchToken::output));
       }
       session.stream(tokens, keep, observer);
+      heartbeat();
     }
     session.clear();
   }
@@ -132,6 +135,7 @@ void record_oracle(const Model& model, const Window& window, ThreadPool& pool,
       recording.predictions.push_back({place.position, window.workload.target(unit, place)});
     }
     question.observe = [&](const Node& node, const oracle::Array& output) {
+      heartbeat();
       if (node.role == kLayerOutputRole || node.role == kLogitsRole) {
         std::vector<float>& rows =
             node.role == kLogitsRole ? recording.logits : recording.layers[node.layer];

@@ -1,23 +1,23 @@
 #include "harness/run/run.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "harness/cases/entry_writer.h"
 #include "harness/golden/check.h"
+#include "harness/golden/variance.h"
+#include "harness/results/journal.h"
+#include "harness/run/cost.h"
+#include "harness/run/demands.h"
 #include "harness/run/workers.h"
 #include "harness/support/progress.h"
+#include "harness/support/stamps.h"
 
 namespace lockstep {
 namespace {
 
-using Stores = std::map<std::filesystem::path, GoldenStore>;
-
-/// A model takes far longer than an op; this only steers the progress bar.
-double cost_of(const Case& subject) {
-  return std::holds_alternative<ModelCase>(subject.question) ? 20 : 1;
-}
-
-void compare_with_goldens(const GoldenStore& store, bool kernel_forced, Outcome& outcome) {
+void compare_with_goldens(const Case& subject, const GoldenStore& store, bool kernel_forced,
+                          Outcome& outcome) {
   for (Result& result : outcome.results) {
     // A forced kernel changes which products the library sees, so its baselines do not apply.
     if (!result.measured || (kernel_forced && !result.measured->exact())) {
@@ -25,15 +25,22 @@ void compare_with_goldens(const GoldenStore& store, bool kernel_forced, Outcome&
     }
     const std::optional<std::string> environment = result.measured->environment;
     check_golden(store, environment ? outcome.libraries.at(*environment) : Facts{}, result);
-    if (environment && !store.baselines.contains(*environment)) {
-      outcome.notes.push_back(fmt::format(
-          "{} is a new environment: it has no baselines, and is held to the bounds alone.",
-          *environment));
+    if (environment && !store.baselines.contains(*environment) &&
+        result.setup.get("blas-core").empty()) {
+      outcome.notes.push_back(
+          fmt::format("{} is a new environment: it has no baselines.", *environment));
     }
+  }
+  if (!subject.limits.empty()) {
+    check_growth(growth_limit(subject), outcome.results);
+  }
+  for (Result& result : outcome.results) {
+    apply_variance(store, growth_limit(subject), result);
   }
 }
 
-/// An exact result fails by comparison with the first one, which its replay needs too.
+/// An exact result fails by comparison with the first one, and a limit by comparison with the
+/// family's smallest batch. The replay needs that setup too.
 void add_replays(const Case& subject, const RunOptions& options, Outcome& outcome) {
   const auto first_exact = std::ranges::find_if(outcome.results, [](const Result& result) {
     return result.measured && result.measured->exact();
@@ -43,78 +50,97 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
       continue;
     }
     std::vector<std::string> setups = {result.setup.to_string()};
-    if (result.reason.value_or("").starts_with("exact:")) {
+    const std::string check = split(result.reason.value_or(""), ':').front();
+    if (check == "exact") {
       setups.insert(setups.begin(), first_exact->setup.to_string());
+    } else if (result.measured && result.measured->drift.against != setups.front() &&
+               (check == "limit" || check == "growth" || check == "variance")) {
+      setups.insert(setups.begin(), result.measured->drift.against);
     }
     result.replay = options.replay(subject, setups);
   }
 }
 
-void add_problems(const std::vector<Case>& cases, const RunOptions& options, Report& report) {
-  const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
-    return result.measured && result.measured->golden && result.measured->golden->state == "new";
-  });
-  if (unknown > 0) {
-    report.note(
-        fmt::format("Bounded results with no baseline, held to the bounds alone: {}.", unknown));
+/// Makes the checks that need no worker, and adds the case to the report.
+void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
+  const Case& subject = plan.cases().at(report.cases.size());
+  for (Result& result : entry.outcome.results) {
+    check_demands(subject, result);
   }
-  const std::string& forced = options.context.forced_kernel;
-  if (cases.empty()) {
-    report.problems.emplace_back("there is no case to run, and a run of nothing does not pass");
-  } else if (report.count(Status::kSkipped) == std::ssize(report.results)) {
-    report.problems.emplace_back("every result was skipped, and a skip is not a pass");
+  if (const GoldenStore* store = plan.goldens_of(subject)) {
+    compare_with_goldens(subject, *store, report.forced_kernel.has_value(), entry.outcome);
   }
-  if (!forced.empty() && (!report.kernels.contains(forced) || report.kernels.at(forced) == 0)) {
-    report.problems.push_back(
-        fmt::format("kernel {} never ran (`lockstep info --kernels` lists them)", forced));
+  add_replays(subject, plan.options(), entry.outcome);
+  report.add(std::move(entry.outcome));
+  CaseRecord record{subject.name, write_entry(subject).text(), entry.seconds};
+  if (subject.limits.contains("growth")) {
+    record.growth_limit = growth_limit(subject);
   }
+  report.cases.push_back(std::move(record));
+  report.seconds += entry.seconds;
 }
 
-}  // namespace
-
-Report run_cases(const std::vector<Case>& cases, const RunOptions& options) {
-  const Stopwatch stopwatch;
-  const auto golden_folder_of = [&](const Case& subject) {
-    return options.goldens ? options.goldens(subject) : std::nullopt;
-  };
-  Stores stores;
-  double total_cost = 0;
-  for (const Case& subject : cases) {
-    total_cost += cost_of(subject);
-    if (const auto folder = golden_folder_of(subject); folder && !stores.contains(*folder)) {
-      stores[*folder] = GoldenStore::read(*folder);
-    }
-  }
-
-  Report report{.command = options.command, .seed = options.context.seed};
+Report blank_report(const RunPlan& plan) {
+  const RunOptions& options = plan.options();
+  Report report{.command = options.command,
+                .seed = options.context.seed,
+                .directory = std::filesystem::current_path(),
+                .environment = Environment::here(),
+                .shard = options.shard};
   if (!options.context.forced_kernel.empty()) {
     report.forced_kernel = options.context.forced_kernel;
   }
-  for (const auto& [folder, store] : stores) {
+  for (const std::filesystem::path& folder : plan.golden_folders()) {
     if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
       report.problems.push_back(
           fmt::format("the folder of goldens, {}, does not exist", folder.string()));
     }
   }
+  return report;
+}
+
+void resume(const RunPlan& plan, Journal& journal, Report& report) {
+  for (Journal::Entry& entry : journal.take_resumed()) {
+    add_case(plan, std::move(entry), report);
+  }
+  if (!report.cases.empty()) {
+    report.note(fmt::format("Resumed: {} of {} cases had finished before an interruption.",
+                            report.cases.size(), plan.cases().size()));
+  }
+}
+
+}  // namespace
+
+Report run_plan(const RunPlan& plan, Journal* journal) {
+  const RunOptions& options = plan.options();
+  Report report = blank_report(plan);
+  if (journal != nullptr) {
+    resume(plan, *journal, report);
+  }
+  const std::span<const Case> left = std::span(plan.cases()).subspan(report.cases.size());
+  std::vector<double> costs(left.size());
+  std::ranges::transform(left, costs.begin(), cost_of);
+  const double total_cost = std::accumulate(costs.begin(), costs.end(), 1e-9);
+
   Progress progress(options.command);
+  Stopwatch stopwatch;
   double cost = 0;
   const auto on_setup = [&](const Case& subject, const std::string& setup, double share) {
-    progress.update((cost + share * cost_of(subject)) / total_cost,
-                    cases.size() > 1 ? subject.name : setup);
+    progress.update((cost + share * costs[&subject - left.data()]) / total_cost,
+                    plan.cases().size() > 1 ? subject.name : setup);
   };
   const auto on_outcome = [&](const Case& subject, Outcome outcome) {
-    if (const auto folder = golden_folder_of(subject)) {
-      compare_with_goldens(stores.at(*folder), !options.context.forced_kernel.empty(), outcome);
+    Journal::Entry entry{std::exchange(stopwatch, {}).seconds(), std::move(outcome)};
+    if (journal != nullptr) {
+      journal->append(entry);
     }
-    add_replays(subject, options, outcome);
-    report.add(std::move(outcome));
-    report.cases.push_back(write_entry(subject).text());
-    cost += cost_of(subject);
+    add_case(plan, std::move(entry), report);
+    cost += costs[&subject - left.data()];
   };
-  run_in_workers(cases, options.context, options.required, {on_setup, on_outcome});
+  run_in_workers(left, options.context, options.required, {on_setup, on_outcome});
 
-  add_problems(cases, options, report);
-  report.seconds = stopwatch.seconds();
+  report.date = utc_now();
+  report.conclude();
   return report;
 }
 

@@ -107,6 +107,12 @@ Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
 void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped) {
   std::optional<Runtime> runtime;
   try {
+    if (const auto hung = context_.hangs.find(point.setup.family());
+        hung != context_.hangs.end() && std::ssize(hung->second) >= kMostHangs &&
+        !hung->second.contains(case_.name)) {
+      throw Unavailable(
+          fmt::format("{} hung in {} earlier cases", point.setup.family(), kMostHangs));
+    }
     runtime.emplace(*context_.registry, options_for(point.setup));
   } catch (const Unavailable& error) {
     if (seen_.insert(point.setup.to_string()).second) {
@@ -180,7 +186,9 @@ void Trials::note_idle_choices() {
 void Trials::mark_crash(const Result& crash) {
   for (Result& result : outcome_.results) {
     if (result.case_name == crash.case_name && result.family == crash.family) {
-      result.reason = fmt::format("another setup of {} crashed in the same case", crash.family);
+      const bool hung = crash.reason.value_or("").starts_with("hang:");
+      result.reason = fmt::format("another setup of {} {} in the same case", crash.family,
+                                  hung ? "hung" : "crashed");
       result = result.setup == crash.setup ? crash : result;
     }
   }

@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+/// Each hang takes the whole of the patience, so after this many a family is given up.
+inline constexpr int64_t kMostHangs = 3;
+
 struct RunContext {
   const BackendRegistry* registry = nullptr;
   int64_t seed = 0;
@@ -18,6 +21,13 @@ struct RunContext {
   std::function<void(const Setup&, double share)> on_setup;
   /// Setups that took a worker down with them. They fail, and the rest of their family is skipped.
   std::vector<Result> crashes;
+  /// The cases in which each family has hung.
+  std::map<std::string, std::set<std::string>> hangs;
+  /// Seconds without a heartbeat after which a worker hangs. Zero: never.
+  int64_t patience = 0;
+  /// Whether a case that is bad input, such as one whose model is gone, fails instead of ending the
+  /// run.
+  bool bad_case_fails = false;
 };
 
 /// The kernels that a setup ran.

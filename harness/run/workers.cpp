@@ -21,6 +21,12 @@ Outcome single_result(const Case& subject, const Setup& setup, Status status,
   return {{{subject.name, subject.subject(), setup, setup.family(), status, reason}}};
 }
 
+std::string cause_of(const ExitStatus& status, int64_t patience) {
+  return status.hung
+             ? fmt::format("hang: the worker finished no step in {} s, and was killed", patience)
+             : "crash: the worker ended with " + status.describe();
+}
+
 Setup first_setup(const Case& subject) {
   return subject.grids.front().points().front().setup;
 }
@@ -32,6 +38,9 @@ Outcome run_case(const Case& subject, const RunContext& context) {
     }
     return run_model_case(subject, std::get<ModelCase>(subject.question), context);
   } catch (const InputError& error) {
+    if (context.bad_case_fails) {
+      return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+    }
     if (subject.file.empty()) {
       throw;
     }
@@ -77,6 +86,7 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
 void run_in_workers(std::span<const Case> cases, RunContext context,
                     const std::vector<Setup>& required, const WorkerEvents& events) {
   std::string running;  // The setup.
+
   const auto finish_case = [&](Outcome outcome) {
     events.on_outcome(cases.front(), std::move(outcome));
     cases = cases.subspan(1);
@@ -84,7 +94,7 @@ void run_in_workers(std::span<const Case> cases, RunContext context,
   };
   const auto receive = [&](const std::string& line) {
     if (line[0] == kOutcome) {
-      finish_case(unpack_outcome(line.substr(1)));
+      finish_case(unpack_outcome(JsonValue::parse(line.substr(1), "a worker's results")));
       return;
     }
     const JsonValue message = JsonValue::parse(line.substr(1), "a worker's message");
@@ -98,14 +108,18 @@ void run_in_workers(std::span<const Case> cases, RunContext context,
     events.on_setup(cases.front(), running, message["share"].real());
   };
   do {
-    const ExitStatus status = run_forked(
-        [&](int descriptor) { return work(descriptor, cases, context, required); }, receive);
+    const ExitStatus status =
+        run_forked([&](int descriptor) { return work(descriptor, cases, context, required); },
+                   receive, context.patience);
     if (cases.empty()) {
       return;
     }
     const Setup setup = running.empty() ? first_setup(cases.front()) : Setup::parse(running);
-    Outcome crash = single_result(cases.front(), setup, Status::kFailed,
-                                  "crash: the worker ended with " + status.describe());
+    Outcome crash =
+        single_result(cases.front(), setup, Status::kFailed, cause_of(status, context.patience));
+    if (status.hung) {
+      context.hangs[setup.family()].insert(cases.front().name);
+    }
     if (running.empty()) {
       finish_case(std::move(crash));
     } else {

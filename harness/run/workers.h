@@ -1,5 +1,5 @@
-// Cases run in a worker process. A setup that crashes is reported, and a new worker goes on.
-// The caller's process loads no library and starts no thread, so it is always safe to fork.
+// Cases run in a worker process. A setup that crashes or hangs is reported, and a new worker goes
+// on. The caller's process loads no library and starts no thread, so it is always safe to fork.
 #pragma once
 
 #include <span>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/backends/blas/core_types.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
 #include "engine/runtime/narrowing.h"
@@ -34,6 +35,17 @@ std::string isa_name(std::string_view text) {
 
 std::string library_path(std::string_view text) {
   return text == "default" ? "" : std::string(text);
+}
+
+std::string core_type(std::string_view text) {
+  const std::vector<std::string> names = blas::core_type_names();
+  if (text.empty() || text == "default") {
+    return "";
+  }
+  if (std::ranges::find(names, lowercase(text)) == names.end()) {
+    refuse_unknown("core type", text, names);
+  }
+  return lowercase(text);
 }
 
 std::string precision_name(std::string_view text) {
@@ -101,6 +113,13 @@ constexpr std::array kAxes = {
          .normalise = library_path,
          .apply = set_text<&RuntimeOptions::blas_library>,
          .path = true,
+         .names_family = true,
+         .reported = true},
+    Axis{.name = "blas-core",
+         .value_name = "NAME",
+         .help = "Forces OpenBLAS's kernels for a processor, such as haswell, or `default`",
+         .normalise = core_type,
+         .apply = set_text<&RuntimeOptions::blas_core>,
          .names_family = true,
          .reported = true},
     Axis{.name = "precision",

@@ -1,5 +1,8 @@
 #include "harness/setup/grid.h"
 
+#include <algorithm>
+
+#include "engine/backends/blas/core_types.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
 #include "engine/runtime/backend.h"
@@ -17,7 +20,8 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
   if (word == "all" && (axis == "backend" || axis == "isa")) {
     return axis == "isa" ? cpu::isa_names() : registry.names();
   }
-  if (axis == "batch" && (word == "all" || word == "edges")) {
+  if ((axis == "batch" && (word == "all" || word == "edges")) ||
+      (axis == "blas-core" && word == "all")) {
     return {word};
   }
   const std::string value = Setup().set(axis, word).get(axis);
@@ -30,6 +34,16 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
     }
   }
   return {word};
+}
+
+std::vector<std::string> on_this_machine(const Axis& axis, std::vector<std::string> words) {
+  if (axis.name == "blas-core" && std::erase(words, "all") > 0) {
+    std::ranges::copy(blas::supported_core_types(), std::back_inserter(words));
+    if (words.empty()) {
+      words.emplace_back("default");
+    }
+  }
+  return words;
 }
 
 }  // namespace
@@ -69,9 +83,12 @@ Grid Grid::overridden_by(const Grid& other) const {
   return result;
 }
 
+std::vector<std::string> Grid::batches() const {
+  return has("batch") ? values_.at("batch") : std::vector{std::to_string(Setup::kDefaultBatch)};
+}
+
 std::vector<Grid::Point> Grid::points() const {
-  const std::vector<std::string> fallback = {std::to_string(Setup::kDefaultBatch)};
-  std::vector<Point> points = {{Setup(), has("batch") ? values_.at("batch") : fallback}};
+  std::vector<Point> points = {{Setup(), batches()}};
   for (const Axis& axis : axes()) {
     const auto found = values_.find(std::string(axis.name));
     if (found == values_.end() || axis.name == "batch") {
@@ -79,7 +96,7 @@ std::vector<Grid::Point> Grid::points() const {
     }
     std::vector<Point> product;
     for (const Point& point : points) {
-      for (const std::string& value : found->second) {
+      for (const std::string& value : on_this_machine(axis, found->second)) {
         product.push_back(point);
         product.back().setup.set(axis.name, value);
       }

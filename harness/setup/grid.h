@@ -12,7 +12,8 @@ namespace lockstep {
 class BackendRegistry;
 
 /// Besides its values, `backend` and `isa` take "all". `batch` takes "all", every token at once,
-/// and "edges"; those two depend on the case, and stay words until it runs.
+/// and "edges"; those two depend on the case, and stay words until it runs. So does the "all" of
+/// `blas-core`, which depends on the processor: a grid is the same on every machine.
 class Grid {
  public:
   struct Point {
@@ -31,6 +32,11 @@ class Grid {
   Grid overridden_by(const Grid& other) const;
 
   bool has(const std::string& axis) const { return values_.contains(axis); }
+
+  const std::map<std::string, std::vector<std::string>>& lists() const { return values_; }
+
+  /// The usual batch, if it has no list of them.
+  std::vector<std::string> batches() const;
 
   /// Earlier axes of the table vary more slowly.
   std::vector<Point> points() const;

@@ -49,8 +49,8 @@ fs::path download(const std::string& name, const std::string& id) {
   if (result.last_line.empty()) {
     throw Unavailable(
         fmt::format("{} is not in the cache, and Python with huggingface_hub ended with {}; "
-                    "scripts/setup installs it",
-                    name, result.status.describe()));
+                    "{} installs it",
+                    name, result.status.describe(), is_checkout() ? "scripts/setup" : "pip"));
   }
   if (result.status.code == 2) {
     throw InputError(result.last_line);

@@ -38,6 +38,10 @@ void JsonValue::refuse_as(std::string_view expected) const {
   refuse("{}: expected {}, got {}", place(), expected, printable(value_->dump()));
 }
 
+std::string JsonValue::dump() const {
+  return value_->dump();
+}
+
 bool JsonValue::is_list() const {
   return value_->is_array();
 }
@@ -149,6 +153,11 @@ void JsonValue::expect_format(int64_t supported) const {
 
 std::string json_quote(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string valid_utf8(std::string_view text) {
+  const bool ascii = std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; });
+  return ascii ? std::string(text) : nlohmann::json::parse(json_quote(text)).get<std::string>();
 }
 
 }  // namespace lockstep

@@ -50,6 +50,9 @@ class JsonValue {
   /// A string as it is, a number as it would be typed, a boolean as "on" or "off".
   std::string word() const;
 
+  /// As JSON text, on one line.
+  std::string dump() const;
+
   /// Refuses a file whose "format" is not `supported`.
   void expect_format(int64_t supported) const;
 
@@ -64,5 +67,8 @@ class JsonValue {
 
 /// `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 std::string json_quote(std::string_view text);
+
+/// `text` with those bytes replaced, and no more.
+std::string valid_utf8(std::string_view text);
 
 }  // namespace lockstep

@@ -17,10 +17,12 @@ class Page {
   void code(const std::string& lines) {
     std::string indented = "    ";
     for (const char letter : lines) {
-      indented += letter == '\n' ? std::string("\n    ") : std::string(1, letter);
+      indented += letter == '\n' || letter == '\r' ? std::string("\n    ") : std::string(1, letter);
     }
     add(indented + '\n', indented + '\n');
   }
+
+  void append(const Page& other) { add(other.text_, other.markdown_); }
 
   const std::string& text() const { return text_; }
   const std::string& markdown() const { return markdown_; }

@@ -6,14 +6,17 @@
 #include <cstdio>
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "harness/support/heartbeat.h"
 
 namespace lockstep {
 namespace {
@@ -25,11 +28,35 @@ namespace {
   ::_exit(code);  // The parent's exit handlers are not ours to run.
 }
 
-void read_lines(int descriptor, const std::function<void(const std::string&)>& on_line) {
+/// False if the child has stopped beating. It counts its own waits and not the clock, so a job that
+/// was suspended does not wake up late.
+bool await_output(int descriptor, int64_t patience) {
+  constexpr int kTickMilliseconds = 250;
+  uint64_t beats = heartbeats();
+  for (int64_t silence = 0; patience == 0 || silence < 1000 * patience;) {
+    pollfd request{descriptor, POLLIN, 0};
+    if (::poll(&request, 1, kTickMilliseconds) > 0) {
+      return true;
+    }
+    if (patience == 0) {
+      heartbeat();
+    }
+    const uint64_t before = std::exchange(beats, heartbeats());
+    silence = beats == before ? silence + kTickMilliseconds : 0;
+  }
+  return false;
+}
+
+/// False if the child hangs.
+bool read_lines(int descriptor, const std::function<void(const std::string&)>& on_line,
+                int64_t patience) {
   std::string line;
   std::array<char, 65536> piece;
   ssize_t count = 0;
   do {
+    if (!await_output(descriptor, patience)) {
+      return false;
+    }
     count = ::read(descriptor, piece.data(), piece.size());
     for (ssize_t i = 0; i < count; ++i) {
       if (piece[i] == '\n') {
@@ -40,6 +67,7 @@ void read_lines(int descriptor, const std::function<void(const std::string&)>& o
       }
     }
   } while (count > 0 || (count < 0 && errno == EINTR));
+  return true;
 }
 
 ExitStatus reap(pid_t child, int descriptor) {
@@ -58,7 +86,8 @@ std::string ExitStatus::describe() const {
 }
 
 ExitStatus run_forked(const std::function<int(int descriptor)>& body,
-                      const std::function<void(const std::string&)>& on_line) {
+                      const std::function<void(const std::string&)>& on_line, int64_t patience) {
+  heartbeat();  // Its counter must exist before the fork.
   std::array<int, 2> ends{};
   std::fflush(nullptr);
   const pid_t child = ::pipe2(ends.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
@@ -70,14 +99,20 @@ ExitStatus run_forked(const std::function<int(int descriptor)>& body,
     be_child(body, ends[1]);
   }
   ::close(ends[1]);
+  bool hung = false;
   try {
-    read_lines(ends[0], on_line);
+    hung = !read_lines(ends[0], on_line, patience);
   } catch (...) {
     ::kill(child, SIGKILL);
     reap(child, ends[0]);
     throw;
   }
-  return reap(child, ends[0]);
+  if (hung) {
+    ::kill(child, SIGKILL);
+  }
+  ExitStatus status = reap(child, ends[0]);
+  status.hung = hung;
+  return status;
 }
 
 void write_line(int descriptor, const std::string& text) {

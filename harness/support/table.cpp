@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "harness/support/json_value.h"
+
 namespace lockstep {
 namespace {
 
@@ -54,7 +56,7 @@ std::string Table::to_markdown() const {
 std::string escape_markdown(const std::string& text) {
   constexpr std::string_view kActive = "\\`*_[]<>|&~$!#";
   std::string escaped;
-  for (const char letter : text) {
+  for (const char letter : valid_utf8(text)) {
     if (kActive.find(letter) != std::string_view::npos) {
       escaped += '\\';
     }

@@ -10,7 +10,7 @@
 namespace lockstep::blas {
 
 Backend make_backend(const RuntimeOptions& options) {
-  const Library& library = Library::open(options.blas_library);
+  const Library& library = Library::open(options.blas_library, options.blas_core);
   const std::vector<const cpu::Routines*> routines = cpu::routines_up_to(options.isa);
   const Context context{&library, options.threads, routines.empty() ? nullptr : routines.front()};
 
@@ -22,10 +22,15 @@ Backend make_backend(const RuntimeOptions& options) {
   backend.environment = library.facts();
   backend.environment["hardware"] = processor_name();
   backend.settings["blas-library"] = options.blas_library;
+  backend.settings["blas-core"] = options.blas_core;
 
   const int threads = library.use_threads(options.threads);
   backend.state["library threads"] = threads > 0 ? std::to_string(threads) : "not controlled";
   return backend;
+}
+
+bool calls_library(std::string_view op) {
+  return op == Matmul::kName || op == Attention::kName;
 }
 
 }  // namespace lockstep::blas

@@ -7,4 +7,7 @@ namespace lockstep::blas {
 
 Backend make_backend(const RuntimeOptions& options);
 
+/// Whether the library has a part in an op. It loads nothing.
+bool calls_library(std::string_view op);
+
 }  // namespace lockstep::blas

@@ -8,6 +8,8 @@
 
 #include <dlfcn.h>
 
+#include "engine/backends/blas/core_types.h"
+#include "engine/backends/blas/loader.h"
 #include "engine/base/digest.h"
 #include "engine/base/file.h"
 #include "engine/base/float_mode.h"
@@ -16,39 +18,9 @@
 namespace lockstep::blas {
 namespace {
 
-constexpr const char* kSystemLibrary = "libopenblas.so.0";
-
 template <typename Function>
 Function* find(void* handle, const char* name) {
   return reinterpret_cast<Function*>(::dlsym(handle, name));
-}
-
-struct Loaded {
-  explicit Loaded(const char* name)
-      : handle(::dlopen(name, RTLD_NOW | RTLD_LOCAL)), error(handle == nullptr ? ::dlerror() : "") {
-    set_float_mode();
-  }
-
-  void* handle;
-  std::string error;
-};
-
-void* load(const std::string& path) {
-  // Before any other: the loader would answer this name with another version that is already open.
-  static const Loaded kSystem(kSystemLibrary);
-  if (path.empty()) {
-    return kSystem.handle != nullptr
-               ? kSystem.handle
-               : throw Unavailable(fmt::format("OpenBLAS is not installed ({})", kSystem.error));
-  }
-  // The loader looks for a bare name on its own paths only, but people mean the file beside them.
-  std::error_code ignored;
-  const bool is_file = std::filesystem::is_regular_file(path, ignored);
-  const Loaded named((is_file ? std::filesystem::absolute(path).string() : path).c_str());
-  if (named.handle == nullptr) {
-    refuse("blas-library: cannot load {}", named.error);
-  }
-  return named.handle;
 }
 
 template <typename Function>
@@ -103,19 +75,34 @@ int to_int(int64_t extent) {
 
 }  // namespace
 
-const Library& Library::open(const std::string& path) {
+const Library& Library::open(const std::string& path, const std::string& core) {
   static std::mutex mutex;
-  static std::map<std::string, Library> libraries;
+  static std::map<std::pair<std::string, std::string>, Library> libraries;
   const std::lock_guard lock(mutex);
-  if (!libraries.contains(path)) {
-    libraries.emplace(path, Library(path));
+  const auto as_installed = std::pair(path, std::string());
+  if (!libraries.contains(as_installed)) {
+    libraries.emplace(as_installed, Library(load_library(path), path));
   }
-  return libraries.at(path);
+  if (!libraries.contains({path, core})) {
+    require_core_type(core);
+    const Library& original = libraries.at(as_installed);
+    if (original.facts_.at("library") != "OpenBLAS") {
+      throw Unavailable(fmt::format("blas-core needs OpenBLAS itself, which {} is not",
+                                    original.facts_.at("library")));
+    }
+    libraries.emplace(std::pair(path, core),
+                      Library(load_copy_as(file_of(original.sgemm_), core), path));
+  }
+  const Library& library = libraries.at({path, core});
+  if (!core.empty() && lowercase(library.facts_.at("core")) != core) {
+    throw Unavailable(fmt::format("this build of OpenBLAS {} has no kernels of its own for {}",
+                                  library.facts_.at("version"), core));
+  }
+  return library;
 }
 
-Library::Library(const std::string& path) {
-  void* handle = load(path);
-  sgemm_ = find<Sgemm>(handle, "cblas_sgemm");
+Library::Library(void* handle, const std::string& path)
+    : sgemm_(find<Sgemm>(handle, "cblas_sgemm")) {
   if (sgemm_ == nullptr) {
     refuse("blas-library: {} does not export cblas_sgemm", path);
   }

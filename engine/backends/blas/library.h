@@ -18,10 +18,9 @@ struct Matrix {
 
 class Library {
  public:
-  /// `path` is a file or a name for the loader; empty is the system's OpenBLAS. A library stays
-  /// loaded, since its threads may still run. A missing OpenBLAS is Unavailable; a named library
-  /// that does not load is an InputError.
-  static const Library& open(const std::string& path);
+  /// `path` is as for load_library(). An empty `core` leaves the core type to the library; one that
+  /// the library or the processor lacks is Unavailable.
+  static const Library& open(const std::string& path, const std::string& core);
 
   /// Its name and version, and the core type that it chose, as far as it tells.
   const Facts& facts() const { return facts_; }
@@ -37,7 +36,7 @@ class Library {
                      int ldc);
 
  private:
-  explicit Library(const std::string& path);
+  Library(void* handle, const std::string& path);
 
   Sgemm* sgemm_ = nullptr;
   void (*set_threads_)(int) = nullptr;

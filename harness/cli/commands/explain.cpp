@@ -3,6 +3,7 @@
 #include "harness/cli/model_flags.h"
 #include "harness/cli/publish.h"
 #include "harness/cli/setup_flags.h"
+#include "harness/explain/explanation_files.h"
 #include "harness/explain/explanation_json.h"
 #include "harness/explain/question.h"
 #include "harness/explain/reproducer.h"
@@ -107,15 +108,14 @@ Exit run(const Arguments& arguments) {
   }
   const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
                                                           : explain_model(arguments, options);
-  const std::string json = explanation_json(explanation);
-  fmt::print("{}", arguments.has("--json") ? json : explanation_text(explanation));
+  fmt::print("{}", arguments.has("--json") ? explanation_json(explanation)
+                                           : explanation_text(explanation));
   const Exit status = explanation.passed() ? kHeld : kCheckFailed;
   if (!options.folder) {
     return status;
   }
-  write_file(*options.folder / "explanation.json", json);
-  write_file(*options.folder / "explanation.txt", explanation_text(explanation));
-  return publish_page(arguments, status);
+  write_explanation(explanation, *options.folder);
+  return publish_page(arguments, *options.folder, status);
 }
 
 }  // namespace

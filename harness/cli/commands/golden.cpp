@@ -4,13 +4,28 @@
 #include "harness/cases/suite.h"
 #include "harness/cli/case_flags.h"
 #include "harness/cli/model_flags.h"
-#include "harness/golden/update.h"
+#include "harness/golden/variance.h"
 #include "harness/results/summary.h"
+#include "harness/run/acceptance.h"
 #include "harness/support/home.h"
 #include "harness/support/json_text.h"
 
 namespace lockstep::cli {
 namespace {
+
+constexpr const char* kUsualSuite = "quick";
+
+std::string checked_reason(const std::string& text) {
+  if (text.find_first_not_of(" \t\n") == std::string::npos) {
+    refuse("expected some words on why the change is right");
+  }
+  return text;
+}
+
+bool can_be_accepted(const Result& result) {
+  return result.status == Status::kFailed &&
+         (is_excusable(result) || result.reason.value_or("").starts_with("frozen:"));
+}
 
 std::filesystem::path folder_for(const Arguments& arguments, const std::vector<Case>& cases) {
   const auto own =
@@ -53,29 +68,34 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
   if (arguments.has("--prune") && (arguments.has("--filter") || arguments.has("--case"))) {
     refuse("--prune would remove the cases that --filter or --case leave out");
   }
-  const std::vector<Case> cases = selected_cases(arguments);
+  const Acceptance acceptance{arguments.parsed("--reason", checked_reason),
+                              arguments.has("--prune"), write};
+  if (write && !is_checkout() && !arguments.has("--golden")) {
+    refuse("the installed goldens are for reading; give --golden DIR, a folder of your own");
+  }
+  const std::vector<Case> cases =
+      selected_cases(arguments, kUsualSuite, arguments.has("--every-core"));
   const std::filesystem::path folder = folder_for(arguments, cases);
-  GoldenStore store = GoldenStore::read(folder);
-  const Report report = run_cases(cases, case_options(arguments));
+  GoldenStore::read(folder);  // A bad file is found before the work.
+  Report report = run_cases(cases, case_options(arguments));
+  const std::optional<std::vector<GoldenChange>> accepted =
+      accept_run(cases, report, folder, acceptance);
   if (!report.passed() || report.count(Status::kSkipped) > 0) {
     fmt::print(stderr, "{}\n", summarise(report).text());
   }
-  if (!report.passed()) {
-    print_changes(arguments, {},
-                  "Nothing was compared or stored: only results that pass their other checks can "
-                  "be goldens.");
+  if (!accepted) {
+    const bool could_help =
+        !acceptance.reason && std::ranges::any_of(report.results, can_be_accepted);
+    print_changes(
+        arguments, {},
+        fmt::format(
+            "Nothing was compared or stored: only results that pass their other checks can be "
+            "goldens.{}",
+            could_help ? " --reason TEXT accepts a known variance, or a new model or text." : ""));
     return kCheckFailed;
   }
 
-  std::vector<GoldenChange> changes = update_goldens(store, report);
-  if (arguments.has("--prune")) {
-    std::set<std::string> names;
-    std::ranges::transform(cases, std::inserter(names, names.end()), &Case::name);
-    std::ranges::copy(prune_goldens(store, names), std::back_inserter(changes));
-  }
-  if (write) {
-    store.write(folder);
-  }
+  const std::vector<GoldenChange>& changes = *accepted;
   const std::string conclusion =
       changes.empty() ? fmt::format("No change in {} cases.", cases.size())
                       : fmt::format("Changes {} {}: {}.", write ? "written to" : "against",
@@ -83,7 +103,7 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
   print_changes(arguments, changes, conclusion);
   // As in `run`, a bounded result with no baseline is new, and no failure.
   const bool differs = std::ranges::any_of(changes, [](const GoldenChange& change) {
-    return change.what != "added" || change.is_exact();
+    return change.what != "added" || change.is_exact() || !change.has_bits;
   });
   return !write && (differs || !std::filesystem::exists(folder)) ? kCheckFailed : kHeld;
 }
@@ -92,9 +112,12 @@ Flags golden_flags() {
   const Flags own = {
       {"--golden", "", "DIR",
        "The stored references (default: Lockstep's own, for its own suites)"},
-      {"--prune", "", "", "Removes the references of cases that these suites do not have"},
+      {"--reason", "", "TEXT",
+       "Is kept with each change, and accepts failed limits as a known variance"},
+      {"--prune", "", "", "Removes the references and variances that these suites do not need"},
+      every_core_flag(),
       json_flag()};
-  return own + case_flags();
+  return own + case_flags(kUsualSuite);
 }
 
 }  // namespace

@@ -119,7 +119,8 @@ Command probe_command() {
       {"--threads", "-t", "N[-M],...", "Thread counts (default: 1, 2, and one a core)"},
       json_flag()};
   for (const Flag& flag : setup_flags()) {
-    if (flag.name == "--isa" || flag.name == "--blas-library" || flag.name == "--precision") {
+    if (flag.name == "--isa" || flag.name == "--blas-library" || flag.name == "--blas-core" ||
+        flag.name == "--precision") {
       flags.push_back(flag);
     }
   }

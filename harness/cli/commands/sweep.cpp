@@ -1,9 +1,13 @@
 #include <algorithm>
 
+#include "engine/base/machine.h"
+#include "harness/cases/frozen.h"
 #include "harness/cli/case_flags.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/publish.h"
 #include "harness/cli/setup_flags.h"
+#include "harness/run/acceptance.h"
+#include "harness/run/demands.h"
 #include "harness/support/process.h"
 
 namespace lockstep::cli {
@@ -20,13 +24,57 @@ Case sweep_case(const Arguments& arguments) {
   const std::string name = question.type
                                ? fmt::format("{}/{}", question.model, name_of(*question.type))
                                : question.model;
-  return {.name = name, .question = question, .grids = read_grids(arguments, {usual})};
+  Case subject{.name = name, .question = question, .grids = read_grids(arguments, {usual})};
+  arguments.parsed("--limit", [&](const std::string& text) {
+    return subject.limits = parse_limits(text, subject);
+  });
+  return subject;
+}
+
+/// Names the case after its file, and pins what would otherwise follow the machine.
+void prepare_freezing(const Arguments& arguments, Case& subject) {
+  subject.file = arguments.text("--save-case");
+  with_context("--save-case", [&] { check_replaceable(subject.file); });
+  subject.name = subject.file.stem();
+  subject.limits.try_emplace("growth", kUsualGrowthLimit);
+  for (Grid& grid : subject.grids) {
+    if (!grid.has("threads")) {
+      grid.set("threads", {std::to_string(available_cores())}, registry());
+    }
+  }
+  if (arguments.has("--golden")) {
+    GoldenStore::read(arguments.text("--golden"));  // A bad file is found before the work.
+  }
+}
+
+/// Writes the case, and with --golden its references. The report's notes say what to do next.
+void freeze(const Arguments& arguments, Case subject, Report& report) {
+  for (const Result& result : report.results) {
+    if (result.measured) {
+      subject.hashes = hashes_of(*result.measured);
+    }
+  }
+  if (subject.hashes.empty()) {
+    report.note("No setup ran to its end, so no case was saved.");
+    return;
+  }
+  write_frozen(subject);
+  const std::string folder = arguments.text("--golden", "goldens");
+  const std::string words = shell_join({subject.file, "--golden", folder});
+  if (arguments.has("--golden") && report.passed() &&
+      accept_run({subject}, report, folder, {.write = true})) {
+    report.note(
+        fmt::format("The case and its goldens are saved; `lockstep run {}` checks them.", words));
+  } else {
+    report.note(
+        fmt::format("The case is saved; `lockstep golden update {}` stores its goldens.", words));
+  }
 }
 
 std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
-  std::vector<std::string> words =
-      arguments.repeat({"--model", "--type", "--kv-type", "--file", "--prompt", "--tokens",
-                        "--ctx-size", "--chunks", "--repeat", "--every-node"});
+  std::vector<std::string> words = arguments.repeat(
+      {"--model", "--type", "--kv-type", "--file", "--prompt", "--tokens", "--ctx-size", "--chunks",
+       "--repeat", "--every-node", "--limit", "--timeout"});
   words.insert(words.begin(), {arguments.program(), "sweep"});
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
 }
@@ -41,8 +89,14 @@ bool drifts_far(const Result& result) {
 }
 
 Exit sweep(const Arguments& arguments) {
-  const Case subject = sweep_case(arguments);
-  RunOptions options{.command = "sweep", .context = {.registry = &registry()}};
+  Case subject = sweep_case(arguments);
+  if (arguments.has("--save-case")) {
+    prepare_freezing(arguments, subject);
+  } else if (arguments.has("--golden")) {
+    refuse("--golden goes with --save-case; `run FILE --golden DIR` checks a saved case");
+  }
+  RunOptions options{.command = "sweep",
+                     .context = {.registry = &registry(), .patience = patience(arguments)}};
   options.replay = [&](const Case&, const std::vector<std::string>& setups) {
     return replay_command(arguments, setups);
   };
@@ -50,7 +104,7 @@ Exit sweep(const Arguments& arguments) {
   for (const Grid& grid : subject.grids) {
     for (const Grid::Point& point : grid.points()) {
       if (arguments.text("--backend") != "all") {
-        options.required.push_back(point.setup.without("isa"));
+        options.required.push_back(point.setup.without("isa").without("blas-core"));
       }
     }
   }
@@ -67,6 +121,9 @@ Exit sweep(const Arguments& arguments) {
   if (report.count(Status::kSkipped) == std::ssize(report.results)) {
     throw Unavailable(report.results.front().reason.value_or(""));
   }
+  if (arguments.has("--save-case")) {
+    freeze(arguments, subject, report);
+  }
   return publish(arguments, report);
 }
 
@@ -77,7 +134,13 @@ Command sweep_command() {
       {"--repeat", "", "", "Runs each setup twice, and checks that it agrees with itself"},
       {"--every-node", "", "",
        "Judges all of every node against the oracle, and not a sample; slow"},
-      {"--accuracy", "", "", "Also runs the model in float64, and measures each setup against it"}};
+      {"--accuracy", "", "", "Also runs the model in float64, and measures each setup against it"},
+      {"--limit", "", "NAME=X,...",
+       "Fails on more drift than this: kl, flips, perplexity (a share)"},
+      {"--save-case", "", "FILE",
+       "Freezes the sweep as a case file, with hashes of model and tokens"},
+      {"--golden", "", "DIR", "With --save-case, stores its references here"},
+      timeout_flag()};
   return {
       "sweep",
       "Run a model over batch sizes and backends, and show the drift (default batches: 1,16,512)",

@@ -1,0 +1,61 @@
+#include "harness/cases/frozen.h"
+
+#include "engine/base/file.h"
+#include "harness/cases/entry_writer.h"
+
+namespace lockstep {
+
+namespace fs = std::filesystem;
+
+void check_replaceable(const fs::path& file) {
+  if (std::error_code ignored; !fs::exists(file, ignored)) {
+    make_folder(fs::absolute(file).parent_path());
+    return;
+  }
+  try {
+    const std::vector<JsonValue> entries = JsonValue::read(file)["cases"].list();
+    if (entries.size() == 1 && entries.front().find("hashes")) {
+      return;
+    }
+  } catch (const InputError& error) {
+    refuse("it would replace a file that is no case file: {}", error.what());
+  }
+  refuse("{} holds other cases than a frozen sweep, and would be replaced", file.string());
+}
+
+void write_frozen(const Case& subject) {
+  const fs::path folder = fs::weakly_canonical(fs::absolute(subject.file).parent_path());
+  const PathSpelling from_file = [&](const fs::path& path) -> std::string {
+    if (path.is_absolute()) {
+      return path;
+    }
+    // The last step stays as it is: it may be a link that is meant to be pointed elsewhere.
+    const fs::path whole = fs::absolute(path).lexically_normal();
+    return (fs::weakly_canonical(whole.parent_path()) / whole.filename())
+        .lexically_proximate(folder);
+  };
+  JsonObject entry = write_entry(subject, from_file);
+  entry.add("setups", RawJson{json_list(write_grids(subject, from_file), 6)});
+  JsonObject document;
+  document.add("format", 1).add("cases", RawJson{enclose('[', {entry.text(4)}, ']', 2)});
+  write_file(subject.file, document.text(0) + '\n');
+}
+
+void replace_hash(const Case& subject, const std::string& which, const std::string& fresh) {
+  std::string text = read_file(subject.file);
+  const std::string stale = json_quote(subject.hashes.at(which));
+  const size_t first = text.find(stale);
+  if (first == std::string::npos && text.find(json_quote(fresh)) != std::string::npos) {
+    return;  // An entry with lists stands for several cases, and an earlier one has replaced it.
+  }
+  // Other cases of the file may have the same hash, and may not have been run.
+  const size_t named = text.find(json_quote(subject.name));
+  const size_t place = text.rfind(stale) == first ? first : text.find(stale, named);
+  if (place == std::string::npos) {
+    refuse("{}: cannot tell where the {} hash of {} stands; set it to \"{}\" by hand",
+           subject.file.string(), which, subject.name, fresh);
+  }
+  write_file(subject.file, text.replace(place, stale.size(), json_quote(fresh)));
+}
+
+}  // namespace lockstep

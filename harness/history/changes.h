@@ -1,0 +1,105 @@
+// What changed between two runs. docs/nightly.md describes each kind, and changes.json.
+#pragma once
+
+#include <array>
+#include <set>
+
+#include "harness/results/levels.h"
+
+namespace lockstep {
+
+/// In the order in which people want to hear of them.
+enum class ChangeKind : uint8_t {
+  kNewFailure,
+  kStillFailing,
+  kDriftGrew,
+  kCoverageLost,
+  kBitsMoved,
+  kFixed,
+  kDriftShrank,
+  kKnownVariance,
+  kInputsChanged,
+};
+
+inline constexpr std::array<std::string_view, 9> kChangeKindNames = {
+    "new_failure", "still_failing", "drift_grew",     "coverage_lost", "bits_moved",
+    "fixed",       "drift_shrank",  "known_variance", "inputs_changed"};
+
+inline std::string_view name_of(ChangeKind kind) {
+  return kChangeKindNames.at(static_cast<size_t>(kind));
+}
+
+inline bool is_failure(ChangeKind kind) {
+  return kind == ChangeKind::kNewFailure || kind == ChangeKind::kStillFailing;
+}
+
+/// The largest of a figure among the results that two runs share.
+struct Move {
+  double before = 0;
+  double after = 0;
+};
+
+/// Of one case and family.
+struct Change {
+  ChangeKind kind = ChangeKind::kNewFailure;
+  std::string case_name;  ///< Empty for a kernel that is no longer reached.
+  std::string family;
+  bool regression = false;
+  int64_t results = 0;
+  std::optional<std::string> setup;
+  std::string detail;
+  std::optional<std::string> since;     ///< The last night before it began.
+  std::optional<std::string> accepted;  ///< Why it is no regression.
+  std::optional<int64_t> first_layer;
+  std::optional<Move> drift;
+  std::optional<Move> error;
+  std::optional<std::string> replay;
+  std::optional<ExplanationLink> explanation;
+  /// Of lost coverage: whether the run still asks for it, and cannot have it. Not stored.
+  bool still_wanted = false;
+
+  std::pair<std::string, std::string> place() const { return {case_name, family}; }
+};
+
+struct EnvironmentChange {
+  std::string what;
+  std::string fact;
+  std::string before;
+  std::string after;
+  std::vector<std::string> backends;  ///< Empty: all.
+
+  /// "OpenBLAS version: 0.3.21 to 0.3.30".
+  std::string to_string() const;
+};
+
+struct RunName {
+  std::string name;
+  std::string date;
+  std::optional<std::string> label;
+};
+
+struct ChangeRules {
+  double growth_limit = kUsualGrowthLimit;  ///< For the cases that have none of their own.
+  std::set<ChangeKind> allowed;             ///< Reported, and no regression.
+  /// Whether growth to a stored baseline is accepted even if that was stored without a reason.
+  bool trust_baselines = false;
+};
+
+struct Changes {
+  std::string command;
+  std::optional<RunName> before;
+  RunName after;
+  double growth_limit = kUsualGrowthLimit;
+  int64_t compared = 0;
+  int64_t same_bits = 0;
+  std::vector<std::string> problems;
+  std::vector<std::string> notes;
+  std::vector<EnvironmentChange> environment;
+  std::vector<Change> changes;
+
+  int64_t count(ChangeKind kind) const;
+  int64_t regressions() const;
+  bool passed() const { return problems.empty() && regressions() == 0; }
+};
+
+}  // namespace lockstep

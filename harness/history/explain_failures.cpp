@@ -1,0 +1,170 @@
+#include "harness/history/explain_failures.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "engine/base/digest.h"
+#include "engine/base/file.h"
+#include "harness/explain/explanation_files.h"
+#include "harness/explain/question.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/results/folder.h"
+#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
+#include "harness/support/progress.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Place = std::pair<std::string, std::string>;
+
+/// The failed results of one case and family that left numbers to explain.
+struct Failure {
+  Place place;
+  std::vector<Result*> results;
+  std::string symptoms;  ///< The same on two nights if the failure is.
+};
+
+std::vector<Failure> failures_in(Report& report) {
+  std::vector<Failure> failures;
+  for (Result& result : report.results) {
+    if (result.status != Status::kFailed || !result.measured) {
+      continue;
+    }
+    const Place place(result.case_name, result.family);
+    if (failures.empty() || failures.back().place != place) {
+      failures.push_back({place});
+    }
+    failures.back().results.push_back(&result);
+    failures.back().symptoms += fmt::format("{} {} {}\n", result.setup.to_string(),
+                                            result.measured->digest, result.reason.value_or(""));
+  }
+  return failures;
+}
+
+void link(const Failure& failure, const ExplanationLink& explanation) {
+  for (Result* result : failure.results) {
+    result->explanation = explanation;
+  }
+}
+
+void take_earlier(const std::vector<Failure>& failures, const fs::path& from, const fs::path& to) {
+  Report earlier;
+  try {
+    earlier = read_finished(from);
+  } catch (const InputError&) {
+    return;  // The night's verdict says so.
+  }
+  std::map<Place, Failure> known;
+  for (const Failure& failure : failures_in(earlier)) {
+    known.emplace(failure.place, failure);
+  }
+  for (const Failure& failure : failures) {
+    const auto same = known.find(failure.place);
+    if (same == known.end() || same->second.symptoms != failure.symptoms) {
+      continue;
+    }
+    const std::optional<ExplanationLink>& explanation = same->second.results.front()->explanation;
+    if (std::error_code ignored; explanation && fs::exists(from / explanation->folder, ignored)) {
+      copy_files(from / explanation->folder, to / explanation->folder);
+      link(failure, *explanation);
+    }
+  }
+}
+
+/// If not all can be explained, every case and every family should get its turn early.
+void put_variety_first(std::vector<Failure>& failures) {
+  std::map<std::string, int64_t> of_case;
+  std::map<std::string, int64_t> of_family;
+  std::map<Place, int64_t> turns;
+  for (const Failure& failure : failures) {
+    turns[failure.place] =
+        std::min(of_case[failure.place.first]++, of_family[failure.place.second]++);
+  }
+  std::ranges::stable_sort(failures, {},
+                           [&](const Failure& failure) { return turns.at(failure.place); });
+}
+
+/// In the child. It works inside the folder, so that the commands that it proposes still hold when
+/// that has been moved. It sends one line: the verdict, or after a failure the cause.
+int explain_here(const Report& report, const Place& place, const fs::path& folder,
+                 const FailureExplaining& how, int descriptor) {
+  try {
+    Question question = question_about(report, place.first, place.second);
+    question.notes.emplace_back("The commands here are to be run in this explanation's folder.");
+    const bool on_path = how.program.find('/') == std::string::npos;
+    const ExplainOptions options{
+        .registry = how.registry,
+        .forced_kernel = question.forced_kernel,
+        .folder = ".",
+        .program = on_path ? how.program : fs::absolute(how.program).lexically_normal().string(),
+        .on_progress = [](double /*share*/, const std::string& /*step*/) { heartbeat(); }};
+    make_folder(folder);
+    fs::current_path(folder);
+    const Explanation explanation = explain_case(question, options);
+    write_explanation(explanation, ".");
+    write_line(descriptor, std::string(name_of(explanation.verdict)));
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    write_line(descriptor, error.what());
+    return EXIT_FAILURE;
+  }
+}
+
+void explain_failure(Report& report, const Failure& failure, const fs::path& folder,
+                     const FailureExplaining& how) {
+  const Place& place = failure.place;
+  const std::string name =
+      "explanations/" + short_digest(Digest().add(place.first + '\n' + place.second).hex());
+  std::string answer;
+  const ExitStatus status = run_forked(
+      [&](int descriptor) { return explain_here(report, place, folder / name, how, descriptor); },
+      [&](const std::string& line) { answer = line; }, how.patience);
+  if (!status.ok()) {
+    fs::remove_all(folder / name);
+    const std::string end = status.hung ? "it hung" : "it ended with " + status.describe();
+    report.note(fmt::format("{} on {} could not be explained: {}", place.first, place.second,
+                            answer.empty() ? end : answer));
+    return;
+  }
+  link(failure, {name, answer});
+  try {
+    draw_report({folder / name});
+  } catch (const Unavailable&) {
+    report.note(
+        "The explanations have no pages, for want of Python; each has its explanation.txt.");
+  }
+}
+
+}  // namespace
+
+void explain_failures(Report& report, const fs::path& folder, const FailureExplaining& how) {
+  std::vector<Failure> failures = failures_in(report);
+  const auto is_explained = [](const Failure& failure) {
+    return failure.results.front()->explanation.has_value();
+  };
+  std::erase_if(failures, is_explained);
+  if (how.earlier && !failures.empty()) {
+    take_earlier(failures, *how.earlier, folder);
+    std::erase_if(failures, is_explained);
+  }
+  put_variety_first(failures);
+  if (std::ssize(failures) > how.most) {
+    report.note(fmt::format(
+        "Past --max-explanations, {} failures were not explained; `lockstep explain DIR CASE` "
+        "explains one.",
+        std::ssize(failures) - how.most));
+    failures.resize(how.most);
+  }
+  Progress progress("explain");
+  double done = 0;
+  for (const Failure& failure : failures) {
+    progress.update(done++ / static_cast<double>(failures.size()), failure.place.first);
+    explain_failure(report, failure, folder, how);
+  }
+}
+
+}  // namespace lockstep

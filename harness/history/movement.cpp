@@ -1,0 +1,183 @@
+#include "harness/history/movement.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "engine/base/strings.h"
+#include "harness/history/surroundings.h"
+
+namespace lockstep {
+namespace {
+
+/// A pair that answered the same question.
+struct Measured {
+  const ResultPair& pair;
+  const Measurements& before;
+  const Measurements& after;
+
+  bool moved() const {
+    return before.digest != after.digest || before.layer_digests != after.layer_digests;
+  }
+};
+
+std::optional<int64_t> first_moved_layer(const std::vector<Measured>& moved) {
+  std::optional<int64_t> first;
+  for (const Measured& both : moved) {
+    if (!both.before.layer_digests || !both.after.layer_digests) {
+      continue;
+    }
+    const std::vector<std::string>& layers = *both.before.layer_digests;
+    const auto differing = std::ranges::mismatch(layers, *both.after.layer_digests).in1;
+    if (const int64_t layer = differing - layers.begin(); differing != layers.end()) {
+      first = std::min(first.value_or(layer), layer);
+    }
+  }
+  return first;
+}
+
+/// From the text of its setup, which may have axes that this program does not know.
+std::string reference_batch(const Measurements& measured) {
+  const std::vector<std::string> choices = split(measured.drift.against, ',');
+  const auto batch = std::ranges::find_if(
+      choices, [](const std::string& choice) { return choice.starts_with("batch="); });
+  return batch == choices.end() ? "" : *batch;
+}
+
+/// The largest before and after, among the pairs that have the figure on both sides.
+std::optional<Move> move_of(const std::vector<Measured>& pairs, const std::string& figure) {
+  std::optional<Move> move;
+  for (const Measured& both : pairs) {
+    const Levels before = levels_of(both.before);
+    const Levels after = levels_of(both.after);
+    // Drift from another batch size is another figure.
+    const bool alike =
+        figure != "drift" || reference_batch(both.before) == reference_batch(both.after);
+    if (alike && before.contains(figure) && after.contains(figure)) {
+      const Move known = move.value_or(Move{});
+      move = {std::max(known.before, before.at(figure)), std::max(known.after, after.at(figure))};
+    }
+  }
+  return move;
+}
+
+/// Why the new bits are no regression, if someone has stored them or a variance covers them.
+std::optional<std::string> acceptance_of(const std::vector<Measured>& moved, bool needs_reason) {
+  std::optional<std::string> accepted;
+  for (const Measured& both : moved) {
+    const GoldenState golden = both.after.golden.value_or(GoldenState{});
+    const std::optional<VarianceNote>& variance = both.pair.after.variance;
+    if (variance && both.pair.after.status == Status::kPassed) {
+      accepted = variance->reason;
+    } else if (golden.state == "matched" && (golden.reason || !needs_reason)) {
+      accepted =
+          golden.reason ? golden.reason : accepted.value_or("these bits are the stored ones");
+    } else {
+      return std::nullopt;
+    }
+  }
+  return accepted;
+}
+
+/// " (OpenBLAS version: 0.3.21 to 0.3.30)".
+std::string cause_of(const MovementQuestion& question, const ResultPair& pair) {
+  std::vector<std::string> causes;
+  std::ranges::transform(library_changes(question.before, question.after, pair),
+                         std::back_inserter(causes), &EnvironmentChange::to_string);
+  return causes.empty() ? "" : fmt::format(" ({})", join(causes, "; "));
+}
+
+Change bits_change(const Lineup& lineup, const std::vector<Measured>& all,
+                   const std::vector<Measured>& moved) {
+  Change change{.kind = ChangeKind::kBitsMoved,
+                .case_name = lineup.case_name,
+                .family = lineup.family,
+                .results = std::ssize(moved),
+                .setup = moved.front().pair.after.setup.to_string(),
+                .detail = fmt::format("{} of {} results have other bits", moved.size(), all.size()),
+                .first_layer = first_moved_layer(moved),
+                .drift = move_of(all, "drift"),
+                .error = move_of(all, "error")};
+  if (change.first_layer) {
+    change.detail += fmt::format(", from layer {} on", *change.first_layer);
+  } else if (moved.front().after.layer_digests) {
+    change.detail += ", in the logits alone";
+  }
+  return change;
+}
+
+/// Growth of either figure outweighs shrinking of the other.
+std::optional<Change> drift_change(Change change, double limit) {
+  for (const ChangeKind kind : {ChangeKind::kDriftGrew, ChangeKind::kDriftShrank}) {
+    std::vector<std::string> moves;
+    for (const auto& [figure, move] :
+         {std::pair("drift", change.drift), std::pair("error", change.error)}) {
+      if (move && (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit)
+                                                  : has_grown(move->after, move->before, limit))) {
+        moves.push_back(describe_move(figure, move->before, move->after));
+      }
+    }
+    if (!moves.empty()) {
+      change.kind = kind;
+      change.detail = join(moves);
+      return change;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_movement(const MovementQuestion& question, Changes& changes) {
+  const Lineup& lineup = question.lineup;
+  std::vector<Measured> all;
+  int64_t other_inputs = 0;
+  for (const ResultPair& pair : lineup.pairs) {
+    if (!pair.before.measured || !pair.after.measured) {
+      continue;
+    }
+    if (pair.before.measured->inputs_digest == pair.after.measured->inputs_digest) {
+      all.push_back({pair, *pair.before.measured, *pair.after.measured});
+    } else {
+      ++other_inputs;
+    }
+  }
+  if (other_inputs > 0) {
+    changes.changes.push_back(
+        {.kind = ChangeKind::kInputsChanged,
+         .case_name = lineup.case_name,
+         .family = lineup.family,
+         .results = other_inputs,
+         .detail = "the model or the inputs differ, so the bits say nothing"});
+  }
+  std::vector<Measured> moved;
+  std::ranges::copy_if(all, std::back_inserter(moved), &Measured::moved);
+  changes.compared += std::ssize(all);
+  changes.same_bits += std::ssize(all) - std::ssize(moved);
+  if (moved.empty()) {
+    return;
+  }
+
+  const bool exact = std::ranges::any_of(
+      moved, [](const Measured& both) { return both.before.exact() && both.after.exact(); });
+  // Bits that move as a failure comes or goes are that failure's news, and the verdict's already.
+  const bool passing = std::ranges::all_of(moved, [](const Measured& both) {
+    return both.pair.before.status == Status::kPassed && both.pair.after.status == Status::kPassed;
+  });
+  Change bits = bits_change(lineup, all, moved);
+  const std::string cause = cause_of(question, moved.front().pair);
+  if (std::optional<Change> drift = drift_change(bits, question.growth_limit); drift && !exact) {
+    if (drift->kind == ChangeKind::kDriftGrew) {
+      drift->accepted = acceptance_of(moved, !question.trust_baselines);
+      drift->regression = !drift->accepted;
+    }
+    drift->detail += cause;
+    changes.changes.push_back(std::move(*drift));
+  }
+  bits.accepted = acceptance_of(moved, !exact);
+  bits.regression = exact && passing && !bits.accepted;
+  bits.detail += cause;
+  changes.changes.push_back(std::move(bits));
+}
+
+}  // namespace lockstep

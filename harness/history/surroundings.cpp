@@ -1,0 +1,130 @@
+#include "harness/history/surroundings.h"
+
+#include <algorithm>
+
+#include "engine/base/strings.h"
+
+namespace lockstep {
+namespace {
+
+using EnvironmentChanges = std::vector<EnvironmentChange>;
+using KeyPair = std::pair<std::string, std::string>;
+
+std::string fact_in(const Facts& facts, const std::string& name) {
+  const auto found = facts.find(name);
+  return found == facts.end() ? "" : found->second;
+}
+
+EnvironmentChanges differences(const std::string& what, const Facts& before, const Facts& after) {
+  Facts all = before;
+  all.insert(after.begin(), after.end());
+  EnvironmentChanges changes;
+  for (const auto& entry : all) {
+    const std::string& fact = entry.first;
+    if (fact_in(before, fact) != fact_in(after, fact)) {
+      changes.push_back({what, fact, fact_in(before, fact), fact_in(after, fact)});
+    }
+  }
+  return changes;
+}
+
+Facts machine_facts(const Report& report) {
+  const Environment& machine = report.environment;
+  std::set<std::string> processors = {machine.processor};
+  for (const ShardMachine& other : report.machines) {
+    processors.insert(other.processor);
+  }
+  return {{"processor", join({processors.begin(), processors.end()}, " and ")},
+          {"system", machine.system},
+          {"cores", std::to_string(machine.cores)},
+          {"instruction sets", join(machine.isas, " ")}};
+}
+
+Facts program_facts(const Environment& program) {
+  return {{"version", program.lockstep},
+          {"numerics version", std::to_string(program.numerics)},
+          {"compiler", program.compiler}};
+}
+
+EnvironmentChanges between(const Report& before, const Report& after, const KeyPair& keys) {
+  if (!before.libraries.contains(keys.first) || !after.libraries.contains(keys.second)) {
+    return {};
+  }
+  const Facts& earlier = before.libraries.at(keys.first);
+  const Facts& later = after.libraries.at(keys.second);
+  const std::string library = fact_in(later, "library");
+  EnvironmentChanges changes =
+      differences(library.empty() ? fact_in(later, "hardware") : library, earlier, later);
+  // A configuration repeats the version and the core type.
+  const bool says_more = changes.size() == 1;
+  std::erase_if(changes, [&](const EnvironmentChange& change) {
+    return change.fact == "configuration" && !says_more;
+  });
+  for (EnvironmentChange& change : changes) {
+    change.backends = {backend_of_environment(keys.second)};
+  }
+  return changes;
+}
+
+std::optional<KeyPair> keys_of(const ResultPair& pair) {
+  const auto key = [](const Result& result) {
+    return result.measured ? result.measured->environment.value_or("") : "";
+  };
+  if (key(pair.before).empty() || key(pair.after).empty()) {
+    return std::nullopt;
+  }
+  return KeyPair(key(pair.before), key(pair.after));
+}
+
+/// An exact backend's results name no environment, so its GPUs pair by the backend's name.
+void add_devices(const Report& before, const Report& after, std::set<KeyPair>& keys) {
+  for (const auto& [later, facts] : after.libraries) {
+    for (const auto& [earlier, unused] : before.libraries) {
+      const bool replaced = !after.libraries.contains(earlier) && !before.libraries.contains(later);
+      if (!facts.contains("library") && (earlier == later || replaced) &&
+          backend_of_environment(earlier) == backend_of_environment(later)) {
+        keys.emplace(earlier, later);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+EnvironmentChanges library_changes(const Report& before, const Report& after,
+                                   const ResultPair& pair) {
+  const std::optional<KeyPair> keys = keys_of(pair);
+  return keys ? between(before, after, *keys) : EnvironmentChanges{};
+}
+
+EnvironmentChanges environment_changes(const Report& before, const Report& after,
+                                       const std::vector<Lineup>& lineups) {
+  std::set<KeyPair> keys;
+  for (const Lineup& lineup : lineups) {
+    for (const ResultPair& pair : lineup.pairs) {
+      if (const std::optional<KeyPair> found = keys_of(pair)) {
+        keys.insert(*found);
+      }
+    }
+  }
+  add_devices(before, after, keys);
+
+  EnvironmentChanges changes;
+  for (const KeyPair& pair : keys) {
+    for (const EnvironmentChange& change : between(before, after, pair)) {
+      const bool is_processor = change.after == after.environment.processor;  // Listed below.
+      if (!is_processor &&
+          std::ranges::count(changes, change.to_string(), &EnvironmentChange::to_string) == 0) {
+        changes.push_back(change);
+      }
+    }
+  }
+  std::ranges::copy(differences("machine", machine_facts(before), machine_facts(after)),
+                    std::back_inserter(changes));
+  std::ranges::copy(
+      differences("Lockstep", program_facts(before.environment), program_facts(after.environment)),
+      std::back_inserter(changes));
+  return changes;
+}
+
+}  // namespace lockstep

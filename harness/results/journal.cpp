@@ -1,0 +1,103 @@
+#include "harness/results/journal.h"
+
+#include <cerrno>
+#include <system_error>
+
+#include <unistd.h>
+
+#include "engine/base/file.h"
+#include "harness/results/json.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormat = 1;
+
+fs::path file_in_new(const fs::path& folder) {
+  make_folder(folder);
+  return folder / Journal::kFileName;
+}
+
+}  // namespace
+
+Journal::Journal(const fs::path& folder, const std::string& identity, bool resume)
+    : folder_(folder), file_(file_in_new(folder)), lock_(file_, FileLock::Manner::kTry) {
+  if (!lock_.held()) {
+    refuse("{}: another run is writing there", folder.string());
+  }
+  const std::string header = JsonObject().add("format", kFormat).add("run", identity).text();
+  const size_t whole = resume ? read(header) : 0;
+  fs::resize_file(file_, whole);
+  entries_ = std::ssize(resumed_);
+  if (whole == 0) {
+    write_through(header);
+  }
+}
+
+Journal::~Journal() {
+  if (entries_ == 0) {
+    remove();
+  }
+}
+
+bool Journal::is_claimed(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / kFileName, ignored) &&
+         !FileLock(folder / kFileName, FileLock::Manner::kTry).held();
+}
+
+size_t Journal::read(const std::string& header) {
+  const std::string text = read_file(file_);
+  size_t start = text.find('\n') + 1;
+  if (start == 0) {
+    return 0;
+  }
+  if (text.compare(0, start - 1, header) != 0) {
+    refuse(
+        "{}: the unfinished run there has other cases, setups or flags, or another build of "
+        "Lockstep; leave out --resume to start afresh",
+        folder_.string());
+  }
+  // A kill may cut the last line short, and a crash of the machine may leave holes. The cases from
+  // there on run again.
+  for (size_t end = text.find('\n', start); end != std::string::npos;
+       end = text.find('\n', start)) {
+    try {
+      const JsonValue line = JsonValue::parse(text.substr(start, end - start), file_);
+      resumed_.push_back({line["seconds"].real(), unpack_outcome(line["outcome"])});
+    } catch (const InputError&) {
+      break;
+    }
+    start = end + 1;
+  }
+  return start;
+}
+
+void Journal::append(const Entry& entry) {
+  JsonObject line;
+  line.add("seconds", entry.seconds).add("outcome", RawJson{pack_outcome(entry.outcome)});
+  write_through(line.text());
+  ++entries_;
+}
+
+void Journal::write_through(const std::string& line) const {
+  const std::string text = line + '\n';
+  ssize_t count = 0;
+  for (size_t done = 0; done < text.size() && count >= 0; done += count) {
+    count = ::write(lock_.descriptor(), text.data() + done, text.size() - done);
+  }
+  if (count < 0 || ::fdatasync(lock_.descriptor()) != 0) {
+    refuse("{}: cannot write: {}", file_.string(), std::generic_category().message(errno));
+  }
+}
+
+void Journal::remove() {
+  if (std::error_code ignored; !removed_) {
+    fs::remove(file_, ignored);
+    removed_ = true;
+  }
+}
+
+}  // namespace lockstep
