@@ -107,9 +107,14 @@ class Backend:
 
     @cached_property
     def twins(self) -> Mapping[str, Family]:
-        """For a family's name, an earlier one with the same setups, bits and statuses."""
-        groups = group_by(self.families, _bits).items()
-        return {twin.name: group[0] for bits, group in groups if bits for twin in group[1:]}
+        """For a family's name, an earlier one that has every one of its results, bit for bit.
+
+        The earlier one may have more: other core types skip the cases that no library computes.
+        """
+        bits = {family.name: _bits(family) for family in self.families}
+        ran = [family for family in self.families if bits[family.name]]
+        firsts = {f.name: next(g for g in ran if bits[f.name] <= bits[g.name]) for f in ran}
+        return {name: first for name, first in firsts.items() if first.name != name}
 
     def kernels(self, offered: Mapping[str, int]) -> dict[str, int]:
         """How many of its results reached each of its own kernels, and each that it borrows."""

@@ -69,9 +69,9 @@ def test_families_of_the_same_bits_are_twins():
         results = [op_result(family=family, batch=b, digest=d) for b, d in enumerate(digests, 1)]
         return [r | {"setup": r["setup"] | {"blas-core": core}} for r in results]
 
-    backend = backend_of(*on("zen", "a", "b"), *on("haswell", "a", "b"), *on("atom", "a", "c"))
+    backend = backend_of(*on("zen", "a", "b", "c"), *on("haswell", "a", "b"), *on("atom", "a", "c"))
     assert backend.twins == {"blas,blas-core=haswell": backend.families[0]}
-    assert backend.sentence == "bounded; 3 families; 2 different sets of bits; 6 passed"
+    assert backend.sentence == "bounded; 3 families; 2 different sets of bits; 7 passed"
 
 
 def test_a_standing_takes_its_bound_from_the_librarys_results():

@@ -1,6 +1,7 @@
 """Drift and error before and after, for the cases that changed most."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -20,25 +21,25 @@ _MARKS = {
     "before": ("o", style.MUTED, "white"),
     "grew": (">", style.SERIES_COLOURS[1], style.SERIES_COLOURS[1]),
     "shrank": ("<", style.SERIES_COLOURS[0], style.SERIES_COLOURS[0]),
-    "the same": (".", style.INK, style.INK),
+    "within 1%": (".", style.INK, style.INK),
 }
 
 Row = tuple[Shift | None, Shift | None]
 """Drift, and error against float64."""
 
 
-def shifted(changes: Sequence[Change]) -> dict[str, Row]:
+def shifted(changes: Sequence[Change]) -> dict[tuple[str, str], Row]:
     """One row for each case and family that has numbers, the largest move first."""
     rows: dict[tuple[str, str], Row] = {}
     for change in changes:
         drift, error = rows.get((change.case, change.family), (None, None))
         rows[change.case, change.family] = drift or change.drift, error or change.error
     ranked = sorted(rows.items(), key=lambda item: -max(map(_reach, item[1])))
-    return {f"{case} on {family}": row for (case, family), row in ranked if any(row)}
+    return {place: row for place, row in ranked if any(row)}
 
 
-def draw_shifts(rows: dict[str, Row]) -> Picture:
-    names = [wording.shortened(name, 52) for name in list(rows)[:MOST_ROWS]]
+def draw_shifts(rows: dict[tuple[str, str], Row]) -> Picture:
+    names = [_name(*place) for place in list(rows)[:MOST_ROWS]]
     shown = list(rows.values())[:MOST_ROWS]
     titles = ("drift, against its smallest batch", "error, against float64")
     panels = {title: [row[i] for row in shown] for i, title in enumerate(titles)}
@@ -60,6 +61,12 @@ def draw_shifts(rows: dict[str, Row]) -> Picture:
     return canvas.finish()
 
 
+def _name(case: str, family: str) -> str:
+    """A family's values say enough without the names of their axes."""
+    family = wording.shortened(re.sub(r",[a-z-]+=", " ", family), 20)
+    return f"{wording.shortened(case, 50 - len(family))} on {family}"
+
+
 def _reach(shift: Shift | None) -> float:
     if shift is None or shift.before == shift.after:
         return 0
@@ -78,7 +85,7 @@ def _draw_panel(axes: Axes, shifts: Sequence[Shift | None], zero: str) -> None:
         if shift is None:
             continue
         kind = "grew" if shift.after > shift.before else "shrank"
-        kind = "the same" if shift.after == shift.before else kind
+        kind = "within 1%" if _reach(shift) < 0.01 else kind
         before, after = scale.place(shift.before), scale.place(shift.after)
         axes.add_line(Line2D([before, after], [row, row], color=_MARKS[kind][1], linewidth=1.2))
         axes.add_line(_mark("before", [before], [row]))

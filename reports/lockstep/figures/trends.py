@@ -96,7 +96,9 @@ def _heading(trend: Trend) -> tuple[str, str]:
     nights = zip(*trend.families.values(), strict=True)
     failing = sum(any(standing and standing.failed for standing in night) for night in nights)
     total = wording.counted(len(trend.dates), "run")
-    finding = f"failures in {failing} of {total}" if failing else f"no failure in {total}"
+    finding = (
+        f"failed results in {failing} of {total}" if failing else f"no failed result in {total}"
+    )
     marked = "A dashed line marks a change of the environment."
     return (
         f"{trend.backend}: {finding}",
@@ -181,6 +183,7 @@ def _draw_panel(axes: Axes, panel: _Panel, looks: Mapping[str, tuple[str, str]])
         )
     if panel.measure.is_share:
         axes.axhline(0, color=style.INK, linewidth=0.9, zorder=1.5)
+        axes.text(1.004, 0, "bound", transform=axes.get_yaxis_transform(), va="center", size=8)
     scale.apply(axes, zero="no error" if panel.measure.is_share else "same bits", most=4)
 
 
@@ -227,13 +230,13 @@ def _key(
     looks: Mapping[str, tuple[str, str]], names: Mapping[str, str]
 ) -> list[tuple[object, str]]:
     entries: list[tuple[object, str]] = [
-        (Patch(color=_PASSED_FILL), "passed"),
-        ((Patch(color=style.ALARM), marks([], "x", "white", 3.5)), "failed"),
+        (Patch(color=_PASSED_FILL), "all passed"),
+        ((Patch(color=style.ALARM), marks([], "x", "white", 3.5)), "some failed"),
     ]
     if len(names) > 1:
         for family, (colour, marker) in looks.items():
             handle = Line2D([], [], color=colour, marker=marker, ms=4.5, lw=1)
-            entries.append((handle, wording.shortened(names[family], 21)))
+            entries.append((handle, wording.shortened(names[family], 76 // len(looks))))
     if len(names) > len(looks):
         entries.append((Line2D([], [], color=style.FAINT, lw=1), "others"))
     return entries
