@@ -142,6 +142,22 @@ def test_what_no_longer_runs_is_lost(record):
     diff(folders=("new", "old"))
 
 
+def test_a_gpu_that_is_gone_is_named_as_skipped(record, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    record("right", "old", "--case", "norm", "--backend", "cpu")
+    skips = record("right", "new", "--case", "norm", "--backend", "cpu,cuda")
+
+    def add_gpu(report):
+        setups = [{"backend": "cuda", "batch": batch} for batch in (1, 9)]
+        first = report["results"][0]
+        report["results"] += [first | {"family": "cuda", "setup": setup} for setup in setups]
+
+    rewrite("old", add_gpu)
+    lost = change_of(diff(status=CHECK_FAILED), "coverage_lost", "norm")
+    assert (lost["family"], lost["results"]) == ("cuda", 2)
+    assert lost["detail"] == "now skipped: " + results_of(skips, status="skipped")[0]["reason"]
+
+
 def test_a_kernel_that_is_no_longer_reached_is_lost(record):
     record("right", "old")
     record("right", "new")
@@ -174,12 +190,12 @@ def test_a_new_driver_is_named(record):
 
 
 def test_runs_on_other_threads_and_library_paths_still_line_up(cblas):
-    write_cases(EVEN, setups={"backend": "blas", "batch": [1, "all"]})
+    write_cases(EVEN, setups={"backend": "blas", "batch": [1, "all"], "isa": "all"})
     for folder, library, threads in (("old", "right", 1), ("new", "drifting", 3)):
         flags = ("--blas-library", cblas(library), "--threads", threads)
         lockstep("run", "cases.json", "--out", folder, *flags)
     changes = diff(status=CHECK_FAILED)
-    assert changes["compared"] == 2
+    assert changes["compared"] == len(results_of(read_results("new"), status="passed"))
     assert changes["counts"]["coverage_lost"] == 0
 
 

@@ -123,7 +123,8 @@ def test_the_page_opens_offline_and_keeps_a_name_as_text(folder):
     page = Page(folder / "index.html")
     assert AWKWARD in page.text
     assert "blink" not in page.tags
-    assert [link for link in page.links if not link.startswith(("#", "data:"))] == []
+    files = {link.partition("#")[0] for link in page.links if not link.startswith(("#", "data:"))}
+    assert [name for name in files if not (folder / name).is_file()] == []
 
 
 def test_report_draws_the_same_page_from_results_json_alone(folder):

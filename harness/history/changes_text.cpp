@@ -23,6 +23,17 @@ std::string place_of(const Change& change) {
                                   : fmt::format("{} on {}", change.case_name, change.family);
 }
 
+/// Without the folders of a library, which would fill a table.
+std::string short_family(const std::string& family) {
+  std::vector<std::string> choices = split(family, ',');
+  for (std::string& choice : choices) {
+    if (choice.starts_with("blas-library=") && choice.find('/') != std::string::npos) {
+      choice = "..." + choice.substr(choice.rfind('/'));
+    }
+  }
+  return join(choices, ",");
+}
+
 std::string move_text(const std::optional<Move>& move) {
   return move ? fmt::format("{} to {}", small_number(move->before), small_number(move->after)) : "";
 }
@@ -64,10 +75,10 @@ void add_moves(Group group, const Changes& changes, Page& page) {
   });
   Table table{{"case", "family", "results", "first layer", "drift", "error", ""}, {}, 2};
   for (const Change& change : Group(sorted).first(std::min(sorted.size(), kMostShown))) {
-    table.rows.push_back({change.case_name, change.family, with_commas(change.results),
-                          change.first_layer ? std::to_string(*change.first_layer) : "",
-                          move_text(change.drift), move_text(change.error),
-                          standing_of(change, changes)});
+    table.rows.push_back(
+        {change.case_name, short_family(change.family), with_commas(change.results),
+         change.first_layer ? std::to_string(*change.first_layer) : "", move_text(change.drift),
+         move_text(change.error), standing_of(change, changes)});
   }
   page.table(table);
   add_rest(group.size() - table.rows.size(), page);

@@ -72,11 +72,14 @@ std::optional<Change> variance_in(const Lineup& lineup) {
   return std::nullopt;
 }
 
-/// A skipped setup is as it was asked for, and lacks the axes that a runtime would have filled in.
-bool stands_for(const Result& skipped, const Result& lost) {
-  return std::ranges::all_of(axes(), [&](const Axis& axis) {
-    const std::string value = skipped.setup.get(axis.name);
-    return value.empty() || value == lost.setup.get(axis.name);
+/// A skipped setup is as it was asked for. It lacks the axes that a runtime would have filled in,
+/// and has those that its backend would have dropped. A case that could not start has one for all.
+bool stands_for(const Result& skipped, const Result& lost, const Lineup& lineup) {
+  return !lineup.case_ran || std::ranges::all_of(axes(), [&](const Axis& axis) {
+    const std::string asked = skipped.setup.get(axis.name);
+    const std::string had = lost.setup.get(axis.name);
+    return asked == had || (asked.empty() && !axis.names_family) ||
+           (had.empty() && axis.reported && lineup.after.empty());
   });
 }
 
@@ -97,8 +100,10 @@ std::optional<Change> loss_in(const Lineup& lineup) {
   change.regression = true;
   change.detail = lost.empty() ? "no longer compared with a golden" : "no longer in the run";
   for (const Result* skipped : lineup.skipped) {
-    const auto is_skipped = [&](const Result* result) { return stands_for(*skipped, *result); };
-    if (!lost.empty() && (lineup.after.empty() || std::ranges::any_of(lost, is_skipped))) {
+    const auto is_skipped = [&](const Result* result) {
+      return stands_for(*skipped, *result, lineup);
+    };
+    if (std::ranges::any_of(lost, is_skipped)) {
       change.detail = "now skipped: " + skipped->reason.value_or("");
       change.still_wanted = true;
     }

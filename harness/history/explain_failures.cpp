@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <set>
+#include <random>
 
-#include "engine/base/digest.h"
 #include "engine/base/file.h"
 #include "harness/explain/explanation_files.h"
 #include "harness/explain/question.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/results/folder.h"
 #include "harness/support/heartbeat.h"
 #include "harness/support/process.h"
@@ -117,8 +115,9 @@ int explain_here(const Report& report, const Place& place, const fs::path& folde
 void explain_failure(Report& report, const Failure& failure, const fs::path& folder,
                      const FailureExplaining& how) {
   const Place& place = failure.place;
-  const std::string name =
-      "explanations/" + short_digest(Digest().add(place.first + '\n' + place.second).hex());
+  // Shards and nights must not clash, and a page that is sent on shows this name.
+  std::random_device random;
+  const std::string name = fmt::format("explanations/{:08x}{:08x}", random(), random());
   std::string answer;
   const ExitStatus status = run_forked(
       [&](int descriptor) { return explain_here(report, place, folder / name, how, descriptor); },

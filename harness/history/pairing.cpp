@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <utility>
 
 namespace lockstep {
@@ -10,7 +9,7 @@ namespace {
 
 using Results = std::vector<const Result*>;
 
-/// Each round of pairing ignores one more of these.
+/// Each round of pairing ignores another subset of these, and comes after the subsets of that one.
 constexpr std::array<std::string_view, 4> kMachineAxes = {"isa", "blas-library", "threads",
                                                           "blas-core"};
 
@@ -21,8 +20,10 @@ struct CaseResults {
 };
 
 std::string key_of(Setup setup, size_t ignored) {
-  for (const std::string_view axis : std::span(kMachineAxes).first(ignored)) {
-    setup = setup.without(axis);
+  for (size_t axis = 0; axis < kMachineAxes.size(); ++axis) {
+    if ((ignored >> axis & 1U) != 0) {
+      setup = setup.without(kMachineAxes.at(axis));
+    }
   }
   return setup.to_string();
 }
@@ -30,7 +31,8 @@ std::string key_of(Setup setup, size_t ignored) {
 /// From each earlier result that has a partner to that partner.
 std::map<const Result*, const Result*> pair_up(Results before, Results after) {
   std::map<const Result*, const Result*> partners;
-  for (size_t ignored = 0; ignored <= kMachineAxes.size() && !before.empty(); ++ignored) {
+  for (size_t ignored = 0; ignored < 1U << kMachineAxes.size() && !before.empty() && !after.empty();
+       ++ignored) {
     std::map<std::string, std::pair<Results, Results>> candidates;
     for (const Result* result : std::exchange(before, {})) {
       candidates[key_of(result->setup, ignored)].first.push_back(result);
@@ -76,13 +78,9 @@ std::vector<Lineup> line_up_case(const std::string& name, const CaseResults& res
       lineup.lost.push_back(result);
     }
   }
-  // A case that could not start has one result, which stands for all of its families.
-  const bool never_started = std::ranges::none_of(
-      results.after, [](const Result* result) { return result->measured.has_value(); });
   for (Lineup& lineup : lineups) {
-    std::ranges::copy_if(
-        results.skipped, std::back_inserter(lineup.skipped),
-        [&](const Result* skip) { return never_started || skip->family == lineup.family; });
+    lineup.skipped = results.skipped;
+    lineup.case_ran = !results.after.empty();
   }
   return lineups;
 }

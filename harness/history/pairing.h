@@ -17,11 +17,15 @@ struct ResultPair {
 struct Lineup {
   std::string case_name;
   std::string family;
-  std::vector<const Result*> before;   ///< Those that ran.
-  std::vector<const Result*> after;    ///< Those that ran.
-  std::vector<const Result*> skipped;  ///< In the later run.
+  std::vector<const Result*> before;  ///< Those that ran.
+  std::vector<const Result*> after;   ///< Those that ran.
+
   std::vector<ResultPair> pairs;
   std::vector<const Result*> lost;  ///< Of `before`, those without a partner.
+
+  // Of the whole case, in the later run.
+  std::vector<const Result*> skipped;
+  bool case_ran = false;
 };
 
 /// Results pair by setup. What is left over then pairs without regard to the axes that follow the

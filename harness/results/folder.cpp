@@ -13,13 +13,28 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
+void remove_outdated(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::exists(folder / "results.json", ignored)) {
+    return;
+  }
+  for (const char* name : {"index.html", "results.csv", "changes.json"}) {
+    fs::remove(folder / name, ignored);
+  }
+  // A backend's page begins with a stamp, by which a user's own file is told from it.
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path& file = entry.path();
+    if (file.extension() == ".html" && entry.is_regular_file() &&
+        read_file(file).starts_with(
+            fmt::format("<!-- Drawn by Lockstep as {}.", file.filename().string()))) {
+      fs::remove(file, ignored);
+    }
+  }
+}
+
 void write_results(const Report& report, const fs::path& folder) {
   make_folder(folder);
-  std::error_code ignored;
-  if (fs::exists(folder / "results.json", ignored)) {
-    fs::remove(folder / "index.html", ignored);
-    fs::remove(folder / "changes.json", ignored);
-  }
+  remove_outdated(folder);
   write_file(folder / "results.json", results_json(report));
   write_file(folder / "junit.xml", junit_xml(report));
   write_file(folder / "summary.md",

@@ -9,8 +9,11 @@
 
 namespace lockstep {
 
-/// Writes results.json, junit.xml and summary.md, and removes what they outdate: an index.html, and
-/// a night's changes.json.
+/// If the folder holds results that are about to be replaced, removes their pages and their
+/// verdict.
+void remove_outdated(const std::filesystem::path& folder);
+
+/// Writes results.json, junit.xml and summary.md, and removes what they outdate.
 void write_results(const Report& report, const std::filesystem::path& folder);
 
 /// Reads a folder's results.json, which may be named itself. Refuses a run that has not finished.

@@ -123,6 +123,7 @@ Exit publish_night(const Arguments& arguments, Publishing publishing, const Hist
   const fs::path night = history.folder() / changes.after.name;
   const auto copy_out = [&] {
     if (arguments.has("--out")) {
+      remove_outdated(arguments.text("--out"));
       copy_files(night, arguments.text("--out"));
     }
   };
