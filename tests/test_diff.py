@@ -125,6 +125,21 @@ def test_failures_are_new_old_or_fixed(record):
         assert sorted_changes(fixed) >= {("fixed", case, "blas") for case in cases}
 
 
+def test_a_failure_that_becomes_a_crash_is_new(record):
+    record("one_percent", "old", "--case", "product", status=CHECK_FAILED)
+    record("crash", "new", "--case", "product", status=CHECK_FAILED)
+    assert change_of(diff(status=CHECK_FAILED), "new_failure", "product")["detail"][:6] == "crash:"
+
+
+def test_another_processor_may_be_allowed_its_own_drift(record):
+    record("right", "old")
+    record("drifting", "new")
+    diff("--allow", "processor", status=CHECK_FAILED)
+    rewrite("new", lambda report: report["environment"].update(processor="Another"))
+    diff(status=CHECK_FAILED)
+    assert diff("--allow", "processor")["counts"]["drift_grew"] == 2
+
+
 def test_a_failure_that_did_not_run_again_is_not_fixed(record):
     record("wrong_from_5", "old", "--case", "product", status=CHECK_FAILED)
     record("wrong_from_5", "new", "--case", "product", "--batch", 1)

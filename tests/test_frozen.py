@@ -186,14 +186,16 @@ def test_a_broken_limit_becomes_a_known_variance_that_stays_visible(install):
 def test_a_known_variance_fails_when_it_grows(install):
     write_cases(MATMUL, path="mine.json", setups=ON_VENDOR)
     install("one_percent")
-    accept("a known fault of the vendor's")
+    assert "--excuse bound" in accept("a longer text", status=CHECK_FAILED).stdout
+    assert "excusing bound at bound" in accept("a known fault", "--excuse", "bound").stdout
     run()
     install("ten_percent")
     report = run(CHECK_FAILED)
     assert failed_checks(report) == {"variance"}
     assert "bound grew from" in results_of(report, status="failed")[0]["reason"]
     lockstep("golden", "update", *OWN, status=CHECK_FAILED)
-    accept("worse still")
+    accept("a longer text", status=CHECK_FAILED)
+    accept("worse still", "--excuse", "bound")
     run()
 
 
@@ -201,8 +203,51 @@ def test_a_known_variance_fails_when_it_grows(install):
 def test_no_reason_excuses_a_crash_or_a_missing_value(install, behaviour):
     write_cases(MATMUL, path="mine.json", setups=ON_VENDOR)
     install(behaviour)
-    accept("please", status=CHECK_FAILED)
+    accept("please", "--excuse", "bound,repeat", status=CHECK_FAILED)
     assert not list(Path().glob("goldens/**/*.json"))
+
+
+def test_a_second_variance_keeps_the_first_wherever_the_command_runs(install):
+    freeze("--limit", "kl=0")
+    install("threshold")
+    accept("first")
+    install("one_percent")
+    accept("second", "--excuse", "bound")
+    install("threshold")
+    report = lockstep_json("run", Path("mine.json").absolute(), "--golden", "goldens")
+    assert results_of(report, backend="blas")[0]["variance"]["reason"] == "first; second"
+
+
+def test_runs_that_do_not_repeat_can_be_a_known_variance(install):
+    write_cases(MATMUL | {"tokens": 41}, path="mine.json", setups=ON_VENDOR)
+    install("flaky")
+    assert "excusing bound and repeat" in accept("a race", "--excuse", "bound,repeat").stdout
+    assert any(check.get("excused") for result in run()["results"] for check in result["checks"])
+
+
+def test_a_variance_of_openblas_serves_its_other_core_types():
+    limit = ("--backend", "blas", "-b", "1,7,16", "--limit", "kl=0")
+    lockstep(*SWEEP[:-2], *limit, "--save-case", "mine.json", status=CHECK_FAILED)
+    accept("known")
+    changes = lockstep_json("nightly", *OWN, "--history", "nights")
+    assert changes["counts"]["known_variance"] > 2
+
+
+def test_a_rebuilt_library_is_held_to_the_baseline_that_was_stored_last(install):
+    def rebuild():
+        with Path(VENDOR).open("ab") as library:
+            library.write(b"rebuilt")
+
+    freeze()
+    install("threshold")
+    accept("new kernels")
+    rebuild()
+    run()
+    install("panels")
+    accept("the old order again")
+    install("threshold")
+    rebuild()
+    assert failed_checks(run(CHECK_FAILED)) == {"growth"}
 
 
 def test_a_variance_does_not_cover_an_exact_backend():
@@ -218,7 +263,7 @@ def test_a_variance_does_not_cover_an_exact_backend():
 
 
 def test_other_files_are_not_saved_over():
-    write_cases(MATMUL, path="mine.json")
+    freeze()
     for name in ("mine.json", "text.txt"):
         content = Path(name).read_bytes()
         assert "replace" in complaint(*SWEEP, "--save-case", name)

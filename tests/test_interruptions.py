@@ -12,7 +12,9 @@ from program import (
     MATMUL,
     MODEL,
     NORM,
+    ON_VENDOR,
     PROGRAM,
+    VENDOR,
     complaint,
     distinct,
     lockstep,
@@ -134,6 +136,26 @@ def test_without_the_flag_a_run_starts_afresh(killed):
 def test_another_run_is_not_resumed(killed, flags):
     assert "--resume" in complaint(*RUN, "--resume", *flags)
     assert resumed_notes(lockstep_json(*RUN, "--resume"))
+
+
+def test_results_of_a_library_that_was_replaced_are_not_resumed(install):
+    install("hang_at_7")
+    write_cases(MATMUL, STUCK, setups=ON_VENDOR)
+    with stuck_after(1, RUN):
+        pass
+    Path(VENDOR).unlink()
+    install("one_percent")
+    report = lockstep_json(*RUN, "--resume", status=CHECK_FAILED)
+    assert distinct(results_of(report, status="failed"), "case") == {"product", "stuck"}
+
+
+def test_results_of_a_model_that_was_replaced_are_not_resumed(library):
+    lockstep("convert", "-m", "synth:tiny", "-o", "model.gguf")
+    write_cases(MODEL | {"model": "model.gguf"}, STUCK, setups=library)
+    with stuck_after(1, RUN):
+        pass
+    lockstep("convert", "-m", "synth:tiny", "--type", "q8_0", "-o", "model.gguf")
+    assert "model files" in complaint(*RUN, "--resume")
 
 
 def test_an_unfinished_folder_keeps_its_old_results_and_is_not_taken_for_finished(library):

@@ -45,7 +45,7 @@ def folder_of(changes):
 
 
 def nights():
-    return sorted(path.name for path in Path("nights").glob("2*"))
+    return sorted(path.name for path in Path("nights").glob("2*[0-9Z]"))
 
 
 def regressions(changes):
@@ -134,6 +134,99 @@ def test_growth_cannot_hide_behind_a_night_without_numbers(first, install):
     assert regressions(changes) == GREW
 
 
+def with_other_inputs():
+    night("--seed", 1)
+
+
+def without_the_library():
+    Path("libvendor.so").rename("away.so")
+    changes = night(status=CHECK_FAILED)
+    assert {backend for kind, _, backend in regressions(changes) if kind == "new_failure"} == {
+        "blas"
+    }
+    Path("away.so").rename("libvendor.so")
+
+
+def with_the_library_elsewhere():
+    Path("v2").mkdir()
+    shutil.copy("libvendor.so", "v2")
+    assert regressions(night("--blas-library", "v2/libvendor.so", status=CHECK_FAILED)) == GREW
+
+
+def without_the_case():
+    night("--case", "norm", status=CHECK_FAILED)
+    night("--case", "norm", "--keep", 1)
+
+
+def without_the_batch_size():
+    night("--batch", 1, status=CHECK_FAILED)
+    night("--batch", 1)
+
+
+@pytest.mark.parametrize("seen_before", [True, False])
+@pytest.mark.parametrize(
+    "odd_night",
+    [
+        with_other_inputs,
+        without_the_library,
+        with_the_library_elsewhere,
+        without_the_case,
+        without_the_batch_size,
+    ],
+)
+def test_no_odd_night_makes_a_regression_normal(first, install, odd_night, seen_before):
+    install("drifting")
+    if seen_before:
+        night(status=CHECK_FAILED)
+    odd_night()
+    changes = night(status=CHECK_FAILED)
+    assert regressions(changes) == GREW
+    assert change_of(changes, "drift_grew", "product")["since"] == first
+    install("right")
+    assert night()["holds"] == []
+
+
+def test_a_hold_on_a_case_that_never_returns_lapses(first):
+    night("--case", "norm", status=CHECK_FAILED)
+    for _ in range(30):
+        assert night("--case", "norm", "--keep", 1)["holds"]
+    assert first in nights()
+    assert night("--case", "norm", "--keep", 1)["holds"] == []
+    assert len(nights()) == 1
+
+
+def test_results_without_their_goldens_stay_red_and_become_a_night_once(first):
+    given = ("nightly", "--from", "results", "--history", "nights")
+    for _ in range(2):
+        lockstep("run", "cases.json", "--out", "results")
+        changes = lockstep_json(*given, status=CHECK_FAILED)
+        assert ("coverage_lost", "product", "cpu") in regressions(changes)
+    assert "already" in complaint(*given)
+
+
+def test_only_so_many_failures_are_explained(first, install):
+    write_cases(EVEN, EVEN | {"name": "second"}, NORM, setups=ON_VENDOR)
+    lockstep("golden", "update", *OWN)
+    install("one_percent")
+    changes = night("--max-explanations", 1, status=CHECK_FAILED)
+    failures = [change for change in changes["changes"] if change["kind"] == "new_failure"]
+    assert ["explanation" in failure for failure in failures] == [True, False]
+
+
+def test_no_output_replaces_a_history_or_a_night(first):
+    for folder in ("nights", f"nights/{first}/"):
+        for command in (NIGHT, ("run", "cases.json"), ("sweep", "-m", "synth:tiny")):
+            assert "history" in complaint(*command, "--out", folder)
+    assert "name one of its nights" in complaint("diff", "nights", "nights")
+
+
+def test_a_night_that_cannot_start_leaves_no_old_verdict_in_its_copy(first):
+    night("--out", "copy")
+    Path("goldens/digests/matmul.json").write_text("<<<<<<< HEAD")
+    complaint(*NIGHT, "--out", "copy")
+    assert list(Path("copy").iterdir()) == []
+
+
 def test_a_backend_that_is_gone_stays_red_until_it_is_no_longer_asked_for(request):
     write_cases(MATMUL, setups={"backend": ["cpu", "blas"], "batch": 1, "threads": 1})
     lockstep("golden", "update", *OWN)
@@ -165,9 +258,9 @@ def test_a_model_that_is_gone_fails_its_case_and_not_the_run():
 
 def test_a_missing_golden_fails(first):
     write_cases(EVEN, NORM, NORM | {"name": "fresh"}, setups=ON_VENDOR)
-    changes = night("--max-explanations", 1, status=CHECK_FAILED)
+    changes = night(status=CHECK_FAILED)
     assert regressions(changes) == {("new_failure", "fresh", name) for name in ("cpu", "blas")}
-    assert ["explanation" in change for change in changes["changes"]] == [True, False]
+    assert not any("explanation" in change for change in changes["changes"])
     assert "--golden" in complaint("nightly", "cases.json", "--history", "nights")
 
 
@@ -215,14 +308,14 @@ def test_concurrent_writers_each_add_a_whole_night_to_one_chain(first):
 
 
 def test_keep_spares_the_night_that_a_regression_needs_and_what_is_not_a_night(first, install):
-    shutil.copytree(Path("nights", first), "nights/mine")
+    shutil.copytree(Path("nights", first), f"nights/{first}.mine")
     night()
     good = night()["new"]["name"]
     install("drifting")
     night(status=CHECK_FAILED)
     last = night("--keep", 1, status=CHECK_FAILED)["new"]["name"]
     assert nights() == [good, last]
-    assert Path("nights/mine/results.json").exists()
+    assert Path(f"nights/{first}.mine/results.json").exists()
 
 
 def test_a_damaged_night_is_passed_over(first):

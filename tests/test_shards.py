@@ -156,6 +156,18 @@ class TestMergeRefuses:
         Path("shard-3/results.json").write_text(json.dumps(report))
         assert gone in self.refusal("shard-3")
 
+    def test_the_last_runs_shard_when_this_one_died_at_its_start(self):
+        shard(3, 3)
+        complaint("run", "cases.json", "--shard", "3/3", "--out", "shard-3", "--batch", 0)
+        assert "not finished" in self.refusal("shard-3")
+        shard(3, 3, "--resume")
+        lockstep("merge", "shard-1", "shard-2", "shard-3")
+
+    def test_a_shard_of_another_label(self):
+        report = shard(3, 3) | {"label": "monday"}
+        Path("shard-3/results.json").write_text(json.dumps(report))
+        assert "monday" in self.refusal("shard-3")
+
     def test_a_whole_run(self):
         lockstep("run", "cases.json", "--out", "whole")
         assert "whole run" in self.refusal("whole")

@@ -120,7 +120,7 @@ jobs:
         run: |
           [[ -d build/history ]] || echo "::warning::No history was found, so this night is compared with none."
           build/lockstep nightly --from build/merged --history build/history --out build/night \
-            --label "${GITHUB_SHA:0:12}" --keep 30 --allow coverage_lost,drift_grew
+            --label "${GITHUB_SHA:0:12}" --keep 30 --allow processor
       - name: Summary
         if: ${{ !cancelled() }}
         run: ci/step-summary build/night/summary.md

@@ -7,22 +7,6 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
-void check_replaceable(const fs::path& file) {
-  if (std::error_code ignored; !fs::exists(file, ignored)) {
-    make_folder(fs::absolute(file).parent_path());
-    return;
-  }
-  try {
-    const std::vector<JsonValue> entries = JsonValue::read(file)["cases"].list();
-    if (entries.size() == 1 && entries.front().find("hashes")) {
-      return;
-    }
-  } catch (const InputError& error) {
-    refuse("it would replace a file that is no case file: {}", error.what());
-  }
-  refuse("{} holds other cases than a frozen sweep, and would be replaced", file.string());
-}
-
 void write_frozen(const Case& subject) {
   const fs::path folder = fs::weakly_canonical(fs::absolute(subject.file).parent_path());
   const PathSpelling from_file = [&](const fs::path& path) -> std::string {

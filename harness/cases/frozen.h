@@ -5,9 +5,6 @@
 
 namespace lockstep {
 
-/// Refuses to go on if `file` holds anything but the case of an earlier sweep.
-void check_replaceable(const std::filesystem::path& file);
-
 /// Writes the case to its file. Paths that were given as relative ones lead from there.
 void write_frozen(const Case& subject);
 

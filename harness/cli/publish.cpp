@@ -1,6 +1,7 @@
 #include "harness/cli/publish.h"
 
 #include "engine/base/file.h"
+#include "harness/history/history.h"
 #include "harness/results/folder.h"
 #include "harness/results/json.h"
 #include "harness/results/summary.h"
@@ -14,7 +15,10 @@ Flags publish_flags() {
 
 void prepare_output(const Arguments& arguments) {
   if (arguments.has("--out")) {
-    with_context("--out", [&] { make_folder(arguments.text("--out")); });
+    with_context("--out", [&] {
+      History::check_outside(arguments.text("--out"));
+      make_folder(arguments.text("--out"));
+    });
   }
 }
 

@@ -6,6 +6,7 @@
 #include "engine/base/strings.h"
 #include "harness/cases/suite.h"
 #include "harness/cli/case_flags.h"
+#include "harness/cli/publish.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 
@@ -37,6 +38,13 @@ Flags run_flags(const std::string& usual_suite) {
   return own + case_flags(usual_suite);
 }
 
+void outdate_shard(const Arguments& arguments) {
+  if (arguments.has("--shard") && arguments.has("--out")) {
+    prepare_output(arguments);
+    Journal::mark_unfinished(arguments.text("--out"));
+  }
+}
+
 RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
   const int64_t seed = arguments.count("--seed", 0, 0, std::numeric_limits<int64_t>::max());
   options.context.seed = seed;
@@ -58,6 +66,7 @@ std::unique_ptr<Journal> open_journal(const Arguments& arguments, const RunPlan&
     }
     return nullptr;
   }
+  prepare_output(arguments);
   return with_context("--out", [&] {
     return std::make_unique<Journal>(arguments.text("--out"), plan.identity(),
                                      arguments.has("--resume"));

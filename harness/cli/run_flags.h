@@ -12,6 +12,10 @@ namespace lockstep::cli {
 /// --golden, --seed, --shard and --resume, and the flags that choose cases.
 Flags run_flags(const std::string& usual_suite);
 
+/// Before anything can fail: if this shard dies early, `merge` must not take the one that an
+/// earlier run left in its folder.
+void outdate_shard(const Arguments& arguments);
+
 /// `options` with the seed, the shard and the goldens.
 RunOptions with_run_flags(const Arguments& arguments, RunOptions options);
 

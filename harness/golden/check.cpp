@@ -55,11 +55,12 @@ void check_exact(const GoldenStore& store, Result& result, Measurements& measure
   }
 }
 
-/// Of the baselines that have this result, the one whose environment shares the most facts.
+/// Of the baselines that have this result, the one whose environment shares the most facts; and
+/// of those the latest.
 GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& result,
                     const Measurements& measured) {
   GoldenState state{"new"};
-  int64_t most_shared = -1;
+  std::pair<int64_t, int64_t> best = {-1, 0};
   for (const auto& [environment, set] : store.baselines) {
     const Baseline* baseline = store.baseline(environment, result);
     const bool usable = baseline != nullptr && staleness(baseline->provenance, measured).empty();
@@ -67,8 +68,8 @@ GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& 
     const int64_t shared = std::ranges::count_if(set.facts, [&](const auto& fact) {
       return facts.contains(fact.first) && facts.at(fact.first) == fact.second;
     });
-    if (group != nullptr && shared > most_shared) {
-      most_shared = shared;
+    if (group != nullptr && std::pair(shared, baseline->order.value_or(0)) > best) {
+      best = {shared, baseline->order.value_or(0)};
       state = {"new", environment, group->error, group->drift};
     }
   }

@@ -38,6 +38,7 @@ void fields(Visit& visit, Baseline::Group& group) {
 template <typename Visit>
 void fields(Visit& visit, Baseline& baseline) {
   fields(visit, baseline.provenance);
+  visit("order", baseline.order);
   visit("results", baseline.groups);
 }
 

@@ -45,6 +45,8 @@ struct Baseline {
   };
   Provenance provenance;
   std::vector<Group> groups;
+  /// Among the case's baselines of all environments, the one that was stored last has the highest.
+  std::optional<int64_t> order;
 
   const Group* find(const Setup& setup) const;
   /// Replaces whatever the setup had.

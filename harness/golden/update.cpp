@@ -47,6 +47,18 @@ std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Res
   return change;
 }
 
+std::optional<int64_t> next_order(const GoldenStore& before, const std::string& environment,
+                                  const Result& result) {
+  std::optional<int64_t> order;
+  for (const auto& [other, set] : before.baselines) {
+    if (const Baseline* baseline = before.baseline(other, result);
+        baseline != nullptr && other != environment) {
+      order = std::max(order.value_or(0), baseline->order.value_or(0) + 1);
+    }
+  }
+  return order;
+}
+
 void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) {
   const auto same = std::find_if(changes.rbegin(), changes.rend(), [&](const GoldenChange& other) {
     return other.case_name == change.case_name && other.reference == change.reference &&
@@ -109,6 +121,7 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
       BaselineSet& set = store.baselines[change->reference];
       set.facts = report.libraries.at(change->reference);
       set.cases[result.case_name].record(result.setup, measured, reason);
+      set.cases[result.case_name].order = next_order(before, change->reference, result);
     }
   }
   return changes;

@@ -9,88 +9,108 @@
 namespace lockstep {
 namespace {
 
-/// The figures that show how large the failure of each excusable check is.
-const std::map<std::string, std::vector<std::string>>& figures_by_check() {
-  static const std::map<std::string, std::vector<std::string>> kFigures = {
-      {"limit", {"kl", "flips", "perplexity"}}, {"bound", {"bound"}}, {"repeat", {}}};
-  return kFigures;
+bool can_excuse(const std::string& check) {
+  return check == "limit" || check == "bound" || check == "repeat";
 }
 
-/// One that was recorded for a library serves under each of its core types too.
-const Variance* find_variance(const GoldenStore& store, const Result& result) {
-  const auto families = store.variances.find(result.case_name);
+const Variance* find_variance(const GoldenStore& store, const std::string& name,
+                              const Setup& setup) {
+  const auto families = store.variances.find(name);
   if (families == store.variances.end()) {
     return nullptr;
   }
-  for (const std::string& family : {result.family, result.setup.without("blas-core").family()}) {
-    if (const auto found = families->second.find(family); found != families->second.end()) {
-      return &found->second;
+  const auto found = families->second.find(variance_family(setup));
+  return found == families->second.end() ? nullptr : &found->second;
+}
+
+std::string growth_since(const Levels& known, const Levels& levels, double growth_limit) {
+  std::vector<std::string> moves;
+  for (const auto& [figure, before] : known) {
+    if (levels.contains(figure) && has_grown(before, levels.at(figure), growth_limit)) {
+      moves.push_back(describe_move(figure, before, levels.at(figure)));
     }
   }
-  return nullptr;
+  return moves.empty() ? "" : "the known variance has grown: " + join(moves);
 }
 
 }  // namespace
 
+std::string variance_family(const Setup& setup) {
+  const std::filesystem::path library = setup.get("blas-library");
+  return Setup(setup).set("blas-library", library.filename().string()).family();
+}
+
 void apply_variance(const GoldenStore& store, double growth_limit, Result& result) {
-  const Variance* variance = find_variance(store, result);
+  const Variance* own = find_variance(store, result.case_name, result.setup);
+  const Variance* variance =
+      own != nullptr ? own
+                     : find_variance(store, result.case_name, result.setup.without("blas-core"));
   if (variance == nullptr || !result.measured || result.measured->exact()) {
     return;
   }
   const Levels levels = levels_of(*result.measured);
   std::vector<std::string> excused = {"growth"};  // The variance's own levels take its place.
-  for (const std::string& check : variance->checks) {
-    if (figures_by_check().contains(check)) {
-      excused.push_back(check);
-    }
-  }
+  std::ranges::copy_if(variance->checks, std::back_inserter(excused), can_excuse);
   if (std::ranges::count(excused, "repeat") > 0) {
     excused.emplace_back("golden");  // Bits that do not repeat cannot match a baseline.
   }
+  // Another core type drifts in its own way, and is held to its own earlier nights. But no core
+  // type may be further outside the bound.
+  Levels known = variance->levels;
+  std::erase_if(known, [&](const auto& level) { return own == nullptr && level.first != "bound"; });
   result.variance = variance->note;
   result.excuse(excused);
-
-  std::vector<std::string> moves;
-  for (const auto& [figure, known] : variance->levels) {
-    if (levels.contains(figure) && has_grown(known, levels.at(figure), growth_limit)) {
-      moves.push_back(describe_move(figure, known, levels.at(figure)));
-    }
+  if (!known.empty()) {
+    result.check("variance", growth_since(known, levels, growth_limit));
   }
-  result.check("variance",
-               moves.empty() ? "" : "the known variance has grown: " + join(moves, ", "));
 }
 
 bool is_excusable(const Result& result) {
   if (!result.measured || result.measured->exact()) {
     return false;
   }
-  const auto allows = [](const Check& check) {
-    return check.passed || check.excused || check.name == "variance" ||
-           figures_by_check().contains(check.name);
+  const auto allows = [](const std::string& check) {
+    return check == "variance" || can_excuse(check);
   };
   const auto is_finite = [](const auto& level) { return std::isfinite(level.second); };
-  return std::ranges::all_of(result.measured->checks, allows) &&
+  return std::ranges::all_of(result.failed_checks(), allows) &&
          std::ranges::all_of(levels_of(*result.measured), is_finite);
 }
 
-Variance variance_of(std::span<const Result> results, const VarianceNote& note) {
+Variance variance_of(std::span<const Result> results, const Levels& limits,
+                     const VarianceNote& note) {
   Levels levels;
   std::set<std::string> checks;
-  std::set<std::string> figures = {"drift", "error"};
   for (const Result& result : results) {
     if (!result.measured) {
       continue;
     }
     raise_to(levels, levels_of(*result.measured));
     for (const Check& check : result.measured->checks) {
-      if (!check.passed && figures_by_check().contains(check.name)) {
+      if (!check.passed && can_excuse(check.name)) {
         checks.insert(check.name);
-        std::ranges::copy(figures_by_check().at(check.name), std::inserter(figures, figures.end()));
       }
     }
   }
-  std::erase_if(levels, [&](const auto& level) { return !figures.contains(level.first); });
+  // Beside drift and error, the figures that the excused checks looked at.
+  std::erase_if(levels, [&](const auto& level) {
+    const std::string& figure = level.first;
+    return figure != "drift" && figure != "error" && !checks.contains(figure) &&
+           !(checks.contains("limit") && limits.contains(figure));
+  });
   return {note, {checks.begin(), checks.end()}, levels};
+}
+
+void keep_earlier(Variance& variance, const Variance& earlier) {
+  std::set<std::string> checks(variance.checks.begin(), variance.checks.end());
+  checks.insert(earlier.checks.begin(), earlier.checks.end());
+  if (checks.size() > variance.checks.size()) {
+    variance.checks.assign(checks.begin(), checks.end());
+    raise_to(variance.levels, earlier.levels);
+  }
+  if (variance.checks != earlier.checks) {
+    variance.note.reason = earlier.note.reason + "; " + variance.note.reason;
+  }
 }
 
 }  // namespace lockstep

@@ -33,6 +33,8 @@ inline bool is_failure(ChangeKind kind) {
   return kind == ChangeKind::kNewFailure || kind == ChangeKind::kStillFailing;
 }
 
+using CaseFamily = std::pair<std::string, std::string>;
+
 /// The largest of a figure among the results that two runs share.
 struct Move {
   double before = 0;
@@ -55,10 +57,27 @@ struct Change {
   std::optional<Move> error;
   std::optional<std::string> replay;
   std::optional<ExplanationLink> explanation;
-  /// Of lost coverage: whether the run still asks for it, and cannot have it. Not stored.
+  /// Of lost coverage: false if the cases no longer ask for it. Not stored.
   bool still_wanted = false;
 
-  std::pair<std::string, std::string> place() const { return {case_name, family}; }
+  CaseFamily place() const { return {case_name, family}; }
+};
+
+/// How a place of the earlier run lines up with the later run, which may call its family otherwise.
+struct Link {
+  CaseFamily earlier;
+  CaseFamily later;
+  bool was_right = false;   ///< It had numbers, and no failure.
+  bool comparable = false;  ///< Some of its results ran again on the same inputs.
+  bool complete = false;    ///< All did.
+};
+
+/// A case and family that later nights compare with `night`, which has it under these names.
+struct Hold {
+  std::string case_name;
+  std::string family;
+  std::string night;
+  int64_t idle = 0;  ///< Nights since it was last wrong.
 };
 
 struct EnvironmentChange {
@@ -81,6 +100,8 @@ struct RunName {
 struct ChangeRules {
   double growth_limit = kUsualGrowthLimit;  ///< For the cases that have none of their own.
   std::set<ChangeKind> allowed;             ///< Reported, and no regression.
+  /// Whether growth and lost coverage are no regression if the processor has changed.
+  bool allow_processor = false;
   /// Whether growth to a stored baseline is accepted even if that was stored without a reason.
   bool trust_baselines = false;
 };
@@ -96,6 +117,8 @@ struct Changes {
   std::vector<std::string> notes;
   std::vector<EnvironmentChange> environment;
   std::vector<Change> changes;
+  std::vector<Hold> holds;  ///< Of a night.
+  std::vector<Link> links;  ///< Not stored.
 
   int64_t count(ChangeKind kind) const;
   int64_t regressions() const;

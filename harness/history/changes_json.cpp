@@ -1,7 +1,5 @@
 #include "harness/history/changes_json.h"
 
-#include <algorithm>
-
 #include "harness/results/json.h"
 #include "harness/support/json_fields.h"
 
@@ -15,14 +13,6 @@ constexpr int kFormat = 1;
 
 std::string to_json(ChangeKind kind) {
   return json_quote(name_of(kind));
-}
-
-void from_json(const JsonValue& json, ChangeKind& kind) {
-  const auto* found = std::ranges::find(kChangeKindNames, json.text());
-  if (found == kChangeKindNames.end()) {
-    json.refuse_as("a kind of change");
-  }
-  kind = static_cast<ChangeKind>(found - kChangeKindNames.begin());
 }
 
 template <typename Visit>
@@ -65,6 +55,14 @@ void fields(Visit& visit, RunName& run) {
   visit("label", run.label);
 }
 
+template <typename Visit>
+void fields(Visit& visit, Hold& hold) {
+  visit("case", hold.case_name);
+  visit("family", hold.family);
+  visit("night", hold.night);
+  visit("idle", hold.idle);
+}
+
 std::string changes_json(const Changes& changes) {
   JsonObject counts;
   for (size_t kind = 0; kind < kChangeKindNames.size(); ++kind) {
@@ -80,16 +78,17 @@ std::string changes_json(const Changes& changes) {
   document.add("compared", changes.compared).add("same_bits", changes.same_bits);
   document.add("counts", counts).add("problems", changes.problems).add("notes", changes.notes);
   document.add("environment", RawJson{json_list(changes.environment, 2)});
+  document.add("holds", RawJson{json_list(changes.holds, 2)});
   // This comes last, so that a reader may stop before it.
   document.add("changes", RawJson{json_list(changes.changes, 2)});
   return document.text(0) + '\n';
 }
 
-std::vector<Change> read_changes(const JsonValue& document) {
+std::vector<Hold> read_holds(const JsonValue& document) {
   document.expect_format(kFormat);
-  std::vector<Change> changes;
-  from_json(document["changes"], changes);
-  return changes;
+  std::vector<Hold> holds;
+  from_json(document["holds"], holds);
+  return holds;
 }
 
 }  // namespace lockstep

@@ -8,7 +8,6 @@ namespace lockstep {
 
 std::string changes_json(const Changes& changes);
 
-/// Its list of changes.
-std::vector<Change> read_changes(const JsonValue& document);
+std::vector<Hold> read_holds(const JsonValue& document);
 
 }  // namespace lockstep

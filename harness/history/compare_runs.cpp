@@ -24,20 +24,35 @@ Change change_in(const Lineup& lineup, ChangeKind kind, const Result& example, i
           .setup = example.setup.to_string()};
 }
 
+/// A result that fails in a way in which it did not before, if there is one.
+const Result* newly_failed(const Lineup& lineup) {
+  const auto has_crashed = [](const Result* result) { return !result->measured; };
+  const auto crash = std::ranges::find_if(lineup.after, has_crashed);
+  if (crash != lineup.after.end() && std::ranges::none_of(lineup.before, has_crashed)) {
+    return *crash;
+  }
+  for (const auto& [before, after] : lineup.pairs) {
+    const bool same_checks = std::ranges::includes(before.failed_checks(), after.failed_checks());
+    if (has_failed(&after) && (!has_failed(&before) || !same_checks)) {
+      return &after;
+    }
+  }
+  const auto first = std::ranges::find_if(lineup.after, has_failed);
+  return first != lineup.after.end() && std::ranges::none_of(lineup.before, has_failed) ? *first
+                                                                                        : nullptr;
+}
+
 std::optional<Change> failure_in(const Lineup& lineup) {
   const auto first = std::ranges::find_if(lineup.after, has_failed);
   if (first == lineup.after.end()) {
     return std::nullopt;
   }
-  const auto broke = std::ranges::find_if(lineup.pairs, [](const ResultPair& pair) {
-    return !has_failed(&pair.before) && has_failed(&pair.after);
-  });
-  const bool is_new =
-      broke != lineup.pairs.end() || std::ranges::none_of(lineup.before, has_failed);
-  const Result& example = broke != lineup.pairs.end() ? broke->after : **first;
-  Change change = change_in(lineup, is_new ? ChangeKind::kNewFailure : ChangeKind::kStillFailing,
-                            example, std::ranges::count_if(lineup.after, has_failed));
-  change.regression = is_new;
+  const Result* fresh = newly_failed(lineup);
+  const Result& example = fresh != nullptr ? *fresh : **first;
+  Change change =
+      change_in(lineup, fresh != nullptr ? ChangeKind::kNewFailure : ChangeKind::kStillFailing,
+                example, std::ranges::count_if(lineup.after, has_failed));
+  change.regression = fresh != nullptr;
   change.detail = example.reason.value_or("");
   change.replay = example.replay;
   change.explanation = example.explanation;
@@ -55,6 +70,9 @@ std::optional<Change> fix_in(const Lineup& lineup) {
   Change change = change_in(lineup, ChangeKind::kFixed, **first,
                             std::ranges::count_if(lineup.before, has_failed));
   change.detail = "it had failed with " + (*first)->reason.value_or("");
+  if (const std::optional<Measurements>& measured = lineup.after.back()->measured) {
+    change.accepted = measured->golden.value_or(GoldenState{}).reason;
+  }
   return change;
 }
 
@@ -99,6 +117,7 @@ std::optional<Change> loss_in(const Lineup& lineup) {
                 lost.empty() ? std::ssize(lineup.pairs) : std::ssize(lost));
   change.regression = true;
   change.detail = lost.empty() ? "no longer compared with a golden" : "no longer in the run";
+  change.still_wanted = lost.empty();
   for (const Result* skipped : lineup.skipped) {
     const auto is_skipped = [&](const Result* result) {
       return stands_for(*skipped, *result, lineup);
@@ -121,6 +140,39 @@ void add_unreached_kernels(const Report& before, const Report& after, Changes& c
                                  .results = count,
                                  .detail = fmt::format("no case reaches the kernel {}", kernel)});
     }
+  }
+}
+
+/// One for each family of the earlier run.
+void add_links(const Lineup& lineup, std::vector<Link>& links) {
+  const auto same_inputs = [](const ResultPair& pair) {
+    return pair.before.measured && pair.after.measured &&
+           pair.before.measured->inputs_digest == pair.after.measured->inputs_digest;
+  };
+  const int64_t compared = std::ranges::count_if(lineup.pairs, same_inputs);
+  std::set<std::string> families;
+  for (const Result* result : lineup.before) {
+    if (families.insert(result->family).second) {
+      links.push_back({.earlier = {lineup.case_name, result->family},
+                       .later = {lineup.case_name, lineup.family},
+                       .was_right = std::ranges::none_of(lineup.before, has_failed),
+                       .comparable = compared > 0,
+                       .complete = compared == std::ssize(lineup.before)});
+    }
+  }
+}
+
+void apply_allowances(const ChangeRules& rules, bool other_processor,
+                      std::vector<Change>& changes) {
+  for (Change& change : changes) {
+    const bool follows_processor =
+        change.kind == ChangeKind::kDriftGrew || change.kind == ChangeKind::kCoverageLost;
+    if (change.regression && rules.allowed.contains(change.kind)) {
+      change.accepted = fmt::format("--allow {}", name_of(change.kind));
+    } else if (change.regression && follows_processor && other_processor && rules.allow_processor) {
+      change.accepted = "--allow processor";
+    }
+    change.regression = change.regression && !change.accepted;
   }
 }
 
@@ -154,14 +206,12 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
     }
     const double limit = limits.try_emplace(lineup.case_name, rules.growth_limit).first->second;
     add_movement({before, after, lineup, limit, rules.trust_baselines}, changes);
+    add_links(lineup, changes.links);
   }
   add_unreached_kernels(before, after, changes);
-  for (Change& change : changes.changes) {
-    if (change.regression && rules.allowed.contains(change.kind)) {
-      change.regression = false;
-      change.accepted = fmt::format("--allow {}", name_of(change.kind));
-    }
-  }
+  std::set<std::string> processors = processors_of(before);
+  processors.merge(processors_of(after));
+  apply_allowances(rules, processors.size() > 1, changes.changes);
   sort_changes(changes.changes);
   if (!before.results.empty()) {
     changes.environment = environment_changes(before, after, lineups);

@@ -7,6 +7,7 @@
 #include "engine/base/file.h"
 #include "harness/explain/explanation_files.h"
 #include "harness/explain/question.h"
+#include "harness/history/changes.h"
 #include "harness/results/folder.h"
 #include "harness/support/heartbeat.h"
 #include "harness/support/process.h"
@@ -17,11 +18,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Place = std::pair<std::string, std::string>;
+/// A reference that is missing, or of other inputs, is no difference between two runs.
+bool needs_explaining(const Result& result) {
+  if (result.status != Status::kFailed || !result.measured) {
+    return false;
+  }
+  const bool differs = result.measured->golden.value_or(GoldenState{}).state == "differs";
+  const std::set<std::string> failed = result.failed_checks();
+  return std::ranges::any_of(failed, [&](const std::string& check) {
+    return check != "frozen" && (check != "golden" || differs);
+  });
+}
 
 /// The failed results of one case and family that left numbers to explain.
 struct Failure {
-  Place place;
+  CaseFamily place;
   std::vector<Result*> results;
   std::string symptoms;  ///< The same on two nights if the failure is.
 };
@@ -29,10 +40,10 @@ struct Failure {
 std::vector<Failure> failures_in(Report& report) {
   std::vector<Failure> failures;
   for (Result& result : report.results) {
-    if (result.status != Status::kFailed || !result.measured) {
+    if (!result.measured || !needs_explaining(result)) {
       continue;
     }
-    const Place place(result.case_name, result.family);
+    const CaseFamily place(result.case_name, result.family);
     if (failures.empty() || failures.back().place != place) {
       failures.push_back({place});
     }
@@ -56,7 +67,7 @@ void take_earlier(const std::vector<Failure>& failures, const fs::path& from, co
   } catch (const InputError&) {
     return;  // The night's verdict says so.
   }
-  std::map<Place, Failure> known;
+  std::map<CaseFamily, Failure> known;
   for (const Failure& failure : failures_in(earlier)) {
     known.emplace(failure.place, failure);
   }
@@ -77,7 +88,7 @@ void take_earlier(const std::vector<Failure>& failures, const fs::path& from, co
 void put_variety_first(std::vector<Failure>& failures) {
   std::map<std::string, int64_t> of_case;
   std::map<std::string, int64_t> of_family;
-  std::map<Place, int64_t> turns;
+  std::map<CaseFamily, int64_t> turns;
   for (const Failure& failure : failures) {
     turns[failure.place] =
         std::min(of_case[failure.place.first]++, of_family[failure.place.second]++);
@@ -88,7 +99,7 @@ void put_variety_first(std::vector<Failure>& failures) {
 
 /// In the child. It works inside the folder, so that the commands that it proposes still hold when
 /// that has been moved. It sends one line: the verdict, or after a failure the cause.
-int explain_here(const Report& report, const Place& place, const fs::path& folder,
+int explain_here(const Report& report, const CaseFamily& place, const fs::path& folder,
                  const FailureExplaining& how, int descriptor) {
   try {
     Question question = question_about(report, place.first, place.second);
@@ -114,7 +125,7 @@ int explain_here(const Report& report, const Place& place, const fs::path& folde
 
 void explain_failure(Report& report, const Failure& failure, const fs::path& folder,
                      const FailureExplaining& how) {
-  const Place& place = failure.place;
+  const CaseFamily& place = failure.place;
   // Shards and nights must not clash, and a page that is sent on shows this name.
   std::random_device random;
   const std::string name = fmt::format("explanations/{:08x}{:08x}", random(), random());

@@ -13,14 +13,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// "2026-12-25T143227Z" and what may follow. Any other folder is someone else's.
+/// "2026-12-25T143227Z", perhaps with a number. Any other folder is someone else's.
 bool is_name_of_night(const std::string& name) {
   constexpr std::string_view kShape = "0000-00-00T000000Z";
   const auto fits = [](char shape, char letter) {
     return shape == '0' ? letter >= '0' && letter <= '9' : shape == letter;
   };
   return name.size() >= kShape.size() &&
-         std::equal(kShape.begin(), kShape.end(), name.begin(), fits);
+         std::equal(kShape.begin(), kShape.end(), name.begin(), fits) &&
+         name.find_first_not_of("-0123456789", kShape.size()) == std::string::npos;
 }
 
 }  // namespace
@@ -30,6 +31,19 @@ History::History(fs::path folder) : folder_(std::move(folder)) {
     refuse("{} holds one run's results; a history is a folder of such folders", folder_.string());
   }
   make_folder(folder_);
+}
+
+bool History::is_at(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / kLockName, ignored);
+}
+
+void History::check_outside(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path whole = fs::canonical(folder, ignored);
+  if (is_at(folder) || (is_name_of_night(whole.filename()) && is_at(whole.parent_path()))) {
+    refuse("{} is a history or one of its nights; choose another folder", folder.string());
+  }
 }
 
 std::vector<std::string> History::nights() const {
@@ -65,14 +79,15 @@ std::unique_ptr<Journal> History::claim(const std::string& identity, bool resume
   }
 }
 
-/// Nobody resumes a night after a week, and each new build would leave its own.
+/// Older results must not pass for tonight's, and each new build would leave its own.
 void History::remove_forgotten() const {
-  constexpr std::chrono::days kWeek(7);
+  constexpr std::chrono::days kShelfLife(2);
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(workshop(), ignored)) {
     const fs::path journal = entry.path() / Journal::kFileName;
     const fs::file_time_type written = fs::last_write_time(journal, ignored);
-    if (written < fs::file_time_type::clock::now() - kWeek && !Journal::is_claimed(entry.path())) {
+    if (written < fs::file_time_type::clock::now() - kShelfLife &&
+        !Journal::is_claimed(entry.path())) {
       fs::remove_all(entry.path(), ignored);
     }
   }

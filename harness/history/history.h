@@ -16,13 +16,17 @@ class History {
   /// Makes the folder if it is missing.
   explicit History(std::filesystem::path folder);
 
+  static bool is_at(const std::filesystem::path& folder);
+  /// Refuses a folder for other output that is a history, or a night of one.
+  static void check_outside(const std::filesystem::path& folder);
+
   const std::filesystem::path& folder() const { return folder_; }
 
   /// Their names, the oldest first.
   std::vector<std::string> nights() const;
 
   /// Writers take turns to add a night and to draw the pages.
-  FileLock lock() const { return FileLock(folder_ / ".lock"); }
+  FileLock lock() const { return FileLock(folder_ / kLockName); }
 
   /// A hidden folder in which to put a night together, which no live run has. With `resume` it is
   /// one that a killed run of this identity left, if there is any.
@@ -38,6 +42,7 @@ class History {
   void prune(size_t count, const std::set<std::string>& needed) const;
 
  private:
+  static constexpr const char* kLockName = ".lockstep-history";
   std::filesystem::path workshop() const { return folder_ / ".unfinished"; }
   void remove_forgotten() const;
 

@@ -67,7 +67,9 @@ std::optional<std::string> acceptance_of(const std::vector<Measured>& moved, boo
   for (const Measured& both : moved) {
     const GoldenState golden = both.after.golden.value_or(GoldenState{});
     const std::optional<VarianceNote>& variance = both.pair.after.variance;
-    if (variance && both.pair.after.status == Status::kPassed) {
+    const bool measured_against_it =
+        std::ranges::count(both.after.checks, "variance", &Check::name) > 0;
+    if (variance && measured_against_it && both.pair.after.status == Status::kPassed) {
       accepted = variance->reason;
     } else if (golden.state == "matched" && (golden.reason || !needs_reason)) {
       accepted =
@@ -164,9 +166,12 @@ void add_movement(const MovementQuestion& question, Changes& changes) {
   const bool passing = std::ranges::all_of(moved, [](const Measured& both) {
     return both.pair.before.status == Status::kPassed && both.pair.after.status == Status::kPassed;
   });
+  const bool failing = std::ranges::any_of(
+      moved, [](const Measured& both) { return both.pair.after.status == Status::kFailed; });
   Change bits = bits_change(lineup, all, moved);
   const std::string cause = cause_of(question, moved.front().pair);
-  if (std::optional<Change> drift = drift_change(bits, question.growth_limit); drift && !exact) {
+  if (std::optional<Change> drift = drift_change(bits, question.growth_limit);
+      drift && !exact && (drift->kind == ChangeKind::kDriftGrew || !failing)) {
     if (drift->kind == ChangeKind::kDriftGrew) {
       drift->accepted = acceptance_of(moved, !question.trust_baselines);
       drift->regression = !drift->accepted;

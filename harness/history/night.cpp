@@ -6,6 +6,7 @@
 #include "harness/history/changes_json.h"
 #include "harness/history/changes_text.h"
 #include "harness/history/compare_runs.h"
+#include "harness/history/holds.h"
 #include "harness/results/folder.h"
 #include "harness/results/json.h"
 #include "harness/results/junit.h"
@@ -14,93 +15,40 @@
 namespace lockstep {
 namespace {
 
-using Place = std::pair<std::string, std::string>;
-
 struct Night {
   std::string name;
   Report report;
-  std::vector<Change> changes;
+  std::vector<Hold> holds;
 };
 
 std::optional<Night> read_night(const History& history, const std::string& name,
                                 std::vector<std::string>& notes) {
   try {
     const std::filesystem::path folder = history.folder() / name;
-    return Night{name, read_finished(folder),
-                 read_changes(JsonValue::read(folder / "changes.json"))};
+    return Night{name, read_finished(folder), read_holds(JsonValue::read(folder / "changes.json"))};
   } catch (const InputError& error) {
     notes.push_back(fmt::format("The night {} was passed over: {}", name, error.what()));
     return std::nullopt;
   }
 }
 
-/// For each case and family that was wrong that night, the last night on which it was right.
-std::map<Place, std::string> open_places(const Night& night) {
-  std::map<Place, std::string> open;
-  for (const Change& change : night.changes) {
-    if (change.regression && change.since && !change.case_name.empty()) {
-      const auto entry = open.emplace(change.place(), *change.since).first;
-      entry->second = std::min(entry->second, *change.since);
-    }
-  }
-  return open;
-}
-
-bool lasts(const Change& change) {
-  return change.kind == ChangeKind::kDriftGrew || change.kind == ChangeKind::kBitsMoved ||
-         (change.kind == ChangeKind::kCoverageLost && change.still_wanted);
-}
-
-/// Judges `places` against the night `good`, and no longer against the wrong one before tonight.
-void carry_over(const Night& good, const std::set<Place>& places, const Report& tonight,
-                const ChangeRules& rules, std::vector<Change>& changes) {
-  std::vector<Change> lasting = compare_runs(good.report, tonight, rules).changes;
-  std::erase_if(lasting, [&](const Change& change) {
-    return !places.contains(change.place()) || !lasts(change) ||
-           !(change.regression || change.accepted);
-  });
-  std::set<std::pair<ChangeKind, Place>> replaced;
-  for (Change& change : lasting) {
-    change.since = good.name;
-    replaced.emplace(change.kind, change.place());
-  }
-  std::erase_if(changes, [&](const Change& change) {
-    return replaced.contains({change.kind, change.place()});
-  });
-  for (Change& change : changes) {
-    if (places.contains(change.place()) && lasts(change) && !change.still_wanted) {
-      change.regression = false;  // It has gone back to where it was.
-    }
-  }
-  changes.insert(changes.end(), lasting.begin(), lasting.end());
-}
-
-void follow_up(const History& history, const Night& last, const Report& tonight,
-               const ChangeRules& rules, Changes& changes) {
-  const std::map<Place, std::string> open = open_places(last);
-  std::map<std::string, std::set<Place>> by_night;
-  for (const auto& [place, since] : open) {
-    by_night[since].insert(place);
-  }
+/// Tonight against each night that a hold names, the oldest last.
+std::vector<Retrospect> look_back(const History& history, const std::vector<Hold>& holds,
+                                  const Report& tonight, const ChangeRules& rules,
+                                  std::vector<std::string>& notes) {
+  std::set<std::string, std::greater<>> names;
+  std::ranges::transform(holds, std::inserter(names, names.end()), &Hold::night);
   const std::vector<std::string> nights = history.nights();
-  for (const auto& [name, places] : by_night) {
+  std::vector<Retrospect> retrospects;
+  for (const std::string& name : names) {
     if (!std::ranges::binary_search(nights, name)) {
-      changes.notes.push_back(fmt::format(
+      notes.push_back(fmt::format(
           "The night {} is gone, so what went wrong after it is no longer held to it.", name));
-    } else if (const std::optional<Night> good = read_night(history, name, changes.notes)) {
-      carry_over(*good, places, tonight, rules, changes.changes);
+    } else if (const std::optional<Night> good = read_night(history, name, notes)) {
+      retrospects.push_back({name, compare_runs(good->report, tonight, rules)});
     }
   }
-  for (Change& change : changes.changes) {
-    const auto known = open.find(change.place());
-    if (known != open.end() && is_failure(change.kind)) {
-      if (std::ranges::binary_search(nights, known->second)) {
-        change.since = known->second;
-      }
-    } else if (!change.since && change.regression && change.kind != ChangeKind::kStillFailing) {
-      change.since = last.name;
-    }
-  }
+  return retrospects;
 }
 
 }  // namespace
@@ -122,8 +70,12 @@ Changes judge_night(const History& history, const Report& tonight, const ChangeR
   }
   if (last) {
     changes.before = {last->name, last->report.date, last->report.label};
-    follow_up(history, *last, tonight, rules, changes);
+    apply_holds(last->holds, look_back(history, last->holds, tonight, rules, changes.notes),
+                last->name, changes);
     sort_changes(changes.changes);
+    if (changes.compared == 0) {
+      changes.notes.emplace_back("No result could be compared with last night's.");
+    }
   }
   return changes;
 }

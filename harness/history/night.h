@@ -1,5 +1,4 @@
-// A night's verdict: its run against the night before, and against the last good night of whatever
-// is still wrong, so that a regression does not become the new normal by lasting two nights.
+// A night's verdict: its run against the night before, and against those that it is held to.
 #pragma once
 
 #include "harness/history/changes.h"

@@ -30,10 +30,7 @@ EnvironmentChanges differences(const std::string& what, const Facts& before, con
 
 Facts machine_facts(const Report& report) {
   const Environment& machine = report.environment;
-  std::set<std::string> processors = {machine.processor};
-  for (const ShardMachine& other : report.machines) {
-    processors.insert(other.processor);
-  }
+  const std::set<std::string> processors = processors_of(report);
   return {{"processor", join({processors.begin(), processors.end()}, " and ")},
           {"system", machine.system},
           {"cores", std::to_string(machine.cores)},
@@ -90,6 +87,14 @@ void add_devices(const Report& before, const Report& after, std::set<KeyPair>& k
 }
 
 }  // namespace
+
+std::set<std::string> processors_of(const Report& report) {
+  std::set<std::string> processors = {report.environment.processor};
+  for (const ShardMachine& machine : report.machines) {
+    processors.insert(machine.processor);
+  }
+  return processors;
+}
 
 EnvironmentChanges library_changes(const Report& before, const Report& after,
                                    const ResultPair& pair) {

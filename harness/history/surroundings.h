@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+/// Several, if its shards ran on unlike machines.
+std::set<std::string> processors_of(const Report& report);
+
 /// Of the library that a pair of results ran on; nothing for exact ones.
 std::vector<EnvironmentChange> library_changes(const Report& before, const Report& after,
                                                const ResultPair& pair);

@@ -23,22 +23,37 @@ fs::path file_in_new(const fs::path& folder) {
 }  // namespace
 
 Journal::Journal(const fs::path& folder, const std::string& identity, bool resume)
-    : folder_(folder), file_(file_in_new(folder)), lock_(file_, FileLock::Manner::kTry) {
+    : folder_(folder),
+      file_(file_in_new(folder)),
+      found_(fs::exists(file_)),
+      lock_(file_, FileLock::Manner::kTry),
+      header_(JsonObject().add("format", kFormat).add("run", identity).text()) {
   if (!lock_.held()) {
     refuse("{}: another run is writing there", folder.string());
   }
-  const std::string header = JsonObject().add("format", kFormat).add("run", identity).text();
-  const size_t whole = resume ? read(header) : 0;
-  fs::resize_file(file_, whole);
-  entries_ = std::ssize(resumed_);
-  if (whole == 0) {
-    write_through(header);
+  if (const size_t whole = resume ? read() : 0; whole > 0) {
+    fs::resize_file(file_, whole);
+    entries_ = std::ssize(resumed_);
+  } else {
+    restart();
   }
 }
 
 Journal::~Journal() {
-  if (entries_ == 0) {
+  if (entries_ == 0 && !found_) {
     remove();
+  }
+}
+
+void Journal::restart() {
+  fs::resize_file(file_, 0);
+  entries_ = 0;
+  write_through(header_);
+}
+
+void Journal::mark_unfinished(const fs::path& folder) {
+  if (std::error_code ignored; fs::exists(folder / "results.json", ignored)) {
+    const FileLock made(folder / kFileName, FileLock::Manner::kTry);
   }
 }
 
@@ -48,16 +63,16 @@ bool Journal::is_claimed(const fs::path& folder) {
          !FileLock(folder / kFileName, FileLock::Manner::kTry).held();
 }
 
-size_t Journal::read(const std::string& header) {
+size_t Journal::read() {
   const std::string text = read_file(file_);
   size_t start = text.find('\n') + 1;
   if (start == 0) {
     return 0;
   }
-  if (text.compare(0, start - 1, header) != 0) {
+  if (text.compare(0, start - 1, header_) != 0) {
     refuse(
-        "{}: the unfinished run there has other cases, setups or flags, or another build of "
-        "Lockstep; leave out --resume to start afresh",
+        "{}: the unfinished run there has other cases, setups, flags or model files, or another "
+        "build of Lockstep; leave out --resume to start afresh",
         folder_.string());
   }
   // A kill may cut the last line short, and a crash of the machine may leave holes. The cases from

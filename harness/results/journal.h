@@ -24,10 +24,13 @@ class Journal {
   /// that run left there. Throws an InputError if another run is writing there, or has left what is
   /// to be resumed.
   Journal(const std::filesystem::path& folder, const std::string& identity, bool resume);
-  /// One that holds no case is removed.
+  /// One that it made, and that holds no case, is removed.
   ~Journal();
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
+
+  /// Leaves an empty journal in a folder that has results and none.
+  static void mark_unfinished(const std::filesystem::path& folder);
 
   /// Whether a live run holds the folder.
   static bool is_claimed(const std::filesystem::path& folder);
@@ -37,6 +40,9 @@ class Journal {
   /// The run's first cases, in order.
   std::vector<Entry> take_resumed() { return std::move(resumed_); }
 
+  /// Forgets all cases.
+  void restart();
+
   /// It is on the disk when this returns.
   void append(const Entry& entry);
 
@@ -45,12 +51,14 @@ class Journal {
 
  private:
   /// Returns the bytes that are whole.
-  size_t read(const std::string& header);
+  size_t read();
   void write_through(const std::string& line) const;
 
   std::filesystem::path folder_;
   std::filesystem::path file_;
+  bool found_;  ///< Whether the file was there before.
   FileLock lock_;
+  std::string header_;
   std::vector<Entry> resumed_;
   int64_t entries_ = 0;
   bool removed_ = false;

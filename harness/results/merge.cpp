@@ -34,6 +34,7 @@ void check_match(const Part& first, const Part& other) {
   };
   expect_same("number of shards", first.shard.count, other.shard.count);
   expect_same("command", first.report.command, other.report.command);
+  expect_same("label", first.report.label.value_or("none"), other.report.label.value_or("none"));
   expect_same("seed", first.report.seed, other.report.seed);
   expect_same("build of Lockstep", first.report.environment.build, other.report.environment.build);
   expect_same("choice of cases, setups or goldens", first.shard.plan, other.shard.plan);

@@ -57,6 +57,16 @@ void Result::check(const std::string& name, const std::string& failure) {
   }
 }
 
+std::set<std::string> Result::failed_checks() const {
+  std::set<std::string> names;
+  for (const Check& made : measured ? measured->checks : std::vector<Check>{}) {
+    if (!made.passed && !made.excused) {
+      names.insert(made.name);
+    }
+  }
+  return names;
+}
+
 void Result::excuse(const std::vector<std::string>& names) {
   // A failure may also be an exception after the last check.
   if (!measured || std::ranges::all_of(measured->checks, &Check::passed)) {

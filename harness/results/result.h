@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -104,6 +105,8 @@ struct Result {
 
   /// Records a check of a setup that ran. `failure` is empty if it held.
   void check(const std::string& name, const std::string& failure);
+  /// Those that no known variance excuses.
+  std::set<std::string> failed_checks() const;
   /// Lets the failed checks of these names stand without failing the result.
   void excuse(const std::vector<std::string>& names);
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/file.h"
+#include "engine/base/strings.h"
 #include "harness/cases/frozen.h"
 #include "harness/golden/variance.h"
 #include "harness/run/demands.h"
@@ -39,15 +40,12 @@ class Acceptor {
     const std::vector<Result> unexcused(results.begin(), results.end());
     apply(subject, results);
     const auto blocks = [&](const Result& result) {
-      return has_failed(result) && !is_excusable(result);
+      return has_failed(result) && !may_excuse(result);
     };
     if (acceptance_.reason && std::ranges::any_of(results, has_failed) &&
         std::ranges::none_of(results, blocks)) {
-      const std::string family = results.front().family;
-      const bool known = store_.variances[subject.name].contains(family);
-      store_.variances[subject.name][family] =
-          variance_of(results, {*acceptance_.reason, utc_now().substr(0, 10)});
-      list(subject.name, "known variance on " + family, known ? "changed" : "added");
+      record(subject, variance_family(results.front().setup),
+             variance_of(results, subject.limits, {*acceptance_.reason, utc_now().substr(0, 10)}));
       std::ranges::copy(unexcused, results.begin());
       apply(subject, results);
     }
@@ -59,6 +57,31 @@ class Acceptor {
  private:
   void list(const std::string& name, const std::string& reference, const std::string& what) {
     changes.push_back({.case_name = name, .reference = reference, .what = what, .has_bits = false});
+  }
+
+  /// A wrong answer must not be accepted by the way, with a reason that was meant for a new text.
+  bool may_excuse(const Result& result) const {
+    const bool within_bound =
+        result.measured && result.measured->bound.value_or(Judgement{}).holds();
+    const auto is_meant = [&](const std::string& check) {
+      return check == "limit" || acceptance_.excuses.contains(check) ||
+             (check == "variance" && (within_bound || acceptance_.excuses.contains("bound")));
+    };
+    return is_excusable(result) && std::ranges::all_of(result.failed_checks(), is_meant);
+  }
+
+  void record(const Case& subject, const std::string& family, Variance variance) {
+    const auto [entry, is_new] = store_.variances[subject.name].try_emplace(family, variance);
+    keep_earlier(variance, entry->second);
+    entry->second = variance;
+    std::vector<std::string> figures;
+    for (const auto& [figure, level] : variance.levels) {
+      figures.push_back(fmt::format("{} {}", figure, level_text(figure, level)));
+    }
+    list(subject.name,
+         fmt::format("known variance on {}, excusing {} at {}", family,
+                     join(variance.checks, " and "), join(figures)),
+         is_new ? "added" : "changed");
   }
 
   void apply(const Case& subject, std::span<Result> results) const {
@@ -85,7 +108,7 @@ class Acceptor {
   void drop_variance(const Result& result) {
     const auto families = store_.variances.find(result.case_name);
     if (acceptance_.prune && result.measured && families != store_.variances.end() &&
-        families->second.erase(result.family) > 0) {
+        families->second.erase(variance_family(result.setup)) > 0) {
       list(result.case_name, "known variance on " + result.family, "removed");
     }
   }

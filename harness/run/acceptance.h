@@ -9,6 +9,8 @@ namespace lockstep {
 
 struct Acceptance {
   std::optional<std::string> reason;
+  /// The checks that a new variance may excuse, beside `limit`.
+  std::set<std::string> excuses;
   bool prune = false;  ///< Whether references that these cases do not need are removed.
   bool write = false;  ///< If not, it only says what would change.
 };

@@ -11,10 +11,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Fitted to the shipped suites.
-constexpr double kSecondsPerSetup = 1e-3;
-constexpr double kSecondsPerOpStep = 1e-9;
-constexpr double kSecondsPerModelStep = 3e-11;
+// Roughly what the shipped suites take. Only the ratios matter.
+constexpr double kSecondsPerOpSetup = 2e-3;
+constexpr double kSecondsPerOpStep = 7e-11;
+constexpr double kSecondsPerModelSetup = 1e-2;
+constexpr double kSecondsPerModelStep = 1.5e-11;
 
 /// Each setup counts once, and a small batch, which reads the weights more often, for more.
 struct Setups {
@@ -86,7 +87,7 @@ double model_cost(const Case& subject, const ModelCase& question) {
   const auto tokens = static_cast<double>(tokens_of(question));
   const Setups setups = setups_of(subject, tokens);
   const double runs = 1 + (question.repeat ? 1 : 0) + (question.every_node ? 4 : 0);
-  return setups.count * kSecondsPerSetup +
+  return setups.count * kSecondsPerModelSetup +
          setups.weight * runs * tokens * parameters_of(question.model) * kSecondsPerModelStep;
 }
 
@@ -98,8 +99,13 @@ double op_cost(const Case& subject, const OpCase& question) {
       steps *= static_cast<double>(question.parameters.count(parameter.name));
     }
   }
+  if (const Parameters& sizes = question.parameters; sizes.values.contains("past")) {
+    // Attention: each query head meets the keys of one KV head and one sequence.
+    steps *= (static_cast<double>(sizes.count("past")) + tokens) /
+             static_cast<double>(sizes.count("kv_heads") * sizes.count("sequences"));
+  }
   const Setups setups = setups_of(subject, tokens);
-  return setups.count * kSecondsPerSetup + setups.weight * steps * kSecondsPerOpStep;
+  return setups.count * kSecondsPerOpSetup + setups.weight * steps * kSecondsPerOpStep;
 }
 
 }  // namespace

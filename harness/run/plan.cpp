@@ -31,6 +31,29 @@ std::string digest_of(const std::vector<Case>& cases, const RunOptions& options)
   return digest.hex();
 }
 
+/// The sizes and times of the files that the cases read as they run.
+std::string stamps_of(const std::vector<Case>& cases) {
+  std::error_code ignored;
+  std::set<fs::path> files;
+  for (const Case& subject : cases) {
+    if (const auto* op = std::get_if<OpCase>(&subject.question)) {
+      files.insert(op->stored.value_or(""));
+    } else if (const std::string& model = std::get<ModelCase>(subject.question).model;
+               names_a_path(model)) {
+      files.insert(model);
+      files.insert(fs::directory_iterator(model, ignored), fs::directory_iterator());
+    }
+  }
+  std::string stamps;
+  for (const fs::path& file : files) {
+    if (fs::is_regular_file(file, ignored)) {
+      stamps += fmt::format("{} {},", fs::file_size(file, ignored),
+                            fs::last_write_time(file, ignored).time_since_epoch().count());
+    }
+  }
+  return stamps;
+}
+
 }  // namespace
 
 RunPlan::RunPlan(const std::vector<Case>& cases, RunOptions options)
@@ -45,7 +68,8 @@ RunPlan::RunPlan(const std::vector<Case>& cases, RunOptions options)
   } else {
     cases_ = cases;
   }
-  identity_ = short_digest(Digest().add(build_digest()).add(digest_of(cases_, options_)).hex());
+  identity_ = short_digest(
+      Digest().add(build_digest()).add(digest_of(cases_, options_)).add(stamps_of(cases_)).hex());
 }
 
 void RunPlan::take_shard(const std::vector<Case>& cases, Shard& shard) {

@@ -33,7 +33,7 @@ class RunPlan {
   const GoldenStore* goldens_of(const Case& subject) const;
   std::vector<std::filesystem::path> golden_folders() const;
 
-  /// Of the program, the flags, the cases and the shard: all that a resumed run must share.
+  /// Of the program, the flags, the cases and their files: all that a resumed run must share.
   const std::string& identity() const { return identity_; }
 
  private:

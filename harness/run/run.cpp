@@ -9,6 +9,7 @@
 #include "harness/results/journal.h"
 #include "harness/run/cost.h"
 #include "harness/run/demands.h"
+#include "harness/run/resume.h"
 #include "harness/run/workers.h"
 #include "harness/support/progress.h"
 #include "harness/support/stamps.h"
@@ -50,11 +51,12 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
       continue;
     }
     std::vector<std::string> setups = {result.setup.to_string()};
-    const std::string check = split(result.reason.value_or(""), ':').front();
-    if (check == "exact") {
+    const std::set<std::string> failed = result.failed_checks();
+    if (failed.contains("exact")) {
       setups.insert(setups.begin(), first_exact->setup.to_string());
     } else if (result.measured && result.measured->drift.against != setups.front() &&
-               (check == "limit" || check == "growth" || check == "variance")) {
+               (failed.contains("limit") || failed.contains("growth") ||
+                failed.contains("variance"))) {
       setups.insert(setups.begin(), result.measured->drift.against);
     }
     result.replay = options.replay(subject, setups);
@@ -100,7 +102,14 @@ Report blank_report(const RunPlan& plan) {
 }
 
 void resume(const RunPlan& plan, Journal& journal, Report& report) {
-  for (Journal::Entry& entry : journal.take_resumed()) {
+  std::vector<Journal::Entry> entries = journal.take_resumed();
+  if (!entries.empty() && !same_libraries(entries, plan.options().context)) {
+    journal.restart();
+    report.note(
+        "A library or a device has changed since the interruption, so all cases ran again.");
+    return;
+  }
+  for (Journal::Entry& entry : entries) {
     add_case(plan, std::move(entry), report);
   }
   if (!report.cases.empty()) {

@@ -105,6 +105,13 @@ Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
 }
 
 void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped) {
+  const auto leave_out = [&](Status status, const std::string& reason) {
+    if (seen_.insert(point.setup.to_string()).second) {
+      skipped.push_back(blank_result(point.setup));
+      skipped.back().status = status;
+      skipped.back().reason = reason;
+    }
+  };
   std::optional<Runtime> runtime;
   try {
     if (const auto hung = context_.hangs.find(point.setup.family());
@@ -115,10 +122,13 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     }
     runtime.emplace(*context_.registry, options_for(point.setup));
   } catch (const Unavailable& error) {
-    if (seen_.insert(point.setup.to_string()).second) {
-      skipped.push_back(blank_result(point.setup));
-      skipped.back().reason = error.what();
+    leave_out(Status::kSkipped, error.what());
+    return;
+  } catch (const InputError& error) {
+    if (!context_.bad_case_fails) {
+      throw;
     }
+    leave_out(Status::kFailed, error.what());
     return;
   }
   for (const auto& [name, backend] : runtime->backends()) {

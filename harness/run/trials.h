@@ -25,8 +25,8 @@ struct RunContext {
   std::map<std::string, std::set<std::string>> hangs;
   /// Seconds without a heartbeat after which a worker hangs. Zero: never.
   int64_t patience = 0;
-  /// Whether a case that is bad input, such as one whose model is gone, fails instead of ending the
-  /// run.
+  /// Whether bad input, such as a model or a library that is gone, fails its case or its setup
+  /// instead of ending the run.
   bool bad_case_fails = false;
 };
 

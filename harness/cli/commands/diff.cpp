@@ -4,6 +4,7 @@
 #include "harness/history/changes_json.h"
 #include "harness/history/changes_text.h"
 #include "harness/history/compare_runs.h"
+#include "harness/history/history.h"
 #include "harness/results/folder.h"
 
 namespace lockstep::cli {
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 
 void prepare_folder(const Arguments& arguments) {
   const fs::path folder = arguments.text("--out");
-  for (const char* file : {"results.json", "explanation.json", ".lock"}) {
+  for (const char* file : {"results.json", "explanation.json"}) {
     if (std::error_code ignored; arguments.has("--out") && fs::exists(folder / file, ignored)) {
       refuse("--out: {} holds other results, whose page this would replace", folder.string());
     }
@@ -21,10 +22,17 @@ void prepare_folder(const Arguments& arguments) {
   prepare_output(arguments);
 }
 
+Report read_run(const fs::path& folder) {
+  if (History::is_at(folder)) {
+    refuse("{} is a history; name one of its nights", folder.string());
+  }
+  return read_finished(folder);
+}
+
 Exit diff(const Arguments& arguments) {
   const ChangeRules rules = change_rules(arguments);
-  const Report before = read_finished(arguments.text("old"));
-  const Report after = read_finished(arguments.text("new"));
+  const Report before = read_run(arguments.text("old"));
+  const Report after = read_run(arguments.text("new"));
   prepare_folder(arguments);
 
   Changes changes = compare_runs(before, after, rules);

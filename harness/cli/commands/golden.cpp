@@ -22,9 +22,40 @@ std::string checked_reason(const std::string& text) {
   return text;
 }
 
-bool can_be_accepted(const Result& result) {
-  return result.status == Status::kFailed &&
-         (is_excusable(result) || result.reason.value_or("").starts_with("frozen:"));
+std::set<std::string> parse_excuses(const std::string& list) {
+  const std::vector<std::string> words = split(list, ',');
+  for (const std::string& word : words) {
+    if (word != "bound" && word != "repeat") {
+      refuse_unknown("check", word, {"bound", "repeat"});
+    }
+  }
+  return {words.begin(), words.end()};
+}
+
+Acceptance acceptance_of(const Arguments& arguments, bool write) {
+  if (arguments.has("--excuse") && !arguments.has("--reason")) {
+    refuse("--excuse needs --reason");
+  }
+  return {arguments.parsed("--reason", checked_reason),
+          arguments.parsed("--excuse", parse_excuses).value_or(std::set<std::string>{}),
+          arguments.has("--prune"), write};
+}
+
+/// The flags that would accept some of the failures.
+std::string advice_on(const Report& report, const Acceptance& acceptance) {
+  std::string advice;
+  for (const Result& result : report.results) {
+    const std::set<std::string> failed = result.failed_checks();
+    if (!acceptance.reason &&
+        (failed.contains("frozen") || (is_excusable(result) && !failed.empty()))) {
+      advice = " --reason TEXT accepts a new model or text, or a broken limit as a known variance.";
+    }
+    if (is_excusable(result) && !failed.empty() && result.measured &&
+        (failed.contains("repeat") || !result.measured->bound.value_or(Judgement{}).holds())) {
+      return " A library's known fault takes --reason TEXT, and --excuse bound or repeat.";
+    }
+  }
+  return advice;
 }
 
 std::filesystem::path folder_for(const Arguments& arguments, const std::vector<Case>& cases) {
@@ -68,8 +99,7 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
   if (arguments.has("--prune") && (arguments.has("--filter") || arguments.has("--case"))) {
     refuse("--prune would remove the cases that --filter or --case leave out");
   }
-  const Acceptance acceptance{arguments.parsed("--reason", checked_reason),
-                              arguments.has("--prune"), write};
+  const Acceptance acceptance = acceptance_of(arguments, write);
   if (write && !is_checkout() && !arguments.has("--golden")) {
     refuse("the installed goldens are for reading; give --golden DIR, a folder of your own");
   }
@@ -84,14 +114,10 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
     fmt::print(stderr, "{}\n", summarise(report).text());
   }
   if (!accepted) {
-    const bool could_help =
-        !acceptance.reason && std::ranges::any_of(report.results, can_be_accepted);
-    print_changes(
-        arguments, {},
-        fmt::format(
-            "Nothing was compared or stored: only results that pass their other checks can be "
-            "goldens.{}",
-            could_help ? " --reason TEXT accepts a known variance, or a new model or text." : ""));
+    print_changes(arguments, {},
+                  "Nothing was compared or stored: only results that pass their other checks can "
+                  "be goldens." +
+                      advice_on(report, acceptance));
     return kCheckFailed;
   }
 
@@ -114,6 +140,7 @@ Flags golden_flags() {
        "The stored references (default: Lockstep's own, for its own suites)"},
       {"--reason", "", "TEXT",
        "Is kept with each change, and accepts failed limits as a known variance"},
+      {"--excuse", "", "CHECK,...", "With --reason, a library's failed `bound` or `repeat` too"},
       {"--prune", "", "", "Removes the references and variances that these suites do not need"},
       every_core_flag(),
       json_flag()};

@@ -76,6 +76,7 @@ void add_label(const Arguments& arguments, Report& report) {
 
 /// A shard explains its own failures, since the machine that merges may lack its GPU or library.
 Exit run_shard(const Arguments& arguments) {
+  outdate_shard(arguments);
   refuse_with(arguments, "--shard", history_flags(), "is merged before it becomes a night");
   if (!arguments.has("--out")) {
     refuse("--shard needs --out, a folder for `merge` to read");
@@ -91,12 +92,36 @@ Exit run_shard(const Arguments& arguments) {
 
 std::set<std::string> nights_needed(const Changes& changes) {
   std::set<std::string> names;
-  for (const Change& change : changes.changes) {
-    if (change.regression && change.since) {
-      names.insert(*change.since);
+  std::ranges::transform(changes.holds, std::inserter(names, names.end()), &Hold::night);
+  return names;
+}
+
+/// A night that ends early must not leave the last one's verdict for a CI job to publish.
+void clear_copy(const Arguments& arguments) {
+  const fs::path folder = arguments.text("--out");
+  prepare_output(arguments);
+  std::error_code ignored;
+  if (fs::exists(folder / "changes.json", ignored) && arguments.has("--out") &&
+      !fs::equivalent(folder, arguments.text("--from"), ignored)) {
+    remove_outdated(folder);
+    for (const char* name : {"results.json", "junit.xml", "summary.md"}) {
+      fs::remove(folder / name, ignored);
     }
   }
-  return names;
+}
+
+/// After a `merge` that refused, its folder still has yesterday's results.
+void refuse_if_published(const History& history, const Report& report) {
+  const std::vector<std::string> nights = history.nights();
+  Report last;
+  try {
+    last = nights.empty() ? last : read_finished(history.folder() / nights.back());
+  } catch (const InputError&) {
+    return;  // The night's verdict says so.
+  }
+  if (last.date == report.date && last.seconds == report.seconds) {
+    refuse("--from: these results, of {}, are the night {} already", report.date, nights.back());
+  }
 }
 
 Exit publish_night(const Arguments& arguments, Publishing publishing, const History& history,
@@ -151,6 +176,7 @@ Exit nightly(const Arguments& arguments) {
   if (!arguments.has("--history")) {
     refuse("give --history DIR, the folder that keeps the nights");
   }
+  clear_copy(arguments);
   const Publishing publishing(arguments);
   const std::optional<Report> given =
       arguments.has("--from") ? std::optional(results_from(arguments)) : std::nullopt;
@@ -160,7 +186,9 @@ Exit nightly(const Arguments& arguments) {
   if (std::error_code ignored; fs::equivalent(history.folder(), arguments.text("--out"), ignored)) {
     refuse("--out must be another folder than --history");
   }
-  prepare_output(arguments);
+  if (given) {
+    refuse_if_published(history, *given);
+  }
   const std::unique_ptr<Journal> claimed =
       history.claim(plan ? plan->identity() : "given", arguments.has("--resume"));
   if (plan) {

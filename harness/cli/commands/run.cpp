@@ -8,6 +8,7 @@ namespace {
 constexpr const char* kUsualSuite = "quick";
 
 Exit run(const Arguments& arguments) {
+  outdate_shard(arguments);
   RunOptions options = with_run_flags(arguments, case_options(arguments));
   options.context.forced_kernel = arguments.text("--kernel");
   const RunPlan plan(selected_cases(arguments, kUsualSuite, arguments.has("--every-core")),

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/base/file.h"
 #include "engine/base/machine.h"
 #include "harness/cases/frozen.h"
 #include "harness/cli/case_flags.h"
@@ -34,7 +35,13 @@ Case sweep_case(const Arguments& arguments) {
 /// Names the case after its file, and pins what would otherwise follow the machine.
 void prepare_freezing(const Arguments& arguments, Case& subject) {
   subject.file = arguments.text("--save-case");
-  with_context("--save-case", [&] { check_replaceable(subject.file); });
+  if (std::error_code ignored; std::filesystem::exists(subject.file, ignored)) {
+    refuse(
+        "--save-case would replace {}; `golden update --reason` accepts a change in a frozen case",
+        subject.file.string());
+  }
+  with_context("--save-case",
+               [&] { make_folder(std::filesystem::absolute(subject.file).parent_path()); });
   subject.name = subject.file.stem();
   subject.limits.try_emplace("growth", kUsualGrowthLimit);
   for (Grid& grid : subject.grids) {
