@@ -252,7 +252,7 @@ def test_two_real_versions_of_openblas():
     assert versions[0] != versions[1]
     upgrade = {"what": "OpenBLAS", "fact": "version", "backends": ["blas"]}
     assert upgrade | dict(zip(("before", "after"), versions, strict=True)) in changes["environment"]
-    pairs = list(zip(old["results"], new["results"], strict=True))
+    pairs = list(zip(*(results_of(run, status="passed") for run in (old, new)), strict=True))
     moved = {after["case"] for before, after in pairs if before["digest"] != after["digest"]}
     assert {case for kind, case, _ in sorted_changes(changes) if kind == "bits_moved"} == moved
     assert changes["compared"] == len(pairs)

@@ -150,8 +150,10 @@ class TestBaselines:
         assert "does not exist" in run(status=CHECK_FAILED)["summary"]["problems"][0]
         assert golden("diff", status=CHECK_FAILED) == {("product", "added", "")}
 
-    def test_an_environment_with_none_is_new_and_passes(self):
+    def test_an_environment_with_none_is_new_and_passes_once_the_case_is_known(self):
         Path("goldens").mkdir()
+        assert states(run(status=CHECK_FAILED)) == {("product", "missing")}
+        golden("update", "--backend", "cpu")
         assert states(run()) == {("product", "new")}
         assert golden("diff") == {("product", "added", "")}
 

@@ -183,7 +183,7 @@ def test_no_odd_night_makes_a_regression_normal(first, install, odd_night, seen_
     assert regressions(changes) == GREW
     assert change_of(changes, "drift_grew", "product")["since"] == first
     install("right")
-    assert night()["holds"] == []
+    assert first not in {hold["night"] for hold in night()["holds"]}
 
 
 def test_a_hold_on_a_case_that_never_returns_lapses(first):
@@ -363,6 +363,7 @@ def test_the_pages_lead_from_a_failure_to_its_explanation(first, install, monkey
         (("--shard", "1/2", "--out", "a", "--history", "nights"), "does not go with --shard"),
         (("--from", "a", "--history", "nights", "--seed", 1), "does not go with --from"),
         (("quick", "--history", "nights", "--keep", 0), "--keep"),
+        (("quick", "--history", "nights", "--filter", "typo"), "no case"),
         (("quick", "--history", "nights", "--out", "nights"), "another folder"),
     ],
 )

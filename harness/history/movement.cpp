@@ -24,11 +24,10 @@ struct Measured {
 std::optional<int64_t> first_moved_layer(const std::vector<Measured>& moved) {
   std::optional<int64_t> first;
   for (const Measured& both : moved) {
-    if (!both.before.layer_digests || !both.after.layer_digests) {
-      continue;
-    }
-    const std::vector<std::string>& layers = *both.before.layer_digests;
-    const auto differing = std::ranges::mismatch(layers, *both.after.layer_digests).in1;
+    const std::vector<std::string> none;
+    const std::vector<std::string> layers = both.before.layer_digests.value_or(none);
+    const auto differing =
+        std::ranges::mismatch(layers, both.after.layer_digests.value_or(layers)).in1;
     if (const int64_t layer = differing - layers.begin(); differing != layers.end()) {
       first = std::min(first.value_or(layer), layer);
     }
@@ -135,11 +134,13 @@ void add_movement(const MovementQuestion& question, Changes& changes) {
   std::vector<Measured> all;
   int64_t other_inputs = 0;
   for (const ResultPair& pair : lineup.pairs) {
-    if (!pair.before.measured || !pair.after.measured) {
+    const std::optional<Measurements>& before = pair.before.measured;
+    const std::optional<Measurements>& after = pair.after.measured;
+    if (!before || !after) {
       continue;
     }
-    if (pair.before.measured->inputs_digest == pair.after.measured->inputs_digest) {
-      all.push_back({pair, *pair.before.measured, *pair.after.measured});
+    if (before->inputs_digest == after->inputs_digest) {
+      all.push_back({pair, *before, *after});
     } else {
       ++other_inputs;
     }

@@ -28,11 +28,12 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
     if (levels.contains("kl")) {
       raise(overview.kl, levels.at("kl"));
     }
-    if (measured.bound && measured.exact() == exact) {
-      raise(overview.bound, measured.bound->worst);
+    if (const std::optional<Judgement>& bound = measured.bound;
+        bound && measured.exact() == exact) {
+      raise(overview.bound, bound->worst);
     }
-    if (measured.environment) {
-      environments.insert(*measured.environment);
+    if (const std::optional<std::string>& environment = measured.environment) {
+      environments.insert(*environment);
     }
   }
   // An exact result names no environment, but its GPU has one.

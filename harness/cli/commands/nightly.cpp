@@ -59,6 +59,9 @@ RunPlan plan_night(const Arguments& arguments) {
   options.context.bad_case_fails = true;
   const bool every_core = !arguments.has("--blas-core") && !arguments.has("--setup");
   const std::vector<Case> cases = selected_cases(arguments, kUsualSuite, every_core);
+  if (cases.empty()) {
+    refuse("there is no case to run, and a run of nothing is no night");
+  }
   for (const Case& subject : cases) {
     if (options.context.seed == 0 && !options.goldens(subject)) {
       refuse("{}: give --golden DIR; `golden update` stores the references of your own cases there",
