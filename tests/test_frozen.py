@@ -139,8 +139,13 @@ def test_a_library_that_drifts_more_than_the_frozen_one_fails_until_it_is_accept
 
     accept("the vendor splits its sums now")
     changes = lockstep_json(*night)
-    assert change_of(changes, "fixed", "mine")
+    assert change_of(changes, "fixed", "mine")["accepted"] == "the vendor splits its sums now"
     assert change_of(changes, "drift_grew", "mine")["accepted"] == "the vendor splits its sums now"
+
+    install("wrong_from_5")
+    lockstep(*night, "--max-explanations", 0, status=CHECK_FAILED)
+    install("threshold")
+    assert "accepted" not in change_of(lockstep_json(*night), "fixed", "mine")
 
 
 @pytest.mark.parametrize("figure", ["kl", "flips", "perplexity"])

@@ -70,8 +70,13 @@ std::optional<Change> fix_in(const Lineup& lineup) {
   Change change = change_in(lineup, ChangeKind::kFixed, **first,
                             std::ranges::count_if(lineup.before, has_failed));
   change.detail = "it had failed with " + (*first)->reason.value_or("");
-  if (const std::optional<Measurements>& measured = lineup.after.back()->measured) {
-    change.accepted = measured->golden.value_or(GoldenState{}).reason;
+  // The very bits that failed now pass: nothing was mended, but they were stored.
+  for (const ResultPair& pair : lineup.pairs) {
+    const std::optional<Measurements>& before = pair.before.measured;
+    const std::optional<Measurements>& after = pair.after.measured;
+    if (has_failed(&pair.before) && before && after && before->digest == after->digest) {
+      change.accepted = after->golden.value_or(GoldenState{}).reason;
+    }
   }
   return change;
 }
