@@ -18,6 +18,7 @@ TINY_VOCABULARY = 515
 
 # Cases that take milliseconds.
 MATMUL = {"name": "product", "op": "matmul", "parameters": {"rows": 17, "width": 300}, "tokens": 9}
+EVEN = MATMUL | {"tokens": 8}  # `drifting` sums it in one order at batch 1, and another at 8.
 NORM = {"name": "norm", "op": "rms_norm", "tokens": 9}
 MODEL = {"name": "tiny", "model": "synth:tiny", "sequences": [9, 5]}
 # No machine has the memory, so it is skipped everywhere.

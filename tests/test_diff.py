@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from program import (
     CHECK_FAILED,
+    EVEN,
     HELD,
-    MATMUL,
     MODEL,
     NORM,
     ON_VENDOR,
@@ -25,8 +25,6 @@ from program import (
 )
 
 pytestmark = pytest.mark.usefixtures("without_pages")
-
-EVEN = MATMUL | {"tokens": 8}  # `drifting` sums it in one order at batch 1, and another at 8.
 
 
 @pytest.fixture

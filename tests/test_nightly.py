@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from program import (
     CHECK_FAILED,
+    EVEN,
     HELD,
     MATMUL,
     MODEL,
@@ -30,7 +31,6 @@ from program import (
 
 pytestmark = pytest.mark.usefixtures("without_pages")
 
-EVEN = MATMUL | {"tokens": 8}  # `drifting` sums it in one order at batch 1, and another at 8.
 OWN = ("cases.json", "--golden", "goldens")
 NIGHT = ("nightly", *OWN, "--history", "nights")
 GREW = {("drift_grew", "product", "blas")}
