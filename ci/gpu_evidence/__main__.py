@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_evidence import explanations, models, record, sanitizers, suites
+from gpu_evidence import explanations, models, placement, record, sanitizers, suites
 from gpu_evidence.program import ROOT, Json, Program, StepError
 
 STEPS: dict[str, Callable[[Program], Json]] = {
@@ -21,9 +21,13 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "huge": suites.huge,
     "real-model": models.real_model,
     "large-model": models.large_model,
+    "placement": placement.placement,
     "explain": explanations.explain,
     "speed": models.speed,
     "tracing": explanations.tracing,
+    "offload": placement.offload,
+    "switches": placement.switches,
+    "dequant-cache": placement.dequant_cache,
 }
 
 

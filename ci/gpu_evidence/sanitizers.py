@@ -63,6 +63,9 @@ def models(program: Program) -> Json:
             trace = program.out / f"{tool}.safetensors"
             words = ["trace", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
             words += ["--backend", backend, "--reuse", "off", "-o", str(trace)]
+            # One run is split by rows, for the copies of parts.
+            if batch == BATCHES[-1] and weights == "f16":
+                words += ["--devices", "cuda:0/cuda:0", "--split-mode", "row"]
             _clean(program, tool, f"{backend}-{weights}-{batch}", words)
         return len(runs)
 

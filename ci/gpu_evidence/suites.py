@@ -36,7 +36,8 @@ def goldens(program: Program) -> Json:
     split = ["models", "--filter", "synth:tiny", "--batch", "7,all", "--threads", "2"]
     reports = [plain, program.run_cases("cuda-split", [*split, *on_gpu, "--place", rules])]
     for kernel in plain["kernels"]:
-        if "matmul" in kernel or "attention" in kernel:
+        # A fused kernel serves models only.
+        if "+" not in kernel and ("matmul" in kernel or "attention" in kernel):
             words = ["quick", *PRODUCTS, "--batch", "1,all", *on_gpu, "--kernel", kernel]
             reports.append(program.run_cases(kernel, words))
     return _all_matched(*reports) | {"kernels": len(plain["kernels"])}

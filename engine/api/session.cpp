@@ -1,6 +1,7 @@
 #include "engine/inference/session.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "engine/api/boundary.h"
@@ -27,6 +28,12 @@ SessionOptions in_effect(SessionOptions options, const ModelConfig& config) {
   check_range("batch", options.batch, 1, kLargestCount);
   check_range("context", options.context, 0, std::min(config.context, kLargestCount));
   check_range("sequences", options.sequences, 1, kLargestCount);
+  check_range("gpu_layers", options.gpu_layers, -1, kLargestCount);
+  check_range("main_gpu", options.main_gpu, 0, kLargestCount);
+  check_range("dequant_cache", options.dequant_cache, 0, std::numeric_limits<int64_t>::max());
+  with_context("devices", [&] { return parse_devices(options.devices); });
+  with_context("tensor_split", [&] { return parse_shares(options.tensor_split); });
+  with_context("split_mode", [&] { return parse_split_mode(options.split_mode); });
   options.backend = lowercase(options.backend);
   if (options.threads == 0) {
     options.threads = available_cores();
@@ -36,6 +43,18 @@ SessionOptions in_effect(SessionOptions options, const ModelConfig& config) {
   }
   options.batch = std::min(options.batch, options.context * options.sequences);
   return options;
+}
+
+RuntimeOptions runtime_options(const SessionOptions& options) {
+  return {.backend = options.backend,
+          .threads = options.threads,
+          .devices = options.devices,
+          .gpu_layers =
+              options.gpu_layers < 0 ? std::nullopt : std::optional<int64_t>(options.gpu_layers),
+          .split_mode = options.split_mode,
+          .tensor_split = options.tensor_split,
+          .main_gpu = options.main_gpu,
+          .dequant_cache = options.dequant_cache};
 }
 
 /// Every backend but `cpu` has state that the whole process shares, such as OpenBLAS's thread count
@@ -51,7 +70,7 @@ struct Session::State {
   State(std::shared_ptr<Model::State> opened, SessionOptions chosen)
       : shared(std::move(opened)),
         options(std::move(chosen)),
-        runtime(standard_backends(), {.backend = options.backend, .threads = options.threads}),
+        runtime(standard_backends(), runtime_options(options)),
         session(shared->model, runtime,
                 {.batch = options.batch,
                  .outputs = options.batch,

@@ -49,6 +49,12 @@ int64_t available_memory() {
   return bytes;
 }
 
+int64_t resident_memory() {
+  const std::string field = field_of("/proc/self/status", "VmRSS");
+  const size_t start = std::min(field.size(), field.find_first_not_of(" \t"));
+  return 1024 * parse_integer(split(field.substr(start), ' ')[0]).value_or(0);
+}
+
 std::string processor_name() {
   const auto field = [](std::string_view key) { return field_of("/proc/cpuinfo", key); };
   const std::string name = field("model name");

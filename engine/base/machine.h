@@ -13,6 +13,9 @@ int available_cores();
 /// unknown.
 int64_t available_memory();
 
+/// The bytes of this process that are in memory now.
+int64_t resident_memory();
+
 /// "AMD EPYC (family 25, model 1)": virtual machines give many processors one name.
 std::string processor_name();
 

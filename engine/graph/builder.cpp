@@ -1,5 +1,6 @@
 #include "engine/graph/builder.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace lockstep {
@@ -82,6 +83,13 @@ ValueId GraphBuilder::transposed(ValueId x) {
 Graph GraphBuilder::finish(ValueId output) && {
   LOCKSTEP_ASSERT(graph_.value(output).origin == Origin::kResult);
   graph_.output_ = output;
+  int layer = 0;
+  for (Node& node : graph_.nodes_) {
+    node.depth.layer = layer = std::max(layer, node.layer);
+  }
+  for (Node& node : graph_.nodes_) {
+    node.depth.layers = layer + 1;
+  }
   return std::move(graph_);
 }
 

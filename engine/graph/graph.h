@@ -34,12 +34,20 @@ struct Value {
 
 inline constexpr int kNoLayer = -1;
 
+/// The layer that a node stays with when a model is spread over devices, and how many there are.
+/// Nodes before the first layer go with it, and those after the last with that.
+struct Depth {
+  int layer = 0;
+  int layers = 1;
+};
+
 struct Node {
   Op op;
   std::vector<ValueId> inputs;
   ValueId output;
   std::string role;  ///< Its job in a layer, such as "attn_q".
   int layer = kNoLayer;
+  Depth depth;
 
   /// "blk.3.attn_q", unique in its graph.
   std::string name() const;

@@ -26,12 +26,14 @@ Counts capacity_of(const SessionLimits& limits, const PageTable& pages) {
 
 }  // namespace
 
-Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits)
+Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits,
+                 const NodeFilter& kept)
     : model_(model),
       limits_(checked(limits, model)),
       pages_(limits.sequences, limits.context),
-      executor_(make_plan(model.graph(), capacity_of(limits, pages_), runtime, *cpu::host_device()),
-                runtime, model.weights()),
+      executor_(
+          make_plan(model.graph(), capacity_of(limits, pages_), runtime, *cpu::host_device(), kept),
+          runtime, model.weights()),
       growth_(limits.sequences) {
   token_places_.reserve(limits.batch);
   output_places_.reserve(limits.batch);
@@ -55,7 +57,7 @@ void Session::check(std::span<const BatchToken> batch) {
   }
 }
 
-void Session::evaluate(std::span<const BatchToken> batch, Observer* observer) {
+void Session::evaluate(std::span<const BatchToken> batch) {
   check(batch);
   const ModelInputs& inputs = model_.inputs();
   const auto input = [&](ValueId value) { return executor_.input<int32_t>(value); };
@@ -75,13 +77,12 @@ void Session::evaluate(std::span<const BatchToken> batch, Observer* observer) {
     }
   }
   std::ranges::copy(pages_.entries(), input(inputs.page_table));
-  executor_.run(std::ssize(token_places_), std::ssize(output_places_), observer);
+  executor_.run(std::ssize(token_places_), std::ssize(output_places_));
 }
 
-void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink,
-                     Observer* observer) {
+void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink) {
   for (int64_t first = 0; first < std::ssize(tokens); first += limits_.batch) {
-    evaluate(tokens.subspan(first, smaller(limits_.batch, std::ssize(tokens) - first)), observer);
+    evaluate(tokens.subspan(first, smaller(limits_.batch, std::ssize(tokens) - first)));
     for (int64_t output = 0; output < std::ssize(output_places_); ++output) {
       sink(output_places_[output], logits(output));
     }

@@ -36,18 +36,23 @@ using LogitsSink = std::function<void(Place, std::span<const float> logits)>;
 
 class Session {
  public:
-  /// `model` and `runtime` outlive the session.
-  Session(Model& model, Runtime& runtime, const SessionLimits& limits);
+  /// `model` and `runtime` outlive the session. Fusion elides no node that is `kept`.
+  Session(Model& model, Runtime& runtime, const SessionLimits& limits, const NodeFilter& kept = {});
 
   const SessionLimits& limits() const { return limits_; }
   const Plan& plan() const { return executor_.plan(); }
 
-  /// One evaluation, which allocates nothing. Bad input throws, and leaves the cache as it was.
-  void evaluate(std::span<const BatchToken> batch, Observer* observer = nullptr);
+  /// For every evaluation from now on, or null for none.
+  void set_tap(Tap* tap) { executor_.set_tap(tap); }
+
+  /// One evaluation, which reserves no memory. Bad input throws, and leaves the cache as it was.
+  void evaluate(std::span<const BatchToken> batch);
+
+  /// The last evaluation once more, a node at a time. It writes the same cells and logits.
+  void reevaluate(Observer& observer) { executor_.rerun(observer); }
 
   /// Evaluates any number of tokens in full batches, and hands on the logits as they come.
-  void stream(std::span<const BatchToken> tokens, const LogitsSink& sink,
-              Observer* observer = nullptr);
+  void stream(std::span<const BatchToken> tokens, const LogitsSink& sink);
 
   /// The rows of the current or last evaluation, for kTokens or kOutputs.
   std::span<const Place> places(Symbol rows) const {

@@ -126,37 +126,13 @@ TEST_P(EachModel, ReusesMemoryWithoutChangingBits) {
   EXPECT_LT(4 * arena(true), arena(false));
 }
 
-/// Host memory that the plan must treat as another device's.
-class SecondDevice final : public Device {
- public:
-  std::string name() const override { return "second"; }
-  Buffer allocate(int64_t bytes, std::string_view purpose) override {
-    return host_->allocate(bytes, purpose);
-  }
-  Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
-    return allocate(bytes, purpose);
-  }
-  int64_t free_bytes() const override { return host_->free_bytes(); }
-  std::unique_ptr<Stream> make_stream(ThreadPool& pool) override {
-    return host_->make_stream(pool);
-  }
-  bool packs(const TensorType& type) const override { return host_->packs(type); }
-  Buffer load_weight(const TensorSource& source, ThreadPool& pool) override {
-    return host_->load_weight(source, pool);
-  }
-
- private:
-  std::shared_ptr<Device> host_ = cpu::host_device();
-};
-
 TEST_P(EachModel, CopiesBetweenDevicesWherePlacementCrosses) {
   BackendRegistry registry = standard_backends();
-  registry.add(
-      {"second", [device = std::make_shared<SecondDevice>()](const RuntimeOptions& options) {
-         Backend backend = cpu::make_backend(options);
-         backend.device = device;
-         return backend;
-       }});
+  registry.add({"second", [](const RuntimeOptions& options) {
+                  Backend backend = cpu::make_backend(options);
+                  backend.device = cpu::open_device(0, 0);
+                  return backend;
+                }});
   const std::vector<uint64_t> expected = digests_with(model, {});
   EXPECT_EQ(digests_with(model, {.backend = "second", .poison = true}, registry), expected);
   for (const char* rules : {"matmul:second", "attention:second", "cache_write:second", "@1:second",

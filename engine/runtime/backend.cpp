@@ -25,20 +25,29 @@ void Backend::force(const std::string& kernel) {
 }
 
 Dispatch::Dispatch(const Backend& backend, const KernelCall& largest) {
-  const std::string_view op = name_of(*largest.op);
+  std::optional<Dispatch> found = find(backend, name_of(*largest.op), largest);
+  if (!found) {
+    refuse("backend {} has no {} kernel for {}", backend.name, name_of(*largest.op),
+           largest.inputs[0].type().to_string());
+  }
+  *this = std::move(*found);
+}
+
+std::optional<Dispatch> Dispatch::find(const Backend& backend, std::string_view op,
+                                       const KernelCall& largest) {
+  Dispatch dispatch;
   int64_t covered = 0;
   for (const Kernel& kernel : backend.kernels) {
     if (kernel.op == op && kernel.max_tokens > covered &&
         (!kernel.accepts || kernel.accepts(largest))) {
-      kernels_.push_back(&kernel);
+      dispatch.kernels_.push_back(&kernel);
       covered = kernel.max_tokens;
       if (covered >= largest.tokens) {
-        return;
+        return dispatch;
       }
     }
   }
-  refuse("backend {} has no {} kernel for {}", backend.name, op,
-         largest.inputs[0].type().to_string());
+  return std::nullopt;
 }
 
 const Kernel& Dispatch::select(int64_t tokens) const {

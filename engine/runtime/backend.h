@@ -1,9 +1,10 @@
-// A backend is a table of kernels for one device, and a registry makes backends by name.
+// A backend is a table of kernels for one kind of device, and a registry makes backends by name.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,12 @@ struct Backend {
   std::string name;
   Promise promise = Promise::kExact;
   std::string exact_sibling;  ///< Of a bounded backend: the exact one on the same device.
-  std::shared_ptr<Device> device;
+  std::string host_sibling;   ///< Of a GPU backend: its like for the layers that stay on the host.
+  std::shared_ptr<Device> device;  ///< Where it runs unless told otherwise.
+  /// Other devices of that kind: the `copy`th, from 0, that a list names with this `ordinal`. It
+  /// throws Unavailable for one that the machine lacks. Absent: the backend stays where it is.
+  std::function<std::shared_ptr<Device>(int ordinal, int copy)> open_device;
+  int device_count = 1;  ///< The ordinals that there are.
   /// In order of preference. A bounded backend ends with the kernels of its exact sibling.
   std::vector<Kernel> kernels;
   /// The setup axes that it obeys, with the values in effect.
@@ -30,6 +36,8 @@ struct Backend {
   Facts environment;
   /// What its library made of the settings, such as the threads that it really uses.
   Facts state;
+
+  const std::string& on_host() const { return host_sibling.empty() ? name : host_sibling; }
 
   /// Makes the kernel called `kernel`, if there is one, the choice for every call that it accepts.
   void force(const std::string& kernel);
@@ -41,6 +49,10 @@ class Dispatch {
   Dispatch() = default;
   /// For calls like `largest` with up to as many tokens. Throws an InputError if no kernel accepts.
   Dispatch(const Backend& backend, const KernelCall& largest);
+
+  /// The same for any op, fused ones included; nothing if no kernel accepts.
+  static std::optional<Dispatch> find(const Backend& backend, std::string_view op,
+                                      const KernelCall& largest);
 
   const Kernel& select(int64_t tokens) const;
   const std::vector<const Kernel*>& kernels() const { return kernels_; }

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "engine/runtime/stream.h"
 #include "engine/tensor/source.h"
-#include "engine/tensor/view.h"
 
 namespace lockstep {
 
@@ -24,30 +24,19 @@ inline constexpr std::byte kPoison{0xFF};
 /// Memory on some device.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-/// Work on a stream happens in the order in which it is given.
-class Stream {
- public:
-  virtual ~Stream() = default;
-
-  /// The host's bytes may be reused as soon as this returns.
-  virtual void upload(std::byte* destination, const std::byte* host, int64_t bytes) = 0;
-  /// Returns when the bytes have arrived, and so when all earlier work is done.
-  virtual void download(std::byte* host, const std::byte* source, int64_t bytes) = 0;
-  virtual void fill(std::byte* destination, std::byte value, int64_t bytes) = 0;
-
-  // These add each token's math::row_digest() to `digests`, in this device's memory.
-  /// Of contiguous F32 [tokens, ...].
-  virtual void digest_rows(const TensorView& values, uint64_t* digests) = 0;
-  /// Of the [kv_heads, head_width] values that a KV cache holds in each of `cells`.
-  virtual void digest_cells(const TensorView& cache, const TensorView& cells,
-                            uint64_t* digests) = 0;
-};
-
 class Device {
  public:
   virtual ~Device() = default;
 
+  /// "cpu" for the host; "cuda:0", and "cuda:0#2" where a card is named a second time.
   virtual std::string name() const = 0;
+  /// "cpu" or "cuda". A backend's kernels run on any device of one kind.
+  virtual std::string_view kind() const = 0;
+  /// The make of its processor.
+  virtual std::string hardware() const = 0;
+
+  /// Whether its streams work while the host goes on. Only the host's own do not.
+  virtual bool queues() const = 0;
 
   /// Memory with unspecified content. If there is too little, the Unavailable names `purpose`.
   virtual Buffer allocate(int64_t bytes, std::string_view purpose) = 0;
@@ -60,6 +49,7 @@ class Device {
 
   /// `pool` is the host's threads, and outlives the stream.
   virtual std::unique_ptr<Stream> make_stream(ThreadPool& pool) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
 
   /// Whether a weight of this type is kept in the device's own layout, rather than contiguous.
   virtual bool packs(const TensorType& type) const = 0;

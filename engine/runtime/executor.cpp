@@ -1,93 +1,224 @@
 #include "engine/runtime/executor.h"
 
+#include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "engine/base/float_mode.h"
 
 namespace lockstep {
+namespace {
+
+/// A library may wait for its stream, which no recording can; and a few launches are as quick as a
+/// tape.
+bool is_tapeable(const Segment& segment) {
+  constexpr size_t kFewestSteps = 4;
+  const auto is_ours = [](const Step& step) {
+    return step.dispatch.kernels().front()->promise == Promise::kExact;
+  };
+  return segment.device->queues() && segment.steps.size() >= kFewestSteps &&
+         std::ranges::all_of(segment.steps, is_ours);
+}
+
+}  // namespace
 
 Executor::Executor(Plan plan, Runtime& runtime, Weights& weights)
     : plan_(std::move(plan)),
       runtime_(runtime),
-      counts_(plan_.capacity),
-      calls_(plan_.steps.size()) {
-  weights.load(plan_, runtime.pool());
-  for (const auto& [device, bytes] : plan_.arena_bytes) {
-    arenas_[device] = device->allocate(bytes, "the KV cache and activations");
-    if (const RuntimeOptions& options = runtime.options(); options.poison || options.zero_memory) {
-      runtime.stream(*device).fill(arenas_[device].get(), options.poison ? kPoison : std::byte{0},
-                                   bytes);
+      memory_(plan_, runtime, weights),
+      runners_(plan_.segments.size()),
+      counts_(plan_.capacity) {
+  for (size_t index = 0; index < runners_.size(); ++index) {
+    const Segment& segment = plan_.segments[index];
+    Runner& runner = runners_[index];
+    int lanes = 1;
+    for (const Region& region : segment.regions) {
+      lanes = std::max(lanes, region.lanes);
     }
-  }
-  for (const Slot& slot : plan_.slots) {
-    const Value& value = plan_.graph->value(slot.root);
-    addresses_.push_back(value.origin == Origin::kWeight
-                             ? weights.address(*slot.device, value.name, runtime.pool())
-                             : arenas_.at(slot.device).get() + slot.offset);
+    for (int lane = 0; lane < lanes; ++lane) {
+      runner.lanes.push_back(&runtime.stream(*segment.device, lane));
+      runner.forks.push_back(lanes > 1 ? segment.device->make_event() : nullptr);
+      if (std::ranges::count(streams_, runner.lanes.back()) == 0) {
+        streams_.push_back(runner.lanes.back());
+      }
+    }
+    for (const size_t earlier : segment.waits) {
+      runners_[earlier].done = plan_.segments[earlier].device->make_event();
+    }
+    runner.calls.resize(segment.steps.size());
+    runner.tapeable = runtime.options().cuda_graphs && is_tapeable(segment);
   }
   bind(counts_.tokens, counts_.outputs);
 }
 
-void Executor::run(int64_t tokens, int64_t outputs, Observer* observer) {
-  LOCKSTEP_ASSERT(tokens <= plan_.capacity.tokens && outputs <= plan_.capacity.outputs);
+void Executor::set_tap(Tap* tap) {
+  tap_ = tap;
+  for (Runner& runner : runners_) {
+    runner.tapes.clear();
+  }
+}
+
+/// Whatever fails, no stream is left working in memory that the caller may then free.
+template <typename Give>
+void Executor::give_and_finish(const Give& give) {
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      failure = failure ? failure : std::current_exception();
+    }
+  };
   set_float_mode();
+  attempt(give);
+  for (Stream* stream : streams_) {
+    attempt([&] { stream->finish(); });
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+void Executor::run(int64_t tokens, int64_t outputs) {
+  LOCKSTEP_ASSERT(outputs <= tokens && tokens <= plan_.capacity.tokens &&
+                  outputs <= plan_.capacity.outputs);
   if (tokens != counts_.tokens || outputs != counts_.outputs) {
     bind(tokens, outputs);
   }
-  for (size_t index = 0; index < calls_.size(); ++index) {
-    const Step& step = plan_.steps[index];
-    const KernelCall& call = calls_[index];
-    for (const Transfer& transfer : step.before) {
-      copy(transfer);
-    }
-    if (call.tokens == 0) {
-      continue;
-    }
-    if (runtime_.options().poison) {
-      poison(step, call);
-    }
-    const Kernel& kernel = step.dispatch.select(call.tokens);
-    if (observer != nullptr) {
-      observer->before(*step.node, kernel, call);
-    }
-    kernel.run(call);
-    if (observer != nullptr) {
-      observer->after(*step.node, kernel, call);
-    }
-    for (const Transfer& transfer : step.after) {
-      copy(transfer);
-    }
+  // Positions and pages are read from memory, so the counts decide every argument of every kernel,
+  // however long the cache has grown.
+  std::optional<size_t> taped_shape;
+  if (const size_t shape = tokens * (kMostTapedTokens + 1) + outputs;
+      tokens > 0 && tokens <= kMostTapedTokens && std::exchange(shapes_met_.at(shape), true)) {
+    taped_shape = shape;
   }
+  give_and_finish([&] {
+    for (size_t index = 0; index < runners_.size(); ++index) {
+      give_segment(index, taped_shape);
+    }
+  });
 }
 
 void Executor::bind(int64_t tokens, int64_t outputs) {
   counts_.tokens = tokens;
   counts_.outputs = outputs;
-  for (size_t index = 0; index < calls_.size(); ++index) {
-    const Step& step = plan_.steps[index];
-    Device& device = *step.backend->device;
-    calls_[index] = plan_.call(step, counts_, addresses_);
-    calls_[index].scratch = arenas_.at(&device).get() + step.scratch_offset;
-    calls_[index].stream = &runtime_.stream(device);
+  for (size_t index = 0; index < runners_.size(); ++index) {
+    const std::vector<Step>& steps = plan_.segments[index].steps;
+    Runner& runner = runners_[index];
+    for (size_t step = 0; step < steps.size(); ++step) {
+      runner.calls[step] =
+          memory_.complete(plan_.fused_call(steps[step], counts_, memory_.addresses()), steps[step],
+                           *runner.lanes[steps[step].lane]);
+    }
   }
 }
 
-void Executor::copy(const Transfer& transfer) {
-  const Slot& from = plan_.slots[transfer.from];
-  const Slot& to = plan_.slots[transfer.to];
-  const int64_t bytes = plan_.graph->view(from.root, counts_, nullptr).type().bytes();
-  if (to.device == plan_.slots[plan_.output].device) {
-    runtime_.stream(*from.device)
-        .download(addresses_[transfer.to], addresses_[transfer.from], bytes);
+void Executor::give_segment(size_t index, std::optional<size_t> taped_shape) {
+  const Segment& segment = plan_.segments[index];
+  Runner& runner = runners_[index];
+  Stream& stream = *runner.lanes.front();
+  for (const size_t earlier : segment.waits) {
+    Event& event = *runners_[earlier].done;
+    const Device& other = *plan_.segments[earlier].device;
+    segment.device->queues() && segment.device->kind() == other.kind() ? stream.wait(event)
+                                                                       : event.finish();
+  }
+  if (segment.transfer) {
+    give_transfer(*segment.transfer, stream);
+  } else if (runner.tapeable && taped_shape) {
+    std::unique_ptr<Tape>& tape = runner.tapes[*taped_shape];
+    if (!tape) {
+      tape = stream.record([&] { give_steps(segment, runner); });
+    }
+    tape->play();
   } else {
-    runtime_.stream(*to.device).upload(addresses_[transfer.to], addresses_[transfer.from], bytes);
+    give_steps(segment, runner);
+  }
+  if (runner.done) {
+    stream.mark(*runner.done);
   }
 }
 
-void Executor::poison(const Step& step, const KernelCall& call) {
-  call.stream->fill(call.scratch, kPoison, step.scratch_bytes);
-  if (!step.in_place) {
-    call.stream->fill(call.output.data, kPoison, call.output.type().bytes());
+void Executor::give_steps(const Segment& segment, Runner& runner) {
+  const auto order = [&](int first_lane, int second_lane) {
+    runner.lanes[first_lane]->mark(*runner.forks[first_lane]);
+    runner.lanes[second_lane]->wait(*runner.forks[first_lane]);
+  };
+  auto region = segment.regions.begin();
+  for (size_t index = 0; index < segment.steps.size(); ++index) {
+    const int lanes = region == segment.regions.end() ? 1 : region->lanes;
+    for (int lane = 1; lane < lanes && index == region->first; ++lane) {
+      order(0, lane);
+    }
+    const Step& step = segment.steps[index];
+    const KernelCall& call = runner.calls[index];
+    if (!step.elided && call.tokens > 0) {
+      give_step(step, step.kernels(), call, step.in_place && !step.fusion);
+      if (tap_ != nullptr && step.kind != Step::Kind::kPart) {
+        tap_->after(*step.node, call);
+      }
+    }
+    if (lanes > 1 && index == region->last) {
+      for (int lane = 1; lane < lanes; ++lane) {
+        order(lane, 0);
+      }
+      ++region;
+    }
+  }
+}
+
+void Executor::give_step(const Step& step, const Dispatch& kernels, const KernelCall& call,
+                         bool in_place) {
+  if (step.kind == Step::Kind::kGathered) {
+    return;
+  }
+  if (runtime_.options().poison) {
+    call.stream->fill(call.scratch, kPoison, step.scratch_bytes);
+    // Other devices are writing between the rows of a part that is made in place.
+    if (!in_place && call.output.is_contiguous()) {
+      call.stream->fill(call.output.data, kPoison, call.output.type().bytes());
+    }
+  }
+  call.stream->run(kernels.select(call.tokens), call);
+}
+
+void Executor::give_transfer(const Transfer& transfer, Stream& stream) {
+  const RowCopy rows = plan_.copy(transfer, counts_, memory_.addresses());
+  if (rows.rows * rows.row_bytes > 0) {
+    stream.copy(rows);
+  }
+}
+
+void Executor::rerun(Observer& observer) {
+  give_and_finish([&] {
+    for (size_t index = 0; index < runners_.size(); ++index) {
+      const Segment& segment = plan_.segments[index];
+      Stream& stream = *runners_[index].lanes.front();
+      if (segment.transfer) {
+        give_transfer(*segment.transfer, stream);
+      }
+      for (const Step& step : segment.steps) {
+        observe_step(step, stream, observer);
+      }
+      stream.finish();
+    }
+  });
+}
+
+void Executor::observe_step(const Step& step, Stream& stream, Observer& observer) {
+  const KernelCall call =
+      memory_.complete(plan_.call(step, counts_, memory_.addresses()), step, stream);
+  if (call.tokens == 0) {
+    return;
+  }
+  const bool shown = step.kind != Step::Kind::kPart;
+  const Kernel& kernel = step.dispatch.select(call.tokens);
+  if (shown) {
+    observer.before(*step.node, kernel, call);
+  }
+  give_step(step, step.dispatch, call, step.in_place);
+  if (shown) {
+    observer.after(*step.node, kernel, call);
   }
 }
 

@@ -1,54 +1,95 @@
-// Runs a plan. All memory is reserved at construction; run() allocates nothing.
+// Runs a plan. All memory is reserved at construction, and an evaluation reserves none.
 #pragma once
 
-#include <map>
+#include <array>
+#include <memory>
 #include <vector>
 
-#include "engine/runtime/plan.h"
-#include "engine/runtime/weights.h"
+#include "engine/runtime/plan_memory.h"
 
 namespace lockstep {
 
-/// Sees each node as it runs under the production plan. The call's views are in device memory.
+/// Takes what it wants of each node's output in production, by giving work to the call's stream.
+/// That work may be recorded, and then played without another call here. So it must not wait, and
+/// its arguments must follow from the node and the counts alone.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+  /// Not for the nodes that fusion elides.
+  virtual void after(const Node& node, const KernelCall& call) = 0;
+};
+
+/// Sees every node run by itself, with nothing else running. The views are in device memory; that
+/// of a split product's weight is one of its parts.
 class Observer {
  public:
   virtual ~Observer() = default;
   /// The inputs are ready, and an in-place kernel has not overwritten them yet.
-  virtual void before(const Node& /*node*/, const Kernel& /*kernel*/, const KernelCall& /*call*/) {}
-  /// The kernel has been given to the call's stream.
+  virtual void before(const Node& node, const Kernel& kernel, const KernelCall& call) = 0;
   virtual void after(const Node& node, const Kernel& kernel, const KernelCall& call) = 0;
 };
 
 class Executor {
  public:
+  /// Evaluations of up to this many tokens are recorded, the second time that their counts come.
+  static constexpr int64_t kMostTapedTokens = 8;
+
   /// `runtime` and `weights` outlive the executor.
   Executor(Plan plan, Runtime& runtime, Weights& weights);
 
   const Plan& plan() const { return plan_; }
 
+  /// For every run() from now on, or null for none.
+  void set_tap(Tap* tap);
+
   /// The host memory of a graph input, to be filled before run().
   template <typename Element>
   Element* input(ValueId value) {
-    return reinterpret_cast<Element*>(addresses_[plan_.inputs.at(value)]);
+    return reinterpret_cast<Element*>(memory_.addresses()[plan_.inputs] +
+                                      plan_.input_offsets.at(value));
   }
 
   /// The graph's output on the host, until the next run().
-  const float* output() const { return reinterpret_cast<const float*>(addresses_[plan_.output]); }
+  const float* output() const {
+    return reinterpret_cast<const float*>(memory_.addresses()[plan_.output]);
+  }
 
-  /// Nodes with no rows are left out. All work is done when it returns.
-  void run(int64_t tokens, int64_t outputs, Observer* observer = nullptr);
+  /// Nodes with no rows are left out. All work is done when it returns or throws.
+  void run(int64_t tokens, int64_t outputs);
+
+  /// The last run() once more, a node at a time: unfused, on one stream a device, and untapped.
+  void rerun(Observer& observer);
 
  private:
+  static constexpr size_t kTapedShapes = (kMostTapedTokens + 1) * (kMostTapedTokens + 1);
+
+  /// What it takes to give out one segment.
+  struct Runner {
+    std::vector<Stream*> lanes;
+    std::vector<std::unique_ptr<Event>> forks;  ///< For each lane.
+    std::unique_ptr<Event> done;                ///< Null unless a segment waits for this one.
+    std::vector<KernelCall> calls;              ///< Of each step, for `counts_`.
+    bool tapeable = false;
+    std::map<size_t, std::unique_ptr<Tape>> tapes;  ///< By shape.
+  };
+
   void bind(int64_t tokens, int64_t outputs);
-  void copy(const Transfer& transfer);
-  void poison(const Step& step, const KernelCall& call);
+  void give_segment(size_t index, std::optional<size_t> taped_shape);
+  void give_steps(const Segment& segment, Runner& runner);
+  void give_step(const Step& step, const Dispatch& kernels, const KernelCall& call, bool in_place);
+  void give_transfer(const Transfer& transfer, Stream& stream);
+  void observe_step(const Step& step, Stream& stream, Observer& observer);
+  template <typename Give>
+  void give_and_finish(const Give& give);
 
   Plan plan_;
   Runtime& runtime_;
-  std::map<Device*, Buffer> arenas_;
-  std::vector<std::byte*> addresses_;  ///< Of each slot.
+  PlanMemory memory_;
+  std::vector<Runner> runners_;
+  std::vector<Stream*> streams_;  ///< All that the plan uses.
+  Tap* tap_ = nullptr;
   Counts counts_;
-  std::vector<KernelCall> calls_;  ///< Of each step, for `counts_`.
+  std::array<bool, kTapedShapes> shapes_met_{};
 };
 
 }  // namespace lockstep

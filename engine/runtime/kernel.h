@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct KernelCall {
   TensorView output;
   int64_t tokens = 0;  ///< The extent of the token axis, on which dispatch depends.
   std::byte* scratch = nullptr;
+  std::byte* dequantised =
+      nullptr;  ///< The first input as the kernel's Dequantiser left it, if kept.
   Stream* stream = nullptr;
   ProductObserver* products = nullptr;  ///< Null unless the kernel is being studied.
 
@@ -41,9 +44,19 @@ enum class Promise : uint8_t {
   kBounded,  ///< Within an error bound derived from the op.
 };
 
+/// How a kernel that dequantises its weight in every call can have that done once. It then makes
+/// the same library calls on the same values.
+struct Dequantiser {
+  std::string form;  ///< Kernels that name one form can share the copy.
+  /// Zero for a weight that is not worth a copy.
+  std::function<int64_t(const TensorView& weight)> bytes;
+  /// From the call's first input to its `dequantised`.
+  std::function<void(const KernelCall&)> fill;
+};
+
 struct Kernel {
-  std::string name;  ///< "cpu.avx2.matmul_q8_0".
-  std::string_view op;
+  std::string name;     ///< "cpu.avx2.matmul_q8_0".
+  std::string_view op;  ///< The name of an op, or one of fused_ops.h.
   std::function<void(const KernelCall&)> run;
   /// Judges types, strides and fixed extents, never the token count. Absent: accepts every call.
   std::function<bool(const KernelCall&)> accepts;
@@ -55,6 +68,7 @@ struct Kernel {
   int64_t max_tokens = std::numeric_limits<int64_t>::max();
   /// Token counts at which its tiling changes, for the harness to test both sides of.
   std::vector<int64_t> token_tiles;
+  std::optional<Dequantiser> dequantiser;
 
   int64_t scratch_bytes(const KernelCall& call) const { return scratch ? scratch(call) : 0; }
 };

@@ -1,6 +1,8 @@
 // The choices about how a graph runs. With exact backends, none of them changes a bit.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 namespace lockstep {
@@ -13,8 +15,20 @@ struct RuntimeOptions {
   std::string blas_core;          ///< Empty: the kernels that OpenBLAS picks for the processor.
   std::string precision = "f32";  ///< Of the operands that cuBLAS is given.
   std::string place;              ///< Rules that pin nodes to other backends; see Placement.
-  bool reuse = true;              ///< Whether values share memory once they are dead.
-  bool poison = false;  ///< Whether memory is filled with NaN before a kernel may write it.
+
+  // Where the layers lie; see Offload.
+  std::string devices;
+  std::optional<int64_t> gpu_layers;  ///< How many of the last leave the host. Absent: all.
+  std::string split_mode;
+  std::string tensor_split;  ///< Empty: in proportion to free memory.
+  int main_gpu = 0;
+
+  int64_t dequant_cache = 0;  ///< Bytes, over all devices.
+  bool fusion = true;
+  bool streams = true;      ///< Whether independent branches run at once.
+  bool cuda_graphs = true;  ///< Whether evaluations of a few tokens are recorded and played again.
+  bool reuse = true;        ///< Whether values share memory once they are dead.
+  bool poison = false;      ///< Whether memory is filled with NaN before a kernel may write it.
   /// Without poison, whether memory starts as zeros. A kernel that reads what nothing wrote then
   /// gives the same bits in every session.
   bool zero_memory = false;

@@ -1,122 +1,94 @@
 #include "engine/runtime/plan.h"
 
-#include <algorithm>
-
-#include "engine/runtime/memory_plan.h"
+#include "engine/runtime/planning/passes.h"
 
 namespace lockstep {
 namespace {
 
-/// Gives each node its backend. State never moves, so a node that updates it follows its reader.
-std::vector<const Backend*> place_nodes(const Graph& graph, const Runtime& runtime) {
-  with_context("place", [&] { runtime.placement().check_against(graph); });
-  std::vector<const Backend*> backends(graph.nodes().size());
-  std::map<ValueId, const Backend*> state_readers;
-  for (size_t index = backends.size(); index-- > 0;) {
-    const Node& node = graph.nodes()[index];
-    backends[index] = &runtime.backend_for(node);
-    for (const ValueId input : node.inputs) {
-      if (graph.root_of(input).origin == Origin::kState) {
-        const Backend* reader =
-            state_readers.emplace(graph.value(input).root, backends[index]).first->second;
-        if (reader->device != backends[index]->device) {
-          backends[index] = reader;
-        }
-      }
-    }
-  }
-  return backends;
+std::byte* address_of(size_t slot, const Plan::Addresses& addresses, int64_t offset = 0) {
+  return addresses.empty() ? nullptr : addresses[slot] + offset;
 }
 
-/// Hands out slots, and adds the transfers that bring a value to a device that lacks it.
-class SlotTable {
- public:
-  SlotTable(Plan& plan, Device& host) : plan_(plan), host_(host) {}
-
-  size_t define(ValueId root, Device* device) {
-    const auto [entry, added] = slots_.try_emplace({root, device}, plan_.slots.size());
-    if (added) {
-      plan_.slots.push_back({root, device});
-      homes_.emplace(root, entry->second);
-    }
-    return entry->second;
+TensorView view_of(const Plan& plan, const Argument& argument, const Counts& counts,
+                   const Plan::Addresses& addresses) {
+  const Slot& slot = plan.slots[argument.slot];
+  const int64_t offset = slot.origin == Origin::kInput
+                             ? plan.input_offsets.at(plan.graph->value(argument.value).root)
+                             : 0;
+  TensorView view =
+      plan.graph->view(argument.value, counts, address_of(argument.slot, addresses, offset));
+  if (slot.part) {
+    view.shape[slot.origin == Origin::kWeight ? 0 : 1] = slot.part->count;
+    view.strides = contiguous_strides(view.type());
   }
+  view.packed = slot.origin == Origin::kWeight && slot.device->packs(view.type());
+  return view;
+}
 
-  size_t fetch(ValueId root, Device* device, std::vector<Transfer>& transfers) {
-    const Origin origin = plan_.graph->value(root).origin;
-    if (origin == Origin::kWeight || origin == Origin::kState || slots_.contains({root, device})) {
-      return define(root, device);
-    }
-    const size_t from = device == &host_ ? homes_.at(root) : fetch(root, &host_, transfers);
-    transfers.push_back({from, define(root, device)});
-    return transfers.back().to;
+KernelCall call_with(const Plan& plan, const Step& step, const std::vector<Argument>& inputs,
+                     const Counts& counts, const Plan::Addresses& addresses) {
+  KernelCall call{.op = &step.node->op, .node = step.node, .input_count = inputs.size()};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    call.inputs[i] = view_of(plan, inputs[i], counts, addresses);
   }
+  call.output = view_of(plan, {step.node->output, step.output}, counts, addresses);
+  call.tokens = plan.graph->rows_of(*step.node) == kOutputs ? counts.outputs : counts.tokens;
 
- private:
-  Plan& plan_;
-  Device& host_;
-  std::map<std::pair<ValueId, Device*>, size_t> slots_;
-  std::map<ValueId, size_t> homes_;  ///< Where each value is first written.
-};
-
-void choose_kernels(const Plan& plan, Step& step, Stream& stream) {
-  KernelCall largest = plan.call(step, plan.capacity);
-  largest.stream = &stream;
-  step.dispatch = with_context(step.node->name(), [&] { return Dispatch(*step.backend, largest); });
-  for (const Kernel* kernel : step.dispatch.kernels()) {
-    Counts counts = plan.capacity;
-    counts.tokens = std::min(counts.tokens, kernel->max_tokens);
-    counts.outputs = std::min(counts.outputs, kernel->max_tokens);
-    KernelCall call = plan.call(step, counts);
-    call.stream = &stream;
-    step.scratch_bytes = std::max(step.scratch_bytes, kernel->scratch_bytes(call));
+  const std::optional<RowRange>& rows = plan.slots[inputs[0].slot].part;
+  if (step.kind == Step::Kind::kPart && rows && !plan.slots[step.output].part) {
+    // The device that gathers a product writes its own part in place.
+    call.output.data = address_of(step.output, addresses, bytes_of(DType::kF32, rows->first));
+    call.output.shape[1] = rows->count;
   }
+  return call;
 }
 
 }  // namespace
 
-KernelCall Plan::call(const Step& step, const Counts& counts,
-                      const std::vector<std::byte*>& addresses) const {
-  const auto view = [&](ValueId value, size_t slot) {
-    TensorView result = graph->view(value, counts, addresses.empty() ? nullptr : addresses[slot]);
-    result.packed =
-        graph->value(value).origin == Origin::kWeight && slots[slot].device->packs(result.type());
-    return result;
-  };
-  KernelCall result{.op = &step.node->op, .node = step.node, .input_count = step.inputs.size()};
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    result.inputs[i] = view(step.node->inputs[i], step.inputs[i]);
-  }
-  result.output = view(step.node->output, step.output);
-  result.tokens = graph->rows_of(*step.node) == kOutputs ? counts.outputs : counts.tokens;
+KernelCall Plan::call(const Step& step, const Counts& counts, const Addresses& addresses) const {
+  return call_with(*this, step, step.inputs, counts, addresses);
+}
+
+KernelCall Plan::fused_call(const Step& step, const Counts& counts,
+                            const Addresses& addresses) const {
+  KernelCall result = call_with(*this, step, step.arguments(), counts, addresses);
+  result.op = step.fusion ? &step.fusion->first->op : result.op;
   return result;
 }
 
-Plan make_plan(const Graph& graph, const Counts& capacity, Runtime& runtime, Device& host) {
+RowCopy Plan::copy(const Transfer& transfer, const Counts& counts,
+                   const Addresses& addresses) const {
+  const Slot& from = slots[transfer.from];
+  RowCopy rows{address_of(transfer.to, addresses), address_of(transfer.from, addresses),
+               from.bytes};
+  if (from.origin == Origin::kInput) {
+    return rows;
+  }
+  const TensorType type = graph->view(from.root, counts, nullptr).type();
+  if (!from.part) {
+    rows.row_bytes = type.bytes();
+    return rows;
+  }
+  return {address_of(transfer.to, addresses, bytes_of(type.dtype, from.part->first)), rows.from,
+          bytes_of(type.dtype, from.part->count), type.shape.rows(), type.row_bytes()};
+}
+
+Plan make_plan(const Graph& graph, const Counts& capacity, Runtime& runtime, Device& host,
+               const NodeFilter& kept) {
+  const RuntimeOptions& options = runtime.options();
   Plan plan{.graph = &graph, .capacity = capacity};
-  SlotTable table(plan, host);
-  for (const Value& value : graph.values()) {
-    if (value.origin == Origin::kInput) {
-      plan.inputs[value.root] = table.define(value.root, &host);
-    }
+  assign_devices(plan, runtime, host);
+  choose_kernels(plan, runtime);
+  if (options.fusion) {
+    fuse_steps(plan, runtime, kept);
   }
-
-  const std::vector<const Backend*> backends = place_nodes(graph, runtime);
-  for (size_t index = 0; index < backends.size(); ++index) {
-    Step step{.node = &graph.nodes()[index], .backend = backends[index]};
-    Device* device = step.backend->device.get();
-    for (const ValueId input : step.node->inputs) {
-      step.inputs.push_back(table.fetch(graph.value(input).root, device, step.before));
-    }
-    step.output = table.define(graph.value(step.node->output).root, device);
-    if (step.node->output == graph.output()) {
-      plan.output = table.fetch(graph.output(), &host, step.after);
-    }
-    choose_kernels(plan, step, runtime.stream(*device));
-    plan.steps.push_back(std::move(step));
+  if (options.streams) {
+    assign_lanes(plan);
   }
-
-  assign_memory(plan, runtime.options().reuse);
+  choose_dequantised(plan, options.dequant_cache);
+  assign_memory(plan, options.reuse);
+  add_waits(plan);
+  check_memory(plan);
   return plan;
 }
 

@@ -1,4 +1,4 @@
-// The backends, threads and streams that one set of options calls for.
+// The backends, devices, threads and streams that one set of options calls for.
 #pragma once
 
 #include <map>
@@ -7,30 +7,51 @@
 
 #include "engine/base/thread_pool.h"
 #include "engine/runtime/backend.h"
+#include "engine/runtime/offload.h"
 #include "engine/runtime/placement.h"
 
 namespace lockstep {
 
+/// Who computes a node, and where.
+struct Seat {
+  const Backend* backend;
+  Device* device;
+};
+
 class Runtime {
  public:
-  /// Makes the main backend and those that rules name. Throws Unavailable if the machine lacks one.
+  /// Makes the main backend and those that the options bring in. Throws Unavailable if the machine
+  /// lacks one, or a device.
   Runtime(const BackendRegistry& registry, RuntimeOptions options);
 
   /// With the thread count filled in.
   const RuntimeOptions& options() const { return options_; }
   const Placement& placement() const { return placement_; }
+  const Offload& offload() const { return offload_; }
   const std::map<std::string, Backend>& backends() const { return backends_; }
-  const Backend& backend_for(const Node& node) const;
+
+  /// The setup axes that something here obeys, with the values in effect.
+  const Facts& settings() const { return settings_; }
+
+  Seat seat_of(const Node& node) const;
+  const Backend& backend_for(const Node& node) const { return *seat_of(node).backend; }
 
   ThreadPool& pool() { return pool_; }
-  Stream& stream(Device& device);
+  /// Lane 0 is a device's main stream. The others serve branches that run at once.
+  Stream& stream(Device& device, int lane = 0);
 
  private:
+  const Backend& main_backend() const { return backends_.at(options_.backend); }
+  Backend& add_backend(const BackendRegistry& registry, const std::string& name);
+  void gather_settings();
+
   RuntimeOptions options_;
   Placement placement_;
   std::map<std::string, Backend> backends_;
+  Offload offload_;
+  Facts settings_;
   ThreadPool pool_;
-  std::map<const Device*, std::unique_ptr<Stream>> streams_;
+  std::map<std::pair<const Device*, int>, std::unique_ptr<Stream>> streams_;
 };
 
 }  // namespace lockstep

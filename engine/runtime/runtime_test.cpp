@@ -2,9 +2,9 @@
 
 #include "engine/base/testing.h"
 #include "engine/graph/builder.h"
-#include "engine/runtime/arena.h"
 #include "engine/runtime/backend.h"
 #include "engine/runtime/placement.h"
+#include "engine/runtime/planning/arena.h"
 
 namespace lockstep {
 namespace {

@@ -24,6 +24,15 @@ std::string flag_of(const Arguments& arguments, const Axis& axis) {
                                                            : fmt::format("--{}", axis.name);
 }
 
+/// As llama.cpp's users expect of -ngl 20.
+bool asks_for_gpu(const Arguments& arguments, const Setup& setup) {
+  if (!setup.get("devices").empty()) {
+    return arguments.has("--devices") && setup.get("devices").starts_with("cuda");
+  }
+  return arguments.has("--gpu-layers") ? setup.get("gpu-layers") != "0"
+                                       : arguments.has("--tensor-split");
+}
+
 }  // namespace
 
 const BackendRegistry& registry() {
@@ -47,7 +56,14 @@ Setup read_setup(const Arguments& arguments, Setup setup) {
       return Grid::of(setup.set(axis.name, value), registry());
     });
   }
-  return setup;
+  const bool open = !arguments.has("--backend") && setup.get("backend") == "cpu";
+  return open && asks_for_gpu(arguments, setup) ? setup.set("backend", "cuda") : setup;
+}
+
+void warn_of_idle_choices(const Setup& setup, const Runtime& runtime) {
+  for (const std::string& choice : setup.idle_choices(runtime)) {
+    fmt::print(stderr, "{} has no effect: no backend here uses it.\n", choice);
+  }
 }
 
 Flags grid_flags() {

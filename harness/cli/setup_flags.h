@@ -11,10 +11,13 @@ const BackendRegistry& registry();
 
 /// For a command that runs under one setup.
 Flags setup_flags();
-/// `setup` with the axes that the flags name.
+/// `setup` with the axes that the flags name. Flags that speak of GPUs imply backend=cuda.
 Setup read_setup(const Arguments& arguments, Setup setup = {});
 /// `base` with the axes of "backend=blas,batch=8".
 Setup parse_setup(const std::string& text, const Setup& base);
+
+/// On stderr.
+void warn_of_idle_choices(const Setup& setup, const Runtime& runtime);
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();

@@ -10,17 +10,21 @@ namespace lockstep {
 namespace {
 
 bool obeys(const Side& side, const Axis& axis) {
-  return !axis.reported || std::ranges::any_of(side.runtime->backends(), [&](const auto& entry) {
-    return entry.second.settings.contains(std::string(axis.name));
-  });
+  return !axis.reported || side.runtime->settings().contains(std::string(axis.name));
+}
+
+/// Shares and places mean nothing in another list of devices.
+bool goes_with_devices(const Axis& axis, const Side& one, const Side& other) {
+  return axis.of_devices && one.setup.get("devices") != other.setup.get("devices");
 }
 
 /// `side` with one axis as `other` has it. That may bring in a backend with axes on which `side`
 /// has no opinion, and those are then the other's too.
 Setup step_toward(const Side& side, const Side& other, const Axis& changed) {
-  Setup setup = side.setup.with(changed.name, other.setup);
+  Setup setup = changed.name == "devices" ? side.setup.with_devices_of(other.setup)
+                                          : side.setup.with(changed.name, other.setup);
   for (const Axis& axis : axes()) {
-    setup = obeys(side, axis) ? setup : setup.with(axis.name, other.setup);
+    setup = obeys(side, axis) || axis.of_devices ? setup : setup.with(axis.name, other.setup);
   }
   return setup;
 }
@@ -73,7 +77,8 @@ std::vector<AxisReport> blame_axes(Inquiry& inquiry, const Both<Side>& sides,
   for (const Axis& axis : axes()) {
     AxisReport report{std::string(axis.name),
                       {sides[0].setup.get(axis.name), sides[1].setup.get(axis.name)}};
-    if (report.values[0] == report.values[1] || !obeys(sides[0], axis) || !obeys(sides[1], axis)) {
+    if (report.values[0] == report.values[1] || !obeys(sides[0], axis) || !obeys(sides[1], axis) ||
+        (axis.name != "devices" && goes_with_devices(axis, sides[0], sides[1]))) {
       continue;
     }
     for (size_t side = 0; side < 2 && !report.matters; ++side) {

@@ -29,6 +29,9 @@ Observation Course::observe(const Site& site, size_t node) {
   constexpr double kFetchSeconds = 15;
   Observation seen{replay(site, side_)};
   const std::vector<uint64_t>& expected = trace_.nodes[node].digests;
+  if (expected.empty()) {
+    return seen;  // Fusion elided it. The last node of its group is held to the trace.
+  }
   const std::vector<uint64_t> digests = digests_of(seen.alone.values.view(), inquiry_.pool);
   if (digests == expected) {
     return seen;

@@ -9,6 +9,7 @@
 #include "harness/explain/repeats.h"
 #include "harness/explain/reproducer.h"
 #include "harness/explain/summary.h"
+#include "harness/explain/switches.h"
 
 namespace lockstep {
 namespace {
@@ -126,6 +127,14 @@ class Explainer {
       }
     }
     result_.verdict = Verdict::kRace;
+    blame_plan(result_.sides[0].races() ? 0 : 1);
+  }
+
+  void blame_plan(size_t side) {
+    if (inquiry_.subject.is_model() && !result_.culprit) {
+      inquiry_.progress(0.9, "turning the plan's switches off");
+      result_.culprit = find_switch(inquiry_, repeaters_[side], side);
+    }
   }
 
   /// From the spot at which a whole run strayed.
@@ -142,6 +151,9 @@ class Explainer {
     }
     const Suspect suspect{spot, 0, capture_site(inquiry_, sides_[side], spot.node)};
     repeat_suspect(suspect, HUGE_VAL);
+    if (result_.sides[side].node.odd == 0) {
+      blame_plan(side);
+    }
     report_race(suspect, side);
   }
 
@@ -210,9 +222,16 @@ class Explainer {
           {order_of(suspect.site, sides_[0], target), order_of(suspect.site, sides_[1], target)}};
     }
 
-    inquiry_.progress(0.92, "trying a cure");
-    result_.trial =
-        try_cure(inquiry_, sides_, found, {result_.sides[0].seconds, result_.sides[1].seconds});
+    for (const size_t side : {size_t{1}, size_t{0}}) {
+      if (found.unfaithful[side]) {
+        blame_plan(side);
+      }
+    }
+    if (!result_.culprit || !found.fault) {
+      inquiry_.progress(0.92, "trying a cure");
+      result_.trial =
+          try_cure(inquiry_, sides_, found, {result_.sides[0].seconds, result_.sides[1].seconds});
+    }
     reproduce({suspect, result_.verdict, finding.faulty[1] ? size_t{1} : size_t{0}}, targets);
   }
 

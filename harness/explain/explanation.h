@@ -151,6 +151,15 @@ struct CureTrial {
   const std::string& place() const { return rules[rules[1].empty() ? 0 : 1]; }
 };
 
+/// With `axis` at `value`, a side gave the bits of its plainest plan in every one of `runs` runs.
+struct SwitchReport {
+  size_t side = 0;
+  std::string axis;
+  std::string value;
+  Setup setup;
+  int64_t runs = 0;
+};
+
 struct Reproducer {
   std::vector<std::string> files;
   std::string command;
@@ -182,6 +191,7 @@ struct Explanation {
   std::optional<RangeReport> range;
   std::optional<LogitsReport> logits;
   std::optional<Orders> orders;
+  std::optional<SwitchReport> culprit;
   std::optional<CureTrial> trial;
   std::optional<Reproducer> reproducer;
   std::vector<std::string> notes;

@@ -134,6 +134,14 @@ JsonObject orders_json(const Orders& orders) {
   });
 }
 
+JsonObject switch_json(const SwitchReport& culprit) {
+  JsonObject object;
+  object.add("axis", culprit.axis)
+      .add("value", culprit.value)
+      .add("side", culprit.side == 0 ? "a" : "b");
+  return object.add("setup", culprit.setup.to_string()).add("runs", culprit.runs);
+}
+
 JsonObject trial_json(const CureTrial& trial) {
   JsonObject object;
   object.add("place", trial.place()).add("nodes", trial.nodes).add("works", trial.works);
@@ -190,8 +198,11 @@ std::string explanation_json(const Explanation& explanation) {
     document.add("nearer", nearer ? kKeys[*nearer] : "neither");
   }
   const std::optional<CureTrial>& trial = explanation.trial;
-  document.add("cure",
-               or_null(trial && trial->works, trial ? trial->sides[1].setup.to_string() : ""));
+  const std::optional<SwitchReport>& culprit = explanation.culprit;
+  const std::string switched = culprit ? culprit->setup.to_string() : "";
+  const std::string cure = trial && trial->works ? trial->sides[1].setup.to_string() : switched;
+  document.add("cure", or_null(!cure.empty(), cure));
+  add_if("switch", culprit, switch_json);
   add_if("trial", trial, trial_json);
   add_if("reproducer", explanation.reproducer, reproducer_json);
   add_if("range", explanation.range, range_json);

@@ -305,9 +305,20 @@ std::string place_phrase(const std::string& rules) {
              : fmt::format("a list of {} place rules (see --json)", split(rules, '/').size());
 }
 
+Lines switch_lines(const Explanation& found) {
+  if (!found.culprit) {
+    return {};
+  }
+  const SwitchReport& culprit = *found.culprit;
+  return {fmt::format("with {}={}, side {} gave the bits of the plainest plan in {} of {}",
+                      culprit.axis, culprit.value, kSideNames[culprit.side], culprit.runs,
+                      counted(culprit.runs, "run"))};
+}
+
 Lines cure_lines(const Explanation& found) {
   if (!found.trial) {
-    const bool wanted = found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
+    const bool wanted =
+        !found.culprit && found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
     return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
                   : Lines{};
   }
@@ -384,6 +395,7 @@ std::vector<Finding> findings(const Explanation& explanation) {
                                                                     {"Flips", flip_lines},
                                                                     {"Range", range_lines},
                                                                     {"Truth", truth_lines},
+                                                                    {"Switch", switch_lines},
                                                                     {"Cure", cure_lines},
                                                                     {"Replay", replay_lines},
                                                                     {"Note", note_lines}}) {

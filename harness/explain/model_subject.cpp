@@ -49,7 +49,7 @@ class ModelSubject final : public Subject {
 
   Site site(size_t index, const NodeValues& values) override {
     const Node& node = nodes()[index];
-    Site site{{.op = node.op, .role = node.role, .layer = node.layer}};
+    Site site{{.op = node.op, .role = node.role, .layer = node.layer, .depth = node.depth}};
     for (const ValueId input : node.inputs) {
       site.problem.operands.push_back(operand(index, input, values));
     }

@@ -14,6 +14,7 @@
 #include "engine/base/thread_pool.h"
 #include "engine/graph/graph.h"
 #include "engine/math/random.h"
+#include "engine/runtime/fused_ops.h"
 #include "engine/tensor/half.h"
 #include "engine/tensor/tensor.h"
 
@@ -32,6 +33,7 @@ inline BackendRegistry plant(const std::string& node, const Trigger& trigger, co
     backend.name = "suspect";
     backend.promise = promise;
     backend.exact_sibling = "cpu";
+    std::erase_if(backend.kernels, [](const Kernel& kernel) { return fused::is_fused(kernel.op); });
     const std::vector<Kernel> clean = backend.kernels;
     for (Kernel& kernel : backend.kernels) {
       const auto sound = std::find_if(clean.begin(), clean.end(), [&](const Kernel& other) {

@@ -27,7 +27,8 @@ Problem with_tokens(const Problem& problem, std::span<const int64_t> tokens,
     }
     weight_rows = table_rows;
   }
-  Problem part{.op = problem.op, .role = problem.role, .layer = problem.layer};
+  Problem part{
+      .op = problem.op, .role = problem.role, .layer = problem.layer, .depth = problem.depth};
   for (const Operand& operand : problem.operands) {
     const bool per_token = operand.kind == Operand::Kind::kPerToken;
     const std::span<const int64_t> rows = per_token ? tokens : weight_rows;

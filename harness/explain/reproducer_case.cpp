@@ -92,7 +92,7 @@ void shrink_weight(Candidate& candidate, const Symptom& symptom, ThreadPool& poo
 
 /// What a side's setup comes to for one node, which has no plan around it.
 Setup setup_for(const Side& side, const Node& node) {
-  Setup setup = side.setup.without("place").without("reuse").without("poison");
+  Setup setup = side.setup.without("place").without_plan().with_devices_of({});
   return setup.set("backend", side.runtime->backend_for(node).name).with_paths_from(".");
 }
 

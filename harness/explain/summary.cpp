@@ -78,7 +78,8 @@ void add_notes(const std::vector<Node>& nodes, const Survey& survey, Explanation
     if (const std::optional<Suspect>& suspect = survey.unfaithful[side]) {
       explanation.notes.push_back(fmt::format(
           "On side {}, {} gives other bits alone, in poisoned memory, than in the whole run: it "
-          "depends on something besides its inputs, such as stale memory or an address.",
+          "depends on something besides its inputs, such as the plan around it, stale memory or an "
+          "address.",
           kSideNames[side], nodes[suspect->spot.node].name()));
     }
   }

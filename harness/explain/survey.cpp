@@ -111,6 +111,9 @@ class Surveyor {
     const std::vector<Element> differences =
         telling_differences(seen[0].values(), seen[1].values());
     const Element first = differences.empty() ? Element{} : differences.front();
+    if (first_ && node_ < first_->node && !differences.empty()) {
+      first_ = Spot{node_, first.row};  // Fusion kept it out of a trace.
+    }
     const bool is_first = first_ && first_->node == node_;
     if (is_first) {
       result_.first = {*first_, first.column, site};

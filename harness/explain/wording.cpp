@@ -111,7 +111,10 @@ std::string wrapped(const std::string& text, size_t column, size_t indent) {
 }  // namespace
 
 std::string headline(const Explanation& explanation) {
-  return fmt::format("{}: {}", name_of(explanation.verdict), answer(explanation));
+  const std::optional<SwitchReport>& culprit = explanation.culprit;
+  return fmt::format(
+      "{}: {}{}", name_of(explanation.verdict), answer(explanation),
+      culprit ? fmt::format(" The switch that brings it on is {}.", culprit->axis) : "");
 }
 
 std::string explanation_text(const Explanation& explanation) {

@@ -73,8 +73,8 @@ std::string key_of(const Setup& setup) {
   Setup key = setup.without("isa")
                   .without("blas-library")
                   .without("blas-core")
-                  .without("reuse")
-                  .without("poison");
+                  .without_plan()
+                  .with("gpu-layers", setup);
   return (key.get("place").empty() ? key.without("backend") : key).to_string();
 }
 

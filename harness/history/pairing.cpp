@@ -10,8 +10,8 @@ namespace {
 using Results = std::vector<const Result*>;
 
 /// Each round of pairing ignores another subset of these, and comes after the subsets of that one.
-constexpr std::array<std::string_view, 4> kMachineAxes = {"isa", "blas-library", "threads",
-                                                          "blas-core"};
+constexpr std::array<std::string_view, 5> kMachineAxes = {"isa", "blas-library", "threads",
+                                                          "blas-core", "tensor-split"};
 
 struct CaseResults {
   Results before;

@@ -35,9 +35,13 @@ struct Problem {
   // Of the model's node that it was taken from, if any; `place` rules go by them.
   std::string role;
   int layer = kNoLayer;
+  Depth depth;
 
   Node node() const {
-    return {.op = op, .role = role.empty() ? std::string(name_of(op)) : role, .layer = layer};
+    return {.op = op,
+            .role = role.empty() ? std::string(name_of(op)) : role,
+            .layer = layer,
+            .depth = depth};
   }
 };
 

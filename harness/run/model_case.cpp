@@ -33,6 +33,7 @@ struct Tally {
   Judgement judgement;
   int64_t not_finite = 0;
   bool repeats = true;
+  bool same_node_by_node = true;
 };
 
 struct Reference {
@@ -157,7 +158,7 @@ class ModelCaseRun {
     const Result& result = trials_[index];
     Tally& tally = tallies_[index];
     const int64_t batch = result.setup.batch();
-    // A sample is cheap enough to take on the way. Judging every node gets a run of its own.
+    // A sample costs one more evaluation. Judging every node gets a run of its own.
     NodeJudge sampler(model_, oracle_weights_, pool_, false);
     const bool samples = !question_.every_node && window.first == 0;
     const Stopwatch stopwatch;
@@ -165,6 +166,7 @@ class ModelCaseRun {
                   tally.kernels);
     tally.seconds += stopwatch.seconds();
     tally.judgement.keep_worse(sampler.judgement());
+    tally.same_node_by_node = tally.same_node_by_node && !sampler.saw_other_bits();
     if (question_.every_node) {
       judge_every_node(result.setup, window, runtime, tally);
     }
@@ -175,7 +177,7 @@ class ModelCaseRun {
     compare(result, tally);
   }
 
-  /// With shuffled tasks, and with no observer, whose waits could hide a race.
+  /// With shuffled tasks, and with no tap, whose copies could hide a race.
   void repeat(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
     runtime.pool().shuffle(shuffle_seed(setup));
     record_plain(model_, runtime, setup.batch(), window, second_);
@@ -190,6 +192,7 @@ class ModelCaseRun {
       NodeJudge judge(model_, oracle_weights_, pool_, true);
       record_engine(model_, runtime, setup.batch(), window, &judge, second_, tally.kernels);
       tally.repeats = tally.repeats && fingerprint(second_) == bits;
+      tally.same_node_by_node = tally.same_node_by_node && !judge.saw_other_bits();
       judged_[bits] = judge.judgement();
     }
     tally.judgement.keep_worse(judged_.at(bits));
@@ -267,8 +270,13 @@ class ModelCaseRun {
     trials_.record(index, std::move(measured), tally.kernels);
 
     Result& result = trials_[index];
-    if (question_.repeat || !tally.repeats) {
-      result.check("repeat", tally.repeats ? "" : "a second run gave other bits");
+    if (!tally.repeats) {
+      result.check("repeat", "a second run gave other bits");
+    } else if (!tally.same_node_by_node) {
+      result.check("repeat",
+                   "run a node at a time, with no fusion, streams or replay, it gave other bits");
+    } else if (question_.repeat) {
+      result.check("repeat", "");
     }
     result.check("bound", tally.judgement.holds() ? "" : tally.judgement.complaint());
     result.check("finite", tally.not_finite == 0

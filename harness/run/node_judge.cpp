@@ -5,6 +5,7 @@
 
 #include "engine/math/random.h"
 #include "engine/runtime/transfer.h"
+#include "harness/support/heartbeat.h"
 
 namespace lockstep {
 namespace {
@@ -54,15 +55,16 @@ oracle::Array OracleWeights::rows(const std::string& name,
   return oracle::decode(chosen.type(), chosen.bytes());
 }
 
-void NodeJudge::start_evaluation(bool has_outputs) {
-  active_ = everything_ || (has_outputs && !sampled_);
+bool NodeJudge::start_evaluation(bool has_outputs) {
+  const bool wanted = everything_ || (has_outputs && !sampled_);
   sampled_ = sampled_ || has_outputs;
+  return wanted;
 }
 
 bool NodeJudge::judges(const Node& node) const {
   const bool only_moves =
       std::holds_alternative<GetRows>(node.op) || std::holds_alternative<CacheWrite>(node.op);
-  return active_ && (everything_ || !only_moves) && judgement_.holds();
+  return (everything_ || !only_moves) && judgement_.holds();
 }
 
 Tensor NodeJudge::fetch(ValueId value, const TensorView& view, Stream& stream) const {
@@ -106,6 +108,7 @@ void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall&
 }
 
 void NodeJudge::after(const Node& node, const Kernel& /*kernel*/, const KernelCall& call) {
+  heartbeat();
   if (!judges(node)) {
     return;
   }

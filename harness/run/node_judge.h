@@ -34,8 +34,12 @@ class NodeJudge final : public Observer {
   NodeJudge(const Model& model, OracleWeights& weights, ThreadPool& pool, bool everything)
       : graph_(model.graph()), weights_(weights), pool_(pool), everything_(everything) {}
 
-  /// To be called before each evaluation.
-  void start_evaluation(bool has_outputs);
+  /// To be called for each evaluation. Returns whether it wants to see this one.
+  bool start_evaluation(bool has_outputs);
+
+  /// An evaluation that it saw did not end in production's bits.
+  void note_other_bits() { saw_other_bits_ = true; }
+  bool saw_other_bits() const { return saw_other_bits_; }
 
   void before(const Node& node, const Kernel& kernel, const KernelCall& call) override;
   void after(const Node& node, const Kernel& kernel, const KernelCall& call) override;
@@ -52,7 +56,7 @@ class NodeJudge final : public Observer {
   OracleWeights& weights_;
   ThreadPool& pool_;
   bool everything_;
-  bool active_ = false;
+  bool saw_other_bits_ = false;
   bool sampled_ = false;
   Judgement judgement_;
 

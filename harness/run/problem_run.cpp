@@ -36,7 +36,8 @@ class Rig {
         manner_(manner),
         copies_(copies_for(problem, manner)),
         backend_(runtime.backend_for(node_)),
-        stream_(runtime.stream(*backend_.device)) {
+        device_(*runtime.seat_of(node_).device),
+        stream_(runtime.stream(device_)) {
     for (const Operand& operand : problem.operands) {
       operands_.push_back(place(operand, runtime.pool()));
     }
@@ -55,7 +56,7 @@ class Rig {
     for (const KernelCall& call : {call_for(0), call_for(batches - 1)}) {
       scratch_bytes = larger(scratch_bytes, dispatch.select(call.tokens).scratch_bytes(call));
     }
-    const GuardedScratch scratch(scratch_bytes, *backend_.device, stream_);
+    const GuardedScratch scratch(scratch_bytes, device_, stream_);
     OpRun result;
     set_float_mode();
     for (int64_t index = 0; index < batches; ++index) {
@@ -68,7 +69,10 @@ class Rig {
         call.products = manner_.observe(manner_.first + index * manner_.batch);
       }
       const Kernel& kernel = dispatch.select(call.tokens);
-      kernel.run(call);
+      stream_.run(kernel, call);
+      if (call.products != nullptr) {
+        stream_.finish();  // The next batch may change what the observer is after.
+      }
       result.kernels[kernel.name] = kernel.promise;
       result.batch_kernels.push_back(kernel.name);
       // One truth serves all the rows, so a backend's narrowing may not depend on the batch.
@@ -84,17 +88,17 @@ class Rig {
 
  private:
   std::unique_ptr<Staging> stage(const TensorType& type, Operand::Kind kind, int64_t pitch = 0) {
-    Device& device = *backend_.device;
     const bool per_token = kind == Operand::Kind::kPerToken;
     const bool transposed = kind == Operand::Kind::kKeyCache;
     const int64_t rows = per_token ? manner_.batch : type.shape[0];
     if (manner_.layout == Layout::kRepeated && per_token) {
-      return stage_repeated(type, copies_, device, stream_);
+      return stage_repeated(type, copies_, device_, stream_);
     }
     if (manner_.layout == Layout::kFar && type.dtype != DType::kI32 && type.shape.rank() > 1) {
-      return stage_far(type, transposed, rows, device, stream_);
+      return stage_far(type, transposed, rows, device_, stream_);
     }
-    return std::make_unique<Staged>(type, manner_.layout, transposed, rows, device, stream_, pitch);
+    return std::make_unique<Staged>(type, manner_.layout, transposed, rows, device_, stream_,
+                                    pitch);
   }
 
   /// The part of an operand that this run has.
@@ -106,15 +110,14 @@ class Rig {
 
   Placed place(const Operand& operand, ThreadPool& pool) {
     const TensorType& type = operand.tensor.type();
-    Device& device = *backend_.device;
     Placed placed;
     if (operand.kind == Operand::Kind::kWeight) {
       if (!operand.resident) {
-        placed.weight = device.load_weight(source_from_bytes(type, operand.tensor.bytes()), pool);
+        placed.weight = device_.load_weight(source_from_bytes(type, operand.tensor.bytes()), pool);
       }
       placed.weight_view = TensorView::contiguous(
-          type, operand.resident ? operand.resident(device, pool) : placed.weight.get());
-      placed.weight_view.packed = device.packs(type);
+          type, operand.resident ? operand.resident(device_, pool) : placed.weight.get());
+      placed.weight_view.packed = device_.packs(type);
     } else {
       placed.content = content(operand);
       placed.staged = stage(placed.content.type(), operand.kind, operand.pitch);
@@ -162,6 +165,7 @@ class Rig {
   const RunManner& manner_;
   int64_t copies_;
   const Backend& backend_;
+  Device& device_;
   Stream& stream_;
   std::vector<Placed> operands_;
   Placed output_;  ///< Empty if the output is the first operand.

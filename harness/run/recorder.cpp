@@ -2,43 +2,68 @@
 
 #include <algorithm>
 
-#include "engine/runtime/transfer.h"
+#include "harness/measure/difference.h"
 #include "harness/support/heartbeat.h"
+#include "harness/trace/value_tap.h"
 #include "reference/oracle/graph.h"
 
 namespace lockstep {
 namespace {
 
-class LayerRecorder final : public Observer {
- public:
-  LayerRecorder(Recording& recording, NodeJudge* judge) : recording_(recording), judge_(judge) {}
+bool is_layer_output(const Node& node) {
+  return node.role == kLayerOutputRole;
+}
 
-  void before(const Node& node, const Kernel& kernel, const KernelCall& call) override {
-    if (judge_ != nullptr) {
-      judge_->before(node, kernel, call);
-    }
+class LayerRecorder final : public Tap {
+ public:
+  LayerRecorder(const Plan& plan, Recording& recording)
+      : plan_(plan), values_(plan, is_layer_output), recording_(recording) {}
+
+  void after(const Node& node, const KernelCall& call) override {
+    heartbeat();
+    values_.after(node, call);
   }
 
-  void after(const Node& node, const Kernel& kernel, const KernelCall& call) override {
-    heartbeat();
-    kernels_.insert(&kernel);
-    if (judge_ != nullptr) {
-      judge_->after(node, kernel, call);
-    }
-    if (node.role == kLayerOutputRole) {
-      const Tensor rows = download(call.output, *call.stream);
-      std::vector<float>& layer = recording_.layers[node.layer];
-      layer.insert(layer.end(), rows.values<float>().begin(), rows.values<float>().end());
-    }
+  /// To be called after each evaluation, with its counts.
+  void collect(int64_t tokens, int64_t outputs) {
+    plan_.for_each_node([&](const Step& step, Device& /*device*/) {
+      const Node& node = *step.node;
+      if (const int64_t rows = plan_.graph->rows_of(node) == kOutputs ? outputs : tokens;
+          rows > 0) {
+        kernels_.insert(&step.kernels().select(rows));
+      }
+      if (is_layer_output(node)) {
+        std::ranges::copy(values_.values(node, tokens, outputs),
+                          std::back_inserter(recording_.layers[node.layer]));
+      }
+    });
   }
 
   const std::set<const Kernel*>& kernels() const { return kernels_; }
 
  private:
+  const Plan& plan_;
+  ValueTap values_;
   Recording& recording_;
-  NodeJudge* judge_;
   std::set<const Kernel*> kernels_;
 };
+
+/// The judge needs each node's inputs, so it is shown the evaluation again, a node at a time. What
+/// it finds holds for production only if that gives the same logits.
+void judge_again(Session& session, NodeJudge& judge, const Recording& recording) {
+  const size_t outputs = session.places(kOutputs).size();
+  if (!judge.start_evaluation(outputs > 0)) {
+    return;
+  }
+  session.reevaluate(judge);
+  if (outputs > 0) {
+    const std::span<const float> again(session.logits(0).data(),
+                                       outputs * session.logits(0).size());
+    if (compare<float>(again, std::span(recording.logits).last(again.size())).differing > 0) {
+      judge.note_other_bits();
+    }
+  }
+}
 
 void reset(Recording& recording, const Model& model, const Window& window) {
   const std::vector<BatchToken> schedule = window.workload.schedule(window.first, window.count);
@@ -82,11 +107,15 @@ oracle::GraphQuestion question_for(const Model& model, const std::vector<BatchTo
   return question;
 }
 
-void stream_window(Model& model, Runtime& runtime, int64_t batch, const Window& window,
-                   Observer* observer, NodeJudge* judge, Recording& recording) {
+/// Gives the kernels that ran, if it is `tapped`.
+KernelSet stream_window(Model& model, Runtime& runtime, int64_t batch, const Window& window,
+                        NodeJudge* judge, Recording& recording, bool tapped) {
   reset(recording, model, window);
   const int64_t group = window.workload.units_per_batch(batch);
-  Session session(model, runtime, limits_for(window.workload.schedule(window.first, group), batch));
+  Session session(model, runtime, limits_for(window.workload.schedule(window.first, group), batch),
+                  is_layer_output);
+  LayerRecorder recorder(session.plan(), recording);
+  session.set_tap(tapped ? &recorder : nullptr);
   for (int64_t first = window.first; first < window.first + window.count; first += group) {
     const auto keep = [&](Place place, std::span<const float> logits) {
       recording.logits.insert(recording.logits.end(), logits.begin(), logits.end());
@@ -94,32 +123,35 @@ void stream_window(Model& model, Runtime& runtime, int64_t batch, const Window& 
     };
     const std::vector<BatchToken> schedule = window.workload.schedule(first, group);
     for (int64_t row = 0; row < std::ssize(schedule); row += batch) {
-      const auto tokens =
-          std::span(schedule).subspan(row, smaller(batch, std::ssize(schedule) - row));
-      if (judge != nullptr) {
-        judge->start_evaluation(std::ranges::any_of(tokens, &BatchToken::output));
+      const int64_t tokens = smaller(batch, std::ssize(schedule) - row);
+      session.stream(std::span(schedule).subspan(row, tokens), keep);
+      if (tapped) {
+        recorder.collect(tokens, std::ssize(session.places(kOutputs)));
       }
-      session.stream(tokens, keep, observer);
+      if (judge != nullptr) {
+        judge_again(session, *judge, recording);
+      }
       heartbeat();
     }
     session.clear();
   }
+  KernelSet kernels;
+  for (const Kernel* kernel : recorder.kernels()) {
+    kernels[kernel->name] = kernel->promise;
+  }
+  return kernels;
 }
 
 }  // namespace
 
 void record_engine(Model& model, Runtime& runtime, int64_t batch, const Window& window,
                    NodeJudge* judge, Recording& recording, KernelSet& kernels) {
-  LayerRecorder recorder(recording, judge);
-  stream_window(model, runtime, batch, window, &recorder, judge, recording);
-  for (const Kernel* kernel : recorder.kernels()) {
-    kernels[kernel->name] = kernel->promise;
-  }
+  kernels.merge(stream_window(model, runtime, batch, window, judge, recording, true));
 }
 
 void record_plain(Model& model, Runtime& runtime, int64_t batch, const Window& window,
                   Recording& recording) {
-  stream_window(model, runtime, batch, window, nullptr, nullptr, recording);
+  stream_window(model, runtime, batch, window, nullptr, recording, false);
 }
 
 void record_oracle(const Model& model, const Window& window, ThreadPool& pool,

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/base/strings.h"
+#include "engine/runtime/fused_ops.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/setup/axes.h"
 
 namespace lockstep {
 namespace {
@@ -106,6 +106,9 @@ Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
 
 void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped) {
   const auto leave_out = [&](Status status, const std::string& reason) {
+    for (const std::string& choice : split(point.setup.to_string(), ',')) {
+      obeyed_[choice] = true;  // For all we know; the result gives the real reason.
+    }
     if (seen_.insert(point.setup.to_string()).second) {
       skipped.push_back(blank_result(point.setup));
       skipped.back().status = status;
@@ -131,8 +134,16 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     leave_out(Status::kFailed, error.what());
     return;
   }
+  const std::vector<std::string> idle = point.setup.idle_choices(*runtime);
+  for (const std::string& choice : split(point.setup.to_string(), ',')) {
+    obeyed_[choice] = obeyed_[choice] || std::ranges::count(idle, choice) == 0;
+  }
   for (const auto& [name, backend] : runtime->backends()) {
-    std::ranges::transform(backend.kernels, std::inserter(offered_, offered_.end()), &Kernel::name);
+    for (const Kernel& kernel : backend.kernels) {
+      if (case_.subject() == "model" || !fused::is_fused(kernel.op)) {
+        offered_.insert(kernel.name);
+      }
+    }
     // An exact backend's bits do not depend on its hardware, but its results are evidence about it.
     if (backend.promise == Promise::kExact && !backend.environment.empty()) {
       outcome_.libraries[environment_key(backend)] = backend.environment;
@@ -140,8 +151,9 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
   }
   for (const std::string& word : point.batches) {
     for (const int64_t batch : batches_for(word, *runtime, case_.subject(), tokens)) {
-      const Setup setup =
+      Setup setup =
           Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
+      setup = case_.subject() == "model" ? setup : setup.without_plan().with("gpu-layers", setup);
       if (batch > tokens) {
         outcome_.notes.push_back(
             case_.file.empty()
@@ -166,19 +178,13 @@ Result Trials::blank_result(const Setup& setup) const {
 
 void Trials::note_idle_choices() {
   std::set<std::string> idle;
+  for (const auto& [choice, obeyed] : obeyed_) {
+    if (!obeyed) {
+      idle.insert(choice + " had no effect: no backend that ran uses it.");
+    }
+  }
   for (const Grid& grid : case_.grids) {
     for (const Grid::Point& point : grid.points()) {
-      for (const Axis& axis : axes()) {
-        const std::string value = point.setup.get(axis.name);
-        const auto obeys = [&](const Result& result) {
-          return result.setup.get(axis.name) == value;
-        };
-        if (axis.names_family && axis.reported && !value.empty() &&
-            std::ranges::none_of(outcome_.results, obeys)) {
-          idle.insert(
-              fmt::format("{}={} had no effect: no backend that ran uses it.", axis.name, value));
-        }
-      }
       const Placement placement(point.setup.get("place"));
       for (const PlaceRule& rule : placement.rules()) {
         if (case_.subject() != "model" &&

@@ -73,6 +73,7 @@ class Trials {
   Outcome outcome_;
   size_t runnable_ = 0;
   std::set<std::string> seen_;
+  std::map<std::string, bool> obeyed_;  ///< By choice, as in "streams=off".
   std::set<std::string> offered_;
 };
 

@@ -7,6 +7,7 @@
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
 #include "engine/runtime/narrowing.h"
+#include "engine/runtime/offload.h"
 #include "engine/runtime/placement.h"
 
 namespace lockstep {
@@ -57,6 +58,63 @@ std::string place_rules(std::string_view text) {
   return Placement(rules).rules().empty() ? "" : rules;
 }
 
+bool is_default(std::string_view text) {
+  return text.empty() || lowercase(text) == "default";
+}
+
+/// The largest unit of K, M, G and T that divides it.
+std::string size_text(int64_t bytes) {
+  std::string unit;
+  for (const char larger_unit : std::string_view("KMGT")) {
+    if (bytes % 1024 == 0) {
+      bytes /= 1024;
+      unit = larger_unit;
+    }
+  }
+  return std::to_string(bytes) + unit;
+}
+
+int64_t parse_size(std::string_view text) {
+  constexpr int64_t kLargest = int64_t{1} << 50;
+  const std::string word = lowercase(text);
+  const size_t unit = word.empty() ? std::string::npos : std::string_view("kmgt").find(word.back());
+  const bool scaled = unit != std::string::npos;
+  const std::optional<int64_t> count =
+      parse_integer(word.substr(0, word.size() - (scaled ? 1 : 0)));
+  const int64_t scale = scaled ? int64_t{1} << (10 * (unit + 1)) : 1;
+  if (!count || *count < 0 || *count > kLargest / scale) {
+    refuse(R"(expected a size such as 0, 64M or 1G, got "{}")", printable(text));
+  }
+  return *count * scale;
+}
+
+std::string cache_size(std::string_view text) {
+  return is_default(text) || parse_size(text) == 0 ? "" : size_text(parse_size(text));
+}
+
+std::string device_list(std::string_view text) {
+  return is_default(text) ? "" : devices_text(parse_devices(text));
+}
+
+/// llama.cpp also writes -1 for all.
+std::string layer_count(std::string_view text) {
+  const bool all = is_default(text) || lowercase(text) == "all" || text == "-1";
+  return all ? "" : std::to_string(parse_count(text, 0, 1 << 24));
+}
+
+std::string share_list(std::string_view text) {
+  return is_default(text) ? "" : shares_text(parse_shares(text));
+}
+
+std::string split_mode_name(std::string_view text) {
+  return parse_split_mode(text) == SplitMode::kLayer ? "" : lowercase(text);
+}
+
+std::string device_place(std::string_view text) {
+  const int64_t place = is_default(text) ? 0 : parse_count(text, 0, 1023);
+  return place == 0 ? "" : std::to_string(place);
+}
+
 template <bool Default>
 std::string on_or_off(std::string_view text) {
   const std::string word = lowercase(text);
@@ -78,6 +136,18 @@ void set_switch(const std::string& value, RuntimeOptions& options) {
 
 void set_threads(const std::string& value, RuntimeOptions& options) {
   options.threads = std::stoi(value);
+}
+
+void set_dequant_cache(const std::string& value, RuntimeOptions& options) {
+  options.dequant_cache = parse_size(value);
+}
+
+void set_gpu_layers(const std::string& value, RuntimeOptions& options) {
+  options.gpu_layers = parse_integer(value);
+}
+
+void set_main_gpu(const std::string& value, RuntimeOptions& options) {
+  options.main_gpu = std::stoi(value);
 }
 
 constexpr std::array kAxes = {
@@ -129,22 +199,94 @@ constexpr std::array kAxes = {
          .apply = set_text<&RuntimeOptions::precision>,
          .names_family = true,
          .reported = true},
+    Axis{
+        .name = "dequant-cache",
+        .value_name = "SIZE",
+        .help = "Keeps this much of the weights dequantised for a library, as in 512M (default: 0)",
+        .normalise = cache_size,
+        .apply = set_dequant_cache,
+        .reported = true,
+        .of_plan = true},
+    Axis{.name = "devices",
+         .short_flag = "-dev",
+         .value_name = "LIST",
+         .help = "Such as cuda:0/cuda:1 or cpu/cpu; one named twice acts as two",
+         .normalise = device_list,
+         .apply = set_text<&RuntimeOptions::devices>,
+         .reported = true,
+         .of_devices = true},
+    Axis{.name = "gpu-layers",
+         .short_flag = "-ngl",
+         .value_name = "N",
+         .help = "How many of the last layers leave the host (default: all)",
+         .normalise = layer_count,
+         .apply = set_gpu_layers,
+         .numeric = true,
+         .reported = true,
+         .of_plan = true},
+    Axis{.name = "tensor-split",
+         .short_flag = "-ts",
+         .value_name = "SHARES",
+         .help = "Each device's share, as in 3/1 (default: by free memory)",
+         .normalise = share_list,
+         .apply = set_text<&RuntimeOptions::tensor_split>,
+         .reported = true,
+         .of_devices = true},
+    Axis{.name = "split-mode",
+         .short_flag = "-sm",
+         .value_name = "MODE",
+         .help = "What devices share: layer (default), row, or none",
+         .normalise = split_mode_name,
+         .apply = set_text<&RuntimeOptions::split_mode>,
+         .reported = true,
+         .of_devices = true},
+    Axis{.name = "main-gpu",
+         .short_flag = "-mg",
+         .value_name = "N",
+         .help = "The device, from 0, that has all but the rows under split-mode row or none",
+         .normalise = device_place,
+         .apply = set_main_gpu,
+         .reported = true,
+         .of_devices = true},
     Axis{.name = "place",
          .value_name = "RULES",
          .help = "Pins nodes to backends, as in matmul:cpu/attention@0-3:blas, or `none`",
          .normalise = place_rules,
          .apply = set_text<&RuntimeOptions::place>,
          .names_family = true},
+    Axis{.name = "fusion",
+         .value_name = "on|off",
+         .help = "One kernel computes several nodes (default: on)",
+         .normalise = on_or_off<true>,
+         .apply = set_switch<&RuntimeOptions::fusion>,
+         .reported = true,
+         .of_plan = true},
+    Axis{.name = "streams",
+         .value_name = "on|off",
+         .help = "Independent branches run on streams of their own (default: on)",
+         .normalise = on_or_off<true>,
+         .apply = set_switch<&RuntimeOptions::streams>,
+         .reported = true,
+         .of_plan = true},
+    Axis{.name = "cuda-graphs",
+         .value_name = "on|off",
+         .help = "Decoding is recorded and replayed (default: on)",
+         .normalise = on_or_off<true>,
+         .apply = set_switch<&RuntimeOptions::cuda_graphs>,
+         .reported = true,
+         .of_plan = true},
     Axis{.name = "reuse",
          .value_name = "on|off",
          .help = "Dead values give up their memory (default: on)",
          .normalise = on_or_off<true>,
-         .apply = set_switch<&RuntimeOptions::reuse>},
+         .apply = set_switch<&RuntimeOptions::reuse>,
+         .of_plan = true},
     Axis{.name = "poison",
          .value_name = "on|off",
          .help = "Fills memory with NaN before a kernel writes it (default: off)",
          .normalise = on_or_off<false>,
-         .apply = set_switch<&RuntimeOptions::poison>},
+         .apply = set_switch<&RuntimeOptions::poison>,
+         .of_plan = true},
 };
 
 }  // namespace

@@ -26,6 +26,10 @@ struct Axis {
   bool names_family = false;
   /// Only some backends obey it; it is in effect only where one of them reports it.
   bool reported = false;
+  /// It shapes a model's plan, and so means nothing to one op alone.
+  bool of_plan = false;
+  /// It says which devices there are, or means nothing without them.
+  bool of_devices = false;
 };
 
 std::span<const Axis> axes();

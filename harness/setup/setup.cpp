@@ -38,6 +38,20 @@ Setup Setup::with(std::string_view axis, const Setup& other) const {
   return other.get(axis).empty() ? without(axis) : Setup(*this).set(axis, other.get(axis));
 }
 
+Setup Setup::with_devices_of(const Setup& other) const {
+  Setup result = *this;
+  for (const Axis& axis : axes()) {
+    result = axis.of_devices ? result.with(axis.name, other) : result;
+  }
+  return result;
+}
+
+Setup Setup::without_plan() const {
+  Setup result = *this;
+  std::erase_if(result.values_, [](const auto& entry) { return find_axis(entry.first).of_plan; });
+  return result;
+}
+
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {
   Setup result = *this;
   for (auto& [name, value] : result.values_) {
@@ -88,12 +102,23 @@ std::string Setup::family() const {
 Setup Setup::in_effect(const Runtime& runtime, int64_t tokens) const {
   Setup result = *this;
   std::erase_if(result.values_, [](const auto& entry) { return find_axis(entry.first).reported; });
-  for (const auto& [name, backend] : runtime.backends()) {
-    for (const auto& [axis, value] : backend.settings) {
-      result.set(axis, value);
-    }
+  for (const auto& [axis, value] : runtime.settings()) {
+    result.set(axis, value);
   }
   return result.set("batch", std::to_string(std::min(batch(), tokens)));
+}
+
+std::vector<std::string> Setup::idle_choices(const Runtime& runtime) const {
+  std::vector<std::string> idle;
+  for (const auto& [name, value] : values_) {
+    // Threads and instruction sets also serve loading, whoever computes.
+    const Axis& axis = find_axis(name);
+    const bool matters = axis.names_family || axis.of_plan || axis.of_devices;
+    if (axis.reported && matters && !runtime.settings().contains(name)) {
+      idle.push_back(fmt::format("{}={}", name, value));
+    }
+  }
+  return idle;
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/runtime/options.h"
 
@@ -26,6 +27,10 @@ class Setup {
   Setup without(std::string_view axis) const;
   /// This setup with one axis as `other` has it.
   Setup with(std::string_view axis, const Setup& other) const;
+  /// This setup with the devices as `other` has them, and their shares.
+  Setup with_devices_of(const Setup& other) const;
+  /// Without the axes that shape a model's plan.
+  Setup without_plan() const;
   /// With each axis that names a file in `folder` as an absolute path.
   Setup with_paths_from(const std::filesystem::path& folder) const;
 
@@ -43,6 +48,9 @@ class Setup {
 
   /// What this setup came to in `runtime`, on an input of `tokens` tokens.
   Setup in_effect(const Runtime& runtime, int64_t tokens) const;
+
+  /// "streams=off" for each choice here that nothing in `runtime` obeys.
+  std::vector<std::string> idle_choices(const Runtime& runtime) const;
 
   bool operator==(const Setup& other) const = default;
 

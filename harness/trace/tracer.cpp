@@ -5,9 +5,8 @@
 
 #include "engine/backends/cpu/digests.h"
 #include "engine/base/portable.h"
-#include "engine/runtime/transfer.h"
 #include "harness/support/progress.h"
-#include "harness/trace/cache_rows.h"
+#include "harness/trace/value_tap.h"
 
 namespace lockstep {
 namespace {
@@ -59,77 +58,89 @@ Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes,
   return trace;
 }
 
-std::vector<float> values_of(const Node& node, const KernelCall& call) {
-  std::vector<float> values = download(call.output, *call.stream).to_floats();
-  if (!writes_cache(node)) {
-    return values;
-  }
-  const Tensor cells = download(call.inputs[2], *call.stream);
-  return cache_rows(values, call.output.shape, cells.values<int32_t>());
-}
-
-class Tracer final : public Observer {
+/// Each node has a fixed row of digests on its device, so that a recorded evaluation can be played.
+class Tracer final : public Tap {
  public:
-  Tracer(const Plan& plan, Runtime& runtime, TracedRun& run) : graph_(*plan.graph), run_(run) {
-    for (const auto& entry : plan.arena_bytes) {
-      Device& device = *entry.first;
-      Stream& stream = runtime.stream(device);
-      const int64_t bytes =
-          std::ssize(plan.steps) * plan.capacity.tokens * int64_t{sizeof(uint64_t)};
-      ledgers_[&stream].digests = device.allocate(bytes, "a trace's digests");
-      ledgers_[&stream].fetched = device.allocate_on_host(bytes, "a trace's digests");
-      stream.fill(ledgers_[&stream].digests.get(), std::byte{0}, bytes);
+  Tracer(const Plan& plan, Runtime& runtime, const NodeFilter& kept, TracedRun& run)
+      : plan_(plan), values_(plan, kept), run_(run) {
+    plan.for_each_node([&](const Step& step, Device& device) {
+      Ledger& ledger = ledgers_[&device];
+      entries_.push_back({&ledger, ledger.bytes});
+      ledger.bytes += step.elided ? 0 : plan.capacity.tokens * int64_t{sizeof(uint64_t)};
+    });
+    for (auto& [device, ledger] : ledgers_) {
+      ledger.stream = &runtime.stream(*device);
+      ledger.digests = device->allocate(ledger.bytes, "a trace's digests");
+      ledger.fetched = device->allocate_on_host(ledger.bytes, "a trace's digests");
+      ledger.stream->fill(ledger.digests.get(), std::byte{0}, ledger.bytes);
+      ledger.stream->finish();
     }
   }
 
-  void after(const Node& node, const Kernel& kernel, const KernelCall& call) override {
-    TracedNode& traced = run_.trace.nodes[&node - graph_.nodes().data()];
-    Ledger& ledger = ledgers_.at(call.stream);
-    uint64_t* digests = reinterpret_cast<uint64_t*>(ledger.digests.get()) + ledger.used;
+  void after(const Node& node, const KernelCall& call) override {
+    const Entry& entry = entries_[index_of(node)];
+    auto* digests = reinterpret_cast<uint64_t*>(entry.ledger->digests.get() + entry.offset);
     if (writes_cache(node)) {
       call.stream->digest_cells(call.output, call.inputs[2], digests);
     } else {
       call.stream->digest_rows(call.output, digests);
     }
-    ledger.entries.emplace_back(&traced, call.tokens);
-    ledger.used += call.tokens;
-
-    const int64_t row = std::ssize(traced.digests);
-    note_kernel(traced, row, kernel.name);
-    run_.exact = run_.exact && kernel.promise == Promise::kExact;
-    if (traced.values) {
-      std::ranges::copy(values_of(node, call), &traced.values->view().at<float>(row));
-    }
+    values_.after(node, call);
   }
 
-  /// To be called after each evaluation.
-  void collect() {
-    for (auto& [stream, ledger] : ledgers_) {
-      const int64_t bytes = ledger.used * int64_t{sizeof(uint64_t)};
-      stream->download(ledger.fetched.get(), ledger.digests.get(), bytes);
-      stream->fill(ledger.digests.get(), std::byte{0}, bytes);
-      const auto* next = reinterpret_cast<const uint64_t*>(ledger.fetched.get());
-      for (const auto& [traced, rows] : ledger.entries) {
-        traced->digests.insert(traced->digests.end(), next, next + rows);
-        next += rows;
-      }
-      ledger.entries.clear();
-      ledger.used = 0;
+  /// To be called after each evaluation, with its counts.
+  void collect(int64_t tokens, int64_t outputs) {
+    for (auto& [device, ledger] : ledgers_) {
+      ledger.stream->copy({ledger.fetched.get(), ledger.digests.get(), ledger.bytes});
+      ledger.stream->fill(ledger.digests.get(), std::byte{0}, ledger.bytes);
+      ledger.stream->finish();
     }
+    plan_.for_each_node([&](const Step& step, Device& /*device*/) {
+      TracedNode& traced = run_.trace.nodes[index_of(*step.node)];
+      const int64_t rows = traced.per_output ? outputs : tokens;
+      if (rows == 0) {
+        return;
+      }
+      const int64_t first = traced.per_output ? outputs_so_far_ : tokens_so_far_;
+      const Kernel& kernel = step.kernels().select(rows);
+      note_kernel(traced, first, kernel.name);
+      run_.exact = run_.exact && kernel.promise == Promise::kExact;
+      const Entry& entry = entries_[index_of(*step.node)];
+      const auto* digests =
+          reinterpret_cast<const uint64_t*>(entry.ledger->fetched.get() + entry.offset);
+      traced.digests.insert(traced.digests.end(), digests, digests + (step.elided ? 0 : rows));
+      if (traced.values) {
+        std::ranges::copy(values_.values(*step.node, tokens, outputs),
+                          &traced.values->view().at<float>(first));
+      }
+    });
+    tokens_so_far_ += tokens;
+    outputs_so_far_ += outputs;
   }
 
  private:
-  /// The digests that one device has written in this evaluation, and whose they are.
+  /// The digests that one device writes in an evaluation.
   struct Ledger {
+    Stream* stream = nullptr;
+    int64_t bytes = 0;
     Buffer digests;
     Buffer fetched;  ///< Their copy on the host.
-    int64_t used = 0;
-    std::vector<std::pair<TracedNode*, int64_t>> entries;
   };
 
-  const Graph& graph_;
+  struct Entry {
+    const Ledger* ledger;
+    int64_t offset;
+  };
+
+  size_t index_of(const Node& node) const { return &node - plan_.graph->nodes().data(); }
+
+  const Plan& plan_;
+  ValueTap values_;
   TracedRun& run_;
-  std::map<Stream*, Ledger> ledgers_;
+  std::map<Device*, Ledger> ledgers_;
+  std::vector<Entry> entries_;  ///< By node.
+  int64_t tokens_so_far_ = 0;
+  int64_t outputs_so_far_ = 0;
 };
 
 void add_logits(const Session& session, ThreadPool& pool, TracedNode& logits) {
@@ -158,16 +169,16 @@ std::vector<uint64_t> digests_of(const TensorView& values, ThreadPool& pool) {
 TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& passes,
                        int64_t batch, const TraceRequest& request) {
   TracedRun run{blank_trace(model.graph(), passes, request)};
-  Session session(model, runtime, limits_for(passes.front().tokens, batch));
-  Tracer tracer(session.plan(), runtime, run);
+  Session session(model, runtime, limits_for(passes.front().tokens, batch), request.keep);
+  Tracer tracer(session.plan(), runtime, request.keep, run);
+  session.set_tap(request.observe ? &tracer : nullptr);
   for (const Pass& pass : passes) {
     for (int64_t first = 0; first < std::ssize(pass.tokens); first += batch) {
       const int64_t count = smaller(batch, std::ssize(pass.tokens) - first);
       const Stopwatch stopwatch;
-      session.evaluate(std::span(pass.tokens).subspan(first, count),
-                       request.observe ? &tracer : nullptr);
+      session.evaluate(std::span(pass.tokens).subspan(first, count));
       if (request.observe) {
-        tracer.collect();
+        tracer.collect(count, std::ssize(session.places(kOutputs)));
       }
       run.seconds += stopwatch.seconds();
       if (!request.observe) {

@@ -1,5 +1,5 @@
 // Runs a model under its production plan, and records a trace. Digests are computed on the device
-// and fetched once an evaluation, so tracing adds no wait between nodes unless values are kept.
+// and fetched once an evaluation, so tracing adds no wait between nodes, and is played with a tape.
 #pragma once
 
 #include <functional>
@@ -19,8 +19,8 @@ struct Pass {
 struct TraceRequest {
   /// Otherwise nothing observes the run, and every node but the last is absent.
   bool observe = true;
-  /// The nodes whose values are kept.
-  std::function<bool(const Node&)> keep;
+  /// The nodes whose values are kept. Fusion elides none of them; those that it does are absent.
+  NodeFilter keep;
   /// Sees the trace so far after each evaluation, and ends the run by returning false.
   std::function<bool(const Trace&)> proceed;
 };

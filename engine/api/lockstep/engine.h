@@ -84,6 +84,14 @@ struct SessionOptions {
   std::int64_t batch = 512;     ///< The most tokens that are computed at once.
   std::int64_t context = 0;     ///< Positions in a sequence. Zero: the model's, up to 4,096.
   std::int32_t sequences = 1;   ///< They are numbered from 0.
+
+  // These are the program's flags of the same names.
+  std::string devices = {};          ///< "cuda:0/cuda:1". Empty: the backend's first.
+  std::int32_t gpu_layers = -1;      ///< How many of the last layers leave the host. -1: all.
+  std::string tensor_split = {};     ///< "3/1". Empty: in proportion to free memory.
+  std::string split_mode = "layer";  ///< Or "row", or "none".
+  std::int32_t main_gpu = 0;
+  std::int64_t dequant_cache = 0;  ///< Bytes.
 };
 
 /// A token takes the next position of its sequence.

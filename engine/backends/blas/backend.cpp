@@ -23,6 +23,7 @@ Backend make_backend(const RuntimeOptions& options) {
   backend.environment["hardware"] = processor_name();
   backend.settings["blas-library"] = options.blas_library;
   backend.settings["blas-core"] = options.blas_core;
+  backend.settings["dequant-cache"] = std::to_string(options.dequant_cache);
 
   const int threads = library.use_threads(options.threads);
   backend.state["library threads"] = threads > 0 ? std::to_string(threads) : "not controlled";

@@ -18,6 +18,9 @@
 namespace lockstep::blas {
 namespace {
 
+/// Streams of CPU devices call from several threads, which not every build of a library allows.
+std::mutex turns;
+
 template <typename Function>
 Function* find(void* handle, const char* name) {
   return reinterpret_cast<Function*>(::dlsym(handle, name));
@@ -121,6 +124,7 @@ int Library::use_threads(int threads) const {
   if (set_threads_ == nullptr || get_threads_ == nullptr) {
     return 0;
   }
+  const std::lock_guard lock(turns);
   if (get_threads_() != threads) {
     set_threads_(threads);
   }
@@ -131,6 +135,7 @@ void Library::multiply(const Matrix& a, const Matrix& b, bool transpose_b, const
   constexpr int kRowMajor = 101;
   constexpr int kAsIs = 111;
   constexpr int kTransposed = 112;
+  const std::lock_guard lock(turns);
   sgemm_(kRowMajor, kAsIs, transpose_b ? kTransposed : kAsIs, to_int(c.rows), to_int(c.columns),
          to_int(a.columns), 1, a.data, to_int(a.stride), b.data, to_int(b.stride), 0, c.data,
          to_int(c.stride));

@@ -1,4 +1,5 @@
-// Dequantises a panel of rows, and multiplies it by all the tokens in one call.
+// Dequantises a panel of rows, unless the whole weight is kept so, and multiplies it by all the
+// tokens in one call.
 #include "engine/backends/blas/kernels.h"
 #include "engine/backends/cpu/device.h"
 #include "engine/backends/cpu/isa.h"
@@ -11,10 +12,16 @@ int64_t panel_rows(const TensorView& weight) {
   return library_panel_rows(weight.shape, int64_t{1} << 20);
 }
 
-Matrix dequantise(const Context& context, const KernelCall& call, int64_t first, int64_t count) {
+/// Rows are dequantised 16 at a time, padding included.
+int64_t dequantised_bytes(const TensorView& weight, int64_t rows) {
+  return weight.packed ? bytes_of(DType::kF32, round_up(rows, cpu::kLanes) * weight.shape.width())
+                       : 0;
+}
+
+void dequantise(const Context& context, const KernelCall& call, int64_t first, int64_t count,
+                float* values) {
   const TensorView& weight = call.inputs[0];
   const int64_t width = weight.shape.width();
-  auto* values = reinterpret_cast<float*>(call.scratch);
   cpu::pool_of(call).for_each(ceil_div(count, cpu::kLanes), [&](int64_t task, int /*worker*/) {
     const int64_t row = task * cpu::kLanes;
     if (context.routines != nullptr) {
@@ -27,7 +34,20 @@ Matrix dequantise(const Context& context, const KernelCall& call, int64_t first,
       cpu::decode_columns(weight, first + r, 0, width, values + r * width);
     }
   });
-  return {values, count, width, width};
+}
+
+Matrix panel_of(const Context& context, const KernelCall& call, int64_t first, int64_t count) {
+  const TensorView& weight = call.inputs[0];
+  const int64_t width = weight.shape.width();
+  if (!weight.packed) {
+    return rows_of(weight, first, count);
+  }
+  if (call.dequantised != nullptr) {
+    return {reinterpret_cast<float*>(call.dequantised) + first * width, count, width, width};
+  }
+  const Matrix panel{reinterpret_cast<float*>(call.scratch), count, width, width};
+  dequantise(context, call, first, count, panel.data);
+  return panel;
 }
 
 void run(const Context& context, const KernelCall& call) {
@@ -36,9 +56,7 @@ void run(const Context& context, const KernelCall& call) {
   context.library->use_threads(context.threads);
   for (int64_t first = 0; first < weight.shape[0]; first += panel_rows(weight)) {
     const int64_t count = smaller(panel_rows(weight), weight.shape[0] - first);
-    const Matrix panel =
-        weight.packed ? dequantise(context, call, first, count) : rows_of(weight, first, count);
-    multiply(context, call, {.first_column = first}, x, panel, true,
+    multiply(context, call, {.first_column = first}, x, panel_of(context, call, first, count), true,
              rows_of(call.output.slice(1, first, count), 0, call.tokens));
   }
 }
@@ -50,9 +68,16 @@ bool accepts(const KernelCall& call) {
 }
 
 int64_t scratch(const KernelCall& call) {
-  const TensorView& weight = call.inputs[0];
-  const int64_t rows = weight.packed ? round_up(panel_rows(weight), cpu::kLanes) : 0;
-  return rows * weight.shape.width() * int64_t{sizeof(float)};
+  return dequantised_bytes(call.inputs[0], panel_rows(call.inputs[0]));
+}
+
+Dequantiser dequantiser(const Context& context) {
+  return {"f32",
+          [](const TensorView& weight) { return dequantised_bytes(weight, weight.shape[0]); },
+          [context](const KernelCall& call) {
+            dequantise(context, call, 0, call.inputs[0].shape[0],
+                       reinterpret_cast<float*>(call.dequantised));
+          }};
 }
 
 }  // namespace
@@ -63,7 +88,8 @@ Kernel matmul_kernel(const Context& context) {
           .run = [context](const KernelCall& call) { run(context, call); },
           .accepts = accepts,
           .scratch = scratch,
-          .promise = Promise::kBounded};
+          .promise = Promise::kBounded,
+          .dequantiser = dequantiser(context)};
 }
 
 }  // namespace lockstep::blas

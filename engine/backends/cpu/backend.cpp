@@ -15,10 +15,12 @@ Backend make_backend(const RuntimeOptions& options) {
   add_norm_kernels(table);
   add_rope_kernels(table);
   add_softmax_kernels(table);
+  add_fused_kernels(table);
 
   const std::string isa = table.vector_sets.empty() ? "scalar" : table.vector_sets.front()->isa;
   return {.name = "cpu",
           .device = host_device(),
+          .open_device = open_device,
           .kernels = std::move(table.kernels),
           .settings = {{"isa", isa}, {"threads", std::to_string(options.threads)}}};
 }

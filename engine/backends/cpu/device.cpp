@@ -1,44 +1,16 @@
 #include "engine/backends/cpu/device.h"
 
 #include <cstdlib>
-#include <cstring>
 
 #include <sys/mman.h>
 
-#include "engine/backends/cpu/digests.h"
 #include "engine/backends/cpu/packing.h"
+#include "engine/backends/cpu/streams.h"
+#include "engine/backends/device_table.h"
 #include "engine/base/machine.h"
 
 namespace lockstep::cpu {
 namespace {
-
-class HostStream final : public Stream {
- public:
-  explicit HostStream(ThreadPool& pool) : pool_(pool) {}
-
-  ThreadPool& pool() { return pool_; }
-
-  void upload(std::byte* destination, const std::byte* host, int64_t bytes) override {
-    std::memcpy(destination, host, bytes);
-  }
-
-  void download(std::byte* host, const std::byte* source, int64_t bytes) override {
-    std::memcpy(host, source, bytes);
-  }
-
-  void fill(std::byte* destination, std::byte value, int64_t bytes) override {
-    std::memset(destination, static_cast<int>(value), bytes);
-  }
-  void digest_rows(const TensorView& values, uint64_t* digests) override {
-    cpu::digest_rows(values, digests, pool_);
-  }
-  void digest_cells(const TensorView& cache, const TensorView& cells, uint64_t* digests) override {
-    cpu::digest_cells(cache, cells, digests, pool_);
-  }
-
- private:
-  ThreadPool& pool_;
-};
 
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
@@ -61,9 +33,15 @@ Buffer mapped(int64_t bytes) {
   return {aligned, [=](std::byte* /*data*/) { ::munmap(start, span); }};
 }
 
-class HostDevice final : public Device {
+class CpuDevice final : public Device {
  public:
-  std::string name() const override { return "cpu"; }
+  /// Copy 0 is the host itself.
+  CpuDevice(int /*ordinal*/, int copy) : copy_(copy) {}
+
+  std::string name() const override { return queues() ? fmt::format("cpu#{}", copy_) : "cpu"; }
+  std::string_view kind() const override { return "cpu"; }
+  std::string hardware() const override { return processor_name(); }
+  bool queues() const override { return copy_ > 0; }
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
     const int64_t size = round_up(larger(bytes, 1), kAlignment);
@@ -83,8 +61,10 @@ class HostDevice final : public Device {
   int64_t free_bytes() const override { return available_memory(); }
 
   std::unique_ptr<Stream> make_stream(ThreadPool& pool) override {
-    return std::make_unique<HostStream>(pool);
+    return queues() ? make_queued_stream(pool.threads()) : make_host_stream(pool);
   }
+
+  std::unique_ptr<Event> make_event() override { return make_queued_event(); }
 
   bool packs(const TensorType& type) const override {
     return type.shape.rank() == 2 && type.dtype != DType::kF32;
@@ -113,17 +93,19 @@ class HostDevice final : public Device {
     });
     return buffer;
   }
+
+ private:
+  int copy_;
 };
 
 }  // namespace
 
 std::shared_ptr<Device> host_device() {
-  static const std::shared_ptr<Device> kDevice = std::make_shared<HostDevice>();
-  return kDevice;
+  return device_instance<CpuDevice>(0, 0);
 }
 
-ThreadPool& pool_of(const KernelCall& call) {
-  return static_cast<HostStream*>(call.stream)->pool();
+std::shared_ptr<Device> open_device(int ordinal, int copy) {
+  return device_instance<CpuDevice>(ordinal, copy + 1);
 }
 
 }  // namespace lockstep::cpu

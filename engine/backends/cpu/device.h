@@ -1,4 +1,4 @@
-// The host as a device: its stream is the thread pool, and work on it is done on return.
+// The host as a device, and devices that are apart from it but for sharing its processor.
 #pragma once
 
 #include <memory>
@@ -10,7 +10,10 @@ namespace lockstep::cpu {
 
 std::shared_ptr<Device> host_device();
 
-/// The threads of a call on the host.
+/// As Backend::open_device. Each has buffers and streams of its own.
+std::shared_ptr<Device> open_device(int ordinal, int copy);
+
+/// The threads of a call that is running on a CPU device.
 ThreadPool& pool_of(const KernelCall& call);
 
 }  // namespace lockstep::cpu

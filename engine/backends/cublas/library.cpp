@@ -1,6 +1,7 @@
 #include "engine/backends/cublas/library.h"
 
 #include <limits>
+#include <map>
 
 #include <cublas_v2.h>
 #include <dlfcn.h>
@@ -11,9 +12,6 @@
 
 namespace lockstep::cublas {
 namespace {
-
-/// NVIDIA's advice for Hopper. The size decides which algorithms cuBLAS may pick, and so its bits.
-constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
 
 cudaDataType data_type(DType dtype) {
   if (dtype == DType::kF32) {
@@ -29,19 +27,24 @@ int to_int(int64_t extent) {
 
 class Library {
  public:
-  /// One handle serves the process, since making one takes longer than most cases. It is never
-  /// destroyed: at exit the driver may be gone first.
+  /// One handle serves each card, since making one takes longer than most cases. It is never
+  /// destroyed: at exit the driver may be gone first. This is that of the current card.
   static Library& get() {
-    static Library& library = *new Library();
-    return library;
+    static auto& libraries = *new std::map<int, Library>();
+    int card = 0;
+    cuda::check(cudaGetDevice(&card), "asking for the current GPU");
+    if (!libraries.contains(card)) {
+      libraries.emplace(card, Library());
+    }
+    return libraries.at(card);
   }
 
   const Facts& facts() const { return facts_; }
 
-  void multiply(cudaStream_t stream, const Product& product) {
+  void multiply(cudaStream_t stream, std::byte* workspace, const Product& product) {
     // Setting the stream forgets the workspace.
     check(set_stream_(handle_, stream), "setting its stream");
-    check(set_workspace_(handle_, workspace_.get(), kWorkspaceBytes), "setting its workspace");
+    check(set_workspace_(handle_, workspace, kWorkspaceBytes), "setting its workspace");
 
     // cuBLAS is column-major, so it is asked for c^T = b^T a^T.
     const auto& [a, b, transpose_b, c, batches, precision] = product;
@@ -80,7 +83,6 @@ class Library {
 
   Library() : facts_(cuda::gpu_facts()), library_(open()) {
     check(find<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle_), "starting");
-    workspace_ = cuda::gpu_device()->allocate(kWorkspaceBytes, "cuBLAS's workspace");
     std::vector<std::string> version;
     for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
       int number = 0;
@@ -136,7 +138,6 @@ class Library {
   Gemm* gemm_ = find<Gemm>("cublasGemmEx");
   BatchedGemm* batched_gemm_ = find<BatchedGemm>("cublasGemmStridedBatchedEx");
   cublasHandle_t handle_ = nullptr;
-  Buffer workspace_;
 };
 
 }  // namespace
@@ -159,8 +160,10 @@ void multiply(const KernelCall& call, const Purpose& purpose, const Product& pro
                           view(product.c),      product.transpose_b,
                           product.precision};
   };
-  observed(call, purpose, describe,
-           [&] { Library::get().multiply(cuda::stream_of(call), product); });
+  observed(call, purpose, describe, [&] {
+    cudaStream_t stream = cuda::stream_of(call);
+    Library::get().multiply(stream, call.scratch, product);
+  });
 }
 
 }  // namespace lockstep::cublas

@@ -8,6 +8,11 @@
 
 namespace lockstep::cublas {
 
+/// The first bytes of a call's scratch are the library's, so calls on different streams share none.
+/// This is NVIDIA's advice for Hopper. It decides which algorithms cuBLAS may pick, and so its
+/// bits.
+inline constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
+
 /// Row-major matrices in GPU memory: one, or several of one shape.
 struct Matrix {
   void* data;

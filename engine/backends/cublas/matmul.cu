@@ -1,4 +1,5 @@
-// Dequantises a panel of rows, and multiplies it by all the tokens in one call.
+// Dequantises a panel of rows, unless the whole weight is kept so, and multiplies it by all the
+// tokens in one call.
 #include "engine/backends/cublas/operands.cuh"
 #include "engine/backends/cuda/kernels/matrix.cuh"
 
@@ -36,16 +37,42 @@ Matrix prepare(const KernelCall& call, const TensorView& view, int64_t first, in
   return operand.matrix;
 }
 
+Matrix panel_of(const KernelCall& call, int64_t first, int64_t rows, Narrowing precision,
+                OperandLayout layout) {
+  const TensorView& weight = call.inputs[0];
+  if (call.dequantised == nullptr) {
+    return prepare(call, weight, first, rows, precision, layout);
+  }
+  Matrix panel =
+      OperandLayout(call.dequantised, 0).add(precision, 1, rows, weight.shape.width()).matrix;
+  panel.data = call.dequantised + bytes_of(panel.dtype, first * panel.stride);
+  return panel;
+}
+
+Dequantiser dequantiser(Narrowing precision) {
+  const auto bytes = [precision](const TensorView& weight) {
+    OperandLayout layout(nullptr, 0);
+    layout.add(precision, 1, needs_no_copy(weight, precision) ? 0 : weight.shape[0],
+               weight.shape.width());
+    return layout.bytes();
+  };
+  const auto fill = [precision](const KernelCall& call) {
+    OperandLayout layout(call.dequantised, 0);
+    prepare(call, call.inputs[0], 0, call.inputs[0].shape[0], precision, layout);
+  };
+  return {precision == Narrowing::kTf32 ? "tf32" : std::string(name_of(operand_type(precision))),
+          bytes, fill};
+}
+
 void run(const KernelCall& call, Narrowing precision) {
   const TensorView& weight = call.inputs[0];
   OperandLayout layout(call.scratch);
   const Matrix x = prepare(call, call.inputs[1], 0, call.tokens, precision, layout);
   for (int64_t first = 0; first < weight.shape[0]; first += panel_rows(weight)) {
     const int64_t rows = smaller(panel_rows(weight), weight.shape[0] - first);
-    OperandLayout after_x = layout;
     multiply(call, {.first_column = first},
              {.a = x,
-              .b = prepare(call, weight, first, rows, precision, after_x),
+              .b = panel_of(call, first, rows, precision, layout),
               .transpose_b = true,
               .c = matrix_at(call.output.slice(1, first, rows), 0, call.tokens),
               .precision = precision});
@@ -71,7 +98,8 @@ Kernel matmul_kernel(Narrowing precision) {
           .accepts = [](const KernelCall& call) { return is_library_matrix(call.output); },
           .scratch = [precision](const KernelCall& call) { return scratch_bytes(call, precision); },
           .promise = Promise::kBounded,
-          .narrowing = precision};
+          .narrowing = precision,
+          .dequantiser = dequantiser(precision)};
 }
 
 }  // namespace lockstep::cublas

@@ -32,16 +32,18 @@ struct Operand {
   }
 };
 
-/// Hands out operands from the start of a scratch. With a null scratch it only counts their bytes.
+/// Hands out operands one after another. With null memory it only counts their bytes.
 class OperandLayout {
  public:
-  explicit OperandLayout(std::byte* scratch) : scratch_(scratch) {}
+  /// In a call's scratch they follow the library's workspace.
+  explicit OperandLayout(std::byte* memory, int64_t start = kWorkspaceBytes)
+      : memory_(memory), bytes_(start) {}
 
   /// Rows start at multiples of eight elements, which the tensor-core kernels prefer.
   Operand add(Narrowing precision, int64_t batches, int64_t rows, int64_t columns) {
     const DType dtype = operand_type(precision);
     const int64_t stride = round_up(columns, 8);
-    const Operand operand{{scratch_ == nullptr ? nullptr : scratch_ + bytes_, dtype, rows, columns,
+    const Operand operand{{memory_ == nullptr ? nullptr : memory_ + bytes_, dtype, rows, columns,
                            stride, rows * stride},
                           precision};
     bytes_ += round_up(bytes_of(dtype, batches * rows * stride), kAlignment);
@@ -51,8 +53,8 @@ class OperandLayout {
   int64_t bytes() const { return bytes_; }
 
  private:
-  std::byte* scratch_;
-  int64_t bytes_ = 0;
+  std::byte* memory_;
+  int64_t bytes_;
 };
 
 /// The rows of a view from `first` on, as they lie.

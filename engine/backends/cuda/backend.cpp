@@ -5,7 +5,12 @@
 namespace lockstep::cuda {
 
 Backend make_backend(const RuntimeOptions& /*options*/) {
-  Backend backend{.name = "cuda", .device = gpu_device(), .environment = gpu_facts()};
+  Backend backend{.name = "cuda",
+                  .host_sibling = "cpu",
+                  .device = gpu_device(0, 0),
+                  .open_device = gpu_device,
+                  .device_count = card_count(),
+                  .environment = gpu_facts()};
   // Of two kernels for one op, that for few tokens comes first.
   for (const auto add :
        {add_elementwise_kernels, add_move_kernels, add_rope_kernels, add_row_kernels,

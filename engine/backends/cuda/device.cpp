@@ -4,61 +4,52 @@
 
 #include <dlfcn.h>
 
-#include "engine/backends/cuda/kernels/digests.h"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/backends/cuda/packing.h"
+#include "engine/backends/cuda/stream.h"
+#include "engine/backends/device_table.h"
 #include "engine/base/strings.h"
 #include "engine/base/thread_pool.h"
 
 namespace lockstep::cuda {
 namespace {
 
-class GpuStream final : public Stream {
- public:
-  GpuStream() {
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+/// Throws Unavailable if the card is missing, or cannot run our kernels.
+cudaDeviceProp examine_card(int ordinal) {
+  cudaDeviceProp properties{};
+  if (const cudaError_t status = cudaGetDeviceProperties(&properties, ordinal);
+      status != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());  // Or the next launch would be blamed.
+    throw Unavailable(ordinal == 0
+                          ? fmt::format("no GPU can be used: {}", cudaGetErrorString(status))
+                          : fmt::format("there is no cuda:{}; this machine shows {} GPU{}", ordinal,
+                                        card_count(), card_count() == 1 ? "" : "s"));
   }
-  // A destructor cannot report; whatever failed on the stream has shown in a download by now.
-  ~GpuStream() override { static_cast<void>(cudaStreamDestroy(stream_)); }
-  GpuStream(const GpuStream&) = delete;
-  GpuStream& operator=(const GpuStream&) = delete;
-
-  cudaStream_t handle() const { return stream_; }
-
-  /// The driver stages pageable memory before the call returns.
-  void upload(std::byte* destination, const std::byte* host, int64_t bytes) override {
-    check(cudaMemcpyAsync(destination, host, bytes, cudaMemcpyHostToDevice, stream_),
-          "copying to the GPU");
+  cudaError_t loaded = cudaSetDevice(ordinal);
+  if (loaded = loaded == cudaSuccess ? probe_kernels() : loaded; loaded != cudaSuccess) {
+    throw Unavailable(fmt::format(
+        "our kernels, built for architectures {}, do not load on {} (compute capability {}.{}): {}",
+        LOCKSTEP_CUDA_ARCHITECTURES, properties.name, properties.major, properties.minor,
+        cudaGetErrorString(loaded)));
   }
+  return properties;
+}
 
-  void download(std::byte* host, const std::byte* source, int64_t bytes) override {
-    check(cudaMemcpyAsync(host, source, bytes, cudaMemcpyDeviceToHost, stream_),
-          "copying from the GPU");
-    check(cudaStreamSynchronize(stream_), "waiting for the GPU");
-  }
-
-  void fill(std::byte* destination, std::byte value, int64_t bytes) override {
-    check(cudaMemsetAsync(destination, static_cast<int>(value), bytes, stream_),
-          "filling GPU memory");
-  }
-
-  void digest_rows(const TensorView& values, uint64_t* digests) override {
-    cuda::digest_rows({.stream = this}, values, digests);
-  }
-
-  void digest_cells(const TensorView& cache, const TensorView& cells, uint64_t* digests) override {
-    cuda::digest_cells({.stream = this}, cache, cells, digests);
-  }
-
- private:
-  cudaStream_t stream_ = nullptr;
-};
-
+/// Copies between cards go through the host's memory, since peer access is never turned on.
 class GpuDevice final : public Device {
  public:
-  std::string name() const override { return "cuda:0"; }
+  GpuDevice(int ordinal, int copy)
+      : ordinal_(ordinal), copy_(copy), hardware_(examine_card(ordinal).name) {}
+
+  std::string name() const override {
+    return fmt::format("cuda:{}{}", ordinal_, copy_ == 0 ? "" : fmt::format("#{}", copy_ + 1));
+  }
+  std::string_view kind() const override { return "cuda"; }
+  std::string hardware() const override { return hardware_; }
+  bool queues() const override { return true; }
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
+    select_card(ordinal_);
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, larger(bytes, 1));
     if (status == cudaErrorMemoryAllocation) {
@@ -72,7 +63,8 @@ class GpuDevice final : public Device {
 
   Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
     void* memory = nullptr;
-    check(cudaMallocHost(&memory, larger(bytes, 1)),
+    select_card(ordinal_);
+    check(cudaHostAlloc(&memory, larger(bytes, 1), cudaHostAllocPortable),
           fmt::format("pinning {} for {}", human_bytes(bytes), purpose).c_str());
     return {static_cast<std::byte*>(memory),
             [](std::byte* data) { static_cast<void>(cudaFreeHost(data)); }};
@@ -81,13 +73,16 @@ class GpuDevice final : public Device {
   int64_t free_bytes() const override {
     size_t free = 0;
     size_t total = 0;
+    select_card(ordinal_);
     check(cudaMemGetInfo(&free, &total), "asking for the GPU's free memory");
     return static_cast<int64_t>(free);
   }
 
   std::unique_ptr<Stream> make_stream(ThreadPool& /*pool*/) override {
-    return std::make_unique<GpuStream>();
+    return make_gpu_stream(ordinal_);
   }
+
+  std::unique_ptr<Event> make_event() override { return make_gpu_event(ordinal_); }
 
   bool packs(const TensorType& type) const override { return is_quantised(type.dtype); }
 
@@ -103,6 +98,7 @@ class GpuDevice final : public Device {
       if (packs(type)) {
         bytes = pack_panels(type, bytes);
       }
+      select_card(ordinal_);
       check(cudaMemcpy(buffer.get() + first * type.row_bytes(), bytes.data(), bytes.size(),
                        cudaMemcpyHostToDevice),
             "copying weights to the GPU");
@@ -111,6 +107,11 @@ class GpuDevice final : public Device {
     check(cudaDeviceSynchronize(), "copying weights to the GPU");
     return buffer;
   }
+
+ private:
+  int ordinal_;
+  int copy_;
+  std::string hardware_;
 };
 
 std::string cuda_version(int number) {
@@ -137,23 +138,13 @@ Facts examine_gpu() {
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     throw Unavailable("no NVIDIA driver is installed");
   }
-  cudaDeviceProp properties{};
-  const cudaError_t status = cudaGetDeviceProperties(&properties, 0);
-  if (status == cudaErrorInsufficientDriver) {
+  if (int count = 0; cudaGetDeviceCount(&count) == cudaErrorInsufficientDriver) {
     throw Unavailable(fmt::format("the NVIDIA driver is for CUDA {}, and this program needs {}",
                                   cuda_version(driver), cuda_version(CUDART_VERSION)));
   }
-  if (status != cudaSuccess) {
-    throw Unavailable(fmt::format("no GPU can be used: {}", cudaGetErrorString(status)));
-  }
-  const std::string capability = fmt::format("{}.{}", properties.major, properties.minor);
-  if (const cudaError_t loaded = probe_kernels(); loaded != cudaSuccess) {
-    throw Unavailable(fmt::format(
-        "our kernels, built for architectures {}, do not load on {} (compute capability {}): {}",
-        LOCKSTEP_CUDA_ARCHITECTURES, properties.name, capability, cudaGetErrorString(loaded)));
-  }
+  const cudaDeviceProp properties = examine_card(0);
   return {{"hardware", properties.name},
-          {"compute capability", capability},
+          {"compute capability", fmt::format("{}.{}", properties.major, properties.minor)},
           {"driver", driver_release()},
           {"driver's CUDA", cuda_version(driver)},
           {"CUDA runtime", cuda_version(CUDART_VERSION)}};
@@ -178,14 +169,15 @@ const Facts& gpu_facts() {
   return kFacts;
 }
 
-std::shared_ptr<Device> gpu_device() {
-  gpu_facts();
-  static const std::shared_ptr<Device> kDevice = std::make_shared<GpuDevice>();
-  return kDevice;
+int card_count() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "counting the GPUs");
+  return count;
 }
 
-cudaStream_t stream_of(const KernelCall& call) {
-  return static_cast<GpuStream*>(call.stream)->handle();
+std::shared_ptr<Device> gpu_device(int ordinal, int copy) {
+  gpu_facts();
+  return device_instance<GpuDevice>(ordinal, copy);
 }
 
 }  // namespace lockstep::cuda

@@ -2,9 +2,12 @@
 // every generated one, and one run to warm up.
 #include <cmath>
 
+#include "engine/base/machine.h"
+#include "engine/base/strings.h"
 #include "engine/inference/perplexity.h"
 #include "engine/math/random.h"
 #include "engine/models/open.h"
+#include "harness/cli/footprint_text.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/support/json_text.h"
@@ -27,15 +30,20 @@ struct Load {
   bool traced = false;
 };
 
-/// Runs the tokens `runs` times in one session, and calls `on_run` after each.
-void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t runs,
-                    const std::function<void()>& on_run) {
+Pass pass_of(const Model& model, const Load& load) {
   math::Random random(0, "bench");
   Pass pass;
   for (int64_t i = 0; i < load.tokens; ++i) {
     pass.tokens.push_back({static_cast<Token>(random.below(model.config().vocabulary)), 0,
                            load.all_outputs || i + 1 == load.tokens});
   }
+  return pass;
+}
+
+/// Runs the tokens `runs` times in one session, and calls `on_run` after each.
+void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t runs,
+                    const std::function<void()>& on_run) {
+  const Pass pass = pass_of(model, load);
   if (load.traced) {
     const auto proceed = [&](const Trace& trace) {
       if (std::ssize(trace.nodes.front().digests) % load.tokens == 0) {
@@ -72,6 +80,18 @@ Speed measure(Model& model, Runtime& runtime, const Load& load, int64_t repetiti
   return {speed.value(), speed.standard_error() * std::sqrt(static_cast<double>(repetitions))};
 }
 
+struct Memory {
+  Footprint plan;
+  int64_t resident_before;  ///< The process, with its libraries and drivers.
+  int64_t resident;         ///< With the model and a session.
+};
+
+Memory memory_for(Model& model, Runtime& runtime, const Load& load) {
+  const int64_t before = resident_memory();
+  const Session session(model, runtime, limits_for(pass_of(model, load).tokens, load.batch));
+  return {footprint_of(session.plan()), before, resident_memory()};
+}
+
 Exit bench(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const int64_t prompt = arguments.count("--n-prompt", 512, 0);
@@ -84,11 +104,13 @@ Exit bench(const Arguments& arguments) {
   with_context("--n-prompt", [&] { model->check_length(prompt); });
   with_context("--n-gen", [&] { model->check_length(generated); });
   Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime);
   const bool traced = arguments.has("--trace");
-  const Speed prefill =
-      measure(*model, runtime, {"prefill", prompt, setup.batch(), false, traced}, repetitions);
-  const Speed decoding =
-      measure(*model, runtime, {"decoding", generated, 1, true, traced}, repetitions);
+  const Load prefill_load{"prefill", prompt, setup.batch(), false, traced};
+  const Load decoding_load{"decoding", generated, 1, true, traced};
+  const Memory memory = memory_for(*model, runtime, prompt > 0 ? prefill_load : decoding_load);
+  const Speed prefill = measure(*model, runtime, prefill_load, repetitions);
+  const Speed decoding = measure(*model, runtime, decoding_load, repetitions);
 
   const std::string in_effect = setup.in_effect(runtime, std::max<int64_t>(prompt, 1)).to_string();
   const std::string_view type = name_of(main_type(model->source()));
@@ -97,7 +119,10 @@ Exit bench(const Arguments& arguments) {
     object.add("pp", prefill.mean)
         .add("pp_deviation", prefill.deviation)
         .add("tg", decoding.mean)
-        .add("tg_deviation", decoding.deviation);
+        .add("tg_deviation", decoding.deviation)
+        .add("plan", footprint_json(memory.plan))
+        .add("resident_before", memory.resident_before)
+        .add("resident", memory.resident);
     fmt::print("{}\n", object.add("type", type).add("setup", in_effect).text());
     return kHeld;
   }
@@ -109,6 +134,9 @@ Exit bench(const Arguments& arguments) {
                  speed.deviation);
     }
   }
+  fmt::print("{}  the process holds {} of the host's memory, {} before loading\n",
+             footprint_text(memory.plan), human_bytes(memory.resident),
+             human_bytes(memory.resident_before));
   return kHeld;
 }
 

@@ -28,6 +28,7 @@ Exit run(const Arguments& arguments) {
 
   const bool json = arguments.has("--json");
   Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime);
   const std::vector<Token> tokens =
       generate(*model, runtime, prompt, count, setup.batch(), [&](Token token) {
         if (tokenizer.ends_text(token) && !arguments.has("--ignore-eos")) {

@@ -56,6 +56,7 @@ Exit trace(const Arguments& arguments) {
   const std::string file = arguments.text("--output");
   with_context("--output", [&] { const AtomicFile writable(file); });
   Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime);
   const std::unique_ptr<Model> model = load_model(arguments);
   const LeadingTokens input = leading_tokens(arguments, *model, model->config().context);
   const int64_t count = std::ssize(input.schedule);
@@ -74,16 +75,24 @@ Exit trace(const Arguments& arguments) {
 
   const int64_t kept = std::ranges::count_if(
       run.trace.nodes, [](const TracedNode& node) { return node.values.has_value(); });
+  const int64_t absent = std::ranges::count_if(
+      run.trace.nodes, [](const TracedNode& node) { return node.digests.empty(); });
   if (input.note) {
     fmt::print(stderr, "{}\n", *input.note);
   }
   if (arguments.has("--json")) {
     JsonObject object;
-    object.add("tokens", count).add("nodes", run.trace.nodes.size()).add("kept", kept);
+    object.add("tokens", count)
+        .add("nodes", run.trace.nodes.size())
+        .add("kept", kept)
+        .add("absent", absent);
     fmt::print("{}\n", object.add("setup", in_effect.to_string()).text());
   } else {
     fmt::print("{}: {} tokens, digests of {} nodes and values of {}, with {}\n", file, count,
-               run.trace.nodes.size(), kept, in_effect.to_string());
+               std::ssize(run.trace.nodes) - absent, kept, in_effect.to_string());
+    if (absent > 0) {
+      fmt::print("{} more lie inside fused kernels; --fusion off records them too\n", absent);
+    }
   }
   return kHeld;
 }

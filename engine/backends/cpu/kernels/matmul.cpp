@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/backends/cpu/isa.h"
-#include "engine/backends/cpu/kernels/table.h"
-#include "engine/backends/cpu/packing.h"
+#include "engine/backends/cpu/kernels/products.h"
 #include "engine/math/quantise.h"
 
 namespace lockstep::cpu {
@@ -93,66 +91,60 @@ void quantised_scalar(const KernelCall& call) {
   });
 }
 
-/// Shares out tiles of `task_rows` rows by Product::kMaxTokens tokens. Consecutive tasks keep their
-/// tokens, which stay in the cache while the weights stream past.
-void multiply_tiles(const Routines& routines, const KernelCall& call, const std::byte* x,
-                    int64_t x_stride, int64_t task_rows) {
-  const TensorView& weight = call.inputs[0];
-  const auto multiply = weight_routines(routines, weight.dtype).multiply;
-  const int64_t stride = weight.packed ? panel_bytes(weight) : weight.strides[0];
-  const int64_t row_tasks = ceil_div(weight.shape[0], task_rows);
-  const int64_t tasks = row_tasks * ceil_div(call.tokens, Product::kMaxTokens);
-  auto* scratch = is_quantised(weight.dtype) ? nullptr : reinterpret_cast<float*>(call.scratch);
-  pool_of(call).for_each(tasks, [&](int64_t task, int worker) {
-    const int64_t row = task % row_tasks * task_rows;
-    const int64_t token = task / row_tasks * Product::kMaxTokens;
-    multiply(
-        {.weights = weight.data + (weight.packed ? row / kLanes : row) * stride,
-         .weight_stride = stride,
-         .rows = smaller(task_rows, weight.shape[0] - row),
-         .width = weight.shape.width(),
-         .x = x + token * x_stride,
-         .x_stride = x_stride,
-         .tokens = smaller(Product::kMaxTokens, call.tokens - token),
-         .y = &call.output.at<float>(token, row),
-         .y_stride = call.output.strides[0] / int64_t{sizeof(float)},
-         .scratch = scratch == nullptr ? nullptr : scratch + worker * Product::kScratchFloats});
-  });
-}
-
-void float_vector(const Routines& routines, const KernelCall& call) {
-  multiply_tiles(routines, call, call.inputs[1].data, call.inputs[1].strides[0], Product::kMaxRows);
-}
-
-int64_t float_vector_scratch(const KernelCall& call) {
-  return pool_of(call).threads() * Product::kScratchFloats * int64_t{sizeof(float)};
-}
-
-void quantised_vector(const Routines& routines, const KernelCall& call) {
-  const int64_t blocks = blocks_per_row(call);
-  for_each_row(call, call.inputs[1].shape, [&](int64_t token) {
-    routines.quantise(dense_row(call.inputs[1], token), activations_of(call, token), blocks);
-  });
-  multiply_tiles(routines, call, call.scratch, blocks * int64_t{sizeof(ActivationBlock)},
-                 2 * kLanes);
+void vector_product(const Routines& routines, const KernelCall& call) {
+  for_each_tile(routines, call, [](const ProductTile& tile) { tile.multiply(tile.product); });
 }
 
 void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype) {
   Kernel kernel{.name = fmt::format("matmul_{}", name_of(dtype)), .op = Matmul::kName};
   kernel.accepts = [dtype](const KernelCall& call) {
-    const TensorView& weight = call.inputs[0];
-    return weight.dtype == dtype && (weight.packed || weight.has_dense_rows()) &&
-           call.inputs[1].has_dense_rows() && call.output.has_dense_rows();
+    return call.inputs[0].dtype == dtype && accepts_vector_product(call);
   };
   const bool quantised = is_quantised(dtype);
-  kernel.scratch = quantised ? activation_bytes : float_vector_scratch;
+  kernel.scratch = vector_product_scratch;
   kernel.narrowing = quantised ? Narrowing::kInt8Activations : Narrowing::kNone;
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         Product::kMaxTokens};
-  table.add_vector(routines, std::move(kernel), quantised ? quantised_vector : float_vector);
+  table.add_vector(routines, std::move(kernel), vector_product);
 }
 
 }  // namespace
+
+Product prepare_product(const Routines& routines, const KernelCall& call) {
+  const TensorView& weight = call.inputs[0];
+  const TensorView& x = call.inputs[1];
+  Product product{.weights = weight.data,
+                  .weight_stride = weight.packed ? panel_bytes(weight) : weight.strides[0],
+                  .rows = weight.shape[0],
+                  .width = weight.shape.width(),
+                  .x = x.data,
+                  .x_stride = x.strides[0],
+                  .tokens = call.tokens,
+                  .y = dense_row(call.output, 0),
+                  .y_stride = call.output.strides[0] / int64_t{sizeof(float)},
+                  .scratch = reinterpret_cast<float*>(call.scratch)};
+  if (is_quantised(weight.dtype)) {
+    const int64_t blocks = blocks_per_row(call);
+    for_each_row(call, x.shape, [&](int64_t token) {
+      routines.quantise(dense_row(x, token), activations_of(call, token), blocks);
+    });
+    product.x = call.scratch;
+    product.x_stride = blocks * int64_t{sizeof(ActivationBlock)};
+  }
+  return product;
+}
+
+bool accepts_vector_product(const KernelCall& call) {
+  const TensorView& weight = call.inputs[0];
+  return (weight.packed || weight.has_dense_rows()) && call.inputs[1].has_dense_rows() &&
+         call.output.has_dense_rows();
+}
+
+int64_t vector_product_scratch(const KernelCall& call) {
+  return is_quantised(call.inputs[0].dtype)
+             ? activation_bytes(call)
+             : call.stream->threads() * Product::kScratchFloats * int64_t{sizeof(float)};
+}
 
 void add_matmul_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {

@@ -49,6 +49,7 @@ void for_each_row(const KernelCall& call, const Shape& shape, const Action& acti
 void add_attention_kernels(KernelTable& table);
 void add_cache_write_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
+void add_fused_kernels(KernelTable& table);
 void add_get_rows_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_norm_kernels(KernelTable& table);

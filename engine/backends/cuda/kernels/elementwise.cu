@@ -1,6 +1,7 @@
-// add, mul, silu and gelu.
+// add, mul, silu, gelu, and silu fused with mul.
 #include "engine/backends/cuda/kernels/launch.cuh"
 #include "engine/math/activations.h"
+#include "engine/runtime/fused_ops.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -19,6 +20,12 @@ __device__ float apply(Silu /*op*/, float x) {
 
 __device__ float apply(Gelu /*op*/, float x) {
   return math::gelu(x);
+}
+
+struct Gate {};
+
+__device__ float apply(Gate /*op*/, float gate, float up) {
+  return math::silu(gate) * up;
 }
 
 template <typename Unary>
@@ -61,6 +68,7 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Mul::kName, .run = binary<Mul>});
   kernels.push_back({.op = Silu::kName, .run = unary<Silu>});
   kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});
+  kernels.push_back({.op = fused::kGate, .run = binary<Gate>});
 }
 
 cudaError_t probe_kernels() {

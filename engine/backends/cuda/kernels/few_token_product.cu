@@ -139,7 +139,7 @@ struct FloatChunk {
 template <typename Chunk>
 __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcessor)
     few_token_kernel(int64_t tasks, const __grid_constant__ View weight,
-                     const __grid_constant__ View x, View y) {
+                     const __grid_constant__ View x, const __grid_constant__ Outlet y) {
   __shared__ typename Chunk::Shared shared[Chunk::kWarps];
   __shared__ ChunkSums sums[Chunk::kWarps];
   const int64_t panels = ceil_div(weight.shape[0], kPanelRows);
@@ -162,14 +162,17 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
       }
       __syncthreads();
     }
-    if (warp < piece.tokens && piece.first_row + threadIdx.x < weight.shape[0]) {
-      y.at<float>(first_token + warp, piece.first_row + threadIdx.x) = total;
+    if (warp < piece.tokens) {
+      float totals[1][1] = {{total}};
+      y.store(totals, [&](int /*i*/) {
+        return make_longlong2(first_token + warp, piece.first_row + threadIdx.x);
+      });
     }
   });
 }
 
 template <typename Chunk>
-void multiply(const KernelCall& call) {
+void multiply(const KernelCall& call, const Outlet& outlet) {
   static_assert(Chunk::kWarps >= Chunk::kTokens);
   const Shape& weight = call.inputs[0].shape;
   const int64_t chunks = ceil_div(weight.width(), kChunk);
@@ -178,22 +181,24 @@ void multiply(const KernelCall& call) {
   launch(
       call, few_token_kernel<Chunk>,
       {ceil_div(weight[0], kPanelRows) * ceil_div(call.tokens, Chunk::kTokens), dim3(kWarp, warps)},
-      View(call.inputs[0]), View(call.inputs[1]), View(call.output));
+      View(call.inputs[0]), View(call.inputs[1]), outlet);
 }
 
-void multiply_floats(const KernelCall& call) {
-  with_float_type(call.inputs[0].dtype,
-                  [&](auto type) { multiply<FloatChunk<typename decltype(type)::Type>>(call); });
+void multiply_floats(const KernelCall& call, const Outlet& outlet) {
+  with_float_type(call.inputs[0].dtype, [&](auto type) {
+    multiply<FloatChunk<typename decltype(type)::Type>>(call, outlet);
+  });
 }
 
 template <int Tokens>
 void add_quantised_kernels(Kernels& kernels, const char* method) {
-  for (Kernel kernel :
-       {quantised_product_kernel(DType::kQ8, method, multiply<QuantisedChunk<BlockQ8, Tokens>>),
-        quantised_product_kernel(DType::kQ4, method, multiply<QuantisedChunk<BlockQ4, Tokens>>)}) {
+  const auto add = [&](DType dtype, Multiply run) {
+    Kernel kernel = quantised_product_kernel(dtype, method);
     kernel.max_tokens = Tokens;
-    kernels.push_back(std::move(kernel));
-  }
+    add_product(kernels, std::move(kernel), run);
+  };
+  add(DType::kQ8, multiply<QuantisedChunk<BlockQ8, Tokens>>);
+  add(DType::kQ4, multiply<QuantisedChunk<BlockQ4, Tokens>>);
 }
 
 }  // namespace
@@ -201,11 +206,9 @@ void add_quantised_kernels(Kernels& kernels, const char* method) {
 void add_few_token_product_kernels(Kernels& kernels) {
   add_quantised_kernels<1>(kernels, "dp4a_single");
   add_quantised_kernels<kFewTokens>(kernels, "dp4a");
-  kernels.push_back({.name = "matmul_float_rows",
-                     .op = Matmul::kName,
-                     .run = multiply_floats,
-                     .accepts = has_float_weights,
-                     .max_tokens = kFewTokens});
+  add_product(kernels,
+              {.name = "matmul_float_rows", .accepts = has_float_weights, .max_tokens = kFewTokens},
+              multiply_floats);
 }
 
 }  // namespace lockstep::cuda

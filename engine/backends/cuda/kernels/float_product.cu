@@ -1,6 +1,7 @@
 // Float weights times many tokens, on the FMA units: float tensor cores sum in an order of their
 // own, which differs between generations. Each thread runs the chains of 4 x 4 outputs.
 #include "engine/backends/cuda/kernels/matrix.cuh"
+#include "engine/backends/cuda/kernels/products.cuh"
 #include "engine/math/scalar.h"
 
 namespace lockstep::cuda {
@@ -47,7 +48,7 @@ __device__ __forceinline__ void extend_chains(const Slab& x, int token, const Sl
 
 template <typename Element>
 __global__ void __launch_bounds__(kThreads)
-    float_product_kernel(int64_t tasks, View weight, View x, View y) {
+    float_product_kernel(int64_t tasks, View weight, View x, const __grid_constant__ Outlet y) {
   __shared__ Slab weight_slab;
   __shared__ Slab x_slab;
   const int row = static_cast<int>(threadIdx.x) % kSide * kPatch;
@@ -71,33 +72,26 @@ __global__ void __launch_bounds__(kThreads)
         totals[i / kPatch][i % kPatch] += sums[i / kPatch][i % kPatch];
       }
     }
-#pragma unroll
-    for (int i = 0; i < kPatch * kPatch; ++i) {
-      const int64_t output_token = first_token + token + i / kPatch;
-      const int64_t output_row = first_row + row + i % kPatch;
-      if (output_token < y.shape[0] && output_row < y.width) {
-        y.at<float>(output_token, output_row) = totals[i / kPatch][i % kPatch];
-      }
-    }
+    y.store(totals, [&](int i) {
+      return make_longlong2(first_token + token + i / kPatch, first_row + row + i % kPatch);
+    });
   });
 }
 
-void multiply(const KernelCall& call) {
+void multiply(const KernelCall& call, const Outlet& outlet) {
   const int64_t tasks = ceil_div(call.inputs[0].shape[0], kTile) * ceil_div(call.tokens, kTile);
   with_float_type(call.inputs[0].dtype, [&](auto type) {
     launch(call, float_product_kernel<typename decltype(type)::Type>, {tasks, kThreads},
-           View(call.inputs[0]), View(call.inputs[1]), View(call.output));
+           View(call.inputs[0]), View(call.inputs[1]), outlet);
   });
 }
 
 }  // namespace
 
 void add_float_product_kernel(Kernels& kernels) {
-  kernels.push_back({.name = "matmul_float_tiles",
-                     .op = Matmul::kName,
-                     .run = multiply,
-                     .accepts = has_float_weights,
-                     .token_tiles = {kTile}});
+  add_product(kernels,
+              {.name = "matmul_float_tiles", .accepts = has_float_weights, .token_tiles = {kTile}},
+              multiply);
 }
 
 }  // namespace lockstep::cuda

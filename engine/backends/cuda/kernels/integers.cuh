@@ -1,7 +1,7 @@
 // The integers of a quantised product: activations as int8, and weights as signed bytes.
 #pragma once
 
-#include "engine/backends/cuda/kernels/launch.cuh"
+#include "engine/backends/cuda/kernels/products.cuh"
 #include "engine/backends/cuda/panels.h"
 #include "engine/math/quantise.h"
 
@@ -76,11 +76,8 @@ __device__ __forceinline__ float add_block(int32_t dot, float weight_scale, floa
 }
 
 /// The part of a kernel's record that all quantised products share.
-inline Kernel quantised_product_kernel(DType dtype, const char* method,
-                                       void (*run)(const KernelCall&)) {
+inline Kernel quantised_product_kernel(DType dtype, const char* method) {
   return {.name = "matmul_" + std::string(name_of(dtype)) + "_" + method,
-          .op = Matmul::kName,
-          .run = run,
           .accepts = [dtype](const KernelCall& call) { return call.inputs[0].dtype == dtype; },
           .narrowing = Narrowing::kInt8Activations};
 }

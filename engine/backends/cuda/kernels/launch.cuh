@@ -74,13 +74,14 @@ void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), cons
             const Arguments&... arguments) {
   constexpr int64_t kMostBlocks = 1 << 20;
   constexpr size_t kSharedWithoutAsking = 48 << 10;
+  cudaStream_t stream = stream_of(call);
   if (shape.shared_bytes > kSharedWithoutAsking) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(shape.shared_bytes)),
           "asking for shared memory");
   }
   const auto blocks = static_cast<unsigned>(smaller(shape.tasks, kMostBlocks));
-  kernel<<<blocks, shape.threads, shape.shared_bytes, stream_of(call)>>>(shape.tasks, arguments...);
+  kernel<<<blocks, shape.threads, shape.shared_bytes, stream>>>(shape.tasks, arguments...);
   check(cudaGetLastError(), "launching a kernel");
 }
 

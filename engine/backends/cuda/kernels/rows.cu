@@ -3,12 +3,19 @@
 
 #include "engine/backends/cuda/kernels/reduce.cuh"
 #include "engine/math/norm.h"
+#include "engine/runtime/fused_ops.h"
 
 namespace lockstep::cuda {
 namespace {
 
+/// What follows a fused norm. Either may have no data.
+struct Affine {
+  View scale;
+  View bias;
+};
+
 template <bool Centred>
-__global__ void norm_kernel(int64_t rows, View input, View output, float epsilon) {
+__global__ void norm_kernel(int64_t rows, View input, View output, float epsilon, Affine affine) {
   for_each_task(rows, [&](int64_t row) {
     const auto x = input.row<const float>(row);
     const auto y = output.row<float>(row);
@@ -23,16 +30,30 @@ __global__ void norm_kernel(int64_t rows, View input, View output, float epsilon
       return math::fused(value - mean, value - mean, lane);
     });
     const float factor = math::norm_factor(squares, width, epsilon);
-    sweep_row(width, read, [&](int64_t i, float value) { y[i] = (value - mean) * factor; });
+    const auto scale = affine.scale.row<const float>(row);
+    const auto bias = affine.bias.row<const float>(row);
+    const auto finish = [&](int64_t i) {
+      float value = (x[i] - mean) * factor;
+      value = affine.scale.data != nullptr ? value * scale[i] : value;
+      return affine.bias.data != nullptr ? value + bias[i] : value;
+    };
+    sweep_row(width, finish, [&](int64_t i, float value) { y[i] = value; });
   });
 }
 
 template <typename Norm>
 void norm(const KernelCall& call) {
   const Shape& shape = call.output.shape;
+  const auto operand = [&](size_t input) {
+    return input < call.input_count ? View(call.inputs[input].broadcast(shape)) : View();
+  };
   launch(call, norm_kernel<std::is_same_v<Norm, LayerNorm>>,
          {shape.rows(), row_threads(shape.width())}, View(call.inputs[0]), View(call.output),
-         call.parameters<Norm>().epsilon);
+         call.parameters<Norm>().epsilon, Affine{operand(1), operand(2)});
+}
+
+void scaled_norm(const KernelCall& call) {
+  std::holds_alternative<LayerNorm>(*call.op) ? norm<LayerNorm>(call) : norm<RmsNorm>(call);
 }
 
 /// A mask with no data is none.
@@ -61,6 +82,7 @@ void add_row_kernels(Kernels& kernels) {
   kernels.push_back({.op = RmsNorm::kName, .run = norm<RmsNorm>});
   kernels.push_back({.op = LayerNorm::kName, .run = norm<LayerNorm>});
   kernels.push_back({.op = Softmax::kName, .run = softmax});
+  kernels.push_back({.op = fused::kScaledNorm, .run = scaled_norm});
 }
 
 }  // namespace lockstep::cuda

@@ -175,26 +175,22 @@ __device__ __forceinline__ void multiply_panels(const Panel<Block>* weights,
 template <typename Block>
 __global__ void __launch_bounds__(kWarps* kWarp, 2)
     product_kernel(int64_t tasks, const Panel<Block>* weights, const ActivationPanel* x, int blocks,
-                   View y) {
+                   const __grid_constant__ Outlet y) {
   extern __shared__ uint4 shared[];
-  const int64_t token_tiles = ceil_div(y.shape[0], kTileTokens);
+  const int64_t token_tiles = ceil_div(y.tokens, kTileTokens);
   for_each_task(tasks, [&](int64_t task) {
     const int64_t row_panel = task / token_tiles * kRowPanels + threadIdx.y % kRowPanels;
     const int64_t token_panel = task % token_tiles * kTokenPanels + threadIdx.y / kRowPanels;
     // A warp past the last row works on the last panel, and stores nothing.
-    const int64_t stored_panel = smaller(row_panel, (y.width - 1) / kPanelRows);
+    const int64_t stored_panel = smaller(row_panel, (y.rows - 1) / kPanelRows);
     Patch totals = {};
     multiply_panels(weights + stored_panel * blocks, x + token_panel * blocks, blocks,
                     reinterpret_cast<Stage<Block>*>(shared), totals);
     const int lane = static_cast<int>(threadIdx.x);
-#pragma unroll
-    for (int i = 0; i < 4 * 8; ++i) {
-      const int64_t row = row_panel * kPanelRows + (lane / 4 + i / 8 * 8);
-      const int64_t token = token_panel * kPanelRows + (i % 8 / 2 * 8 + lane % 4 * 2 + i % 2);
-      if (row < y.width && token < y.shape[0]) {
-        y.at<float>(token, row) = totals[i / 8][i % 8];
-      }
-    }
+    y.store(totals, [&](int i) {
+      return make_longlong2(token_panel * kPanelRows + (i % 8 / 2 * 8 + lane % 4 * 2 + i % 2),
+                            row_panel * kPanelRows + (lane / 4 + i / 8 * 8));
+    });
   });
 }
 
@@ -204,29 +200,33 @@ int64_t activation_bytes(const KernelCall& call) {
 }
 
 template <typename Block>
-void multiply(const KernelCall& call) {
+void multiply(const KernelCall& call, const Outlet& outlet) {
   const Shape& weight = call.inputs[0].shape;
   const int64_t token_tiles = ceil_div(call.tokens, kTileTokens);
   auto* activations = reinterpret_cast<ActivationPanel*>(call.scratch);
   const dim3 threads(kWarp, kWarps);
-  launch(call, quantise_kernel,
-         {token_tiles * (kTileTokens / kWarps) * ceil_div(weight.width(), kChunk), threads},
-         View(call.inputs[1]), activations);
+  if (!outlet.gated) {  // The gate's product has left them in the scratch.
+    launch(call, quantise_kernel,
+           {token_tiles * (kTileTokens / kWarps) * ceil_div(weight.width(), kChunk), threads},
+           View(call.inputs[1]), activations);
+  }
   launch(call, product_kernel<Block>,
          {ceil_div(weight[0], kTileRows) * token_tiles, threads, kStages * sizeof(Stage<Block>)},
          reinterpret_cast<const Panel<Block>*>(call.inputs[0].data), activations,
-         static_cast<int>(weight.width() / kBlockSize), View(call.output));
+         static_cast<int>(weight.width() / kBlockSize), outlet);
 }
 
 }  // namespace
 
 void add_tensor_core_product_kernels(Kernels& kernels) {
-  for (Kernel kernel : {quantised_product_kernel(DType::kQ8, "mma", multiply<BlockQ8>),
-                        quantised_product_kernel(DType::kQ4, "mma", multiply<BlockQ4>)}) {
+  const auto add = [&](DType dtype, Multiply run) {
+    Kernel kernel = quantised_product_kernel(dtype, "mma");
     kernel.scratch = activation_bytes;
     kernel.token_tiles = {kPanelRows, kTileTokens};
-    kernels.push_back(std::move(kernel));
-  }
+    add_product(kernels, std::move(kernel), run);
+  };
+  add(DType::kQ8, multiply<BlockQ8>);
+  add(DType::kQ4, multiply<BlockQ4>);
 }
 
 }  // namespace lockstep::cuda

@@ -1,4 +1,4 @@
-#include "engine/runtime/arena.h"
+#include "engine/runtime/planning/arena.h"
 
 #include <algorithm>
 

@@ -1,0 +1,107 @@
+// What the products share: the steps between a finished sum and its store, and so their fused
+// forms.
+#pragma once
+
+#include "engine/backends/cuda/kernels/launch.cuh"
+#include "engine/math/activations.h"
+#include "engine/runtime/fused_ops.h"
+
+namespace lockstep::cuda {
+
+/// A product's output [tokens, rows].
+struct Outlet {
+  struct Plane {
+    Plane() = default;
+    explicit Plane(const TensorView& view)
+        : data(view.data), token_stride(view.strides[0]), row_stride(view.strides[1]) {}
+
+    __device__ float& at(int64_t token, int64_t row) const {
+      return *reinterpret_cast<float*>(data + token * token_stride + row * row_stride);
+    }
+
+    std::byte* data = nullptr;
+    int64_t token_stride = 0;
+    int64_t row_stride = 0;
+  };
+
+  explicit Outlet(const TensorView& output)
+      : tokens(output.shape[0]), rows(output.shape[1]), y(output) {}
+
+  /// Finishes and stores a thread's sums. `place(i)` gives the token and row of the ith, which may
+  /// lie outside. Each stage loads all that it needs at once.
+  template <int Height, int Width, typename Place>
+  __device__ __forceinline__ void store(float (&sums)[Height][Width], const Place& place) const {
+    constexpr int kCount = Height * Width;
+    const auto combine = [&](const Plane& plane, const auto& step) {
+      float others[kCount];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const longlong2 at = place(i);
+        others[i] = at.x < tokens && at.y < rows ? plane.at(at.x, at.y) : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        sums[i / Width][i % Width] = step(others[i], sums[i / Width][i % Width]);
+      }
+    };
+    if (gated) {
+      combine(y, [](float gate, float up) { return math::silu(gate) * up; });
+    }
+#pragma unroll 1
+    for (int index = 0; index < addend_count; ++index) {
+      combine(index == 0 ? addends[0] : addends[1],
+              [](float addend, float total) { return total + addend; });
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (const longlong2 at = place(i); at.x < tokens && at.y < rows) {
+        y.at(at.x, at.y) = sums[i / Width][i % Width];
+      }
+    }
+  }
+
+  int64_t tokens;
+  int64_t rows;
+  Plane y;
+  /// The output holds a gate: the product of the same activations with another weight.
+  bool gated = false;
+  int addend_count = 0;
+  Plane addends[2];
+};
+
+using Multiply = void (*)(const KernelCall& call, const Outlet& outlet);
+
+/// Adds `kernel` as a matmul by `multiply`, and its two fused forms.
+inline void add_product(Kernels& kernels, Kernel kernel, Multiply multiply) {
+  kernel.op = Matmul::kName;
+  kernel.run = [=](const KernelCall& call) { multiply(call, Outlet(call.output)); };
+
+  Kernel sum = kernel;
+  sum.name += "+add";
+  sum.op = fused::kProductSum;
+  sum.run = [=](const KernelCall& call) {
+    Outlet outlet(call.output);
+    for (size_t input = 2; input < call.input_count; ++input) {
+      outlet.addends[outlet.addend_count++] =
+          Outlet::Plane(call.inputs[input].broadcast(call.output.shape));
+    }
+    multiply(call, outlet);
+  };
+
+  Kernel gated = kernel;
+  gated.name += "+gate";
+  gated.op = fused::kGatedProduct;
+  gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
+    return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
+  };
+  gated.run = [=](KernelCall call) {
+    Outlet outlet(call.output);
+    multiply(call, outlet);
+    call.inputs[0] = call.inputs[2];
+    outlet.gated = true;
+    multiply(call, outlet);
+  };
+  kernels.insert(kernels.end(), {kernel, sum, gated});
+}
+
+}  // namespace lockstep::cuda

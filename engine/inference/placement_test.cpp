@@ -1,0 +1,461 @@
+// Placement and scheduling, on CPU devices everywhere and on the GPU where there is one.
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include <gmock/gmock.h>
+#include <malloc.h>
+
+#include "engine/backends/registry.h"
+#include "engine/base/machine.h"
+#include "engine/base/testing.h"
+#include "engine/inference/session.h"
+#include "engine/math/random.h"
+#include "engine/math/row_digest.h"
+#include "engine/models/open.h"
+#include "engine/runtime/footprint.h"
+#include "engine/runtime/forwarding.h"
+#include "engine/runtime/planning/passes.h"
+
+namespace lockstep {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr SessionLimits kLimits{.batch = 40, .outputs = 40, .context = 200, .sequences = 2};
+
+/// A prompt, then decoding across two pages' ends, in shapes that come back after others. Gives the
+/// digest of each row of logits.
+std::vector<uint64_t> exercise(Session& session) {
+  math::Random random(1, "tokens");
+  std::vector<uint64_t> digests;
+  const auto evaluate = [&](int64_t count, bool outputs) {
+    std::vector<BatchToken> batch;
+    batch.reserve(count);
+    for (int64_t index = 0; index < count; ++index) {
+      batch.push_back({static_cast<Token>(random.below(500)), index % 5 == 1 ? 1 : 0, outputs});
+    }
+    session.stream(batch, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
+  };
+  session.clear();
+  for (const int64_t count : {40, 17}) {
+    evaluate(count, true);
+  }
+  for (int round = 0; round < 6; ++round) {
+    for (const int64_t count : {1, 1, 2, 1, 8}) {
+      evaluate(count, true);
+    }
+    evaluate(3, round % 2 == 0);
+  }
+  EXPECT_GT(session.length(0), 2 * kPageSize);
+  return digests;
+}
+
+std::vector<uint64_t> digests_with(Model& model, const RuntimeOptions& options,
+                                   const BackendRegistry& registry = standard_backends()) {
+  Runtime runtime(registry, options);
+  Session session(model, runtime, kLimits);
+  return exercise(session);
+}
+
+std::string describe(const Graph& graph) {
+  std::string text;
+  for (const Node& node : graph.nodes()) {
+    text += fmt::format("{} {} {} {}/{}", node.name(), name_of(node.op),
+                        static_cast<int>(node.output), node.depth.layer, node.depth.layers);
+    for (const ValueId input : node.inputs) {
+      const Value& value = graph.value(input);
+      text += fmt::format(" {}{}+{}", value.name, value.type.to_string(), value.offset);
+    }
+  }
+  return text;
+}
+
+/// What a session asked of its devices.
+struct Ledger {
+  std::atomic<int64_t> allocations = 0;
+  std::atomic<int64_t> copies = 0;
+  std::atomic<int64_t> kernels = 0;
+  std::atomic<int64_t> tapes = 0;
+};
+
+class CountingStream final : public ForwardingStream {
+ public:
+  CountingStream(std::unique_ptr<Stream> inner, Ledger& ledger)
+      : ForwardingStream(std::move(inner)), ledger_(ledger) {}
+
+  void run(const Kernel& kernel, const KernelCall& call) override {
+    ++ledger_.kernels;
+    ForwardingStream::run(kernel, call);
+  }
+  void copy(const RowCopy& rows) override {
+    ++ledger_.copies;
+    ForwardingStream::copy(rows);
+  }
+  std::unique_ptr<Tape> record(const std::function<void()>& give) override {
+    ++ledger_.tapes;
+    return ForwardingStream::record(give);
+  }
+
+ private:
+  Ledger& ledger_;
+};
+
+class CountingDevice final : public ForwardingDevice {
+ public:
+  CountingDevice(std::shared_ptr<Device> inner, Ledger& ledger)
+      : ForwardingDevice(std::move(inner),
+                         [&ledger](std::unique_ptr<Stream> stream) {
+                           return std::make_unique<CountingStream>(std::move(stream), ledger);
+                         }),
+        ledger_(ledger) {}
+
+  Buffer allocate(int64_t bytes, std::string_view purpose) override {
+    ++ledger_.allocations;
+    return ForwardingDevice::allocate(bytes, purpose);
+  }
+
+ private:
+  Ledger& ledger_;
+};
+
+struct Kind {
+  const char* name;
+  const char* backend;
+  const char* library;
+  const char* one;
+  const char* two;
+};
+
+std::vector<Kind> kinds_here() {
+  std::vector<Kind> kinds = {{"Cpu", "cpu", "blas", "cpu", "cpu/cpu"}};
+  try {
+    const Runtime runtime(standard_backends(), {.backend = "cublas"});
+    kinds.push_back({"Gpu", "cuda", "cublas", "cuda:0", "cuda:0/cuda:0"});
+  } catch (const Unavailable&) {
+    return kinds;  // ci/gpu insists on the other half.
+  }
+  return kinds;
+}
+
+class Devices : public testing::TestWithParam<Kind> {
+ protected:
+  static RuntimeOptions on(const char* devices, RuntimeOptions options = {}) {
+    options.backend = GetParam().backend;
+    options.devices = devices;
+    options.threads = 1;
+    return options;
+  }
+
+  /// With "host", which is `cpu` and never leaves the host, and with every device counted.
+  BackendRegistry counted() {
+    BackendRegistry registry = standard_backends();
+    registry.add({"host", [make = registry.find("cpu").make](const RuntimeOptions& options) {
+                    Backend backend = make(options);
+                    backend.open_device = nullptr;
+                    return backend;
+                  }});
+    registry.add({GetParam().backend,
+                  with_wrapped_devices(registry.find(GetParam().backend).make,
+                                       [this](std::shared_ptr<Device> device, int /*copy*/) {
+                                         return std::make_shared<CountingDevice>(device, ledger_);
+                                       })});
+    return registry;
+  }
+
+  Ledger ledger_;
+  BackendRegistry registry_ = counted();
+  Model model_{open_model("synth:tiny", DType::kQ4)};
+};
+
+INSTANTIATE_TEST_SUITE_P(Placement, Devices, testing::ValuesIn(kinds_here()),
+                         [](const auto& kind) { return kind.param.name; });
+
+TEST_P(Devices, EveryCombinationHasThePlainBitsAndLeavesTheGraphAlone) {
+  for (const auto& [name, type] :
+       {std::pair("synth:tiny", DType::kQ4), std::pair("synth:tiny-gpt2", DType::kF32)}) {
+    Model model(open_model(name, type));
+    const std::string graph = describe(model.graph());
+    const auto expected = digests_with(model, {.threads = 1, .fusion = false, .reuse = false});
+    math::Random random(0, name);
+    for (int64_t layers = 0; layers <= model.config().layers + 1; ++layers) {
+      for (unsigned switches = 0; switches < 16; ++switches) {
+        const std::array splits = {"1/1", "3/1", "0/1", "1/0", "1/100"};
+        const std::array places = {"", "", "ffn_up:host/ffn_down:host", "attn_residual@1:host"};
+        const RuntimeOptions options =
+            on(GetParam().two, {.place = places.at(random.below(4)),
+                                .gpu_layers = layers,
+                                .split_mode = (switches & 8U) != 0 ? "row" : "layer",
+                                .tensor_split = splits.at(random.below(5)),
+                                .main_gpu = static_cast<int>(random.below(2)),
+                                .fusion = (switches & 1U) != 0,
+                                .streams = (switches & 2U) != 0,
+                                .cuda_graphs = (switches & 4U) != 0,
+                                .reuse = random.below(4) != 0,
+                                .poison = random.below(2) != 0});
+        ASSERT_EQ(digests_with(model, options, registry_), expected)
+            << name << ", " << layers << " layers, switches " << switches;
+      }
+    }
+    EXPECT_EQ(describe(model.graph()), graph);
+  }
+}
+
+TEST_P(Devices, KeepWhatTheyUseAndTransferAtTheSplitPoints) {
+  Runtime host(registry_, {});
+  const Footprint::OnDevice whole =
+      footprint_of(Session(model_, host, kLimits).plan()).devices.at("cpu");
+  for (int64_t layers = 0; layers <= 3; ++layers) {
+    Runtime runtime(registry_, on(GetParam().two, {.gpu_layers = layers}));
+    Session session(model_, runtime, kLimits);
+    const Footprint footprint = footprint_of(session.plan());
+    int64_t weights = 0;
+    int64_t busy = 0;
+    for (const auto& [name, device] : footprint.devices) {
+      weights += device.weights;
+      busy += name != "cpu" ? 1 : 0;
+      EXPECT_EQ(device.kv_cache, whole.kv_cache / 3 * std::ssize(device.layers));
+    }
+    EXPECT_EQ(weights, whole.weights);
+    EXPECT_EQ(std::ssize(footprint.devices.at("cpu").layers), 3 - layers);
+    EXPECT_EQ(footprint.devices.at("cpu").weights == 0, layers == 3);
+
+    // The inputs to each device, the logits back, and at a split the residual and RoPE's table.
+    const int64_t splits = busy - (layers == 3 ? 1 : 0);
+    ledger_.copies = 0;
+    session.evaluate(std::vector<BatchToken>(5));
+    EXPECT_EQ(ledger_.copies, layers == 0 ? 0 : busy + 1 + 2 * splits);
+    EXPECT_EQ(ledger_.copies, footprint.transfers);
+  }
+}
+
+TEST_P(Devices, ReserveNothingForALaterShapeAndPlayWhatTheyRecorded) {
+  for (const char* mode : {"layer", "row"}) {
+    Runtime runtime(registry_, on(GetParam().two, {.split_mode = mode}));
+    Session session(model_, runtime, kLimits);
+    ASSERT_GT(ledger_.allocations.exchange(0), 0);
+    for (int64_t count = 1; count <= kLimits.batch; ++count) {
+      session.clear();
+      session.evaluate(std::vector<BatchToken>(count));
+    }
+    EXPECT_EQ(ledger_.allocations, 0);
+  }
+  Runtime runtime(registry_, on(GetParam().one));
+  Session session(model_, runtime, kLimits);
+  ledger_.tapes = ledger_.kernels = 0;
+  for (int step = 0; step < 150; ++step) {
+    session.evaluate(std::vector<BatchToken>(1));
+  }
+  EXPECT_EQ(ledger_.tapes, 1);
+  EXPECT_EQ(ledger_.kernels, 2 * footprint_of(session.plan()).kernel_calls);
+}
+
+TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
+  Runtime runtime(registry_, on(GetParam().one));
+  const Session session(model_, runtime, kLimits);
+  std::map<std::string, int> lanes;
+  std::vector<std::string> order;
+  session.plan().for_each_node([&](const Step& step, Device& /*device*/) {
+    order.push_back(step.node->name());
+    if (step.lane > 0) {
+      lanes[step.node->role] = step.lane;
+    }
+  });
+  EXPECT_EQ(lanes,
+            (std::map<std::string, int>{
+                {"attn_k", 1}, {"rope_k", 1}, {"cache_k", 1}, {"attn_v", 2}, {"cache_v", 2}}));
+  EXPECT_TRUE(std::ranges::equal(order, model_.graph().nodes(), {}, {}, &Node::name));
+  // A layer's 20 nodes: two norms, two residuals and the gated product lose 7 between them.
+  EXPECT_EQ(footprint_of(session.plan()).kernel_calls, std::ssize(order) - 3 * 7 - 1);
+}
+
+TEST_P(Devices, TheLibrarysBitsDoNotDependOnItsCacheOrItsStreams) {
+  for (const DType type : {DType::kQ4, DType::kF16, DType::kF32}) {
+    for (const char* precision : {"f32", "tf32", "f16"}) {
+      Model model(open_model("synth:tiny", type));
+      RuntimeOptions options = on(GetParam().one, {.precision = precision, .streams = false});
+      options.backend = GetParam().library;
+      const std::vector<uint64_t> expected = digests_with(model, options);
+      const bool as_stored =
+          options.backend == "blas" ? type == DType::kF32 : name_of(type) == precision;
+      options.streams = true;
+      for (const int64_t budget : {int64_t{300} << 10, int64_t{1} << 30}) {
+        options.dequant_cache = budget;
+        Runtime runtime(registry_, options);
+        Session session(model, runtime, kLimits);
+        EXPECT_EQ(exercise(session), expected);
+        const int64_t kept = footprint_of(session.plan())
+                                 .devices.at(runtime.offload().main_device()->name())
+                                 .dequantised;
+        EXPECT_LE(kept, budget);
+        EXPECT_EQ(kept == 0, as_stored);
+      }
+    }
+  }
+}
+
+TEST_P(Devices, TwentyModelsLeaveNothingBehind) {
+  const BackendRegistry registry = standard_backends();
+  const auto live_once = [&](int round) {
+    Model model(open_model("synth:tiny", DType::kF16));
+    RuntimeOptions options =
+        on(GetParam().two, {.gpu_layers = 2, .split_mode = round % 2 == 0 ? "row" : "layer"});
+    options.backend = round % 4 < 2 ? GetParam().backend : GetParam().library;
+    options.dequant_cache = int64_t{1} << 30;
+    Runtime runtime(registry, options);
+    Session session(model, runtime, {.context = 2048, .sequences = 4});
+    for (const int64_t count : {512, 1, 1, 1}) {
+      session.evaluate(std::vector<BatchToken>(count));
+    }
+  };
+  // Libraries and the driver keep what they load at their first call.
+  for (int round = 0; round < 4; ++round) {
+    live_once(round);
+  }
+  const Runtime runtime(registry, on(GetParam().one));
+  Device& device = *runtime.offload().main_device();
+  const auto heap = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  malloc_trim(0);
+  const std::array before = {heap(), resident_memory(), device.free_bytes()};
+  for (int round = 0; round < 20; ++round) {
+    live_once(round);
+  }
+  malloc_trim(0);
+  // One model holds about 10 MiB, and its smallest weight 16 KiB.
+  EXPECT_LT(heap() - before[0], 20 * (16 << 10));
+  EXPECT_LT(resident_memory() - before[1], 10 << 20);
+  if (device.kind() == "cuda") {
+    EXPECT_EQ(device.free_bytes(), before[2]);
+  }
+}
+
+/// Each part of a product waits until the other has begun, which it never would if they took turns.
+TEST(RowSplit, RunsOnAllDevicesAtOnce) {
+  std::atomic<int64_t> begun = 0;
+  std::atomic<int64_t> alone = 0;
+  BackendRegistry registry = standard_backends();
+  registry.add({"cpu", [&, make = registry.find("cpu").make](const RuntimeOptions& options) {
+                  Backend backend = make(options);
+                  for (Kernel& kernel : backend.kernels) {
+                    kernel.run = [&, real = kernel.run](const KernelCall& call) {
+                      const bool part = std::holds_alternative<Matmul>(*call.op);
+                      const int64_t wanted = part ? begun++ / 2 * 2 + 2 : 0;
+                      for (int waited = 0; begun < wanted && alone == 0; ++waited) {
+                        alone += waited == 20'000 ? 1 : 0;
+                        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                      }
+                      real(call);
+                    };
+                  }
+                  return backend;
+                }});
+  Model model(open_model("synth:tiny"));
+  Runtime runtime(registry, {.devices = "cpu/cpu", .split_mode = "row"});
+  Session(model, runtime, kLimits).evaluate(std::vector<BatchToken>(3));
+  EXPECT_EQ(begun, 2 * (3 * 7 + 1));
+  EXPECT_EQ(alone, 0);
+}
+
+/// One stream dawdles before all that it does. A wait that the plan lacks then shows for certain.
+class SlowStream final : public ForwardingStream {
+ public:
+  using ForwardingStream::ForwardingStream;
+
+  void run(const Kernel& kernel, const KernelCall& call) override {
+    dawdle();
+    ForwardingStream::run(kernel, call);
+  }
+  void copy(const RowCopy& rows) override {
+    dawdle();
+    ForwardingStream::copy(rows);
+  }
+
+ private:
+  void dawdle() { ForwardingStream::run(pause_, {}); }
+
+  Kernel pause_{.run = [](const KernelCall&) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }};
+};
+
+TEST(Waits, HoldWhicheverStreamIsSlow) {
+  Model model(open_model("synth:tiny", DType::kQ8));
+  const std::vector<uint64_t> expected = digests_with(model, {});
+  for (const char* mode : {"layer", "row"}) {
+    for (int slow = 0; slow < (mode == std::string("row") ? 2 : 6); ++slow) {
+      int made = 0;
+      const auto wrap = [&](std::unique_ptr<Stream> stream) -> std::unique_ptr<Stream> {
+        return made++ == slow ? std::make_unique<SlowStream>(std::move(stream)) : std::move(stream);
+      };
+      BackendRegistry registry;
+      registry.add({"cpu", with_wrapped_devices(standard_backends().find("cpu").make,
+                                                [&](std::shared_ptr<Device> device, int /*copy*/) {
+                                                  return std::make_shared<ForwardingDevice>(device,
+                                                                                            wrap);
+                                                })});
+      Model own(open_model("synth:tiny", DType::kQ8));
+      EXPECT_EQ(
+          digests_with(own, {.threads = 1, .devices = "cpu/cpu", .split_mode = mode}, registry),
+          expected);
+      EXPECT_GT(made, slow);
+    }
+  }
+}
+
+class RoomyDevice final : public ForwardingDevice {
+ public:
+  RoomyDevice(std::shared_ptr<Device> inner, int64_t bytes)
+      : ForwardingDevice(std::move(inner), [](auto stream) { return stream; }), bytes_(bytes) {}
+  int64_t free_bytes() const override { return bytes_; }
+
+ private:
+  int64_t bytes_;
+};
+
+TEST(Offload, SharesByFreeMemoryAndInWholePanels) {
+  Backend backend = standard_backends().find("cpu").make({});
+  const auto real = backend.open_device;
+  backend.device = std::make_shared<RoomyDevice>(real(0, 0), 0);
+  backend.open_device = [&](int ordinal, int copy) {
+    return std::make_shared<RoomyDevice>(real(0, copy), ordinal == 0 ? 60'100 : 19'900);
+  };
+  backend.device_count = 2;
+  EXPECT_EQ(Offload({.devices = "cpu/cpu/cpu"}, backend).settings().at("tensor-split"), "1/1/1");
+  const Offload offload({.split_mode = "row"}, backend);
+  EXPECT_EQ(offload.settings().at("tensor-split"), "3/1");
+  const auto parts = offload.split_rows(515);
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_EQ(parts[0].second, (RowRange{0, 416}));
+  EXPECT_EQ(parts[1].second, (RowRange{416, 99}));
+  EXPECT_THAT(
+      refusal([&] { return Offload({.devices = "cpu/cpu", .tensor_split = "1/1/1"}, backend); }),
+      HasSubstr("has 3 shares"));
+}
+
+TEST(PlanCheck, RejectsOverlapsThatNoOpDeclares) {
+  Model model(open_model("synth:tiny"));
+  Runtime runtime(standard_backends(), {.devices = "cpu"});
+  const Session session(model, runtime, kLimits);
+  // Puts the output of one node where that of another is.
+  const auto verdict = [&](const std::string& moved, const std::string& onto) -> std::string {
+    Plan plan = session.plan();
+    std::map<std::string, size_t> slots;
+    plan.for_each_node([&](const Step& step, Device&) { slots[step.node->name()] = step.output; });
+    plan.slots[slots.at(moved)].offset = plan.slots[slots.at(onto)].offset;
+    try {
+      check_memory(plan);
+    } catch (const std::logic_error& error) {
+      return error.what();
+    }
+    return "sound";
+  };
+  EXPECT_EQ(verdict("blk.0.rope_q", "blk.0.attn_q"), "sound");
+  EXPECT_THAT(verdict("blk.0.attention", "blk.0.rope_q"),
+              HasSubstr("writes over its own operands"));
+  EXPECT_THAT(verdict("blk.0.attn_residual", "token_embd"), HasSubstr("over its own operands"));
+  EXPECT_THAT(verdict("blk.1.attention", "rope_table"), HasSubstr("has been overwritten"));
+  EXPECT_THAT(verdict("blk.0.attention", "blk.2.cache_k"), HasSubstr("over the cache"));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+// A region lies within one segment, so nothing is ever moved across a transfer or to another
+// device.
+#include <set>
+
+#include "engine/runtime/planning/passes.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMostLanes = 3;
+
+/// The slot that a step multiplies by a weight, if it does.
+std::optional<size_t> multiplied_slot(const Step& step) {
+  const Node& first = step.fusion ? *step.fusion->first : *step.node;
+  if (step.kind != Step::Kind::kWhole || !std::holds_alternative<Matmul>(first.op)) {
+    return std::nullopt;
+  }
+  return step.arguments()[1].slot;
+}
+
+/// Each product of the first step's input opens a lane, and a step that reads what one lane wrote
+/// follows on that lane. Any other step ends the region.
+std::optional<Region> grow_region(std::vector<Step>& steps, size_t first) {
+  const std::optional<size_t> source = multiplied_slot(steps[first]);
+  Region region{first, first, 0};
+  std::map<size_t, int> writers;  // From a slot to its lane.
+  std::map<size_t, int> lanes;    // From a step to its lane.
+  for (size_t index = first; source && index < steps.size(); ++index) {
+    const Step& step = steps[index];
+    if (step.elided) {
+      continue;
+    }
+    std::set<int> read;
+    for (const Argument& argument : step.arguments()) {
+      if (const auto writer = writers.find(argument.slot); writer != writers.end()) {
+        read.insert(writer->second);
+      }
+    }
+    const bool opens = read.empty() && multiplied_slot(step) == source && region.lanes < kMostLanes;
+    if (!opens && (read.size() != 1 || region.lanes == 1 || step.kind != Step::Kind::kWhole)) {
+      break;
+    }
+    writers[step.output] = lanes[index] = opens ? region.lanes++ : *read.begin();
+    region.last = index;
+  }
+  if (region.lanes < 2) {
+    return std::nullopt;
+  }
+  for (const auto& [index, lane] : lanes) {
+    steps[index].lane = lane;
+  }
+  return region;
+}
+
+}  // namespace
+
+void assign_lanes(Plan& plan) {
+  for (Segment& segment : plan.segments) {
+    for (size_t first = 0; segment.device->queues() && first < segment.steps.size(); ++first) {
+      const std::optional<Region> region =
+          segment.steps[first].elided ? std::nullopt : grow_region(segment.steps, first);
+      if (region) {
+        segment.regions.push_back(*region);
+        first = region->last;
+      }
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+#include "harness/explain/switches.h"
+
+#include <array>
+
+#include "harness/support/progress.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsPerSetup = 20;
+
+/// With the plainest value of each. Those that change least come first.
+constexpr std::array<std::pair<const char*, const char*>, 8> kSwitches = {{{"cuda-graphs", "off"},
+                                                                           {"streams", "off"},
+                                                                           {"fusion", "off"},
+                                                                           {"dequant-cache", "0"},
+                                                                           {"split-mode", "layer"},
+                                                                           {"gpu-layers", "all"},
+                                                                           {"devices", "default"},
+                                                                           {"reuse", "off"}}};
+
+Setup turned_off(const Setup& setup, std::string_view axis, std::string_view value) {
+  return axis == "devices" ? setup.with_devices_of({}) : Setup(setup).set(axis, value);
+}
+
+/// So many that the side's fault, at the rate that was seen, would escape them once in 400 times.
+int64_t runs_to_clear(const RepeatCount& seen) {
+  return seen.odd == 0 ? 2 : ceil_div(6 * seen.runs, seen.odd);
+}
+
+/// Whether a side gives `expected` in `runs` runs, traced and plain by turns.
+bool keeps_to(Inquiry& inquiry, const Side& side, const Trace& expected, int64_t runs) {
+  const Stopwatch stopwatch;
+  for (int64_t run = 0; run < runs; ++run) {
+    if ((run > 1 && stopwatch.seconds() > kSecondsPerSetup) ||
+        first_difference(expected, inquiry.subject.run(side, {.observe = run % 2 == 0}).trace)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<SwitchReport> find_switch(Inquiry& inquiry, const Repeater& suspect, size_t side) {
+  const Setup& setup = suspect.side().setup;
+  Setup plainest = setup;
+  for (const auto& [axis, value] : kSwitches) {
+    plainest = turned_off(plainest, axis, value);
+  }
+  const int64_t runs = runs_to_clear(suspect.tally());
+  try {
+    const Side plain = inquiry.side(plainest);
+    const Trace expected = inquiry.subject.run(plain, {}).trace;
+    const bool differs = suspect.tally().odd > 0 || first_difference(expected, suspect.usual());
+    if (!differs || !keeps_to(inquiry, plain, expected, runs)) {
+      return std::nullopt;
+    }
+    for (const auto& [axis, value] : kSwitches) {
+      const Side tried = inquiry.side(turned_off(setup, axis, value));
+      if (tried.setup != setup && keeps_to(inquiry, tried, expected, runs)) {
+        return SwitchReport{side, axis, value, tried.setup, runs};
+      }
+    }
+  } catch (const Unavailable&) {
+    return std::nullopt;  // The model does not fit on one device.
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep
