@@ -1,7 +1,16 @@
 """Offload, several devices, the plan's switches and the dequantised-weight cache, as flags."""
 
 import pytest
-from program import complaint, distinct, lockstep, lockstep_json, logits_digest, random_tokens
+from program import (
+    complaint,
+    distinct,
+    explain,
+    finding,
+    lockstep,
+    lockstep_json,
+    logits_digest,
+    random_tokens,
+)
 
 TOKENS = random_tokens(70)
 BENCH = ("bench", "-p", "32", "-n", "0", "-r", "1")
@@ -77,4 +86,13 @@ def test_gpu_layers_ask_for_a_gpu_unless_a_backend_is_named(monkeypatch):
     words = ["logits", "-m", "synth:tiny", "--tokens", "1"]
     lockstep(*words, "-ngl", "2", status=3)
     lockstep(*words, "-ngl", "0")
+    lockstep("explain", *words[1:], "--a", "batch=1", "--b", "devices=cuda:0", status=3)
+    lockstep("sweep", "-m", "synth:tiny", "-c", "32", "-ngl", "0,1,2", status=3)
     assert "gpu-layers=2 has no effect" in lockstep(*words, "-ngl", "2", "--backend", "cpu").stderr
+
+
+def test_explain_follows_a_library_into_its_shares_of_rows():
+    words = ["-m", "synth:tiny", "-c", "24", "--backend", "blas", "-dev", "cpu/cpu", "-sm", "row"]
+    found = explain(*words, "--a", "fusion=on", "--b", "fusion=off")
+    assert found["verdict"] == "identical"
+    assert "alone" not in finding(found, "Note")

@@ -45,7 +45,15 @@ def placement(program: Program) -> Json:
     passed = re.search(r"PASSED +\] ([1-9]\d*) test", done.stdout)
     expect(done.returncode == 0 and passed is not None, "see placement-tests.log")
 
-    words = ["models", "--filter", "synth:135m/q4_0", "--backend", "cuda", "--require", "cuda"]
+    words = [
+        "models",
+        "--filter",
+        "synth:135m/chunk=48/chunks=1/q4_0",
+        "--backend",
+        "cuda",
+        "--require",
+        "cuda",
+    ]
     words += ["--setup", "batch=5", "--setup", "batch=48,devices=cuda:0/cuda:0"]
     words += ["--setup", "batch=48,devices=cuda:0/cuda:0,split-mode=row,main-gpu=1"]
     report = program.run_cases("layers", [*words, "-ngl", ",".join(map(str, range(32)))])

@@ -37,7 +37,7 @@ void observed(const KernelCall& call, const Purpose& purpose, const Describe& de
   LibraryProduct product = describe();
   product.stage = purpose.stage;
   product.first_token = purpose.first_token;
-  product.first_column = purpose.first_column;
+  product.first_column = call.first_column + purpose.first_column;
   product.first_head = purpose.first_head;
   product.head_step = purpose.head_step;
   call.products->before(product, *call.stream);

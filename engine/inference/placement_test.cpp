@@ -41,7 +41,7 @@ std::vector<uint64_t> exercise(Session& session) {
   for (const int64_t count : {40, 17}) {
     evaluate(count, true);
   }
-  for (int round = 0; round < 6; ++round) {
+  for (int round = 0; round < 8; ++round) {
     for (const int64_t count : {1, 1, 2, 1, 8}) {
       evaluate(count, true);
     }
@@ -74,6 +74,7 @@ std::string describe(const Graph& graph) {
 /// What a session asked of its devices.
 struct Ledger {
   std::atomic<int64_t> allocations = 0;
+  std::atomic<int64_t> cache_bytes = 0;
   std::atomic<int64_t> copies = 0;
   std::atomic<int64_t> kernels = 0;
   std::atomic<int64_t> tapes = 0;
@@ -112,6 +113,7 @@ class CountingDevice final : public ForwardingDevice {
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
     ++ledger_.allocations;
+    ledger_.cache_bytes += purpose == "the dequant-cache" ? bytes : 0;
     return ForwardingDevice::allocate(bytes, purpose);
   }
 
@@ -155,11 +157,13 @@ class Devices : public testing::TestWithParam<Kind> {
                     backend.open_device = nullptr;
                     return backend;
                   }});
-    registry.add({GetParam().backend,
-                  with_wrapped_devices(registry.find(GetParam().backend).make,
-                                       [this](std::shared_ptr<Device> device, int /*copy*/) {
-                                         return std::make_shared<CountingDevice>(device, ledger_);
-                                       })});
+    for (const char* name : {GetParam().backend, GetParam().library}) {
+      registry.add(
+          {name, with_wrapped_devices(registry.find(name).make,
+                                      [this](const std::shared_ptr<Device>& device, int /*copy*/) {
+                                        return std::make_shared<CountingDevice>(device, ledger_);
+                                      })});
+    }
     return registry;
   }
 
@@ -266,7 +270,7 @@ TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
                 {"attn_k", 1}, {"rope_k", 1}, {"cache_k", 1}, {"attn_v", 2}, {"cache_v", 2}}));
   EXPECT_TRUE(std::ranges::equal(order, model_.graph().nodes(), {}, {}, &Node::name));
   // A layer's 20 nodes: two norms, two residuals and the gated product lose 7 between them.
-  EXPECT_EQ(footprint_of(session.plan()).kernel_calls, std::ssize(order) - 3 * 7 - 1);
+  EXPECT_EQ(footprint_of(session.plan()).kernel_calls, std::ssize(order) - int64_t{3} * 7 - 1);
 }
 
 TEST_P(Devices, TheLibrarysBitsDoNotDependOnItsCacheOrItsStreams) {
@@ -279,16 +283,12 @@ TEST_P(Devices, TheLibrarysBitsDoNotDependOnItsCacheOrItsStreams) {
       const bool as_stored =
           options.backend == "blas" ? type == DType::kF32 : name_of(type) == precision;
       options.streams = true;
+      ledger_.cache_bytes = 0;
       for (const int64_t budget : {int64_t{300} << 10, int64_t{1} << 30}) {
         options.dequant_cache = budget;
-        Runtime runtime(registry_, options);
-        Session session(model, runtime, kLimits);
-        EXPECT_EQ(exercise(session), expected);
-        const int64_t kept = footprint_of(session.plan())
-                                 .devices.at(runtime.offload().main_device()->name())
-                                 .dequantised;
-        EXPECT_LE(kept, budget);
-        EXPECT_EQ(kept == 0, as_stored);
+        EXPECT_EQ(digests_with(model, options, registry_), expected);
+        EXPECT_LE(ledger_.cache_bytes, budget);
+        EXPECT_EQ(ledger_.cache_bytes == 0, as_stored);
       }
     }
   }
@@ -388,11 +388,11 @@ TEST(Waits, HoldWhicheverStreamIsSlow) {
         return made++ == slow ? std::make_unique<SlowStream>(std::move(stream)) : std::move(stream);
       };
       BackendRegistry registry;
-      registry.add({"cpu", with_wrapped_devices(standard_backends().find("cpu").make,
-                                                [&](std::shared_ptr<Device> device, int /*copy*/) {
-                                                  return std::make_shared<ForwardingDevice>(device,
-                                                                                            wrap);
-                                                })});
+      registry.add(
+          {"cpu", with_wrapped_devices(standard_backends().find("cpu").make,
+                                       [&](const std::shared_ptr<Device>& device, int /*copy*/) {
+                                         return std::make_shared<ForwardingDevice>(device, wrap);
+                                       })});
       Model own(open_model("synth:tiny", DType::kQ8));
       EXPECT_EQ(
           digests_with(own, {.threads = 1, .devices = "cpu/cpu", .split_mode = mode}, registry),

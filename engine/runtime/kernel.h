@@ -31,6 +31,7 @@ struct KernelCall {
   std::byte* dequantised =
       nullptr;  ///< The first input as the kernel's Dequantiser left it, if kept.
   Stream* stream = nullptr;
+  int64_t first_column = 0;             ///< Of a split product's part, for `products` alone.
   ProductObserver* products = nullptr;  ///< Null unless the kernel is being studied.
 
   template <typename Concrete>

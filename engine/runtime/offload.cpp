@@ -106,7 +106,8 @@ std::vector<double> parse_shares(std::string_view text) {
     shares.push_back(share);
   }
   if (shares.size() == 1) {
-    refuse(R"(expected two shares or more, as in 3/1, got "{}")", printable(text));
+    refuse(R"(expected two shares or more, as in 3/1 (in a list, commas part setups), got "{}")",
+           printable(text));
   }
   if (!shares.empty() && *std::ranges::max_element(shares) == 0) {
     refuse("every share is zero");
@@ -168,6 +169,12 @@ void Offload::open(std::vector<DeviceName> names, const RuntimeOptions& options,
     refuse("tensor-split: {} has {} shares, but the devices are {}", options.tensor_split,
            shares_.size(), devices_text(names));
   }
+  if (names.size() > 1) {
+    settings_["split-mode"] = mode_ == SplitMode::kRow ? "row" : "layer";
+  }
+  if (mode_ != SplitMode::kLayer || !named) {
+    settings_["main-gpu"] = std::to_string(mode_ == SplitMode::kRow ? main_ : 0);
+  }
   if (mode_ == SplitMode::kNone || names.size() == 1) {
     mode_ = SplitMode::kNone;
     names = {names[main_]};
@@ -179,9 +186,7 @@ void Offload::open(std::vector<DeviceName> names, const RuntimeOptions& options,
   }
 
   const bool usual = devices_.size() == 1 && devices_.front() == backend.device;
-  settings_ = {{"devices", usual ? "" : devices_text(names)},
-               {"split-mode", mode_ == SplitMode::kRow ? "row" : "layer"},
-               {"main-gpu", std::to_string(main_)}};
+  settings_["devices"] = usual ? "" : devices_text(names);
   if (devices_.size() > 1) {
     shares_ = shares_.empty() ? shares_by_free_memory(names, devices_) : shares_;
     settings_["tensor-split"] = shares_text(shares_);

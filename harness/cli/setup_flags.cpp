@@ -24,13 +24,26 @@ std::string flag_of(const Arguments& arguments, const Axis& axis) {
                                                            : fmt::format("--{}", axis.name);
 }
 
-/// As llama.cpp's users expect of -ngl 20.
-bool asks_for_gpu(const Arguments& arguments, const Setup& setup) {
-  if (!setup.get("devices").empty()) {
-    return arguments.has("--devices") && setup.get("devices").starts_with("cuda");
+/// As llama.cpp's users expect of -ngl 20. Each text is a value or a list of them, or empty.
+bool asks_for_gpu(const std::string& devices, const std::string& layers,
+                  const std::string& shares) {
+  if (!devices.empty()) {
+    return lowercase(devices).find("cuda") != std::string::npos;
   }
-  return arguments.has("--gpu-layers") ? setup.get("gpu-layers") != "0"
-                                       : arguments.has("--tensor-split");
+  return layers.empty() ? !shares.empty() : layers != "0";
+}
+
+bool flags_ask_for_gpu(const Arguments& arguments) {
+  const auto text = [&](const std::string& flag) {
+    return arguments.has(flag) ? arguments.text(flag) : "";
+  };
+  return !arguments.has("--backend") &&
+         asks_for_gpu(text("--devices"), text("--gpu-layers"), text("--tensor-split"));
+}
+
+/// Whether a backend that nothing names is still open to being implied.
+bool is_plain_cpu(const Setup& setup) {
+  return setup.get("backend") == "cpu" && !setup.get("devices").starts_with("cpu");
 }
 
 }  // namespace
@@ -47,7 +60,11 @@ Flags setup_flags() {
 Setup parse_setup(const std::string& text, const Setup& base) {
   Setup setup = Setup::parse(text, base);
   Grid::of(setup, registry());
-  return setup;
+  const Setup named = Setup::parse(text);
+  const bool implies =
+      text.find("backend=") == std::string::npos && is_plain_cpu(setup) &&
+      asks_for_gpu(named.get("devices"), named.get("gpu-layers"), named.get("tensor-split"));
+  return implies ? setup.set("backend", "cuda") : setup;
 }
 
 Setup read_setup(const Arguments& arguments, Setup setup) {
@@ -56,13 +73,12 @@ Setup read_setup(const Arguments& arguments, Setup setup) {
       return Grid::of(setup.set(axis.name, value), registry());
     });
   }
-  const bool open = !arguments.has("--backend") && setup.get("backend") == "cpu";
-  return open && asks_for_gpu(arguments, setup) ? setup.set("backend", "cuda") : setup;
+  return is_plain_cpu(setup) && flags_ask_for_gpu(arguments) ? setup.set("backend", "cuda") : setup;
 }
 
 void warn_of_idle_choices(const Setup& setup, const Runtime& runtime) {
   for (const std::string& choice : setup.idle_choices(runtime)) {
-    fmt::print(stderr, "{} has no effect: no backend here uses it.\n", choice);
+    fmt::print(stderr, "{} has no effect: nothing in this setup uses it.\n", choice);
   }
 }
 
@@ -82,10 +98,13 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
       });
     }
   }
+  if (flags_ask_for_gpu(arguments) && !arguments.has("--setup")) {
+    lists.set("backend", {"cuda"}, registry());
+  }
   std::vector<Grid> grids;
   for (const std::string& text : arguments.all("--setup")) {
     grids.push_back(
-        with_context("--setup", [&] { return Grid::of(Setup::parse(text), registry()); }));
+        with_context("--setup", [&] { return Grid::of(parse_setup(text, {}), registry()); }));
   }
   if (grids.empty()) {
     grids = usual;

@@ -223,7 +223,10 @@ class Explainer {
     }
 
     for (const size_t side : {size_t{1}, size_t{0}}) {
-      if (found.unfaithful[side]) {
+      // A kernel that is wrong alone may show otherwise under another plan, and is wrong all the
+      // same.
+      if (found.unfaithful[side] && !result_.passed() &&
+          !breaks_bound(suspect, sides_[side], inquiry_.pool)) {
         blame_plan(side);
       }
     }

@@ -17,28 +17,72 @@ namespace {
 
 constexpr int kSeeds = 5;
 
-/// Kind 15. An evaluation's copies to a device are its inputs, the residual and RoPE's table. One
-/// of them is left out, or without its wait finds nothing new to copy, whenever `strikes`.
+// Of synth:tiny, for one token.
+constexpr int64_t kResidualBytes = 128 * sizeof(float);
+constexpr int64_t kRopeTableBytes = 32 * sizeof(float);
+
+// A missing wait is planted by its effect, one of the orders that it allows: a real one would show
+// by luck, and ThreadSanitizer would rightly stop at it.
+
+/// Kind 15. Whenever it `strikes`, the copy of `bytes` that brings a value to this device is left
+/// out, as is in effect one that does not wait for its source.
 class LossyStream final : public ForwardingStream {
  public:
-  LossyStream(std::unique_ptr<Stream> inner, int lost, Trigger strikes)
-      : ForwardingStream(std::move(inner)), lost_(lost), strikes_(std::move(strikes)) {}
+  LossyStream(std::unique_ptr<Stream> inner, int64_t bytes, Trigger strikes)
+      : ForwardingStream(std::move(inner)), bytes_(bytes), strikes_(std::move(strikes)) {}
+
+  void run(const Kernel& kernel, const KernelCall& call) override {
+    arriving_ = false;
+    ForwardingStream::run(kernel, call);
+  }
 
   void copy(const RowCopy& rows) override {
-    if (copies_++ != lost_ || !strikes_({})) {
+    if (!arriving_ || rows.row_bytes != bytes_ || !strikes_({})) {
       ForwardingStream::copy(rows);
     }
   }
 
   void finish() override {
-    copies_ = 0;
+    arriving_ = true;
     ForwardingStream::finish();
   }
 
  private:
-  int lost_;
+  int64_t bytes_;
   Trigger strikes_;
-  int copies_ = 0;
+  bool arriving_ = true;
+};
+
+/// Kind 15. Nothing waits for one node of a side lane, which runs when all else is done.
+class LateStream final : public ForwardingStream {
+ public:
+  LateStream(std::unique_ptr<Stream> inner, std::string node)
+      : ForwardingStream(std::move(inner)), node_(std::move(node)) {}
+
+  void copy(const RowCopy& rows) override {
+    is_main_ = true;
+    ForwardingStream::copy(rows);
+  }
+
+  void run(const Kernel& kernel, const KernelCall& call) override {
+    if (is_main_ || call.node->name() != node_) {
+      ForwardingStream::run(kernel, call);
+    } else {
+      late_.emplace_back(&kernel, call);
+    }
+  }
+
+  void finish() override {
+    for (const auto& [kernel, call] : std::exchange(late_, {})) {
+      ForwardingStream::run(*kernel, call);
+    }
+    ForwardingStream::finish();
+  }
+
+ private:
+  std::string node_;
+  bool is_main_ = false;
+  std::vector<std::pair<const Kernel*, KernelCall>> late_;
 };
 
 /// Kind 16. One argument of one node is recorded at an address that later evaluations have left.
@@ -102,7 +146,8 @@ class PlantedInPlan : public testing::TestWithParam<int> {
   /// `cpu` with `wrap` around the streams of the `copy`th device.
   static BackendRegistry::Factory with_streams(int copy, const ForwardingDevice::Wrap& wrap) {
     return with_wrapped_devices(
-        cpu::make_backend, [=](std::shared_ptr<Device> device, int own) -> std::shared_ptr<Device> {
+        cpu::make_backend,
+        [=](const std::shared_ptr<Device>& device, int own) -> std::shared_ptr<Device> {
           return own == copy ? std::make_shared<ForwardingDevice>(device, wrap) : device;
         });
   }
@@ -139,21 +184,34 @@ class PlantedInPlan : public testing::TestWithParam<int> {
 };
 
 TEST_P(PlantedInPlan, Kind15CopyIsMissing) {
-  const int lost = 1 + GetParam() % 2;
-  const int first_layer = 1 + GetParam() / 2 % 2;
+  const bool residual = GetParam() % 2 == 0;
+  const int split = 1 + GetParam() / 2 % 2;
   const auto wrap = [=](std::unique_ptr<Stream> stream) {
-    return std::make_unique<LossyStream>(std::move(stream), lost, from_tokens(0));
+    return std::make_unique<LossyStream>(
+        std::move(stream), 30 * (residual ? kResidualBytes : kRopeTableBytes), from_tokens(0));
   };
-  const std::string axes = fmt::format(
-      R"("batch": 30, "devices": ["default", "cpu/cpu"], "streams": "off", "tensor-split": "{}/{}")",
-      first_layer, 3 - first_layer);
-  expect_bug_at(expect(with_streams(1, wrap), axes, "devices"),
-                fmt::format("blk.{}.{}", first_layer, lost == 1 ? "attn_norm_scale" : "rope_q"));
+  const std::string node = fmt::format("blk.{}.{}", split, residual ? "attn_norm_scale" : "rope_q");
+  const std::string between_devices =
+      fmt::format(R"("batch": 30, "devices": ["default", "cpu/cpu"], "tensor-split": "{}/{}")",
+                  split, 3 - split);
+  expect_bug_at(expect(with_streams(1, wrap), between_devices, "devices"), node);
+  const std::string from_the_host =
+      fmt::format(R"("batch": 30, "devices": "cpu", "gpu-layers": [3, {}])", 3 - split);
+  expect_bug_at(expect(with_streams(0, wrap), from_the_host, "gpu-layers"), node);
+}
+
+TEST_P(PlantedInPlan, Kind15LaneIsNotAwaited) {
+  const std::string node = fmt::format("blk.{}.rope_k", layer_);
+  const auto wrap = [&](std::unique_ptr<Stream> stream) {
+    return std::make_unique<LateStream>(std::move(stream), node);
+  };
+  expect_bug_at(expect(with_streams(0, wrap), R"("batch": "all", "devices": "cpu")", "streams"),
+                node);
 }
 
 TEST_P(PlantedInPlan, Kind15WaitIsMissing) {
   const auto wrap = [late = one_call_in_twenty(GetParam())](std::unique_ptr<Stream> stream) {
-    return std::make_unique<LossyStream>(std::move(stream), 1, late);
+    return std::make_unique<LossyStream>(std::move(stream), 2 * kResidualBytes, late);
   };
   const Explanation found =
       expect(with_streams(1, wrap),

@@ -92,7 +92,10 @@ void shrink_weight(Candidate& candidate, const Symptom& symptom, ThreadPool& poo
 
 /// What a side's setup comes to for one node, which has no plan around it.
 Setup setup_for(const Side& side, const Node& node) {
-  Setup setup = side.setup.without("place").without_plan().with_devices_of({});
+  Setup setup = side.setup.without("place").without_plan();
+  const bool split = setup.get("split-mode") == "row" &&
+                     side.runtime->seat_of(node).device == side.runtime->offload().main_device();
+  setup = split ? setup : setup.with_devices_of({});
   return setup.set("backend", side.runtime->backend_for(node).name).with_paths_from(".");
 }
 

@@ -1,6 +1,7 @@
 #include "harness/explain/switches.h"
 
 #include <array>
+#include <span>
 
 #include "harness/support/progress.h"
 
@@ -19,6 +20,11 @@ constexpr std::array<std::pair<const char*, const char*>, 8> kSwitches = {{{"cud
                                                                            {"devices", "default"},
                                                                            {"reuse", "off"}}};
 
+/// So many of the first need no more memory when they are off.
+constexpr size_t kFrugalSwitches = 4;
+
+using Switches = std::span<const std::pair<const char*, const char*>>;
+
 Setup turned_off(const Setup& setup, std::string_view axis, std::string_view value) {
   return axis == "devices" ? setup.with_devices_of({}) : Setup(setup).set(axis, value);
 }
@@ -28,42 +34,60 @@ int64_t runs_to_clear(const RepeatCount& seen) {
   return seen.odd == 0 ? 2 : ceil_div(6 * seen.runs, seen.odd);
 }
 
-/// Whether a side gives `expected` in `runs` runs, traced and plain by turns.
-bool keeps_to(Inquiry& inquiry, const Side& side, const Trace& expected, int64_t runs) {
+/// Whether a side gives `expected` in `runs` runs, traced and plain by turns; nothing if time runs
+/// out.
+std::optional<bool> keeps_to(Inquiry& inquiry, const Side& side, const Trace& expected,
+                             int64_t runs) {
   const Stopwatch stopwatch;
   for (int64_t run = 0; run < runs; ++run) {
-    if ((run > 1 && stopwatch.seconds() > kSecondsPerSetup) ||
-        first_difference(expected, inquiry.subject.run(side, {.observe = run % 2 == 0}).trace)) {
+    if (run > 1 && stopwatch.seconds() > kSecondsPerSetup) {
+      return std::nullopt;
+    }
+    if (first_difference(expected, inquiry.subject.run(side, {.observe = run % 2 == 0}).trace)) {
       return false;
     }
   }
   return true;
 }
 
-}  // namespace
-
-std::optional<SwitchReport> find_switch(Inquiry& inquiry, const Repeater& suspect, size_t side) {
+std::optional<SwitchReport> search(Inquiry& inquiry, const Repeater& suspect, size_t side,
+                                   Switches switches) {
   const Setup& setup = suspect.side().setup;
   Setup plainest = setup;
-  for (const auto& [axis, value] : kSwitches) {
+  for (const auto& [axis, value] : switches) {
     plainest = turned_off(plainest, axis, value);
   }
   const int64_t runs = runs_to_clear(suspect.tally());
-  try {
-    const Side plain = inquiry.side(plainest);
-    const Trace expected = inquiry.subject.run(plain, {}).trace;
-    const bool differs = suspect.tally().odd > 0 || first_difference(expected, suspect.usual());
-    if (!differs || !keeps_to(inquiry, plain, expected, runs)) {
-      return std::nullopt;
+  const Side plain = inquiry.side(plainest);
+  const Trace expected = inquiry.subject.run(plain, {}).trace;
+  const bool differs = suspect.tally().odd > 0 || first_difference(expected, suspect.usual());
+  if (!differs || !keeps_to(inquiry, plain, expected, runs).value_or(false)) {
+    return std::nullopt;
+  }
+  for (const auto& [axis, value] : switches) {
+    const Side tried = inquiry.side(turned_off(setup, axis, value));
+    const std::optional<bool> cured =
+        tried.setup == setup ? false : keeps_to(inquiry, tried, expected, runs);
+    if (!cured) {
+      break;  // It may be this one, so no later one can be named.
     }
-    for (const auto& [axis, value] : kSwitches) {
-      const Side tried = inquiry.side(turned_off(setup, axis, value));
-      if (tried.setup != setup && keeps_to(inquiry, tried, expected, runs)) {
-        return SwitchReport{side, axis, value, tried.setup, runs};
-      }
+    if (*cured) {
+      return SwitchReport{side, axis, value, tried.setup, runs};
     }
-  } catch (const Unavailable&) {
-    return std::nullopt;  // The model does not fit on one device.
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<SwitchReport> find_switch(Inquiry& inquiry, const Repeater& suspect, size_t side) {
+  for (const Switches switches :
+       {Switches(kSwitches), Switches(kSwitches).first(kFrugalSwitches)}) {
+    try {
+      return search(inquiry, suspect, side, switches);
+    } catch (const Unavailable&) {
+      continue;  // The model does not fit on one device, or without reuse.
+    }
   }
   return std::nullopt;
 }

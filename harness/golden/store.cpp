@@ -68,13 +68,9 @@ std::optional<double> error_of(const Measurements& measured) {
   return rounded(measured.accuracy->difference.relative);
 }
 
-/// Without the axes that the environment stands for, or that only our exact kernels obey.
+/// Without the axes that the environment stands for, or that a library's bits may not follow.
 std::string key_of(const Setup& setup) {
-  Setup key = setup.without("isa")
-                  .without("blas-library")
-                  .without("blas-core")
-                  .without_plan()
-                  .with("gpu-layers", setup);
+  Setup key = setup.without("isa").without("blas-library").without("blas-core").without_schedule();
   return (key.get("place").empty() ? key.without("backend") : key).to_string();
 }
 

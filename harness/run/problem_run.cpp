@@ -28,6 +28,20 @@ int64_t copies_for(const Problem& problem, const RunManner& manner) {
   return copies_past_32_bits(output_type(problem).shape.elements());
 }
 
+/// The shares of rows in which a plan would compute a product, or none.
+std::vector<RowRange> parts_of(const Problem& problem, const Device& device,
+                               const Runtime& runtime) {
+  std::vector<RowRange> parts;
+  const Operand& weight = problem.operands[0];
+  if (std::holds_alternative<Matmul>(problem.op) && weight.kind == Operand::Kind::kWeight &&
+      &device == runtime.offload().main_device()) {
+    for (const auto& [owner, rows] : runtime.offload().split_rows(weight.tensor.shape()[0])) {
+      parts.push_back(rows);
+    }
+  }
+  return parts;
+}
+
 class Rig {
  public:
   Rig(const Problem& problem, const RunManner& manner, Runtime& runtime)
@@ -37,7 +51,8 @@ class Rig {
         copies_(copies_for(problem, manner)),
         backend_(runtime.backend_for(node_)),
         device_(*runtime.seat_of(node_).device),
-        stream_(runtime.stream(device_)) {
+        stream_(runtime.stream(device_)),
+        parts_(parts_of(problem, device_, runtime)) {
     for (const Operand& operand : problem.operands) {
       operands_.push_back(place(operand, runtime.pool()));
     }
@@ -69,10 +84,7 @@ class Rig {
         call.products = manner_.observe(manner_.first + index * manner_.batch);
       }
       const Kernel& kernel = dispatch.select(call.tokens);
-      stream_.run(kernel, call);
-      if (call.products != nullptr) {
-        stream_.finish();  // The next batch may change what the observer is after.
-      }
+      give(kernel, call);
       result.kernels[kernel.name] = kernel.promise;
       result.batch_kernels.push_back(kernel.name);
       // One truth serves all the rows, so a backend's narrowing may not depend on the batch.
@@ -87,6 +99,24 @@ class Rig {
   }
 
  private:
+  /// A library's bits may depend on the shape of a part, so the parts run too, all on one device.
+  void give(const Kernel& kernel, const KernelCall& call) {
+    if (parts_.empty()) {
+      stream_.run(kernel, call);
+    }
+    for (const RowRange& rows : parts_) {
+      KernelCall part = call;
+      part.inputs[0].data += rows.first * call.inputs[0].type().row_bytes();
+      part.inputs[0].shape[0] = rows.count;
+      part.output = call.output.slice(1, rows.first, rows.count);
+      part.first_column = rows.first;
+      stream_.run(kernel, part);
+    }
+    if (call.products != nullptr) {
+      stream_.finish();  // The next batch may change what the observer is after.
+    }
+  }
+
   std::unique_ptr<Staging> stage(const TensorType& type, Operand::Kind kind, int64_t pitch = 0) {
     const bool per_token = kind == Operand::Kind::kPerToken;
     const bool transposed = kind == Operand::Kind::kKeyCache;
@@ -167,6 +197,7 @@ class Rig {
   const Backend& backend_;
   Device& device_;
   Stream& stream_;
+  std::vector<RowRange> parts_;
   std::vector<Placed> operands_;
   Placed output_;  ///< Empty if the output is the first operand.
 };

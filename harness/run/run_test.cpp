@@ -9,6 +9,7 @@
 #include "engine/backends/registry.h"
 #include "engine/base/file.h"
 #include "engine/base/testing.h"
+#include "engine/runtime/fused_ops.h"
 #include "engine/tensor/half.h"
 #include "harness/cases/suite.h"
 #include "harness/support/home.h"
@@ -34,6 +35,9 @@ BackendRegistry planted(const std::string& backend_name, std::string_view op, co
   registry.add(
       {backend_name, [=, make = registry.find(backend_name).make](const RuntimeOptions& options) {
          Backend backend = make(options);
+         // Or the nodes that these take in would escape the fault.
+         std::erase_if(backend.kernels,
+                       [](const Kernel& kernel) { return fused::is_fused(kernel.op); });
          for (Kernel& kernel : backend.kernels) {
            if (kernel.op == op) {
              kernel.narrowing = declared.value_or(kernel.narrowing);
@@ -156,6 +160,21 @@ TEST(Run, AllowsALibraryRoundingButNotADroppedTerm) {
               all_start_with("bound: value"));
   EXPECT_THAT(failures(run_entries(kModel, planted("blas", "matmul", drops_a_term))),
               all_start_with("bound: blk.0.attn_q: value"));
+}
+
+TEST(Run, FindsALibraryWhoseBitsFollowItsCache) {
+  const auto rounds_if_cached = [](const KernelRun& real, const KernelCall& call) {
+    real(call);
+    if (call.dequantised != nullptr) {
+      nudge(last_output(call));
+    }
+  };
+  const char* entry =
+      R"({"model": "synth:tiny", "sequences": [9], "type": "q8_0", "backend": "blas",
+                          "batch": "all", "dequant-cache": [0, "1M"]})";
+  EXPECT_THAT(failures(run_entries(entry, standard_backends())), IsEmpty());
+  EXPECT_THAT(failures(run_entries(entry, planted("blas", "matmul", rounds_if_cached))),
+              testing::ElementsAre(StartsWith("plan: the bits are not those of")));
 }
 
 /// Runs the kernel on a copy of one input, rounded to F16.

@@ -85,6 +85,25 @@ std::string inexactness(const Measurements& measured, const Setup& reference) {
       difference.first->reference);
 }
 
+/// Even a library gets the same calls whatever the plan's switches, and so must give the same bits.
+void check_plans(std::vector<Result>& results) {
+  std::map<std::string, std::pair<Setup, std::string>> firsts;
+  for (Result& result : results) {
+    const std::optional<Measurements>& measured = result.measured;
+    if (!measured || measured->exact()) {
+      continue;
+    }
+    const std::string key =
+        result.setup.without_schedule().with("tensor-split", result.setup).to_string();
+    const auto [first, added] = firsts.try_emplace(key, result.setup, measured->digest);
+    if (const auto& [setup, digest] = first->second; !added) {
+      result.check("plan", digest == measured->digest
+                               ? ""
+                               : "the bits are not those of " + setup.to_string());
+    }
+  }
+}
+
 }  // namespace
 
 Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
@@ -282,6 +301,7 @@ Outcome Trials::finish() && {
         measured.digest == first->digest && measured.layer_digests == first->layer_digests;
     result.check("exact", same ? "" : inexactness(measured, first_setup));
   }
+  check_plans(outcome_.results);
   outcome_.offered_kernels.assign(offered_.begin(), offered_.end());
   return std::move(outcome_);
 }

@@ -52,6 +52,12 @@ Setup Setup::without_plan() const {
   return result;
 }
 
+Setup Setup::without_schedule() const {
+  // The host's library is another one, and a share of rows another shape.
+  const Setup result = without_plan().with("gpu-layers", *this);
+  return get("split-mode") == "row" ? result : result.without("tensor-split");
+}
+
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {
   Setup result = *this;
   for (auto& [name, value] : result.values_) {

@@ -31,6 +31,8 @@ class Setup {
   Setup with_devices_of(const Setup& other) const;
   /// Without the axes that shape a model's plan.
   Setup without_plan() const;
+  /// Without those that no backend's bits may follow, a library's included.
+  Setup without_schedule() const;
   /// With each axis that names a file in `folder` as an absolute path.
   Setup with_paths_from(const std::filesystem::path& folder) const;
 

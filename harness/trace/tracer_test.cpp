@@ -29,6 +29,8 @@ TEST(Tracer, DigestsEachTokensValuesAtAnyBatchSize) {
                                      {.keep = [](const Node&) { return true; }})
                             .trace;
     const Trace cut = record_trace(model, runtime, two_sequences(), 7, {}).trace;
+    Runtime split(standard_backends(), {.devices = "cpu/cpu", .gpu_layers = 2, .fusion = false});
+    const Trace unfused = record_trace(model, split, two_sequences(), 3, {}).trace;
     ASSERT_EQ(whole.outputs.size(), 30);
     EXPECT_EQ(whole.tokens[4], (TraceRow{1, 1, 20}));
     for (size_t index = 0; index < whole.nodes.size(); ++index) {
@@ -41,7 +43,15 @@ TEST(Tracer, DigestsEachTokensValuesAtAnyBatchSize) {
                   math::row_digest(std::span(values).subspan(row * width, width)))
             << node.name;
       }
-      EXPECT_EQ(cut.nodes[index].digests, node.digests) << node.name;
+      // What is kept is never elided, and what is elided says by which kernel.
+      const TracedNode& fused = cut.nodes[index];
+      if (fused.digests.empty()) {
+        EXPECT_THAT(fused.kernel_at(0), testing::HasSubstr("+")) << node.name;
+        EXPECT_NE(model.graph().nodes()[index].role, kLayerOutputRole);
+      } else {
+        EXPECT_EQ(fused.digests, node.digests) << node.name;
+      }
+      EXPECT_EQ(unfused.nodes[index].digests, node.digests) << node.name;
     }
   }
 }

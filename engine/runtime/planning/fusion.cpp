@@ -39,7 +39,7 @@ bool extend(Group& group, Steps steps) {
   return true;
 }
 
-/// The groups that could start with the first of `steps`, from the shortest.
+/// The groups that could start with the first of `steps`, from the longest.
 std::vector<Group> candidates(Steps steps) {
   std::vector<Group> groups;
   Group group{.steps = 1, .inputs = steps[0].inputs};
@@ -67,6 +67,7 @@ std::vector<Group> candidates(Steps steps) {
       groups.push_back(group);
     }
   }
+  std::ranges::reverse(groups);
   return groups;
 }
 
@@ -85,10 +86,9 @@ class Fuser {
   void fuse(Segment& segment) {
     for (size_t first = 0; first < segment.steps.size(); ++first) {
       const std::span<Step> rest = std::span(segment.steps).subspan(first);
-      const std::vector<Group> groups = candidates(rest);
-      for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
-        if (attempt(*group, rest.first(group->steps), *segment.device)) {
-          first += group->steps - 1;
+      for (const Group& group : candidates(rest)) {
+        if (attempt(group, rest.first(group.steps), *segment.device)) {
+          first += group.steps - 1;
           break;
         }
       }

@@ -101,7 +101,7 @@ class MemoryPlanner {
     const TensorView input = plan_.graph->view(step.inputs[0].value, plan_.capacity, nullptr);
     return aliasing_of(step.node->op) == Aliasing::kAllowed && last_use_[slot] == now_ &&
            input.is_contiguous() && input.type().bytes() == plan_.slots[slot].bytes &&
-           reads(step.inputs) == 1 && !(step.fusion && reads(step.arguments()) > 0) &&
+           reads(step.inputs) == 1 && (!step.fusion || reads(step.arguments()) == 0) &&
            (turn.earliest == turn.latest || placed_at_[slot] >= turn.earliest);
   }
 
