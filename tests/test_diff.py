@@ -115,7 +115,8 @@ def test_failures_are_new_old_or_fixed(record):
         ("still_failing", case, "blas") for case in cases
     }
     crashed = {("new_failure", case, "blas") for case in cases}
-    unreached_kernels = {("coverage_lost", "", "blas")}
+    # Only a model on a library has a gate that its products do not take in.
+    unreached_kernels = {("coverage_lost", "", backend) for backend in ("blas", "cpu")}
     changes = diff(folders=("good", "dead"), status=CHECK_FAILED)
     assert sorted_changes(changes) == crashed | unreached_kernels
     for before in ("bad", "dead"):
@@ -150,7 +151,9 @@ def test_what_no_longer_runs_is_lost(record):
     record("right", "new", "--filter", "product", "--filter", "tiny", "--backend", "cpu")
     lost = {("norm", "cpu"), ("norm", "blas"), ("product", "blas"), ("tiny", "blas")}
     changes = diff(status=CHECK_FAILED)
-    assert sorted_changes(changes) == {("coverage_lost", *place) for place in lost}
+    assert sorted_changes(changes) == {("coverage_lost", *place) for place in (*lost, ("", "cpu"))}
+    # Only a model on a library reaches this kernel of ours.
+    assert any(one["detail"].endswith("silu+mul") for one in changes["changes"])
     diff("--allow", "coverage_lost")
     diff(folders=("new", "old"))
 

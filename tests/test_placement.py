@@ -37,7 +37,7 @@ def test_a_sweep_records_what_was_in_effect():
 
     report = lockstep_json(*words, "--backend", "cpu", "--streams", "on,off")
     assert len(report["results"]) == 1
-    assert any("streams=off had no effect" in note for note in report["notes"])
+    assert any("streams=off had no effect" in note for note in report["summary"]["notes"])
 
 
 def test_bench_shows_where_the_model_lies():

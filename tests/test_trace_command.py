@@ -44,13 +44,17 @@ def test_the_file_opens_with_safetensors_alone():
     assert (facts["model"], facts["type"], facts["promise"]) == ("synth:tiny", "f32", "exact")
     assert axes_of(facts["setup"])["batch"] == "4"
     names = [node["name"] for node in json.loads(metadata["nodes"])]
-    assert printed == {"tokens": 11, "nodes": len(names), "kept": 1, "setup": facts["setup"]}
+    # Fusion elides seven nodes of each layer, and the last norm.
+    counts = {"tokens": 11, "nodes": len(names), "kept": 1, "absent": 3 * 7 + 1}
+    assert printed == counts | {"setup": facts["setup"]}
 
     tensors = load_file(FILE)
     assert tensors["tokens/id"].tolist() == TOKENS
     assert tensors["tokens/position"].tolist() == list(range(11))
     assert tensors["tokens/sequence"].tolist() == [0] * 11
-    for name in names:
+    present = [name for name in names if f"digests/{name}" in tensors]
+    assert len(present) == len(names) - printed["absent"]
+    for name in present:
         digests = tensors[f"digests/{name}"]
         assert (digests.dtype, digests.shape) == (np.uint64, (11,))
     assert [name for name in tensors if name.startswith("values/")] == ["values/logits"]
@@ -66,7 +70,7 @@ def test_kept_logits_are_those_of_an_untraced_run(cblas, backend):
 
 @pytest.mark.parametrize("kv_type", ["f16", "f32"])
 def test_digests_are_those_of_the_values_whether_kept_or_not(kv_type):
-    bare = trace("--kv-type", kv_type, "-b", 4)
+    bare = trace("--kv-type", kv_type, "-b", 4, "--fusion", "off")
     full = trace("--kv-type", kv_type, "-b", 4, "--keep", "*")
     assert kept(bare) == set()
     assert kept(full) == {node.name for node in bare.nodes}
@@ -109,7 +113,7 @@ def test_the_context_size_takes_the_first_tokens():
 
 def test_cpu_compares_identical_at_any_batch_size():
     trace("-b", 1, "-t", 1, "--isa", "scalar", path="a")
-    nodes = len(trace("-b", 8, "-t", 3, path="b").nodes)
+    nodes = sum(node.digests is not None for node in trace("-b", 8, "-t", 3, path="b").nodes)
     compared = lockstep_json("compare", "a", "b")
     assert (compared["verdict"], compared["first"]) == ("identical", None)
     assert [node["rows"] for node in compared["nodes"]] == [11] * nodes

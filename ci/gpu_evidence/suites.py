@@ -29,18 +29,20 @@ def goldens(program: Program) -> Json:
     """`cuda` has the digests that the CPU made: as dispatched, forced, and split across devices."""
     on_gpu = ["--backend", "cuda", "--require", "cuda"]
     plain = program.run_cases("cuda", [*SUITES, *on_gpu, "--place", "none"])
-    unreached = [name for name, count in plain["kernels"].items() if count == 0]
+    # Setups that leave layers on the host bring in the CPU's kernels too.
+    kernels = {name: count for name, count in plain["kernels"].items() if name.startswith("cuda.")}
+    unreached = [name for name, count in kernels.items() if count == 0]
     expect(not unreached, f"no case reached {', '.join(unreached)}")
 
     rules = "matmul:cpu,attention:cpu,@1:cpu,add:cpu/logits:cpu"
     split = ["models", "--filter", "synth:tiny", "--batch", "7,all", "--threads", "2"]
     reports = [plain, program.run_cases("cuda-split", [*split, *on_gpu, "--place", rules])]
-    for kernel in plain["kernels"]:
+    for kernel in kernels:
         # A fused kernel serves models only.
         if "+" not in kernel and ("matmul" in kernel or "attention" in kernel):
             words = ["quick", *PRODUCTS, "--batch", "1,all", *on_gpu, "--kernel", kernel]
             reports.append(program.run_cases(kernel, words))
-    return _all_matched(*reports) | {"kernels": len(plain["kernels"])}
+    return _all_matched(*reports) | {"kernels": len(kernels)}
 
 
 def real_goldens(program: Program) -> Json:

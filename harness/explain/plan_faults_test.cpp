@@ -32,25 +32,32 @@ class LossyStream final : public ForwardingStream {
       : ForwardingStream(std::move(inner)), bytes_(bytes), strikes_(std::move(strikes)) {}
 
   void run(const Kernel& kernel, const KernelCall& call) override {
-    arriving_ = false;
+    ran_ = true;
     ForwardingStream::run(kernel, call);
   }
 
   void copy(const RowCopy& rows) override {
-    if (!arriving_ || rows.row_bytes != bytes_ || !strikes_({})) {
+    if (ran_ || rows.row_bytes != bytes_ || !strikes_({})) {
       ForwardingStream::copy(rows);
     }
   }
 
+  /// A trace fetches its digests after the evaluation, and they may have the size of an arrival.
+  void digest_rows(const TensorView& values, uint64_t* digests) override {
+    digests_due_ = true;
+    ForwardingStream::digest_rows(values, digests);
+  }
+
   void finish() override {
-    arriving_ = true;
+    ran_ = std::exchange(digests_due_, false);
     ForwardingStream::finish();
   }
 
  private:
   int64_t bytes_;
   Trigger strikes_;
-  bool arriving_ = true;
+  bool ran_ = false;
+  bool digests_due_ = false;
 };
 
 /// Kind 15. Nothing waits for one node of a side lane, which runs when all else is done.
