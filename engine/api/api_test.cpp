@@ -65,6 +65,19 @@ TEST(Api, ASequenceIsTheSameAloneAndAmongOthers) {
   EXPECT_NE(bits(rows, 0), bits(alone));
 }
 
+TEST(Api, SessionsThatPlaceOneModelDifferentlyLiveSideBySide) {
+  const Model model("synth:tiny", {.type = "q8_0"});
+  const std::vector<uint32_t> expected = bits(Session(model).evaluate(prompt(20)));
+  Session layers(model, {.batch = 3, .devices = "cpu/cpu", .gpu_layers = 2});
+  Session rows(model, {.devices = "cpu/cpu", .tensor_split = "3/1", .split_mode = "row"});
+  Session others(model, {.devices = "cpu/cpu", .split_mode = "row", .main_gpu = 1});
+  for (Session* session : {&layers, &rows, &others}) {
+    EXPECT_EQ(bits(session->evaluate(prompt(20))), expected);
+  }
+  EXPECT_THAT([&] { Session(model, {.devices = "gpu"}); }, refuses("devices: expected"));
+  EXPECT_THAT([&] { Session(model, {.devices = "cpu", .main_gpu = 1}); }, refuses("main-gpu"));
+}
+
 TEST(Api, OnlyWantedLogitsComeBackWithTheirPlaces) {
   Session session(Model("synth:tiny"), {.batch = 2, .sequences = 2});
   EXPECT_TRUE(session.evaluate({}).empty());
