@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from gpu_evidence.program import Json, Program, expect
+from gpu_evidence.suites import all_matched
 
 LARGE = ("-m", "synth:7b", "--type", "q4_0")
 LAYERS = (0, 8, 16, 24, 31, 32)
@@ -57,9 +58,8 @@ def placement(program: Program) -> Json:
     words += ["--setup", "batch=5", "--setup", "batch=48,devices=cuda:0/cuda:0"]
     words += ["--setup", "batch=48,devices=cuda:0/cuda:0,split-mode=row,main-gpu=1"]
     report = program.run_cases("layers", [*words, "-ngl", ",".join(map(str, range(32)))])
-    states = {result["golden"]["state"] for result in report["results"]}
-    expect(states == {"matched"}, f"goldens were {states}")
-    return {"unit_tests": int(passed[1]) if passed else 0, "results": len(report["results"])}
+    results = all_matched(report)["results"]
+    return {"unit_tests": int(passed[1]) if passed else 0, "results": results}
 
 
 def offload(program: Program) -> Json:

@@ -19,7 +19,7 @@ def _counts(*reports: Json) -> Json:
     }
 
 
-def _all_matched(*reports: Json) -> Json:
+def all_matched(*reports: Json) -> Json:
     counts = _counts(*reports)
     expect(set(counts["goldens"]) == {"matched"}, f"goldens were {counts['goldens']}")
     return counts
@@ -42,19 +42,19 @@ def goldens(program: Program) -> Json:
         if "+" not in kernel and ("matmul" in kernel or "attention" in kernel):
             words = ["quick", *PRODUCTS, "--batch", "1,all", *on_gpu, "--kernel", kernel]
             reports.append(program.run_cases(kernel, words))
-    return _all_matched(*reports) | {"kernels": len(kernels)}
+    return all_matched(*reports) | {"kernels": len(kernels)}
 
 
 def real_goldens(program: Program) -> Json:
     """So it has for the real models of `nightly`, which are downloaded if the cache lacks them."""
     words = ["nightly", "--filter", "hf:", "--backend", "cuda", "--require", "cuda"]
-    return _all_matched(program.run_cases("cuda-real", words))
+    return all_matched(program.run_cases("cuda-real", words))
 
 
 def ptx(program: Program) -> Json:
     """So has the code that the driver compiles from PTX, as it will for a newer card."""
     words = ["quick", "--backend", "cuda", "--require", "cuda"]
-    return _all_matched(program.run_cases("ptx", words, under=["env", "CUDA_FORCE_PTX_JIT=1"]))
+    return all_matched(program.run_cases("ptx", words, under=["env", "CUDA_FORCE_PTX_JIT=1"]))
 
 
 def cublas(program: Program) -> Json:

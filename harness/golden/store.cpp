@@ -71,6 +71,8 @@ std::optional<double> error_of(const Measurements& measured) {
 /// Without the axes that the environment stands for, or that a library's bits may not follow.
 std::string key_of(const Setup& setup) {
   Setup key = setup.without("isa").without("blas-library").without("blas-core").without_schedule();
+  // Only shares of rows give a library other shapes.
+  key = key.get("split-mode") == "row" ? key : key.without("tensor-split");
   return (key.get("place").empty() ? key.without("backend") : key).to_string();
 }
 

@@ -1,6 +1,7 @@
 #include "harness/run/recorder.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "harness/measure/difference.h"
 #include "harness/support/heartbeat.h"
@@ -39,7 +40,13 @@ class LayerRecorder final : public Tap {
     });
   }
 
-  const std::set<const Kernel*>& kernels() const { return kernels_; }
+  KernelSet kernels() const {
+    KernelSet named;
+    for (const Kernel* kernel : kernels_) {
+      named[kernel->name] = kernel->promise;
+    }
+    return named;
+  }
 
  private:
   const Plan& plan_;
@@ -114,8 +121,10 @@ KernelSet stream_window(Model& model, Runtime& runtime, int64_t batch, const Win
   const int64_t group = window.workload.units_per_batch(batch);
   Session session(model, runtime, limits_for(window.workload.schedule(window.first, group), batch),
                   is_layer_output);
-  LayerRecorder recorder(session.plan(), recording);
-  session.set_tap(tapped ? &recorder : nullptr);
+  std::optional<LayerRecorder> recorder;
+  if (tapped) {
+    session.set_tap(&recorder.emplace(session.plan(), recording));
+  }
   for (int64_t first = window.first; first < window.first + window.count; first += group) {
     const auto keep = [&](Place place, std::span<const float> logits) {
       recording.logits.insert(recording.logits.end(), logits.begin(), logits.end());
@@ -125,8 +134,8 @@ KernelSet stream_window(Model& model, Runtime& runtime, int64_t batch, const Win
     for (int64_t row = 0; row < std::ssize(schedule); row += batch) {
       const int64_t tokens = smaller(batch, std::ssize(schedule) - row);
       session.stream(std::span(schedule).subspan(row, tokens), keep);
-      if (tapped) {
-        recorder.collect(tokens, std::ssize(session.places(kOutputs)));
+      if (recorder) {
+        recorder->collect(tokens, std::ssize(session.places(kOutputs)));
       }
       if (judge != nullptr) {
         judge_again(session, *judge, recording);
@@ -135,11 +144,7 @@ KernelSet stream_window(Model& model, Runtime& runtime, int64_t batch, const Win
     }
     session.clear();
   }
-  KernelSet kernels;
-  for (const Kernel* kernel : recorder.kernels()) {
-    kernels[kernel->name] = kernel->promise;
-  }
-  return kernels;
+  return recorder ? recorder->kernels() : KernelSet{};
 }
 
 }  // namespace

@@ -93,8 +93,7 @@ void check_plans(std::vector<Result>& results) {
     if (!measured || measured->exact()) {
       continue;
     }
-    const std::string key =
-        result.setup.without_schedule().with("tensor-split", result.setup).to_string();
+    const std::string key = result.setup.without_schedule().to_string();
     const auto [first, added] = firsts.try_emplace(key, result.setup, measured->digest);
     if (const auto& [setup, digest] = first->second; !added) {
       result.check("plan", digest == measured->digest
@@ -172,7 +171,7 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     for (const int64_t batch : batches_for(word, *runtime, case_.subject(), tokens)) {
       Setup setup =
           Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
-      setup = case_.subject() == "model" ? setup : setup.without_plan().with("gpu-layers", setup);
+      setup = case_.subject() == "model" ? setup : setup.without_schedule();
       if (batch > tokens) {
         outcome_.notes.push_back(
             case_.file.empty()

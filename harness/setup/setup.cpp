@@ -53,9 +53,7 @@ Setup Setup::without_plan() const {
 }
 
 Setup Setup::without_schedule() const {
-  // The host's library is another one, and a share of rows another shape.
-  const Setup result = without_plan().with("gpu-layers", *this);
-  return get("split-mode") == "row" ? result : result.without("tensor-split");
+  return without_plan().with("gpu-layers", *this);  // The host's library is another one.
 }
 
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "engine/backends/cpu/digests.h"
 #include "engine/base/portable.h"
@@ -170,15 +171,17 @@ TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& 
                        int64_t batch, const TraceRequest& request) {
   TracedRun run{blank_trace(model.graph(), passes, request)};
   Session session(model, runtime, limits_for(passes.front().tokens, batch), request.keep);
-  Tracer tracer(session.plan(), runtime, request.keep, run);
-  session.set_tap(request.observe ? &tracer : nullptr);
+  std::optional<Tracer> tracer;
+  if (request.observe) {
+    session.set_tap(&tracer.emplace(session.plan(), runtime, request.keep, run));
+  }
   for (const Pass& pass : passes) {
     for (int64_t first = 0; first < std::ssize(pass.tokens); first += batch) {
       const int64_t count = smaller(batch, std::ssize(pass.tokens) - first);
       const Stopwatch stopwatch;
       session.evaluate(std::span(pass.tokens).subspan(first, count));
-      if (request.observe) {
-        tracer.collect(count, std::ssize(session.places(kOutputs)));
+      if (tracer) {
+        tracer->collect(count, std::ssize(session.places(kOutputs)));
       }
       run.seconds += stopwatch.seconds();
       if (!request.observe) {
