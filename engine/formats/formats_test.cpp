@@ -253,7 +253,7 @@ TEST_F(Gguf, RefusesBadHeaders) {
       {with(entry("k", kArray, u32(kUint32) + u64(1ULL << 62U))), "elements do not fit"},
       {with(entry("k", kArray, deep)), "nested deeper"},
       {with(entry("general.alignment", kUint32, u32(0))), "general.alignment: expected 1 to"},
-      {with(entry("split.count", kUint8, "\3")), "one of 3 shards"},
+      {with(entry("split.count", kUint8, "\3")), "shard 1 of 3, and its name must end in"},
   };
   for (const auto& [bytes, expected] : cases) {
     EXPECT_THAT(cause(read_gguf, bytes), HasSubstr(expected));

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 /// Reads and checks the header. Tensors are read from the file on demand, and keep it open.
-/// Shapes come outermost first, the reverse of the file's order.
+/// Shapes come outermost first, the reverse of the file's order. Any shard names its whole model.
 ModelSource read_gguf(const std::filesystem::path& path);
 
 /// Writes version 3, a few rows at a time. `progress` hears of tensor bytes written, and their

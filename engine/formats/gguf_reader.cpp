@@ -7,6 +7,7 @@
 #include "engine/base/strings.h"
 #include "engine/formats/failed_download.h"
 #include "engine/formats/gguf.h"
+#include "engine/formats/gguf_shards.h"
 #include "engine/formats/gguf_values.h"
 #include "engine/formats/header_reader.h"
 #include "engine/formats/stored_tensors.h"
@@ -78,9 +79,11 @@ Metadata read_metadata(HeaderReader& reader, int64_t count) {
       refuse("key {} appears twice", printable(key));
     }
     MetadataValue value = with_context(printable(key), [&] { return read_value(reader); });
-    // The format asks for int32 here, but some writers store uint32.
+    // The format asks for int32 here, but some writers store other integers.
     if (key == "tokenizer.ggml.token_type") {
-      value = as_signed_array(std::move(value));
+      if (std::optional<std::vector<int32_t>> types = int32_elements(value)) {
+        value = std::move(*types);
+      }
     }
     metadata.set(key, std::move(value));
   }
@@ -107,7 +110,8 @@ TensorType read_tensor_type(HeaderReader& reader) {
   return checked_type(dtype_with_id(reader.read<uint32_t>()), extents);
 }
 
-std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count, int64_t alignment) {
+/// The offsets are from the start of the data.
+std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count) {
   std::vector<StoredTensor> tensors(count);
   for (StoredTensor& tensor : tensors) {
     tensor.name = reader.read_string();
@@ -116,43 +120,58 @@ std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count, 
       tensor.type = type;
       tensor.bytes = type.bytes();
       tensor.offset = checked_offset(reader.read<uint64_t>());
-      if (tensor.offset % alignment != 0) {
-        refuse("offset {} is not a multiple of the alignment, {}", with_commas(tensor.offset),
-               alignment);
-      }
     });
-  }
-  const int64_t data_start = round_up(reader.position(), alignment);
-  for (StoredTensor& tensor : tensors) {
-    tensor.offset += data_start;
   }
   return tensors;
 }
 
-ModelSource read_model(const std::shared_ptr<const InputFile>& file) {
+void place_tensors(std::vector<StoredTensor>& tensors, int64_t header_bytes, int64_t alignment) {
+  for (StoredTensor& tensor : tensors) {
+    if (tensor.offset % alignment != 0) {
+      refuse("tensor {}: offset {} is not a multiple of the alignment, {}", printable(tensor.name),
+             with_commas(tensor.offset), alignment);
+    }
+    tensor.offset += round_up(header_bytes, alignment);
+  }
+}
+
+int64_t padded_file_size(const std::vector<StoredTensor>& tensors, int64_t header_bytes,
+                         int64_t alignment) {
+  int64_t end = 0;
+  for (const StoredTensor& tensor : tensors) {
+    end = std::max(end, tensor.offset + tensor.bytes);
+  }
+  return round_up(header_bytes, alignment) + round_up(end, alignment);
+}
+
+ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Metadata* first) {
   refuse_failed_download(*file);
   HeaderReader reader(*file, kLongestHeader);
   read_signature(reader);
-  const int64_t tensors = read_limited_count(reader, "tensors", kLeastTensorBytes, kMostTensors);
+  const int64_t count = read_limited_count(reader, "tensors", kLeastTensorBytes, kMostTensors);
   const int64_t keys = read_limited_count(reader, "keys", kLeastKeyBytes, kMostKeys);
 
   ModelSource model{file->name(), read_metadata(reader, keys), {}};
-  if (const int64_t shards = model.metadata.integer("split.count").value_or(1); shards > 1) {
-    refuse(
-        "this is one of {} shards, and a split model is not supported "
-        "(join them with `llama-gguf-split --merge`)",
-        shards);
+  int64_t alignment = alignment_of(model.metadata);
+  std::vector<StoredTensor> tensors = read_tensor_list(reader, count);
+  // The `gguf` package aligns every shard alike but says so only in the first, while
+  // llama-gguf-split gives the later ones the default. The file's size tells which this is.
+  if (first != nullptr && !model.metadata.contains(kAlignmentKey) &&
+      padded_file_size(tensors, reader.position(), alignment_of(*first)) == file->size()) {
+    alignment = alignment_of(*first);
   }
-  const int64_t alignment = alignment_of(model.metadata);
-  model.tensors = open_tensors(file, read_tensor_list(reader, tensors, alignment));
+  place_tensors(tensors, reader.position(), alignment);
+  model.tensors = open_tensors(file, std::move(tensors));
   return model;
 }
 
 }  // namespace
 
 ModelSource read_gguf(const std::filesystem::path& path) {
-  const auto file = std::make_shared<const InputFile>(path);
-  return with_context(file->name(), [&] { return read_model(file); });
+  return join_gguf_shards(path, [](const std::filesystem::path& shard, const Metadata* first) {
+    const auto file = std::make_shared<const InputFile>(shard);
+    return with_context(file->name(), [&] { return read_one_file(file, first); });
+  });
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/formats/header_reader.h"
@@ -147,6 +148,21 @@ std::optional<uint32_t> element_type(const OpaqueValue& value) {
   return id;
 }
 
+template <typename Element>
+std::optional<std::vector<int32_t>> narrowed_elements(const OpaqueValue& array) {
+  std::vector<int32_t> integers;
+  for (size_t at = kArrayPrefixBytes; at + sizeof(Element) <= array.bytes.size();
+       at += sizeof(Element)) {
+    Element element = 0;
+    std::memcpy(&element, &array.bytes[at], sizeof(Element));
+    if (!std::in_range<int32_t>(element)) {
+      return std::nullopt;
+    }
+    integers.push_back(static_cast<int32_t>(element));
+  }
+  return integers;
+}
+
 template <typename Scalar>
 void append_scalar(std::string& bytes, const Scalar& scalar) {
   if constexpr (std::is_same_v<Scalar, std::string>) {
@@ -190,15 +206,33 @@ MetadataValue read_value(HeaderReader& reader) {
   return read_array(reader);
 }
 
-MetadataValue as_signed_array(MetadataValue value) {
-  const auto* opaque = std::get_if<OpaqueValue>(&value);
-  if (opaque == nullptr || element_type(*opaque) != id_of(ValueType::kUint32)) {
-    return value;
+std::optional<std::vector<int32_t>> int32_elements(const MetadataValue& value) {
+  if (const auto* integers = std::get_if<std::vector<int32_t>>(&value)) {
+    return *integers;
   }
-  std::vector<int32_t> integers((opaque->bytes.size() - kArrayPrefixBytes) / sizeof(int32_t));
-  opaque->bytes.copy(reinterpret_cast<char*>(integers.data()), integers.size() * sizeof(int32_t),
-                     kArrayPrefixBytes);
-  return integers;
+  const auto* opaque = std::get_if<OpaqueValue>(&value);
+  const std::optional<uint32_t> type = opaque != nullptr ? element_type(*opaque) : std::nullopt;
+  if (!type) {
+    return std::nullopt;
+  }
+  switch (static_cast<ValueType>(*type)) {
+    case ValueType::kUint8:
+      return narrowed_elements<uint8_t>(*opaque);
+    case ValueType::kInt8:
+      return narrowed_elements<int8_t>(*opaque);
+    case ValueType::kUint16:
+      return narrowed_elements<uint16_t>(*opaque);
+    case ValueType::kInt16:
+      return narrowed_elements<int16_t>(*opaque);
+    case ValueType::kUint32:
+      return narrowed_elements<uint32_t>(*opaque);
+    case ValueType::kUint64:
+      return narrowed_elements<uint64_t>(*opaque);
+    case ValueType::kInt64:
+      return narrowed_elements<int64_t>(*opaque);
+    default:
+      return std::nullopt;
+  }
 }
 
 void append_string(std::string& bytes, std::string_view text) {

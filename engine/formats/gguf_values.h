@@ -19,8 +19,8 @@ inline constexpr int64_t kLargestAlignment = int64_t{1} << 30;
 /// Reads a type and a value of that type.
 MetadataValue read_value(HeaderReader& reader);
 
-/// An array of uint32 as an array of int32 with the same bits. Any other value is unchanged.
-MetadataValue as_signed_array(MetadataValue value);
+/// The elements of an array of integers of any width, if they all fit.
+std::optional<std::vector<int32_t>> int32_elements(const MetadataValue& value);
 
 template <typename Number>
 void append_number(std::string& bytes, Number number) {

@@ -1,5 +1,6 @@
 #include "engine/formats/metadata.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -44,6 +45,12 @@ std::optional<int64_t> Metadata::integer(std::string_view key) const {
   if (entry == entries_.end()) {
     return std::nullopt;
   }
+  if (const auto repeated = int32_elements(entry->second); repeated && !repeated->empty()) {
+    if (std::ranges::count(*repeated, repeated->front()) != std::ssize(*repeated)) {
+      refuse("{}: expected an integer, got an array whose values differ", printable(key));
+    }
+    return repeated->front();
+  }
   const auto widened = [&]<typename Value>(const Value& value) -> int64_t {
     if constexpr (kIsNumber<Value> && std::is_integral_v<Value>) {
       if (!std::in_range<int64_t>(value)) {
@@ -83,6 +90,10 @@ const std::vector<std::string>* Metadata::texts(std::string_view key) const {
 
 const std::vector<int32_t>* Metadata::integers(std::string_view key) const {
   return find_exactly<std::vector<int32_t>>(entries_, key, "an array of int32");
+}
+
+const std::vector<float>* Metadata::reals(std::string_view key) const {
+  return find_exactly<std::vector<float>>(entries_, key, "an array of float32");
 }
 
 }  // namespace lockstep

@@ -32,17 +32,19 @@ class Metadata {
   using Entries = std::map<std::string, MetadataValue, std::less<>>;
 
   void set(const std::string& key, MetadataValue value) { entries_[key] = std::move(value); }
+  void erase(const std::string& key) { entries_.erase(key); }
   bool contains(std::string_view key) const { return entries_.contains(key); }
   const Entries& entries() const { return entries_; }
 
   std::optional<bool> flag(std::string_view key) const;
-  /// An integer of any width.
+  /// An integer of any width, or an array that repeats one, as a size given for each layer may.
   std::optional<int64_t> integer(std::string_view key) const;
   /// A float or an integer.
   std::optional<double> real(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
   const std::vector<std::string>* texts(std::string_view key) const;
   const std::vector<int32_t>* integers(std::string_view key) const;
+  const std::vector<float>* reals(std::string_view key) const;
 
  private:
   Entries entries_;

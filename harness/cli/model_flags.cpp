@@ -60,7 +60,7 @@ std::vector<Token> tokens_of(const ChunkedInput& input, Model& model, bool to_ev
 
 Flag model_flag(bool required) {
   return {"--model", "-m", "MODEL",
-          "A GGUF file, a Hugging Face folder, hf:OWNER/NAME or synth:NAME", required};
+          "A GGUF file, a Hugging Face folder, hf:OWNER/NAME[/FILE.gguf] or synth:NAME", required};
 }
 
 Flag type_flag() {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engine/base/strings.h"
+#include "engine/formats/gguf_shards.h"
 #include "engine/models/synthetic.h"
 
 namespace lockstep {
@@ -48,7 +49,10 @@ Setups setups_of(const Case& subject, double tokens) {
 
 double bytes_in(const fs::path& path) {
   std::error_code error;
-  uintmax_t bytes = fs::is_regular_file(path, error) ? fs::file_size(path, error) : 0;
+  uintmax_t bytes = 0;
+  for (const fs::path& shard : gguf_shard_paths(path)) {
+    bytes += fs::is_regular_file(shard, error) ? fs::file_size(shard, error) : 0;
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
     bytes += entry.path().extension() == ".safetensors" && entry.exists() ? entry.file_size() : 0;
   }

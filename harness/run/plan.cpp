@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/digest.h"
+#include "engine/formats/gguf_shards.h"
 #include "harness/cases/entry_writer.h"
 #include "harness/measure/fingerprint.h"
 #include "harness/run/cost.h"
@@ -40,7 +41,8 @@ std::string stamps_of(const std::vector<Case>& cases) {
       files.insert(op->stored.value_or(""));
     } else if (const std::string& model = std::get<ModelCase>(subject.question).model;
                names_a_path(model)) {
-      files.insert(model);
+      const std::vector<fs::path> shards = gguf_shard_paths(model);
+      files.insert(shards.begin(), shards.end());
       files.insert(fs::directory_iterator(model, ignored), fs::directory_iterator());
     }
   }

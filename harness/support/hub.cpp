@@ -1,10 +1,13 @@
 #include "harness/support/hub.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "engine/formats/gguf_shards.h"
+#include "engine/formats/safetensors_shards.h"
 #include "engine/models/open.h"
 #include "harness/support/home.h"
 
@@ -24,21 +27,45 @@ fs::path cache_folder() {
   return {};
 }
 
-/// Only a snapshot that is surely whole. Any other goes to huggingface_hub, which knows better.
-std::optional<fs::path> cached_snapshot(const std::vector<std::string>& id) {
-  const fs::path repository = cache_folder() / ("models--" + join(id, "--"));
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+/// Whether the snapshot has the weights, in one file or in all that its index names.
+bool has_weights(const fs::path& snapshot) {
+  try {
+    return std::ranges::all_of(safetensors_files(snapshot),
+                               [&](const std::string& file) { return is_there(snapshot / file); });
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// Only a model that is surely whole. Any other goes to huggingface_hub, which knows better.
+std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
+  const fs::path repository = cache_folder() / fmt::format("models--{}--{}", parts[0], parts[1]);
   std::error_code ignored;
   if (!fs::is_regular_file(repository / "refs" / "main", ignored)) {
     return std::nullopt;
   }
-  fs::path snapshot =
+  fs::path path =
       repository / "snapshots" / split(read_file(repository / "refs" / "main"), '\n')[0];
-  for (const char* file : {"config.json", "tokenizer.json", "model.safetensors"}) {
-    if (!fs::exists(snapshot / file, ignored)) {
-      return std::nullopt;
-    }
+  if (parts.size() == 2) {
+    const bool is_whole =
+        is_there(path / "config.json") && is_there(path / "tokenizer.json") && has_weights(path);
+    return is_whole ? std::optional(path) : std::nullopt;
   }
-  return snapshot;
+  path /= join({parts.begin() + 2, parts.end()}, "/");
+  return std::ranges::all_of(gguf_shard_paths(path), is_there) ? std::optional(path) : std::nullopt;
+}
+
+bool is_well_formed(const std::vector<std::string>& parts) {
+  const auto is_name = [](const std::string& part) {
+    return !part.empty() && part != "." && part != "..";
+  };
+  return parts.size() >= 2 && std::ranges::all_of(parts, is_name) && !parts[0].starts_with('-') &&
+         (parts.size() == 2 || parts.back().ends_with(".gguf"));
 }
 
 fs::path download(const std::string& name, const std::string& id) {
@@ -67,10 +94,10 @@ ModelSource open_or_download(const std::string& name, std::optional<DType> type)
   }
   const std::string id = name.substr(kPrefix.size());
   const std::vector<std::string> parts = split(id, '/');
-  if (parts.size() != 2 || parts[0].empty() || parts[1].empty() || id.starts_with('-')) {
-    refuse("{}: expected hf:OWNER/NAME", printable(name));
+  if (!is_well_formed(parts)) {
+    refuse("{}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf", printable(name));
   }
-  const std::optional<fs::path> cached = cached_snapshot(parts);
+  const std::optional<fs::path> cached = cached_model(parts);
   ModelSource source = open_model(cached ? *cached : download(name, id), type);
   source.name = name;
   return source;

@@ -1,4 +1,4 @@
-// "hf:OWNER/NAME": models in Hugging Face's standard cache.
+// "hf:OWNER/NAME" and "hf:OWNER/NAME/FILE.gguf": models in Hugging Face's standard cache.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-/// open_model(), which also takes "hf:OWNER/NAME" and downloads it if the cache lacks it.
+/// open_model(), which also takes those names, and downloads what the cache lacks.
 ModelSource open_or_download(const std::string& name, std::optional<DType> type);
 
 }  // namespace lockstep

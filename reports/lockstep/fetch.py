@@ -1,4 +1,4 @@
-"""`python -m lockstep.fetch OWNER/NAME` downloads a model and prints its snapshot folder."""
+"""`python -m lockstep.fetch OWNER/NAME[/FILE.gguf]` downloads a model and prints its path."""
 
 import argparse
 import glob
@@ -23,7 +23,9 @@ FILES = (
     CONFIG,
     "generation_config.json",
     "tokenizer.json",
+    "tokenizer.model",
     "tokenizer_config.json",
+    "added_tokens.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     WEIGHTS,
@@ -32,16 +34,58 @@ FILES = (
 
 
 def fetch(model: str) -> Path:
-    """Puts the files that the engine reads into the standard cache, and returns their folder."""
-    if not re.fullmatch(r"[^/\s]+/[^/\s]+", model):
-        raise InputError(f"hf:{model}: expected hf:OWNER/NAME")
+    """Puts the files that the engine reads into the standard cache, and returns what to open."""
+    named = re.fullmatch(r"([^/\s]+/[^/\s]+)(?:/((?:[^/]+/)*[^/]+\.gguf))?", model)
+    if not named or {".", ".."} & set(model.split("/")):
+        raise InputError(f"hf:{model}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf")
+    repository, file = named.groups()
+    return _fetch_gguf(repository, file) if file else _fetch_folder(repository)
+
+
+def _fetch_gguf(repository: str, file: str) -> Path:
+    path = _download_file(repository, file)
+    # A snapshot is named by its commit, so the shards match even if the branch moves.
+    commit = path.parents[file.count("/")].name
+    if named := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file):
+        stem, count = named.groups()
+        for number in range(1, int(count) + 1):
+            _download_file(repository, f"{stem}-{number:05}-of-{count}.gguf", commit)
+    return path
+
+
+def _download_file(repository: str, file: str, revision: str | None = None) -> Path:
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    except Exception as error:
+        is_absent = isinstance(error, hub_errors.EntryNotFoundError)
+        if is_absent and not isinstance(error, hub_errors.LocalEntryNotFoundError):
+            raise InputError(
+                f"hf:{repository}: the repository has no {file}{_gguf_choices(repository)}"
+            ) from error
+        raise _explain(repository, error) from error
+
+
+def _gguf_choices(repository: str) -> str:
+    """The end of a message. It is only a hint, so a listing that fails is no error."""
+    try:
+        files = huggingface_hub.list_repo_files(repository)
+    except Exception:
+        return ""
+    whole_or_first = r"(?!.*-(?!00001)\d{5}-of-\d{5}\.gguf).*\.gguf"
+    choices = sorted(file for file in files if re.fullmatch(whole_or_first, file))
+    return f"; hf:{repository}/FILE takes {', '.join(choices)}" if choices else ""
+
+
+def _fetch_folder(model: str) -> Path:
     folder = _download(model, FILES)
     if not (folder / CONFIG).exists():
-        raise InputError(f"hf:{model}: the repository has no {CONFIG}")
+        raise InputError(f"hf:{model}: the repository has no {CONFIG}{_gguf_choices(model)}")
     if (folder / WEIGHTS).exists():
         return folder
     if not (folder / INDEX).exists():
-        raise InputError(f"hf:{model}: the repository has neither {WEIGHTS} nor {INDEX}")
+        raise InputError(
+            f"hf:{model}: the repository has neither {WEIGHTS} nor {INDEX}{_gguf_choices(model)}"
+        )
 
     shards = _shards(folder / INDEX)
     # A snapshot is named by its commit, so the shards match the index even if the branch moves.
@@ -112,9 +156,9 @@ def _explain(model: str, error: Exception) -> CommandError:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m lockstep.fetch",
-        description="Download a model from the Hugging Face Hub and print its folder.",
+        description="Download a model from the Hugging Face Hub and print its path.",
     )
-    parser.add_argument("model", metavar="OWNER/NAME")
+    parser.add_argument("model", metavar="OWNER/NAME[/FILE.gguf]")
     model = parser.parse_args(arguments).model
 
     # The hub logs every retry, which would bury the one line that matters.

@@ -41,6 +41,7 @@ class FakeHub:
 def hub(tmp_path, monkeypatch):
     hub = FakeHub(tmp_path / "snapshots" / "c0ffee")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.download)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda model: list(hub.files))
     monkeypatch.setattr(fetch, "disable_progress_bars", hub.disable_bars)
     return hub
 
@@ -86,7 +87,7 @@ def test_takes_the_shards_that_the_index_names_from_the_same_commit(hub):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"model.gguf": ""}, "has no config.json"),
+        ({"model.gguf": ""}, "has no config.json; hf:owner/name/FILE takes model.gguf"),
         ({"config.json": "", "pytorch_model.bin": ""}, "neither model.safetensors nor"),
         ({"config.json": "", fetch.INDEX: "{"}, "expected a weight_map"),
         ({"config.json": "", fetch.INDEX: index_of()}, "is empty"),
@@ -124,7 +125,9 @@ def test_a_failed_download_is_one_line(hub, capsys, error, status, cause):
     assert cause in err
 
 
-@pytest.mark.parametrize("name", ["", "gpt2", "a/b/c", "a/", "a b/c"])
+@pytest.mark.parametrize(
+    "name", ["", "gpt2", "a/b/c", "a/", "a b/c", "a/b/../c.gguf", "a/b//c.gguf"]
+)
 def test_a_malformed_name_never_reaches_the_hub(hub, capsys, name):
     assert fetch.main([name]) == 2
     assert "expected hf:OWNER/NAME" in capsys.readouterr().err
