@@ -269,7 +269,7 @@ def test_missing_libraries_are_named_together_with_their_packages():
     no_headers = ("-DCMAKE_FIND_ROOT_PATH=/nowhere", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY")
     no_fmt = "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON"
     done = call("cmake", "-S", ROOT, "-B", "build", "-G", "Ninja", no_fmt, *no_headers, status=1)
-    assert "apt install libfmt-dev libpcre2-dev libxxhash-dev\n" in done.stderr
+    assert "apt install libfmt-dev libpcre2-dev libutf8proc-dev libxxhash-dev\n" in done.stderr
 
 
 CONSUMERS = {

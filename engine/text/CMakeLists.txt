@@ -1,1 +1,1 @@
-lockstep_library(text LINKS lockstep_formats pcre2-8)
+lockstep_library(text LINKS lockstep_formats pcre2-8 utf8proc)

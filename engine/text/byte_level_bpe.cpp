@@ -8,6 +8,7 @@
 #include "engine/text/byte_alphabet.h"
 #include "engine/text/keys.h"
 #include "engine/text/merges.h"
+#include "engine/text/nfc.h"
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/vocabulary.h"
 
@@ -46,7 +47,11 @@ class ByteLevelBpe final : public SubwordModel {
     }
   }
 
-  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+  std::string normalise(std::string_view text) const override {
+    return info_.nfc ? to_nfc(text) : std::string(text);
+  }
+
+  void encode(std::string_view text, bool /*is_first*/, std::vector<Token>& tokens) const override {
     WordMerger merger(merges_);
     pre_tokenizer_.split(text, [&](std::string_view word) { encode_word(word, merger, tokens); });
   }
@@ -56,7 +61,7 @@ class ByteLevelBpe final : public SubwordModel {
     return unspell_bytes(spelling).value_or(spelling);
   }
 
-  bool adds_bos_by_default() const override { return info_.adds_bos; }
+  SpecialDefaults defaults() const override { return {.adds_bos = info_.adds_bos}; }
 
  private:
   void encode_word(std::string_view word, WordMerger& merger, std::vector<Token>& tokens) const {

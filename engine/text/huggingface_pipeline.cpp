@@ -8,36 +8,6 @@
 namespace lockstep {
 namespace {
 
-/// The steps of a stage, with each Sequence opened. `list_key` is where a Sequence holds its steps.
-std::vector<JsonField> steps_of(const JsonField& stage, std::string_view list_key) {
-  if (stage.is_null()) {
-    return {};
-  }
-  if (stage["type"].text() != "Sequence") {
-    return {stage};
-  }
-  std::vector<JsonField> steps;
-  stage[list_key].for_each_element([&](const JsonField& element) {
-    const std::vector<JsonField> inner = steps_of(element, list_key);
-    steps.insert(steps.end(), inner.begin(), inner.end());
-  });
-  return steps;
-}
-
-void check_model(const JsonField& model) {
-  // Old files leave the type out, and then only BPE has merges.
-  const bool is_bpe =
-      model["type"].is_null() ? !model["merges"].is_null() : model["type"].text() == "BPE";
-  if (!is_bpe) {
-    const std::string type = model["type"].is_null() ? "one without merges" : model["type"].text();
-    model.reject(fmt::format("only BPE is supported, and this is {}", printable(type)));
-  }
-  for (const char* option :
-       {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    model[option].require_unset();
-  }
-}
-
 /// What a step of the pre-tokenizer cuts by, if it cuts.
 std::optional<std::string_view> pattern_of(const JsonField& step) {
   const std::string& type = step["type"].text();
@@ -75,7 +45,7 @@ std::vector<std::string_view> patterns_of(const JsonField& pre_tokenizer) {
     has_bytes = step["type"].text() == "ByteLevel";
   }
   if (!has_bytes) {
-    pre_tokenizer.reject("only byte-level BPE is supported, and there is no ByteLevel step");
+    pre_tokenizer.reject("there is no ByteLevel step, and model.byte_fallback is not set");
   }
   return patterns;
 }
@@ -106,10 +76,44 @@ void add_template(const JsonField& processor, Framing& framing) {
 
 }  // namespace
 
+std::vector<JsonField> steps_of(const JsonField& stage, std::string_view list_key) {
+  if (stage.is_null()) {
+    return {};
+  }
+  if (stage["type"].text() != "Sequence") {
+    return {stage};
+  }
+  std::vector<JsonField> steps;
+  stage[list_key].for_each_element([&](const JsonField& element) {
+    const std::vector<JsonField> inner = steps_of(element, list_key);
+    steps.insert(steps.end(), inner.begin(), inner.end());
+  });
+  return steps;
+}
+
+void check_bpe_model(const JsonField& model) {
+  // Old files leave the type out, and then only BPE has merges.
+  const bool is_bpe =
+      model["type"].is_null() ? !model["merges"].is_null() : model["type"].text() == "BPE";
+  if (!is_bpe) {
+    const std::string type = model["type"].is_null() ? "one without merges" : model["type"].text();
+    model.reject(fmt::format("only BPE is supported, and this is {}", printable(type)));
+  }
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    model[option].require_unset();
+  }
+  if (model["byte_fallback"].flag()) {
+    model["ignore_merges"].require_unset();
+  }
+}
+
 const PreTokenizerInfo& recognise_pipeline(const JsonField& tokenizer) {
-  check_model(tokenizer["model"]);
+  bool nfc = false;
   for (const JsonField& step : steps_of(tokenizer["normalizer"], "normalizers")) {
-    step.reject_unsupported();
+    if (step["type"].text() != "NFC") {
+      step.reject_unsupported();
+    }
+    nfc = true;
   }
   const std::vector<std::string_view> patterns = patterns_of(tokenizer["pre_tokenizer"]);
   for (const JsonField& step : steps_of(tokenizer["decoder"], "decoders")) {
@@ -119,13 +123,13 @@ const PreTokenizerInfo& recognise_pipeline(const JsonField& tokenizer) {
   }
   const bool ignore_merges = tokenizer["model"]["ignore_merges"].flag();
   for (const PreTokenizerInfo& info : all_pre_tokenizers()) {
-    if (info.patterns == patterns && info.ignore_merges == ignore_merges) {
+    if (info.patterns == patterns && info.nfc == nfc && info.ignore_merges == ignore_merges) {
       return info;
     }
   }
-  tokenizer["pre_tokenizer"].reject(
-      fmt::format("these steps, with model.ignore_merges {}, are none that we know (known: {})",
-                  ignore_merges, join(pre_tokenizer_names())));
+  tokenizer["pre_tokenizer"].reject(fmt::format(
+      "these steps, {} NFC and with model.ignore_merges {}, are none that we know (known: {})",
+      nfc ? "after" : "without", ignore_merges, join(pre_tokenizer_names())));
 }
 
 Framing read_framing(const JsonField& post_processor) {

@@ -10,9 +10,11 @@
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
 #include "engine/text/byte_level_bpe.h"
+#include "engine/text/huggingface_metaspace.h"
 #include "engine/text/huggingface_pipeline.h"
 #include "engine/text/huggingface_vocabulary.h"
 #include "engine/text/keys.h"
+#include "engine/text/sentencepiece_bpe.h"
 
 namespace lockstep {
 namespace {
@@ -42,12 +44,14 @@ struct Folder {
   explicit Folder(const std::filesystem::path& path)
       : tokenizer(path / "tokenizer.json"),
         tokenizer_config(path / "tokenizer_config.json"),
+        added_tokens(path / "added_tokens.json"),
         special_tokens_map(path / "special_tokens_map.json"),
         config(path / "config.json"),
         generation_config(path / "generation_config.json") {}
 
   Document tokenizer;
   Document tokenizer_config;
+  Document added_tokens;
   Document special_tokens_map;
   Document config;
   Document generation_config;
@@ -124,15 +128,19 @@ void set_token(Metadata& metadata, const char* key, Token token) {
   metadata.set(key, static_cast<uint32_t>(token));
 }
 
-void store_special_tokens(const Folder& folder, const HuggingFaceVocabulary& vocabulary,
-                          int64_t rows, Metadata& metadata) {
+void store_roles(const Folder& folder, const HuggingFaceVocabulary& vocabulary, int64_t rows,
+                 Metadata& metadata) {
   for (const Role& role : kRoles) {
     if (const std::optional<Token> token = token_in_role(folder, role, vocabulary, rows)) {
       set_token(metadata, role.key, *token);
     }
   }
-  // The post-processor alone decides what is added. Where there is a tokenizer.json, `transformers`
-  // too disregards add_bos_token and add_eos_token in tokenizer_config.json.
+}
+
+/// The post-processor alone decides what is added. Where there is a tokenizer.json, `transformers`
+/// too disregards add_bos_token and add_eos_token in tokenizer_config.json.
+void store_framing(const Folder& folder, const HuggingFaceVocabulary& vocabulary,
+                   Metadata& metadata) {
   const Framing framing = read_framing(folder.tokenizer["post_processor"]);
   metadata.set(keys::kAddBos, framing.before.has_value());
   metadata.set(keys::kAddEos, framing.after.has_value());
@@ -173,32 +181,93 @@ void store_chat_template(const std::filesystem::path& path, const Folder& folder
   }
 }
 
+/// For llama.cpp, which merges by scores alone: a token is as urgent as the first rule that makes
+/// it.
+std::vector<float> scores_of(const std::vector<std::string>& merges,
+                             const HuggingFaceVocabulary& vocabulary, int64_t rows) {
+  std::vector<float> scores(rows, -static_cast<float>(merges.size()));
+  for (int64_t rank = std::ssize(merges) - 1; rank >= 0; --rank) {
+    if (const std::optional<Token> token = vocabulary.find(join(split(merges[rank], ' '), ""))) {
+      scores[*token] = static_cast<float>(-rank);
+    }
+  }
+  return scores;
+}
+
+void store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata) {
+  const JsonField model = files.tokenizer["model"];
+  check_bpe_model(model);
+  const bool is_sentencepiece = model["byte_fallback"].flag();
+  if (is_sentencepiece) {
+    metadata.set(keys::kModel, std::string(kSentencePieceBpe));
+    store_space_rules(files.tokenizer.root(), metadata);
+  } else {
+    metadata.set(keys::kModel, std::string(kByteLevelBpe));
+    metadata.set(keys::kPre, std::string(recognise_pipeline(files.tokenizer.root()).name));
+    files.tokenizer_config["add_prefix_space"].require_unset();
+  }
+
+  const HuggingFaceVocabulary tokens(files.tokenizer.root(), files.tokenizer_config.root(), rows);
+  tokens.store(metadata);
+  std::vector<std::string> merges;
+  model["merges"].for_each_element(
+      [&](const JsonField& merge) { merges.push_back(read_merge(merge, tokens)); });
+  if (is_sentencepiece) {
+    metadata.set(keys::kScores, scores_of(merges, tokens, rows));
+  }
+  metadata.set(keys::kMerges, std::move(merges));
+  store_roles(files, tokens, rows, metadata);
+  store_framing(files, tokens, metadata);
+}
+
+void store_tokenizer_model(const std::filesystem::path& path, const Folder& files, int64_t rows,
+                           Metadata& metadata) {
+  SentencePieceFile file = read_sentencepiece(path);
+  if (std::ssize(file.pieces) > rows) {
+    refuse("{}: {} tokens are more than the model's vocabulary of {}", path.string(),
+           with_commas(std::ssize(file.pieces)), with_commas(rows));
+  }
+  std::vector<float> scores;
+  for (SentencePieceFile::Piece& piece : file.pieces) {
+    scores.push_back(piece.score);
+    // In GGUF an added token is spelled as it stands in the text.
+    if (piece.type == TokenType::kUserDefined) {
+      piece.spelling = unmark_spaces(piece.spelling);
+    }
+  }
+  scores.resize(rows);
+  const Document& config = files.tokenizer_config;
+  const HuggingFaceVocabulary tokens(file, config.root(), files.added_tokens.root(), rows);
+  tokens.store(metadata);
+  metadata.set(keys::kModel, std::string(kSentencePieceBpe));
+  metadata.set(keys::kScores, std::move(scores));
+  metadata.set(keys::kAddSpacePrefix, config["add_prefix_space"].flag(file.adds_space_prefix));
+  metadata.set(keys::kAddBos, config["add_bos_token"].flag(true));
+  metadata.set(keys::kAddEos, config["add_eos_token"].flag());
+  store_roles(files, tokens, rows, metadata);
+}
+
 }  // namespace
+
+bool has_huggingface_tokenizer(const std::filesystem::path& folder) {
+  return is_there(folder / "tokenizer.json") || is_there(folder / "tokenizer.model");
+}
 
 void read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t vocabulary,
                                 Metadata& metadata) {
-  if (!is_there(folder / "tokenizer.json")) {
-    refuse("{}: there is no tokenizer.json", folder.string());
+  if (!has_huggingface_tokenizer(folder)) {
+    refuse("{}: there is no tokenizer.json or tokenizer.model", folder.string());
   }
   if (vocabulary < 1 || vocabulary > kLargestVocabulary) {
     refuse("{}: expected a vocabulary of 1 to {} tokens, got {}", folder.string(),
            with_commas(kLargestVocabulary), with_commas(vocabulary));
   }
   const Folder files(folder);
-  const PreTokenizerInfo& pre_tokenizer = recognise_pipeline(files.tokenizer.root());
-  files.tokenizer_config["add_prefix_space"].require_unset();
-  metadata.set(keys::kModel, std::string(kByteLevelBpe));
-  metadata.set(keys::kPre, std::string(pre_tokenizer.name));
-
-  const HuggingFaceVocabulary tokens(files.tokenizer.root(), files.tokenizer_config.root(),
-                                     vocabulary);
-  tokens.store(metadata);
-  std::vector<std::string> merges;
-  files.tokenizer["model"]["merges"].for_each_element(
-      [&](const JsonField& merge) { merges.push_back(read_merge(merge, tokens)); });
-  metadata.set(keys::kMerges, std::move(merges));
-
-  store_special_tokens(files, tokens, vocabulary, metadata);
+  if (is_there(folder / "tokenizer.json")) {
+    store_tokenizer_json(files, vocabulary, metadata);
+  } else {
+    store_tokenizer_model(folder / "tokenizer.model", files, vocabulary, metadata);
+  }
   store_other_ends(files, vocabulary, metadata);
   store_chat_template(folder, files, metadata);
 }

@@ -92,6 +92,12 @@ TEST_F(HuggingFaceTokenizer, RecognisesPreTokenizersByTheirSteps) {
             "llama-bpe");
 }
 
+TEST_F(HuggingFaceTokenizer, FindsRawTokensBeforeNormalisedOnes) {
+  const Tokenizer tokenizer(read(
+      {.added = R"({"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "a<"})"}));
+  EXPECT_EQ(tokenizer.encode("a<s>a<"), (std::vector<Token>{0, 3, 4}));
+}
+
 TEST_F(HuggingFaceTokenizer, TakesSpecialTokensByNameBeforeById) {
   write_file(folder / "tokenizer_config.json",
              R"({"eos_token": {"content": "<u>"}, "unk_token": "a", "pad_token": null})");
@@ -128,8 +134,18 @@ TEST_F(HuggingFaceTokenizer, FindsTheChatTemplateInEachOfItsPlaces) {
 }
 
 TEST_F(HuggingFaceTokenizer, RefusesByNameWhatItWouldNotReproduce) {
+  const std::string fallback = R"("byte_fallback": true)";
   const std::vector<std::pair<Parts, std::string>> cases = {
-      {{.normalizer = R"({"type": "NFC"})"}, R"(json: normalizer: "NFC" is not supported)"},
+      {{.normalizer = R"({"type": "NFKC"})"}, R"(json: normalizer: "NFKC" is not supported)"},
+      {{.normalizer = R"({"type": "NFC"})"}, "these steps, after NFC"},
+      {{.options = fallback}, R"(pre_tokenizer: "ByteLevel" is not supported)"},
+      {{.normalizer = R"({"type": "NFC"})", .options = fallback}, R"(normalizer: "NFC")"},
+      {{.pre_tokenizer = R"({"type": "Metaspace", "replacement": "_"})", .options = fallback},
+       R"(replacement: "_" is not supported)"},
+      {{.pre_tokenizer = R"({"type": "Metaspace", "replacement": "▁"})",
+        .decoder = "null",
+        .options = fallback},
+       "no token for byte 0x00"},
       {{.pre_tokenizer = R"({"type": "Metaspace"})"}, R"(pre_tokenizer: "Metaspace")"},
       {{.pre_tokenizer = "null"}, "no ByteLevel step"},
       {{.pre_tokenizer = R"({"type": "ByteLevel", "add_prefix_space": true})"},
@@ -142,13 +158,11 @@ TEST_F(HuggingFaceTokenizer, RefusesByNameWhatItWouldNotReproduce) {
       {{.post_processor = framing("suA")}, "more than one token"},
       {{.decoder = R"({"type": "Strip"})"}, R"(decoder: "Strip")"},
       {{.options = R"("type": "Unigram")"}, "this is Unigram"},
-      {{.options = R"("byte_fallback": true)"}, "model.byte_fallback"},
+      {{.pre_tokenizer = "null", .options = fallback}, "no Replace or Metaspace step"},
       {{.options = R"("dropout": 0.1)"}, "model.dropout"},
       {{.options = R"("ignore_merges": true)"}, "model.ignore_merges true"},
       {{.options = R"("unk_token": "a")"}, "model.unk_token"},
       {{.added = R"({"id": 4, "content": "x", "lstrip": true})"}, "added_tokens[0].lstrip"},
-      {{.added = R"({"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "a<"})"},
-       R"("a<" is normalized and can overlap)"},
   };
   for (const auto& bad : cases) {
     EXPECT_THAT(refusal([&] { read(bad.first); }), HasSubstr(bad.second));

@@ -7,6 +7,8 @@
 #include "engine/formats/metadata.h"
 #include "engine/text/byte_alphabet.h"
 #include "engine/text/keys.h"
+#include "engine/text/literal_set.h"
+#include "engine/text/sentencepiece_bpe.h"
 #include "engine/text/utf8.h"
 
 namespace lockstep {
@@ -35,14 +37,33 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonField& tokenizer, const J
   if (tokens_.empty()) {
     tokenizer["model"]["vocab"].reject("there are no tokens");
   }
-  check_unknown_token(tokenizer["model"]["unk_token"]);
+  if (tokenizer["model"]["byte_fallback"].flag()) {
+    mark_bytes(tokenizer["model"]);
+  } else {
+    check_unknown_token(tokenizer["model"]["unk_token"]);
+  }
 
   tokenizer["added_tokens"].for_each_element(
       [&](const JsonField& added) { add(added, checked(added["id"])); });
-  for (const auto& [id, added] : by_id(config["added_tokens_decoder"])) {
-    add(added, checked(id, added));
+  add_from_config(config);
+}
+
+HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, const JsonField& config,
+                                             const JsonField& added_tokens, int64_t rows)
+    : spellings_(rows), types_(rows, TokenType::kUnused) {
+  for (Token token = 0; token < std::ssize(file.pieces); ++token) {
+    spellings_[token] = file.pieces[token].spelling;
+    types_[token] = file.pieces[token].type;
+    tokens_.emplace(spellings_[token], token);
   }
-  check_search_order(tokenizer["added_tokens"]);
+  add_from_config(config);
+  // The older file of added tokens, which does not say which are special.
+  added_tokens.for_each_member([&](const std::string& spelling, const JsonField& id) {
+    if (!find(spelling)) {
+      insert(spelling, checked(id), id);
+      types_[checked(id)] = TokenType::kUserDefined;
+    }
+  });
 }
 
 std::optional<Token> HuggingFaceVocabulary::find(std::string_view spelling) const {
@@ -61,6 +82,10 @@ void HuggingFaceVocabulary::store(Metadata& metadata) const {
   }
   metadata.set(tokenizer_keys::kTokens, std::move(spellings));
   metadata.set(tokenizer_keys::kTokenTypes, std::move(types));
+  if (!normalised_.empty()) {
+    metadata.set(tokenizer_keys::kNormalisedTokens,
+                 std::vector<int32_t>(normalised_.begin(), normalised_.end()));
+  }
 }
 
 Token HuggingFaceVocabulary::checked(int64_t id, const JsonField& place) const {
@@ -100,25 +125,29 @@ void HuggingFaceVocabulary::add(const JsonField& added, Token token) {
   }
   const bool is_special = added["special"].flag();
   types_[token] = is_special ? TokenType::kControl : TokenType::kUserDefined;
-  const bool is_normalised = added["normalized"].flag(!is_special);
-  (is_normalised ? added_normalised_ : added_raw_).push_back({spelling, token});
+  if (added["normalized"].flag(!is_special)) {
+    normalised_.insert(token);
+  }
 }
 
-// Hugging Face searches the whole text for raw tokens before it looks for normalised ones. GGUF
-// does not record which is which, and one search gives the same unless a raw token can begin
-// inside a normalised one.
-void HuggingFaceVocabulary::check_search_order(const JsonField& place) const {
-  const LiteralSet raw(added_raw_);
-  for (const Literal& normalised : added_normalised_) {
-    const auto inside = raw.find(normalised.text);
-    bool overlaps = inside && inside->literal.token != normalised.token;
-    for (size_t start = 1; start < normalised.text.size(); ++start) {
-      overlaps = overlaps || raw.has_prefix(normalised.text.substr(start));
+// Where both files list a token, tokenizer.json decides.
+void HuggingFaceVocabulary::add_from_config(const JsonField& config) {
+  for (const auto& [id, added] : by_id(config["added_tokens_decoder"])) {
+    const Token token = checked(id, added);
+    const bool is_added =
+        types_[token] == TokenType::kControl || types_[token] == TokenType::kUserDefined;
+    if (!is_added || spellings_[token] != added["content"].text()) {
+      add(added, token);
     }
-    if (overlaps) {
-      place.reject(fmt::format(
-          R"("{}" is normalized and can overlap a token that is not, which is not supported)",
-          printable(normalised.text)));
+  }
+}
+
+void HuggingFaceVocabulary::mark_bytes(const JsonField& model) {
+  for (int byte = 0; byte < 256; ++byte) {
+    if (const std::optional<Token> token = find(byte_piece(static_cast<uint8_t>(byte)))) {
+      types_[*token] = TokenType::kByte;
+    } else if (occurs_in_utf8(static_cast<uint8_t>(byte))) {
+      model["byte_fallback"].reject(fmt::format("there is no token for byte 0x{:02x}", byte));
     }
   }
 }

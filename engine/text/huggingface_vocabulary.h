@@ -3,22 +3,27 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "engine/text/huggingface_json.h"
-#include "engine/text/literal_set.h"
+#include "engine/text/sentencepiece_file.h"
 #include "engine/text/vocabulary.h"
 
 namespace lockstep {
 
-/// Points into the two documents, which must outlive it.
+/// Points into what it is made from, which must outlive it.
 class HuggingFaceVocabulary {
  public:
   /// From tokenizer.json and tokenizer_config.json, for an embedding with `rows` rows.
   HuggingFaceVocabulary(const JsonField& tokenizer, const JsonField& config, int64_t rows);
+  /// From tokenizer.model, which has at most `rows` pieces, tokenizer_config.json and
+  /// added_tokens.json.
+  HuggingFaceVocabulary(const SentencePieceFile& file, const JsonField& config,
+                        const JsonField& added_tokens, int64_t rows);
 
   std::optional<Token> find(std::string_view spelling) const;
 
@@ -32,14 +37,14 @@ class HuggingFaceVocabulary {
   Token checked(int64_t id, const JsonField& place) const;
   void insert(std::string_view spelling, Token token, const JsonField& place);
   void add(const JsonField& added, Token token);
-  void check_search_order(const JsonField& place) const;
+  void add_from_config(const JsonField& config);
+  void mark_bytes(const JsonField& model);
   void check_unknown_token(const JsonField& unknown) const;
 
   std::vector<std::string_view> spellings_;
   std::vector<TokenType> types_;
   std::unordered_map<std::string_view, Token> tokens_;
-  std::vector<Literal> added_raw_;
-  std::vector<Literal> added_normalised_;
+  std::set<Token> normalised_;
 };
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@ inline constexpr const char* kModel = "tokenizer.ggml.model";
 inline constexpr const char* kPre = "tokenizer.ggml.pre";
 inline constexpr const char* kTokens = "tokenizer.ggml.tokens";
 inline constexpr const char* kTokenTypes = "tokenizer.ggml.token_type";
+inline constexpr const char* kScores = "tokenizer.ggml.scores";
 inline constexpr const char* kMerges = "tokenizer.ggml.merges";
 inline constexpr const char* kBos = "tokenizer.ggml.bos_token_id";
 inline constexpr const char* kEos = "tokenizer.ggml.eos_token_id";
@@ -16,7 +17,18 @@ inline constexpr const char* kUnknown = "tokenizer.ggml.unknown_token_id";
 inline constexpr const char* kPadding = "tokenizer.ggml.padding_token_id";
 inline constexpr const char* kAddBos = "tokenizer.ggml.add_bos_token";
 inline constexpr const char* kAddEos = "tokenizer.ggml.add_eos_token";
+inline constexpr const char* kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
+inline constexpr const char* kRemoveExtraSpaces = "tokenizer.ggml.remove_extra_whitespaces";
 inline constexpr const char* kChatTemplate = "tokenizer.chat_template";
+
+// What a tokenizer.json can say and GGUF has no key for. Other programs pass over these.
+
+/// The added tokens that are looked for in the normalised text, after the others are cut out.
+inline constexpr const char* kNormalisedTokens = "tokenizer.lockstep.normalized_tokens";
+/// "first" or "always": the space in front follows this rule of Hugging Face's Metaspace step.
+inline constexpr const char* kPrependScheme = "tokenizer.lockstep.prepend_scheme";
+/// Each space begins a word, and no merge crosses it.
+inline constexpr const char* kSplitAtSpaces = "tokenizer.lockstep.split_at_spaces";
 
 /// Besides EOS, generation stops at the end of a turn and at the end of a message.
 inline constexpr std::array kOtherEnds = {"tokenizer.ggml.eot_token_id",

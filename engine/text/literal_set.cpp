@@ -40,16 +40,10 @@ std::optional<LiteralSet::Match> LiteralSet::find(std::string_view text) const {
       continue;
     }
     if (const Literal* literal = longest_at_start(text.substr(offset))) {
-      return Match{offset, *literal};
+      return Match{offset, literal->text.size(), literal->token};
     }
   }
   return std::nullopt;
-}
-
-bool LiteralSet::has_prefix(std::string_view text) const {
-  const auto is_before = [&](const Literal& literal) { return literal.text < text; };
-  const auto first = std::partition_point(literals_.begin(), literals_.end(), is_before);
-  return first != literals_.end() && first->text.starts_with(text);
 }
 
 const Literal* LiteralSet::longest_at_start(std::string_view text) const {

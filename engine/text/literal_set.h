@@ -4,6 +4,7 @@
 #include <bitset>
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,7 +16,7 @@ namespace lockstep {
 inline constexpr size_t kLongestLiteral = 1024;
 
 struct Literal {
-  std::string_view text;  ///< Must outlive the set.
+  std::string text;
   Token token = 0;
 };
 
@@ -23,16 +24,15 @@ class LiteralSet {
  public:
   struct Match {
     size_t offset;
-    Literal literal;
+    size_t bytes;
+    Token token;
   };
 
+  LiteralSet() = default;
   /// An empty literal never matches. One that is too long, or not UTF-8, is an InputError.
   explicit LiteralSet(std::vector<Literal> literals);
 
   std::optional<Match> find(std::string_view text) const;
-
-  /// Whether some literal begins with `text`, which is not empty.
-  bool has_prefix(std::string_view text) const;
 
  private:
   const Literal* longest_at_start(std::string_view text) const;

@@ -36,8 +36,12 @@ MergeTable::MergeTable(const std::vector<std::string>& rules, const Vocabulary& 
     const Token left = token_of(rule.substr(0, space));
     const Token right = token_of(rule.substr(space + 1));
     // A rule that is listed twice has the later rank, as in Hugging Face's `tokenizers`.
-    merges_[pair_key(left, right)] = {rank, token_of(std::string(rule).erase(space, 1))};
+    add(left, right, {rank, token_of(std::string(rule).erase(space, 1))});
   }
+}
+
+void MergeTable::add(Token left, Token right, Merge merge) {
+  merges_[pair_key(left, right)] = merge;
 }
 
 const Merge* MergeTable::find(Token left, Token right) const {

@@ -19,8 +19,11 @@ struct Merge {
 
 class MergeTable {
  public:
+  MergeTable() = default;
   /// `rules` are "left right", the most urgent first. Both parts and their sum must be tokens.
   MergeTable(const std::vector<std::string>& rules, const Vocabulary& vocabulary);
+
+  void add(Token left, Token right, Merge merge);
 
   /// Null if the two do not join.
   const Merge* find(Token left, Token right) const;

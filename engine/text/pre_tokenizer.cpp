@@ -1,5 +1,7 @@
 #include "engine/text/pre_tokenizer.h"
 
+#include <algorithm>
+
 #include "engine/base/strings.h"
 
 namespace lockstep {
@@ -9,13 +11,28 @@ constexpr std::string_view kLlama3Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+constexpr std::string_view kQwen2Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+constexpr std::string_view kTekkenPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 }  // namespace
 
 std::span<const PreTokenizerInfo> all_pre_tokenizers() {
   static const std::vector<PreTokenizerInfo> kPreTokenizers = {
       {.name = "gpt-2", .patterns = {kByteLevelPattern}},
       {.name = "smollm", .patterns = {kDigitPattern, kByteLevelPattern}},
-      {.name = "llama-bpe", .patterns = {kLlama3Pattern}, .ignore_merges = true, .adds_bos = true},
+      {.name = "llama-bpe",
+       .aliases = {"llama3", "llama-v3"},
+       .patterns = {kLlama3Pattern},
+       .ignore_merges = true,
+       .adds_bos = true},
+      {.name = "qwen2", .aliases = {"deepseek-r1-qwen"}, .patterns = {kQwen2Pattern}, .nfc = true},
+      {.name = "tekken", .patterns = {kTekkenPattern}, .ignore_merges = true, .adds_bos = true},
   };
   return kPreTokenizers;
 }
@@ -30,7 +47,7 @@ std::vector<std::string> pre_tokenizer_names() {
 
 const PreTokenizerInfo& find_pre_tokenizer(std::string_view name) {
   for (const PreTokenizerInfo& info : all_pre_tokenizers()) {
-    if (info.name == name) {
+    if (info.name == name || std::ranges::count(info.aliases, name) > 0) {
       return info;
     }
   }

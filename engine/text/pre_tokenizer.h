@@ -21,9 +21,13 @@ inline constexpr std::string_view kDigitPattern =
 /// All that a value of `tokenizer.ggml.pre` stands for.
 struct PreTokenizerInfo {
   std::string_view name;
+  /// Other names that files have for the same thing.
+  std::vector<std::string_view> aliases;
   /// Each cuts the pieces that the one before left. A tokenizer.json is recognised by these, so
   /// they are spelled as they are there.
   std::vector<std::string_view> patterns;
+  /// The text is composed before it is cut.
+  bool nfc = false;
   /// A word that is a token is taken whole, wherever the merges would lead.
   bool ignore_merges = false;
   /// For a file that does not say.

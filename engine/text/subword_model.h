@@ -1,6 +1,7 @@
 // The part of a tokenizer that `tokenizer.ggml.model` chooses.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,19 +10,29 @@
 
 namespace lockstep {
 
+/// For a file that does not say.
+struct SpecialDefaults {
+  std::optional<Token> bos;
+  std::optional<Token> eos;
+  bool adds_bos = false;
+};
+
 /// Deals with ordinary text. Added tokens, BOS and EOS are the Tokenizer's business.
 class SubwordModel {
  public:
   virtual ~SubwordModel() = default;
 
-  /// Appends the tokens of `text`, which is valid UTF-8 and lies between added tokens.
-  virtual void encode(std::string_view text, std::vector<Token>& tokens) const = 0;
+  /// `text` is valid UTF-8, and not empty.
+  virtual std::string normalise(std::string_view text) const = 0;
+
+  /// Appends the tokens of `text`, which is normalised, not empty, and lies between added tokens.
+  /// `is_first` if nothing precedes it.
+  virtual void encode(std::string_view text, bool is_first, std::vector<Token>& tokens) const = 0;
 
   /// The bytes of a token that is neither added nor unused.
   virtual std::string decode(Token token) const = 0;
 
-  /// For a file that does not say.
-  virtual bool adds_bos_by_default() const = 0;
+  virtual SpecialDefaults defaults() const = 0;
 };
 
 }  // namespace lockstep

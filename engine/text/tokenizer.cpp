@@ -6,9 +6,10 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/formats/metadata.h"
+#include "engine/text/added_tokens.h"
 #include "engine/text/byte_level_bpe.h"
 #include "engine/text/keys.h"
-#include "engine/text/literal_set.h"
+#include "engine/text/sentencepiece_bpe.h"
 #include "engine/text/utf8.h"
 #include "engine/text/vocabulary.h"
 
@@ -22,7 +23,8 @@ struct ModelInfo {
   std::unique_ptr<SubwordModel> (*make)(const Metadata& metadata, const Vocabulary& vocabulary);
 };
 
-constexpr std::array<ModelInfo, 1> kModels = {{{kByteLevelBpe, make_byte_level_bpe}}};
+constexpr std::array<ModelInfo, 2> kModels = {
+    {{kByteLevelBpe, make_byte_level_bpe}, {kSentencePieceBpe, make_sentencepiece_bpe}}};
 
 const ModelInfo& find_model(const Metadata& metadata) {
   const std::optional<std::string> name = metadata.text(keys::kModel);
@@ -37,29 +39,6 @@ const ModelInfo& find_model(const Metadata& metadata) {
     known.emplace_back(model.name);
   }
   refuse_unknown(keys::kModel, *name, known);
-}
-
-LiteralSet added_tokens(const Vocabulary& vocabulary, bool with_control) {
-  std::vector<Literal> literals;
-  for (Token token = 0; token < vocabulary.size(); ++token) {
-    const bool is_user_defined = vocabulary.type(token) == TokenType::kUserDefined;
-    if (is_user_defined || (with_control && vocabulary.is_added(token))) {
-      literals.push_back({vocabulary.spelling(token), token});
-    }
-  }
-  return LiteralSet(std::move(literals));
-}
-
-std::optional<Token> read_token(const Metadata& metadata, std::string_view key, int64_t size) {
-  const std::optional<int64_t> id = metadata.integer(key);
-  // Some writers say "none" with -1, in either signedness.
-  if (!id || *id == -1 || *id == int64_t{UINT32_MAX}) {
-    return std::nullopt;
-  }
-  if (*id < 0 || *id >= size) {
-    refuse("{}: token {} is outside the vocabulary of {}", key, *id, with_commas(size));
-  }
-  return static_cast<Token>(*id);
 }
 
 /// The token that encode() puts at one end of the text, if the flag under `key` asks for it.
@@ -78,11 +57,11 @@ struct Tokenizer::State {
   State(const Metadata& metadata, const ModelInfo& info)
       : vocabulary(metadata),
         model(info.make(metadata, vocabulary)),
-        all_added(added_tokens(vocabulary, /*with_control=*/true)),
-        user_defined(added_tokens(vocabulary, /*with_control=*/false)),
-        bos(read_token(metadata, keys::kBos, vocabulary.size())),
-        eos(read_token(metadata, keys::kEos, vocabulary.size())),
-        prefix(token_to_add(metadata, keys::kAddBos, model->adds_bos_by_default(), bos)),
+        all_added(metadata, vocabulary, *model, /*with_control=*/true),
+        user_defined(metadata, vocabulary, *model, /*with_control=*/false),
+        bos(read_token(metadata, keys::kBos, vocabulary.size(), model->defaults().bos)),
+        eos(read_token(metadata, keys::kEos, vocabulary.size(), model->defaults().eos)),
+        prefix(token_to_add(metadata, keys::kAddBos, model->defaults().adds_bos, bos)),
         suffix(token_to_add(metadata, keys::kAddEos, false, eos)) {
     for (const char* key : keys::kOtherEnds) {
       if (const std::optional<Token> token = read_token(metadata, key, vocabulary.size())) {
@@ -93,8 +72,8 @@ struct Tokenizer::State {
 
   Vocabulary vocabulary;
   std::unique_ptr<SubwordModel> model;
-  LiteralSet all_added;
-  LiteralSet user_defined;
+  AddedTokens all_added;
+  AddedTokens user_defined;
   std::optional<Token> bos;
   std::optional<Token> eos;
   std::optional<Token> prefix;
@@ -115,14 +94,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
            static_cast<uint8_t>(text[*offset]), with_commas(*offset));
   }
   const State& state = *state_;
-  const LiteralSet& added = options.parse_special ? state.all_added : state.user_defined;
-  std::vector<Token> tokens;
-  while (const auto match = added.find(text)) {
-    state.model->encode(text.substr(0, match->offset), tokens);
-    tokens.push_back(match->literal.token);
-    text.remove_prefix(match->offset + match->literal.text.size());
-  }
-  state.model->encode(text, tokens);
+  std::vector<Token> tokens =
+      (options.parse_special ? state.all_added : state.user_defined).encode(text);
 
   // A chat template writes BOS itself, and no model was trained on two.
   if (options.add_special && state.prefix && (tokens.empty() || tokens[0] != *state.prefix)) {

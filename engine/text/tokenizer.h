@@ -36,7 +36,8 @@ class Tokenizer {
   std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   /// The bytes of the tokens, which need not end on a whole character. A token past the
-  /// vocabulary, as a padded embedding has, gives none.
+  /// vocabulary, as a padded embedding has, gives none. A token reads the same wherever it stands,
+  /// so text can be streamed; the space that SentencePiece puts in front of a text therefore stays.
   std::string decode(std::span<const Token> tokens) const;
 
   int64_t size() const;

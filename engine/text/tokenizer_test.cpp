@@ -106,6 +106,9 @@ TEST(PreTokenizer, CutsAsEachFamilyDoes) {
   EXPECT_EQ(words("gpt-2", text), "It|'s| | 12345| (|OK|)!|\n|\n|I|'|LL");
   EXPECT_EQ(words("smollm", text), "It|'s|  |1|2|3|4|5| (|OK|)!|\n|\n|I|'|LL");
   EXPECT_EQ(words("llama-bpe", text), "It|'s| | |123|45| (|OK|)!\n\n|I|'LL");
+  EXPECT_EQ(words("qwen2", text), "It|'s| | |1|2|3|4|5| (|OK|)!\n\n|I|'LL");
+  EXPECT_EQ(words("tekken", "HTTPServer camelCase!\n/x"), "HTTPServer| camel|Case|!\n/|x");
+  EXPECT_EQ(words("llama3", text), words("llama-bpe", text));
 }
 
 TEST(PreTokenizer, HasTheCharacterClassesOfHuggingFace) {
@@ -214,6 +217,19 @@ TEST(Tokenizer, TakesAWordOfAMegabyte) {
     EXPECT_TRUE(tokenizer.encode(std::string(kBytes, 'a')) == Tokens(kBytes / 4, 257)) << pre;
     EXPECT_TRUE(tokenizer.encode(std::string(kBytes, ' ')) == Tokens(kBytes / 2, 258)) << pre;
   }
+}
+
+TEST(Tokenizer, ComposesAMegabyteOfMarks) {
+  std::string text = "e";
+  std::string below;
+  std::string above;
+  for (int i = 0; i < 1 << 18; ++i) {
+    text += "\u0301\u0316";
+    below += "\u0316";
+    above += i > 0 ? "\u0301" : "";
+  }
+  const Tokenizer tokenizer(TinyModel().metadata("qwen2"));
+  EXPECT_TRUE(tokenizer.decode(tokenizer.encode(text)) == "\u00E9" + below + above);
 }
 
 TEST(Tokenizer, GivesTheOffsetOfWhatIsNotUtf8) {

@@ -1,11 +1,22 @@
-// Checking that text is UTF-8.
+// Checking, reading and writing UTF-8.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace lockstep {
+
+struct Character {
+  uint32_t code = 0;
+  size_t bytes = 0;  ///< Zero if there is no valid character.
+};
+
+/// The character that `text`, which is not empty, begins with.
+Character first_character(std::string_view text);
+
+void append_character(std::string& text, uint32_t code);
 
 /// Where the first sequence begins that is not a character: a stray byte, a character cut short,
 /// an overlong form, a surrogate, or a number past U+10FFFF.

@@ -46,6 +46,22 @@ std::vector<TokenType> read_types(const Metadata& metadata, size_t count) {
 
 }  // namespace
 
+std::optional<Token> read_token(const Metadata& metadata, std::string_view key, int64_t size,
+                                std::optional<Token> fallback) {
+  const std::optional<int64_t> id = metadata.integer(key);
+  if (!id) {
+    return fallback && *fallback < size ? fallback : std::nullopt;
+  }
+  // Some writers say "none" with -1, in either signedness.
+  if (*id == -1 || *id == int64_t{UINT32_MAX}) {
+    return std::nullopt;
+  }
+  if (*id < 0 || *id >= size) {
+    refuse("{}: token {} is outside the vocabulary of {}", key, *id, with_commas(size));
+  }
+  return static_cast<Token>(*id);
+}
+
 Vocabulary::Vocabulary(const Metadata& metadata)
     : spellings_(read_spellings(metadata)), types_(read_types(metadata, spellings_.size())) {
   tokens_.reserve(spellings_.size());

@@ -17,6 +17,11 @@ inline constexpr int64_t kLargestVocabulary = int64_t{1} << 22;
 /// Numbered as in GGUF.
 enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
+/// The token under `key`, which must be one of `size`. Nothing if the file says that there is none,
+/// and `fallback` if it does not say.
+std::optional<Token> read_token(const Metadata& metadata, std::string_view key, int64_t size,
+                                std::optional<Token> fallback = {});
+
 class Vocabulary {
  public:
   explicit Vocabulary(const Metadata& metadata);
