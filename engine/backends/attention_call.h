@@ -2,6 +2,8 @@
 // only.
 #pragma once
 
+#include <limits>
+
 #include "engine/base/portable.h"
 #include "engine/runtime/kernel.h"
 
@@ -16,7 +18,11 @@ struct AttentionCall {
         sequences(call.inputs[Attention::kSequenceIds]),
         page_table(call.inputs[Attention::kPageTable]),
         output(call.output),
-        scale(call.parameters<Attention>().scale) {}
+        scale(call.parameters<Attention>().scale),
+        window(call.parameters<Attention>().window) {
+    constexpr int64_t kWidest = std::numeric_limits<int32_t>::max();
+    window = window > 0 ? smaller(window, kWidest) : kWidest;
+  }
 
   int64_t tokens() const { return queries.shape[0]; }
   int64_t heads() const { return queries.shape[1]; }
@@ -26,7 +32,9 @@ struct AttentionCall {
   /// The most keys that any token can see.
   int64_t max_keys() const { return page_table.shape[1] * kPageSize; }
 
-  int64_t visible(int64_t token) const { return int64_t{positions.at<const int32_t>(token)} + 1; }
+  // A token sees the keys from its first to before its end.
+  int64_t first_key(int64_t token) const { return larger(0, end_key(token) - window); }
+  int64_t end_key(int64_t token) const { return int64_t{positions.at<const int32_t>(token)} + 1; }
   int64_t sequence(int64_t token) const { return sequences.at<const int32_t>(token); }
   int64_t page(int64_t token, int64_t block) const {
     return page_table.at<const int32_t>(sequence(token), block);
@@ -41,7 +49,7 @@ struct AttentionCall {
   struct Run {
     int64_t first;
     int64_t tokens;
-    int64_t keys;  ///< The most that any of them sees.
+    int64_t keys;  ///< The furthest end of their keys.
 
     /// The longest from `first` on, among `count` tokens. It asks about tokens in order.
     template <typename SequenceOf, typename VisibleOf>
@@ -60,7 +68,7 @@ struct AttentionCall {
   Run run_from(int64_t first) const {
     return Run::find(
         first, tokens(), [&](int64_t token) { return sequence(token); },
-        [&](int64_t token) { return visible(token); });
+        [&](int64_t token) { return end_key(token); });
   }
 
   TensorView queries;
@@ -71,6 +79,7 @@ struct AttentionCall {
   TensorView page_table;
   TensorView output;
   float scale;
+  int64_t window;  ///< Wider than any sequence, where the op has none.
 };
 
 }  // namespace lockstep

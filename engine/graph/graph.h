@@ -51,6 +51,8 @@ struct Node {
 
   /// "blk.3.attn_q", unique in its graph.
   std::string name() const;
+  /// Whether it is part of the experts' own work, which `n-cpu-moe` keeps on the host.
+  bool serves_experts() const { return role.starts_with("expert_"); }
 };
 
 class Graph {

@@ -1,6 +1,7 @@
-// The table of architectures. Each has one file, with its forward pass and its Hugging Face names.
+// The table of architectures. Each has a forward pass, and Hugging Face's names for its parts.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "engine/graph/graph.h"
@@ -12,7 +13,8 @@ class Checkpoint;
 class Forward;
 
 struct Architecture {
-  std::string_view name;  ///< In GGUF, and as Hugging Face's model_type.
+  std::string_view name;                        ///< In GGUF.
+  std::array<std::string_view, 3> model_types;  ///< Hugging Face's names, and then blanks.
   std::string_view epsilon_key;
   bool rotary;  ///< Whether it uses RoPE, and so has its keys.
   ValueId (*forward)(Forward& pass, const ModelConfig& config);  ///< Returns the logits.
@@ -22,8 +24,12 @@ struct Architecture {
 
 extern const Architecture kGpt2;
 extern const Architecture kLlama;
+extern const Architecture kQwen2;
+extern const Architecture kQwen3;
+extern const Architecture kQwen3Moe;
 
-/// Throws an InputError that lists the known ones.
+// These throw an InputError that lists the known ones.
 const Architecture& find_architecture(std::string_view name);
+const Architecture& find_model_type(std::string_view model_type);
 
 }  // namespace lockstep

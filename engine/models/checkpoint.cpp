@@ -95,6 +95,18 @@ float Checkpoint::real(const std::string& key, float fallback) const {
   return value != nullptr ? value->get<float>() : fallback;
 }
 
+float Checkpoint::positive(const std::string& key) const {
+  const float value = real(key, 0);
+  if (value <= 0) {
+    refuse_value(key, "a positive number");
+  }
+  return value;
+}
+
+bool Checkpoint::mentions(const std::string& key) const {
+  return config_->contains(key);
+}
+
 bool Checkpoint::flag(const std::string& key, bool fallback) const {
   expect(key, {"true", "false"});
   return find(key) != nullptr ? find(key)->get<bool>() : fallback;
@@ -115,16 +127,21 @@ void Checkpoint::expect(const std::string& key, const std::vector<std::string>& 
   }
 }
 
-void Checkpoint::take(const std::string& from, const std::string& to, const Transform& transform) {
-  if (!stored_.contains(from + ".weight")) {
-    refuse("{}: tensor {}.weight is missing", folder_.string(), from);
+TensorSource Checkpoint::extract(const std::string& name) {
+  auto entry = stored_.extract(name);
+  if (!entry) {
+    refuse("{}: tensor {} is missing", folder_.string(), name);
   }
-  for (const char* suffix : {".weight", ".bias"}) {
-    if (auto entry = stored_.extract(from + suffix)) {
-      taken_[to + suffix] =
-          with_context(fmt::format("{}: tensor {}", folder_.string(), entry.key()),
-                       [&] { return transform ? transform(entry.mapped()) : entry.mapped(); });
-    }
+  return std::move(entry.mapped());
+}
+
+void Checkpoint::take(const std::string& from, const std::string& to, const Transform& transform) {
+  const auto apply = [&](const TensorSource& tensor) {
+    return transform ? transform(tensor) : tensor;
+  };
+  add(to + ".weight", with_tensor(from + ".weight", apply));
+  if (holds(from + ".bias")) {
+    add(to + ".bias", with_tensor(from + ".bias", apply));
   }
 }
 
@@ -152,7 +169,7 @@ ModelSource read_huggingface(const std::filesystem::path& folder) {
   const std::string type = checkpoint.text("model_type", "");
   const Architecture& architecture =
       with_context((folder / "config.json").string(),
-                   [&]() -> const Architecture& { return find_architecture(type); });
+                   [&]() -> const Architecture& { return find_model_type(type); });
   const ModelConfig config = architecture.import_checkpoint(checkpoint);
 
   ModelSource source{.name = folder.string(), .tensors = checkpoint.finish()};

@@ -8,6 +8,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "engine/base/error.h"
 #include "engine/formats/model_source.h"
 
 namespace lockstep {
@@ -25,14 +26,30 @@ class Checkpoint {
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
   float real(const std::string& key, float fallback) const;
+  /// A number above zero, which must be there.
+  float positive(const std::string& key) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
+  bool has_value(const std::string& key) const { return find(key) != nullptr; }
+  /// Whether a key of the top level is there, even as null, which may mean other than its default.
+  bool mentions(const std::string& key) const;
   /// Refuses a value that is present and not among `supported`, which are given as JSON.
   void expect(const std::string& key, const std::vector<std::string>& supported) const;
 
   /// Takes `from`.weight as `to`.weight, and the bias likewise if there is one. Checkpoints differ
   /// in whether names start with "model." or "transformer.", so `from` leaves that out.
   void take(const std::string& from, const std::string& to, const Transform& transform = {});
+
+  // For tensors that do not map one to one. Names are whole here.
+  bool holds(const std::string& name) const { return stored_.contains(name); }
+  TensorSource extract(const std::string& name);
+  /// Extracts a tensor for `use`, whose errors then name it.
+  template <typename Use>
+  auto with_tensor(const std::string& name, const Use& use) {
+    const TensorSource tensor = extract(name);
+    return with_context(folder_.string() + ": tensor " + name, [&] { return use(tensor); });
+  }
+  void add(const std::string& name, TensorSource tensor) { taken_[name] = std::move(tensor); }
 
   /// Takes lm_head unless the embedding is tied to it.
   void take_output(bool tied_by_default);

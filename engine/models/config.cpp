@@ -1,8 +1,13 @@
 #include "engine/models/config.h"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+
 #include "engine/base/strings.h"
 #include "engine/formats/model_source.h"
 #include "engine/models/architecture.h"
+#include "engine/ops/route.h"
 
 namespace lockstep {
 namespace {
@@ -36,22 +41,35 @@ class Keys {
     return static_cast<float>(metadata_.real((*this)(key)).value_or(fallback));
   }
 
+  /// A finite number above zero.
+  float positive(std::string_view key, float fallback) const {
+    const float value = real(key, fallback);
+    if (!std::isfinite(value) || value <= 0) {
+      refuse("{} must be a positive number, but is {}", (*this)(key), value);
+    }
+    return value;
+  }
+
+  /// Writers give zero for what a model does not have.
+  bool is_set(std::string_view key) const { return real(key, 0) != 0; }
+
   /// Refuses what would otherwise be run as if it were absent, and silently give other numbers.
   void refuse_unsupported() const {
-    const std::string scaling = metadata_.text((*this)("rope.scaling.type")).value_or("none");
-    if (scaling != "none") {
-      refuse("RoPE scaling \"{}\" is not supported", printable(scaling));
-    }
-    for (const char* key : {"rope.scaling.factor", "rope.scale_linear"}) {
-      if (real(key, 1) != 1 && real(key, 1) != 0 &&
-          !metadata_.contains((*this)("rope.scaling.type"))) {
-        refuse("RoPE scaling ({}) is not supported", (*this)(key));
-      }
-    }
-    for (const char* key : {"expert_count", "attention.sliding_window"}) {
-      if (real(key, 0) != 0) {
+    for (const char* key :
+         {"expert_shared_count", "rope.scaling.alpha", "rope.scaling.yarn_log_multiplier",
+          "attention.max_alibi_bias", "attention.clamp_kqv", "attention.scale"}) {
+      if (is_set(key)) {
         refuse("{} is not supported", (*this)(key));
       }
+    }
+    for (const char* key : {"expert_weights_scale", "expert_group_count", "expert_gating_func",
+                            "rope.scaling.yarn_ext_factor"}) {
+      if (real(key, 1) > 0 && real(key, 1) != 1) {
+        refuse("{} is {}, and only 1 is supported", (*this)(key), real(key, 1));
+      }
+    }
+    if (metadata_.contains((*this)("attention.sliding_window_pattern"))) {
+      refuse("{} is not supported", (*this)("attention.sliding_window_pattern"));
     }
   }
 
@@ -59,6 +77,62 @@ class Keys {
   const Metadata& metadata_;
   std::string prefix_;
 };
+
+/// In the order of RopeScaling::Kind.
+constexpr std::array<std::string_view, 3> kScalingNames = {"none", "linear", "yarn"};
+
+/// A factor with no type is linear, as in the files from before there were types.
+RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t context) {
+  const std::string name = metadata.text(keys("rope.scaling.type")).value_or("linear");
+  const auto* const found = std::ranges::find(kScalingNames, name);
+  if (found == kScalingNames.end()) {
+    refuse_unknown("RoPE scaling", name, {kScalingNames.begin(), kScalingNames.end()});
+  }
+  RopeScaling scaling{.kind = static_cast<RopeScaling::Kind>(found - kScalingNames.begin()),
+                      .attention_factor = keys.positive("rope.scaling.attn_factor", 1)};
+  for (const char* key : {"rope.scale_linear", "rope.scaling.factor"}) {
+    scaling.factor = keys.is_set(key) ? keys.positive(key, 1) : scaling.factor;
+  }
+  if (scaling.kind == RopeScaling::Kind::kYarn) {
+    scaling.original_context = keys.size("rope.scaling.original_context_length", context);
+    scaling.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", scaling.fast_turns);
+    scaling.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", scaling.slow_turns);
+    if (keys.is_set("rope.scaling.yarn_attn_factor")) {
+      scaling.yarn_magnitude = keys.positive("rope.scaling.yarn_attn_factor", 1);
+    }
+  } else if (scaling.factor == 1) {
+    scaling.kind = RopeScaling::Kind::kNone;
+  }
+  return scaling;
+}
+
+void write_scaling(const RopeScaling& scaling, const Keys& keys, Metadata& metadata) {
+  if (scaling.attention_factor != 1) {
+    metadata.set(keys("rope.scaling.attn_factor"), scaling.attention_factor);
+  }
+  if (scaling.kind != RopeScaling::Kind::kNone) {
+    metadata.set(keys("rope.scaling.type"),
+                 std::string(kScalingNames.at(static_cast<size_t>(scaling.kind))));
+    metadata.set(keys("rope.scaling.factor"), scaling.factor);
+  }
+  if (scaling.kind == RopeScaling::Kind::kYarn) {
+    metadata.set(keys("rope.scaling.original_context_length"),
+                 static_cast<uint32_t>(scaling.original_context));
+    metadata.set(keys("rope.scaling.yarn_beta_fast"), scaling.fast_turns);
+    metadata.set(keys("rope.scaling.yarn_beta_slow"), scaling.slow_turns);
+  }
+  if (scaling.yarn_magnitude) {
+    metadata.set(keys("rope.scaling.yarn_attn_factor"), *scaling.yarn_magnitude);
+  }
+}
+
+void read_experts(const Metadata& metadata, const Keys& keys, ModelConfig& config) {
+  config.experts = keys.size("expert_count", {}, Route::kMaxExperts);
+  config.chosen_experts = keys.size("expert_used_count", {}, config.experts);
+  const bool own_width = keys.is_set("expert_feed_forward_length");
+  config.expert_width = keys.size(own_width ? "expert_feed_forward_length" : "feed_forward_length");
+  config.normalise_routes = metadata.flag(keys("expert_weights_norm")).value_or(true);
+}
 
 int64_t embedding_rows(const ModelSource& source) {
   const auto embedding = source.tensors.find("token_embd.weight");
@@ -82,7 +156,11 @@ ModelConfig read_config(const ModelSource& source) {
   ModelConfig config{.architecture = *name};
   config.layers = keys.size("block_count", {}, kMostLayers);
   config.width = keys.size("embedding_length");
-  config.hidden_width = keys.size("feed_forward_length");
+  if (keys.is_set("expert_count")) {
+    read_experts(source.metadata, keys, config);
+  }
+  const bool all_mixed = config.experts > 0 && !keys.is_set("feed_forward_length");
+  config.hidden_width = all_mixed ? config.expert_width : keys.size("feed_forward_length");
   config.heads = keys.size("attention.head_count");
   config.kv_heads = keys.size("attention.head_count_kv", config.heads);
   config.head_width = keys.size("attention.key_length", config.width / config.heads);
@@ -92,6 +170,10 @@ ModelConfig read_config(const ModelSource& source) {
   if (architecture.rotary) {
     config.rotary_width = keys.size("rope.dimension_count", config.head_width, config.head_width);
     config.rope_base = keys.real("rope.freq_base", config.rope_base);
+    config.rope_scaling = read_scaling(source.metadata, keys, config.context);
+  }
+  if (keys.is_set("attention.sliding_window")) {
+    config.window = keys.size("attention.sliding_window");
   }
   if (config.rotary_width % 2 != 0) {
     refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_width);
@@ -119,6 +201,16 @@ void write_config(const ModelConfig& config, Metadata& metadata) {
   if (architecture.rotary) {
     set_size("rope.dimension_count", config.rotary_width);
     metadata.set(keys("rope.freq_base"), config.rope_base);
+    write_scaling(config.rope_scaling, keys, metadata);
+  }
+  if (config.window > 0) {
+    set_size("attention.sliding_window", config.window);
+  }
+  if (config.experts > 0) {
+    set_size("expert_count", config.experts);
+    set_size("expert_used_count", config.chosen_experts);
+    set_size("expert_feed_forward_length", config.expert_width);
+    metadata.set(keys("expert_weights_norm"), config.normalise_routes);
   }
 }
 

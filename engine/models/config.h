@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/models/rope_scaling.h"
+
 namespace lockstep {
 
 struct ModelSource;
@@ -22,7 +24,19 @@ struct ModelConfig {
   float epsilon = 1e-5F;
   int64_t rotary_width = 0;  ///< The values of a head that RoPE turns; zero without RoPE.
   float rope_base = 10000;
+  RopeScaling rope_scaling;
+  int64_t window = 0;  ///< The keys that a token sees; zero for all.
+
+  int64_t experts = 0;  ///< Zero: no layer is a mixture.
+  int64_t chosen_experts = 0;
+  int64_t expert_width = 0;  ///< Of an expert's feed-forward network.
+  bool normalise_routes = true;
 };
+
+/// With its scaling. Any divisors of the frequencies are a tensor of the model.
+inline RopeTable rope_table_of(const ModelConfig& config) {
+  return scaled({.pairs = config.rotary_width / 2, .base = config.rope_base}, config.rope_scaling);
+}
 
 /// Reads and checks the keys. The vocabulary is the rows of the embedding.
 ModelConfig read_config(const ModelSource& source);

@@ -25,6 +25,22 @@ ValueId Forward::linear(const std::string& name, ValueId x, int64_t output_width
   return add_bias(name, apply(name, Matmul{}, {matrix, x}));
 }
 
+ValueId Forward::expert_linear(const std::string& name, ValueId x, ValueId routes,
+                               int64_t output_width) {
+  const ValueId matrices = tensor("ffn_" + name + "_exps.weight",
+                                  {config_.experts, output_width, type_of(x).shape.width()});
+  return apply("expert_" + name, ExpertMatmul{}, {matrices, x, routes});
+}
+
+ValueId Forward::rotations() {
+  const RopeTable table = rope_table_of(config_);
+  std::vector<ValueId> operands = {inputs_.positions};
+  if (has("rope_freqs.weight")) {
+    operands.push_back(tensor("rope_freqs.weight", {table.pairs}));
+  }
+  return apply("rope_table", table, operands);
+}
+
 ValueId Forward::norm(const std::string& name, const Op& op, ValueId x) {
   const ValueId normed = apply(name, op, {x});
   const ValueId scale = tensor(name + ".weight", {type_of(x).shape.width()});
@@ -41,7 +57,8 @@ ValueId Forward::attend(ValueId queries, ValueId keys, ValueId values) {
       state(qualified("values"), {kv_type_, {kPages, heads, kPageSize, width}});
   const ValueId all_keys = apply("cache_k", CacheWrite{}, {key_cache, keys, inputs_.cells});
   const ValueId all_values = apply("cache_v", CacheWrite{}, {value_cache, values, inputs_.cells});
-  const Attention attention{.scale = static_cast<float>(1 / std::sqrt(static_cast<double>(width)))};
+  const Attention attention{.scale = static_cast<float>(1 / std::sqrt(static_cast<double>(width))),
+                            .window = config_.window};
   return merge_heads(apply(
       "attention", attention,
       {queries, all_keys, all_values, inputs_.positions, inputs_.sequences, inputs_.page_table}));
@@ -72,7 +89,7 @@ ValueId Forward::tensor(const std::string& name, const Shape& shape) {
 }
 
 ValueId Forward::add_bias(const std::string& name, ValueId x) {
-  if (!catalogue_.has(qualified(name + ".bias"))) {
+  if (!has(name + ".bias")) {
     return x;
   }
   return apply(name + "_bias", Add{}, {x, tensor(name + ".bias", {type_of(x).shape.width()})});

@@ -36,12 +36,19 @@ class Forward : public GraphBuilder {
 
   const ModelInputs& inputs() const { return inputs_; }
 
+  /// Whether the model has this tensor, in the current layer.
+  bool has(const std::string& name) const { return catalogue_.has(qualified(name)); }
+
   /// Rows of the table `name`.weight.
   ValueId embed(const std::string& name, int64_t rows, ValueId indices);
 
   /// x times `name`.weight, plus `name`.bias where the model has one.
   ValueId linear(const std::string& name, ValueId x, int64_t output_width);
 
+  /// x times the matrices of ffn_`name`_exps.weight that `routes` choose.
+  ValueId expert_linear(const std::string& name, ValueId x, ValueId routes, int64_t output_width);
+  /// RoPE's table for the tokens' positions, with rope_freqs.weight where the model has it.
+  ValueId rotations();
   /// `op`, then times `name`.weight, plus `name`.bias where the model has one.
   ValueId norm(const std::string& name, const Op& op, ValueId x);
 

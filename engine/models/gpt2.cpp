@@ -78,6 +78,7 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
 }  // namespace
 
 constinit const Architecture kGpt2{.name = "gpt2",
+                                   .model_types = {"gpt2"},
                                    .epsilon_key = "attention.layer_norm_epsilon",
                                    .rotary = false,
                                    .forward = forward,

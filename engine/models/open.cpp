@@ -27,12 +27,30 @@ ModelSource read_source(const std::string& name) {
   return read_gguf(name);
 }
 
+/// The type for rows that are not whole blocks of 256, as llama-quantize chooses it.
+DType short_block_type(DType type) {
+  switch (type) {
+    case DType::kQ4K:
+      return DType::kQ5;
+    case DType::kQ5K:
+      return DType::kQ5Offset;
+    case DType::kQ6K:
+      return DType::kQ8;
+    default:
+      return DType::kIq4;
+  }
+}
+
 DType target_type(const std::string& name, const TensorType& stored, std::optional<DType> wanted) {
-  if (stored.shape.rank() != 2 || name == "position_embd.weight") {
+  if (stored.shape.rank() < 2 || name == "position_embd.weight" ||
+      name.ends_with(".ffn_gate_inp.weight")) {
     return DType::kF32;
   }
   const DType type = wanted.value_or(stored.dtype);
-  return stored.shape.width() % info(type).block_size == 0 ? type : DType::kF16;
+  if (stored.shape.width() % info(type).block_size == 0) {
+    return type;
+  }
+  return stored.shape.width() % kBlockSize == 0 ? short_block_type(type) : DType::kF16;
 }
 
 }  // namespace
@@ -64,7 +82,10 @@ void complete_metadata(ModelSource& source) {
     source.metadata.set(tokenizer_keys::kModel, std::string("no_vocab"));
   }
   const std::map<DType, uint32_t> file_types = {
-      {DType::kF32, 0}, {DType::kF16, 1}, {DType::kQ4, 2}, {DType::kQ8, 7}, {DType::kBf16, 32}};
+      {DType::kF32, 0},  {DType::kF16, 1},    {DType::kQ4, 2},       {DType::kQ4Offset, 3},
+      {DType::kQ8, 7},   {DType::kQ5, 8},     {DType::kQ5Offset, 9}, {DType::kQ2K, 10},
+      {DType::kQ3K, 11}, {DType::kQ4K, 14},   {DType::kQ5K, 16},     {DType::kQ6K, 18},
+      {DType::kIq4, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
   source.metadata.set("general.file_type", file_types.at(main_type(source)));
   source.metadata.set("general.quantization_version", uint32_t{2});
 }

@@ -11,8 +11,8 @@ namespace lockstep {
 /// `name` is a GGUF file, a Hugging Face folder or "synth:NAME".
 ///
 /// With `type`, every matrix is converted as it is read, the embedding and the output too; one
-/// whose rows are not whole blocks becomes F16. Vectors and a table of positions are F32 in any
-/// case.
+/// whose rows are not whole blocks gets a type with shorter ones, or F16. Vectors, a table of
+/// positions and the experts' router are F32 in any case.
 ModelSource open_model(const std::string& name, std::optional<DType> type = {});
 
 /// The type that holds the most weights.

@@ -7,6 +7,49 @@
 #include "engine/tensor/view.h"
 
 namespace lockstep {
+namespace {
+
+/// A stack whose `read(matrix, first, count, destination)` gives rows of one matrix.
+template <typename Read>
+TensorSource stack_of(const TensorType& type, Read read) {
+  return {type,
+          [type, read = std::move(read)](int64_t first, int64_t count, std::byte* destination) {
+            const int64_t rows = type.shape[1];
+            for (int64_t done = 0; done < count;) {
+              const int64_t row = first + done;
+              const int64_t run = smaller(count - done, rows - row % rows);
+              read(row / rows, row % rows, run, destination + done * type.row_bytes());
+              done += run;
+            }
+          }};
+}
+
+}  // namespace
+
+TensorSource stacked(std::vector<TensorSource> matrices) {
+  const TensorType one = matrices.front().type;
+  const TensorType type{one.dtype, {std::ssize(matrices), one.shape[0], one.shape[1]}};
+  return stack_of(type, [all = std::move(matrices)](int64_t matrix, int64_t first, int64_t count,
+                                                    std::byte* destination) {
+    all[matrix].read_rows(first, count, destination);
+  });
+}
+
+std::array<TensorSource, 2> matrix_halves(const TensorSource& source) {
+  TensorType type = source.type;
+  if (type.shape.rank() != 3 || type.shape[1] % 2 != 0) {
+    refuse("{} is not two matrices for each expert", type.to_string());
+  }
+  type.shape[1] /= 2;
+  const auto half = [&](int64_t which) {
+    return stack_of(
+        type, [source, which, rows = type.shape[1]](int64_t matrix, int64_t first, int64_t count,
+                                                    std::byte* destination) {
+          source.read_rows((2 * matrix + which) * rows + first, count, destination);
+        });
+  };
+  return {half(0), half(1)};
+}
 
 TensorSource transposed_matrix(const TensorSource& source) {
   if (source.type.shape.rank() != 2) {

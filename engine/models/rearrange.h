@@ -1,6 +1,9 @@
 // Rearrangements that bring a checkpoint's tensors into GGUF's order.
 #pragma once
 
+#include <array>
+#include <vector>
+
 #include "engine/tensor/source.h"
 
 namespace lockstep {
@@ -10,5 +13,11 @@ TensorSource transposed_matrix(const TensorSource& source);
 
 /// Reorders each head's rows from RoPE's half-split pairs to adjacent ones.
 TensorSource adjacent_pairs(const TensorSource& source, int64_t head_width);
+
+/// Matrices of one type as [matrices, rows, width].
+TensorSource stacked(std::vector<TensorSource> matrices);
+
+/// The upper and the lower rows of each matrix of [matrices, rows, width].
+std::array<TensorSource, 2> matrix_halves(const TensorSource& source);
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "engine/models/synthetic.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/base/strings.h"
@@ -16,66 +17,114 @@ namespace {
 struct Recipe {
   std::string name;
   ModelConfig config;
-  bool tied = true;
-  bool biases = false;
+  /// Endings of the tensors that it has, among those that an architecture can do without.
+  std::vector<std::string_view> optional;
 };
 
-// The tiny ones are awkward on purpose: an odd vocabulary, an odd number of blocks, a short last
-// chunk.
-std::vector<Recipe> recipes() {
+/// The tiny ones are awkward on purpose: an odd vocabulary, an odd number of blocks, a short last
+/// chunk.
+ModelConfig tiny(const char* architecture, int64_t layers) {
+  return {.architecture = architecture,
+          .layers = layers,
+          .width = 128,
+          .hidden_width = 352,
+          .heads = 4,
+          .kv_heads = 2,
+          .head_width = 32,
+          .vocabulary = 515,
+          .context = 2048,
+          .rotary_width = 32};
+}
+
+/// Qwen 3's heads do not add up to its width, and here its rows are whole blocks of 256.
+ModelConfig tiny_qwen3(const char* architecture) {
+  ModelConfig config = tiny(architecture, 2);
+  config.width = 256;
+  config.hidden_width = 256;
+  config.heads = 8;
+  config.head_width = config.rotary_width = 64;
+  config.rope_base = 1e6F;
+  return config;
+}
+
+ModelConfig with_experts(ModelConfig config, int64_t experts, int64_t chosen, int64_t width) {
+  config.experts = experts;
+  config.chosen_experts = chosen;
+  config.hidden_width = config.expert_width = width;
+  return config;
+}
+
+std::vector<Recipe> tiny_recipes() {
+  const ModelConfig gpt2{.architecture = "gpt2",
+                         .layers = 2,
+                         .width = 96,
+                         .hidden_width = 384,
+                         .heads = 2,
+                         .kv_heads = 2,
+                         .head_width = 48,
+                         .vocabulary = 515,
+                         .context = 1024};
+  ModelConfig mistral = tiny("llama", 2);
+  mistral.window = 70;
+  ModelConfig yarn = tiny("qwen2", 2);
+  yarn.rope_scaling = {.kind = RopeScaling::Kind::kYarn, .factor = 8, .original_context = 256};
+  const std::vector<std::string_view> qwen2_biases = {"attn_q.bias", "attn_k.bias", "attn_v.bias"};
   return {
-      {.name = "tiny",
-       .config = {.architecture = "llama",
-                  .layers = 3,
-                  .width = 128,
-                  .hidden_width = 352,
-                  .heads = 4,
-                  .kv_heads = 2,
-                  .head_width = 32,
-                  .vocabulary = 515,
-                  .context = 2048,
-                  .rotary_width = 32},
-       .tied = false},
-      {.name = "tiny-gpt2",
-       .config = {.architecture = "gpt2",
-                  .layers = 2,
-                  .width = 96,
-                  .hidden_width = 384,
-                  .heads = 2,
-                  .kv_heads = 2,
-                  .head_width = 48,
-                  .vocabulary = 515,
-                  .context = 1024},
-       .biases = true},
-      {.name = "135m",
-       .config = {.architecture = "llama",
-                  .layers = 30,
-                  .width = 576,
-                  .hidden_width = 1536,
-                  .heads = 9,
-                  .kv_heads = 3,
-                  .head_width = 64,
-                  .vocabulary = 49152,
-                  .context = 8192,
-                  .rotary_width = 64,
-                  .rope_base = 100000}},
-      {.name = "7b",
-       .config = {.architecture = "llama",
-                  .layers = 32,
-                  .width = 4096,
-                  .hidden_width = 11008,
-                  .heads = 32,
-                  .kv_heads = 32,
-                  .head_width = 128,
-                  .vocabulary = 32000,
-                  .context = 4096,
-                  .rotary_width = 128},
-       .tied = false},
+      {"tiny", tiny("llama", 3), {"output.weight"}},
+      {"tiny-gpt2", gpt2, {".bias"}},
+      {"tiny-llama3", tiny("llama", 2), {"rope_freqs.weight"}},
+      {"tiny-mistral", mistral, {"output.weight"}},
+      {"tiny-mixtral", with_experts(tiny("llama", 2), 5, 2, 96), {"output.weight"}},
+      {"tiny-qwen2", tiny("qwen2", 2), qwen2_biases},
+      {"tiny-yarn", yarn, qwen2_biases},
+      {"tiny-qwen3", tiny_qwen3("qwen3")},
+      {"tiny-qwen3moe", with_experts(tiny_qwen3("qwen3moe"), 12, 3, 64), {"output.weight"}},
   };
 }
 
+/// The others have the shapes of SmolLM2-135M, Llama 2 7B and Qwen3-30B-A3B.
+std::vector<Recipe> recipes() {
+  const ModelConfig small{.architecture = "llama",
+                          .layers = 30,
+                          .width = 576,
+                          .hidden_width = 1536,
+                          .heads = 9,
+                          .kv_heads = 3,
+                          .head_width = 64,
+                          .vocabulary = 49152,
+                          .context = 8192,
+                          .rotary_width = 64,
+                          .rope_base = 100000};
+  const ModelConfig large{.architecture = "llama",
+                          .layers = 32,
+                          .width = 4096,
+                          .hidden_width = 11008,
+                          .heads = 32,
+                          .kv_heads = 32,
+                          .head_width = 128,
+                          .vocabulary = 32000,
+                          .context = 4096,
+                          .rotary_width = 128};
+  const ModelConfig sparse{.architecture = "qwen3moe",
+                           .layers = 48,
+                           .width = 2048,
+                           .heads = 32,
+                           .kv_heads = 4,
+                           .head_width = 128,
+                           .vocabulary = 151936,
+                           .context = 40960,
+                           .epsilon = 1e-6F,
+                           .rotary_width = 128,
+                           .rope_base = 1e6F};
+  std::vector<Recipe> all = tiny_recipes();
+  all.push_back({"135m", small});
+  all.push_back({"7b", large, {"output.weight"}});
+  all.push_back({"30b-a3b", with_experts(sparse, 128, 8, 768), {"output.weight"}});
+  return all;
+}
+
 TensorSource random_tensor(const std::string& name, const Shape& shape) {
-  const bool matrix = shape.rank() == 2;
+  const bool matrix = shape.rank() >= 2;
   const float mean = matrix || name.ends_with(".bias") ? 0 : 1;
   const float deviation = matrix ? 1 / std::sqrt(static_cast<float>(shape.width())) : 0.125F;
   const math::Random stream(0, name);
@@ -128,10 +177,15 @@ void add_vocabulary(int64_t size, Metadata& metadata) {
 ModelSource cook(const Recipe& recipe) {
   ModelSource source{.name = "synth:" + recipe.name};
   const auto has = [&](const std::string& name) {
-    return name.ends_with(".bias") ? recipe.biases : !recipe.tied;
+    return std::ranges::any_of(recipe.optional,
+                               [&](std::string_view ending) { return name.ends_with(ending); });
   };
   const auto require = [&](const std::string& name, const Shape& shape) {
-    source.tensors[name] = random_tensor(name, shape);
+    constexpr Llama3Scaling kLlama3{
+        .factor = 8, .original_context = 256, .fast_turns = 4, .slow_turns = 1};
+    source.tensors[name] = name == "rope_freqs.weight"
+                               ? frequency_divisors(rope_table_of(recipe.config), kLlama3)
+                               : random_tensor(name, shape);
     return DType::kF32;
   };
   Forward pass(recipe.config, DType::kF32, {has, require});

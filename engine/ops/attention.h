@@ -19,6 +19,7 @@ struct Attention {
   static constexpr int64_t kMaxHeadWidth = kChunk;
   enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequenceIds, kPageTable };
   float scale = 1;
+  int64_t window = 0;  ///< If positive, a token sees only this many keys, its own the last.
 
   TensorType infer(const TensorType& queries, const TensorType& keys, const TensorType& values,
                    const TensorType& positions, const TensorType& sequences,
@@ -32,6 +33,7 @@ struct Attention {
     expect_dtype("page_table", page_table, DType::kI32);
     expect_rank("page_table", page_table, 2);
     expect_not_negative("scale", scale);
+    expect_not_negative("window", static_cast<double>(window));
     if (queries.shape[1] % keys.shape[1] != 0) {
       refuse("{} heads cannot share {} KV heads evenly", queries.shape[1], keys.shape[1]);
     }

@@ -9,7 +9,10 @@
 
 #include "engine/ops/add.h"
 #include "engine/ops/attention.h"
+#include "engine/ops/cache_read.h"
 #include "engine/ops/cache_write.h"
+#include "engine/ops/expert_matmul.h"
+#include "engine/ops/expert_sum.h"
 #include "engine/ops/gelu.h"
 #include "engine/ops/get_rows.h"
 #include "engine/ops/layer_norm.h"
@@ -18,13 +21,15 @@
 #include "engine/ops/rms_norm.h"
 #include "engine/ops/rope.h"
 #include "engine/ops/rope_table.h"
+#include "engine/ops/route.h"
 #include "engine/ops/silu.h"
 #include "engine/ops/softmax.h"
 
 namespace lockstep {
 
-using Op = std::variant<Add, Attention, CacheWrite, Gelu, GetRows, LayerNorm, Matmul, Mul, RmsNorm,
-                        Rope, RopeTable, Silu, Softmax>;
+using Op =
+    std::variant<Add, Attention, CacheRead, CacheWrite, ExpertMatmul, ExpertSum, Gelu, GetRows,
+                 LayerNorm, Matmul, Mul, RmsNorm, Rope, RopeTable, Route, Silu, Softmax>;
 
 inline constexpr size_t kMaxInputs = 6;
 

@@ -137,7 +137,7 @@ std::string shares_text(const std::vector<double>& shares) {
 }
 
 Offload::Offload(const RuntimeOptions& options, const Backend& backend)
-    : layers_(options.gpu_layers) {
+    : layers_(options.gpu_layers), cpu_moe_layers_(options.cpu_moe_layers) {
   const std::vector<DeviceName> names = parse_devices(options.devices);
   if (!backend.open_device) {
     return;
@@ -151,6 +151,7 @@ Offload::Offload(const RuntimeOptions& options, const Backend& backend)
   }
   if (!devices_.empty()) {
     settings_["gpu-layers"] = layers_ ? std::to_string(*layers_) : "";
+    settings_["n-cpu-moe"] = std::to_string(cpu_moe_layers_);
   }
 }
 
@@ -200,10 +201,11 @@ int64_t Offload::end_of_share(size_t index, int64_t count) const {
   return std::llround(sum(index + 1) / sum(shares_.size()) * static_cast<double>(count));
 }
 
-Device* Offload::device_for(Depth depth) const {
+Device* Offload::device_for(const Node& node) const {
+  const Depth depth = node.depth;
   const int64_t offloaded = smaller(layers_.value_or(depth.layers), depth.layers);
   const int64_t place = depth.layer - (depth.layers - offloaded);
-  if (devices_.empty() || place < 0) {
+  if (devices_.empty() || place < 0 || (node.serves_experts() && depth.layer < cpu_moe_layers_)) {
     return nullptr;
   }
   if (mode_ != SplitMode::kLayer) {

@@ -56,8 +56,8 @@ class Offload {
   const std::vector<std::shared_ptr<Device>>& devices() const { return devices_; }
   Device* main_device() const { return devices_.empty() ? nullptr : devices_[main_].get(); }
 
-  /// Null for a layer that stays on the host.
-  Device* device_for(Depth depth) const;
+  /// Null for a node that stays on the host, with its layer or as an expert's.
+  Device* device_for(const Node& node) const;
 
   /// Who has which of a product's rows, or nothing if products are not split.
   std::vector<std::pair<Device*, RowRange>> split_rows(int64_t rows) const;
@@ -77,6 +77,7 @@ class Offload {
   SplitMode mode_ = SplitMode::kNone;
   size_t main_ = 0;
   std::optional<int64_t> layers_;
+  int64_t cpu_moe_layers_;
   Facts settings_;
 };
 

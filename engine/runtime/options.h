@@ -22,6 +22,7 @@ struct RuntimeOptions {
   std::string split_mode;
   std::string tensor_split;  ///< Empty: in proportion to free memory.
   int main_gpu = 0;
+  int64_t cpu_moe_layers = 0;  ///< How many of the first keep their experts on the host.
 
   int64_t dequant_cache = 0;  ///< Bytes, over all devices.
   bool fusion = true;

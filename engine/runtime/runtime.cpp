@@ -36,7 +36,7 @@ Runtime::Runtime(const BackendRegistry& registry, RuntimeOptions options)
       placement_(options_.place),
       offload_(options_, add_backend(registry, options_.backend)),
       pool_(options_.threads) {
-  if (offload_.main_device() != nullptr && options_.gpu_layers) {
+  if (offload_.main_device() != nullptr && (options_.gpu_layers || options_.cpu_moe_layers > 0)) {
     add_backend(registry, main_backend().on_host());
   }
   for (const PlaceRule& rule : placement_.rules()) {
@@ -77,7 +77,7 @@ void Runtime::gather_settings() {
 }
 
 Seat Runtime::seat_of(const Node& node) const {
-  Device* device = offload_.device_for(node.depth);
+  Device* device = offload_.device_for(node);
   const bool left_behind = device == nullptr && offload_.main_device() != nullptr;
   const Backend& backend = backends_.at(
       placement_.backend_for(node, left_behind ? main_backend().on_host() : options_.backend));

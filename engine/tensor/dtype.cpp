@@ -3,7 +3,8 @@
 #include <array>
 
 #include "engine/base/strings.h"
-#include "engine/tensor/blocks.h"
+#include "engine/tensor/groups.h"
+#include "engine/tensor/quantiser.h"
 
 namespace lockstep {
 namespace {
@@ -27,32 +28,41 @@ void encode_plain(const float* source, int64_t count, std::byte* destination) {
 template <typename Block>
 void decode_blocks(const std::byte* source, int64_t count, float* destination) {
   const auto* blocks = reinterpret_cast<const Block*>(source);
-  for (int64_t b = 0; b < count / kBlockSize; ++b) {
-    const Block block = blocks[b];
-    const float scale = widen(block.scale);
-    for (int64_t i = 0; i < kBlockSize; ++i) {
-      destination[b * kBlockSize + i] = scale * static_cast<float>(block.integer(i));
-    }
+  for (int64_t group = 0; group < count / kBlockSize; ++group) {
+    decode_group<Block>(FileReader(blocks[group / Block::kGroups]),
+                        static_cast<int>(group % Block::kGroups), destination + group * kBlockSize);
   }
 }
 
 template <typename Block>
 void encode_blocks(const float* source, int64_t count, std::byte* destination) {
-  auto* blocks = reinterpret_cast<Block*>(destination);
-  for (int64_t b = 0; b < count / kBlockSize; ++b) {
-    quantise(source + b * kBlockSize, blocks[b]);
-  }
+  quantise_blocks(Block::kType, source, count, destination);
+}
+
+template <typename Block>
+constexpr DTypeInfo quantised(std::string_view name, uint32_t gguf_id) noexcept {
+  return {Block::kType,        name,          gguf_id,
+          kBlockValues<Block>, sizeof(Block), decode_blocks<Block>,
+          encode_blocks<Block>};
 }
 
 // In the order of the enumeration.
-constexpr std::array<DTypeInfo, 6> kDTypes = {{
+constexpr std::array<DTypeInfo, 16> kDTypes = {{
     {DType::kF32, "f32", 0, 1, 4, decode_plain<float>, encode_plain<float>},
     {DType::kF16, "f16", 1, 1, 2, decode_plain<Half>, encode_plain<Half>},
     {DType::kBf16, "bf16", 30, 1, 2, decode_plain<BFloat>, encode_plain<BFloat>},
-    {DType::kQ8, "q8_0", 8, kBlockSize, sizeof(BlockQ8), decode_blocks<BlockQ8>,
-     encode_blocks<BlockQ8>},
-    {DType::kQ4, "q4_0", 2, kBlockSize, sizeof(BlockQ4), decode_blocks<BlockQ4>,
-     encode_blocks<BlockQ4>},
+    quantised<BlockQ8>("q8_0", 8),
+    quantised<BlockQ4>("q4_0", 2),
+    quantised<BlockQ4Offset>("q4_1", 3),
+    quantised<BlockQ5>("q5_0", 6),
+    quantised<BlockQ5Offset>("q5_1", 7),
+    quantised<BlockQ2K>("q2_k", 10),
+    quantised<BlockQ3K>("q3_k", 11),
+    quantised<BlockQ4K>("q4_k", 12),
+    quantised<BlockQ5K>("q5_k", 13),
+    quantised<BlockQ6K>("q6_k", 14),
+    quantised<BlockIq4>("iq4_nl", 20),
+    quantised<BlockIq4Xs>("iq4_xs", 23),
     {DType::kI32, "i32", 26, 1, 4, nullptr, nullptr},
 }};
 

@@ -64,7 +64,8 @@ Flag model_flag(bool required) {
 }
 
 Flag type_flag() {
-  return {"--type", "", "TYPE", "Converts the weights on load: f32, f16, bf16, q8_0 or q4_0"};
+  return {"--type", "", "TYPE",
+          "Converts the weights on load: f32, f16, q8_0, q4_0, q4_k, q6_k, ..."};
 }
 
 Flags model_flags(bool required) {

@@ -24,21 +24,21 @@ std::string flag_of(const Arguments& arguments, const Axis& axis) {
                                                            : fmt::format("--{}", axis.name);
 }
 
-/// As llama.cpp's users expect of -ngl 20. Each text is a value or a list of them, or empty.
-bool asks_for_gpu(const std::string& devices, const std::string& layers,
-                  const std::string& shares) {
-  if (!devices.empty()) {
-    return lowercase(devices).find("cuda") != std::string::npos;
+/// As llama.cpp's users expect of -ngl 20. `text(axis)` is a value or a list of them, or empty.
+bool asks_for_gpu(const std::function<std::string(const std::string&)>& text) {
+  if (!text("devices").empty()) {
+    return lowercase(text("devices")).find("cuda") != std::string::npos;
   }
-  return layers.empty() ? !shares.empty() : layers != "0";
+  if (!text("gpu-layers").empty()) {
+    return text("gpu-layers") != "0";
+  }
+  return !text("tensor-split").empty() || !(text("n-cpu-moe").empty() || text("n-cpu-moe") == "0");
 }
 
 bool flags_ask_for_gpu(const Arguments& arguments) {
-  const auto text = [&](const std::string& flag) {
-    return arguments.has(flag) ? arguments.text(flag) : "";
-  };
-  return !arguments.has("--backend") &&
-         asks_for_gpu(text("--devices"), text("--gpu-layers"), text("--tensor-split"));
+  return !arguments.has("--backend") && asks_for_gpu([&](const std::string& axis) {
+    return arguments.has("--" + axis) ? arguments.text("--" + axis) : "";
+  });
 }
 
 /// Whether a backend that nothing names is still open to being implied.
@@ -61,9 +61,8 @@ Setup parse_setup(const std::string& text, const Setup& base) {
   Setup setup = Setup::parse(text, base);
   Grid::of(setup, registry());
   const Setup named = Setup::parse(text);
-  const bool implies =
-      text.find("backend=") == std::string::npos && is_plain_cpu(setup) &&
-      asks_for_gpu(named.get("devices"), named.get("gpu-layers"), named.get("tensor-split"));
+  const bool implies = text.find("backend=") == std::string::npos && is_plain_cpu(setup) &&
+                       asks_for_gpu([&](const std::string& axis) { return named.get(axis); });
   return implies ? setup.set("backend", "cuda") : setup;
 }
 

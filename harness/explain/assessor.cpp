@@ -21,6 +21,9 @@ int64_t row_cost(const Site& site) {
   if (site.is<Matmul>()) {
     return operands[0].tensor.shape().elements();
   }
+  if (site.is<ExpertMatmul>()) {
+    return site.width() * operands[0].tensor.shape().width();
+  }
   if (site.is<Attention>()) {
     const auto positions = operands[Attention::kPositions].tensor.values<int32_t>();
     return kAttentionPasses * site.width() * (*std::ranges::max_element(positions) / 2 + 1);

@@ -48,7 +48,10 @@ Problem randomised(Problem problem) {
   for (Operand& operand : problem.operands) {
     const TensorType type = operand.tensor.type();
     const bool is_cache = type.shape.rank() == 4;
-    if (type.dtype != DType::kI32 && (is_cache || operand.kind == Operand::Kind::kPerToken)) {
+    const bool is_routes =
+        std::holds_alternative<ExpertMatmul>(problem.op) && &operand == &problem.operands.back();
+    if (type.dtype != DType::kI32 && !is_routes &&
+        (is_cache || operand.kind == Operand::Kind::kPerToken)) {
       std::vector<float> values = operand.tensor.to_floats();
       for (float& value : values) {
         value = is_cache && std::isnan(value) ? value : random.normal();

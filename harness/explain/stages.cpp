@@ -15,10 +15,12 @@ class StageMeter {
  public:
   explicit StageMeter(std::string_view stage) : result_{stage} {}
 
-  void add(int64_t row, int64_t head, std::span<const float> b, std::span<const float> a) {
+  /// The values are those from column `first` on.
+  void add(int64_t row, int64_t head, std::span<const float> b, std::span<const float> a,
+           int64_t first = 0) {
     meter_.add(b, a);
     if (const std::optional<Mismatch> mismatch = compare(b, a).first) {
-      const Element element{row, head, mismatch->index};
+      const Element element{row, head, first + mismatch->index};
       result_.first = !differs_ || row < result_.first.row ? element : result_.first;
       result_.last = !differs_ || row > result_.last.row ? element : result_.last;
       differs_ = true;
@@ -44,6 +46,7 @@ class StageTap final : public ProductObserver {
   StageTap(const Site& site, int64_t row)
       : positions_(site.problem.operands[Attention::kPositions].tensor.values<int32_t>()),
         heads_(site.problem.operands[Attention::kQueries].tensor.shape()[1]),
+        window_(std::get<Attention>(site.problem.op).window),
         anchor_(row) {
     constexpr int64_t kMostValues = int64_t{1} << 23;
     const int64_t keys = *std::ranges::max_element(positions_) + 2;
@@ -107,13 +110,15 @@ class StageTap final : public ProductObserver {
         continue;
       }
       // Masked keys may differ, to no effect.
-      const auto visible = std::span(values).subspan(
-          line * view.shape.width(), smaller(positions_[row] + 1, view.shape.width()));
+      const int64_t end = smaller(positions_[row] + 1, view.shape.width());
+      const int64_t first = window_ > 0 ? larger(0, end - window_) : 0;
+      const auto visible =
+          std::span(values).subspan(line * view.shape.width() + first, end - first);
       std::vector<float>& recorded = stage.lines[{row, head}];
       if (!imposing_) {
         recorded.assign(visible.begin(), visible.end());
       } else if (recorded.size() == visible.size()) {
-        stage.meter.add(row, head, visible, recorded);
+        stage.meter.add(row, head, visible, recorded, first);
         std::ranges::copy(recorded, visible.begin());
       }
     }
@@ -124,6 +129,7 @@ class StageTap final : public ProductObserver {
 
   std::span<const int32_t> positions_;
   int64_t heads_;
+  int64_t window_;
   int64_t anchor_;
   int64_t step_ = 1;
   int64_t first_row_ = 0;  ///< Of the batch that is running.

@@ -11,11 +11,12 @@ namespace {
 constexpr double kSecondsPerSetup = 20;
 
 /// With the plainest value of each. Those that change least come first.
-constexpr std::array<std::pair<const char*, const char*>, 8> kSwitches = {{{"cuda-graphs", "off"},
+constexpr std::array<std::pair<const char*, const char*>, 9> kSwitches = {{{"cuda-graphs", "off"},
                                                                            {"streams", "off"},
                                                                            {"fusion", "off"},
                                                                            {"dequant-cache", "0"},
                                                                            {"split-mode", "layer"},
+                                                                           {"n-cpu-moe", "0"},
                                                                            {"gpu-layers", "all"},
                                                                            {"devices", "default"},
                                                                            {"reuse", "off"}}};

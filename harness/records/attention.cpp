@@ -64,7 +64,7 @@ Problem attention(const Parameters& parameters, Inputs& inputs) {
   const int64_t width = parameters.count("width");
   const DType dtype = parse_cache_type(parameters.word("kv_type"));
   const Shape cache = {sequences * blocks, parameters.count("kv_heads"), kPageSize, width};
-  return {Attention{1 / std::sqrt(static_cast<float>(width))},
+  return {Attention{1 / std::sqrt(static_cast<float>(width)), parameters.count("window")},
           {{kPerToken, inputs.activations({inputs.tokens(), parameters.count("heads"), width})},
            {kKeyCache, make_cache(inputs.normal(cache), dtype, live)},
            {kShared, make_cache(inputs.activations(cache), dtype, live)},
@@ -87,12 +87,21 @@ Problem cache_write(const Parameters& parameters, Inputs& inputs) {
            {kPerToken, indices(cells)}}};
 }
 
+/// The cache holds the case's pattern, and the cells are those of a cache_write.
+Problem cache_read(const Parameters& parameters, Inputs& inputs) {
+  std::vector<Operand> operands = cache_write(parameters, inputs).operands;
+  const TensorType type = operands[0].tensor.type();
+  operands[0].tensor = Tensor::from_floats(type, inputs.activations(type.shape).values<float>());
+  return {CacheRead{}, {operands[0], operands[2]}};
+}
+
 }  // namespace
 
 std::vector<Record> attention_records() {
   const Parameter kv_type{"kv_type", kWord, "f16", {"f16", "f32"}};
   const Parameter kv_heads{"kv_heads", kPositive, "2"};
   const Parameter width{"width", kPositive, "64"};
+  const Parameter cache{"cache", kWord, "keys", {"keys", "values"}};
   return {
       {Attention::kName,
        {kv_type,
@@ -100,12 +109,12 @@ std::vector<Record> attention_records() {
         kv_heads,
         width,
         {"past", kCount, "0"},
+        {"window", kCount, "0", {}, true},
         {"sequences", kPositive, "2"},
         {"order", kWord, "packed", {"packed", "interleaved", "blind"}}},
        attention},
-      {CacheWrite::kName,
-       {kv_type, kv_heads, width, {"cache", kWord, "keys", {"keys", "values"}}},
-       cache_write},
+      {CacheWrite::kName, {kv_type, kv_heads, width, cache}, cache_write},
+      {CacheRead::kName, {kv_type, kv_heads, width, cache}, cache_read},
   };
 }
 

@@ -8,7 +8,7 @@
 #include "engine/base/error.h"
 #include "engine/base/machine.h"
 #include "engine/math/exp.h"
-#include "engine/tensor/blocks.h"
+#include "engine/tensor/groups.h"
 
 namespace lockstep {
 namespace {
@@ -19,16 +19,24 @@ void scale(std::span<float> values, float factor) {
   }
 }
 
-/// Sets the quants of each row to the lowest, to the highest, or to a mixture.
+/// Sets the quants of each row to the lowest, to the highest, or to a mixture. Packed multiples
+/// take any bits, and beside the lowest quants the lowest that Q6_K has.
 template <typename Block>
-void saturate(Tensor& matrix, std::array<int, 2> ends, math::Random& random) {
-  const int64_t blocks = matrix.shape().width() / kBlockSize;
+void saturate(Tensor& matrix, math::Random& random) {
+  using Ends = std::array<uint8_t, 2>;
+  const Ends ends = Block::kLowBits == 8 ? Ends{0x80, 0x7F} : Ends{0x00, 0xFF};
+  const int64_t blocks = matrix.shape().width() / kBlockValues<Block>;
   int64_t index = 0;
   for (Block& block : matrix.values<Block>()) {
     const int64_t kind = index++ / blocks % 3;
-    for (auto& quant : block.quants) {
-      quant = static_cast<std::remove_reference_t<decltype(quant)>>(
-          ends[kind < 2 ? kind : random.below(2)]);
+    for (uint8_t& quant : block.quants) {
+      quant = ends[kind < 2 ? kind : random.below(2)];
+    }
+    if constexpr (kDetails<Block> != 0) {
+      for (uint8_t& detail : block.details) {
+        const uint8_t end = Block::kType == DType::kQ6K && kind == 0 ? 0x80 : ends[kind % 2];
+        detail = kind < 2 ? end : static_cast<uint8_t>(random.below(256));
+      }
     }
   }
 }
@@ -124,10 +132,8 @@ Tensor Inputs::weights(DType dtype, const Shape& shape) {
   }
   scale(values, 1 / std::sqrt(static_cast<float>(width)));
   Tensor matrix = Tensor::from_floats({dtype, shape}, values);
-  if (pattern_ == Pattern::kExtremes && dtype == DType::kQ8) {
-    saturate<BlockQ8>(matrix, {-128, 127}, random_);
-  } else if (pattern_ == Pattern::kExtremes && dtype == DType::kQ4) {
-    saturate<BlockQ4>(matrix, {0x00, 0xFF}, random_);
+  if (pattern_ == Pattern::kExtremes) {
+    with_block_type(dtype, [&]<typename Block>(Tag<Block>) { saturate<Block>(matrix, random_); });
   }
   return matrix;
 }

@@ -33,15 +33,19 @@ Problem get_rows(const Parameters& parameters, Inputs& inputs) {
 
 }  // namespace
 
-std::vector<Record> matrix_records() {
+Parameter weight_type_parameter() {
   Parameter type{"type", kWord, "f32"};
   for (const DTypeInfo& dtype : all_dtypes()) {
     if (dtype.encode != nullptr) {
       type.words.emplace_back(dtype.name);
     }
   }
+  return type;
+}
+
+std::vector<Record> matrix_records() {
   const std::vector<Parameter> parameters = {
-      type, {"rows", kPositive, "67"}, {"width", kPositive, "352"}};
+      weight_type_parameter(), {"rows", kPositive, "67"}, {"width", kPositive, "352"}};
   return {{Matmul::kName, parameters, matmul}, {GetRows::kName, parameters, get_rows}};
 }
 

@@ -58,7 +58,7 @@ const std::vector<Record>& records() {
   static const std::vector<Record> kRecords = [] {
     std::vector<Record> all;
     for (const std::vector<Record>& group :
-         {attention_records(), matrix_records(), row_records()}) {
+         {attention_records(), expert_records(), matrix_records(), row_records()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

@@ -57,6 +57,8 @@ struct Parameter {
   Kind kind;
   std::string fallback;
   std::vector<std::string> words;  ///< That a kWord may be.
+  /// Whether a case's hash leaves it out at its fallback, so that adding it changes no stored one.
+  bool optional = false;
 
   /// Checks a value, and gives its one spelling.
   std::string normalise(const std::string& text) const;
@@ -84,8 +86,12 @@ const std::vector<Record>& records();
 /// Throws an InputError for an unknown op.
 const Record& find_record(std::string_view op);
 
+/// "type", which may be any that weights have.
+Parameter weight_type_parameter();
+
 // The records, by kind of op.
 std::vector<Record> attention_records();
+std::vector<Record> expert_records();
 std::vector<Record> matrix_records();
 std::vector<Record> row_records();
 

@@ -1,6 +1,7 @@
 // Records of the ops that work along a row.
 #include <cmath>
 
+#include "engine/models/rope_scaling.h"
 #include "harness/records/record.h"
 
 namespace lockstep {
@@ -66,8 +67,19 @@ Problem rope_table(const Parameters& parameters, Inputs& inputs) {
   for (int64_t token = 0; token < inputs.tokens(); ++token) {
     positions[token] = static_cast<int32_t>(parameters.count("position") + token);
   }
-  return {RopeTable{parameters.count("pairs"), parameters.real("base")},
-          {{kPerToken, indices(positions)}}};
+  const RopeTable plain{parameters.count("pairs"), parameters.real("base")};
+  Problem problem{plain, {{kPerToken, indices(positions)}}};
+  // Each stretches a context of 4,096 eightfold.
+  const std::string& scaling = parameters.word("scaling");
+  if (scaling == "llama3") {
+    const TensorSource divisors = frequency_divisors(plain, {8, 4096, 4, 1});
+    problem.operands.push_back({kShared, Tensor(divisors.type)});
+    divisors.read_rows(0, 1, problem.operands.back().tensor.data());
+  } else if (scaling != "none") {
+    const auto kind = scaling == "yarn" ? RopeScaling::Kind::kYarn : RopeScaling::Kind::kLinear;
+    problem.op = scaled(plain, {.kind = kind, .factor = 8, .original_context = 4096});
+  }
+  return problem;
 }
 
 /// The table is any numbers: the op does not know that they are sines and cosines.
@@ -103,7 +115,10 @@ std::vector<Record> row_records() {
         {"mask", kWord, "unmasked", {"unmasked", "masked"}}},
        softmax},
       {RopeTable::kName,
-       {{"pairs", kPositive, "32"}, {"base", kReal, "10000"}, {"position", kCount, "0"}},
+       {{"pairs", kPositive, "32"},
+        {"base", kReal, "10000"},
+        {"position", kCount, "0"},
+        {"scaling", kWord, "none", {"none", "linear", "yarn", "llama3"}, true}},
        rope_table},
       {Rope::kName,
        {{"width", kPositive, "64"},

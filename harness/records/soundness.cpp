@@ -23,10 +23,15 @@ std::optional<bool> needs_token_axis(const Op& op, size_t operand) {
            operand == Attention::kSequenceIds;
   }
   if (std::holds_alternative<Matmul>(op) || std::holds_alternative<GetRows>(op) ||
-      std::holds_alternative<CacheWrite>(op)) {
+      std::holds_alternative<CacheWrite>(op) || std::holds_alternative<CacheRead>(op) ||
+      std::holds_alternative<ExpertMatmul>(op)) {
     return operand > 0;
   }
-  return operand == 0 || std::holds_alternative<Rope>(op) ? std::optional(true) : std::nullopt;
+  if (std::holds_alternative<RopeTable>(op)) {
+    return operand == 0;
+  }
+  const bool all = std::holds_alternative<Rope>(op) || std::holds_alternative<ExpertSum>(op);
+  return operand == 0 || all ? std::optional(true) : std::nullopt;
 }
 
 void check_kind(const Problem& problem, size_t index) {
@@ -39,10 +44,12 @@ void check_kind(const Problem& problem, size_t index) {
   const std::optional<bool> needed = needs_token_axis(problem.op, index);
   const bool fits =
       needed ? per_token == *needed : per_token == spans_tokens || (!per_token && first[0] == 1);
-  const bool only_weight = type.shape.rank() == 2 && is_quantised(type.dtype);
+  const bool only_weight =
+      is_quantised(type.dtype) ||
+      (type.dtype != DType::kF32 && std::holds_alternative<ExpertMatmul>(problem.op));
   if (!fits || (only_weight && operand.kind != kWeight) ||
       (operand.kind == kKeyCache && type.shape.rank() != 4) ||
-      (operand.kind == kWeight && (type.shape.rank() > 2 || type.dtype == DType::kI32))) {
+      (operand.kind == kWeight && (type.shape.rank() > 3 || type.dtype == DType::kI32))) {
     refuse("operand {} is of the wrong kind for {}", index, name_of(problem.op));
   }
   if (operand.pitch != 0 && (!per_token || operand.pitch % int64_t{sizeof(float)} != 0)) {
@@ -76,6 +83,10 @@ void check_sound(const Problem& problem) {
   if (std::holds_alternative<GetRows>(problem.op)) {
     for (const int32_t row : problem.operands[1].tensor.values<int32_t>()) {
       check_range("row", row, 0, rows);
+    }
+  } else if (std::holds_alternative<CacheRead>(problem.op)) {
+    for (const int32_t cell : problem.operands[1].tensor.values<int32_t>()) {
+      check_range("cell", cell, 0, rows * kPageSize);
     }
   } else if (std::holds_alternative<CacheWrite>(problem.op)) {
     std::set<int32_t> seen;

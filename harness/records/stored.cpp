@@ -23,13 +23,23 @@ template <typename Visit, typename Concrete>
 void parameters(const Visit& visit, Concrete& op) {
   if constexpr (std::is_same_v<Concrete, RmsNorm> || std::is_same_v<Concrete, LayerNorm>) {
     visit("epsilon", op.epsilon);
-  } else if constexpr (std::is_same_v<Concrete, Attention> || std::is_same_v<Concrete, Softmax>) {
+  } else if constexpr (std::is_same_v<Concrete, Attention>) {
     visit("scale", op.scale);
+    visit("window", op.window);
+  } else if constexpr (std::is_same_v<Concrete, Softmax>) {
+    visit("scale", op.scale);
+  } else if constexpr (std::is_same_v<Concrete, Route>) {
+    visit("chosen", op.chosen);
+    visit("normalise", op.normalise);
   } else if constexpr (std::is_same_v<Concrete, Rope>) {
     visit("style", op.style);
   } else if constexpr (std::is_same_v<Concrete, RopeTable>) {
     visit("pairs", op.pairs);
     visit("base", op.base);
+    visit("stretch", op.stretch);
+    visit("ramp_start", op.ramp_start);
+    visit("ramp_end", op.ramp_end);
+    visit("magnitude", op.magnitude);
   } else {
     static_assert(std::is_empty_v<Concrete>);
   }
@@ -51,6 +61,10 @@ double written(float value) {
 int64_t written(int64_t value) {
   return value;
 }
+bool written(bool value) {
+  return value;
+}
+
 std::string written(RopeStyle style) {
   return style == RopeStyle::kAdjacent ? "adjacent" : "half_split";
 }
@@ -61,6 +75,10 @@ void read(const JsonValue& json, float& value) {
 void read(const JsonValue& json, int64_t& value) {
   value = json.integer();
 }
+void read(const JsonValue& json, bool& value) {
+  value = json.flag();
+}
+
 void read(const JsonValue& json, RopeStyle& style) {
   style = static_cast<RopeStyle>(index_of(json, "style", {"adjacent", "half_split"}));
 }

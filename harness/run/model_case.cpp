@@ -71,6 +71,16 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
   // not at its default, or every stored hash would change.
   digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
                          config.epsilon, config.rotary_width, config.rope_base));
+  if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
+    digest.add(fmt::format("scaling {},{},{},{}", table.stretch, table.ramp_start, table.ramp_end,
+                           table.magnitude));
+  }
+  if (config.window > 0) {
+    digest.add(fmt::format("window {}", config.window));
+  }
+  if (config.experts > 0) {
+    digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
+  }
   for (const auto& entry : source.tensors) {
     const TensorSource& tensor = entry.second;
     const int64_t rows = tensor.type.shape.rows();

@@ -26,7 +26,7 @@ std::vector<float> columns_of(const Tensor& matrix, const std::vector<int64_t>& 
   std::vector<float> values;
   for (int64_t row = 0; row < matrix.shape().rows(); ++row) {
     for (const int64_t column : columns) {
-      values.push_back(matrix.view().at<const float>(row, column));
+      values.push_back(matrix.view().row<const float>(row)[column]);
     }
   }
   return values;
@@ -48,9 +48,14 @@ const oracle::Array& OracleWeights::whole(const std::string& name, oracle::Array
 oracle::Array OracleWeights::rows(const std::string& name,
                                   const std::vector<int64_t>& indices) const {
   const TensorSource& source = model_.source().tensors.at(name);
-  Tensor chosen(TensorType{source.type.dtype, {std::ssize(indices), source.type.shape.width()}});
-  for (int64_t i = 0; i < std::ssize(indices); ++i) {
-    source.read_rows(indices[i], 1, chosen.data() + i * source.type.row_bytes());
+  const int axis = source.type.shape.rank() - 2;  // Experts each give the same rows.
+  TensorType type = source.type;
+  type.shape[axis] = std::ssize(indices);
+  Tensor chosen(type);
+  for (int64_t i = 0; i < type.shape.rows(); ++i) {
+    const int64_t row =
+        i / type.shape[axis] * source.type.shape[axis] + indices[i % indices.size()];
+    source.read_rows(row, 1, chosen.data() + i * type.row_bytes());
   }
   return oracle::decode(chosen.type(), chosen.bytes());
 }
@@ -87,9 +92,10 @@ void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall&
   if (!everything_) {
     math::Random random(0, node.name());
     tokens_ = sample_of(call.tokens, 1, 4, random);
-    weight_rows_ = std::holds_alternative<Matmul>(node.op)
-                       ? sample_of(call.output.shape.width(), 4, 24, random)
-                       : std::vector<int64_t>{};
+    const bool product =
+        std::holds_alternative<Matmul>(node.op) || std::holds_alternative<ExpertMatmul>(node.op);
+    weight_rows_ =
+        product ? sample_of(call.output.shape.width(), 4, 24, random) : std::vector<int64_t>{};
   }
   question_ = {.declared = kernel.narrowing, .pool = &pool_};
   for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "engine/base/machine.h"
 #include "harness/measure/fingerprint.h"
 #include "harness/records/stored.h"
@@ -13,7 +15,11 @@ namespace {
 std::string digest_of_inputs(const Problem& problem, const OpCase& question) {
   Digest digest;
   for (const auto& [name, value] : question.parameters.values) {
-    digest.add(fmt::format("{}={},", name, value));
+    const std::vector<Parameter>& all = question.record->parameters;
+    const Parameter& parameter = *std::ranges::find(all, name, &Parameter::name);
+    if (!parameter.optional || value != parameter.fallback) {
+      digest.add(fmt::format("{}={},", name, value));
+    }
   }
   if (question.stored) {
     digest.add(op_parameters(problem.op));

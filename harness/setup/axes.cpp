@@ -102,6 +102,11 @@ std::string layer_count(std::string_view text) {
   return all ? "" : std::to_string(parse_count(text, 0, 1 << 24));
 }
 
+std::string first_layers(std::string_view text) {
+  const int64_t layers = is_default(text) ? 0 : parse_count(text, 0, 1 << 24);
+  return layers == 0 ? "" : std::to_string(layers);
+}
+
 std::string share_list(std::string_view text) {
   return is_default(text) ? "" : shares_text(parse_shares(text));
 }
@@ -144,6 +149,10 @@ void set_dequant_cache(const std::string& value, RuntimeOptions& options) {
 
 void set_gpu_layers(const std::string& value, RuntimeOptions& options) {
   options.gpu_layers = parse_integer(value);
+}
+
+void set_cpu_moe_layers(const std::string& value, RuntimeOptions& options) {
+  options.cpu_moe_layers = std::stoll(value);
 }
 
 void set_main_gpu(const std::string& value, RuntimeOptions& options) {
@@ -248,6 +257,15 @@ constexpr std::array kAxes = {
          .apply = set_main_gpu,
          .reported = true,
          .of_devices = true},
+    Axis{.name = "n-cpu-moe",
+         .short_flag = "-ncmoe",
+         .value_name = "N",
+         .help = "How many of the first layers keep their experts on the host (default: 0)",
+         .normalise = first_layers,
+         .apply = set_cpu_moe_layers,
+         .numeric = true,
+         .reported = true,
+         .of_plan = true},
     Axis{.name = "place",
          .value_name = "RULES",
          .help = "Pins nodes to backends, as in matmul:cpu/attention@0-3:blas, or `none`",

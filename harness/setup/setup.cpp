@@ -53,7 +53,8 @@ Setup Setup::without_plan() const {
 }
 
 Setup Setup::without_schedule() const {
-  return without_plan().with("gpu-layers", *this);  // The host's library is another one.
+  // The host's library is another one.
+  return without_plan().with("gpu-layers", *this).with("n-cpu-moe", *this);
 }
 
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/base/error.h"
+#include "reference/oracle/blocks.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -32,29 +33,31 @@ std::vector<double> tabulate(int exponent_bits) {
   return table;
 }
 
-double half_at(const std::byte* bytes) {
-  static const std::vector<double> kValues = tabulate(5);
-  return kValues[read<uint16_t>(bytes)];
-}
-
 double bfloat_at(const std::byte* bytes) {
   static const std::vector<double> kValues = tabulate(8);
   return kValues[read<uint16_t>(bytes)];
 }
 
-double q8_at(const std::byte* data, int64_t i) {
-  const std::byte* block = data + i / 32 * 34;
-  return half_at(block) * read<int8_t>(block + 2 + i % 32);
-}
-
-double q4_at(const std::byte* data, int64_t i) {
-  const std::byte* block = data + i / 32 * 18;
-  const int pair = read<uint8_t>(block + 2 + i % 16);
-  const int level = i % 32 < 16 ? pair % 16 : pair / 16;
-  return half_at(block) * (level - 8);
+Array decode_blocks(const TensorType& type, const std::byte* data) {
+  const int64_t count = type.shape.elements();
+  Array array{type, std::vector<double>(count),
+              std::vector<double>(has_offsets(type.dtype) ? count : 0)};
+  for (int64_t i = 0; i < count; ++i) {
+    const StoredWeight weight = stored_weight(type.dtype, data, i);
+    array.values[i] = weight.scaled;
+    if (!array.offsets.empty()) {
+      array.values[i] += array.offsets[i] = weight.offset;
+    }
+  }
+  return array;
 }
 
 }  // namespace
+
+double half_at(const std::byte* bytes) {
+  static const std::vector<double> kValues = tabulate(5);
+  return kValues[read<uint16_t>(bytes)];
+}
 
 Array decode(const TensorType& type, std::span<const std::byte> bytes) {
   LOCKSTEP_ASSERT(std::ssize(bytes) == type.bytes());
@@ -73,14 +76,11 @@ Array decode(const TensorType& type, std::span<const std::byte> bytes) {
       return build([&](int64_t i) { return half_at(data + 2 * i); });
     case DType::kBf16:
       return build([&](int64_t i) { return bfloat_at(data + 2 * i); });
-    case DType::kQ8:
-      return build([&](int64_t i) { return q8_at(data, i); });
-    case DType::kQ4:
-      return build([&](int64_t i) { return q4_at(data, i); });
     case DType::kI32:
-      break;
+      return build([&](int64_t i) { return read<int32_t>(data + 4 * i); });
+    default:
+      return decode_blocks(type, data);
   }
-  return build([&](int64_t i) { return read<int32_t>(data + 4 * i); });
 }
 
 Array broadcast(const Array& array, const Shape& target) {

@@ -12,6 +12,8 @@ namespace lockstep::oracle {
 struct Array {
   TensorType type;  ///< The dtype is the one that the values were stored in.
   std::vector<double> values;
+  /// In a format with offsets, the part of each value that is its offset. Else empty.
+  std::vector<double> offsets;
 
   const Shape& shape() const { return type.shape; }
   int64_t width() const { return type.shape.width(); }

@@ -12,19 +12,25 @@ struct Visible {
   const double* query;
   std::vector<const double*> keys;
   std::vector<const double*> values;
+  int64_t blocks = 0;  ///< That they lie in.
 };
 
-Visible gather(const Question& inputs, int64_t token, int64_t head) {
+Visible gather(const Question& inputs, int64_t window, int64_t token, int64_t head) {
   const Array& queries = inputs[Attention::kQueries];
   const int64_t heads = queries.shape()[1];
   const int64_t kv_heads = inputs[Attention::kKeys].shape()[1];
   const double* pages =
       inputs[Attention::kPageTable].row(inputs[Attention::kSequenceIds].index(token));
   Visible visible{queries.row(token * heads + head)};
-  for (int64_t position = 0; position <= inputs[Attention::kPositions].index(token); ++position) {
+  const int64_t own = inputs[Attention::kPositions].index(token);
+  for (int64_t position = 0; position <= own; ++position) {
+    if (window > 0 && own - position >= window) {
+      continue;
+    }
     const auto page = static_cast<int64_t>(pages[position / kPageSize]);
     const int64_t row =
         (page * kv_heads + head * kv_heads / heads) * kPageSize + position % kPageSize;
+    visible.blocks += visible.keys.empty() || position % kPageSize == 0 ? 1 : 0;
     visible.keys.push_back(inputs[Attention::kKeys].row(row));
     visible.values.push_back(inputs[Attention::kValues].row(row));
   }
@@ -65,7 +71,7 @@ Scores score(const Visible& visible, int64_t width, double scale, Narrowing narr
 void attend(const Visible& visible, int64_t width, double scale, Narrowing narrowing, Truth& truth,
             int64_t first) {
   const size_t keys = visible.keys.size();
-  const auto folds = static_cast<double>(ceil_div(std::ssize(visible.keys), kPageSize));
+  const auto folds = static_cast<double>(visible.blocks);
   const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, narrowing);
   const std::optional<NarrowFormat> format = format_of(narrowing);
   const double narrow_unit = format ? format->unit() : 0;
@@ -120,8 +126,8 @@ Truth compute(const Attention& op, const Question& given) {
   Truth truth = blank(shape);
   truth.rms_units = truth.bounds;
   inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
-    attend(gather(inputs, row / shape[1], row % shape[1]), shape.width(), op.scale, narrowing,
-           truth, row * shape.width());
+    attend(gather(inputs, op.window, row / shape[1], row % shape[1]), shape.width(), op.scale,
+           narrowing, truth, row * shape.width());
   });
   return truth;
 }

@@ -1,5 +1,8 @@
+// matmul and expert_matmul.
+#include <algorithm>
 #include <cmath>
 
+#include "reference/oracle/blocks.h"
 #include "reference/oracle/narrowing.h"
 #include "reference/oracle/ops.h"
 
@@ -15,47 +18,110 @@ double dot(const double* a, const double* b, int64_t count) {
   return sum;
 }
 
-void bound_dot(const double* a, const double* b, int64_t count, const SumErrors& errors,
-               Truth& truth, int64_t at) {
-  double magnitude = 0;
-  double squares = 0;
-#pragma omp simd reduction(+ : magnitude, squares)
-  for (int64_t i = 0; i < count; ++i) {
-    magnitude += std::abs(a[i] * b[i]);
-    squares += a[i] * b[i] * (a[i] * b[i]);
+/// Rows of activations and of weights as a kernel sees them, and the truth of their products.
+class Products {
+ public:
+  Products(const Question& inputs, const Shape& shape)
+      : narrowing_(inputs.declared.value_or(Narrowing::kNone)),
+        bounded_(inputs.declared.has_value()),
+        narrowed_weight_(format_of(narrowing_) ? narrow_weights(inputs[0]) : Array{}),
+        weight_(format_of(narrowing_) ? narrowed_weight_ : inputs[0]),
+        x_(narrow_values(inputs[1], narrowing_)),
+        errors_(static_cast<double>(x_.width()), narrowing_),
+        truth_(blank(shape)) {
+    if (narrowing_ == Narrowing::kInt8Activations) {
+      // When the product of two block scales underflows, the integers multiply its error.
+      errors_.underflow *= 127 * largest_integer(weight_.type.dtype);
+    }
+    truth_.rms_units = truth_.bounds;
   }
 
-  const double y = truth.result.values[at];
-  truth.bounds[at] = errors.worst * magnitude + errors.underflow;
-  truth.rms_units[at] = kUnit * std::sqrt(errors.variance * (squares + y * y));
-}
+  void set(int64_t at, int64_t x_row, int64_t weight_row) {
+    truth_.result.values[at] = dot(x_.row(x_row), weight_.row(weight_row), x_.width());
+    if (bounded_) {
+      bound(at, x_.row(x_row), weight_row);
+    }
+  }
+
+  Truth finish() && { return std::move(truth_); }
+
+ private:
+  /// A library is given weights that were first decoded to float32.
+  Array narrow_weights(Array weight) const {
+    for (size_t i = 0; i < weight.offsets.size(); ++i) {
+      weight.values[i] = round_to_format(weight.values[i], 24, 127);
+    }
+    weight.offsets.clear();
+    return narrow_values(std::move(weight), narrowing_);
+  }
+
+  /// A weight's offset makes a term of its own, which may cancel the other.
+  void bound(int64_t at, const double* x, int64_t weight_row) {
+    const double* weights = weight_.row(weight_row);
+    double magnitude = 0;
+    double squares = 0;
+    if (weight_.offsets.empty()) {
+#pragma omp simd reduction(+ : magnitude, squares)
+      for (int64_t i = 0; i < x_.width(); ++i) {
+        magnitude += std::abs(x[i] * weights[i]);
+        squares += x[i] * weights[i] * (x[i] * weights[i]);
+      }
+    } else {
+      const double* offsets = &weight_.offsets[weight_row * x_.width()];
+#pragma omp simd reduction(+ : magnitude, squares)
+      for (int64_t i = 0; i < x_.width(); ++i) {
+        const double scaled = x[i] * (weights[i] - offsets[i]);
+        const double offset = x[i] * offsets[i];
+        magnitude += std::abs(scaled) + std::abs(offset);
+        squares += scaled * scaled + offset * offset;
+      }
+    }
+    const double y = truth_.result.values[at];
+    truth_.bounds[at] = errors_.worst * magnitude + errors_.underflow;
+    truth_.rms_units[at] = kUnit * std::sqrt(errors_.variance * (squares + y * y));
+  }
+
+  Narrowing narrowing_;
+  bool bounded_;
+  Array narrowed_weight_;
+  const Array& weight_;
+  Array x_;
+  SumErrors errors_;
+  Truth truth_;
+};
 
 }  // namespace
 
 Truth compute(const Matmul& /*op*/, const Question& inputs) {
-  const Narrowing narrowing = inputs.declared.value_or(Narrowing::kNone);
-  const Array narrowed_weight =
-      format_of(narrowing) ? narrow_values(inputs[0], narrowing) : Array{};
-  const Array& weight = format_of(narrowing) ? narrowed_weight : inputs[0];
-  const Array x = narrow_values(inputs[1], narrowing);
-  const SumErrors errors(static_cast<double>(x.width()), narrowing);
-
-  Truth truth = blank({x.rows(), weight.rows()});
-  truth.rms_units = truth.bounds;
+  const int64_t rows = inputs[0].rows();
+  Products products(inputs, {inputs[1].rows(), rows});
   constexpr int64_t kTaskRows = 16;
-  inputs.pool->for_each(ceil_div(weight.rows(), kTaskRows), [&](int64_t task, int /*worker*/) {
-    for (int64_t token = 0; token < x.rows(); ++token) {
-      for (int64_t row = task * kTaskRows; row < smaller(weight.rows(), (task + 1) * kTaskRows);
-           ++row) {
-        const int64_t at = token * weight.rows() + row;
-        truth.result.values[at] = dot(x.row(token), weight.row(row), x.width());
-        if (inputs.declared) {
-          bound_dot(x.row(token), weight.row(row), x.width(), errors, truth, at);
-        }
+  inputs.pool->for_each(ceil_div(rows, kTaskRows), [&](int64_t task, int /*worker*/) {
+    for (int64_t token = 0; token < inputs[1].rows(); ++token) {
+      for (int64_t row = task * kTaskRows; row < smaller(rows, (task + 1) * kTaskRows); ++row) {
+        products.set(token * rows + row, token, row);
       }
     }
   });
-  return truth;
+  return std::move(products).finish();
+}
+
+Truth compute(const ExpertMatmul& /*op*/, const Question& inputs) {
+  const Shape& weights = inputs[0].shape();
+  const Array& routes = inputs[2];
+  const int64_t chosen = routes.width();
+  const bool own_inputs = inputs[1].shape().rank() == 3;
+  Products products(inputs, {routes.shape()[0], chosen, weights[1]});
+  inputs.pool->for_each(routes.shape()[0] * chosen, [&](int64_t index, int /*worker*/) {
+    const double number = routes.row(index / chosen * 2)[index % chosen];
+    const auto expert =
+        static_cast<int64_t>(std::fmin(std::fmax(number, 0), static_cast<double>(weights[0] - 1)));
+    for (int64_t row = 0; row < weights[1]; ++row) {
+      products.set(index * weights[1] + row, own_inputs ? index : index / chosen,
+                   expert * weights[1] + row);
+    }
+  });
+  return std::move(products).finish();
 }
 
 }  // namespace lockstep::oracle

@@ -1,5 +1,7 @@
-// get_rows and cache_write, which compute nothing and so have bounds of zero.
+// get_rows, cache_read and cache_write, which compute nothing and so have bounds of zero. Only a
+// weight with an offset rounds as it is read.
 #include <algorithm>
+#include <cmath>
 
 #include "reference/oracle/ops.h"
 
@@ -12,6 +14,21 @@ Truth compute(const GetRows& /*op*/, const Question& inputs) {
   for (int64_t i = 0; i < count; ++i) {
     std::copy_n(table.row(inputs[1].index(i)), table.width(),
                 &truth.result.values[i * table.width()]);
+  }
+  for (size_t i = 0; !table.offsets.empty() && i < truth.bounds.size(); ++i) {
+    truth.bounds[i] = kUnit * std::abs(truth.result.values[i]);
+  }
+  return truth;
+}
+
+Truth compute(const CacheRead& /*op*/, const Question& inputs) {
+  const Array& cache = inputs[0];
+  const int64_t heads = cache.shape()[1];
+  Truth truth = blank({inputs[1].width(), heads, cache.width()});
+  for (int64_t row = 0; row < truth.result.rows(); ++row) {
+    const int64_t cell = inputs[1].index(row / heads);
+    std::copy_n(cache.row((cell / kPageSize * heads + row % heads) * kPageSize + cell % kPageSize),
+                cache.width(), &truth.result.values[row * cache.width()]);
   }
   return truth;
 }

@@ -53,10 +53,6 @@ std::optional<NarrowFormat> format_of(Narrowing narrowing) {
 /// u sqrt(K (sum(t^2) + y^2)).
 SumErrors::SumErrors(double terms, Narrowing narrowing)
     : worst(roundings(terms)), variance(terms), underflow(terms * kUnderflow) {
-  if (narrowing == Narrowing::kInt8Activations) {
-    // When the product of two block scales underflows, the integers multiply its error.
-    underflow *= 128 * 127;
-  }
   if (format_of(narrowing)) {
     // A tensor core cuts each term to the last place of its group's largest, and then the group's
     // sum: 2u each time. The cuts of the sums, one for every eight terms, all go one way and so add

@@ -1,4 +1,5 @@
 // rope and rope_table.
+#include <algorithm>
 #include <cmath>
 
 #include "reference/oracle/ops.h"
@@ -11,17 +12,26 @@ Truth compute(const RopeTable& op, const Question& inputs) {
   const std::vector<double>& positions = inputs[0].values;
   Truth truth = blank({std::ssize(positions), 2, op.pairs});
   for (int64_t pair = 0; pair < op.pairs; ++pair) {
-    const long double frequency =
+    const long double plain =
         std::pow(static_cast<long double>(op.base), -static_cast<long double>(pair) / op.pairs);
+    const long double slowed =
+        std::clamp((static_cast<long double>(pair) - op.ramp_start) /
+                       (static_cast<long double>(op.ramp_end) - op.ramp_start),
+                   0.0L, 1.0L);
+    const bool divided = inputs.inputs.size() > 1;
+    const long double frequency =
+        std::lerp(plain, plain / op.stretch, slowed) / (divided ? inputs[1].values[pair] : 1);
+    // Scaling rounds a few times more, and the share that is not slowed may have cancelled.
+    const long double scaling_roundings = divided || op.stretch != 1 ? 4 + 2 * op.stretch : 0;
     for (int64_t token = 0; token < std::ssize(positions); ++token) {
       const long double angle = positions[token] * frequency;
-      const auto angle_error =
-          static_cast<double>(0x1p-52 * (1 + std::abs(angle) * (2 - 2 * std::log(frequency))));
+      const auto angle_error = static_cast<double>(
+          0x1p-52 * (1 + std::abs(angle) * (2 - 2 * std::log(plain) + scaling_roundings)));
       for (int64_t part = 0; part < 2; ++part) {
         const int64_t at = (2 * token + part) * op.pairs + pair;
         truth.result.values[at] =
-            static_cast<double>(part == 0 ? std::cos(angle) : std::sin(angle));
-        truth.bounds[at] = kUnit * std::abs(truth.result.values[at]) + angle_error;
+            static_cast<double>(op.magnitude * (part == 0 ? std::cos(angle) : std::sin(angle)));
+        truth.bounds[at] = kUnit * std::abs(truth.result.values[at]) + op.magnitude * angle_error;
       }
     }
   }

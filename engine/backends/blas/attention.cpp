@@ -44,8 +44,9 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
   constexpr int64_t kTaskTokens = 16;
   pool.for_each(ceil_div(run.tokens, kTaskTokens), [&](int64_t task, int /*worker*/) {
     for (int64_t t = task * kTaskTokens; t < smaller(run.tokens, (task + 1) * kTaskTokens); ++t) {
-      float* row = scores.data + t * scores.stride;
-      const int64_t visible = call.visible(run.first + t);
+      float* line = scores.data + t * scores.stride;
+      float* row = line + call.first_key(run.first + t);
+      const int64_t visible = call.end_key(run.first + t) - call.first_key(run.first + t);
       if (context.routines != nullptr) {
         context.routines->softmax(row, nullptr, row, visible, call.scale);
       } else {
@@ -53,7 +54,8 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
         cpu::softmax_row({bytes, sizeof(float), visible}, nullptr, {bytes, sizeof(float), visible},
                          call.scale);
       }
-      std::fill(row + visible, row + run.keys, 0.0F);
+      std::fill(line, row, 0.0F);
+      std::fill(row + visible, line + run.keys, 0.0F);
     }
   });
 }

@@ -8,12 +8,14 @@ namespace lockstep::cpu {
 Backend make_backend(const RuntimeOptions& options) {
   KernelTable table{routines_up_to(options.isa)};
   add_attention_kernels(table);
-  add_cache_write_kernels(table);
+  add_cache_kernels(table);
   add_elementwise_kernels(table);
+  add_expert_product_kernels(table);
   add_get_rows_kernels(table);
   add_matmul_kernels(table);
   add_norm_kernels(table);
   add_rope_kernels(table);
+  add_routing_kernels(table);
   add_softmax_kernels(table);
   add_fused_kernels(table);
 

@@ -7,6 +7,7 @@
 #include "engine/backends/cpu/packing.h"
 #include "engine/backends/cpu/streams.h"
 #include "engine/backends/device_table.h"
+#include "engine/backends/weight_pieces.h"
 #include "engine/base/machine.h"
 
 namespace lockstep::cpu {
@@ -67,20 +68,16 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> make_event() override { return make_queued_event(); }
 
   bool packs(const TensorType& type) const override {
-    return type.shape.rank() == 2 && type.dtype != DType::kF32;
+    return type.shape.rank() >= 2 && type.dtype != DType::kF32;
   }
 
   Buffer load_weight(const TensorSource& source, ThreadPool& pool) override {
     const TensorType& type = source.type;
-    const int64_t rows = type.shape.rows();
     const int64_t row_bytes = type.row_bytes();
-    Buffer buffer =
-        allocate((packs(type) ? round_up(rows, kLanes) : rows) * row_bytes, "the weights");
-    const int64_t piece_rows = source.rows_per_piece(kLanes);
-    pool.for_each(ceil_div(rows, piece_rows), [&](int64_t piece, int /*worker*/) {
-      const int64_t first = piece * piece_rows;
-      const int64_t count = smaller(piece_rows, rows - first);
-      std::byte* destination = buffer.get() + first * row_bytes;
+    const WeightPieces pieces(source, packs(type) ? kLanes : 1);
+    Buffer buffer = allocate(pieces.bytes(), "the weights");
+    pieces.for_each(pool, [&](int64_t first, int64_t count, int64_t offset) {
+      std::byte* destination = buffer.get() + offset;
       if (!packs(type)) {
         source.read_rows(first, count, destination);
         return;

@@ -69,19 +69,8 @@ std::vector<const Routines*> routines_up_to(const std::string& isa) {
 }
 
 const WeightRoutines& weight_routines(const Routines& routines, DType dtype) {
-  switch (dtype) {
-    case DType::kF16:
-      return routines.f16;
-    case DType::kBf16:
-      return routines.bf16;
-    case DType::kQ8:
-      return routines.q8;
-    case DType::kQ4:
-      return routines.q4;
-    default:
-      LOCKSTEP_ASSERT(dtype == DType::kF32);
-      return routines.f32;
-  }
+  LOCKSTEP_ASSERT(dtype != DType::kI32);
+  return routines.weights[static_cast<int>(dtype)];
 }
 
 }  // namespace lockstep::cpu

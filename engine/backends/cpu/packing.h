@@ -16,20 +16,14 @@ inline int64_t panel_bytes(const TensorView& matrix) {
 /// Interleaves up to 16 rows of `type`'s width, in GGUF's layout, into one panel.
 void pack_panel(const TensorType& type, const std::byte* rows, int64_t count, std::byte* panel);
 
-/// A block of a packed matrix, as it was in the file.
+/// The block of a packed matrix that holds one weight.
 template <typename Block>
-Block block_at(const TensorView& matrix, int64_t row, int64_t index) {
-  const std::byte* panels = matrix.data + row / kLanes * panel_bytes(matrix);
-  const Panel<Block>& panel = reinterpret_cast<const Panel<Block>*>(panels)[index];
-  Block block{panel.scales[row % kLanes], {}};
-  for (int64_t group = 0; group < Panel<Block>::kGroups; ++group) {
-    std::memcpy(&block.quants[group * kQuad], panel.quants[group][row % kLanes], kQuad);
-  }
-  return block;
+PanelRow<Block, PanelLayout> block_at(const TensorView& matrix, int64_t row, int64_t column) {
+  return {matrix.data, matrix.shape.width(), row, column};
 }
 
 /// Columns [first, first + count) of one row of any matrix, packed or strided, as F32. For a
-/// quantised one they are whole blocks.
+/// quantised one they are whole groups of 32.
 void decode_columns(const TensorView& matrix, int64_t row, int64_t first, int64_t count,
                     float* values);
 

@@ -44,7 +44,9 @@ struct AttentionTile {
   int64_t rows;
   const float* queries[kMaxRows];
   float* outputs[kMaxRows];
-  int64_t visible[kMaxRows];  ///< Keys that each query sees.
+  // Each query sees the keys from its first to before its end.
+  int64_t first_keys[kMaxRows];
+  int64_t end_keys[kMaxRows];
   Cache keys;
   Cache values;
   const int32_t* pages;
@@ -56,6 +58,9 @@ struct WeightRoutines {
   void (*multiply)(const Product& product);
   /// One panel to 16 rows of `width` floats. Null for F32.
   void (*unpack)(const std::byte* panel, int64_t width, float* rows);
+  /// For quantised weights: floats to the ActivationBlocks of their format, and the size of one.
+  void (*quantise)(const float* x, std::byte* y, int64_t blocks);
+  int64_t activation_bytes;
 };
 
 /// In the row routines, `y` may be the first input.
@@ -72,6 +77,8 @@ struct Routines {
 
   Binary add;
   Binary mul;
+  /// y = fma(x, factor, y).
+  void (*add_scaled)(const float* x, float factor, float* y, int64_t count);
   Unary silu;
   Unary gelu;
   Norm rms_norm;
@@ -83,13 +90,8 @@ struct Routines {
   void (*to_halves)(const float* x, Half* y, int64_t count);
   void (*from_halves)(const Half* x, float* y, int64_t count);
 
-  void (*quantise)(const float* x, ActivationBlock* y, int64_t blocks);
   uint64_t (*digest)(const float* x, int64_t count);
-  WeightRoutines f32;
-  WeightRoutines f16;
-  WeightRoutines bf16;
-  WeightRoutines q8;
-  WeightRoutines q4;
+  WeightRoutines weights[static_cast<int>(DType::kI32)];  ///< By DType.
 
   void (*attend_f32)(const AttentionTile& tile);
   void (*attend_f16)(const AttentionTile& tile);

@@ -65,10 +65,13 @@ __global__ void softmax_kernel(int64_t rows, cuda::AttentionViews views, Run run
                                Operand probabilities) {
   cuda::for_each_task(rows, [&](int64_t row) {
     const float* line = static_cast<const float*>(scores.data) + row * scores.stride;
-    const int visible = views.visible(run.first + row % run.tokens);
+    const int first = views.first_key(run.first + row % run.tokens);
+    const int end = views.end_key(run.first + row % run.tokens);
     cuda::softmax_row(
         scores.columns,
-        [&](int64_t key) { return key < visible ? line[key] * views.scale : -math::kInfinity; },
+        [&](int64_t key) {
+          return key >= first && key < end ? line[key] * views.scale : -math::kInfinity;
+        },
         [&](int64_t key, float probability) { probabilities.store(row, key, probability); });
   });
 }

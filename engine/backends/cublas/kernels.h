@@ -1,4 +1,4 @@
-// The two kernels of `cublas`. `precision` is what they narrow both operands of a product to.
+// The kernels of `cublas`. `precision` is what they narrow both operands of a product to.
 #pragma once
 
 #include "engine/backends/cublas/library.h"
@@ -7,6 +7,7 @@
 namespace lockstep::cublas {
 
 Kernel matmul_kernel(Narrowing precision);
+Kernel expert_matmul_kernel(Narrowing precision);
 Kernel attention_kernel(Narrowing precision);
 
 /// The type in which the library is given operands of this precision.

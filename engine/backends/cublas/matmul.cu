@@ -17,7 +17,7 @@ bool needs_no_copy(const TensorView& view, Narrowing precision) {
 
 template <typename Stored>
 void convert(const KernelCall& call, const cuda::View& source, int64_t first,
-             const Operand& operand, cuda::Tag<Stored> /*type*/) {
+             const Operand& operand, Tag<Stored> /*type*/) {
   cuda::for_each_element(
       call, operand.matrix.rows, source.width, [=] __device__(int64_t row, cuda::Columns columns) {
         columns.map([&](int64_t i) { return cuda::matrix_value<Stored>(source, first + row, i); },

@@ -5,9 +5,10 @@
 #include <dlfcn.h>
 
 #include "engine/backends/cuda/kernels/table.h"
-#include "engine/backends/cuda/packing.h"
+#include "engine/backends/cuda/panels.h"
 #include "engine/backends/cuda/stream.h"
 #include "engine/backends/device_table.h"
+#include "engine/backends/weight_pieces.h"
 #include "engine/base/strings.h"
 #include "engine/base/thread_pool.h"
 
@@ -88,19 +89,18 @@ class GpuDevice final : public Device {
 
   Buffer load_weight(const TensorSource& source, ThreadPool& pool) override {
     const TensorType& type = source.type;
-    const int64_t rows = type.shape.rows();
-    Buffer buffer =
-        allocate(round_up(rows, packs(type) ? kPanelRows : 1) * type.row_bytes(), "the weights");
-    const int64_t piece_rows = source.rows_per_piece(kPanelRows);
-    pool.for_each(ceil_div(rows, piece_rows), [&](int64_t piece, int /*worker*/) {
-      const int64_t first = piece * piece_rows;
-      std::vector<std::byte> bytes = source.read(first, smaller(piece_rows, rows - first));
+    const WeightPieces pieces(source, packs(type) ? kPanelRows : 1);
+    Buffer buffer = allocate(pieces.bytes(), "the weights");
+    pieces.for_each(pool, [&](int64_t first, int64_t count, int64_t offset) {
+      std::vector<std::byte> bytes = source.read(first, count);
       if (packs(type)) {
-        bytes = pack_panels(type, bytes);
+        std::vector<std::byte> panels(round_up(count, kPanelRows) * type.row_bytes());
+        pack_blocks<PanelLayout>(type.dtype, type.shape.width(), bytes.data(), count,
+                                 panels.data());
+        bytes = std::move(panels);
       }
       select_card(ordinal_);
-      check(cudaMemcpy(buffer.get() + first * type.row_bytes(), bytes.data(), bytes.size(),
-                       cudaMemcpyHostToDevice),
+      check(cudaMemcpy(buffer.get() + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice),
             "copying weights to the GPU");
     });
     // Those copies may still be on their way, and our streams do not wait for the default one.

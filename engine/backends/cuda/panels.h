@@ -1,4 +1,4 @@
-// How the GPU stores quantised matrices: one Panel for each 32 rows and 32 columns, the panels of
+// How the GPU stores quantised matrices: one Panel for each block of 32 rows, the panels of
 // those rows one after another. A warp reads 16 bytes a lane in one piece, which suits dp4a with a
 // lane for each row and ldmatrix alike. The last rows are padded with zeros. Float matrices stay
 // row-major, for cuBLAS to read.
@@ -6,31 +6,32 @@
 
 #include <cstdint>
 
-#include "engine/tensor/blocks.h"
+#include "engine/backends/block_panel.h"
 
 namespace lockstep::cuda {
 
 inline constexpr int kPanelRows = 32;
-inline constexpr int kPieceBytes = 16;
 
-template <typename Block>
-struct alignas(kPieceBytes) Panel {
-  static constexpr int kPieces = sizeof(Block::quants) / kPieceBytes;
-  uint8_t quants[kPieces][kPanelRows][kPieceBytes];
-  Half scales[kPanelRows];
+struct PanelLayout {
+  static constexpr int kRows = kPanelRows;
+  static constexpr int kUnitWords = kPieceBytes / 4;
 
   /// A tensor core gives one thread rows r, r + 8, r + 16 and r + 24, so their scales lie together.
-  static LOCKSTEP_INLINE int scale_slot(int row) { return row % 8 * 4 + row / 8; }
+  static LOCKSTEP_INLINE int slot(int row) { return row % 8 * 4 + row / 8; }
 };
 
-/// 32 activations of each of 32 tokens, as int8.
+template <typename Block>
+using Panel = BlockPanel<Block, PanelLayout>;
+
+/// 32 activations of each of 32 tokens, as int8, for weights with this many offsets.
+template <int Offsets>
 struct alignas(kPieceBytes) ActivationPanel {
   int8_t quants[2][kPanelRows][kPieceBytes];
-  float scales[kPanelRows];
+  float factors[1 + Offsets][kPanelRows];  ///< The scales, and then GroupOperand's sums.
 
   /// A tensor core gives one thread tokens 2t and 2t + 1 of each eight, so their scales lie
   /// together.
-  static LOCKSTEP_INLINE int scale_slot(int token) {
+  static LOCKSTEP_INLINE int slot(int token) {
     return token % 8 / 2 * 8 + token / 8 * 2 + token % 2;
   }
 };

@@ -12,7 +12,8 @@ constexpr int kMostLanes = 3;
 /// The slot that a step multiplies by a weight, if it does.
 std::optional<size_t> multiplied_slot(const Step& step) {
   const Node& first = step.fusion ? *step.fusion->first : *step.node;
-  if (step.kind != Step::Kind::kWhole || !std::holds_alternative<Matmul>(first.op)) {
+  if (step.kind != Step::Kind::kWhole || !(std::holds_alternative<Matmul>(first.op) ||
+                                           std::holds_alternative<ExpertMatmul>(first.op))) {
     return std::nullopt;
   }
   return step.arguments()[1].slot;

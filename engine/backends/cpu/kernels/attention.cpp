@@ -19,10 +19,11 @@ template <typename Element>
 Sums block_sums(const AttentionCall& call, int64_t token, int64_t head, int64_t block) {
   const int64_t page = call.page(token, block);
   const int64_t kv_head = head / call.group();
-  const int64_t count = smaller(kPageSize, call.visible(token) - block * kPageSize);
+  const int64_t first = larger(0, call.first_key(token) - block * kPageSize);
+  const int64_t end = smaller(kPageSize, call.end_key(token) - block * kPageSize);
   Sums sums;
   std::array<float, kPageSize> scores;
-  for (int64_t key = 0; key < count; ++key) {
+  for (int64_t key = first; key < end; ++key) {
     float dot = 0;
     for (int64_t i = 0; i < call.head_width(); ++i) {
       const float element = widen(call.keys.at<const Element>(page, kv_head, key, i));
@@ -31,7 +32,7 @@ Sums block_sums(const AttentionCall& call, int64_t token, int64_t head, int64_t 
     scores[key] = dot * call.scale;
     sums.max = math::maximum(scores[key], sums.max);
   }
-  for (int64_t key = 0; key < count; ++key) {
+  for (int64_t key = first; key < end; ++key) {
     const float weight = math::softmax_weight(scores[key] - sums.max);
     sums.weight += weight;
     for (int64_t i = 0; i < call.head_width(); ++i) {
@@ -49,7 +50,8 @@ void attention_scalar(const KernelCall& kernel_call) {
     const int64_t token = row / call.heads();
     const int64_t head = row % call.heads();
     Sums running;
-    for (int64_t block = 0; block * kPageSize < call.visible(token); ++block) {
+    for (int64_t block = call.first_key(token) / kPageSize; block * kPageSize < call.end_key(token);
+         ++block) {
       const Sums sums = sum_block(call, token, head, block);
       const auto fold = math::Fold<float>::advance(running.max, sums.max);
       running.weight = fold(running.weight, sums.weight);
@@ -80,7 +82,8 @@ void attend_queries(const Routines& routines, const AttentionCall& call, int64_t
     const int64_t head = kv_head * call.group() + query % call.group();
     tile.queries[tile.rows] = &call.queries.at<const float>(token, head);
     tile.outputs[tile.rows] = &call.output.at<float>(token, head);
-    tile.visible[tile.rows] = call.visible(token);
+    tile.first_keys[tile.rows] = call.first_key(token);
+    tile.end_keys[tile.rows] = call.end_key(token);
     ++tile.rows;
     if (query + 1 == end || call.sequence((query + 1) / call.group()) != call.sequence(token)) {
       tile.pages = &call.page_table.at<const int32_t>(call.sequence(token));

@@ -97,12 +97,14 @@ void add_fused_kernels(KernelTable& table) {
   table.add_vector(best, {.op = fused::kScaledNorm, .accepts = all_rows_dense}, scaled_norm);
   table.add_vector(best, {.op = fused::kGate, .accepts = all_rows_dense}, gate);
   table.add_vector(
-      best, {.op = fused::kProductSum, .accepts = accepts_sum, .scratch = vector_product_scratch},
-      product_sum);
-  table.add_vector(
       best,
-      {.op = fused::kGatedProduct, .accepts = accepts_gated, .scratch = vector_product_scratch},
-      gated_product);
+      {.op = fused::kProductSum, .accepts = accepts_sum, .scratch = vector_product_scratch(best)},
+      product_sum);
+  table.add_vector(best,
+                   {.op = fused::kGatedProduct,
+                    .accepts = accepts_gated,
+                    .scratch = vector_product_scratch(best)},
+                   gated_product);
 }
 
 }  // namespace lockstep::cpu

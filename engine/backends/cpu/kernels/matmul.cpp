@@ -2,6 +2,7 @@
 #include <array>
 
 #include "engine/backends/cpu/kernels/products.h"
+#include "engine/backends/group_step.h"
 #include "engine/math/quantise.h"
 
 namespace lockstep::cpu {
@@ -13,13 +14,14 @@ int64_t blocks_per_row(const KernelCall& call) {
   return call.inputs[1].shape.width() / kBlockSize;
 }
 
-/// A token's quantised activations, which are in the scratch.
-ActivationBlock* activations_of(const KernelCall& call, int64_t token) {
-  return reinterpret_cast<ActivationBlock*>(call.scratch) + token * blocks_per_row(call);
-}
+/// 32 activations, as the scalar kernel keeps them in its scratch.
+struct PlainBlock {
+  int8_t quants[kBlockSize];
+  float scale;
+};
 
-int64_t activation_bytes(const KernelCall& call) {
-  return call.tokens * blocks_per_row(call) * int64_t{sizeof(ActivationBlock)};
+int64_t scalar_scratch(const KernelCall& call) {
+  return call.tokens * blocks_per_row(call) * int64_t{sizeof(PlainBlock)};
 }
 
 void float_scalar(const KernelCall& call) {
@@ -43,32 +45,46 @@ void float_scalar(const KernelCall& call) {
   });
 }
 
-ActivationBlock quantise_block(Row<const float> x, int64_t first) {
+PlainBlock quantise_block(Row<const float> x, int64_t first) {
   uint32_t largest = 0;
   for (int64_t i = 0; i < kBlockSize; ++i) {
     largest = std::max(largest, math::magnitude_bits(x[first + i]));
   }
-  ActivationBlock block{.scale = math::activation_scale(largest)};
+  PlainBlock block{.scale = math::activation_scale(largest)};
   for (int64_t i = 0; i < kBlockSize && block.scale > 0; ++i) {
     block.quants[i] = static_cast<int8_t>(math::activation_level(x[first + i], block.scale));
-    block.sum += block.quants[i];
   }
   return block;
 }
 
 template <typename Block>
-float quantised_dot(const TensorView& weight, int64_t row, const ActivationBlock* x) {
+float add_block(float sum, const PanelRow<Block, PanelLayout>& weights, const PlainBlock& x) {
+  std::array<int32_t, 2> dots{};
+  std::array<int32_t, 2> sums{};
+  for (int quad = 0; quad < kBlockSize / kQuad; ++quad) {
+    const uint32_t levels = group_levels<Block>(weights, weights.group, quad / 4, quad % 4);
+    const int part = quad / 4 % kGroupParts<Block>;
+    for (int i = 0; i < kQuad; ++i) {
+      const int32_t integer = static_cast<int32_t>(bit_field(levels, 8 * i, 8)) - kZeroLevel<Block>;
+      dots[part] += integer * x.quants[quad * kQuad + i];
+      sums[part] += x.quants[quad * kQuad + i];
+    }
+  }
+  return add_group<Block, float>(
+      sum, Block::factors(weights, weights.group),
+      {{static_cast<float>(dots[0]), static_cast<float>(dots[1])},
+       x.scale,
+       {x.scale * static_cast<float>(sums[0]), x.scale * static_cast<float>(sums[1])}});
+}
+
+template <typename Block>
+float quantised_dot(const TensorView& weight, int64_t row, const PlainBlock* x) {
   const int64_t blocks = weight.shape.width() / kBlockSize;
   float total = 0;
   for (int64_t first = 0; first < blocks; first += kChunkBlocks) {
     float chunk = 0;
     for (int64_t b = first; b < smaller(blocks, first + kChunkBlocks); ++b) {
-      const auto block = block_at<Block>(weight, row, b);
-      int32_t dot = 0;
-      for (int64_t i = 0; i < kBlockSize; ++i) {
-        dot += block.integer(i) * x[b].quants[i];
-      }
-      chunk = math::fused(static_cast<float>(dot), widen(block.scale) * x[b].scale, chunk);
+      chunk = add_block(chunk, block_at<Block>(weight, row, b * kBlockSize), x[b]);
     }
     total += chunk;
   }
@@ -77,17 +93,20 @@ float quantised_dot(const TensorView& weight, int64_t row, const ActivationBlock
 
 void quantised_scalar(const KernelCall& call) {
   const TensorView& weight = call.inputs[0];
+  const int64_t blocks = blocks_per_row(call);
+  auto* x = reinterpret_cast<PlainBlock*>(call.scratch);
   for_each_row(call, call.inputs[1].shape, [&](int64_t token) {
-    for (int64_t b = 0; b < blocks_per_row(call); ++b) {
-      activations_of(call, token)[b] =
+    for (int64_t b = 0; b < blocks; ++b) {
+      x[token * blocks + b] =
           quantise_block(call.inputs[1].row<const float>(token), b * kBlockSize);
     }
   });
-  const auto dot = weight.dtype == DType::kQ8 ? quantised_dot<BlockQ8> : quantised_dot<BlockQ4>;
-  for_each_row(call, weight.shape, [&](int64_t row) {
-    for (int64_t token = 0; token < call.tokens; ++token) {
-      call.output.at<float>(token, row) = dot(weight, row, activations_of(call, token));
-    }
+  with_block_type(weight.dtype, [&]<typename Block>(Tag<Block>) {
+    for_each_row(call, weight.shape, [&](int64_t row) {
+      for (int64_t token = 0; token < call.tokens; ++token) {
+        call.output.at<float>(token, row) = quantised_dot<Block>(weight, row, x + token * blocks);
+      }
+    });
   });
 }
 
@@ -101,7 +120,7 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype
     return call.inputs[0].dtype == dtype && accepts_vector_product(call);
   };
   const bool quantised = is_quantised(dtype);
-  kernel.scratch = vector_product_scratch;
+  kernel.scratch = vector_product_scratch(routines);
   kernel.narrowing = quantised ? Narrowing::kInt8Activations : Narrowing::kNone;
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         Product::kMaxTokens};
@@ -124,12 +143,13 @@ Product prepare_product(const Routines& routines, const KernelCall& call) {
                   .y_stride = call.output.strides[0] / int64_t{sizeof(float)},
                   .scratch = reinterpret_cast<float*>(call.scratch)};
   if (is_quantised(weight.dtype)) {
-    const int64_t blocks = blocks_per_row(call);
-    for_each_row(call, x.shape, [&](int64_t token) {
-      routines.quantise(dense_row(x, token), activations_of(call, token), blocks);
-    });
+    const WeightRoutines& format = weight_routines(routines, weight.dtype);
     product.x = call.scratch;
-    product.x_stride = blocks * int64_t{sizeof(ActivationBlock)};
+    product.x_stride = blocks_per_row(call) * format.activation_bytes;
+    for_each_row(call, x.shape, [&](int64_t token) {
+      format.quantise(dense_row(x, token), call.scratch + token * product.x_stride,
+                      blocks_per_row(call));
+    });
   }
   return product;
 }
@@ -140,30 +160,40 @@ bool accepts_vector_product(const KernelCall& call) {
          call.output.has_dense_rows();
 }
 
-int64_t vector_product_scratch(const KernelCall& call) {
-  return is_quantised(call.inputs[0].dtype)
-             ? activation_bytes(call)
-             : call.stream->threads() * Product::kScratchFloats * int64_t{sizeof(float)};
+std::function<int64_t(const KernelCall&)> vector_product_scratch(const Routines& routines) {
+  return [&routines](const KernelCall& call) {
+    const DType dtype = call.inputs[0].dtype;
+    return is_quantised(dtype)
+               ? call.tokens * blocks_per_row(call) *
+                     weight_routines(routines, dtype).activation_bytes
+               : call.stream->threads() * Product::kScratchFloats * int64_t{sizeof(float)};
+  };
+}
+
+std::vector<Kernel> scalar_product_kernels() {
+  return {{.name = "matmul_quantised",
+           .op = Matmul::kName,
+           .run = quantised_scalar,
+           .accepts = [](const KernelCall& call) { return is_quantised(call.inputs[0].dtype); },
+           .scratch = scalar_scratch,
+           .narrowing = Narrowing::kInt8Activations},
+          {.name = "matmul_float",
+           .op = Matmul::kName,
+           .run = float_scalar,
+           .accepts = [](const KernelCall& call) { return !is_quantised(call.inputs[0].dtype); }}};
 }
 
 void add_matmul_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {
-    for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16, DType::kQ8, DType::kQ4}) {
-      add_vector_kernel(table, *routines, dtype);
+    for (const DTypeInfo& type : all_dtypes()) {
+      if (type.decode != nullptr) {
+        add_vector_kernel(table, *routines, type.dtype);
+      }
     }
   }
-  table.add_scalar(
-      {.name = "matmul_quantised",
-       .op = Matmul::kName,
-       .run = quantised_scalar,
-       .accepts = [](const KernelCall& call) { return is_quantised(call.inputs[0].dtype); },
-       .scratch = activation_bytes,
-       .narrowing = Narrowing::kInt8Activations});
-  table.add_scalar(
-      {.name = "matmul_float",
-       .op = Matmul::kName,
-       .run = float_scalar,
-       .accepts = [](const KernelCall& call) { return !is_quantised(call.inputs[0].dtype); }});
+  for (Kernel& kernel : scalar_product_kernels()) {
+    table.add_scalar(std::move(kernel));
+  }
 }
 
 }  // namespace lockstep::cpu

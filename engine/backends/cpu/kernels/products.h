@@ -20,7 +20,10 @@ Product prepare_product(const Routines& routines, const KernelCall& call);
 
 /// Whether a call's weight, activations and output suit the vector products.
 bool accepts_vector_product(const KernelCall& call);
-int64_t vector_product_scratch(const KernelCall& call);
+std::function<int64_t(const KernelCall&)> vector_product_scratch(const Routines& routines);
+
+/// The two kernels that state the orders of a product.
+std::vector<Kernel> scalar_product_kernels();
 
 /// Shares out tiles of some rows by Product::kMaxTokens tokens, and calls `action(tile)` for each.
 /// Consecutive tasks keep their tokens, which stay in the cache while the weights stream past.

@@ -11,12 +11,13 @@ void rope_table_scalar(const KernelCall& call) {
   const auto& op = call.parameters<RopeTable>();
   constexpr int64_t kCostOfAnAngle = 8;  // In plain values.
   for_each_row(call, {op.pairs, kCostOfAnAngle * call.tokens}, [&](int64_t pair) {
-    const double frequency = math::rotary_frequency(op.base, pair, op.pairs);
+    const float divisor = call.input_count > 1 ? call.inputs[1].at<const float>(pair) : 1;
+    const double frequency = math::scaled_frequency(op, pair, divisor);
     for (int64_t token = 0; token < call.tokens; ++token) {
       const math::SinCos angle =
           math::sincos64(call.inputs[0].at<const int32_t>(token) * frequency);
-      call.output.at<float>(token, 0, pair) = static_cast<float>(angle.cos);
-      call.output.at<float>(token, 1, pair) = static_cast<float>(angle.sin);
+      call.output.at<float>(token, 0, pair) = static_cast<float>(angle.cos * op.magnitude);
+      call.output.at<float>(token, 1, pair) = static_cast<float>(angle.sin * op.magnitude);
     }
   });
 }

@@ -13,7 +13,14 @@ class AttentionRoutine {
  public:
   static void attend(const AttentionTile& tile) {
     AttentionRoutine routine(tile);
-    for (int64_t block = 0; routine.count_keys(block); ++block) {
+    int64_t end = 0;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      end = larger(end, tile.end_keys[row]);
+    }
+    for (int64_t block = 0; block * kPageSize < end; ++block) {
+      if (!routine.count_keys(block)) {
+        continue;
+      }
       routine.score(page(tile.keys, tile.pages[block]));
       routine.weigh();
       routine.sum_values(page(tile.values, tile.pages[block]));
@@ -42,7 +49,10 @@ class AttentionRoutine {
   bool count_keys(int64_t block) {
     most_keys_ = 0;
     for (int64_t row = 0; row < tile_.rows; ++row) {
-      keys_[row] = larger(0, smaller(kPageSize, tile_.visible[row] - block * kPageSize));
+      const int64_t first = larger(0, tile_.first_keys[row] - block * kPageSize);
+      const int64_t end = smaller(kPageSize, tile_.end_keys[row] - block * kPageSize);
+      skipped_[row] = first < end ? first : 0;
+      keys_[row] = first < end ? end : 0;
       most_keys_ = larger(most_keys_, keys_[row]);
     }
     return most_keys_ > 0;
@@ -66,6 +76,9 @@ class AttentionRoutine {
     const Vec scale(tile_.scale);
     for (int64_t row = 0; row < tile_.rows; ++row) {
       float* line = weights_ + row * kPageSize;
+      for (int64_t key = 0; key < skipped_[row]; ++key) {
+        line[key] = line[skipped_[row]];  // A copy of a visible score cannot move the maximum.
+      }
       Vec largest(math::kLowest);
       for (int64_t key = 0; key < keys_[row]; key += kLanes) {
         largest =
@@ -79,27 +92,27 @@ class AttentionRoutine {
     }
     for (int64_t row = 0; row < tile_.rows; ++row) {
       float sum = 0;
-      for (int64_t key = 0; key < keys_[row]; ++key) {
+      for (int64_t key = skipped_[row]; key < keys_[row]; ++key) {
         sum += weights_[row * kPageSize + key];
       }
       block_weight_[row] = sum;
     }
   }
 
-  /// Neighbours that see as many keys go together; no query touches a value that it cannot see.
+  /// Neighbours that see the same keys go together; no query touches a value that it cannot see.
   void sum_values(const Element* values) {
     for (int64_t row = 0, end = 0; row < tile_.rows; row = end) {
-      while (end < tile_.rows && keys_[end] == keys_[row]) {
+      while (end < tile_.rows && keys_[end] == keys_[row] && skipped_[end] == skipped_[row]) {
         ++end;
       }
-      ChainRoutines<S, Element>::run({.a = weights_ + row * kPageSize,
+      ChainRoutines<S, Element>::run({.a = weights_ + row * kPageSize + skipped_[row],
                                       .a_stride = kPageSize,
                                       .rows = end - row,
-                                      .b = values,
+                                      .b = values + skipped_[row] * tile_.values.line_stride,
                                       .b_step = tile_.values.line_stride,
                                       .b_stride = kLanes,
                                       .vectors = width_ / kLanes,
-                                      .length = keys_[row],
+                                      .length = keys_[row] - skipped_[row],
                                       .y = block_values_ + row * width_,
                                       .y_stride = width_});
     }
@@ -142,7 +155,8 @@ class AttentionRoutine {
   alignas(64) float running_values_[kRows * kChunk];
   alignas(64) float block_max_[kLanes] = {};
   alignas(64) float block_weight_[kLanes] = {};
-  int64_t keys_[kRows] = {};  ///< That each query sees in the block.
+  int64_t keys_[kRows] = {};     ///< Of the block, up to the last that each query sees.
+  int64_t skipped_[kRows] = {};  ///< Those of them that lie behind its window.
   int64_t most_keys_ = 0;
   const AttentionTile& tile_;
   int64_t width_;

@@ -1,6 +1,7 @@
 // The SIMD layer for AVX2 with FMA and F16C: 16 lanes are two registers.
 #include "engine/backends/cpu/simd/make_routines.h"
 #include "engine/backends/cpu/simd/x86.h"
+#include "engine/base/several.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -82,6 +83,7 @@ LOCKSTEP_INLINE __m256i pinned(__m256i sum) {
 struct Avx2 {
   using Vec = Floats;
   using Words = uint32_t __attribute__((vector_size(32)));
+  using Lanes = Several<Words, 2>;  ///< A word for each of 16 lanes.
   using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 4;
@@ -155,8 +157,8 @@ struct Avx2 {
     return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_epi64(two, 32))));
   }
 
-  /// Stores 32 small integers as bytes, and returns their sum.
-  static LOCKSTEP_INLINE int32_t store_quants(int8_t* y, Vec a, Vec b) {
+  /// Stores 32 small integers as bytes.
+  static LOCKSTEP_INLINE void store_quants(int8_t* y, Vec a, Vec b) {
     const __m256i first = _mm256_packs_epi32(_mm256_cvtps_epi32(a.low), _mm256_cvtps_epi32(a.high));
     const __m256i second =
         _mm256_packs_epi32(_mm256_cvtps_epi32(b.low), _mm256_cvtps_epi32(b.high));
@@ -164,81 +166,100 @@ struct Avx2 {
     const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(y),
                         _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), order));
-    return static_cast<int32_t>(fold_sum(a + b));
   }
 
+  static LOCKSTEP_INLINE Lanes lanes_of(__m256i low, __m256i high) {
+    Lanes lanes;
+    lanes.values[0] = bit_cast<Words>(low);
+    lanes.values[1] = bit_cast<Words>(high);
+    return lanes;
+  }
+
+  static LOCKSTEP_INLINE __m256i side(Lanes lanes, int index) {
+    return bit_cast<__m256i>(lanes.values[index]);
+  }
+
+  static LOCKSTEP_INLINE Lanes load_words(const uint32_t* words) {
+    return lanes_of(x86::load_256(words), x86::load_256(words + 8));
+  }
+
+  static LOCKSTEP_INLINE Lanes load_bits(const Half* halves) {
+    return lanes_of(_mm256_cvtepu16_epi32(x86::load_128(halves)),
+                    _mm256_cvtepu16_epi32(x86::load_128(halves + 8)));
+  }
+
+  static LOCKSTEP_INLINE Vec to_floats(Lanes integers) {
+    return {_mm256_cvtepi32_ps(side(integers, 0)), _mm256_cvtepi32_ps(side(integers, 1))};
+  }
+
+  static LOCKSTEP_INLINE Lanes look_up(Lanes indices) {
+    const __m256i table = _mm256_broadcastsi128_si256(x86::level_table());
+    return lanes_of(_mm256_shuffle_epi8(table, side(indices, 0)),
+                    _mm256_shuffle_epi8(table, side(indices, 1)));
+  }
+
+  /// The 16 bytes that one lane has in four vectors.
+  static LOCKSTEP_INLINE Vec lane_bytes(const Lanes* vectors, int64_t lane) {
+    const __m128i bytes = x86::lane_words(vectors, lane);
+    return to_floats(lanes_of(_mm256_cvtepu8_epi32(bytes),
+                              _mm256_cvtepu8_epi32(_mm_unpackhi_epi64(bytes, bytes))));
+  }
+
+  /// maddubs multiplies unsigned by signed bytes and saturates each pair's sum at 16 bits. Levels
+  /// of 8 bits would pass that, so they go in as the integers' magnitudes, and their signs move to
+  /// the activations: a sum then stays within 2 * 128 * 127, even for -128.
   template <typename Block>
-  static LOCKSTEP_INLINE Vec integers(const Panel<Block>& panel, int64_t lane, int64_t half) {
-    const __m128i bytes = x86::row_integers(panel, lane, half);
-    return {_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes)),
-            _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_unpackhi_epi64(bytes, bytes)))};
-  }
-
-  /// maddubs multiplies unsigned by signed bytes and saturates each pair's sum at 16 bits. Moving
-  /// the weight's sign to the activation keeps that sum within 2 * 128 * 127, even for -128.
-  template <int Tokens>
-  static LOCKSTEP_INLINE void dots(const Panel<BlockQ8>& panel, const ActivationBlock* x,
-                                   int64_t stride, Vec (&result)[Tokens]) {
-    __m256i sums[Tokens][2] = {};
-#pragma GCC unroll 8
-    for (int64_t group = 0; group < Panel<BlockQ8>::kGroups; ++group) {
-      const __m256i weights[2] = {x86::load_256(panel.quants[group][0]),
-                                  x86::load_256(panel.quants[group][8])};
-      const __m256i magnitudes[2] = {_mm256_abs_epi8(weights[0]), _mm256_abs_epi8(weights[1])};
-#pragma GCC unroll 4
-      for (int t = 0; t < Tokens; ++t) {
-        const __m256i quad = quad_in_each_lane(x[t * stride].quants + group * kQuad);
-        for (int half = 0; half < 2; ++half) {
-          const __m256i pairs =
-              _mm256_maddubs_epi16(magnitudes[half], _mm256_sign_epi8(quad, weights[half]));
-          sums[t][half] = pinned(
-              _mm256_add_epi32(sums[t][half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
-        }
-      }
-    }
-    for (int t = 0; t < Tokens; ++t) {
-      result[t] = {_mm256_cvtepi32_ps(sums[t][0]), _mm256_cvtepi32_ps(sums[t][1])};
+  static LOCKSTEP_INLINE __m256i pair_sums(__m256i levels, __m256i quad) {
+    if constexpr (kLevelBits<Block> == 8) {
+      const auto integers = bit_cast<__m256i>(bit_cast<Words>(levels) ^ 0x80808080U);
+      return _mm256_maddubs_epi16(_mm256_abs_epi8(integers), _mm256_sign_epi8(quad, integers));
+    } else {
+      return _mm256_maddubs_epi16(levels, quad);
     }
   }
 
-  /// A whole block fits in the 16-bit sums: 16 * 15 * 127 is below 2^15.
-  template <int Tokens>
-  static LOCKSTEP_INLINE void dots(const Panel<BlockQ4>& panel, const ActivationBlock* x,
-                                   int64_t stride, Vec (&result)[Tokens]) {
+  /// Of one part of a group. Pairs are summed in 16 bits for as many steps as cannot overflow:
+  /// 2 * 127 * 2^7 is below 2^15.
+  template <typename Block, typename Reader, int Tokens>
+  static LOCKSTEP_INLINE void dots(const Reader& block, int group, int part,
+                                   const ActivationBlock<Block>* x, int64_t stride,
+                                   Vec (&result)[Tokens]) {
+    constexpr int kSteps = kBlockSize / kQuad / kGroupParts<Block>;
+    constexpr int kRun = smaller(kSteps, larger(1, 128 >> kLevelBits<Block>));
     __m256i sums[Tokens][2] = {};
+    __m256i pairs[Tokens][2] = {};
 #pragma GCC unroll 8
-    for (int64_t step = 0; step < 2 * Panel<BlockQ4>::kGroups; ++step) {
-      const int64_t group = step / 2;
-      const int upper = static_cast<int>(step % 2);
-      __m256i weights[2];
-      for (int64_t half = 0; half < 2; ++half) {
-        const __m256i bytes = x86::load_256(panel.quants[group][8 * half]);
-        weights[half] =
-            _mm256_and_si256(_mm256_srli_epi16(bytes, 4 * upper), _mm256_set1_epi8(0x0F));
-      }
+    for (int done = 0; done < kSteps; ++done) {
+      const int step = part * kSteps + done;
+      const Lanes levels = group_levels<Block>(block, group, step / 4, step % 4);
 #pragma GCC unroll 4
       for (int t = 0; t < Tokens; ++t) {
-        const __m256i quad =
-            quad_in_each_lane(x[t * stride].quants + upper * kLanes + group * kQuad);
-        for (int half = 0; half < 2; ++half) {
-          sums[t][half] =
-              pinned(_mm256_add_epi16(sums[t][half], _mm256_maddubs_epi16(weights[half], quad)));
+        const __m256i quad = quad_in_each_lane(x[t * stride].quants + step * kQuad);
+#pragma GCC unroll 2
+        for (int i = 0; i < 2; ++i) {
+          const __m256i next = pair_sums<Block>(side(levels, i), quad);
+          pairs[t][i] = done % kRun == 0 ? next : pinned(_mm256_add_epi16(pairs[t][i], next));
+          if ((done + 1) % kRun == 0) {
+            sums[t][i] = pinned(
+                _mm256_add_epi32(sums[t][i], _mm256_madd_epi16(pairs[t][i], _mm256_set1_epi16(1))));
+          }
         }
       }
     }
+#pragma GCC unroll 4
     for (int t = 0; t < Tokens; ++t) {
-      const __m256i offset = _mm256_slli_epi32(_mm256_set1_epi32(x[t * stride].sum), 3);
-      const auto finish = [&](__m256i pairs) {
-        return _mm256_cvtepi32_ps(
-            _mm256_sub_epi32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)), offset));
-      };
-      result[t] = {finish(sums[t][0]), finish(sums[t][1])};
+      if constexpr (Block::kOffsets == 0 && kLevelBits<Block> != 8) {
+        for (__m256i& sum : sums[t]) {
+          sum = _mm256_add_epi32(sum, _mm256_set1_epi32(x[t * stride].sums[part]));
+        }
+      }
+      result[t] = to_floats(lanes_of(sums[t][0], sums[t][1]));
     }
   }
 };
 
 }  // namespace
 
-constinit const Routines kAvx2Routines = make_routines<Avx2>("avx2");
+constinit const Routines kAvx2Routines = make_routines<Avx2>("avx2", AllBlocks{});
 
 }  // namespace lockstep::cpu

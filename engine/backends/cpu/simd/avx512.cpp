@@ -67,24 +67,10 @@ LOCKSTEP_INLINE __m256 upper_half(Floats x) {
   return _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x.lanes), 1));
 }
 
-/// VNNI wants one side unsigned: these are group `step`'s weights plus kOffset<Block>.
-LOCKSTEP_INLINE __m512i unsigned_weights(const Panel<BlockQ8>& panel, int64_t step) {
-  return _mm512_xor_si512(_mm512_loadu_si512(panel.quants[step]), _mm512_set1_epi8(-128));
-}
-
-LOCKSTEP_INLINE __m512i unsigned_weights(const Panel<BlockQ4>& panel, int64_t step) {
-  constexpr int64_t kGroups = Panel<BlockQ4>::kGroups;
-  const __m512i bytes = _mm512_loadu_si512(panel.quants[step % kGroups]);
-  return _mm512_and_si512(step < kGroups ? bytes : _mm512_srli_epi16(bytes, 4),
-                          _mm512_set1_epi8(0x0F));
-}
-
-template <typename Block>
-constexpr int32_t kOffset = sizeof(Block) == sizeof(BlockQ8) ? 128 : 8;
-
 struct Avx512 {
   using Vec = Floats;
   using Words = uint32_t __attribute__((vector_size(64)));
+  using Lanes = Words;  ///< A word for each of 16 lanes.
   using Longs = uint64_t __attribute__((vector_size(64)));
   static constexpr int kAccumulators = 24;
   static constexpr int kTileTokens = 8;
@@ -137,31 +123,53 @@ struct Avx512 {
                                                     _mm512_castps_si512(_mm512_abs_ps(b.lanes))));
   }
 
-  /// Stores 32 small integers as bytes, and returns their sum.
-  static LOCKSTEP_INLINE int32_t store_quants(int8_t* y, Vec a, Vec b) {
+  /// Stores 32 small integers as bytes.
+  static LOCKSTEP_INLINE void store_quants(int8_t* y, Vec a, Vec b) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(y),
                      _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(a.lanes)));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(y + kLanes),
                      _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(b.lanes)));
-    return static_cast<int32_t>(fold_sum(a + b));
   }
 
-  template <typename Block>
-  static LOCKSTEP_INLINE Vec integers(const Panel<Block>& panel, int64_t lane, int64_t half) {
-    return Vec(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(x86::row_integers(panel, lane, half))));
+  static LOCKSTEP_INLINE Lanes load_words(const uint32_t* words) {
+    return bit_cast<Lanes>(_mm512_loadu_si512(words));
   }
 
-  template <typename Block, int Tokens>
-  static LOCKSTEP_INLINE void dots(const Panel<Block>& panel, const ActivationBlock* x,
-                                   int64_t stride, Vec (&result)[Tokens]) {
-    __m512i sums[Tokens];
+  static LOCKSTEP_INLINE Lanes load_bits(const Half* halves) {
+    return bit_cast<Lanes>(_mm512_cvtepu16_epi32(x86::load_256(halves)));
+  }
+
+  static LOCKSTEP_INLINE Vec to_floats(Lanes integers) {
+    return Vec(_mm512_cvtepi32_ps(bit_cast<__m512i>(integers)));
+  }
+
+  static LOCKSTEP_INLINE Lanes look_up(Lanes indices) {
+    return bit_cast<Lanes>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(x86::level_table()),
+                                               bit_cast<__m512i>(indices)));
+  }
+
+  /// The 16 bytes that one lane has in four vectors.
+  static LOCKSTEP_INLINE Vec lane_bytes(const Lanes* vectors, int64_t lane) {
+    return Vec(_mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(x86::lane_words(vectors, lane))));
+  }
+
+  /// Of one part of a group. VNNI wants one side unsigned, as levels are.
+  template <typename Block, typename Reader, int Tokens>
+  static LOCKSTEP_INLINE void dots(const Reader& block, int group, int part,
+                                   const ActivationBlock<Block>* x, int64_t stride,
+                                   Vec (&result)[Tokens]) {
+    constexpr int kSteps = kBlockSize / kQuad / kGroupParts<Block>;
+    __m512i sums[Tokens] = {};
+    if constexpr (Block::kOffsets == 0) {
 #pragma GCC unroll 8
-    for (int t = 0; t < Tokens; ++t) {
-      sums[t] = _mm512_set1_epi32(-kOffset<Block> * x[t * stride].sum);
+      for (int t = 0; t < Tokens; ++t) {
+        sums[t] = _mm512_set1_epi32(x[t * stride].sums[part]);
+      }
     }
 #pragma GCC unroll 8
-    for (int64_t step = 0; step < kBlockSize / kQuad; ++step) {
-      const __m512i weights = unsigned_weights(panel, step);
+    for (int done = 0; done < kSteps; ++done) {
+      const int step = part * kSteps + done;
+      const auto weights = bit_cast<__m512i>(group_levels<Block>(block, group, step / 4, step % 4));
 #pragma GCC unroll 8
       for (int t = 0; t < Tokens; ++t) {
         const __m512i quad = _mm512_set1_epi32(x86::load_quad(x[t * stride].quants + step * kQuad));
@@ -177,6 +185,6 @@ struct Avx512 {
 
 }  // namespace
 
-constinit const Routines kAvx512Routines = make_routines<Avx512>("avx512");
+constinit const Routines kAvx512Routines = make_routines<Avx512>("avx512", AllBlocks{});
 
 }  // namespace lockstep::cpu

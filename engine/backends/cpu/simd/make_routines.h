@@ -9,17 +9,17 @@
 
 namespace lockstep::cpu {
 
-template <typename S>
-constexpr Routines make_routines(const char* isa) noexcept {
+template <typename S, typename... Blocks>
+constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats*/) noexcept {
   using Rows = RowRoutines<S>;
   using Floats = FloatProductRoutines<S>;
-  using Blocks = QuantisedProductRoutines<S>;
   return {
       .isa = isa,
       .quantised_tile = S::kTileTokens,
       .float_tile = ChainRoutines<S, float>::kMaxRows,
       .add = Rows::add,
       .mul = Rows::mul,
+      .add_scaled = Rows::add_scaled,
       .silu = Rows::silu,
       .gelu = Rows::gelu,
       .rms_norm = Rows::template norm<false>,
@@ -29,13 +29,11 @@ constexpr Routines make_routines(const char* isa) noexcept {
       .rotate_half_split = Rows::template rotate<false>,
       .to_halves = Rows::template convert<float, Half>,
       .from_halves = Rows::template convert<Half, float>,
-      .quantise = Blocks::quantise,
       .digest = DigestRoutine<S>::digest,
-      .f32 = {Floats::template multiply<float>, nullptr},
-      .f16 = {Floats::template multiply<Half>, Floats::template unpack<Half>},
-      .bf16 = {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},
-      .q8 = {Blocks::template multiply<BlockQ8>, Blocks::template unpack<BlockQ8>},
-      .q4 = {Blocks::template multiply<BlockQ4>, Blocks::template unpack<BlockQ4>},
+      .weights = {{Floats::template multiply<float>},
+                  {Floats::template multiply<Half>, Floats::template unpack<Half>},
+                  {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},
+                  QuantisedProductRoutines<S, Blocks>::table()...},
       .attend_f32 = AttentionRoutine<S, float>::attend,
       .attend_f16 = AttentionRoutine<S, Half>::attend,
   };

@@ -75,7 +75,11 @@ struct RowRoutines {
     sweep(count, [&](Window at) { at.store(y, at.load(a) * at.load(b)); });
   }
 
-  [[gnu::flatten]] static void silu(const float* x, float* y, int64_t count) {
+  [[gnu::flatten]] static void add_scaled(const float* x, float factor, float* y, int64_t count) {
+    sweep(count, [&](Window at) { at.store(y, fused(at.load(x), Vec(factor), at.load(y))); });
+  }
+
+  static void silu(const float* x, float* y, int64_t count) {
     sweep(count, [&](Window at) { at.store(y, math::silu(at.load(x))); });
   }
 

@@ -35,24 +35,16 @@ LOCKSTEP_INLINE float fold_max(__m256 x) {
   return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
 }
 
-/// 16 of one row's bytes, from group `first` on.
-template <typename Block>
-LOCKSTEP_INLINE __m128i row_bytes(const Panel<Block>& panel, int64_t lane, int64_t first) {
-  return _mm_setr_epi32(
-      load_quad(panel.quants[first][lane]), load_quad(panel.quants[first + 1][lane]),
-      load_quad(panel.quants[first + 2][lane]), load_quad(panel.quants[first + 3][lane]));
+/// One lane of each of four vectors of 16 words.
+LOCKSTEP_INLINE __m128i lane_words(const void* vectors, int64_t lane) {
+  const char* first = static_cast<const char*>(vectors) + lane * kQuad;
+  constexpr int64_t kStride = kLanes * kQuad;
+  return _mm_setr_epi32(load_quad(first), load_quad(first + kStride),
+                        load_quad(first + 2 * kStride), load_quad(first + 3 * kStride));
 }
 
-/// The first or second 16 integers of one row's block, as signed bytes.
-LOCKSTEP_INLINE __m128i row_integers(const Panel<BlockQ8>& panel, int64_t lane, int64_t half) {
-  return row_bytes(panel, lane, 4 * half);
-}
-
-LOCKSTEP_INLINE __m128i row_integers(const Panel<BlockQ4>& panel, int64_t lane, int64_t half) {
-  const __m128i bytes = row_bytes(panel, lane, 0);
-  const __m128i nibbles =
-      _mm_and_si128(half == 0 ? bytes : _mm_srli_epi16(bytes, 4), _mm_set1_epi8(0x0F));
-  return _mm_sub_epi8(nibbles, _mm_set1_epi8(8));
+LOCKSTEP_INLINE __m128i level_table() {
+  return _mm_set_epi64x(static_cast<int64_t>(kLevelTableHigh), kLevelTableLow);
 }
 
 /// Row r and row r + 4 share a register, so that only shuffles within 128 bits are needed.

@@ -17,10 +17,13 @@ struct AttentionViews {
         page_table(call.page_table),
         output(call.output),
         scale(call.scale),
+        window(static_cast<int>(call.window)),
         group(static_cast<int>(call.group())),
         width(static_cast<int>(call.head_width())) {}
 
-  __device__ int visible(int64_t token) const { return positions.at<const int32_t>(token) + 1; }
+  // A token sees the keys from its first to before its end.
+  __device__ int first_key(int64_t token) const { return max(0, end_key(token) - window); }
+  __device__ int end_key(int64_t token) const { return positions.at<const int32_t>(token) + 1; }
   __device__ int sequence(int64_t token) const { return sequences.at<const int32_t>(token); }
   __device__ int64_t page(int64_t sequence, int64_t block) const {
     return page_table.at<const int32_t>(sequence, block);
@@ -34,13 +37,14 @@ struct AttentionViews {
   View page_table;
   View output;
   float scale;
+  int window;
   int group;
   int width;
 };
 
-/// How many of a query's `visible` keys lie in a block.
-__device__ __forceinline__ int keys_in_block(int visible, int64_t block) {
-  return static_cast<int>(larger(0, smaller(kPageSize, visible - block * kPageSize)));
+/// How many of a sequence's first `keys` lie in a block.
+__device__ __forceinline__ int keys_in_block(int keys, int64_t block) {
+  return static_cast<int>(larger(0, smaller(kPageSize, keys - block * kPageSize)));
 }
 
 }  // namespace lockstep::cuda

@@ -9,6 +9,7 @@ namespace {
 /// What one warp works on.
 struct Piece {
   const View& weight;
+  std::byte* matrix;  ///< The weight's data, or an expert's.
   const View& x;
   int64_t first_row;
   int64_t first_token;
@@ -18,6 +19,46 @@ struct Piece {
 
 using ChunkSums = float[kFewTokens][kWarp];
 
+/// One row's block, in registers.
+template <typename Block>
+struct HeldBlock : RowReader {
+  __device__ __forceinline__ void load(const Panel<Block>& panel, int lane) {
+#pragma unroll
+    for (int piece = 0; piece < kPieces<Block>; ++piece) {
+      pieces[piece] = __ldcs(reinterpret_cast<const uint4*>(panel.quants[piece][lane]));
+    }
+#pragma unroll
+    for (int index = 0; index < kDetails<Block>; ++index) {
+      details[index] = panel.details(index)[PanelLayout::slot(lane)];
+    }
+#pragma unroll
+    for (int index = 0; index < kScales<Block>; ++index) {
+      scales[index] = panel.scales(index)[PanelLayout::slot(lane)];
+    }
+  }
+
+  static LOCKSTEP_INLINE uint32_t word_of(uint4 piece, int word) {
+    return word < 2 ? (word == 0 ? piece.x : piece.y) : (word == 2 ? piece.z : piece.w);
+  }
+
+  LOCKSTEP_INLINE uint32_t quants(int piece, int word) const {
+    return word_of(pieces[piece], word);
+  }
+  LOCKSTEP_INLINE uint32_t detail(int index) const {
+    return details[index];
+  }
+  LOCKSTEP_INLINE float scale(int index) const {
+    return widen(scales[index]);
+  }
+  LOCKSTEP_INLINE uint32_t scale_bits(int index) const {
+    return scales[index].bits;
+  }
+
+  uint4 pieces[kPieces<Block>];
+  uint32_t details[larger(kDetails<Block>, 1)];
+  Half scales[kScales<Block>];
+};
+
 /// dp4a on a chunk of weights that stays in registers. Each warp quantises its own activations,
 /// which costs less than a launch would. With one token nothing is held unpacked, which halves the
 /// registers.
@@ -25,67 +66,66 @@ template <typename Block, int Tokens>
 struct QuantisedChunk {
   static constexpr int kTokens = Tokens;
   static constexpr int kWarps = 16;
-  static constexpr int kPieces = Panel<Block>::kPieces;
-  static constexpr int kBlocksPerProcessor = kPieces == 1 && Tokens == 1 ? 2 : 1;
+  static constexpr int kBlocks = kChunkBlocks / Block::kGroups;
+  static constexpr int kBlocksPerProcessor = kBlocks * sizeof(Block) <= 144 && Tokens == 1 ? 2 : 1;
 
   struct Shared {
     uint4 quants[kChunkBlocks][2];
-    float scales[kChunkBlocks];
+    float factors[1 + Block::kOffsets][kChunkBlocks];
   };
 
-  static __device__ __forceinline__ int32_t dot(const uint4 (&weights)[kPieces],
-                                                const uint4 (&x)[2]) {
-    int32_t sum = dot_start<Block>();
+  /// Group `index` of the chunk.
+  static __device__ __forceinline__ float step(float sum, const HeldBlock<Block>& block,
+                                               const Shared& x, int index) {
+    const int group = index % Block::kGroups;
+    int32_t dots[2] = {dot_start<Block>(), dot_start<Block>()};
 #pragma unroll
-    for (const auto word : {&uint4::x, &uint4::y, &uint4::z, &uint4::w}) {
-      uint32_t words[kPieces];
-      for (int piece = 0; piece < kPieces; ++piece) {
-        words[piece] = weights[piece].*word;
-      }
-      for (int half = 0; half < 2; ++half) {
-        sum = __dp4a(static_cast<int32_t>(signed_weights(words, half)),
-                     static_cast<int32_t>(x[half].*word), sum);
-      }
+    for (int quad = 0; quad < kBlockSize / 4; ++quad) {
+      const int half = quad % 2;
+      int32_t& dot = dots[half % kGroupParts<Block>];
+      dot = __dp4a(static_cast<int32_t>(signed_weights<Block>(block, group, half, quad / 2)),
+                   static_cast<int32_t>(block.word_of(x.quants[index][half], quad / 2)), dot);
     }
-    return sum;
+    GroupOperand<float> operand{{dot_value<Block>(dots[0]), dot_value<Block>(dots[1])},
+                                x.factors[0][index]};
+    for (int part = 0; part < Block::kOffsets; ++part) {
+      operand.sums[part] = x.factors[1 + part][index];
+    }
+    return add_group<Block>(sum, Block::factors(block, group), operand);
   }
 
   static __device__ __forceinline__ void sum(const Piece& piece, Shared& shared, ChunkSums& sums) {
     const int lane = static_cast<int>(threadIdx.x);
-    const int64_t row_blocks = piece.weight.width / kBlockSize;
-    const int64_t first_block = piece.first_column / kBlockSize;
-    const auto blocks = static_cast<int>(smaller(kChunkBlocks, row_blocks - first_block));
-    const auto* panels = reinterpret_cast<const Panel<Block>*>(piece.weight.data) +
+    const int64_t row_blocks = piece.weight.width / kBlockValues<Block>;
+    const int64_t first_block = piece.first_column / kBlockValues<Block>;
+    const int blocks =
+        kBlocks == 1 ? 1 : static_cast<int>(smaller(kBlocks, row_blocks - first_block));
+    const auto* panels = reinterpret_cast<const Panel<Block>*>(piece.matrix) +
                          piece.first_row / kPanelRows * row_blocks + first_block;
 
     // A short chunk reads its last block again; the activations there are zeros, and are left out.
-    uint4 weights[kChunkBlocks][kPieces];
-    Half scales[kChunkBlocks];
+    HeldBlock<Block> held[kBlocks];
 #pragma unroll
-    for (int b = 0; b < kChunkBlocks; ++b) {
-      const Panel<Block>& panel = panels[min(b, blocks - 1)];
-      for (int p = 0; p < kPieces; ++p) {
-        weights[b][p] = __ldcs(reinterpret_cast<const uint4*>(panel.quants[p][lane]));
-      }
-      scales[b] = panel.scales[Panel<Block>::scale_slot(lane)];
+    for (int b = 0; b < kBlocks; ++b) {
+      held[b].load(panels[min(b, blocks - 1)], lane);
     }
 
 #pragma unroll 1
     for (int token = 0; token < (Tokens == 1 ? 1 : piece.tokens); ++token) {
-      const QuantisedQuarter quarter = quantise_quarter(
-          piece.x.row<const float>(piece.first_token + token),
-          piece.first_column + int64_t{lane} * kValuesPerLane, lane / kLanesPerBlock < blocks);
+      const QuantisedQuarter quarter =
+          quantise_quarter<Block::kOffsets>(piece.x.row<const float>(piece.first_token + token),
+                                            piece.first_column + int64_t{lane} * kValuesPerLane,
+                                            lane / kLanesPerBlock < blocks * Block::kGroups);
       reinterpret_cast<uint2*>(shared.quants)[lane] = quarter.quants;
-      if (lane % kLanesPerBlock == 0) {
-        shared.scales[lane / kLanesPerBlock] = quarter.scale;
+      for (int index = 0; index <= Block::kOffsets && lane % kLanesPerBlock == 0; ++index) {
+        shared.factors[index][lane / kLanesPerBlock] = quarter.factors[index];
       }
       __syncwarp();
       float chunk = 0;
 #pragma unroll
-      for (int b = 0; b < kChunkBlocks; ++b) {
-        const float next = add_block<Block>(dot(weights[b], shared.quants[b]), widen(scales[b]),
-                                            shared.scales[b], chunk);
-        chunk = b < blocks ? next : chunk;
+      for (int index = 0; index < kChunkBlocks; ++index) {
+        const float next = step(chunk, held[index / Block::kGroups], shared, index);
+        chunk = index / Block::kGroups < blocks ? next : chunk;
       }
       sums[token][lane] = chunk;
       __syncwarp();
@@ -116,13 +156,14 @@ struct FloatChunk {
 #pragma unroll
       for (int row = 0; row < kWarp; ++row) {
         const bool inside = column < end && piece.first_row + row < piece.weight.shape[0];
-        shared.weights[row][lane] =
-            inside ? matrix_value<Element>(piece.weight, piece.first_row + row, column) : 0;
+        const Line<const Element> line{
+            piece.matrix + (piece.first_row + row) * piece.weight.strides[0], piece.weight.step};
+        shared.weights[row][lane] = inside ? widen(line[column]) : 0;
       }
       __syncwarp();
       for (int token = 0; token < piece.tokens; ++token) {
         const float x =
-            column < end ? piece.x.at<const float>(piece.first_token + token, column) : 0;
+            column < end ? piece.x.row<const float>(piece.first_token + token)[column] : 0;
         float chunk = sums[token][lane];
 #pragma unroll
         for (int k = 0; k < kWarp; ++k) {
@@ -136,18 +177,22 @@ struct FloatChunk {
 };
 
 /// A task is 32 rows by up to Chunk::kTokens tokens. Warp t keeps the totals of token t.
+/// Each assignment of a routed product is a token by itself.
 template <typename Chunk>
 __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcessor)
-    few_token_kernel(int64_t tasks, const __grid_constant__ View weight,
-                     const __grid_constant__ View x, const __grid_constant__ Outlet y) {
+    few_token_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
+                     const __grid_constant__ Outlet y) {
+  const View& weight = lineup.weight;
+  const int tile = lineup.routed() ? 1 : Chunk::kTokens;
   __shared__ typename Chunk::Shared shared[Chunk::kWarps];
   __shared__ ChunkSums sums[Chunk::kWarps];
   const int64_t panels = ceil_div(weight.shape[0], kPanelRows);
   const int warp = static_cast<int>(threadIdx.y);
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t first_token = task / panels * Chunk::kTokens;
-    Piece piece{weight, x, task % panels * kPanelRows, first_token,
-                static_cast<int>(smaller(Chunk::kTokens, x.shape[0] - first_token))};
+    const int64_t first_token = task / panels * tile;
+    Piece piece{weight,      lineup.matrix_of(first_token),
+                lineup.x,    task % panels * kPanelRows,
+                first_token, static_cast<int>(smaller(tile, lineup.places - first_token))};
     float total = 0;
     for (int64_t first = 0; first < weight.width; first += blockDim.y * kChunk) {
       piece.first_column = first + warp * kChunk;
@@ -164,7 +209,7 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
     }
     if (warp < piece.tokens) {
       float totals[1][1] = {{total}};
-      y.store(totals, [&](int /*i*/) {
+      y.store(lineup, totals, [&](int /*i*/) {
         return make_longlong2(first_token + warp, piece.first_row + threadIdx.x);
       });
     }
@@ -172,43 +217,39 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
 }
 
 template <typename Chunk>
-void multiply(const KernelCall& call, const Outlet& outlet) {
+void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
   static_assert(Chunk::kWarps >= Chunk::kTokens);
-  const Shape& weight = call.inputs[0].shape;
-  const int64_t chunks = ceil_div(weight.width(), kChunk);
+  const int64_t tile = lineup.routed() ? 1 : Chunk::kTokens;
+  const int64_t chunks = ceil_div(lineup.weight.width, kChunk);
   const int64_t rounds = ceil_div(chunks, Chunk::kWarps);
-  const int64_t warps = larger(ceil_div(chunks, rounds), smaller(call.tokens, Chunk::kTokens));
-  launch(
-      call, few_token_kernel<Chunk>,
-      {ceil_div(weight[0], kPanelRows) * ceil_div(call.tokens, Chunk::kTokens), dim3(kWarp, warps)},
-      View(call.inputs[0]), View(call.inputs[1]), outlet);
+  const int64_t warps = larger(ceil_div(chunks, rounds), smaller(lineup.places, tile));
+  const int64_t tasks =
+      ceil_div(lineup.weight.shape[0], kPanelRows) * ceil_div(lineup.places, tile);
+  launch(call, few_token_kernel<Chunk>, {tasks, dim3(kWarp, warps)}, lineup, outlet);
 }
 
-void multiply_floats(const KernelCall& call, const Outlet& outlet) {
+void multiply_floats(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
   with_float_type(call.inputs[0].dtype, [&](auto type) {
-    multiply<FloatChunk<typename decltype(type)::Type>>(call, outlet);
+    multiply<FloatChunk<typename decltype(type)::Type>>(call, lineup, outlet);
   });
 }
 
 template <int Tokens>
-void add_quantised_kernels(Kernels& kernels, const char* method) {
-  const auto add = [&](DType dtype, Multiply run) {
-    Kernel kernel = quantised_product_kernel(dtype, method);
-    kernel.max_tokens = Tokens;
-    add_product(kernels, std::move(kernel), run);
-  };
-  add(DType::kQ8, multiply<QuantisedChunk<BlockQ8, Tokens>>);
-  add(DType::kQ4, multiply<QuantisedChunk<BlockQ4, Tokens>>);
+void multiply_quantised(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
+  with_block_type(call.inputs[0].dtype, [&](auto type) {
+    multiply<QuantisedChunk<typename decltype(type)::Type, Tokens>>(call, lineup, outlet);
+  });
 }
 
 }  // namespace
 
 void add_few_token_product_kernels(Kernels& kernels) {
-  add_quantised_kernels<1>(kernels, "dp4a_single");
-  add_quantised_kernels<kFewTokens>(kernels, "dp4a");
-  add_product(kernels,
-              {.name = "matmul_float_rows", .accepts = has_float_weights, .max_tokens = kFewTokens},
-              multiply_floats);
+  add_product(kernels, {"dp4a_single", true, multiply_quantised<1>, nullptr, 1});
+  add_product(kernels, {"dp4a", true, multiply_quantised<kFewTokens>, nullptr, kFewTokens});
+  add_expert_product(kernels, {"dp4a", true, multiply_quantised<1>, nullptr, kFewTokens});
+  const ProductMethod floats{"float_rows", false, multiply_floats, nullptr, kFewTokens};
+  add_product(kernels, floats);
+  add_expert_product(kernels, floats);
 }
 
 }  // namespace lockstep::cuda

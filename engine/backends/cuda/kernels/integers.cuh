@@ -3,6 +3,7 @@
 
 #include "engine/backends/cuda/kernels/products.cuh"
 #include "engine/backends/cuda/panels.h"
+#include "engine/backends/group_step.h"
 #include "engine/math/quantise.h"
 
 namespace lockstep::cuda {
@@ -14,11 +15,12 @@ inline constexpr int kValuesPerLane = kBlockSize / kLanesPerBlock;
 /// A quarter of a block of activations.
 struct QuantisedQuarter {
   uint2 quants;
-  float scale;
+  float factors[3];  ///< The scale, and in a block's first lane GroupOperand's sums.
 };
 
 /// A warp quantises a chunk, each lane eight values from `first` on. All lanes must call this; one
 /// that is not `inside` the row reads nothing and gets zeros.
+template <int Offsets>
 __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x, int64_t first,
                                                              bool inside) {
   float values[kValuesPerLane];
@@ -40,46 +42,43 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
       words[i / 4] |= (static_cast<uint32_t>(level) & 0xFFU) << (8 * (i % 4));
     }
   }
-  return {{words[0], words[1]}, scale};
-}
-
-/// Four of a block's weights as signed bytes, from word w of each piece: weights 4w to 4w + 3 of
-/// its first or second `half`. Q4_0's are left in the upper bits of their bytes, times
-/// kWeightFactor.
-template <int Pieces>
-__device__ __forceinline__ uint32_t signed_weights(const uint32_t (&words)[Pieces], int half) {
-  if constexpr (Pieces == 2) {
-    return words[half];
-  } else {
-    return ((half == 0 ? words[0] << 4U : words[0]) & 0xF0F0F0F0U) ^ 0x80808080U;
+  QuantisedQuarter quarter{{words[0], words[1]}, {scale}};
+  if constexpr (Offsets > 0) {
+    constexpr int kOnes = 0x01010101;
+    int sum =
+        __dp4a(static_cast<int>(words[0]), kOnes, __dp4a(static_cast<int>(words[1]), kOnes, 0));
+    sum += __shfl_xor_sync(kAllLanes, sum, 1);
+    const int other_half = __shfl_xor_sync(kAllLanes, sum, 2);
+    quarter.factors[1] = scale * static_cast<float>(Offsets == 1 ? sum + other_half : sum);
+    quarter.factors[2] = scale * static_cast<float>(other_half);
   }
+  return quarter;
 }
 
+/// Centred levels are moved to the top of their bytes, where flipping a bit makes them signed.
 template <typename Block>
-inline constexpr int kWeightFactor = Panel<Block>::kPieces == 2 ? 1 : 16;
+inline constexpr int kLevelShift = Block::kOffsets == 0 ? 8 - kLevelBits<Block> : 0;
+
+/// Four integers, times 2^kLevelShift, as signed bytes.
+template <typename Block, typename Reader>
+__device__ __forceinline__ auto signed_weights(const Reader& block, int group, int half, int word) {
+  return (group_levels<Block>(block, group, half, word)
+          << kLevelShift<Block>)^(Block::kOffsets == 0 ? 0x80808080U : 0U);
+}
 
 /// An integer dot product starts from the bits of this float, whose last place is worth
-/// 1 / kWeightFactor. Subtracting the float then converts and rescales in one exact step.
+/// 2^-kLevelShift. Subtracting the float then converts and rescales in one exact step.
 template <typename Block>
-inline constexpr float kDotOrigin = math::kRoundingShift / kWeightFactor<Block>;
+inline constexpr float kDotOrigin = math::kRoundingShift / (1 << kLevelShift<Block>);
 
 template <typename Block>
 __device__ __forceinline__ int32_t dot_start() {
   return __float_as_int(kDotOrigin<Block>);
 }
 
-/// One block's step of the exact order.
 template <typename Block>
-__device__ __forceinline__ float add_block(int32_t dot, float weight_scale, float activation_scale,
-                                           float sum) {
-  return math::fused(__int_as_float(dot) - kDotOrigin<Block>, weight_scale * activation_scale, sum);
-}
-
-/// The part of a kernel's record that all quantised products share.
-inline Kernel quantised_product_kernel(DType dtype, const char* method) {
-  return {.name = "matmul_" + std::string(name_of(dtype)) + "_" + method,
-          .accepts = [dtype](const KernelCall& call) { return call.inputs[0].dtype == dtype; },
-          .narrowing = Narrowing::kInt8Activations};
+__device__ __forceinline__ float dot_value(int32_t dot) {
+  return __int_as_float(dot) - kDotOrigin<Block>;
 }
 
 }  // namespace lockstep::cuda

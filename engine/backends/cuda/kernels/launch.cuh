@@ -10,6 +10,11 @@ namespace lockstep::cuda {
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
+/// How many of a ballot's lanes lie below this one.
+__device__ __forceinline__ int lanes_before(unsigned lanes) {
+  return __popc(lanes & ((1U << threadIdx.x) - 1));
+}
+
 template <typename Element>
 struct Line {
   std::byte* data;

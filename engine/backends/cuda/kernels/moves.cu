@@ -1,4 +1,4 @@
-// get_rows and cache_write.
+// get_rows, cache_write and cache_read.
 #include "engine/backends/cuda/kernels/matrix.cuh"
 
 namespace lockstep::cuda {
@@ -38,6 +38,28 @@ void write_cells(const KernelCall& call) {
                    });
 }
 
+template <typename Element>
+void read_cells(const KernelCall& call) {
+  const View cache(call.inputs[0]);
+  const View cells(call.inputs[1]);
+  const View y(call.output);
+  for_each_element(
+      call, call.output.shape.rows(), y.width, [=] __device__(int64_t row, Columns columns) {
+        const int64_t token = row / y.shape[1];
+        const int64_t head = row % y.shape[1];
+        const int64_t cell = cells.at<const int32_t>(token);
+        columns.map(
+            [&](int64_t i) {
+              return cache.at<const Element>(cell / kPageSize, head, cell % kPageSize, i);
+            },
+            [&](int64_t i, Element value) { y.at<float>(token, head, i) = widen(value); });
+      });
+}
+
+void cache_read(const KernelCall& call) {
+  (call.inputs[0].dtype == DType::kF16 ? read_cells<Half> : read_cells<float>)(call);
+}
+
 void cache_write(const KernelCall& call) {
   (call.output.dtype == DType::kF16 ? write_cells<Half> : write_cells<float>)(call);
 }
@@ -47,6 +69,7 @@ void cache_write(const KernelCall& call) {
 void add_move_kernels(Kernels& kernels) {
   kernels.push_back({.op = GetRows::kName, .run = get_rows});
   kernels.push_back({.op = CacheWrite::kName, .run = cache_write});
+  kernels.push_back({.op = CacheRead::kName, .run = cache_read});
 }
 
 }  // namespace lockstep::cuda

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "engine/backends/cuda/kernels/launch.cuh"
+#include "engine/backends/cuda/kernels/lineup.cuh"
+#include "engine/backends/cuda/kernels/matrix.cuh"
 #include "engine/math/activations.h"
 #include "engine/runtime/fused_ops.h"
 
@@ -60,6 +62,13 @@ struct Outlet {
     }
   }
 
+  /// The same, or for a routed product its scatter.
+  template <int Height, int Width, typename Place>
+  __device__ __forceinline__ void store(const Lineup& lineup, float (&sums)[Height][Width],
+                                        const Place& place) const {
+    lineup.routed() ? lineup.scatter(sums, place) : store(sums, place);
+  }
+
   int64_t tokens;
   int64_t rows;
   Plane y;
@@ -69,39 +78,21 @@ struct Outlet {
   Plane addends[2];
 };
 
-using Multiply = void (*)(const KernelCall& call, const Outlet& outlet);
+/// A way to multiply, for float weights or for quantised ones.
+struct ProductMethod {
+  std::string name;
+  bool quantised = false;
+  /// The outlet is not used where the lineup is routed.
+  void (*multiply)(const KernelCall& call, const Lineup& lineup, const Outlet& outlet);
+  /// Bytes for so many places. Null: none.
+  int64_t (*scratch)(const TensorView& weight, int64_t places) = nullptr;
+  int64_t max_tokens = std::numeric_limits<int64_t>::max();
+  std::vector<int64_t> token_tiles;  ///< With any, an expert's tokens must come together.
+};
 
-/// Adds `kernel` as a matmul by `multiply`, and its two fused forms.
-inline void add_product(Kernels& kernels, Kernel kernel, Multiply multiply) {
-  kernel.op = Matmul::kName;
-  kernel.run = [=](const KernelCall& call) { multiply(call, Outlet(call.output)); };
-
-  Kernel sum = kernel;
-  sum.name += "+add";
-  sum.op = fused::kProductSum;
-  sum.run = [=](const KernelCall& call) {
-    Outlet outlet(call.output);
-    for (size_t input = 2; input < call.input_count; ++input) {
-      outlet.addends[outlet.addend_count++] =
-          Outlet::Plane(call.inputs[input].broadcast(call.output.shape));
-    }
-    multiply(call, outlet);
-  };
-
-  Kernel gated = kernel;
-  gated.name += "+gate";
-  gated.op = fused::kGatedProduct;
-  gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
-    return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
-  };
-  gated.run = [=](KernelCall call) {
-    Outlet outlet(call.output);
-    multiply(call, outlet);
-    call.inputs[0] = call.inputs[2];
-    outlet.gated = true;
-    multiply(call, outlet);
-  };
-  kernels.insert(kernels.end(), {kernel, sum, gated});
-}
+/// Adds the method as a matmul, for each quantised type apart, with its two fused forms.
+void add_product(Kernels& kernels, const ProductMethod& method);
+/// Adds it as an expert_matmul.
+void add_expert_product(Kernels& kernels, const ProductMethod& method);
 
 }  // namespace lockstep::cuda

@@ -8,16 +8,18 @@ namespace {
 void rope_table(const KernelCall& call) {
   const RopeTable op = call.parameters<RopeTable>();
   const View positions(call.inputs[0]);
+  const View divisors = call.input_count > 1 ? View(call.inputs[1]) : View();
   const View table(call.output);
   for_each_element(call, call.tokens, op.pairs, [=] __device__(int64_t token, Columns pairs) {
     const int32_t position = positions.at<const int32_t>(token);
     pairs.map(
         [&](int64_t pair) {
-          return math::sincos64(position * math::rotary_frequency(op.base, pair, op.pairs));
+          const float divisor = divisors.data != nullptr ? divisors.at<const float>(pair) : 1;
+          return math::sincos64(position * math::scaled_frequency(op, pair, divisor));
         },
         [&](int64_t pair, math::SinCos angle) {
-          table.at<float>(token, 0, pair) = static_cast<float>(angle.cos);
-          table.at<float>(token, 1, pair) = static_cast<float>(angle.sin);
+          table.at<float>(token, 0, pair) = static_cast<float>(angle.cos * op.magnitude);
+          table.at<float>(token, 1, pair) = static_cast<float>(angle.sin * op.magnitude);
         });
   });
 }

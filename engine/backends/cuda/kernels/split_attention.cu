@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t block = task / rows;
     const int64_t token = task % rows / heads;
     const int64_t head = task % heads;
-    const int count = keys_in_block(call.visible(token), block);
+    const int skipped = keys_in_block(call.first_key(token), block);
+    const int count = keys_in_block(call.end_key(token), block) - skipped;
     if (count == 0) {
       return;
     }
@@ -56,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     __syncthreads();
     if (thread < count) {
-      const Line<const Element> key{&call.keys.at<std::byte>(page, kv_head, thread),
+      const Line<const Element> key{&call.keys.at<std::byte>(page, kv_head, skipped + thread),
                                     call.keys.strides[3]};
       scores[thread] = chain(query, key, call.width) * call.scale;
     }
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(kThreads)
 
     float* sums = scratch + task * (kValuesStart + call.width);
     for (int i = thread; i < call.width; i += kThreads) {
-      const Line<const Element> values{&call.values.at<std::byte>(page, kv_head, 0, i),
+      const Line<const Element> values{&call.values.at<std::byte>(page, kv_head, skipped, i),
                                        call.values.strides[2]};
       sums[kValuesStart + i] = chain(weights, values, count);
     }
@@ -92,12 +93,12 @@ __global__ void __launch_bounds__(kThreads)
 __global__ void fold_kernel(int64_t rows, AttentionViews call, const float* scratch) {
   const int64_t heads = call.queries.shape[1];
   for_each_task(rows, [&](int64_t row) {
-    const int64_t blocks = ceil_div(call.visible(row / heads), kPageSize);
+    const int64_t blocks = ceil_div(call.end_key(row / heads), kPageSize);
     float largest = math::kLowest;
     float weight = 0;
     float value = 0;
 #pragma unroll 4
-    for (int64_t block = 0; block < blocks; ++block) {
+    for (int64_t block = call.first_key(row / heads) / kPageSize; block < blocks; ++block) {
       const float* sums = scratch + (block * rows + row) * (kValuesStart + call.width);
       const auto fold = math::Fold<float>::advance(largest, sums[0]);
       weight = fold(weight, sums[1]);

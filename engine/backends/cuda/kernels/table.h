@@ -17,6 +17,7 @@ void add_few_token_product_kernels(Kernels& kernels);
 void add_float_product_kernel(Kernels& kernels);
 void add_move_kernels(Kernels& kernels);
 void add_rope_kernels(Kernels& kernels);
+void add_routing_kernels(Kernels& kernels);
 void add_row_kernels(Kernels& kernels);
 void add_split_attention_kernel(Kernels& kernels);
 void add_tensor_core_product_kernels(Kernels& kernels);

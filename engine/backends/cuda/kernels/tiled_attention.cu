@@ -1,6 +1,8 @@
 // Attention for many tokens. A block of threads has 32 queries of one KV head, and passes each page
 // through shared memory in slabs of 64 by 64. A warp has eight of the queries; a lane has two keys
 // for the scores, and two dimensions of each slab for the values.
+#include <climits>
+
 #include "engine/backends/cuda/kernels/attention.cuh"
 
 namespace lockstep::cuda {
@@ -23,7 +25,7 @@ struct Shared {
   RowValues weights[kWarps][kSlab];
   float2 slab[kSlab][kWarp];
   int sequences[kRows];  ///< -1 past the last query.
-  int visible[kRows];
+  int end_keys[kRows];
 };
 
 using Sums = float2[kWarpRows];
@@ -40,14 +42,16 @@ class Tile {
     load_queries();
     for (int first = 0, end = 0; first < kRows && shared_.sequences[first] >= 0; first = end) {
       int keys = 0;
+      int behind = INT_MAX;  // The keys that lie behind every window.
       for (; end < kRows && shared_.sequences[end] == shared_.sequences[first]; ++end) {
-        keys = max(keys, shared_.visible[end]);
+        keys = max(keys, shared_.end_keys[end]);
+        behind = min(behind, max(0, shared_.end_keys[end] - call_.window));
       }
       const int own_row = warp() * kWarpRows + lane() % kWarpRows;
-      const int visible = own_row >= first && own_row < end ? shared_.visible[own_row] : 0;
-      for (int64_t block = 0; block * kPageSize < keys; ++block) {
+      const int own_end = own_row >= first && own_row < end ? shared_.end_keys[own_row] : 0;
+      for (int64_t block = behind / kPageSize; block * kPageSize < keys; ++block) {
         attend_block(call_.page(shared_.sequences[first], block), keys_in_block(keys, block),
-                     keys_in_block(visible, block));
+                     static_cast<int>(larger(0, own_end - block * kPageSize)));
       }
     }
     store();
@@ -85,7 +89,7 @@ class Tile {
     }
     if (lane() < kWarpRows) {
       shared_.sequences[warp() * kWarpRows + row] = inside ? call_.sequence(token) : -1;
-      shared_.visible[warp() * kWarpRows + row] = inside ? call_.visible(token) : 0;
+      shared_.end_keys[warp() * kWarpRows + row] = inside ? call_.end_key(token) : 0;
     }
     __syncthreads();
   }
@@ -125,17 +129,23 @@ class Tile {
     }
   }
 
+  /// Whether a query sees a key. Both it and the query's end are counted from the block's start.
+  __device__ __forceinline__ bool sees(int end, int key) const {
+    return static_cast<unsigned>(end - 1 - key) < static_cast<unsigned>(call_.window);
+  }
+
   /// Writes the block's weights to shared memory, and returns the largest score of this lane's own
   /// query.
-  __device__ __forceinline__ float weigh(const Sums& dots, const int (&counts)[kWarpRows]) {
+  __device__ __forceinline__ float weigh(const Sums& dots, const int (&ends)[kWarpRows]) {
     RowValues weights[2];
     float own_largest = math::kLowest;
 #pragma unroll
     for (int row = 0; row < kWarpRows; ++row) {
       const float2 scores{dots[row].x * call_.scale, dots[row].y * call_.scale};
       float largest =
-          2 * lane() < counts[row] ? math::maximum(scores.x, math::kLowest) : math::kLowest;
-      largest = warp_max(2 * lane() + 1 < counts[row] ? math::maximum(scores.y, largest) : largest);
+          sees(ends[row], 2 * lane()) ? math::maximum(scores.x, math::kLowest) : math::kLowest;
+      largest =
+          warp_max(sees(ends[row], 2 * lane() + 1) ? math::maximum(scores.y, largest) : largest);
       weights[0].values[row] = math::softmax_weight(scores.x - largest);
       weights[1].values[row] = math::softmax_weight(scores.y - largest);
       own_largest = row == lane() % kWarpRows ? largest : own_largest;
@@ -146,14 +156,19 @@ class Tile {
     return own_largest;
   }
 
-  /// The page has `keys` that some query sees, and `own_count` that this lane's own query does.
-  __device__ __forceinline__ void attend_block(int64_t page, int keys, int own_count) {
-    int counts[kWarpRows];
+  /// The page has `keys` up to the last that some query sees. This lane's own query ends at
+  /// `own_end`, counted from the page's start.
+  __device__ __forceinline__ void attend_block(int64_t page, int keys, int own_end) {
+    const int own_first = max(0, own_end - call_.window);
+    own_end = own_first < kSlab ? own_end : 0;
+    const int own_count = min(own_end, kSlab);
+    int ends[kWarpRows];
 #pragma unroll
     for (int row = 0; row < kWarpRows; ++row) {
-      counts[row] = of_row(own_count, row);
+      ends[row] = of_row(own_end, row);
     }
-    const int fewest = __reduce_min_sync(kAllLanes, own_count);
+    // All of the warp's queries see the first `fewest` keys, and none sees past `most`.
+    const int fewest = __reduce_min_sync(kAllLanes, own_first == 0 ? own_count : 0);
     const int most = __reduce_max_sync(kAllLanes, own_count);
     const auto always = [](int /*row*/, int /*line*/) { return true; };
 
@@ -166,9 +181,9 @@ class Tile {
     }
 
     // An empty block leaves a query's maximum and weight as they are.
-    const auto fold = math::Fold<float>::advance(largest_, weigh(dots, counts));
+    const auto fold = math::Fold<float>::advance(largest_, weigh(dots, ends));
     float weight = 0;
-    for (int key = 0; key < own_count; ++key) {
+    for (int key = own_first; key < own_count; ++key) {
       weight += shared_.weights[warp()][key].values[lane() % kWarpRows];
     }
     weight_ = fold(weight_, weight);
@@ -180,12 +195,12 @@ class Tile {
       Sums sums = {};
       extend(shared_.weights[warp()], 0, fewest, sums, always);
       extend(shared_.weights[warp()], fewest, most, sums,
-             [&](int row, int key) { return key < counts[row]; });
+             [&](int row, int key) { return sees(ends[row], key); });
 #pragma unroll
       for (int row = 0; row < kWarpRows; ++row) {
         const math::Fold<float> row_fold{of_row(fold.keep, row), of_row(fold.take, row)};
         float2& running = values_[slab][row];
-        running = counts[row] > 0
+        running = ends[row] > 0
                       ? float2{row_fold(running.x, sums[row].x), row_fold(running.y, sums[row].y)}
                       : running;
       }

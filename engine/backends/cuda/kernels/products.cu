@@ -1,0 +1,111 @@
+#include "engine/backends/cuda/kernels/products.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+Kernel kernel_of(const ProductMethod& method, std::string name, std::string_view op) {
+  return {.name = std::move(name),
+          .op = op,
+          .accepts =
+              [quantised = method.quantised](const KernelCall& call) {
+                return is_quantised(call.inputs[0].dtype) == quantised;
+              },
+          .narrowing = method.quantised ? Narrowing::kInt8Activations : Narrowing::kNone,
+          .max_tokens = method.max_tokens,
+          .token_tiles = method.token_tiles};
+}
+
+void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& method) {
+  const auto multiply = [run = method.multiply](const KernelCall& call, const Outlet& outlet) {
+    run(call, Lineup(call), outlet);
+  };
+  if (method.scratch != nullptr) {
+    kernel.scratch = [bytes = method.scratch](const KernelCall& call) {
+      return bytes(call.inputs[0], call.tokens);
+    };
+  }
+  kernel.run = [=](const KernelCall& call) { multiply(call, Outlet(call.output)); };
+
+  Kernel sum = kernel;
+  sum.name += "+add";
+  sum.op = fused::kProductSum;
+  sum.run = [=](const KernelCall& call) {
+    Outlet outlet(call.output);
+    for (size_t input = 2; input < call.input_count; ++input) {
+      outlet.addends[outlet.addend_count++] =
+          Outlet::Plane(call.inputs[input].broadcast(call.output.shape));
+    }
+    multiply(call, outlet);
+  };
+
+  Kernel gated = kernel;
+  gated.name += "+gate";
+  gated.op = fused::kGatedProduct;
+  gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
+    return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
+  };
+  gated.run = [=](KernelCall call) {
+    Outlet outlet(call.output);
+    multiply(call, outlet);
+    call.inputs[0] = call.inputs[2];
+    outlet.gated = true;
+    multiply(call, outlet);
+  };
+  kernels.insert(kernels.end(), {kernel, sum, gated});
+}
+
+/// The scratch of a tiled expert_matmul: the sorted lineup, and then the method's own.
+struct SortedScratch {
+  SortedScratch(const KernelCall& call, const ProductMethod& method)
+      : parts(call.scratch),
+        sorter(ExpertCall(call, kPanelRows), parts),
+        inner(parts.take(method.scratch == nullptr
+                             ? 0
+                             : method.scratch(call.inputs[0], sorter.lineup().places))) {}
+
+  ScratchParts parts;
+  LineupSorter sorter;
+  std::byte* inner;
+};
+
+}  // namespace
+
+void add_product(Kernels& kernels, const ProductMethod& method) {
+  if (!method.quantised) {
+    add_with_fused_forms(kernels, kernel_of(method, "matmul_" + method.name, Matmul::kName),
+                         method);
+    return;
+  }
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (is_quantised(type.dtype)) {
+      Kernel kernel =
+          kernel_of(method, "matmul_" + std::string(type.name) + "_" + method.name, Matmul::kName);
+      kernel.accepts = [dtype = type.dtype](const KernelCall& call) {
+        return call.inputs[0].dtype == dtype;
+      };
+      add_with_fused_forms(kernels, std::move(kernel), method);
+    }
+  }
+}
+
+void add_expert_product(Kernels& kernels, const ProductMethod& method) {
+  Kernel kernel = kernel_of(method, "expert_matmul_" + method.name, ExpertMatmul::kName);
+  if (method.token_tiles.empty()) {
+    kernel.run = [method](const KernelCall& call) {
+      method.multiply(call, Lineup(ExpertCall(call, kPanelRows)), Outlet(call.output));
+    };
+  } else {
+    kernel.scratch = [method](const KernelCall& call) {
+      return SortedScratch(call, method).parts.bytes();
+    };
+    kernel.run = [method](KernelCall call) {
+      const SortedScratch scratch(call, method);
+      scratch.sorter.sort(call);
+      call.scratch = scratch.inner;
+      method.multiply(call, scratch.sorter.lineup(), Outlet(call.output));
+    };
+  }
+  kernels.push_back(std::move(kernel));
+}
+
+}  // namespace lockstep::cuda

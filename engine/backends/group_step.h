@@ -1,0 +1,32 @@
+// One group's step in the exact order of a quantised product, for every exact kernel.
+#pragma once
+
+#include "engine/math/scalar.h"
+#include "engine/tensor/groups.h"
+
+namespace lockstep {
+
+/// What 32 quantised activations bring to a step.
+template <typename T>
+struct GroupOperand {
+  T dots[2];  ///< With the weights' integers: of the whole group, or with kHalved of each half.
+  T scale;
+  T sums[2];  ///< For each offset: the scale times the sum of the activations that it goes with.
+};
+
+/// The multiples of two halves' dot products add up to less than 2^24, and so exactly.
+template <typename Block, typename T>
+LOCKSTEP_INLINE T add_group(T sum, const GroupFactors<T>& factors, const GroupOperand<T>& x) {
+  using math::fused;
+  T integer = x.dots[0];
+  if constexpr (Block::kHalved) {
+    integer = fused(x.dots[1], factors.multipliers[1], integer * factors.multipliers[0]);
+  }
+  sum = fused(integer, factors.scale * x.scale, sum);
+  for (int part = 0; part < Block::kOffsets; ++part) {
+    sum = fused(factors.offsets[part], x.sums[part], sum);
+  }
+  return sum;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,170 @@
+// Hugging Face's keys and tensor names for the shared decoder.
+#include <algorithm>
+#include <array>
+
+#include "engine/base/error.h"
+#include "engine/base/portable.h"
+#include "engine/models/decoder.h"
+#include "engine/models/rearrange.h"
+
+namespace lockstep {
+namespace {
+
+/// Transformers 5 has `rope_parameters`; before, the base stood apart from `rope_scaling`.
+std::string rope_key(const Checkpoint& checkpoint, const std::string& name) {
+  for (const char* place : {"rope_scaling/", "rope_parameters/"}) {
+    if (checkpoint.has_value(place + name)) {
+      return place + name;
+    }
+  }
+  return name;
+}
+
+void import_yarn(const Checkpoint& checkpoint, ModelConfig& config) {
+  const auto key = [&](const char* name) { return rope_key(checkpoint, name); };
+  RopeScaling& scaling = config.rope_scaling;
+  checkpoint.expect(key("truncate"), {"true"});
+  scaling.kind = RopeScaling::Kind::kYarn;
+  scaling.original_context =
+      checkpoint.size(key("original_max_position_embeddings"), config.context);
+  const auto original = static_cast<float>(scaling.original_context);
+  scaling.factor = checkpoint.real(key("factor"), static_cast<float>(config.context) / original);
+  scaling.fast_turns = checkpoint.real(key("beta_fast"), scaling.fast_turns);
+  scaling.slow_turns = checkpoint.real(key("beta_slow"), scaling.slow_turns);
+  const float above = checkpoint.real(key("mscale"), 0);
+  const float below = checkpoint.real(key("mscale_all_dim"), 0);
+  if (checkpoint.has_value(key("attention_factor"))) {
+    scaling.yarn_magnitude = checkpoint.real(key("attention_factor"), 1);
+  } else if (above != 0 && below != 0) {
+    scaling.yarn_magnitude =
+        yarn_magnitude(scaling.factor, above) / yarn_magnitude(scaling.factor, below);
+  }
+}
+
+void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
+  const auto key = [&](const char* name) { return rope_key(checkpoint, name); };
+  const std::string type_key = key(checkpoint.has_value(key("rope_type")) ? "rope_type" : "type");
+  checkpoint.expect(type_key, {R"("default")", R"("linear")", R"("llama3")", R"("yarn")"});
+  checkpoint.expect(key("partial_rotary_factor"), {"1", "1.0"});
+  config.rotary_width = config.head_width;
+  config.rope_base = checkpoint.real(key("rope_theta"), config.rope_base);
+
+  const std::string type = checkpoint.text(type_key, "default");
+  if (type == "linear") {
+    config.rope_scaling = {RopeScaling::Kind::kLinear, checkpoint.positive(key("factor"))};
+  } else if (type == "yarn") {
+    import_yarn(checkpoint, config);
+  } else if (type == "llama3") {
+    const Llama3Scaling scaling{.factor = checkpoint.positive(key("factor")),
+                                .original_context = static_cast<double>(checkpoint.size(
+                                    key("original_max_position_embeddings"), config.context)),
+                                .fast_turns = checkpoint.positive(key("high_freq_factor")),
+                                .slow_turns = checkpoint.positive(key("low_freq_factor"))};
+    checkpoint.add("rope_freqs.weight", frequency_divisors(rope_table_of(config), scaling));
+  }
+  if (type == "linear" || type == "yarn") {
+    // Model cards have their users add the scaling, and leave the stated context as it was.
+    const RopeScaling& scaling = config.rope_scaling;
+    const auto original = static_cast<float>(type == "yarn" ? scaling.original_context : 0);
+    config.context =
+        larger(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
+  }
+}
+
+void import_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
+  checkpoint.expect("hidden_act", {R"("silu")", R"("swish")"});
+  config.layers = checkpoint.size("num_hidden_layers");
+  config.width = checkpoint.size("hidden_size");
+  config.hidden_width = checkpoint.size("intermediate_size");
+  config.heads = checkpoint.size("num_attention_heads");
+  const bool assumed = config.kv_heads > 0 && !checkpoint.mentions("num_key_value_heads");
+  config.kv_heads =
+      checkpoint.size("num_key_value_heads", assumed ? config.kv_heads : config.heads);
+  config.head_width =
+      checkpoint.size("head_dim", config.head_width > 0 ? config.head_width
+                                                        : larger(config.width / config.heads, 1));
+  config.vocabulary = checkpoint.size("vocab_size");
+  config.context = checkpoint.size("max_position_embeddings", config.context);
+  config.epsilon = checkpoint.real("rms_norm_eps", config.epsilon);
+  if (config.experts > 0) {
+    config.experts =
+        checkpoint.size("num_experts", checkpoint.size("num_local_experts", config.experts));
+    config.chosen_experts = checkpoint.size("num_experts_per_tok", config.chosen_experts);
+    config.expert_width =
+        checkpoint.size("moe_intermediate_size",
+                        config.expert_width > 0 ? config.expert_width : config.hidden_width);
+  }
+}
+
+/// Experts are stored one by one, under Mixtral's names or Qwen's, or all in two tensors.
+void import_experts(Checkpoint& checkpoint, const ModelConfig& config, const std::string& layer,
+                    const std::string& to) {
+  const bool mixtral = checkpoint.holds(layer + "block_sparse_moe.gate.weight");
+  const std::string from = layer + (mixtral ? "block_sparse_moe." : "mlp.");
+  checkpoint.take(from + "gate", to + "ffn_gate_inp");
+  if (checkpoint.holds(from + "experts.gate_up_proj")) {
+    const auto halves = checkpoint.with_tensor(from + "experts.gate_up_proj", matrix_halves);
+    checkpoint.add(to + "ffn_gate_exps.weight", halves[0]);
+    checkpoint.add(to + "ffn_up_exps.weight", halves[1]);
+    checkpoint.add(to + "ffn_down_exps.weight", checkpoint.extract(from + "experts.down_proj"));
+    return;
+  }
+  constexpr std::array<std::array<const char*, 3>, 3> kNames = {
+      {{"gate", "w1", "gate_proj"}, {"up", "w3", "up_proj"}, {"down", "w2", "down_proj"}}};
+  for (const auto& [ours, mixtrals, qwens] : kNames) {
+    std::vector<TensorSource> matrices;
+    for (int64_t expert = 0; expert < config.experts; ++expert) {
+      const std::string name =
+          fmt::format("{}experts.{}.{}.weight", from, expert, mixtral ? mixtrals : qwens);
+      matrices.push_back(checkpoint.with_tensor(name, [&](const TensorSource& matrix) {
+        expect_rank("it", matrix.type, 2);
+        expect_type("it", matrix.type, matrices.empty() ? matrix.type : matrices.front().type);
+        return matrix;
+      }));
+    }
+    checkpoint.add(fmt::format("{}ffn_{}_exps.weight", to, ours), stacked(std::move(matrices)));
+  }
+}
+
+void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const DecoderStyle& style,
+                  int64_t layer) {
+  const std::string from = fmt::format("layers.{}.", layer);
+  const std::string to = fmt::format("blk.{}.", layer);
+  const auto reorder = [&](const TensorSource& tensor) {
+    return style.rope == RopeStyle::kAdjacent ? adjacent_pairs(tensor, config.head_width) : tensor;
+  };
+  checkpoint.take(from + "input_layernorm", to + "attn_norm");
+  checkpoint.take(from + "self_attn.q_proj", to + "attn_q", reorder);
+  checkpoint.take(from + "self_attn.k_proj", to + "attn_k", reorder);
+  checkpoint.take(from + "self_attn.v_proj", to + "attn_v");
+  checkpoint.take(from + "self_attn.o_proj", to + "attn_output");
+  if (style.head_norms) {
+    checkpoint.take(from + "self_attn.q_norm", to + "attn_q_norm");
+    checkpoint.take(from + "self_attn.k_norm", to + "attn_k_norm");
+  }
+  checkpoint.take(from + "post_attention_layernorm", to + "ffn_norm");
+  if (config.experts > 0 && !checkpoint.holds(from + "mlp.gate_proj.weight")) {
+    import_experts(checkpoint, config, from, to);
+    return;
+  }
+  checkpoint.take(from + "mlp.gate_proj", to + "ffn_gate");
+  checkpoint.take(from + "mlp.up_proj", to + "ffn_up");
+  checkpoint.take(from + "mlp.down_proj", to + "ffn_down");
+}
+
+}  // namespace
+
+ModelConfig import_decoder(Checkpoint& checkpoint, ModelConfig config, const DecoderStyle& style) {
+  config.architecture = style.architecture;
+  import_sizes(checkpoint, config);
+  import_rope(checkpoint, config);
+  checkpoint.take("embed_tokens", "token_embd");
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    import_layer(checkpoint, config, style, layer);
+  }
+  checkpoint.take("norm", "output_norm");
+  checkpoint.take_output(false);
+  return config;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+// Qwen 2 and 2.5, with biases on queries, keys and values; Qwen 3, which norms each head instead;
+// and Qwen 3's mixture of experts.
+#include "engine/models/architecture.h"
+#include "engine/models/decoder.h"
+
+namespace lockstep {
+namespace {
+
+constexpr DecoderStyle kQwen2Style{.architecture = "qwen2"};
+constexpr DecoderStyle kQwen3Style{.architecture = "qwen3", .head_norms = true};
+constexpr DecoderStyle kQwen3MoeStyle{.architecture = "qwen3moe", .head_norms = true};
+
+template <const DecoderStyle& Style>
+ValueId forward(Forward& pass, const ModelConfig& config) {
+  return decoder_forward(pass, config, Style);
+}
+
+template <const DecoderStyle& Style>
+ModelConfig import_checkpoint(Checkpoint& checkpoint) {
+  // Their windows cover some of the layers, which no published model asks for.
+  checkpoint.expect("use_sliding_window", {"false"});
+  ModelConfig config{.kv_heads = 32, .context = 32768, .epsilon = 1e-6F};
+  if (Style.architecture == kQwen3Style.architecture) {
+    config.head_width = 128;
+  } else if (Style.architecture == kQwen3MoeStyle.architecture) {
+    config.kv_heads = 4;
+    config.experts = 128;
+    config.chosen_experts = 8;
+    config.expert_width = 768;
+    config.normalise_routes = checkpoint.flag("norm_topk_prob", false);
+  }
+  return import_decoder(checkpoint, config, Style);
+}
+
+template <const DecoderStyle& Style>
+constexpr Architecture architecture(std::string_view model_type) noexcept {
+  return {.name = Style.architecture,
+          .model_types = {model_type},
+          .epsilon_key = "attention.layer_norm_rms_epsilon",
+          .rotary = true,
+          .forward = forward<Style>,
+          .import_checkpoint = import_checkpoint<Style>};
+}
+
+}  // namespace
+
+constinit const Architecture kQwen2 = architecture<kQwen2Style>("qwen2");
+constinit const Architecture kQwen3 = architecture<kQwen3Style>("qwen3");
+constinit const Architecture kQwen3Moe = architecture<kQwen3MoeStyle>("qwen3_moe");
+
+}  // namespace lockstep

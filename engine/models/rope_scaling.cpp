@@ -1,0 +1,51 @@
+#include "engine/models/rope_scaling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "engine/math/rotary.h"
+#include "engine/tensor/tensor.h"
+
+namespace lockstep {
+
+double yarn_magnitude(double factor, double weight) {
+  return factor > 1 ? 1 + 0.1 * weight * math::log64(factor) : 1;
+}
+
+RopeTable scaled(RopeTable table, const RopeScaling& scaling) {
+  table.stretch = scaling.kind == RopeScaling::Kind::kNone ? 1 : scaling.factor;
+  table.magnitude = scaling.attention_factor;
+  if (scaling.kind != RopeScaling::Kind::kYarn) {
+    return table;
+  }
+  const auto pairs = static_cast<double>(table.pairs);
+  const auto pair_with = [&](double turns) {
+    const auto context = static_cast<double>(scaling.original_context);
+    return pairs * math::log64(context / (2 * std::numbers::pi * turns)) / math::log64(table.base);
+  };
+  // The limit is the last value of a head and not the last pair, as every implementation has it.
+  const double end = std::min(std::ceil(pair_with(scaling.slow_turns)), 2 * pairs - 1);
+  table.ramp_start = static_cast<float>(std::max(std::floor(pair_with(scaling.fast_turns)), 0.0));
+  table.ramp_end = std::max(static_cast<float>(end), table.ramp_start + 1);
+  table.magnitude *=
+      scaling.yarn_magnitude.value_or(static_cast<float>(yarn_magnitude(scaling.factor)));
+  return table;
+}
+
+TensorSource frequency_divisors(const RopeTable& table, const Llama3Scaling& scaling) {
+  Tensor divisors(TensorType{DType::kF32, {table.pairs}});
+  for (int64_t pair = 0; pair < table.pairs; ++pair) {
+    const double turns = scaling.original_context *
+                         math::rotary_frequency(table.base, pair, table.pairs) /
+                         (2 * std::numbers::pi);
+    double kept = turns > scaling.slow_turns ? 1 : 0;
+    if (turns > scaling.slow_turns && turns < scaling.fast_turns) {
+      kept = (turns - scaling.slow_turns) / (scaling.fast_turns - scaling.slow_turns);
+    }
+    divisors.values<float>()[pair] = static_cast<float>(1 / (kept + (1 - kept) / scaling.factor));
+  }
+  return source_from_bytes(divisors.type(), divisors.bytes());
+}
+
+}  // namespace lockstep

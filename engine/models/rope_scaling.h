@@ -1,0 +1,46 @@
+// How a model stretches RoPE over more positions than it was first trained on.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/ops/rope_table.h"
+#include "engine/tensor/source.h"
+
+namespace lockstep {
+
+struct RopeScaling {
+  enum class Kind : uint8_t { kNone, kLinear, kYarn };
+
+  Kind kind = Kind::kNone;
+  float factor = 1;
+  /// Multiplies queries and keys, on top of what YaRN does.
+  float attention_factor = 1;
+
+  // YaRN leaves alone the pairs that turn more than `fast_turns` times in the original context, and
+  // slows down in full those that turn less than `slow_turns` times.
+  int64_t original_context = 0;
+  float fast_turns = 32;
+  float slow_turns = 1;
+  std::optional<float> yarn_magnitude;  ///< Absent: yarn_magnitude(factor).
+};
+
+/// 1 + weight ln(factor) / 10, for a factor above 1.
+double yarn_magnitude(double factor, double weight = 1);
+
+/// `table` with the scaling applied.
+RopeTable scaled(RopeTable table, const RopeScaling& scaling);
+
+/// Llama 3 slows down by `factor` the pairs that turn less than `slow_turns` times in the original
+/// context, leaves alone those above `fast_turns`, and blends between.
+struct Llama3Scaling {
+  double factor;
+  double original_context;
+  double fast_turns;
+  double slow_turns;
+};
+
+/// The tensor that GGUF stores for it: a divisor for each frequency of `table`.
+TensorSource frequency_divisors(const RopeTable& table, const Llama3Scaling& scaling);
+
+}  // namespace lockstep

@@ -1,0 +1,104 @@
+#include "reference/oracle/blocks.h"
+
+#include <array>
+
+#include "engine/base/error.h"
+
+namespace lockstep::oracle {
+namespace {
+
+/// One block, and one weight in it.
+struct Cursor {
+  /// `count` bits of a byte, from bit `first`.
+  int bits(int64_t byte, int64_t first, int count) const {
+    return std::to_integer<int>(block[byte]) / (1 << first) % (1 << count);
+  }
+  int signed_byte(int64_t byte) const { return bits(byte, 0, 7) - 128 * bits(byte, 7, 1); }
+  double half(int64_t byte) const { return half_at(block + byte); }
+
+  /// The weight's field of `count` bits in an array at `start`. Runs of `run` weights take turns
+  /// at the fields of `run` bytes, from the low bits up, and then go on to the next bytes.
+  int field(int64_t start, int64_t run, int count) const {
+    const int64_t turns = 8 / count;
+    return bits(start + i / (run * turns) * run + i % run, i / run % turns * count, count);
+  }
+
+  const std::byte* block;
+  int64_t i;
+};
+
+int non_linear(int index) {
+  constexpr std::array kValues = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                  1,    13,   25,  38,  53,  69,  89,  113};
+  return kValues.at(index);
+}
+
+/// Q4_K and Q5_K keep eight 6-bit scales and minima in bytes 4 to 15.
+StoredWeight with_six_bit_factors(const Cursor& at, int level) {
+  const int64_t group = at.i / 32;
+  const auto factor = [&](int64_t which) {
+    const int64_t byte = 4 + 4 * which + group % 4;
+    return group < 4 ? at.bits(byte, 0, 6)
+                     : at.bits(8 + group, 4 * which, 4) + 16 * at.bits(byte, 6, 2);
+  };
+  return {at.half(0) * factor(0) * level, -(at.half(2) * factor(1))};
+}
+
+StoredWeight q3_k(const Cursor& at) {
+  const Cursor run{at.block, at.i / 16};
+  const int scale = run.field(96, 8, 4) + 16 * run.field(104, 4, 2) - 32;
+  return {at.half(108) * scale * (at.field(32, 32, 2) + 4 * at.field(0, 32, 1) - 4)};
+}
+
+StoredWeight iq4_xs(const Cursor& at) {
+  const Cursor group{at.block, at.i / 32};
+  const int scale = group.field(4, 1, 4) + 16 * group.field(2, 1, 2) - 32;
+  return {at.half(0) * scale * non_linear(at.field(8, 16, 4))};
+}
+
+}  // namespace
+
+StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) {
+  const DTypeInfo& type = info(dtype);
+  const Cursor at{blocks + index / type.block_size * type.block_bytes, index % type.block_size};
+  switch (dtype) {
+    case DType::kQ8:
+      return {at.half(0) * at.signed_byte(2 + at.i)};
+    case DType::kQ4:
+      return {at.half(0) * (at.field(2, 16, 4) - 8)};
+    case DType::kQ4Offset:
+      return {at.half(0) * at.field(4, 16, 4), at.half(2)};
+    case DType::kQ5:
+      return {at.half(0) * (at.field(6, 16, 4) + 16 * at.field(2, 1, 1) - 16)};
+    case DType::kQ5Offset:
+      return {at.half(0) * (at.field(8, 16, 4) + 16 * at.field(4, 1, 1)), at.half(2)};
+    case DType::kQ2K:
+      return {at.half(80) * at.bits(at.i / 16, 0, 4) * at.field(16, 32, 2),
+              -(at.half(82) * at.bits(at.i / 16, 4, 4))};
+    case DType::kQ3K:
+      return q3_k(at);
+    case DType::kQ4K:
+      return with_six_bit_factors(at, at.field(16, 32, 4));
+    case DType::kQ5K:
+      return with_six_bit_factors(at, at.field(48, 32, 4) + 16 * at.field(16, 32, 1));
+    case DType::kQ6K:
+      return {at.half(208) * at.signed_byte(192 + at.i / 16) *
+              (at.field(0, 64, 4) + 16 * at.field(128, 32, 2) - 32)};
+    case DType::kIq4:
+      return {at.half(0) * non_linear(at.field(2, 16, 4))};
+    default:
+      LOCKSTEP_ASSERT(dtype == DType::kIq4Xs);
+      return iq4_xs(at);
+  }
+}
+
+bool has_offsets(DType dtype) {
+  return dtype == DType::kQ4Offset || dtype == DType::kQ5Offset || dtype == DType::kQ2K ||
+         dtype == DType::kQ4K || dtype == DType::kQ5K;
+}
+
+double largest_integer(DType dtype) {
+  return dtype == DType::kQ6K ? 128 * 32 : 128;
+}
+
+}  // namespace lockstep::oracle
