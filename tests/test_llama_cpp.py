@@ -1,38 +1,14 @@
 """Converted files and perplexity against llama.cpp. `pytest -sv` prints the figures."""
 
-import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from llama_cpp_tools import llama, llama_perplexity
 from program import ROOT, lockstep, lockstep_json
 
 pytestmark = pytest.mark.slow
 
 LICENCE = Path("/usr/share/common-licenses/GPL-3")
-LLAMA_PERPLEXITY = shutil.which(os.environ.get("LLAMA_PERPLEXITY", "llama-perplexity"))
-
-
-def llama(*flags):
-    if LLAMA_PERPLEXITY is None:
-        pytest.skip("llama-perplexity is neither on PATH nor at $LLAMA_PERPLEXITY")
-    done = subprocess.run(
-        [LLAMA_PERPLEXITY, *map(str, flags)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    )
-    assert done.returncode == 0, done.stdout
-    return done.stdout
-
-
-def llama_perplexity(*flags):
-    printed = llama(*flags, "-c", 512, "-b", 512)
-    value, error = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", printed).groups()
-    return float(value), float(error)
 
 
 def check_perplexity(model, weight_type, text, chunks, tolerance, backend="cpu", their_batch=512):
@@ -60,7 +36,11 @@ TOLERANCES = pytest.mark.parametrize(("weight_type", "tolerance"), [("q8_0", 5e-
 @TOLERANCES
 @NEEDS_LICENCE
 def test_perplexity_of_real_models_agrees(real_model, weight_type, tolerance, request):
-    if "gpt2" in str(real_model) and weight_type == "q8_0" and "BLAS" in llama("--list-devices"):
+    if (
+        "gpt2" in str(real_model)
+        and weight_type == "q8_0"
+        and "BLAS" in llama("perplexity", "--list-devices")
+    ):
         reason = (
             "with BLAS, llama.cpp leaves activations unrounded at batch 512, and rounding them "
             "before GPT-2's output matrix costs 2%; the next two tests compare like with like"
@@ -78,7 +58,7 @@ def test_cpu_agrees_with_their_int8_kernels(real_model):
 @NEEDS_LICENCE
 def test_blas_agrees_with_their_blas(real_model):
     """Neither side rounds activations, so a quantised file is held to the tolerance of F32."""
-    if "BLAS" not in llama("--list-devices"):
+    if "BLAS" not in llama("perplexity", "--list-devices"):
         pytest.skip("this llama.cpp was built without BLAS")
     check_perplexity(real_model, "q8_0", LICENCE, 12, 5e-4, backend="blas")
 

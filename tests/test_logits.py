@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from float64 import reference_logits, save_random_model
+import transformers
 from program import ROOT, logits, random_tokens
 from tokenizers import Tokenizer
 from transformers import GPT2Config, LlamaConfig
+
+from outside.float64 import reference_logits
 
 TOLERANCE = 1e-4
 TOKENS = 150  # Past two blocks of the cache.
@@ -32,6 +34,25 @@ def llama(**changes):
 
 def gpt2(**changes):
     return GPT2Config(**SHARED | {"n_embd": 72, "n_layer": 2, "n_head": 3} | changes)
+
+
+def save_random_model(folder, config, dtype=torch.float32, **save_options):
+    """Matrices have a variance of 1/width.
+
+    With the default deviation of 0.02 attention is almost uniform, which hides a wrong RoPE, and
+    the default scales of one and biases of zero hide a tensor that is never read.
+    """
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    generator = torch.Generator().manual_seed(0)
+    for module in model.modules():
+        for name, tensor in module.named_parameters(recurse=False):
+            if tensor.ndim == 2:
+                stored_transposed = isinstance(module, transformers.Conv1D)
+                mean, deviation = 0, tensor.shape[0 if stored_transposed else 1] ** -0.5
+            else:
+                mean, deviation = (0 if name == "bias" else 1), 0.25
+            tensor.data.normal_(mean, deviation, generator=generator)
+    model.to(dtype).save_pretrained(folder, **save_options)
 
 
 def worst_error(folder, tokens, truth, *flags):

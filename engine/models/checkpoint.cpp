@@ -1,40 +1,15 @@
 #include "engine/models/checkpoint.h"
 
-#include <set>
-
 #include <nlohmann/json.hpp>
 
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
-#include "engine/formats/safetensors.h"
+#include "engine/formats/safetensors_shards.h"
 #include "engine/models/architecture.h"
 #include "engine/text/huggingface_tokenizer.h"
 
 namespace lockstep {
 namespace {
-
-std::set<std::string> weight_files(const std::filesystem::path& folder) {
-  const std::filesystem::path index_path = folder / "model.safetensors.index.json";
-  if (std::filesystem::exists(folder / "model.safetensors")) {
-    return {"model.safetensors"};
-  }
-  if (!std::filesystem::exists(index_path)) {
-    refuse("{}: no model.safetensors (weights in other formats are not read)", folder.string());
-  }
-  const nlohmann::json index = read_json(index_path);
-  if (!index.contains("weight_map")) {
-    refuse("{}: weight_map is missing", index_path.string());
-  }
-  std::set<std::string> files;
-  for (const nlohmann::json& file : index["weight_map"]) {
-    if (!file.is_string() || file.get<std::string>().find('/') != std::string::npos) {
-      refuse("{}: weight_map holds {}, which is not a file name", index_path.string(),
-             printable(file.dump()));
-    }
-    files.insert(file.get<std::string>());
-  }
-  return files;
-}
 
 std::string without_prefix(const std::string& name) {
   for (const std::string_view prefix : {"model.", "transformer."}) {
@@ -50,10 +25,8 @@ std::string without_prefix(const std::string& name) {
 Checkpoint::Checkpoint(const std::filesystem::path& folder)
     : folder_(folder),
       config_(std::make_unique<nlohmann::json>(read_json(folder / "config.json"))) {
-  for (const std::string& file : weight_files(folder)) {
-    for (auto& [name, tensor] : read_safetensors(folder / file)) {
-      stored_.emplace(without_prefix(name), std::move(tensor));
-    }
+  for (auto& [name, tensor] : read_safetensors_folder(folder)) {
+    stored_.emplace(without_prefix(name), std::move(tensor));
   }
 }
 
@@ -174,7 +147,7 @@ ModelSource read_huggingface(const std::filesystem::path& folder) {
 
   ModelSource source{.name = folder.string(), .tensors = checkpoint.finish()};
   write_config(config, source.metadata);
-  if (std::filesystem::exists(folder / "tokenizer.json")) {
+  if (has_huggingface_tokenizer(folder)) {
     source.add_tokenizer = [folder, config](Metadata& metadata) {
       read_huggingface_tokenizer(folder, config.vocabulary, metadata);
     };

@@ -1,0 +1,1 @@
+"""Goldens from `transformers`: logits of tiny random models, which a seed rebuilds anywhere."""

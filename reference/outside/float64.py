@@ -1,0 +1,67 @@
+"""Runs a model of `transformers` with every step in float64."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+
+class _Widened(torch.overrides.TorchFunctionMode):
+    """Norms, RoPE and routers ask for float32 whatever the model's type, and get float64 here.
+
+    So the formulas stay those of `transformers`. Any narrower result is an error, so that a new
+    version cannot quietly round the reference.
+    """
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
+        def widen(value: object) -> object:
+            return torch.float64 if value is torch.float32 else value
+
+        if function is torch.Tensor.float:
+            function = torch.Tensor.double
+        keywords = {key: widen(value) for key, value in (kwargs or {}).items()}
+        result = function(*map(widen, args), **keywords)
+        is_float = isinstance(result, torch.Tensor) and result.is_floating_point()
+        if is_float and result.dtype != torch.float64:
+            raise TypeError(f"{function} gave {result.dtype}")
+        return result
+
+
+@contextmanager
+def _only_float64() -> Iterator[None]:
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad(), _Widened():
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
+def reference_logits(folder: Path | str, tokens: Sequence[int]) -> NDArray[np.float64]:
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=torch.float64,
+        attn_implementation="sdpa",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    model, report = loaded
+    if report["missing_keys"] or report["unexpected_keys"]:
+        raise ValueError(f"{folder} does not fit its configuration: {report}")
+    with _only_float64():
+        # Its frequencies were rounded while loading.
+        if rotary := getattr(model.base_model, "rotary_emb", None):
+            model.base_model.rotary_emb = type(rotary)(model.config)
+        return np.asarray(model(torch.tensor([tokens]), use_cache=False).logits[0])

@@ -1,0 +1,48 @@
+"""Model files from the `gguf` package, which shares no code with our writer."""
+
+import gguf
+import numpy as np
+
+WIDTH, HIDDEN, LAYERS = 48, 80, 2
+Type = gguf.GGUFValueType
+SIZES = {
+    "llama.block_count": LAYERS,
+    "llama.context_length": 256,
+    "llama.embedding_length": WIDTH,
+    "llama.feed_forward_length": HIDDEN,
+    "llama.attention.head_count": 3,
+}
+
+
+def llama_tensors(vocabulary, seed=0):
+    shapes = {"token_embd": (vocabulary, WIDTH), "output_norm": (WIDTH,)}
+    for layer in range(LAYERS):
+        block = {"attn_norm": (WIDTH,), "ffn_norm": (WIDTH,), "ffn_down": (WIDTH, HIDDEN)}
+        block |= {f"attn_{name}": (WIDTH, WIDTH) for name in ("q", "k", "v", "output")}
+        block |= {f"ffn_{name}": (HIDDEN, WIDTH) for name in ("gate", "up")}
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in block.items()}
+    random = np.random.default_rng(seed)
+    return {
+        f"{name}.weight": random.normal(0, 0.3, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES, **options):
+    """Has only the keys that a llama must have. `add_keys(writer)` adds others."""
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    for key, size in sizes.items():
+        if isinstance(size, list):
+            writer.add_key_value(key, size, Type.ARRAY, size_type)
+        else:
+            writer.add_key_value(key, size, size_type)
+    writer.add_layer_norm_rms_eps(1e-5)
+    if add_keys:
+        add_keys(writer)
+    for name, values in tensors.items():
+        writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -1,0 +1,54 @@
+"""llama.cpp reads our vocabularies as we do, and we read its shards."""
+
+import json
+import unicodedata
+from pathlib import Path
+
+import pytest
+import vocabularies
+from llama_cpp_tools import llama
+from program import lockstep, lockstep_json, logits_digest, random_tokens
+from texts import TEXTS
+
+pytestmark = pytest.mark.slow
+
+
+def tokenizer_of(family):
+    if family in vocabularies.PATTERNS:
+        return vocabularies.byte_level(family)
+    model = vocabularies.train_sentencepiece()
+    return model if family == "tokenizer.model" else vocabularies.from_sentencepiece(model, family)
+
+
+def within_their_reach(family, text):
+    """llama.cpp departs from `tokenizers`: it does not compose, nor count marks as Tekken does."""
+    if family == "tekken":
+        return "".join(one for one in text if not unicodedata.category(one).startswith("M"))
+    return unicodedata.normalize("NFC", text) if family == "qwen2" else text
+
+
+@pytest.mark.parametrize(
+    "family", [*vocabularies.PATTERNS, "prepend", "replace", "tokenizer.model"]
+)
+def test_a_converted_vocabulary_gives_the_same_ids(family):
+    folder = vocabularies.write_folder("model", tokenizer_of(family))
+    lockstep("convert", "-m", folder, "-o", "model.gguf")
+    differing = []
+    for name, text in TEXTS.items():
+        Path("text.txt").write_bytes(within_their_reach(family, text).encode())
+        flags = ("-m", "model.gguf", "-f", "text.txt")
+        theirs = json.loads(llama("tokenize", *flags, "--ids", "--no-escape", "--log-disable"))
+        if lockstep_json("tokenize", *flags)["tokens"] != theirs:
+            differing.append(name)
+    assert differing == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-tensor-first-split",)], ids=["plain", "bare first"])
+def test_their_shards_give_the_same_bits(flags):
+    lockstep("convert", "-m", "synth:tiny", "--type", "q8_0", "-o", "whole.gguf")
+    llama("gguf-split", "--split-max-tensors", 7, *flags, "whole.gguf", "split")
+    shards = sorted(Path().glob("split-*.gguf"))
+    assert len(shards) > 2
+    llama("gguf-split", "--merge", shards[0], "merged.gguf")
+    models = ["whole.gguf", "merged.gguf", *shards]
+    assert len({logits_digest(model, random_tokens(9)) for model in models}) == 1
