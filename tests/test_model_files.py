@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from gguf_files import LAYERS, SIZES, WIDTH, Type, llama_tensors, write_llama
 from program import complaint, lockstep, logits_digest, random_tokens
@@ -81,6 +82,30 @@ def test_unknown_keys_and_stated_defaults_change_nothing(plain):
 def test_tensors_in_any_order_and_an_output_that_repeats_the_embedding(plain):
     tensors = dict(reversed(TENSORS.items())) | {"output.weight": TENSORS["token_embd.weight"]}
     assert digest(write_llama("a.gguf", tensors)) == plain
+
+
+def test_shapes_padded_to_four_axes(plain):
+    padded = {name: np.array(values, ndmin=4) for name, values in TENSORS.items()}
+    assert digest(write_llama("a.gguf", padded)) == plain
+
+
+def test_experts_stored_one_by_one():
+    sizes = SIZES | {"llama.expert_count": 3, "llama.expert_used_count": 2}
+    experts = [llama_tensors(VOCABULARY, seed) for seed in range(3)]
+    together, apart = dict(TENSORS), dict(TENSORS)
+    for layer in range(LAYERS):
+        router = {f"blk.{layer}.ffn_gate_inp.weight": TENSORS["token_embd.weight"][:3]}
+        together |= router
+        apart |= router
+        for stem in (f"blk.{layer}.ffn_{name}" for name in ("gate", "up", "down")):
+            del together[f"{stem}.weight"], apart[f"{stem}.weight"]
+            matrices = [expert[f"{stem}.weight"] for expert in experts]
+            together[f"{stem}_exps.weight"] = np.stack(matrices)
+            apart |= {f"{stem}.{at}.weight": matrix for at, matrix in enumerate(matrices)}
+    expected = digest(write_llama("a.gguf", together, sizes=sizes))
+    assert digest(write_llama("b.gguf", apart, sizes=sizes)) == expected
+    apart["blk.1.ffn_up.2.weight"] = apart["blk.1.ffn_up.2.weight"].astype(np.float16)
+    assert "blk.1.ffn_up.2.weight is" in refusal(write_llama("c.gguf", apart, sizes=sizes))
 
 
 @pytest.mark.parametrize("small_first_shard", [False, True])

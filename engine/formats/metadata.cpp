@@ -30,6 +30,18 @@ const Value* find_exactly(const Metadata::Entries& entries, std::string_view key
   return value;
 }
 
+/// Nothing unless `value` is an array of integers.
+std::optional<int32_t> repeated_integer(std::string_view key, const MetadataValue& value) {
+  const std::optional<std::vector<int32_t>> elements = int32_elements(value);
+  if (!elements || elements->empty()) {
+    return std::nullopt;
+  }
+  if (std::ranges::count(*elements, elements->front()) != std::ssize(*elements)) {
+    refuse("{}: expected an integer, got an array whose values differ", printable(key));
+  }
+  return elements->front();
+}
+
 template <typename Value>
 constexpr bool kIsNumber = std::is_arithmetic_v<Value> && !std::is_same_v<Value, bool>;
 
@@ -45,11 +57,8 @@ std::optional<int64_t> Metadata::integer(std::string_view key) const {
   if (entry == entries_.end()) {
     return std::nullopt;
   }
-  if (const auto repeated = int32_elements(entry->second); repeated && !repeated->empty()) {
-    if (std::ranges::count(*repeated, repeated->front()) != std::ssize(*repeated)) {
-      refuse("{}: expected an integer, got an array whose values differ", printable(key));
-    }
-    return repeated->front();
+  if (const std::optional<int32_t> repeated = repeated_integer(key, entry->second)) {
+    return *repeated;
   }
   const auto widened = [&]<typename Value>(const Value& value) -> int64_t {
     if constexpr (kIsNumber<Value> && std::is_integral_v<Value>) {
@@ -68,6 +77,9 @@ std::optional<double> Metadata::real(std::string_view key) const {
   const auto entry = entries_.find(key);
   if (entry == entries_.end()) {
     return std::nullopt;
+  }
+  if (const std::optional<int32_t> repeated = repeated_integer(key, entry->second)) {
+    return *repeated;
   }
   const auto widened = [&]<typename Value>(const Value& value) -> double {
     if constexpr (kIsNumber<Value>) {

@@ -7,6 +7,7 @@
 #include "engine/formats/gguf.h"
 #include "engine/models/checkpoint.h"
 #include "engine/models/synthetic.h"
+#include "engine/models/usual_tensors.h"
 #include "engine/text/keys.h"
 
 namespace lockstep {
@@ -24,7 +25,7 @@ ModelSource read_source(const std::string& name) {
   if (name.ends_with(".safetensors")) {
     refuse("{}: name its folder instead, which holds config.json too", name);
   }
-  return read_gguf(name);
+  return with_usual_tensors(read_gguf(name));
 }
 
 /// The type for rows that are not whole blocks of 256, as llama-quantize chooses it.
