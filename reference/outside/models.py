@@ -8,7 +8,7 @@ VOCABULARY = 40
 WINDOW = 70
 LENGTH = 4200
 # Both sides of a cache block, of the window and of the scaled models' original context.
-POSITIONS = (0, 1, 64, WINDOW - 1, WINDOW, 511, 512, 2049, LENGTH - 1)
+POSITIONS = (0, 3, 64, WINDOW - 1, WINDOW, 511, 512, 2049, LENGTH - 1)
 
 _LLAMA: Config = {
     "model_type": "llama",

@@ -1,0 +1,130 @@
+"""Logits against the goldens from `transformers`. `pytest -s` prints the errors."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from program import complaint, lockstep, logits
+
+from outside.checkpoint import digest_of, random_weights, write_checkpoint
+from outside.golden import FOLDER, read_golden, read_tokens
+from outside.models import MODELS, POSITIONS, WINDOW
+
+TOLERANCE = 2e-5
+TOKENS = read_tokens()
+
+
+def rebuilt(name, **changes):
+    """The golden's checkpoint. `changes` reach its config.json, and leave its weights alone."""
+    golden = read_golden(name)
+    weights = random_weights(golden.config)
+    assert digest_of(weights) == golden.weights
+    return write_checkpoint(Path("model"), golden.config | changes, weights)
+
+
+def errors(name, model, *flags):
+    return read_golden(name).errors(logits(model, TOKENS, "--kv-type", "f32", *flags))
+
+
+def test_every_model_has_a_golden_and_every_model_type_a_model():
+    assert {path.stem for path in FOLDER.iterdir()} == {"tokens", *MODELS}
+    for name, config in MODELS.items():
+        assert (read_golden(name).config, read_golden(name).positions) == (config, list(POSITIONS))
+    refusal = complaint("logits", "-m", rebuilt("llama", model_type="other"), "--tokens", 1)
+    known = refusal.partition("known: ")[2].partition(")")[0].split(", ")
+    assert set(known) == {config["model_type"] for config in MODELS.values()}
+
+
+@pytest.mark.parametrize("backend", ["cpu", "blas", "cuda", "cublas"])
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_are_those_of_the_golden(name, backend, info):
+    (state,) = [one for one in info["backends"] if one["name"] == backend]
+    if not state["available"]:
+        pytest.skip(state["reason"])
+    folder = rebuilt(name)
+    lockstep("convert", "-m", folder, "-o", "model.gguf")
+    worst = np.max([errors(name, model, "--backend", backend) for model in (folder, "model.gguf")])
+    print(f"\n{name} on {backend}: worst error {worst:.1e}", end="")
+    assert worst < TOLERANCE
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_golden_is_what_transformers_gives_today(name):
+    float64 = pytest.importorskip("outside.float64")
+    # The file keeps eight decimals.
+    assert read_golden(name).errors(float64.reference_logits(rebuilt(name), TOKENS)).max() < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("name", "stacks_experts"),
+    [
+        *((name, False) for name in MODELS),
+        ("mixtral", True),
+        ("qwen3moe", True),
+    ],
+)
+def test_a_checkpoint_saved_by_transformers_in_shards_agrees(name, stacks_experts):
+    """It spells config.json in the newer way, and can store a layer's experts in two tensors."""
+    transformers = pytest.importorskip("transformers")
+    model = transformers.AutoModelForCausalLM.from_pretrained(rebuilt(name))
+    model.save_pretrained("saved", max_shard_size="100KB", save_original_format=not stacks_experts)
+    files = json.loads(Path("saved/model.safetensors.index.json").read_text())["weight_map"]
+    assert len(set(files.values())) > 2
+    assert any(tensor.endswith("experts.gate_up_proj") for tensor in files) == stacks_experts
+    assert errors(name, "saved").max() < TOLERANCE
+
+
+def scaling(name, **changes):
+    return name, {"rope_scaling": MODELS[name]["rope_scaling"] | changes}
+
+
+FAULTS = {
+    "no Llama 3 factors": ("llama3", {"rope_scaling": None}),
+    "no linear scaling": ("llama-linear", {"rope_scaling": None}),
+    "no YaRN": ("qwen3-yarn", {"rope_scaling": None}),
+    "other Llama 3 factors": scaling("llama3", high_freq_factor=4.1),
+    "linear for YaRN": scaling("llama-yarn", rope_type="linear"),
+    "YaRN without its magnitude": scaling("llama-yarn", attention_factor=1.0),
+    "YaRN's default magnitude": scaling("llama-yarn-tuned", attention_factor=None),
+    "YaRN's default beta_fast": scaling("llama-yarn-tuned", beta_fast=None),
+    "YaRN's default beta_slow": scaling("llama-yarn-tuned", beta_slow=None),
+    "a base off by a hundredth": ("qwen2", {"rope_theta": 1.01e6}),
+    "one expert too few": ("mixtral", {"num_experts_per_tok": 1}),
+    "routes not normalised": ("qwen3moe", {"norm_topk_prob": False}),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_setting_fails(fault):
+    name, changes = FAULTS[fault]
+    worst = errors(name, rebuilt(name, **changes)).max()
+    print(f"\n{fault}: worst error {worst:.1e}", end="")
+    assert worst > 100 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("window", "first_wrong"), [(WINDOW - 1, WINDOW - 1), (WINDOW + 1, WINDOW), (None, WINDOW)]
+)
+def test_a_wrong_window_fails_at_the_first_token_that_can_tell(window, first_wrong):
+    found = errors("mistral", rebuilt("mistral", sliding_window=window))
+    at = POSITIONS.index(first_wrong)
+    print(f"\na window of {window}: error {found[at]:.1e} at position {first_wrong}", end="")
+    assert found[:at].max() < TOLERANCE
+    assert found[at] > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3"])
+def test_the_other_style_of_rope_fails(name):
+    """Reordering a head's values leaves its scores alone, but for which of them RoPE pairs."""
+    config = MODELS[name]
+    width = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
+    weights = random_weights(config)
+    for key, values in weights.items():
+        if ".q_" in key or ".k_" in key:
+            halves = values.reshape(-1, width // 2, 2, values[0].size).swapaxes(1, 2)
+            weights[key] = halves.reshape(values.shape)
+    found = errors(name, write_checkpoint(Path("model"), config, weights))
+    print(f"\nthe other style in {name}: least error {found[1:].min():.1e}", end="")
+    assert found[0] < TOLERANCE
+    assert found[1:].min() > 100 * TOLERANCE
