@@ -8,6 +8,7 @@ import pytest
 from program import lockstep, logits, logits_digest, random_tokens
 
 TYPES = ["f16", "bf16", "q8_0", "q4_0"]
+OTHER_TYPES = ["q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
 WIDTH, HIDDEN, VOCABULARY = 96, 160, 700
 MATRICES = {
     "token_embd.weight": (VOCABULARY, WIDTH),
@@ -35,12 +36,13 @@ def write_model(path, matrices, weight_type="f32", alignment=None):
         writer.add_custom_alignment(alignment)
     writer.add_block_count(1)
     writer.add_context_length(64)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
-    writer.add_head_count(3)
+    hidden, width = len(matrices["blk.0.ffn_up.weight"]), len(matrices["blk.0.attn_q.weight"])
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(hidden)
+    writer.add_head_count(width // 32)
     writer.add_layer_norm_rms_eps(1e-5)
     for name in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
+        writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
     for name, rows in matrices.items():
         writer.add_tensor(name, rows, raw_dtype=code_of(weight_type))
     writer.write_header_to_file()
@@ -96,6 +98,24 @@ def raw_model(weight_type):
     return {name: matrix(name) for name in MATRICES}
 
 
+def random_blocks(weight_type, largest):
+    """A wider model of random bytes, wherever a type keeps its scales. None passes `largest`."""
+    random = np.random.default_rng(0)
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[code_of(weight_type)]
+    blocks = random.integers(256, size=(30000, block_bytes), dtype=np.uint8)
+    if largest is not None:
+        values = dequantise({OUTPUT: blocks}, weight_type)[OUTPUT]
+        blocks = blocks[(np.abs(values) < largest).all(axis=1)]
+    assert len(blocks) > 500
+    sizes = {WIDTH: 256, HIDDEN: 768, VOCABULARY: VOCABULARY}
+    return {
+        name: random.choice(blocks, (sizes[rows], sizes[width] // block_size)).reshape(
+            sizes[rows], -1
+        )
+        for name, (rows, width) in MATRICES.items()
+    }
+
+
 def float_model():
     """The rows of the output matrix are hard to quantise, each in one of several ways."""
     random = np.random.default_rng(0)
@@ -143,6 +163,27 @@ def test_every_value_or_scale_dequantises_as_in_the_package(weight_type):
     )
     expected = dequantise({OUTPUT: rows}, weight_type)[OUTPUT]
     np.testing.assert_array_equal(bits(convert("raw.gguf", "f32")[OUTPUT].data), bits(expected))
+
+
+@pytest.mark.parametrize("weight_type", OTHER_TYPES)
+def test_random_bytes_of_the_other_types_dequantise_as_in_the_package(weight_type):
+    matrices = random_blocks(weight_type, largest=None)
+    write_model("raw.gguf", matrices, weight_type)
+    ours = convert("raw.gguf", "f32")
+    for name, expected in dequantise(matrices, weight_type).items():
+        np.testing.assert_array_equal(bits(ours[name].data), bits(expected), err_msg=name)
+
+
+@pytest.mark.parametrize("weight_type", OTHER_TYPES)
+def test_the_kernels_unpack_the_other_types_as_the_package_does(weight_type, info):
+    matrices = random_blocks(weight_type, largest=0.5)
+    write_model("raw.gguf", matrices, weight_type)
+    write_model("twin.gguf", dequantise(matrices, weight_type))
+    expected = logits("twin.gguf", TOKENS, "--backend", "blas")
+    assert np.isfinite(expected).all()
+    for isa in info["isas"]:
+        ours = logits("raw.gguf", TOKENS, "--backend", "blas", "--isa", isa)
+        np.testing.assert_array_equal(bits(ours), bits(expected), isa)
 
 
 def test_the_random_blocks_hold_the_quant_that_no_quantiser_writes():
