@@ -9,12 +9,16 @@ namespace {
 /// What one warp works on.
 struct Piece {
   const View& weight;
-  std::byte* matrix;  ///< The weight's data, or an expert's.
+  std::byte* matrix;       ///< The weight's data, or an expert's.
+  std::byte* activations;  ///< Of the first token.
   const View& x;
   int64_t first_row;
-  int64_t first_token;
   int tokens;
   int64_t first_column;
+
+  __device__ Line<const float> row_of(int token) const {
+    return {activations + token * x.strides[0], x.step};
+  }
 };
 
 using ChunkSums = float[kFewTokens][kWarp];
@@ -67,7 +71,8 @@ struct QuantisedChunk {
   static constexpr int kTokens = Tokens;
   static constexpr int kWarps = 16;
   static constexpr int kBlocks = kChunkBlocks / Block::kGroups;
-  static constexpr int kBlocksPerProcessor = kBlocks * sizeof(Block) <= 144 && Tokens == 1 ? 2 : 1;
+  static constexpr int kBlocksPerProcessor =
+      kBlocks * sizeof(Block) <= 144 && !Block::kTabled && Tokens == 1 ? 2 : 1;
 
   struct Shared {
     uint4 quants[kChunkBlocks][2];
@@ -112,10 +117,9 @@ struct QuantisedChunk {
 
 #pragma unroll 1
     for (int token = 0; token < (Tokens == 1 ? 1 : piece.tokens); ++token) {
-      const QuantisedQuarter quarter =
-          quantise_quarter<Block::kOffsets>(piece.x.row<const float>(piece.first_token + token),
-                                            piece.first_column + int64_t{lane} * kValuesPerLane,
-                                            lane / kLanesPerBlock < blocks * Block::kGroups);
+      const QuantisedQuarter quarter = quantise_quarter<Block::kOffsets>(
+          piece.row_of(token), piece.first_column + int64_t{lane} * kValuesPerLane,
+          lane / kLanesPerBlock < blocks * Block::kGroups);
       reinterpret_cast<uint2*>(shared.quants)[lane] = quarter.quants;
       for (int index = 0; index <= Block::kOffsets && lane % kLanesPerBlock == 0; ++index) {
         shared.factors[index][lane / kLanesPerBlock] = quarter.factors[index];
@@ -162,8 +166,7 @@ struct FloatChunk {
       }
       __syncwarp();
       for (int token = 0; token < piece.tokens; ++token) {
-        const float x =
-            column < end ? piece.x.row<const float>(piece.first_token + token)[column] : 0;
+        const float x = column < end ? piece.row_of(token)[column] : 0;
         float chunk = sums[token][lane];
 #pragma unroll
         for (int k = 0; k < kWarp; ++k) {
@@ -178,21 +181,25 @@ struct FloatChunk {
 
 /// A task is 32 rows by up to Chunk::kTokens tokens. Warp t keeps the totals of token t.
 /// Each assignment of a routed product is a token by itself.
-template <typename Chunk>
+template <typename Chunk, bool Routed>
 __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcessor)
     few_token_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
                      const __grid_constant__ Outlet y) {
   const View& weight = lineup.weight;
-  const int tile = lineup.routed() ? 1 : Chunk::kTokens;
+  constexpr int kTile = Routed ? 1 : Chunk::kTokens;
   __shared__ typename Chunk::Shared shared[Chunk::kWarps];
   __shared__ ChunkSums sums[Chunk::kWarps];
   const int64_t panels = ceil_div(weight.shape[0], kPanelRows);
   const int warp = static_cast<int>(threadIdx.y);
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t first_token = task / panels * tile;
-    Piece piece{weight,      lineup.matrix_of(first_token),
-                lineup.x,    task % panels * kPanelRows,
-                first_token, static_cast<int>(smaller(tile, lineup.places - first_token))};
+    const int64_t first_token = task / panels * kTile;
+    Piece piece{weight,
+                Routed ? lineup.matrix_of(first_token) : weight.data,
+                Routed ? lineup.x.row<float>(first_token).data
+                       : lineup.x.data + first_token * lineup.x.strides[0],
+                lineup.x,
+                task % panels * kPanelRows,
+                static_cast<int>(smaller(kTile, lineup.places - first_token))};
     float total = 0;
     for (int64_t first = 0; first < weight.width; first += blockDim.y * kChunk) {
       piece.first_column = first + warp * kChunk;
@@ -209,35 +216,37 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
     }
     if (warp < piece.tokens) {
       float totals[1][1] = {{total}};
-      y.store(lineup, totals, [&](int /*i*/) {
+      const auto place = [&](int /*i*/) {
         return make_longlong2(first_token + warp, piece.first_row + threadIdx.x);
-      });
+      };
+      Routed ? lineup.scatter(totals, place) : y.store(totals, place);
     }
   });
 }
 
-template <typename Chunk>
+template <typename Chunk, bool Routed>
 void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
   static_assert(Chunk::kWarps >= Chunk::kTokens);
-  const int64_t tile = lineup.routed() ? 1 : Chunk::kTokens;
+  const int64_t tile = Routed ? 1 : Chunk::kTokens;
   const int64_t chunks = ceil_div(lineup.weight.width, kChunk);
   const int64_t rounds = ceil_div(chunks, Chunk::kWarps);
   const int64_t warps = larger(ceil_div(chunks, rounds), smaller(lineup.places, tile));
   const int64_t tasks =
       ceil_div(lineup.weight.shape[0], kPanelRows) * ceil_div(lineup.places, tile);
-  launch(call, few_token_kernel<Chunk>, {tasks, dim3(kWarp, warps)}, lineup, outlet);
+  launch(call, few_token_kernel<Chunk, Routed>, {tasks, dim3(kWarp, warps)}, lineup, outlet);
 }
 
+template <bool Routed>
 void multiply_floats(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
   with_float_type(call.inputs[0].dtype, [&](auto type) {
-    multiply<FloatChunk<typename decltype(type)::Type>>(call, lineup, outlet);
+    multiply<FloatChunk<typename decltype(type)::Type>, Routed>(call, lineup, outlet);
   });
 }
 
-template <int Tokens>
+template <int Tokens, bool Routed = false>
 void multiply_quantised(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
   with_block_type(call.inputs[0].dtype, [&](auto type) {
-    multiply<QuantisedChunk<typename decltype(type)::Type, Tokens>>(call, lineup, outlet);
+    multiply<QuantisedChunk<typename decltype(type)::Type, Tokens>, Routed>(call, lineup, outlet);
   });
 }
 
@@ -246,10 +255,9 @@ void multiply_quantised(const KernelCall& call, const Lineup& lineup, const Outl
 void add_few_token_product_kernels(Kernels& kernels) {
   add_product(kernels, {"dp4a_single", true, multiply_quantised<1>, nullptr, 1});
   add_product(kernels, {"dp4a", true, multiply_quantised<kFewTokens>, nullptr, kFewTokens});
-  add_expert_product(kernels, {"dp4a", true, multiply_quantised<1>, nullptr, kFewTokens});
-  const ProductMethod floats{"float_rows", false, multiply_floats, nullptr, kFewTokens};
-  add_product(kernels, floats);
-  add_expert_product(kernels, floats);
+  add_expert_product(kernels, {"dp4a", true, multiply_quantised<1, true>, nullptr, kFewTokens});
+  add_product(kernels, {"float_rows", false, multiply_floats<false>, nullptr, kFewTokens});
+  add_expert_product(kernels, {"float_rows", false, multiply_floats<true>, nullptr, kFewTokens});
 }
 
 }  // namespace lockstep::cuda

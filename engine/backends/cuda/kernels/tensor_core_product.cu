@@ -98,7 +98,8 @@ __device__ __forceinline__ void multiply_panels(const Panel<Block>* weights,
       __syncthreads();
       start_stage(first + (kStages - 1) * kGroups);
       const Stage<Block>& stage = stages[first / kGroups % kStages];
-#pragma unroll
+// Unrolled in full, a long block would keep more in registers than there are.
+#pragma unroll(Block::kGroups > 1 ? 2 : kGroups)
       for (int g = 0; g < kGroups; ++g) {
         if (Block::kGroups > 1 || first + g < groups) {
           add_panels<Block>(stage.weights[row_panel][g / Block::kGroups], g % Block::kGroups,
