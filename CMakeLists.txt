@@ -34,8 +34,8 @@ add_subdirectory(harness)
 include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)
-  # For the compiler's warnings and the linters; tests/test_install.py builds and runs it.
-  add_library(examples OBJECT EXCLUDE_FROM_ALL examples/logits.cpp)
+  # For the compiler's warnings and the linters; tests/test_install.py builds and runs them.
+  add_library(examples OBJECT EXCLUDE_FROM_ALL examples/logits.cpp examples/serve.cpp)
   target_link_libraries(examples PRIVATE lockstep_options lockstep_sealed)
   add_dependencies(unit_tests examples)
 endif()

@@ -5,5 +5,7 @@ project(lockstep_examples LANGUAGES CXX)
 
 find_package(lockstep 0.1 REQUIRED)
 
-add_executable(logits logits.cpp)
-target_link_libraries(logits PRIVATE lockstep::engine)
+foreach(example logits serve)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE lockstep::engine)
+endforeach()

@@ -100,6 +100,37 @@ def test_generate_is_greedy():
     assert lockstep(*flags).stdout.splitlines() == printed["text"].splitlines()
 
 
+def generated(*flags):
+    prompt = ("--tokens", token_list(TOKENS[:60]))
+    return lockstep_json("generate", *TINY, *prompt, "--ignore-eos", *flags)["tokens"]
+
+
+def test_a_seed_gives_one_text_in_every_setup():
+    flags = ("-n", 20, "--temp", 0.8, "--top-k", 40, "--top-p", 0.95, "--min-p", 0.05)
+    first = generated(*flags, "--seed", 1)
+    assert generated(*flags, "-s", 1, "-b", 7, "--isa", "scalar", "--devices", "cpu/cpu") == first
+    assert generated(*flags, "--seed", 2) != first
+
+
+@pytest.mark.parametrize("tightest", [("--top-k", 1), ("--top-p", 0), ("--min-p", 1)])
+def test_each_filter_can_make_sampling_greedy(tightest):
+    greedy = generated("-n", 12)
+    assert generated("-n", 12, "--temp", 1) != greedy
+    assert generated("-n", 12, "--temp", 1, *tightest) == greedy
+    assert "no effect" in lockstep("generate", *TINY, "-p", "a", "-n", 1, *tightest).stderr
+
+
+def test_generate_goes_past_its_context_with_shifts():
+    flags = ("-n", 200, "--temp", 1)
+    plain = generated(*flags)
+    shifts = (*flags, "-c", 80, "--context-shift")
+    shifted = generated(*shifts)
+    assert len(shifted) == 200
+    assert shifted[:21] == plain[:21]  # 60 + 20 tokens fit.
+    assert shifted != plain
+    assert generated(*shifts, "--keep", -1) == generated(*shifts, "--keep", 60) != shifted
+
+
 def test_bench_gives_tokens_a_second():
     printed = lockstep_json("bench", *TINY, "-p", 16, "-n", 4, "-r", 1)
     assert printed["pp"] > 0

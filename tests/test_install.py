@@ -280,7 +280,7 @@ CONSUMERS = {
 
 @pytest.fixture(scope="module", params=CONSUMERS)
 def example(request, tmp_path_factory, from_cmake):
-    """examples/logits.cpp, built by a project that knows only the prefix and has no CUDA."""
+    """`logits` of examples/, built by a project that knows only the prefix and has no CUDA."""
     source = shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("consumer") / "source")
     settings = (f"-DCMAKE_PREFIX_PATH={from_cmake}", *CONSUMERS[request.param])
     call("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *settings)
@@ -321,6 +321,21 @@ def test_the_library_runs_on_the_gpu_or_says_why_not(example):
     else:
         done = call(example, "synth:tiny", TEXT, "logits.f32", "cuda", status=MACHINE_LACKS)
         assert done.stderr == f"error: {cuda['reason']}\n"
+
+
+def test_the_server_gives_each_request_the_text_that_it_gets_alone(example):
+    preamble = "".join(f"Rule {number}: be brief. " for number in range(8))
+    prompts = [preamble + "Why?", preamble + "How?", "Hello", preamble + "Why?", "Hello there"]
+    done = call(example.with_name("serve"), "synth:tiny", *prompts)
+    replies = [json.loads(line) for line in done.stdout.splitlines()]
+    replies.sort(key=lambda reply: reply["request"])
+    assert len(replies) == len(prompts)
+    flags = ("--temp", 0.8, "--top-k", 40, "-n", 160, "-c", 256, "--context-shift")
+    for seed, (prompt, reply) in enumerate(zip(prompts, replies, strict=True)):
+        alone = lockstep_json("generate", "-m", "synth:tiny", "-p", prompt, "-s", seed, *flags)
+        assert reply["tokens"] == alone["tokens"]
+    assert replies[0]["reused"] == 0
+    assert replies[1]["reused"] > 64
 
 
 def test_a_program_catches_the_librarys_input_error(example):

@@ -101,6 +101,51 @@ TEST(Api, ClearingOneSequenceKeepsTheOthers) {
   EXPECT_EQ(bits(session.evaluate(prompt(5))), bits(first));
 }
 
+TEST(Api, ReusedRolledBackAndRestoredSequencesHaveThePlainBits) {
+  const Model model("synth:tiny");
+  Session session(model, {.context = 100, .sequences = 2});
+  const std::vector<float> expected = session.evaluate(prompt(70)).back().values;
+  const std::vector<Token> tokens = session.tokens(0);
+  session.clear(0);
+  ASSERT_EQ(session.reuse_prefix(1, tokens), 69);
+  session.evaluate(prompt(4, 1));
+  session.truncate(1, 69);
+  const std::string saved = session.save(1);
+  EXPECT_EQ(session.evaluate({{tokens.back(), 1}}).back().values, expected);
+
+  Session other(model, {.context = 100, .devices = "cpu/cpu"});
+  other.restore(0, saved);
+  EXPECT_THAT([&] { other.restore(0, saved.substr(0, 99)); }, refuses("cut short"));
+  EXPECT_EQ(other.evaluate({{tokens.back()}}).back().values, expected);
+}
+
+TEST(Api, AShiftMakesRoomInAFullContext) {
+  Session session(Model("synth:tiny"), {.context = 5});
+  session.evaluate({{1}, {2}, {3}, {4}, {5}});
+  EXPECT_THAT([&] { session.shift(0, 1, 5); }, refuses("discard 5"));
+  session.shift(0, 1, 2);
+  EXPECT_EQ(session.evaluate({{6}}).back().position, 3);
+  EXPECT_THAT(session.tokens(0), testing::ElementsAre(1, 4, 5, 6));
+}
+
+TEST(Api, EverySettingOfSamplingCounts) {
+  const auto draws = [](const Sampling& sampling) {
+    std::vector<Token> tokens(50);
+    for (int index = 0; index < 50; ++index) {
+      tokens[index] = sample({1, 1.5F, 1}, sampling, index);
+    }
+    return tokens;
+  };
+  const std::vector<Token> greedy(50, 1);
+  EXPECT_EQ(draws({}), greedy);
+  EXPECT_NE(draws({.temperature = 1}), greedy);
+  EXPECT_NE(draws({.temperature = 1, .seed = 1}), draws({.temperature = 1}));
+  EXPECT_EQ(draws({.temperature = 1, .top_k = 1}), greedy);
+  EXPECT_EQ(draws({.temperature = 1, .top_p = 0.3F}), greedy);
+  EXPECT_EQ(draws({.temperature = 1, .min_p = 0.9F}), greedy);
+  EXPECT_THAT([&] { draws({.top_p = 2}); }, refuses("top_p"));
+}
+
 TEST(Api, BadInputInALaterBatchChangesNothing) {
   Session session(Model("synth:tiny"), {.batch = 2, .context = 8});
   session.evaluate(prompt(1));

@@ -77,15 +77,13 @@ struct Session::State {
                  .context = options.context,
                  .sequences = options.sequences}) {}
 
-  int64_t length(int32_t sequence) const {
-    check_sequence(sequence);
-    return session.length(sequence);
-  }
-
-  void check_sequence(int32_t sequence) const {
-    if (sequence < 0 || sequence >= options.sequences) {
-      refuse("sequence {} is not among the session's {}", sequence, options.sequences);
-    }
+  /// Calls `action`, which may give work to a device.
+  template <typename Action>
+  auto in_turn(const Action& action) const {
+    return enter([&] {
+      const auto turn = take_turn(options.backend);
+      return action();
+    });
   }
 
   /// Checks all of `inputs` and allocates their results, so that neither fails between two batches.
@@ -94,7 +92,7 @@ struct Session::State {
     std::map<int32_t, int64_t> growth;
     for (const Input& input : inputs) {
       shared->model.check_tokens({&input.token, 1});
-      const int64_t position = length(input.sequence) + growth[input.sequence]++;
+      const int64_t position = session.length(input.sequence) + growth[input.sequence]++;
       if (position >= options.context) {
         refuse("sequence {} would pass the session's context of {}", input.sequence,
                options.context);
@@ -151,18 +149,42 @@ std::vector<Logits> Session::evaluate(const std::vector<Input>& inputs) {
 }
 
 int64_t Session::length(int32_t sequence) const {
-  return enter([&] { return state_->length(sequence); });
+  return enter([&] { return state_->session.length(sequence); });
+}
+
+std::vector<Token> Session::tokens(int32_t sequence) const {
+  return enter([&] {
+    const std::span<const Token> held = state_->session.tokens(sequence);
+    return std::vector<Token>(held.begin(), held.end());
+  });
 }
 
 void Session::clear(int32_t sequence) {
-  enter([&] {
-    state_->check_sequence(sequence);
-    state_->session.clear(sequence);
-  });
+  enter([&] { state_->session.clear(sequence); });
 }
 
 void Session::clear() {
   state_->session.clear();
+}
+
+void Session::truncate(int32_t sequence, int64_t length) {
+  state_->in_turn([&] { state_->session.truncate(sequence, length); });
+}
+
+int64_t Session::reuse_prefix(int32_t sequence, const std::vector<Token>& prompt) {
+  return state_->in_turn([&] { return state_->session.reuse_prefix(sequence, prompt); });
+}
+
+std::string Session::save(int32_t sequence) {
+  return state_->in_turn([&] { return serialise(state_->session.save(sequence)); });
+}
+
+void Session::restore(int32_t sequence, std::string_view saved) {
+  state_->in_turn([&] { state_->session.restore(sequence, parse_saved_sequence(saved)); });
+}
+
+void Session::shift(int32_t sequence, int64_t keep, int64_t discard) {
+  state_->in_turn([&] { state_->session.shift(sequence, keep, discard); });
 }
 
 }  // namespace lockstep::engine

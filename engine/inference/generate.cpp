@@ -1,28 +1,54 @@
 #include "engine/inference/generate.h"
 
-#include "engine/inference/distribution.h"
+#include "engine/base/portable.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
+namespace {
+
+void check_shift(const ContextShift& shift, const Model& model, int64_t prompt_length) {
+  check_shiftable(model);
+  if (prompt_length > shift.context) {
+    refuse("a prompt of {} tokens passes the context of {}", with_commas(prompt_length),
+           with_commas(shift.context));
+  }
+  if (shift.keep < 0 || shift.keep >= shift.context) {
+    refuse("a shift that keeps {} tokens frees nothing in a context of {}", with_commas(shift.keep),
+           with_commas(shift.context));
+  }
+}
+
+}  // namespace
 
 std::vector<Token> generate(Model& model, Runtime& runtime, std::span<const Token> prompt,
-                            int64_t count, int64_t batch,
+                            const Generation& generation,
                             const std::function<bool(Token)>& accept) {
   if (prompt.empty()) {
     refuse("the prompt has no tokens");
   }
+  check_sampling(generation.sampling);
   std::vector<BatchToken> pending;
   for (const Token token : prompt) {
     pending.push_back({token, 0, pending.size() + 1 == prompt.size()});
   }
-  SessionLimits limits = limits_for(pending, batch);
-  limits.context += std::max<int64_t>(count - 1, 0);  // The last token is never evaluated.
+  SessionLimits limits = limits_for(pending, generation.batch);
+  limits.context += larger(generation.count - 1, 0);  // The last token is never evaluated.
+  const std::optional<ContextShift>& shift = generation.shift;
+  if (shift) {
+    check_shift(*shift, model, std::ssize(prompt));
+    limits.context = smaller(limits.context, shift->context);
+  }
   Session session(model, runtime, limits);
 
   std::vector<Token> tokens;
-  while (std::ssize(tokens) < count) {
+  while (std::ssize(tokens) < generation.count) {
+    if (shift && session.length(0) == shift->context) {
+      session.shift(0, shift->keep, larger((shift->context - shift->keep) / 2, 1));
+    }
     Token next = 0;
-    session.stream(pending,
-                   [&](Place, std::span<const float> logits) { next = most_likely(logits); });
+    session.stream(pending, [&](Place, std::span<const float> logits) {
+      next = sample(logits, generation.sampling, std::ssize(tokens));
+    });
     if (!accept(next)) {
       break;
     }

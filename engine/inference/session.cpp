@@ -4,6 +4,7 @@
 
 #include "engine/backends/cpu/device.h"
 #include "engine/base/portable.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
@@ -16,12 +17,23 @@ SessionLimits checked(const SessionLimits& limits, const Model& model) {
   return limits;
 }
 
-Counts capacity_of(const SessionLimits& limits, const PageTable& pages) {
+Counts capacity_of(const SessionLimits& limits) {
+  const int64_t blocks = PageTable::blocks_for(limits.sequences, limits.context);
   return {.tokens = limits.batch,
           .outputs = std::min(limits.outputs, limits.batch),
-          .pages = pages.pages(),
-          .sequences = pages.sequences(),
-          .blocks = pages.blocks()};
+          .pages = limits.sequences * blocks,
+          .sequences = limits.sequences,
+          .blocks = blocks};
+}
+
+bool is_exact(const Plan& plan) {
+  bool exact = true;
+  plan.for_each_node([&](const Step& step, Device& /*device*/) {
+    for (const Kernel* kernel : step.dispatch.kernels()) {
+      exact = exact && kernel->promise == Promise::kExact;
+    }
+  });
+  return exact;
 }
 
 }  // namespace
@@ -29,11 +41,11 @@ Counts capacity_of(const SessionLimits& limits, const PageTable& pages) {
 Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits,
                  const NodeFilter& kept)
     : model_(model),
+      runtime_(runtime),
       limits_(checked(limits, model)),
+      executor_(make_plan(model.graph(), capacity_of(limits), runtime, *cpu::host_device(), kept),
+                runtime, model.weights()),
       pages_(limits.sequences, limits.context),
-      executor_(
-          make_plan(model.graph(), capacity_of(limits, pages_), runtime, *cpu::host_device(), kept),
-          runtime, model.weights()),
       growth_(limits.sequences) {
   token_places_.reserve(limits.batch);
   output_places_.reserve(limits.batch);
@@ -48,9 +60,7 @@ void Session::check(std::span<const BatchToken> batch) {
   std::ranges::fill(growth_, 0);
   for (const BatchToken& entry : batch) {
     model_.check_tokens({&entry.token, 1});
-    if (entry.sequence < 0 || entry.sequence >= limits_.sequences) {
-      refuse("sequence {} is not among the session's {}", entry.sequence, limits_.sequences);
-    }
+    check_sequence(entry.sequence);
     if (pages_.length(entry.sequence) + ++growth_[entry.sequence] > limits_.context) {
       refuse("sequence {} would pass the session's context of {}", entry.sequence, limits_.context);
     }
@@ -69,7 +79,7 @@ void Session::evaluate(std::span<const BatchToken> batch) {
     input(inputs.tokens)[row] = batch[row].token;
     input(inputs.positions)[row] = place.position;
     input(inputs.sequences)[row] = place.sequence;
-    input(inputs.cells)[row] = pages_.append(place.sequence);
+    input(inputs.cells)[row] = pages_.append(place.sequence, batch[row].token);
     token_places_.push_back(place);
     if (batch[row].output) {
       input(inputs.output_rows)[output_places_.size()] = static_cast<int32_t>(row);
@@ -95,9 +105,125 @@ std::span<const float> Session::logits(int64_t output) const {
   return {executor_.output() + output * vocabulary, static_cast<size_t>(vocabulary)};
 }
 
+std::span<const Token> Session::tokens(int32_t sequence) const {
+  check_sequence(sequence);
+  return pages_.tokens(sequence);
+}
+
+void Session::clear(int32_t sequence) {
+  check_sequence(sequence);
+  pages_.clear(sequence);
+}
+
 void Session::clear() {
-  for (int32_t sequence = 0; sequence < limits_.sequences; ++sequence) {
-    clear(sequence);
+  pages_.clear();
+}
+
+// Each of these gets the cache, which may fail for lack of memory, before it changes the table.
+
+void Session::truncate(int32_t sequence, int64_t length) {
+  if (length < 0 || length > this->length(sequence)) {
+    refuse("cannot truncate sequence {} to {} tokens: it has {}", sequence, length,
+           this->length(sequence));
+  }
+  KvCache& cells = cache();
+  cells.move(pages_.truncate(sequence, length));
+}
+
+int64_t Session::reuse_prefix(int32_t sequence, std::span<const Token> prompt) {
+  check_sequence(sequence);
+  check_fits("a prompt", std::ssize(prompt));
+  model_.check_tokens(prompt);
+  // A copy, since the prompt may be the sequence's own tokens().
+  const std::vector<Token> most(prompt.begin(), prompt.end() - (prompt.empty() ? 0 : 1));
+  KvCache& cells = cache();
+  cells.move(pages_.reuse(sequence, most));
+  return length(sequence);
+}
+
+SavedSequence Session::save(int32_t sequence) {
+  const std::span<const Token> held = tokens(sequence);
+  const Lineage& lineage = pages_.lineage(sequence);
+  SavedSequence saved{.model = identity(),
+                      .tokens = {held.begin(), held.end()},
+                      .shifted_from = lineage.shifted_from,
+                      .exact = is_exact(plan()) && !lineage.foreign};
+  const std::vector<int32_t> cells = pages_.cells(sequence, 0, std::ssize(held));
+  for (int layer = 0; layer < model_.config().layers; ++layer) {
+    saved.keys.push_back(cache().read(layer, KvCache::kKeys, cells));
+    saved.values.push_back(cache().read(layer, KvCache::kValues, cells));
+  }
+  return saved;
+}
+
+void Session::restore(int32_t sequence, const SavedSequence& saved) {
+  check_sequence(sequence);
+  check_saved(saved, model_, identity());
+  check_fits("a saved sequence", std::ssize(saved.tokens));
+  KvCache& store = cache();
+  pages_.assign(sequence, saved.tokens,
+                {.shifted_from = saved.shifted_from, .foreign = !saved.exact && is_exact(plan())});
+  const std::vector<int32_t> cells = pages_.cells(sequence, 0, length(sequence));
+  for (int layer = 0; layer < model_.config().layers; ++layer) {
+    store.write(layer, KvCache::kKeys, cells, saved.keys[layer]);
+    store.write(layer, KvCache::kValues, cells, saved.values[layer]);
+  }
+}
+
+void Session::shift(int32_t sequence, int64_t keep, int64_t discard) {
+  check_shiftable(model_);
+  const int64_t before = length(sequence);
+  if (keep < 0 || discard < 0 || keep > before || discard > before - keep) {
+    refuse("cannot keep {} and discard {} tokens of sequence {}: it has {}", keep, discard,
+           sequence, before);
+  }
+  if (discard == 0 || keep + discard == before) {
+    truncate(sequence, before - discard);
+    return;
+  }
+  KvCache& cells = cache();
+  const PageTable::Shift moves = pages_.shift(sequence, keep, discard);
+  cells.move(moves.copied);
+  cells.move(moves.moved, static_cast<int32_t>(-discard));
+}
+
+bool Session::shifted(int32_t sequence) const {
+  check_sequence(sequence);
+  return pages_.lineage(sequence).shifted_from.has_value();
+}
+
+Tensor Session::floats(int32_t sequence, int layer, KvCache::Part part) {
+  if (layer < 0 || layer >= model_.config().layers) {
+    refuse("layer {} is not among the model's {}", layer, model_.config().layers);
+  }
+  const Tensor stored = cache().read(layer, part, pages_.cells(sequence, 0, length(sequence)));
+  return Tensor::from_floats({DType::kF32, stored.shape()}, stored.to_floats());
+}
+
+void Session::check_sequence(int32_t sequence) const {
+  if (sequence < 0 || sequence >= limits_.sequences) {
+    refuse("sequence {} is not among the session's {}", sequence, limits_.sequences);
+  }
+}
+
+void Session::check_fits(std::string_view what, int64_t count) const {
+  if (count > limits_.context) {
+    refuse("{} of {} tokens passes the session's context of {}", what, with_commas(count),
+           with_commas(limits_.context));
+  }
+}
+
+KvCache& Session::cache() {
+  return cache_ ? *cache_ : cache_.emplace(plan(), executor_.addresses(), runtime_);
+}
+
+const ModelIdentity& Session::identity() {
+  return identity_ ? *identity_ : identity_.emplace(identify(model_));
+}
+
+void check_shiftable(const Model& model) {
+  if (model.config().rotary_width == 0) {
+    refuse("{} has no RoPE, which a context shift needs", model.source().name);
   }
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/inference/page_table.h"
+#include "engine/inference/kv_cache.h"
+#include "engine/inference/saved_sequence.h"
 #include "engine/models/model.h"
 #include "engine/runtime/executor.h"
 
@@ -48,7 +50,8 @@ class Session {
   /// One evaluation, which reserves no memory. Bad input throws, and leaves the cache as it was.
   void evaluate(std::span<const BatchToken> batch);
 
-  /// The last evaluation once more, a node at a time. It writes the same cells and logits.
+  /// The last evaluation once more, a node at a time. It writes the same cells and logits, so no
+  /// sequence may have changed since.
   void reevaluate(Observer& observer) { executor_.rerun(observer); }
 
   /// Evaluates any number of tokens in full batches, and hands on the logits as they come.
@@ -62,22 +65,65 @@ class Session {
   /// Of the last evaluation's `output`th token that wanted them.
   std::span<const float> logits(int64_t output) const;
 
-  int64_t length(int32_t sequence) const { return pages_.length(sequence); }
-  void clear(int32_t sequence) { pages_.clear(sequence); }
-  /// Every sequence.
+  // The state of sequences (docs/state.md). Bad input throws, and leaves the cache as it was. The
+  // first call that touches cells reserves a small buffer on each device.
+
+  int64_t length(int32_t sequence) const { return std::ssize(tokens(sequence)); }
+  /// Those that its cells stand for. Valid until the sequence changes.
+  std::span<const Token> tokens(int32_t sequence) const;
+
+  /// Finishes a sequence, which is then empty. Its pages serve reuse_prefix() until others need
+  /// them: free pages go first, then those idle longest, from the end of their sequence.
+  void clear(int32_t sequence);
+  /// Empties every sequence, and forgets every prefix.
   void clear();
+
+  /// Keeps the first `length` positions. The rest are forgotten, but for pages that others share.
+  void truncate(int32_t sequence, int64_t length);
+
+  /// Clears a sequence, then gives it the longest prefix of `prompt` that the cache holds, from any
+  /// sequence, live or finished. Returns its length, which is less than that of `prompt`, so that
+  /// the rest yields logits. `prompt` must fit the context.
+  int64_t reuse_prefix(int32_t sequence, std::span<const Token> prompt);
+
+  SavedSequence save(int32_t sequence);
+  /// Clears a sequence, then gives it that content, from any session of the same model. It serves
+  /// prefixes like any other, unless a bounded backend made it and this session is exact.
+  void restore(int32_t sequence, const SavedSequence& saved);
+
+  /// Drops positions [keep, keep + discard), moves the later ones down and turns their keys. From
+  /// `keep` on, the sequence never serves a prefix again; the cells before are untouched, and do.
+  /// With nothing to drop or nothing to move, it is a truncation. Refused without RoPE.
+  void shift(int32_t sequence, int64_t keep, int64_t discard);
+  /// Whether it holds a cell that a shift has moved.
+  bool shifted(int32_t sequence) const;
+
+  /// F32 [length, kv_heads, head_width].
+  Tensor keys(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kKeys); }
+  Tensor values(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kValues); }
 
  private:
   void check(std::span<const BatchToken> batch);
+  void check_sequence(int32_t sequence) const;
+  void check_fits(std::string_view what, int64_t count) const;
+  KvCache& cache();
+  const ModelIdentity& identity();
+  Tensor floats(int32_t sequence, int layer, KvCache::Part part);
 
   Model& model_;
+  Runtime& runtime_;
   SessionLimits limits_;
+  Executor executor_;  ///< Before the page table: a cache too large for memory fails here.
   PageTable pages_;
-  Executor executor_;
+  std::optional<KvCache> cache_;
+  std::optional<ModelIdentity> identity_;
   std::vector<Place> token_places_;
   std::vector<Place> output_places_;
   std::vector<int64_t> growth_;  ///< Of each sequence in the batch being checked.
 };
+
+/// Throws an InputError for a model whose sequences cannot be shifted.
+void check_shiftable(const Model& model);
 
 /// The smallest limits under which `tokens` can be streamed into an empty cache, `batch` at a time.
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch);

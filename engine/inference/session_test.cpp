@@ -89,6 +89,11 @@ TEST_P(EachModel, AllocatesNothingInAnEvaluation) {
     for (const size_t size : {1, 100, 7, 64}) {
       session.evaluate(std::span(tokens).first(size));
     }
+    for (int round = 0; round < 8; ++round) {  // The later ones evict.
+      session.clear(0);
+      session.clear(1);
+      session.evaluate(tokens);
+    }
     session.clear();
     EXPECT_EQ(allocations, before) << backend;
   }
@@ -169,7 +174,7 @@ TEST(Generate, FollowsTheLargestLogit) {
   Runtime runtime(standard_backends(), {});
   const std::vector<Token> prompt = {5, 6, 7};
   const std::vector<Token> generated =
-      generate(model, runtime, prompt, 70, 2, [](Token) { return true; });
+      generate(model, runtime, prompt, {.count = 70, .batch = 2}, [](Token) { return true; });
   ASSERT_EQ(generated.size(), 70);
   std::vector<BatchToken> all = {{5, 0, false}, {6, 0, false}, {7}};
   for (size_t i = 0; i + 1 < generated.size(); ++i) {

@@ -1,10 +1,9 @@
 #include "engine/runtime/executor.h"
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
-#include "engine/base/float_mode.h"
+#include "engine/runtime/finish.h"
 
 namespace lockstep {
 namespace {
@@ -58,27 +57,6 @@ void Executor::set_tap(Tap* tap) {
   }
 }
 
-/// Whatever fails, no stream is left working in memory that the caller may then free.
-template <typename Give>
-void Executor::give_and_finish(const Give& give) {
-  std::exception_ptr failure;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (...) {
-      failure = failure ? failure : std::current_exception();
-    }
-  };
-  set_float_mode();
-  attempt(give);
-  for (Stream* stream : streams_) {
-    attempt([&] { stream->finish(); });
-  }
-  if (failure) {
-    std::rethrow_exception(failure);
-  }
-}
-
 void Executor::run(int64_t tokens, int64_t outputs) {
   LOCKSTEP_ASSERT(outputs <= tokens && tokens <= plan_.capacity.tokens &&
                   outputs <= plan_.capacity.outputs);
@@ -92,7 +70,7 @@ void Executor::run(int64_t tokens, int64_t outputs) {
       tokens > 0 && tokens <= kMostTapedTokens && std::exchange(shapes_met_.at(shape), true)) {
     taped_shape = shape;
   }
-  give_and_finish([&] {
+  give_and_finish(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       give_segment(index, taped_shape);
     }
@@ -190,7 +168,7 @@ void Executor::give_transfer(const Transfer& transfer, Stream& stream) {
 }
 
 void Executor::rerun(Observer& observer) {
-  give_and_finish([&] {
+  give_and_finish(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       const Segment& segment = plan_.segments[index];
       Stream& stream = *runners_[index].lanes.front();

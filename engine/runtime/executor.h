@@ -38,6 +38,7 @@ class Executor {
   Executor(Plan plan, Runtime& runtime, Weights& weights);
 
   const Plan& plan() const { return plan_; }
+  const Plan::Addresses& addresses() const { return memory_.addresses(); }
 
   /// For every run() from now on, or null for none.
   void set_tap(Tap* tap);
@@ -79,8 +80,6 @@ class Executor {
   void give_step(const Step& step, const Dispatch& kernels, const KernelCall& call, bool in_place);
   void give_transfer(const Transfer& transfer, Stream& stream);
   void observe_step(const Step& step, Stream& stream, Observer& observer);
-  template <typename Give>
-  void give_and_finish(const Give& give);
 
   Plan plan_;
   Runtime& runtime_;

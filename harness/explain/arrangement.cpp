@@ -28,7 +28,7 @@ Arrangement::Arrangement(std::vector<BatchToken> schedule, SequenceGrouping grou
     tokens_.push_back(entry.token);
     positions_.push_back(static_cast<int32_t>(pages.length(entry.sequence)));
     sequences_.push_back(entry.sequence);
-    cells_.push_back(pages.append(entry.sequence));
+    cells_.push_back(pages.append(entry.sequence, entry.token));
   }
   page_table_.assign(pages.entries().begin(), pages.entries().end());
   counts_ = {std::ssize(tokens_), std::ssize(output_rows_), pages.pages(), pages.sequences(),
@@ -81,12 +81,10 @@ std::vector<Stretch> Arrangement::stretches(int64_t batch, Symbol rows, bool pag
     }
     std::vector<int32_t> pages(table.pages(), -1);
     for (const BatchToken& entry : pass.tokens) {
-      pages[table.append(entry.sequence) / kPageSize] =
+      pages[table.append(entry.sequence, entry.token) / kPageSize] =
           static_cast<int32_t>(cells_[token++] / kPageSize);
     }
-    for (int64_t sequence = 0; sequence < limits.sequences; ++sequence) {
-      table.clear(sequence);
-    }
+    table.clear();
     for (Stretch& stretch : stretches) {
       if (paged && all.size() > 1) {
         stretch.pages = pages;

@@ -1,8 +1,8 @@
 // Lockstep's inference engine, for other programs: the one installed header. It needs C++17.
 //
 // On the `cpu` and `cuda` backends a token's logits depend on the model, its options and the tokens
-// of its own sequence, and on nothing else. That includes the caller's compiler flags and
-// floating-point mode, which every call leaves as it found it.
+// and shifts of its own sequence, and on nothing else. That includes the caller's compiler flags
+// and floating-point mode, which every call leaves as it found it.
 //
 // Later versions add functions, and add members at the end of a struct.
 #pragma once
@@ -108,6 +108,19 @@ struct Logits {
   std::vector<float> values = {};  ///< One for each token of the vocabulary.
 };
 
+/// The filters apply in this order, and the temperature after them. The likeliest token stays.
+struct Sampling {
+  float temperature = 0;   ///< Zero takes the likeliest token.
+  std::int64_t top_k = 0;  ///< Keeps this many tokens. Zero keeps all.
+  float top_p = 1;         ///< Keeps the fewest that have this share of the probability left.
+  float min_p = 0;         ///< Keeps those at least this fraction as likely as the likeliest.
+  std::uint64_t seed = 0;
+};
+
+/// Draw number `index` of the seed, a function of its arguments alone. Count a request's draws from
+/// 0 to get the text of `lockstep generate`.
+Token sample(const std::vector<float>& logits, const Sampling& sampling, std::int64_t index);
+
 /// A KV cache for some sequences, and the means to extend them. A session serves one thread at a
 /// time; different sessions are independent, and share their model's weights.
 class Session {
@@ -126,12 +139,31 @@ class Session {
   /// wanted, in the order of `inputs`.
   std::vector<Logits> evaluate(const std::vector<Input>& inputs);
 
-  /// The tokens in a sequence.
+  /// How many tokens a sequence has, and which.
   std::int64_t length(std::int32_t sequence) const;
-  /// Empties one sequence.
+  std::vector<Token> tokens(std::int32_t sequence) const;
+
+  /// Empties one sequence. What it held serves reuse_prefix() until the memory is needed.
   void clear(std::int32_t sequence);
-  /// Empties every sequence.
+  /// Empties every sequence, and forgets every prefix.
   void clear();
+
+  /// Keeps the first `length` tokens and forgets the rest: a rollback.
+  void truncate(std::int32_t sequence, std::int64_t length);
+
+  /// Clears a sequence, then gives it the longest prefix of `prompt` that any sequence holds or
+  /// held, but never all of it. Returns its length; evaluate the prompt from there.
+  std::int64_t reuse_prefix(std::int32_t sequence, const std::vector<Token>& prompt);
+
+  /// A sequence as bytes, which any session of this model and its options can restore.
+  std::string save(std::int32_t sequence);
+  /// Clears a sequence, then gives it what was saved. Foreign or damaged bytes are an InputError.
+  void restore(std::int32_t sequence, std::string_view saved);
+
+  /// Makes room: drops positions [keep, keep + discard), and moves the later ones down. Later
+  /// logits are not those of the remaining tokens alone, so what is moved never serves a prefix.
+  /// The model must have RoPE.
+  void shift(std::int32_t sequence, std::int64_t keep, std::int64_t discard);
 
  private:
   struct State;

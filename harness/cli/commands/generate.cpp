@@ -1,6 +1,9 @@
 #include "engine/inference/generate.h"
 
+#include <charconv>
+#include <cmath>
 #include <cstdio>
+#include <limits>
 
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
@@ -10,36 +13,85 @@ namespace lockstep::cli {
 namespace {
 
 constexpr int64_t kDefaultCount = 128;
+constexpr float kHighestTemperature = 1000;
+
+/// From 0 to `largest`.
+float read_real(const Arguments& arguments, const std::string& flag, float fallback,
+                float largest) {
+  const auto parse = [&](const std::string& word) {
+    float value = 0;
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+    if (error != std::errc() || end != word.data() + word.size() || std::isnan(value) ||
+        value < 0 || value > largest) {
+      refuse(R"(expected a number from 0 to {}, got "{}")", largest, printable(word));
+    }
+    return value;
+  };
+  return arguments.parsed(flag, parse).value_or(fallback);
+}
+
+Sampling read_sampling(const Arguments& arguments) {
+  const int64_t seed = arguments.count("--seed", 0, 0, std::numeric_limits<int64_t>::max());
+  return {.temperature = read_real(arguments, "--temp", 0, kHighestTemperature),
+          .top_k = arguments.count("--top-k", 0, 0),
+          .top_p = read_real(arguments, "--top-p", 1, 1),
+          .min_p = read_real(arguments, "--min-p", 0, 1),
+          .seed = static_cast<uint64_t>(seed)};
+}
+
+void warn_of_idle_flags(const Arguments& arguments) {
+  for (const char* flag : {"--top-k", "--top-p", "--min-p", "--seed"}) {
+    if (arguments.has(flag) && !arguments.has("--temp")) {
+      fmt::print(stderr, "{} has no effect: without --temp, generation is greedy.\n", flag);
+    }
+  }
+  if (arguments.has("--keep") && !arguments.has("--context-shift")) {
+    fmt::print(stderr, "--keep has no effect without --context-shift.\n");
+  }
+}
+
+Generation read_generation(const Arguments& arguments, const Model& model, int64_t prompt_length) {
+  const int64_t context =
+      std::min(model.config().context, arguments.count("--ctx-size", model.config().context));
+  Generation generation{.sampling = read_sampling(arguments)};
+  if (arguments.has("--context-shift")) {
+    with_context("--context-shift", [&] { check_shiftable(model); });
+    const int64_t keep = arguments.count("--keep", context > 1 ? 1 : 0, -1, context - 1);
+    generation.shift = {.context = context, .keep = keep < 0 ? prompt_length : keep};
+    generation.count = arguments.count("--predict", kDefaultCount, 0);
+    return generation;
+  }
+  const int64_t room = context - prompt_length + 1;
+  generation.count = arguments.count("--predict", std::clamp<int64_t>(room, 1, kDefaultCount), 0);
+  if (generation.count > room) {
+    refuse("a prompt of {} tokens and --predict {} pass the context of {}",
+           with_commas(prompt_length), generation.count, with_commas(context));
+  }
+  return generation;
+}
 
 Exit run(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const std::unique_ptr<Model> model = load_model(arguments);
   const std::vector<Token> prompt = input_tokens(arguments, *model);
   const Tokenizer& tokenizer = model->tokenizer();
-  const int64_t context =
-      std::min(model->config().context, arguments.count("--ctx-size", model->config().context));
-  const int64_t room = context - std::ssize(prompt) + 1;
-  const int64_t count =
-      arguments.count("--predict", std::clamp<int64_t>(room, 1, kDefaultCount), 0);
-  if (count > room) {
-    refuse("a prompt of {} tokens and --predict {} pass the context of {}",
-           with_commas(std::ssize(prompt)), count, with_commas(context));
-  }
+  Generation generation = read_generation(arguments, *model, std::ssize(prompt));
+  generation.batch = setup.batch();
 
   const bool json = arguments.has("--json");
   Runtime runtime(registry(), setup.runtime_options());
   warn_of_idle_choices(setup, runtime);
-  const std::vector<Token> tokens =
-      generate(*model, runtime, prompt, count, setup.batch(), [&](Token token) {
-        if (tokenizer.ends_text(token) && !arguments.has("--ignore-eos")) {
-          return false;
-        }
-        if (!json) {
-          fmt::print("{}", tokenizer.decode({&token, 1}));
-          std::fflush(stdout);
-        }
-        return true;
-      });
+  warn_of_idle_flags(arguments);
+  const std::vector<Token> tokens = generate(*model, runtime, prompt, generation, [&](Token token) {
+    if (tokenizer.ends_text(token) && !arguments.has("--ignore-eos")) {
+      return false;
+    }
+    if (!json) {
+      fmt::print("{}", tokenizer.decode({&token, 1}));
+      std::fflush(stdout);
+    }
+    return true;
+  });
   fmt::print(
       "{}\n",
       json ? JsonObject().add("text", tokenizer.decode(tokens)).add("tokens", tokens).text() : "");
@@ -53,8 +105,15 @@ Command generate_command() {
       {"--predict", "-n", "N", "The most tokens to generate (default: 128)"},
       {"--ctx-size", "-c", "N", "The most positions to use (default: the model's context)"},
       {"--ignore-eos", "", "", "Goes on past the end of the text"},
+      {"--temp", "", "T", "Samples at this temperature (default: 0, the likeliest token)"},
+      {"--top-k", "", "N", "Samples among the N likeliest tokens (default: 0, all)"},
+      {"--top-p", "", "P", "Then among the fewest that have this probability (default: 1)"},
+      {"--min-p", "", "P", "Then among those at least P times as likely as the best (default: 0)"},
+      {"--seed", "-s", "N", "Of the draws (default: 0)"},
+      {"--context-shift", "", "", "Drops the older half of a full context, and goes on"},
+      {"--keep", "", "N", "The first tokens that a shift spares; -1 is the prompt (default: 1)"},
       json_flag()};
-  return {"generate", "Continue a prompt greedily, and print the continuation",
+  return {"generate", "Continue a prompt, and print the continuation",
           "lockstep generate -m synth:tiny -p 'Once upon a time' -n 16",
           model_flags() + input_flags() + own + setup_flags(), run};
 }

@@ -1,0 +1,237 @@
+#include "engine/inference/saved_sequence.h"
+
+#include <bit>
+#include <cstring>
+
+#include "engine/base/digest.h"
+#include "engine/base/strings.h"
+#include "engine/models/open.h"
+
+namespace lockstep {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "LOCKSEQ\n";
+constexpr int64_t kFormat = 1;
+constexpr int64_t kPreambleBytes = 24;  // The magic, the format and the size of the whole.
+constexpr int64_t kChecksumBytes = 32;
+
+void add_config(Digest& digest, const ModelConfig& config) {
+  Metadata metadata;
+  write_config(config, metadata);
+  for (const auto& entry : metadata.entries()) {
+    std::visit(
+        [&](const auto& value) {
+          using Value = std::decay_t<decltype(value)>;
+          if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, std::string>) {
+            digest.add(fmt::format("{}={}\n", entry.first, value));
+          } else {
+            throw std::logic_error(entry.first + " has no place in a model's fingerprint");
+          }
+        },
+        entry.second);
+  }
+}
+
+template <typename Element>
+void put_values(std::string& bytes, std::span<const Element> values) {
+  bytes.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+}
+
+void put_integer(std::string& bytes, int64_t value) {
+  put_values<int64_t>(bytes, {&value, 1});
+}
+
+void put_text(std::string& bytes, std::string_view text) {
+  put_integer(bytes, std::ssize(text));
+  bytes.append(text);
+}
+
+/// Takes fields off the front of some bytes. No count in them makes it allocate more than is left.
+class FieldReader {
+ public:
+  explicit FieldReader(std::string_view bytes) : left_(bytes) {}
+
+  int64_t left() const { return std::ssize(left_); }
+
+  int64_t integer() {
+    int64_t value = 0;
+    std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
+    return value;
+  }
+
+  int64_t count(std::string_view what, int64_t smallest, int64_t largest) {
+    const int64_t value = integer();
+    if (value < smallest || value > largest) {
+      refuse("the saved sequence is damaged: its {} is {}", what, value);
+    }
+    return value;
+  }
+
+  std::string text() { return std::string(take(integer())); }
+
+  Tensor tensor(const TensorType& type) {
+    const std::string_view content = take(type.bytes());
+    Tensor result(type);
+    std::ranges::copy(std::as_bytes(std::span(content)), result.data());
+    return result;
+  }
+
+ private:
+  std::string_view take(int64_t bytes) {
+    if (bytes < 0 || bytes > left()) {
+      refuse("the saved sequence is damaged: a field of {} bytes passes its end", bytes);
+    }
+    const std::string_view taken = left_.substr(0, bytes);
+    left_.remove_prefix(bytes);
+    return taken;
+  }
+
+  std::string_view left_;
+};
+
+/// The fields between the preamble and the checksum, once both are found good.
+std::string_view open_envelope(std::string_view bytes) {
+  const int64_t size = std::ssize(bytes);
+  if (!bytes.starts_with(kMagic)) {
+    refuse("not a saved sequence: it does not begin with LOCKSEQ");
+  }
+  if (size < kPreambleBytes + kChecksumBytes) {
+    refuse("the saved sequence is cut short: it has only {} bytes", size);
+  }
+  FieldReader preamble(bytes.substr(kMagic.size()));
+  if (const int64_t format = preamble.integer(); format != kFormat) {
+    refuse("the saved sequence has format {}, but this version of Lockstep reads format {}", format,
+           kFormat);
+  }
+  if (const int64_t whole = preamble.integer(); whole != size) {
+    refuse("the saved sequence is {}: it has {} bytes, and should have {}",
+           size < whole ? "cut short" : "damaged", with_commas(size), with_commas(whole));
+  }
+  const std::string_view covered = bytes.substr(0, size - kChecksumBytes);
+  if (Digest().add(covered).hex() != bytes.substr(covered.size())) {
+    refuse("the saved sequence is damaged: its checksum does not match");
+  }
+  return covered.substr(kPreambleBytes);
+}
+
+void check_identity(const ModelIdentity& saved, const ModelIdentity& own, const std::string& name) {
+  if (saved.architecture != own.architecture || saved.weight_type != own.weight_type) {
+    refuse("the sequence was saved from a {} model with {} weights, but {} is {} with {}",
+           printable(saved.architecture), printable(saved.weight_type), name, own.architecture,
+           own.weight_type);
+  }
+  if (saved.kv_type != own.kv_type) {
+    refuse("the sequence was saved from a KV cache of {}, but this one is {}",
+           printable(saved.kv_type), own.kv_type);
+  }
+  if (saved.fingerprint != own.fingerprint) {
+    refuse("the sequence was saved from another model than {}: their sizes or weights differ",
+           name);
+  }
+}
+
+}  // namespace
+
+// Reading every weight would take as long as loading the model, and training changes all rows.
+ModelIdentity identify(const Model& model) {
+  Digest digest;
+  add_config(digest, model.config());
+  for (const auto& [name, tensor] : model.source().tensors) {
+    digest.add(fmt::format("{} {}\n", name, tensor.type.to_string()));
+    const int64_t rows = tensor.type.shape.rows();
+    for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
+      digest.add_values<std::byte>(tensor.read(row, 1));
+    }
+  }
+  return {.architecture = model.config().architecture,
+          .weight_type = std::string(name_of(main_type(model.source()))),
+          .kv_type = std::string(name_of(model.kv_type())),
+          .fingerprint = digest.hex()};
+}
+
+void check_saved(const SavedSequence& saved, const Model& model, const ModelIdentity& identity) {
+  check_identity(saved.model, identity, model.source().name);
+  model.check_tokens(saved.tokens);
+  const ModelConfig& config = model.config();
+  const int64_t length = std::ssize(saved.tokens);
+  if (saved.shifted_from && (*saved.shifted_from < 0 || *saved.shifted_from >= length)) {
+    refuse("the saved sequence is shifted from position {}, but has {} tokens", *saved.shifted_from,
+           length);
+  }
+  const TensorType expected{model.kv_type(), {length, config.kv_heads, config.head_width}};
+  for (const std::vector<Tensor>* layers : {&saved.keys, &saved.values}) {
+    if (std::ssize(*layers) != config.layers) {
+      refuse("the saved sequence has {} layers, but the model has {}", layers->size(),
+             config.layers);
+    }
+    for (const Tensor& layer : *layers) {
+      if (layer.type() != expected) {
+        refuse("a layer of the saved sequence is {}, but should be {}", layer.type().to_string(),
+               expected.to_string());
+      }
+    }
+  }
+}
+
+std::string serialise(const SavedSequence& saved) {
+  LOCKSTEP_ASSERT(!saved.keys.empty() && saved.keys.size() == saved.values.size());
+  const TensorType& type = saved.keys.front().type();
+  std::string header;
+  const ModelIdentity& model = saved.model;
+  for (const std::string& text :
+       {model.architecture, model.weight_type, model.kv_type, model.fingerprint}) {
+    put_text(header, text);
+  }
+  for (const int64_t value :
+       {std::ssize(saved.tokens), std::ssize(saved.keys), type.shape[1], type.shape[2],
+        saved.shifted_from.value_or(-1), int64_t{saved.exact}}) {
+    put_integer(header, value);
+  }
+  put_values<Token>(header, saved.tokens);
+
+  const int64_t size = kPreambleBytes + std::ssize(header) +
+                       2 * std::ssize(saved.keys) * type.bytes() + kChecksumBytes;
+  std::string bytes(kMagic);
+  bytes.reserve(size);
+  put_integer(bytes, kFormat);
+  put_integer(bytes, size);
+  bytes += header;
+  for (size_t layer = 0; layer < saved.keys.size(); ++layer) {
+    put_values<std::byte>(bytes, saved.keys[layer].bytes());
+    put_values<std::byte>(bytes, saved.values[layer].bytes());
+  }
+  bytes += Digest().add(bytes).hex();
+  return bytes;
+}
+
+SavedSequence parse_saved_sequence(std::string_view bytes) {
+  // Within these limits, the bytes of a layer fit in 63 bits.
+  constexpr int64_t kMostTokens = int64_t{1} << 28;
+  constexpr int64_t kLargestSize = int64_t{1} << 16;
+  FieldReader fields(open_envelope(bytes));
+  SavedSequence saved{.model = {fields.text(), fields.text(), fields.text(), fields.text()}};
+  const int64_t length = fields.count("length", 0, kMostTokens);
+  const int64_t layers = fields.count("number of layers", 1, kLargestSize);
+  const int64_t heads = fields.count("number of heads", 1, kLargestSize);
+  const int64_t width = fields.count("head width", 1, kLargestSize);
+  if (const int64_t first = fields.count("first shifted position", -1, length - 1); first >= 0) {
+    saved.shifted_from = first;
+  }
+  saved.exact = fields.count("mark of exactness", 0, 1) == 1;
+
+  const Tensor tokens = fields.tensor({DType::kI32, {length}});
+  saved.tokens.assign(tokens.values<Token>().begin(), tokens.values<Token>().end());
+  const TensorType type{parse_cache_type(saved.model.kv_type), {length, heads, width}};
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    saved.keys.push_back(fields.tensor(type));
+    saved.values.push_back(fields.tensor(type));
+  }
+  if (fields.left() > 0) {
+    refuse("the saved sequence is damaged: {} bytes follow its last layer", fields.left());
+  }
+  return saved;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+// A sequence outside any session, and the bytes that it is stored as (docs/state.md).
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/models/model.h"
+#include "engine/tensor/tensor.h"
+
+namespace lockstep {
+
+/// All that decides which cells a model computes from some tokens. It names no file.
+struct ModelIdentity {
+  std::string architecture;
+  std::string weight_type;  ///< That of most weights.
+  std::string kv_type;
+  /// Of the configuration, and of each tensor's name, type and first, middle and last rows.
+  std::string fingerprint;
+
+  bool operator==(const ModelIdentity& other) const = default;
+};
+
+ModelIdentity identify(const Model& model);
+
+struct SavedSequence {
+  ModelIdentity model;
+  std::vector<Token> tokens;
+  std::optional<int64_t> shifted_from;  ///< The first position that a shift has changed.
+  bool exact = true;                    ///< Whether only exact kernels had a part in it.
+  /// Of each layer, in the cache's type: [tokens, kv_heads, head_width].
+  std::vector<Tensor> keys;
+  std::vector<Tensor> values;
+};
+
+/// Throws an InputError that says why `saved` is not a sequence of `model`, if it is not.
+void check_saved(const SavedSequence& saved, const Model& model, const ModelIdentity& identity);
+
+/// The same state gives the same bytes on every exact backend and placement.
+std::string serialise(const SavedSequence& saved);
+
+/// Throws an InputError for bytes that are something else, of a later format, cut short or damaged.
+SavedSequence parse_saved_sequence(std::string_view bytes);
+
+}  // namespace lockstep
