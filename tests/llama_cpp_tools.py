@@ -29,6 +29,9 @@ def llama(tool, *flags):
 
 
 def llama_perplexity(*flags, context=512):
-    printed = llama("perplexity", *flags, "-c", context, "-b", context)
-    value, error = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", printed).groups()
-    return float(value), float(error)
+    """On a busy machine it can exit with 0 before its last line, so it gets two runs."""
+    for _ in range(2):
+        printed = llama("perplexity", *flags, "-c", context, "-b", context)
+        if found := re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", printed):
+            return float(found[1]), float(found[2])
+    pytest.fail(printed[-3000:])

@@ -1,4 +1,4 @@
-"""llama.cpp reads our vocabularies as we do, and we read its shards."""
+"""llama.cpp reads our vocabularies and architectures as we do, and we read its shards."""
 
 import json
 import unicodedata
@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import vocabularies
-from llama_cpp_tools import llama
-from program import lockstep, lockstep_json, logits_digest, random_tokens
+from llama_cpp_tools import llama, llama_perplexity
+from program import ROOT, lockstep, lockstep_json, logits_digest, random_tokens
 from texts import TEXTS
+
+from outside.models import MODELS
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +43,31 @@ def test_a_converted_vocabulary_gives_the_same_ids(family):
         if lockstep_json("tokenize", *flags)["tokens"] != theirs:
             differing.append(name)
     assert differing == []
+
+
+# The keys are in the file, but llama.cpp runs these models as it would those beside them.
+READ_AS = {
+    "mistral": MODELS["llama"],
+    "llama-yarn-tuned": MODELS["llama-yarn"] | {"head_dim": 32},
+    "qwen3moe-unnormalised": MODELS["qwen3moe"],
+}
+
+
+def converted(config):
+    config = config | {"vocab_size": vocabularies.ROWS}
+    folder = vocabularies.write_folder("model", tokenizer_of("llama-bpe"), config)
+    lockstep("convert", "-m", folder, "-o", "model.gguf")
+    return ("-m", "model.gguf", "-f", ROOT / "cases" / "default.txt", "--chunks", 1)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_converted_architecture_gives_the_same_perplexity(name):
+    """Our own reader would share a mistake of our writer, such as a wrong order of rows."""
+    theirs, _ = llama_perplexity(*converted(MODELS[name]), context=1024)
+    flags = converted(READ_AS.get(name, MODELS[name]))
+    ours = lockstep_json("perplexity", *flags, "-c", 1024)["ppl"]
+    print(f"\n{name}: {ours:.3f}, llama.cpp {theirs:.3f}, {ours / theirs - 1:+.4%}", end="")
+    assert ours == pytest.approx(theirs, rel=3e-4)
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-tensor-first-split",)], ids=["plain", "bare first"])
