@@ -336,6 +336,7 @@ def test_the_server_gives_each_request_the_text_that_it_gets_alone(example):
         assert reply["tokens"] == alone["tokens"]
     assert replies[0]["reused"] == 0
     assert replies[1]["reused"] > 64
+    assert replies[3]["reused"] == 1  # By then, shifts have moved all but the first token.
 
 
 def test_a_program_catches_the_librarys_input_error(example):

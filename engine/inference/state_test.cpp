@@ -185,6 +185,27 @@ TEST_P(State, AShiftGivesTheSameBitsEverywhereAndLeavesSharedPagesAlone) {
   }
 }
 
+TEST_P(State, WindowsAndExpertsGoThroughEveryChangeOfState) {
+  for (const char* name : {"synth:tiny-mistral", "synth:tiny-qwen3moe"}) {
+    Model model(open_model(name, DType::kQ8));
+    Rig host(model);
+    host.feed(0, part(text_, 0, 130));
+    host.session.shift(0, 3, 40);
+    const Digests expected = host.feed(0, part(text_, 130, 140));
+    for (RuntimeOptions options : placements()) {
+      options.cpu_moe_layers = model.config().experts > 0 ? 1 : 0;
+      Rig rig(model, options);
+      rig.feed(0, part(text_, 0, 135));
+      ASSERT_EQ(rig.session.reuse_prefix(1, text_), 135);
+      rig.session.truncate(1, 100);
+      rig.session.restore(2, rig.session.save(1));
+      rig.feed(2, part(text_, 100, 130));
+      rig.session.shift(2, 3, 40);
+      EXPECT_EQ(rig.feed(2, part(text_, 130, 140)), expected) << name;
+    }
+  }
+}
+
 TEST_P(State, WhatALibraryComputedServesNoPrefixInAnExactSession) {
   Rig library(model_, {.backend = GetParam().library});
   library.feed(0, part(text_, 0, 100));
