@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from outside.models import MODELS
 from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
@@ -121,7 +122,7 @@ def test_an_unfinished_download_is_named(length):
     [
         ({"model_type": "mamba"}, "mamba"),
         ({"model_type": "llama"}, "num_hidden_layers"),
-        ({"model_type": "llama", "rope_scaling": {"rope_type": "yarn"}}, "yarn"),
+        (MODELS["llama"] | {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ({"model_type": "gpt2", "activation_function": "relu"}, "relu"),
     ],
 )

@@ -80,7 +80,7 @@ using AnyFormat = WithFile;
 // GGUF files are spelled here from the format's description, apart from our writer.
 
 enum ValueId : uint8_t { kUint8 = 0, kUint32 = 4, kBool = 7, kString = 8, kArray = 9 };
-enum TensorId : uint8_t { kF32 = 0, kQ8 = 8, kQ4K = 12 };
+enum TensorId : uint8_t { kF32 = 0, kQ8 = 8, kIq2Xxs = 16 };
 
 std::string entry(const std::string& key, uint32_t type, const std::string& value) {
   return counted(key) + u32(type) + value;
@@ -204,7 +204,7 @@ TEST_F(Gguf, WritesArchitectureFirstAndTensorsInNaturalOrder) {
 TEST_F(Gguf, WritesEveryTypeInPiecesAtAnAlignmentThatOthersAccept) {
   ModelSource model;
   for (const DTypeInfo& type : all_dtypes()) {
-    model.tensors.emplace(type.name, patterned({type.dtype, {3, 3001, 32}}));
+    model.tensors.emplace(type.name, patterned({type.dtype, {3, 377, 256}}));
   }
   for (const auto& [asked, written] : {std::pair(256, 256U), std::pair(24, 32U)}) {
     model.metadata.set("general.alignment", int64_t{asked});
@@ -262,7 +262,8 @@ TEST_F(Gguf, RefusesBadHeaders) {
 
 TEST_F(Gguf, RefusesBadTensors) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
-      {{tensor("w", {256}, kQ4K, 0)}, "tensor w: type Q4_K is not supported (supported: F32, F16"},
+      {{tensor("w", {256}, kIq2Xxs, 0)},
+       "tensor w: type IQ2_XXS is not supported (supported: F32, F16"},
       {{tensor("w", {1}, 999, 0)}, "type 999 is not supported"},
       {{tensor("w", {33, 32}, kQ8, 0)}, "a row of 33 values is not a whole number of q8_0 blocks"},
       {{tensor("w", {4, 0}, kF32, 0)}, "extent of zero"},
