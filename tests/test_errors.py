@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-from outside.models import MODELS
 from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
@@ -17,6 +16,8 @@ from program import (
     results_of,
     write_cases,
 )
+
+from outside.models import MODELS
 
 LOGITS = "logits -m synth:tiny --tokens 1,2"
 SWEEP = "sweep -m synth:tiny -c 8 --chunks 1"
