@@ -21,6 +21,8 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "huge": suites.huge,
     "real-model": models.real_model,
     "large-model": models.large_model,
+    "mixed-types": models.mixed_types,
+    "experts": placement.experts,
     "placement": placement.placement,
     "explain": explanations.explain,
     "speed": models.speed,
@@ -45,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--model", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct", help="the real model")
     add("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"), help="its text")
+    add("--quantised", type=Path, help="a Q4_K_M file (default: llama-quantize makes one)")
     add("--out", type=Path, default=ROOT / "build" / "gpu", help="for logs and reports")
     add(
         "--update-goldens",
@@ -88,7 +91,13 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.check:
         return check()
-    program = Program(arguments.out, arguments.model, arguments.text, arguments.update_goldens)
+    program = Program(
+        arguments.out,
+        arguments.model,
+        arguments.text,
+        arguments.update_goldens,
+        arguments.quantised,
+    )
     try:
         gpu = models.gpu_facts(program)
     except (StepError, OSError) as error:

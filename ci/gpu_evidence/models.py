@@ -1,5 +1,7 @@
 """The steps that run whole models."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 from gpu_evidence.program import Json, Program, expect
@@ -68,10 +70,27 @@ def large_model(program: Program) -> Json:
     return facts
 
 
+def mixed_types(program: Program) -> Json:
+    """So has a file of several types, as llama-quantize makes one."""
+    file = program.quantised
+    if file is None:
+        tool = shutil.which("llama-quantize")
+        expect(tool is not None, "give --quantised FILE, or put llama-quantize on the path")
+        floats, file = program.out / "real-f16.gguf", program.out / "real-q4_k_m.gguf"
+        program.ask(
+            "real-f16", ["convert", "-m", program.model, "--type", "f16", "-o", str(floats)]
+        )
+        done = subprocess.run([str(tool), floats, file, "Q4_K_M"], capture_output=True, check=False)
+        expect(done.returncode == 0, f"llama-quantize ended with status {done.returncode}")
+    model = ["-m", str(file)]
+    report = _sweep(program, "mixed", model, "cpu,cuda", chunks=1)
+    return _one_answer(program, "mixed", model, report) | {"file": file.name}
+
+
 def speed(program: Program) -> Json:
     """Tokens a second at 7B's shape. The floors are for Q4_0 on an H100 or H200."""
     facts: Json = {}
-    for weights in ("q4_0", "q8_0"):
+    for weights in ("q4_0", "q8_0", "q4_k", "q6_k"):
         words = ["bench", "-m", "synth:7b", "--type", weights, "--backend", "cuda", "-r", "5"]
         figures = program.ask(f"bench-{weights}", words)
         facts[weights] = {key: round(figures[key]) for key in FLOORS}

@@ -9,6 +9,7 @@ from gpu_evidence.suites import all_matched
 
 LARGE = ("-m", "synth:7b", "--type", "q4_0")
 LAYERS = (0, 8, 16, 24, 31, 32)
+HOST_EXPERTS = (0, 24, 48)
 SWITCHES = ("fusion", "streams", "cuda-graphs")
 BUDGETS = {"f32": ("0", "4G", "12G", "32G"), "f16": ("0", "16G")}
 MIB = 1 << 20
@@ -60,6 +61,29 @@ def placement(program: Program) -> Json:
     report = program.run_cases("layers", [*words, "-ngl", ",".join(map(str, range(32)))])
     results = all_matched(report)["results"]
     return {"unit_tests": int(passed[1]) if passed else 0, "results": results}
+
+
+def experts(program: Program) -> Json:
+    """A large mixture has one answer wherever its experts lie; and what each choice is worth."""
+    file = program.out / "30b-a3b-q4_k.gguf"
+    program.ask(
+        "convert-experts", ["convert", "-m", "synth:30b-a3b", "--type", "q4_k", "-o", str(file)]
+    )
+    model = ["-m", str(file), "--backend", "cuda"]
+    try:
+        words = ["sweep", *model, "-f", str(program.text), "-c", "128", "--chunks", "1"]
+        words += ["-b", "1,128", "-ncmoe", ",".join(map(str, HOST_EXPERTS))]
+        results = program.ask("experts", [*words, "--out", str(program.out / "experts")])["results"]
+        digests = {result.get("digest") for result in results}
+        expect(len(results) == 2 * len(HOST_EXPERTS) and len(digests) == 1, f"digests: {digests}")
+        facts: Json = {"digest": digests.pop()}
+        for layers in HOST_EXPERTS:
+            words = [*model, "-ncmoe", str(layers), "-n", "64", "-r", "2"]
+            figures = _bench(program, f"experts-{layers}", words)
+            facts[str(layers)] = _speeds(figures) | {"gpu_mib": _on_gpu(figures)}
+    finally:
+        file.unlink()
+    return facts
 
 
 def offload(program: Program) -> Json:

@@ -30,6 +30,7 @@ class Program:
     model: str
     text: Path
     update_goldens: bool
+    quantised: Path | None = None
 
     @property
     def path(self) -> str:

@@ -52,7 +52,13 @@ def models(program: Program) -> Json:
     """Nor in models. Op cases poison their memory, which initcheck takes for a write; here nothing
     is poisoned or reused, so it would see a read of a dead cache cell or of unwritten scratch."""
     tokens = ",".join(map(str, range(131)))
-    subjects = (("synth:tiny", "q4_0"), ("synth:tiny", "f16"), ("synth:tiny-gpt2", "q8_0"))
+    subjects = (
+        ("synth:tiny", "q4_0"),
+        ("synth:tiny", "f16"),
+        ("synth:tiny-gpt2", "q8_0"),
+        ("synth:tiny-mistral", "q5_1"),
+        ("synth:tiny-qwen3moe", "q4_k"),
+    )
 
     def count_clean(tool: str) -> int:
         # What cuBLAS does with its own memory and barriers is not ours to judge.

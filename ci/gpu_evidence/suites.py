@@ -25,6 +25,13 @@ def all_matched(*reports: Json) -> Json:
     return counts
 
 
+def _cases_for(kernel: str) -> list[str]:
+    """A few cases that a product or attention kernel accepts."""
+    if typed := re.fullmatch(r"cuda\.matmul_(i?q\d_[a-z0-9]+)_.*", kernel):
+        return ["ops", "--filter", f"matmul/{typed[1]}/*extremes", "--threads", "2"]
+    return ["quick", *PRODUCTS]
+
+
 def goldens(program: Program) -> Json:
     """`cuda` has the digests that the CPU made: as dispatched, forced, and split across devices."""
     on_gpu = ["--backend", "cuda", "--require", "cuda"]
@@ -40,7 +47,7 @@ def goldens(program: Program) -> Json:
     for kernel in kernels:
         # A fused kernel serves models only.
         if "+" not in kernel and ("matmul" in kernel or "attention" in kernel):
-            words = ["quick", *PRODUCTS, "--batch", "1,all", *on_gpu, "--kernel", kernel]
+            words = [*_cases_for(kernel), "--batch", "1,all", *on_gpu, "--kernel", kernel]
             reports.append(program.run_cases(kernel, words))
     return all_matched(*reports) | {"kernels": len(kernels)}
 

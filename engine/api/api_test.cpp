@@ -76,6 +76,7 @@ TEST(Api, SessionsThatPlaceOneModelDifferentlyLiveSideBySide) {
   }
   EXPECT_THAT([&] { Session(model, {.devices = "gpu"}); }, refuses("devices: expected"));
   EXPECT_THAT([&] { Session(model, {.devices = "cpu", .main_gpu = 1}); }, refuses("main-gpu"));
+  EXPECT_THAT([&] { Session(model, {.n_cpu_moe = -1}); }, refuses("n_cpu_moe"));
 }
 
 TEST(Api, OnlyWantedLogitsComeBackWithTheirPlaces) {

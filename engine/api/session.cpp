@@ -30,6 +30,7 @@ SessionOptions in_effect(SessionOptions options, const ModelConfig& config) {
   check_range("sequences", options.sequences, 1, kLargestCount);
   check_range("gpu_layers", options.gpu_layers, -1, kLargestCount);
   check_range("main_gpu", options.main_gpu, 0, kLargestCount);
+  check_range("n_cpu_moe", options.n_cpu_moe, 0, kLargestCount);
   check_range("dequant_cache", options.dequant_cache, 0, std::numeric_limits<int64_t>::max());
   with_context("devices", [&] { return parse_devices(options.devices); });
   with_context("tensor_split", [&] { return parse_shares(options.tensor_split); });
@@ -54,6 +55,7 @@ RuntimeOptions runtime_options(const SessionOptions& options) {
           .split_mode = options.split_mode,
           .tensor_split = options.tensor_split,
           .main_gpu = options.main_gpu,
+          .cpu_moe_layers = options.n_cpu_moe,
           .dequant_cache = options.dequant_cache};
 }
 

@@ -47,6 +47,9 @@ struct alignas(4 * Layout::kUnitWords) BlockPanel {
 /// One row of a panel.
 template <typename Block, typename Layout>
 struct PanelRow : RowReader {
+  LOCKSTEP_INLINE PanelRow(const BlockPanel<Block, Layout>& rows, int row)
+      : panel(&rows), lane(row), group(0) {}
+
   /// The block that holds `column` of a packed matrix.
   LOCKSTEP_INLINE PanelRow(const std::byte* matrix, int64_t width, int64_t row, int64_t column)
       : panel(reinterpret_cast<const BlockPanel<Block, Layout>*>(matrix) +

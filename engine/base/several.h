@@ -9,30 +9,9 @@ namespace lockstep {
 
 template <typename T, int Count>
 struct Several {
-  Several() = default;
-  LOCKSTEP_INLINE explicit Several(T value) {
-    for (T& each : values) {
-      each = value;
-    }
-  }
-
   friend LOCKSTEP_INLINE Several operator|(Several a, Several b) {
     for (int i = 0; i < Count; ++i) {
       a.values[i] |= b.values[i];
-    }
-    return a;
-  }
-
-  friend LOCKSTEP_INLINE Several operator-(Several a, Several b) {
-    for (int i = 0; i < Count; ++i) {
-      a.values[i] -= b.values[i];
-    }
-    return a;
-  }
-
-  friend LOCKSTEP_INLINE Several operator*(Several a, Several b) {
-    for (int i = 0; i < Count; ++i) {
-      a.values[i] *= b.values[i];
     }
     return a;
   }

@@ -205,6 +205,47 @@ TEST_P(Devices, EveryCombinationHasThePlainBitsAndLeavesTheGraphAlone) {
   }
 }
 
+TEST_P(Devices, ExpertsOnTheHostHaveThePlainBitsUnderEverySwitch) {
+  Model model(open_model("synth:tiny-qwen3moe", DType::kQ4K));
+  const auto expected = digests_with(model, {.threads = 1, .fusion = false, .reuse = false});
+  for (int64_t layers = 0; layers <= model.config().layers; ++layers) {
+    for (unsigned switches = 0; switches < 8; ++switches) {
+      const RuntimeOptions options =
+          on(GetParam().two, {.split_mode = (switches & 4U) != 0 ? "row" : "layer",
+                              .cpu_moe_layers = layers,
+                              .streams = (switches & 1U) != 0,
+                              .cuda_graphs = (switches & 2U) != 0,
+                              .poison = true});
+      ASSERT_EQ(digests_with(model, options), expected)
+          << layers << " layers, switches " << switches;
+    }
+  }
+}
+
+TEST_P(Devices, LeaveTheExpertsAloneOnTheHostAndRecordTheRest) {
+  Model model(open_model("synth:tiny-mixtral", DType::kQ8));
+  const int64_t expert_bytes =
+      3 * model.source().tensors.at("blk.0.ffn_up_exps.weight").type.bytes();
+  for (int64_t layers = 0; layers <= 2; ++layers) {
+    Runtime runtime(registry_, on(GetParam().one, {.cpu_moe_layers = layers}));
+    Session session(model, runtime, kLimits);
+    const Footprint footprint = footprint_of(session.plan());
+    EXPECT_EQ(footprint.devices.at("cpu").weights, layers * expert_bytes);
+    EXPECT_EQ(footprint.devices.at("cpu").kv_cache, 0);
+    EXPECT_EQ(footprint.transfers, 2 + 3 * layers);
+    int64_t regions = 0;
+    for (const Segment& segment : session.plan().segments) {
+      regions += std::ssize(segment.regions);
+    }
+    EXPECT_EQ(regions, 4 - layers);  // Queries, keys and values; and the experts' gate and up.
+    ledger_.tapes = 0;
+    for (int step = 0; step < 5; ++step) {
+      session.evaluate(std::vector<BatchToken>(1));
+    }
+    EXPECT_EQ(ledger_.tapes, 1 + layers);
+  }
+}
+
 TEST_P(Devices, KeepWhatTheyUseAndTransferAtTheSplitPoints) {
   Runtime host(registry_, {});
   const Footprint::OnDevice whole =

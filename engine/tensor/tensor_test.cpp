@@ -1,11 +1,13 @@
 #include "engine/tensor/tensor.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include <gmock/gmock.h>
 
-#include "engine/tensor/blocks.h"
+#include "engine/math/random.h"
 
 namespace lockstep {
 namespace {
@@ -58,13 +60,43 @@ TEST(Blocks, KeepValuesThatLieOnTheirGrid) {
 }
 
 TEST(Blocks, NeverDivideByZero) {
-  for (const DType dtype : {DType::kQ8, DType::kQ4}) {
-    for (const float value : {0.0F, 1e-8F, 1e-38F, 1e-44F}) {
-      EXPECT_THAT(through(dtype, std::vector<float>(32, value)), Each(0.0F)) << value;
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (!is_quantised(type.dtype)) {
+      continue;
     }
-    std::vector<float> spoilt(32, 1);
+    for (const float value : {0.0F, 1e-8F, -1e-38F, 1e-44F}) {
+      EXPECT_THAT(through(type.dtype, std::vector<float>(type.block_size, value)), Each(0.0F))
+          << type.name << " " << value;
+    }
+    std::vector<float> spoilt(type.block_size, 1);
     spoilt[5] = HUGE_VALF;
-    EXPECT_THAT(through(dtype, spoilt), Each(testing::IsNan()));
+    EXPECT_THAT(through(type.dtype, spoilt), Each(testing::IsNan())) << type.name;
+  }
+}
+
+/// Values that end at 3 span at most 6, and rounding to a step leaves an RMS of step / sqrt(12).
+/// Each run has a size of its own, so a multiple in the wrong place would show.
+TEST(Blocks, LoseNoMoreThanTheirStep) {
+  const std::map<DType, int> bits = {{DType::kQ8, 8},  {DType::kQ4, 4},       {DType::kQ4Offset, 4},
+                                     {DType::kQ5, 5},  {DType::kQ5Offset, 5}, {DType::kQ2K, 2},
+                                     {DType::kQ3K, 3}, {DType::kQ4K, 4},      {DType::kQ5K, 5},
+                                     {DType::kQ6K, 6}, {DType::kIq4, 4},      {DType::kIq4Xs, 4}};
+  math::Random random(0, "weights");
+  std::vector<float> values(16384);
+  std::vector<float> sizes(values.size() / kBlockSize);
+  std::ranges::generate(sizes, [&] { return 1 + static_cast<float>(random.below(4)); });
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = sizes[i / kBlockSize] * random.normal();
+  }
+  for (const auto& [dtype, count] : bits) {
+    const std::vector<float> kept = through(dtype, values);
+    double squares = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      squares += std::pow((kept[i] - values[i]) / sizes[i / kBlockSize], 2);
+    }
+    EXPECT_LT(std::sqrt(squares / static_cast<double>(values.size())),
+              6 / std::sqrt(12) / ((1 << count) - 1))
+        << name_of(dtype);
   }
 }
 

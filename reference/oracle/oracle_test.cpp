@@ -61,6 +61,26 @@ TEST(Oracle, BoundsAProductByItsTerms) {
   EXPECT_NEAR(truth.rms_units[0] / 0x1p-24, std::sqrt(2 * (36 + 16 + 4)), 1e-9);
 }
 
+TEST(Oracle, CountsAnOffsetAsATermOfItsOwn) {
+  Array weight = array({1, 2}, {0, 1});
+  weight.offsets = {-8, -8};
+  const Truth truth = ask(Matmul{}, {weight, array({1, 2}, {2, 1})});
+  EXPECT_EQ(truth.result.values[0], 1);
+  EXPECT_NEAR(truth.bounds[0] / 0x1p-24, 2 * (16 + 16 + 9 + 8), 1e-4);
+}
+
+TEST(Oracle, RoutesTiesToTheLowerExpertAndNaNLast) {
+  const Array scores = array({2, 4}, {1, 3, 1, 1, NAN, -2, NAN, -0.0});
+  EXPECT_THAT(ask(Route{2, false}, {scores}).result.values, ElementsAre(0, 1, 1, 3, 1, 3, -2, 0));
+  const Array routes = ask(Route{}, {array({1, 4}, {1, 0, 3, 1})}).result;
+  EXPECT_THAT(routes.values, ElementsAre(0, 2, 0.25, 0.75));
+
+  const Array experts = array({4, 1, 2}, {1, 2, 9, 9, 3, 4, 9, 9});
+  const Array outputs = ask(ExpertMatmul{}, {experts, array({1, 2}, {10, 1}), routes}).result;
+  EXPECT_THAT(outputs.values, ElementsAre(12, 34));
+  EXPECT_THAT(ask(ExpertSum{}, {outputs, routes}).result.values, ElementsAre(3 + 25.5));
+}
+
 TEST(Oracle, ComputesRowOps) {
   EXPECT_THAT(ask(RmsNorm{0}, {array({1, 2}, {1, 7})}).result.values, near({0.2, 1.4}));
   EXPECT_THAT(ask(LayerNorm{16}, {array({1, 2}, {1, 7})}).result.values, near({-0.6, 0.6}));

@@ -39,7 +39,7 @@ using Token = std::int32_t;
 
 /// The choices that change the logits.
 struct ModelOptions {
-  /// Converts the weights: "f32", "f16", "bf16", "q8_0" or "q4_0". Empty keeps them as stored.
+  /// Converts the weights, as to "f16", "q8_0" or "q4_k". Empty keeps them as stored.
   std::string type = {};
   std::string kv_type = "f16";  ///< Of the KV cache: "f16" or "f32".
 };
@@ -92,6 +92,7 @@ struct SessionOptions {
   std::string split_mode = "layer";  ///< Or "row", or "none".
   std::int32_t main_gpu = 0;
   std::int64_t dequant_cache = 0;  ///< Bytes.
+  std::int32_t n_cpu_moe = 0;      ///< How many of the first layers keep their experts on the host.
 };
 
 /// A token takes the next position of its sequence.

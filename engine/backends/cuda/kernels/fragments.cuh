@@ -45,23 +45,10 @@ struct FragmentReader {
     return bit_cast<Word>(words);
   }
 
-  LOCKSTEP_INLINE Word scale_bits(int index) const {
-    const ushort4 bits = reinterpret_cast<const ushort4*>(panel.scales(index))[lane / 4];
-    return bit_cast<Word>(uint4{bits.x, bits.y, bits.z, bits.w});
-  }
-
   LOCKSTEP_INLINE Float scale(int index) const {
     const ushort4 bits = reinterpret_cast<const ushort4*>(panel.scales(index))[lane / 4];
     return bit_cast<Float>(
         float4{widen(Half{bits.x}), widen(Half{bits.y}), widen(Half{bits.z}), widen(Half{bits.w})});
-  }
-
-  static LOCKSTEP_INLINE Float real(Word integers) {
-    Float reals;
-    for (int row = 0; row < 4; ++row) {
-      reals.values[row] = RowReader::real(integers.values[row]);
-    }
-    return reals;
   }
 
   static LOCKSTEP_INLINE Word look_up(Word indices) {
@@ -104,11 +91,31 @@ __device__ __forceinline__ void mma(const Four<uint32_t> (&weights)[2], int r,
   }
 }
 
-__device__ __forceinline__ GroupFactors<float> factors_of_row(const GroupFactors<Four<float>>& all,
-                                                              int row) {
-  return {all.scale.values[row],
-          {all.offsets[0].values[row], all.offsets[1].values[row]},
-          {all.multipliers[0].values[row], all.multipliers[1].values[row]}};
+/// The factors of a lane's four rows. Those of a long block take some work, so the four lanes that
+/// have the same rows each find one row's, and pass them round.
+template <typename Block>
+__device__ __forceinline__ void find_factors(const FragmentReader<Block>& block, int group,
+                                             GroupFactors<float> (&rows)[4]) {
+  if constexpr (Block::kGroups == 1) {
+    const GroupFactors<Four<float>> all = Block::factors(block, group);
+    for (int r = 0; r < 4; ++r) {
+      rows[r] = {all.scale.values[r], {all.offsets[0].values[r]}};
+    }
+  } else {
+    const auto lane = static_cast<int>(block.lane);
+    const GroupFactors<float> own =
+        Block::factors(PanelRow<Block, PanelLayout>(block.panel, lane / 4 + lane % 4 * 8), group);
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      rows[r].scale = __shfl_sync(kAllLanes, own.scale, r, 4);
+      for (int part = 0; part < Block::kOffsets; ++part) {
+        rows[r].offsets[part] = __shfl_sync(kAllLanes, own.offsets[part], r, 4);
+      }
+      for (int half = 0; half < (Block::kHalved ? 2 : 0); ++half) {
+        rows[r].multipliers[half] = __shfl_sync(kAllLanes, own.multipliers[half], r, 4);
+      }
+    }
+  }
 }
 
 template <typename Block>
@@ -120,7 +127,8 @@ __device__ __forceinline__ void add_panels(const Panel<Block>& panel, int group,
                                      signed_weights<Block>(block, group, 1, word)};
   const Four<uint32_t> quants[2] = {load_fragments(x.quants[0][threadIdx.x]),
                                     load_fragments(x.quants[1][threadIdx.x])};
-  const GroupFactors<Four<float>> factors = Block::factors(block, group);
+  GroupFactors<float> factors[4];
+  find_factors(block, group, factors);
 
 #pragma unroll
   for (int first = 0; first < 8; first += 4) {
@@ -144,7 +152,7 @@ __device__ __forceinline__ void add_panels(const Panel<Block>& panel, int group,
           operand.sums[part] = tokens[1 + part].values[c + i % 2];
         }
         float& sum = sums[r + i / 2][first + c + i % 2];
-        sum = add_group<Block>(sum, factors_of_row(factors, r + i / 2), operand);
+        sum = add_group<Block>(sum, factors[r + i / 2], operand);
       }
     }
   }
