@@ -45,6 +45,10 @@ def model_case(**keys):
     return document(cases=[{"model": "synth:tiny", **keys}])
 
 
+def scenario(kind, **keys):
+    return model_case(scenario=kind, **keys)
+
+
 GOOD = {
     "no cases": document(description="Empty.", cases=[]),
     "one include": document(include="quick"),
@@ -78,6 +82,15 @@ GOOD = {
     "a prompt": model_case(prompt="Two\nlines, é.", chunk=3, chunks=1),
     "token ids": model_case(token_ids=[0, 514, 7], chunk=3),
     "cheaper checks": model_case(repeat=False, accuracy=False, every_node=False),
+    "a bare scenario": scenario("restore"),
+    "lists in a scenario": scenario("shift", prompt_tokens=[2, 9], shifts=[1, 2], type="q4_0"),
+    "a load": scenario(
+        "load",
+        prompt="Hello",
+        requests=9,
+        slots=1024,
+        sampling={"temperature": 0.7, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 3},
+    ),
 }
 
 # Each with what the program's message must name.
@@ -98,6 +111,15 @@ BAD = {
     "an unknown limit": (model_case(limits={"drift": 1}), "limits.drift"),
     "a negative cost": (op_case(cost=-1), "cases[0].cost"),
     "hashes of an op": (op_case(hashes={}), '"hashes"'),
+    "an unknown scenario": (scenario("rollback"), "cases[0].scenario"),
+    "a scenario of no model": (document(cases=[{"scenario": "load"}]), "cases[0]"),
+    "another scenario's key": (scenario("prefix", shifts=2), "cases[0].shifts"),
+    "a scenario's key in a model case": (model_case(requests=2), '"requests"'),
+    "a model's key in a scenario": (scenario("chunks", chunk=8), '"chunk"'),
+    "a prompt of one token": (scenario("after", prompt_tokens=1), "cases[0].prompt_tokens"),
+    "two prompts": (scenario("after", prompt="a b", prompt_tokens=3), "cases[0].prompt_tokens"),
+    "too many slots": (scenario("load", slots=1025), "cases[0].slots"),
+    "a share above one": (scenario("load", sampling={"top_p": 1.5}), "sampling: top_p"),
     "an empty name": (op_case(name=""), "cases[0].name"),
     "a name of two lines": (op_case(name="a\nb"), "cases[0].name"),
     "a name that ends in a control": (op_case(name="a" * 100 + "\x1b"), "cases[0].name"),
@@ -221,6 +243,18 @@ def test_a_run_records_its_cases_as_entries():
     assert entries["token_ids"]["token_ids"] == inputs["token_ids"]
 
 
+def test_a_run_records_its_scenarios_as_entries():
+    short = {"model": "synth:tiny", "new_tokens": 3}
+    sampling = {"temperature": 0.7, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 3}
+    cases = write_cases(
+        short | {"scenario": "load", "prompt": "One more", "requests": 3, "sampling": sampling},
+        short | {"scenario": "shift", "token_ids": [5, 0, 514, 9], "shifts": 2},
+        short | {"scenario": "neighbours", "prompt_tokens": 5, "slots": 2},
+    )
+    entries = recorded_cases(lockstep_json("run", cases))
+    assert [entry.get("sampling") for entry in entries.values()] == [sampling, None, None]
+
+
 @pytest.mark.parametrize(
     ("flags", "keys"),
     [
@@ -271,6 +305,10 @@ def test_the_keys_are_the_same():
     assert known_words(document(setups=unknown)) == keys("axes")
     assert known_words(op_case(**unknown)) == keys("case", "axes", "op_case")
     assert known_words(model_case(**unknown)) == keys("case", "axes", "model_case")
+    assert known_words(scenario("load", **unknown)) == keys("case", "axes", "scenario_case")
+    assert known_words(scenario("?")) == words_of(
+        DEFINITIONS["scenario_case"]["properties"]["scenario"]
+    )
 
 
 def test_the_words_are_the_same():

@@ -6,7 +6,7 @@ from collections import Counter
 
 from gpu_evidence.program import Json, Program, expect
 
-SUITES = ("quick", "ops", "models")
+SUITES = ("quick", "ops", "models", "scenarios")
 PRODUCTS = ("--filter", "matmul", "--filter", "attention")
 
 

@@ -7,7 +7,7 @@ import subprocess
 from lanes.lane import ROOT, Lane
 
 FRESH_SEEDS = 3
-SEEDED_SUITES = ("quick", "ops", "models")
+SEEDED_SUITES = ("quick", "ops", "models", "scenarios")
 
 
 def _commit() -> str:
@@ -27,7 +27,7 @@ def night(lane: Lane) -> None:
 
 
 def seeds(lane: Lane) -> None:
-    """The suites quick, ops and models on inputs from fresh seeds"""
+    """The suites quick, ops, models and scenarios on inputs from fresh seeds"""
     chosen = lane.options.seed or [1 + secrets.randbelow(2**31 - 1) for _ in range(FRESH_SEEDS)]
     replay = ["ci/nightly", "seeds", *(f"--seed={seed}" for seed in chosen)]
     lane.note(f"replay with `{shlex.join(replay)}`")

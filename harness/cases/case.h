@@ -9,6 +9,7 @@
 
 #include "engine/text/tokenizer.h"
 #include "harness/cases/limits.h"
+#include "harness/cases/scenario.h"
 #include "harness/records/record.h"
 #include "harness/setup/grid.h"
 
@@ -75,10 +76,12 @@ struct ModelCase {
   std::string model;
   std::optional<DType> type;
   DType kv_type = DType::kF16;
-  std::variant<RandomSequences, ChunkedInput> input;
+  std::variant<RandomSequences, ChunkedInput, Scenario> input;
   bool repeat = true;
   bool accuracy = true;    ///< Whether to run the whole model in float64.
   bool every_node = true;  ///< Whether to judge every row of every node, or a sample.
+
+  bool is_scenario() const { return std::holds_alternative<Scenario>(input); }
 
   bool operator==(const ModelCase& other) const = default;
 };
@@ -92,10 +95,16 @@ struct Case {
   std::map<std::string, std::string> hashes;  ///< Of a frozen case: "model" and "tokens".
   std::optional<double> cost;                 ///< In place of the estimate.
 
-  /// The op's name, or "model".
+  /// Whether a whole model runs, as it does in a scenario too.
+  bool has_model() const { return std::holds_alternative<ModelCase>(question); }
+  bool is_scenario() const { return has_model() && std::get<ModelCase>(question).is_scenario(); }
+
+  /// The op's name, "model" or "scenario".
   std::string subject() const {
-    const auto* op = std::get_if<OpCase>(&question);
-    return op != nullptr ? std::string(op->record->op) : "model";
+    if (const auto* op = std::get_if<OpCase>(&question)) {
+      return std::string(op->record->op);
+    }
+    return is_scenario() ? "scenario" : "model";
   }
 };
 

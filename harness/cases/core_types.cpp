@@ -31,7 +31,7 @@ std::vector<std::string> extremes_of(const std::vector<std::string>& batches) {
 }  // namespace
 
 void add_core_types(Case& subject, const BackendRegistry& registry) {
-  const bool is_model = std::holds_alternative<ModelCase>(subject.question);
+  const bool is_model = subject.has_model();
   if (!is_model && !blas::calls_library(subject.subject())) {
     return;
   }

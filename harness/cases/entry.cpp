@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMostCases = 10'000;
 constexpr int64_t kMostTokens = 1 << 24;
+constexpr int64_t kMostSlots = 1024;
 
 bool is_control(char letter) {
   return static_cast<unsigned char>(letter) < ' ' || letter == 0x7F;
@@ -207,12 +208,71 @@ ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& fold
   return input;
 }
 
+Sampling read_sampling(const JsonValue& json) {
+  json.allow_only({"temperature", "top_k", "top_p", "min_p", "seed"});
+  Sampling sampling;
+  for (const auto& [key, field] :
+       {std::pair("temperature", &sampling.temperature), std::pair("top_p", &sampling.top_p),
+        std::pair("min_p", &sampling.min_p)}) {
+    if (const std::optional<JsonValue> value = json.find(key)) {
+      const std::string word = value->word();
+      *field = static_cast<float>(value->blame([&] { return parse_real(word, 0); }));
+    }
+  }
+  sampling.top_k = json.find("top_k") ? count_of(json["top_k"], 0) : 0;
+  sampling.seed = json.find("seed") ? count_of(json["seed"], 0) : 0;
+  json.blame([&] { check_sampling(sampling); });
+  return sampling;
+}
+
+Scenario read_scenario(const JsonValue& entry, std::string& stem) {
+  const std::string kind = entry["scenario"].text();
+  Scenario scenario = usual_scenario(static_cast<Scenario::Kind>(
+      entry["scenario"].blame([&] { return index_among("scenario", kind, scenario_names()); })));
+  stem = fmt::format("{}/{}", scenario.name(), stem);
+  for (const std::string& key : entry.keys()) {
+    if (!scenario.takes(key)) {
+      refuse("{}: does not go with the scenario \"{}\"", entry[key].place(), scenario.name());
+    }
+  }
+  if (entry.find("prompt") || entry.find("token_ids")) {
+    refuse_keys(entry, {"prompt_tokens"}, "does not go with a prompt that is given");
+    std::visit([&](const auto& content) { scenario.prompt = content; },
+               read_content(entry, {}, stem).content);
+  }
+  if (const std::optional<JsonValue> sampling = entry.find("sampling")) {
+    scenario.sampling = read_sampling(*sampling);
+    stem += scenario.sampling.temperature > 0 ? "/sampled" : "";
+  }
+  return scenario;
+}
+
+void vary_scenario(const JsonValue& entry, Expansion<ModelCase>& expansion) {
+  expansion.vary(entry.find("prompt_tokens"), [](ModelCase& question, const std::string& word) {
+    const int64_t count = parse_count(word, 2, kMostTokens);
+    std::get<Scenario>(question.input).prompt = count;
+    return fmt::format("prompt_tokens={}", count);
+  });
+  for (const auto& count :
+       {std::pair("new_tokens", &Scenario::new_tokens), std::pair("requests", &Scenario::requests),
+        std::pair("slots", &Scenario::slots), std::pair("shifts", &Scenario::shifts)}) {
+    expansion.vary(entry.find(count.first), [&](ModelCase& question, const std::string& word) {
+      int64_t& field = std::get<Scenario>(question.input).*count.second;
+      field = parse_count(word, 1, count.second == &Scenario::slots ? kMostSlots : kMostTokens);
+      return fmt::format("{}={}", count.first, field);
+    });
+  }
+}
+
 ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
                      std::string& stem) {
   const std::string model = entry["model"].text();
   ModelCase question{.model = names_a_path(model) ? (folder / model).string() : model};
   stem = model;
-  if (entry.find("sequences")) {
+  if (entry.find("scenario")) {
+    question.input = read_scenario(entry, stem);
+    question.accuracy = false;
+  } else if (entry.find("sequences")) {
     question.input = read_sequences(entry, stem);
   } else {
     question.input = read_text(entry, folder, stem);
@@ -231,6 +291,7 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
   std::string stem;
   ModelCase first = read_model(entry, folder, stem);
   Expansion expansion(entry, stem, std::move(first));
+  vary_scenario(entry, expansion);
   expansion.vary(entry.find("order"), [](ModelCase& question, const std::string& word) {
     std::get<RandomSequences>(question.input).interleaved =
         index_among("order", word, {"packed", "interleaved"}) == 1;
@@ -288,8 +349,14 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
   if (!entry.find("model")) {
     entry.refuse_as(R"(a case with "op" or "model")");
   }
-  allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
-         "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node", "hashes"});
+  if (entry.find("scenario")) {
+    allow({"name", "model", "type", "kv_type", "scenario", "prompt", "token_ids", "prompt_tokens",
+           "new_tokens", "requests", "slots", "shifts", "sampling", "repeat", "every_node",
+           "hashes"});
+  } else {
+    allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
+           "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node", "hashes"});
+  }
   return with_demands(entry, model_entry(entry, file.parent_path()).cases(file));
 }
 

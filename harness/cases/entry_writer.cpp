@@ -46,6 +46,31 @@ void add_input(const ChunkedInput& input, const PathSpelling& spell, JsonObject&
   }
 }
 
+void add_input(const Scenario& scenario, const PathSpelling& /*spell*/, JsonObject& entry) {
+  constexpr std::array kPromptKeys = {"prompt_tokens", "prompt", "token_ids"};
+  entry.add("scenario", scenario.name());
+  std::visit(
+      [&](const auto& prompt) { entry.add(kPromptKeys.at(scenario.prompt.index()), prompt); },
+      scenario.prompt);
+  for (const auto& [key, count] :
+       {std::pair("new_tokens", scenario.new_tokens), std::pair("requests", scenario.requests),
+        std::pair("slots", scenario.slots), std::pair("shifts", scenario.shifts)}) {
+    if (scenario.takes(key)) {
+      entry.add(key, count);
+    }
+  }
+  if (scenario.takes("sampling")) {
+    const Sampling& sampling = scenario.sampling;
+    JsonObject object;
+    for (const auto& [key, value] :
+         {std::pair("temperature", sampling.temperature), std::pair("top_p", sampling.top_p),
+          std::pair("min_p", sampling.min_p)}) {
+      object.add(key, RawJson{fmt::format("{}", value)});
+    }
+    entry.add("sampling", object.add("top_k", sampling.top_k).add("seed", sampling.seed));
+  }
+}
+
 void add_question(const ModelCase& question, const PathSpelling& spell, JsonObject& entry) {
   entry.add("model", names_a_path(question.model) ? spell(question.model) : question.model);
   if (question.type) {
@@ -53,9 +78,11 @@ void add_question(const ModelCase& question, const PathSpelling& spell, JsonObje
   }
   entry.add("kv_type", name_of(question.kv_type));
   std::visit([&](const auto& input) { add_input(input, spell, entry); }, question.input);
-  entry.add("repeat", question.repeat)
-      .add("accuracy", question.accuracy)
-      .add("every_node", question.every_node);
+  entry.add("repeat", question.repeat);
+  if (!question.is_scenario()) {
+    entry.add("accuracy", question.accuracy);
+  }
+  entry.add("every_node", question.every_node);
 }
 
 }  // namespace

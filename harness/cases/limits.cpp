@@ -20,7 +20,7 @@ double checked_limit(const std::string& name, const std::string& word, const Cas
     refuse("only a model has this figure");
   }
   if (name == "perplexity" && !std::holds_alternative<ChunkedInput>(model->input)) {
-    refuse("random sequences have no perplexity");
+    refuse("{} no perplexity", model->is_scenario() ? "a scenario has" : "random sequences have");
   }
   return parse_real(word, name == "growth" ? 1 : 0);
 }

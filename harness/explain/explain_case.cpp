@@ -1,4 +1,5 @@
 #include "harness/explain/question.h"
+#include "harness/explain/scenario.h"
 #include "harness/run/workload.h"
 #include "harness/support/hub.h"
 
@@ -36,6 +37,9 @@ bool logits_differ(Subject& subject, const Both<Setup>& setups, const ExplainOpt
 Explanation explain_model(const Question& question, const ModelCase& asked,
                           const ExplainOptions& options) {
   Model model(open_or_download(asked.model, asked.type), asked.kv_type);
+  if (asked.is_scenario()) {
+    return explain_scenario(question, model, options);
+  }
   const std::string& name = question.subject.name;
   const Workload workload(model, asked, math::Random(question.seed, name));
   const Both<Setup>& setups = question.setups;

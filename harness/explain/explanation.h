@@ -168,6 +168,16 @@ struct Reproducer {
   bool holds_weights = false;         ///< Whether a program does; the case's operands always may.
 };
 
+/// Of a scenario, in which side A is the plain run and side B the eventful one.
+struct ScenarioReport {
+  std::string kind;
+  /// What came before the fault, or else before the first difference.
+  std::string event = "none";
+  std::string event_words;
+  std::vector<std::string> outcome;  ///< What B did, and how far it drifted.
+  bool studies_node = false;         ///< Whether a node was taken out, and explained alone.
+};
+
 struct Explanation {
   Verdict verdict = Verdict::kIdentical;
   std::string subject;
@@ -179,6 +189,7 @@ struct Explanation {
   Both<SideReport> sides;
   std::string repeated_node;
 
+  std::optional<ScenarioReport> scenario;
   std::optional<NodeReport> first;
   std::optional<FaultReport> fault;
   std::vector<AxisReport> axes;

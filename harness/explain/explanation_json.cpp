@@ -185,6 +185,9 @@ std::string explanation_json(const Explanation& explanation) {
                JsonObject().add("name", explanation.subject).add("tokens", explanation.tokens));
   document = with_both(document, explanation.sides, side_json);
   document.add("first", RawJson{explanation.first ? node_json(*explanation.first).text() : "null"});
+  add_if("scenario", explanation.scenario, [](const ScenarioReport& scenario) {
+    return JsonObject().add("kind", scenario.kind).add("event", scenario.event);
+  });
   add_if("fault", explanation.fault, [](const FaultReport& fault) {
     return node_json(fault.node)
         .add("sides", side_list(fault.sides))

@@ -34,7 +34,13 @@ Lines side_lines(const Explanation& found) {
   const SideReport& side = found.sides[Index];
   const std::string library = library_words(side.facts);
   const std::string bounded = library.empty() ? "bounded" : "bounded; " + library;
-  return {fmt::format("{} ({})", side.setup.to_string(), side.exact ? "exact" : bounded)};
+  const char* role = Index == 0 ? ", plain: alone, and a token at a time" : ", eventful";
+  return {fmt::format("{} ({}){}", side.setup.to_string(), side.exact ? "exact" : bounded,
+                      found.scenario ? role : "")};
+}
+
+Lines scenario_lines(const Explanation& found) {
+  return found.scenario ? found.scenario->outcome : Lines{};
 }
 
 Lines repeat_lines(const Explanation& found) {
@@ -99,6 +105,9 @@ Lines node_lines(const Explanation& found, const NodeReport& node) {
   Lines lines = {
       fmt::format("{}: {}{}", location_phrase(found, location), location.op,
                   location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer))};
+  if (node.output.empty()) {
+    return {location_phrase(found, location)};  // In a scenario, not every spot is replayed.
+  }
   for (const size_t side : kSides) {
     Lines inputs = node.batch_inputs[side];
     inputs.resize(std::min(inputs.size(), kMostInputs));
@@ -259,7 +268,7 @@ Lines truth_lines(const Explanation& found) {
                                        : std::string("neither is clearly nearer"),
                                 figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
-  if (found.judged_share < 1 && found.verdict < Verdict::kBug) {
+  if (found.judged_share < 1 && found.verdict < Verdict::kBug && !found.scenario) {
     lines.push_back(fmt::format("{}% of all values were judged{}; --every-node judges all",
                                 figure(std::min(100 * found.judged_share, 99.0)),
                                 found.first ? ", the most different included" : ""));
@@ -317,8 +326,8 @@ Lines switch_lines(const Explanation& found) {
 
 Lines cure_lines(const Explanation& found) {
   if (!found.trial) {
-    const bool wanted =
-        !found.culprit && found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
+    const bool wanted = !found.culprit && !found.scenario && found.verdict != Verdict::kIdentical &&
+                        found.verdict != Verdict::kRace;
     return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
                   : Lines{};
   }
@@ -355,7 +364,7 @@ Lines cure_lines(const Explanation& found) {
 
 Lines replay_lines(const Explanation& found) {
   if (!found.reproducer) {
-    return found.first || found.fault
+    return (found.scenario ? found.scenario->studies_node : found.first || found.fault)
                ? Lines{"--out DIR writes a reproducer, and a page with plots"}
                : Lines{};
   }
@@ -385,6 +394,7 @@ std::vector<Finding> findings(const Explanation& explanation) {
   for (const auto& [label, lines_of] : std::initializer_list<Topic>{{"Subject", subject_lines},
                                                                     {"A", side_lines<0>},
                                                                     {"B", side_lines<1>},
+                                                                    {"Scenario", scenario_lines},
                                                                     {"Repeats", repeat_lines},
                                                                     {"Fault", fault_lines},
                                                                     {"Axes", axis_lines},

@@ -31,8 +31,9 @@ std::string sides_phrase(const Both<bool>& sides) {
 }
 
 std::string token_phrase(const Explanation& explanation, int32_t sequence, int32_t position) {
-  if (explanation.sequences > 1) {
-    return fmt::format("position {} of sequence {}", position, sequence);
+  if (explanation.sequences > 1 || explanation.scenario) {
+    return fmt::format("position {} of {} {}", position,
+                       explanation.scenario ? "request" : "sequence", sequence);
   }
   return fmt::format("{} {}", explanation.is_model ? "position" : "row", position);
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <string>
 
 #include "engine/backends/attention_call.h"
@@ -147,9 +148,9 @@ inline void swap_kv_heads(const KernelRun& sound, KernelCall call) {
 inline void mishandle_empty_tile(const KernelRun& sound, KernelCall call) {
   sound(call);
   const AttentionCall attention(call);
-  const int64_t blocks = ceil_div(attention.visible(call.tokens - 1), kPageSize);
+  const int64_t blocks = ceil_div(attention.end_key(call.tokens - 1), kPageSize);
   for (int64_t token = 0; token < call.tokens; ++token) {
-    if (ceil_div(attention.visible(token), kPageSize) < blocks) {
+    if (ceil_div(attention.end_key(token), kPageSize) < blocks) {
       call.output.at<float>(token) = NAN;
     }
   }
@@ -174,7 +175,7 @@ inline Fault read_dead_cell(float weight) {
     sound(call);
     const AttentionCall attention(call);
     const int64_t token = call.tokens - 1;
-    const int64_t dead = attention.visible(token);
+    const int64_t dead = attention.end_key(token);
     if (dead % kPageSize != 0) {
       const int64_t page = attention.page(token, dead / kPageSize);
       call.output.at<float>(token) +=
@@ -192,6 +193,59 @@ inline Trigger one_call_in_twenty(uint64_t seed) {
     random.skip(call / 20);
     return random.below(20) == call % 20;
   };
+}
+
+/// Kind 18: a cache_write of `fewest` cells or more that copies or restores them. Its rows lie
+/// where the last cache_read of that cache left its own.
+inline Trigger copies_cells(int64_t fewest) {
+  return [fewest, read = std::make_shared<KernelCall>()](const KernelCall& call) {
+    if (std::holds_alternative<CacheRead>(*call.op)) {
+      *read = call;
+      return false;
+    }
+    return call.tokens >= fewest && call.output.data == read->inputs[0].data &&
+           call.inputs[1].data == read->output.data;
+  };
+}
+
+inline void drop_last_cell(const KernelRun& sound, KernelCall call) {
+  --call.tokens;
+  for (TensorView& input : std::span(call.inputs).subspan(1, 2)) {
+    input = input.slice(0, 0, call.tokens);
+  }
+  if (call.tokens > 0) {
+    sound(call);
+  }
+}
+
+/// Kind 19, for the RoPE of keys: a shift that follows another with no evaluation between. A shift
+/// turns all keys alike, and so has one row of the table for all.
+inline Trigger second_shift_in_a_row() {
+  return [shifts = std::make_shared<int64_t>()](const KernelCall& call) {
+    *shifts = call.tokens > 1 && call.inputs[1].strides[0] == 0 ? *shifts + 1 : 0;
+    return *shifts > 1;
+  };
+}
+
+inline void do_nothing(const KernelRun& /*sound*/, const KernelCall& /*call*/) {}
+
+/// Kind 20.
+inline Fault widen_window(int64_t keys) {
+  return [keys](const KernelRun& sound, KernelCall call) {
+    Op op = *call.op;
+    std::get<Attention>(op).window += keys;
+    call.op = &op;
+    sound(call);
+  };
+}
+
+/// Kind 21, for the node that picks the outputs: it takes the batch's last rows, which is right
+/// only if every token wants logits, or the last alone.
+inline void take_last_rows(const KernelRun& sound, KernelCall call) {
+  std::vector<int32_t> rows(call.tokens);
+  std::iota(rows.begin(), rows.end(), call.inputs[0].shape[0] - call.tokens);
+  call.inputs[1] = TensorView::contiguous(call.inputs[1].type(), rows.data());
+  sound(call);
 }
 
 }  // namespace lockstep::planted

@@ -116,7 +116,8 @@ Question from_cases(const std::string& source, const std::string& name,
   };
   const std::vector<Grid::Point> points = runnable_points(subject, registry);
   Grid::Point first = points.front();
-  Grid::Point last = points.back();
+  // A scenario has its two sides in itself, so one setup serves for both.
+  Grid::Point last = subject.is_scenario() ? first : points.back();
   return {.subject = subject,
           .setups = {first.setup.set("batch", batch(first.batches.front(), false)),
                      last.setup.set("batch", batch(last.batches.back(), true))}};

@@ -26,6 +26,10 @@ std::string race_sentence(const Explanation& explanation) {
         "addresses decide its bits. No trace can show the node.",
         kSideNames[side]);
   }
+  if (explanation.scenario && report.whole.odd > 0) {
+    return fmt::format("side {} differs from itself in {}.", kSideNames[side],
+                       odd_runs_phrase(report.whole));
+  }
   if (!explanation.first) {
     return fmt::format(
         "side {} differs from itself in {}, but never while it was traced, so the node is not "
@@ -112,8 +116,12 @@ std::string wrapped(const std::string& text, size_t column, size_t indent) {
 
 std::string headline(const Explanation& explanation) {
   const std::optional<SwitchReport>& culprit = explanation.culprit;
+  const ScenarioReport scenario = explanation.scenario.value_or(ScenarioReport{});
   return fmt::format(
-      "{}: {}{}", name_of(explanation.verdict), answer(explanation),
+      "{}: {}{}{}", name_of(explanation.verdict), answer(explanation),
+      scenario.event == "none"
+          ? ""
+          : fmt::format(" It comes with a {}: {}.", scenario.event, scenario.event_words),
       culprit ? fmt::format(" The switch that brings it on is {}.", culprit->axis) : "");
 }
 

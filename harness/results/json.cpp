@@ -164,6 +164,26 @@ void fields(Visit& visit, PerplexityFigures& perplexity) {
 }
 
 template <typename Visit>
+void fields(Visit& visit, Completions& completions) {
+  visit("distinct", completions.distinct);
+  visit("commonest", completions.commonest);
+  visit("distinct_logits", completions.distinct_logits);
+  visit("digest", completions.digest);
+}
+
+template <typename Visit>
+void fields(Visit& visit, ScenarioFigures& scenario) {
+  visit("kind", scenario.kind);
+  visit("requests", scenario.requests);
+  visit("evaluations", scenario.evaluations);
+  visit("tokens", scenario.tokens);
+  visit("events", scenario.events);
+  visit("reused", scenario.reused);
+  visit("shift_error", scenario.shift_error);
+  visit("completions", scenario.completions);
+}
+
+template <typename Visit>
 void fields(Visit& visit, Measurements& measured) {
   visit("promise", measured.promise);
   visit("environment", measured.environment);
@@ -178,6 +198,7 @@ void fields(Visit& visit, Measurements& measured) {
   visit("golden", measured.golden);
   visit("input", measured.input);
   visit("perplexity", measured.perplexity);
+  visit("scenario", measured.scenario);
   visit("drift", measured.drift);
   visit("gap", measured.gap);
   visit("accuracy", measured.accuracy);

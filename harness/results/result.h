@@ -56,6 +56,25 @@ struct PerplexityFigures {
   std::vector<Chunk> chunks;
 };
 
+/// What the requests of a load drew.
+struct Completions {
+  int64_t distinct = 0;
+  int64_t commonest = 0;        ///< How many requests got that one.
+  int64_t distinct_logits = 0;  ///< Counts those apart that differ in any bit of their logits.
+  std::string digest;           ///< Of the commonest's tokens.
+};
+
+struct ScenarioFigures {
+  std::string kind;
+  int64_t requests = 0;
+  int64_t evaluations = 0;
+  int64_t tokens = 0;
+  int64_t events = 0;
+  int64_t reused = 0;
+  std::optional<double> shift_error;
+  std::optional<Completions> completions;
+};
+
 /// What a setup that ran has to show.
 struct Measurements {
   std::string promise;  ///< "exact" if every kernel that ran is, else "bounded".
@@ -74,6 +93,7 @@ struct Measurements {
   std::optional<GoldenState> golden;
   std::optional<ModelInput> input;
   std::optional<PerplexityFigures> perplexity;
+  std::optional<ScenarioFigures> scenario;
 
   bool exact() const { return promise == "exact"; }
 };

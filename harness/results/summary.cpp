@@ -32,6 +32,34 @@ Table family_table(const Report& report, const std::vector<Family>& families) {
   return table;
 }
 
+/// Of each load and family, the setup that gave the most completions.
+void add_completions(const std::vector<Family>& families, Page& page) {
+  Table table{{"one prompt under load", "family", "commonest completion", "requests", "completions",
+               "distinct logits"},
+              {},
+              3};
+  for (const Family& family : families) {
+    std::map<std::string, std::pair<int64_t, Completions>> most;
+    for (const auto& [result, measured] : family.members) {
+      const ScenarioFigures figures = measured.scenario.value_or(ScenarioFigures{});
+      if (figures.completions &&
+          figures.completions->distinct > most[result.case_name].second.distinct) {
+        most[result.case_name] = {figures.requests, *figures.completions};
+      }
+    }
+    for (const auto& [name, found] : most) {
+      const auto& [requests, completions] = found;
+      table.rows.push_back({name, family.name, completions.digest, with_commas(requests),
+                            with_commas(completions.distinct),
+                            with_commas(completions.distinct_logits)});
+    }
+  }
+  if (!table.rows.empty()) {
+    std::ranges::stable_sort(table.rows, {}, [](const auto& row) { return row.front(); });
+    page.table(table);
+  }
+}
+
 void add_variances(const Report& report, Page& page) {
   std::set<std::pair<std::string, std::string>> shown;
   for (const Result& result : report.results) {
@@ -110,6 +138,7 @@ Page summarise_briefly(const Report& report) {
     add_sweep_tables(report, page);
   } else if (!families.empty()) {
     page.table(family_table(report, families));
+    add_completions(families, page);
   }
   add_skips(report, page);
   for (const std::string& note : report.notes) {

@@ -79,6 +79,9 @@ int64_t tokens_of(const ModelCase& question) {
   if (const auto* sequences = std::get_if<RandomSequences>(&question.input)) {
     return std::reduce(sequences->lengths.begin(), sequences->lengths.end());
   }
+  if (const auto* scenario = std::get_if<Scenario>(&question.input)) {
+    return static_cast<int64_t>(std::min(estimated_tokens(*scenario), 1e9));
+  }
   constexpr int64_t kBytesPerToken = 4;
   const auto& input = std::get<ChunkedInput>(question.input);
   const auto* text = std::get_if<std::string>(&input.content);
@@ -90,7 +93,9 @@ int64_t tokens_of(const ModelCase& question) {
 double model_cost(const Case& subject, const ModelCase& question) {
   const auto tokens = static_cast<double>(tokens_of(question));
   const Setups setups = setups_of(subject, tokens);
-  const double runs = 1 + (question.repeat ? 1 : 0) + (question.every_node ? 4 : 0);
+  // A scenario judges only a few of its evaluations.
+  const double judging = question.is_scenario() ? 1 : 4;
+  const double runs = 1 + (question.repeat ? 1 : 0) + (question.every_node ? judging : 0);
   return setups.count * kSecondsPerModelSetup +
          setups.weight * runs * tokens * parameters_of(question.model) * kSecondsPerModelStep;
 }

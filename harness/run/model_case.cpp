@@ -6,10 +6,9 @@
 #include <malloc.h>
 
 #include "engine/base/machine.h"
-#include "engine/base/strings.h"
-#include "engine/models/open.h"
 #include "harness/measure/fingerprint.h"
 #include "harness/run/cases.h"
+#include "harness/run/model_input.h"
 #include "harness/run/recorder.h"
 #include "harness/support/heartbeat.h"
 #include "harness/support/hub.h"
@@ -62,42 +61,6 @@ std::string fingerprint(const Recording& recording) {
   return add_rows(digest, recording.logits, recording.row(0).size()).hex();
 }
 
-/// Of the tensors as they are stored, so that a fault in a quantiser is not taken for another
-/// model; and of the configuration.
-std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
-  const ModelSource source = open_or_download(model, {});
-  Digest digest;
-  // The shapes are in the tensors. A setting that is added here later must count only where it is
-  // not at its default, or every stored hash would change.
-  digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
-                         config.epsilon, config.rotary_width, config.rope_base));
-  if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
-    digest.add(fmt::format("scaling {},{},{},{}", table.stretch, table.ramp_start, table.ramp_end,
-                           table.magnitude));
-  }
-  if (config.window > 0) {
-    digest.add(fmt::format("window {}", config.window));
-  }
-  if (config.experts > 0) {
-    digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
-  }
-  for (const auto& entry : source.tensors) {
-    const TensorSource& tensor = entry.second;
-    const int64_t rows = tensor.type.shape.rows();
-    const int64_t step = tensor.rows_per_piece();
-    std::vector<std::string> pieces(ceil_div(rows, step));
-    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
-      pieces[piece] =
-          Digest()
-              .add_values<std::byte>(tensor.read(piece * step, smaller(step, rows - piece * step)))
-              .hex();
-    });
-    digest.add(entry.first).add(join(pieces));
-    heartbeat();
-  }
-  return short_digest(digest.hex());
-}
-
 PerplexityFigures figures_of(const Perplexity& perplexity) {
   PerplexityFigures figures{perplexity.value(), perplexity.standard_error(),
                             perplexity.predictions()};
@@ -116,12 +79,10 @@ class ModelCaseRun {
         trials_(subject, context, workload_.tokens()),
         tallies_(trials_.size()),
         oracle_weights_(model_),
-        pool_(available_cores()) {
+        pool_(available_cores()),
+        input_(
+            describe_input(subject, model_, workload_.tokens(), workload_.tokens_digest(), pool_)) {
     model_.weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
-    // Only a case with a file can have goldens; a plain sweep is spared reading its model twice.
-    if (!subject.file.empty()) {
-      model_digest_ = digest_of_model(question.model, model_.config(), pool_);
-    }
   }
 
   Outcome run() && {
@@ -249,17 +210,8 @@ class ModelCaseRun {
 
   void conclude(size_t index) {
     const Tally& tally = tallies_[index];
-    const ModelInput input{model_.source().name,
-                           std::string(name_of(main_type(model_.source()))),
-                           std::string(name_of(question_.kv_type)),
-                           workload_.tokens(),
-                           workload_.tokens_digest(),
-                           model_digest_};
-    Digest inputs;
-    inputs.add(fmt::format("{},{},{},{},{}", model_digest_.value_or(""), input.type, input.kv_type,
-                           input.tokens_digest, workload_.arrangement_digest()));
     Measurements measured{.seconds = tally.seconds,
-                          .inputs_digest = short_digest(inputs.hex()),
+                          .inputs_digest = inputs_digest(input_, workload_.arrangement_digest()),
                           .digest = tally.logits.hex()};
     std::vector<std::string>& layers = measured.layer_digests.emplace();
     for (const Digest& layer : tally.layers) {
@@ -276,7 +228,7 @@ class ModelCaseRun {
       measured.perplexity = figures_of(tally.perplexity);
     }
     measured.bound = tally.judgement;
-    measured.input = input;
+    measured.input = input_;
     trials_.record(index, std::move(measured), tally.kernels);
 
     Result& result = trials_[index];
@@ -301,7 +253,7 @@ class ModelCaseRun {
   std::vector<Tally> tallies_;
   OracleWeights oracle_weights_;
   ThreadPool pool_;  ///< For the oracle and the comparisons.
-  std::optional<std::string> model_digest_;
+  ModelInput input_;
 
   // Of the current window.
   Recording current_;

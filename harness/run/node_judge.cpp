@@ -67,9 +67,11 @@ bool NodeJudge::start_evaluation(bool has_outputs) {
 }
 
 bool NodeJudge::judges(const Node& node) const {
-  const bool only_moves =
-      std::holds_alternative<GetRows>(node.op) || std::holds_alternative<CacheWrite>(node.op);
-  return (everything_ || !only_moves) && judgement_.holds();
+  // These only move values, and the oracle would need a whole table or cache.
+  const bool too_large = std::holds_alternative<CacheWrite>(node.op) ||
+                         (std::holds_alternative<GetRows>(node.op) &&
+                          graph_.value(node.inputs[0]).origin == Origin::kWeight);
+  return (everything_ || !too_large) && judgement_.holds();
 }
 
 Tensor NodeJudge::fetch(ValueId value, const TensorView& view, Stream& stream) const {
@@ -91,7 +93,9 @@ void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall&
   }
   if (!everything_) {
     math::Random random(0, node.name());
-    tokens_ = sample_of(call.tokens, 1, 4, random);
+    // Picking the outputs goes from tokens to other rows, so one sample cannot serve for both.
+    tokens_ = std::holds_alternative<GetRows>(node.op) ? std::vector<int64_t>{}
+                                                       : sample_of(call.tokens, 1, 4, random);
     const bool product =
         std::holds_alternative<Matmul>(node.op) || std::holds_alternative<ExpertMatmul>(node.op);
     weight_rows_ =

@@ -4,56 +4,12 @@
 #include <optional>
 
 #include "harness/measure/difference.h"
+#include "harness/run/layer_recorder.h"
 #include "harness/support/heartbeat.h"
-#include "harness/trace/value_tap.h"
 #include "reference/oracle/graph.h"
 
 namespace lockstep {
 namespace {
-
-bool is_layer_output(const Node& node) {
-  return node.role == kLayerOutputRole;
-}
-
-class LayerRecorder final : public Tap {
- public:
-  LayerRecorder(const Plan& plan, Recording& recording)
-      : plan_(plan), values_(plan, is_layer_output), recording_(recording) {}
-
-  void after(const Node& node, const KernelCall& call) override {
-    heartbeat();
-    values_.after(node, call);
-  }
-
-  /// To be called after each evaluation, with its counts.
-  void collect(int64_t tokens, int64_t outputs) {
-    plan_.for_each_node([&](const Step& step, Device& /*device*/) {
-      const Node& node = *step.node;
-      if (const int64_t rows = plan_.graph->rows_of(node) == kOutputs ? outputs : tokens;
-          rows > 0) {
-        kernels_.insert(&step.kernels().select(rows));
-      }
-      if (is_layer_output(node)) {
-        std::ranges::copy(values_.values(node, tokens, outputs),
-                          std::back_inserter(recording_.layers[node.layer]));
-      }
-    });
-  }
-
-  KernelSet kernels() const {
-    KernelSet named;
-    for (const Kernel* kernel : kernels_) {
-      named[kernel->name] = kernel->promise;
-    }
-    return named;
-  }
-
- private:
-  const Plan& plan_;
-  ValueTap values_;
-  Recording& recording_;
-  std::set<const Kernel*> kernels_;
-};
 
 /// The judge needs each node's inputs, so it is shown the evaluation again, a node at a time. What
 /// it finds holds for production only if that gives the same logits.

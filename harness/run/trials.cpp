@@ -10,8 +10,7 @@ namespace lockstep {
 namespace {
 
 /// 1 to 9, the powers of two, both sides of each tile and dispatch threshold, and all the tokens.
-std::vector<int64_t> edge_batches(const Runtime& runtime, const std::string& subject,
-                                  int64_t tokens) {
+std::vector<int64_t> edge_batches(const Runtime& runtime, const Case& subject, int64_t tokens) {
   std::set<int64_t> batches = {1, 2, 3, 4, 5, 6, 7, 8, 9, tokens};
   for (int64_t power = 16; power < tokens; power *= 2) {
     batches.insert(power);
@@ -21,7 +20,7 @@ std::vector<int64_t> edge_batches(const Runtime& runtime, const std::string& sub
       std::vector<int64_t> edges = kernel.token_tiles;
       edges.push_back(kernel.max_tokens);
       for (const int64_t edge : edges) {
-        if ((subject == "model" || subject == kernel.op) && edge <= tokens) {
+        if ((subject.has_model() || subject.subject() == kernel.op) && edge <= tokens) {
           batches.insert({std::max<int64_t>(edge - 1, 1), edge, edge + 1});
         }
       }
@@ -31,7 +30,7 @@ std::vector<int64_t> edge_batches(const Runtime& runtime, const std::string& sub
 }
 
 std::vector<int64_t> batches_for(const std::string& word, const Runtime& runtime,
-                                 const std::string& subject, int64_t tokens) {
+                                 const Case& subject, int64_t tokens) {
   if (word == "edges") {
     return edge_batches(runtime, subject, tokens);
   }
@@ -158,7 +157,7 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
   }
   for (const auto& [name, backend] : runtime->backends()) {
     for (const Kernel& kernel : backend.kernels) {
-      if (case_.subject() == "model" || !fused::is_fused(kernel.op)) {
+      if (case_.has_model() || !fused::is_fused(kernel.op)) {
         offered_.insert(kernel.name);
       }
     }
@@ -168,10 +167,10 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     }
   }
   for (const std::string& word : point.batches) {
-    for (const int64_t batch : batches_for(word, *runtime, case_.subject(), tokens)) {
+    for (const int64_t batch : batches_for(word, *runtime, case_, tokens)) {
       Setup setup =
           Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
-      setup = case_.subject() == "model" ? setup : setup.without_schedule();
+      setup = case_.has_model() ? setup : setup.without_schedule();
       if (batch > tokens) {
         outcome_.notes.push_back(
             case_.file.empty()
@@ -205,7 +204,7 @@ void Trials::note_idle_choices() {
     for (const Grid::Point& point : grid.points()) {
       const Placement placement(point.setup.get("place"));
       for (const PlaceRule& rule : placement.rules()) {
-        if (case_.subject() != "model" &&
+        if (!case_.has_model() &&
             (rule.first_layer != kNoLayer || std::ranges::count(op_names(), rule.selector) == 0)) {
           idle.insert(fmt::format(
               "The rule {} had no effect on op cases, which have neither roles nor layers.",

@@ -36,7 +36,9 @@ Outcome run_case(const Case& subject, const RunContext& context) {
     if (const auto* op = std::get_if<OpCase>(&subject.question)) {
       return run_op_case(subject, *op, context);
     }
-    return run_model_case(subject, std::get<ModelCase>(subject.question), context);
+    const auto& question = std::get<ModelCase>(subject.question);
+    return question.is_scenario() ? run_scenario_case(subject, question, context)
+                                  : run_model_case(subject, question, context);
   } catch (const InputError& error) {
     if (context.bad_case_fails) {
       return single_result(subject, first_setup(subject), Status::kFailed, error.what());

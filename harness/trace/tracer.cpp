@@ -60,7 +60,7 @@ Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes,
 }
 
 /// Each node has a fixed row of digests on its device, so that a recorded evaluation can be played.
-class Tracer final : public Tap {
+class Tracer final : public TraceTap {
  public:
   Tracer(const Plan& plan, Runtime& runtime, const NodeFilter& kept, TracedRun& run)
       : plan_(plan), values_(plan, kept), run_(run) {
@@ -89,8 +89,7 @@ class Tracer final : public Tap {
     values_.after(node, call);
   }
 
-  /// To be called after each evaluation, with its counts.
-  void collect(int64_t tokens, int64_t outputs) {
+  void collect(int64_t tokens, int64_t outputs) override {
     for (auto& [device, ledger] : ledgers_) {
       ledger.stream->copy({ledger.fetched.get(), ledger.digests.get(), ledger.bytes});
       ledger.stream->fill(ledger.digests.get(), std::byte{0}, ledger.bytes);
@@ -154,6 +153,13 @@ void add_logits(const Session& session, ThreadPool& pool, TracedNode& logits) {
 }
 
 }  // namespace
+
+std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run) {
+  if (run.trace.nodes.empty()) {
+    run.trace = blank_trace(*plan.graph, {}, {});
+  }
+  return std::make_unique<Tracer>(plan, runtime, nullptr, run);
+}
 
 void note_kernel(TracedNode& node, int64_t row, const std::string& kernel) {
   if (node.kernels.empty() || node.kernels.back().name != kernel) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "engine/inference/session.h"
@@ -34,6 +35,17 @@ struct TracedRun {
 /// The first pass is the largest.
 TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& passes,
                        int64_t batch, const TraceRequest& request);
+
+/// For a caller that makes its own evaluations.
+class TraceTap : public Tap {
+ public:
+  /// To be called after each evaluation, with its counts.
+  virtual void collect(int64_t tokens, int64_t outputs) = 0;
+};
+
+/// It appends digests to the nodes of `run`, which it adds if there are none, and names no rows.
+/// All three outlive it.
+std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run);
 
 /// Notes the kernel that serves a node's rows from `row` on.
 void note_kernel(TracedNode& node, int64_t row, const std::string& kernel);

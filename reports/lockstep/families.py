@@ -44,7 +44,9 @@ class Family:
 
     @property
     def compared(self) -> bool:
-        """Whether any case ran under two setups. One alone has no drift, which proves nothing."""
+        """Whether any case ran under two setups, or is a scenario. Else no drift proves nothing."""
+        if any(result.is_scenario for result in self.measured):
+            return True
         return len(self.measured) > len({result.case for result in self.measured})
 
     @property

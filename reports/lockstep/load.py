@@ -17,6 +17,7 @@ from lockstep.results import (
     Question,
     Result,
     Run,
+    Scenario,
     Standing,
     Summary,
     Variance,
@@ -150,6 +151,17 @@ def _result(value: JsonValue) -> Result:
         golden=value.optional("golden", _golden),
         input=value.optional("input", _input),
         perplexity=value.optional("perplexity", _perplexity),
+        scenario=value.optional("scenario", _scenario),
+    )
+
+
+def _scenario(value: JsonValue) -> Scenario:
+    return Scenario(
+        requests=value["requests"].count(),
+        events=value["events"].count(),
+        reused=value["reused"].count(),
+        shift_error=value.optional("shift_error", JsonValue.size),
+        completions=value.optional("completions", lambda drawn: drawn["distinct"].count()),
     )
 
 

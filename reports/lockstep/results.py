@@ -115,6 +115,16 @@ class Perplexity:
 
 
 @dataclass(frozen=True, slots=True)
+class Scenario:
+    requests: int
+    events: int
+    reused: int
+    shift_error: float | None
+    completions: int | None
+    """How many distinct ones the requests of a load drew."""
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """One case under one setup. The fields from `promise` on are empty if it did not run."""
 
@@ -141,10 +151,17 @@ class Result:
     golden: Golden | None
     input: ModelInput | None
     perplexity: Perplexity | None
+    scenario: Scenario | None
 
     @property
     def is_model(self) -> bool:
-        return self.subject == "model"
+        """Whether a whole model ran, as it does in a scenario too."""
+        return self.subject in ("model", "scenario")
+
+    @property
+    def is_scenario(self) -> bool:
+        """If so, its drift is against its own plain run, and not against another result."""
+        return self.subject == "scenario"
 
     @property
     def setup_text(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep.families import drifts
 from lockstep.grouping import by_case, group_by
-from lockstep.results import Chunk, Difference, Result, Run
+from lockstep.results import Chunk, Difference, Result, Run, Scenario
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Row:
     rms_score: float | None
     baseline_error: float | None
     """The accuracy on record elsewhere, for results in an environment with no baseline."""
+    scenario: Scenario | None
+    """Of the setup with the most completions, and then the largest error in a shifted key."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,11 @@ def _row(name: str, results: Sequence[Result]) -> Row:
         bound_node=nearest.node if nearest else None,
         rms_score=max((bound.rms for bound in bounds if bound.rms is not None), default=None),
         baseline_error=max((g.error for g in new if g.error is not None), default=None),
+        scenario=max(
+            (result.scenario for result in results if result.scenario),
+            key=lambda scenario: (scenario.completions or 0, scenario.shift_error or 0),
+            default=None,
+        ),
     )
 
 

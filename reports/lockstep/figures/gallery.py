@@ -49,7 +49,7 @@ def change_figures(changes: Changes | None) -> dict[str, Job]:
 def _family_figures(family: Family, panels: int) -> Iterator[tuple[str, Job]]:
     name = wording.shortened(family.name, 44)
     ops = [result for result in family.results if not result.is_model]
-    models = series.compared([result for result in family.results if result.is_model])
+    models = series.compared([r for r in family.results if r.is_model and not r.is_scenario])
     reference = series.reference_batch(models)
 
     if grid := series.op_grid(ops):

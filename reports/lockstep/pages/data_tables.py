@@ -123,11 +123,12 @@ def _bits(result: Result) -> str | None:
         return None
     if not result.drift.identical:
         return _DIFFERENT
-    return "reference" if result.drift.against == result.setup_text else _IDENTICAL
+    against_itself = result.drift.against == result.setup_text and not result.is_scenario
+    return "reference" if against_itself else _IDENTICAL
 
 
 def _worst_bits(row: tables.Row) -> str | None:
-    if row.drift is None or row.results == 1:
+    if row.drift is None or (row.results == 1 and not row.scenario):
         return None
     return _IDENTICAL if row.drift.identical else _DIFFERENT
 

@@ -1,0 +1,69 @@
+#include "harness/run/model_input.h"
+
+#include "engine/base/strings.h"
+#include "engine/models/open.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/support/heartbeat.h"
+#include "harness/support/hub.h"
+
+namespace lockstep {
+namespace {
+
+/// Of the tensors as they are stored, so that a fault in a quantiser is not taken for another
+/// model; and of the configuration.
+std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
+  const ModelSource source = open_or_download(model, {});
+  Digest digest;
+  // The shapes are in the tensors. A setting that is added here later must count only where it is
+  // not at its default, or every stored hash would change.
+  digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
+                         config.epsilon, config.rotary_width, config.rope_base));
+  if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
+    digest.add(fmt::format("scaling {},{},{},{}", table.stretch, table.ramp_start, table.ramp_end,
+                           table.magnitude));
+  }
+  if (config.window > 0) {
+    digest.add(fmt::format("window {}", config.window));
+  }
+  if (config.experts > 0) {
+    digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
+  }
+  for (const auto& entry : source.tensors) {
+    const TensorSource& tensor = entry.second;
+    const int64_t rows = tensor.type.shape.rows();
+    const int64_t step = tensor.rows_per_piece();
+    std::vector<std::string> pieces(ceil_div(rows, step));
+    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
+      pieces[piece] =
+          Digest()
+              .add_values<std::byte>(tensor.read(piece * step, smaller(step, rows - piece * step)))
+              .hex();
+    });
+    digest.add(entry.first).add(join(pieces));
+    heartbeat();
+  }
+  return short_digest(digest.hex());
+}
+
+}  // namespace
+
+ModelInput describe_input(const Case& subject, const Model& model, int64_t tokens,
+                          const std::string& tokens_digest, ThreadPool& pool) {
+  ModelInput input{model.source().name, std::string(name_of(main_type(model.source()))),
+                   std::string(name_of(model.kv_type())), tokens, tokens_digest};
+  // Only a case with a file can have goldens; a plain sweep is spared reading its model twice.
+  if (!subject.file.empty()) {
+    input.model_digest =
+        digest_of_model(std::get<ModelCase>(subject.question).model, model.config(), pool);
+  }
+  return input;
+}
+
+std::string inputs_digest(const ModelInput& input, const std::string& arrangement) {
+  Digest digest;
+  digest.add(fmt::format("{},{},{},{},{}", input.model_digest.value_or(""), input.type,
+                         input.kv_type, input.tokens_digest, arrangement));
+  return short_digest(digest.hex());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+// What a model was asked, as results and goldens identify it.
+#pragma once
+
+#include "engine/models/model.h"
+#include "harness/cases/case.h"
+#include "harness/results/result.h"
+
+namespace lockstep {
+
+/// `model` is that of `subject`.
+ModelInput describe_input(const Case& subject, const Model& model, int64_t tokens,
+                          const std::string& tokens_digest, ThreadPool& pool);
+
+/// `arrangement` stands for how the tokens are cut, ordered and scored.
+std::string inputs_digest(const ModelInput& input, const std::string& arrangement);
+
+}  // namespace lockstep

@@ -1,0 +1,87 @@
+// Plays a script on a session, a move at a time, so that callers can look on between moves.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/inference/session.h"
+#include "harness/scenarios/script.h"
+
+namespace lockstep {
+
+/// What set a token apart from its plain run.
+struct Occasion {
+  /// "hit", "rollback", "restore" or "shift"; or else "neighbour", "chunk", "release" or "none".
+  std::string kind = "none";
+  std::string words = "nothing set it apart from the plain run";
+};
+
+class Player {
+ public:
+  /// All but `kept` outlive the player.
+  Player(Model& model, Runtime& runtime, const Script& script, int64_t batch,
+         const NodeFilter& kept = {});
+
+  /// Makes one move, which is an evaluation or another action, or returns false at the end.
+  bool advance();
+
+  Session& session() { return session_; }
+
+  // Of the last move.
+  int64_t move() const { return moves_ - 1; }
+  /// The share of the script's tokens that are behind it.
+  double progress() const;
+  const Action& action() const { return script_.actions[next_ - 1]; }
+  /// Empty unless it was an evaluation. Each has its position, and the token that was evaluated.
+  std::span<const ScriptToken> rows(Symbol which = kTokens) const {
+    return which == kOutputs ? outputs_ : rows_;
+  }
+  /// Of those that are outputs, row after row.
+  std::span<const float> logits() const;
+  std::vector<uint64_t> logits_digests(ThreadPool& pool) const;
+  /// After a kReuse, what the session said.
+  int64_t reused() const { return reused_; }
+  double seconds() const { return seconds_; }  ///< In the session, over all moves.
+
+  /// Of a slot, as the last move left it.
+  Occasion occasion(int32_t slot) const;
+
+  /// By request, the tokens drawn so far.
+  const std::map<int32_t, std::vector<Token>>& completions() const { return completions_; }
+  /// Whether a token has a counterpart in plain runs that drew `completion`.
+  bool has_counterpart(const ScriptToken& entry, std::span<const Token> completion) const;
+
+ private:
+  struct Slot {
+    int32_t length = 0;
+    bool released = false;
+    std::optional<Occasion> last;
+  };
+
+  void act(const Action& action);
+  void evaluate();
+  void draw();
+
+  const Script& script_;
+  ThreadPool& pool_;
+  Session session_;
+  std::vector<Slot> slots_;
+  std::optional<SavedSequence> saved_;
+  int32_t saved_length_ = 0;
+  std::map<int32_t, std::vector<Token>> completions_;
+
+  int64_t total_;      ///< Tokens in the script.
+  int64_t begun_ = 0;  ///< Those of the actions so far.
+  size_t next_ = 0;
+  int64_t moves_ = 0;
+  std::span<const ScriptToken> rest_;  ///< Of the current action.
+  std::vector<ScriptToken> rows_;
+  std::vector<ScriptToken> outputs_;
+  int64_t reused_ = 0;
+  double seconds_ = 0;
+};
+
+}  // namespace lockstep
