@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include "engine/math/random.h"
+#include "engine/tensor/half.h"
 
 namespace lockstep {
 namespace {
