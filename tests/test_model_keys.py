@@ -1,0 +1,106 @@
+"""The keys for RoPE scaling, windows and experts, as other writers spell them, and bad ones."""
+
+import math
+
+import numpy as np
+import pytest
+from gguf_files import HIDDEN, LAYERS, WIDTH, Type, llama_tensors, write_llama
+from program import complaint, explain, lockstep_json, logits, logits_digest, random_tokens
+
+VOCABULARY = 40
+TENSORS = llama_tensors(VOCABULARY)
+TOKENS = random_tokens(90, VOCABULARY)
+TYPES = {str: Type.STRING, float: Type.FLOAT32, int: Type.UINT32, bool: Type.BOOL}
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}
+
+
+def model(keys, tensors=TENSORS):
+    def add_keys(writer):
+        for key, value in keys.items():
+            writer.add_key_value(f"llama.{key}", value, TYPES[type(value)])
+
+    return write_llama("model.gguf", tensors, add_keys)
+
+
+def digest(keys, tensors=TENSORS):
+    return logits_digest(model(keys, tensors), TOKENS)
+
+
+def test_the_spellings_of_linear_scaling_agree():
+    expected = digest({"rope.scaling.type": "linear", "rope.scaling.factor": 4.0})
+    assert expected != digest({})
+    assert digest({"rope.scaling.factor": 4.0}) == expected
+    assert digest({"rope.scale_linear": 4.0}) == expected
+    divisors = {"rope_freqs.weight": np.full(8, 4, np.float32)}
+    assert digest({}, TENSORS | divisors) == expected
+
+
+def test_keys_that_ask_for_nothing_change_nothing():
+    expected = digest({})
+    assert digest({"rope.scaling.type": "none", "rope.scaling.factor": 4.0}) == expected
+    assert digest({"rope.scaling.factor": 0.0, "attention.sliding_window": 0}) == expected
+    assert digest({"expert_count": 0, "expert_used_count": 0}) == expected
+
+
+def test_yarn_has_the_usual_defaults():
+    stated = {
+        "rope.scaling.original_context_length": 256,
+        "rope.scaling.yarn_beta_fast": 32.0,
+        "rope.scaling.yarn_beta_slow": 1.0,
+        "rope.scaling.yarn_attn_factor": 1 + math.log(4) / 10,
+    }
+    assert digest(YARN | stated) == digest(YARN)
+    assert digest(YARN | {"rope.scaling.attn_factor": 1.25}) != digest(YARN)
+
+
+def test_a_window_first_shows_one_token_past_its_length():
+    plain = logits(model({}), TOKENS)
+    windowed = logits(model({"attention.sliding_window": 65}), TOKENS)
+    assert (plain != windowed).any(axis=1).tolist() == [position >= 65 for position in range(90)]
+
+
+def test_experts_with_equal_scores_are_the_first_ones():
+    """With a router of zeros and one expert a token, the model is that of its first expert."""
+    random = np.random.default_rng(1)
+    tensors = dict(TENSORS)
+    for layer in range(LAYERS):
+        tensors[f"blk.{layer}.ffn_gate_inp.weight"] = np.zeros((3, WIDTH), np.float32)
+        for name in ("gate", "up", "down"):
+            first = tensors.pop(f"blk.{layer}.ffn_{name}.weight")
+            others = random.normal(size=(2, *first.shape)).astype(np.float32)
+            tensors[f"blk.{layer}.ffn_{name}_exps.weight"] = np.concatenate([first[None], others])
+    keys = {"expert_count": 3, "expert_used_count": 1, "expert_feed_forward_length": HIDDEN}
+    assert digest(keys, tensors) == digest({})
+    assert digest(keys | {"expert_weights_norm": False}, tensors) != digest({})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"rope.scaling.type": "longrope"}, "none, linear, yarn"),
+        ({"rope.scaling.factor": -2.0}, "llama.rope.scaling.factor must be a positive number"),
+        (YARN | {"rope.scaling.yarn_beta_fast": math.nan}, "yarn_beta_fast must be a positive"),
+        (YARN | {"rope.scaling.yarn_ext_factor": 0.5}, "yarn_ext_factor is 0.5"),
+        ({"attention.sliding_window_pattern": 4}, "sliding_window_pattern is not supported"),
+        ({"expert_count": 4}, "llama.expert_used_count is missing"),
+        ({"expert_count": 4, "expert_used_count": 5}, "must be between 1 and 4"),
+        ({"expert_shared_count": 1}, "expert_shared_count is not supported"),
+    ],
+)
+def test_a_key_that_cannot_be_run_is_named(keys, cause):
+    assert cause in complaint("generate", "-m", model(keys), "--tokens", "1,2")
+
+
+def test_experts_on_the_host_change_no_bit_and_show_in_the_plan():
+    name, tokens = "synth:tiny-mixtral", random_tokens(40)
+    expected = logits_digest(name, tokens)
+    assert logits_digest(name, tokens, "-dev", "cpu/cpu", "-ncmoe", 1, "-b", 3) == expected
+    words = ["bench", "-m", name, "-p", 8, "-n", 0, "-r", 1, "-dev", "cpu", "--n-cpu-moe"]
+    assert [lockstep_json(*words, n)["plan"]["transfers"] for n in (0, 1, 99)] == [2, 5, 8]
+
+
+def test_explain_names_the_experts_when_only_they_are_the_librarys():
+    words = ["-m", "synth:tiny-mixtral", "--tokens", ",".join(map(str, range(40)))]
+    found = explain(*words, "--a", "batch=40", "--b", "batch=40,place=expert_down@1:blas")
+    assert found["verdict"] == "rounding"
+    assert (found["first"]["node"], found["first"]["op"]) == ("blk.1.expert_down", "expert_matmul")
