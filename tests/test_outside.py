@@ -8,10 +8,9 @@ import pytest
 from program import complaint, lockstep, logits
 
 from outside.checkpoint import digest_of, random_weights, write_checkpoint
-from outside.golden import FOLDER, read_golden, read_tokens
+from outside.golden import FOLDER, TOLERANCE, read_golden, read_tokens
 from outside.models import MODELS, POSITIONS, WINDOW
 
-TOLERANCE = 2e-5
 TOKENS = read_tokens()
 
 

@@ -11,6 +11,14 @@ from pathlib import Path
 from gpu_evidence import explanations, models, placement, record, sanitizers, suites
 from gpu_evidence.program import ROOT, Json, Program, StepError
 
+
+def outside(program: Program) -> Json:
+    """It needs numpy, which `--check` must do without."""
+    from gpu_evidence import architectures
+
+    return architectures.outside(program)
+
+
 STEPS: dict[str, Callable[[Program], Json]] = {
     "goldens": suites.goldens,
     "real-goldens": suites.real_goldens,
@@ -21,6 +29,8 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "huge": suites.huge,
     "real-model": models.real_model,
     "large-model": models.large_model,
+    "headline": suites.headline,
+    "outside": outside,
     "mixed-types": models.mixed_types,
     "experts": placement.experts,
     "placement": placement.placement,

@@ -3,13 +3,16 @@
 import json
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 
+SHARDS = 4
 Json = dict[str, Any]
 
 
@@ -56,3 +59,19 @@ class Program:
         report = self.ask(name, ["run", *words], under)
         expect(report["summary"]["skipped"] == 0, f"{name} skipped some results")
         return report
+
+    def run_suites(self, name: str, words: Sequence[str], *, stores: bool = False) -> Json:
+        """The same in shards at once, for their results and kernels: the oracle takes most time."""
+        if stores and self.update_goldens:
+            self.ask(f"{name}-update", ["golden", "update", *words])
+
+        def run_shard(shard: int) -> Json:
+            return self.run_cases(f"{name}-{shard}", [*words, "--shard", f"{shard}/{SHARDS}"])
+
+        with ThreadPoolExecutor(SHARDS) as pool:
+            reports = list(pool.map(run_shard, range(1, SHARDS + 1)))
+        kernels: Counter[str] = Counter()
+        for report in reports:
+            kernels.update(report["kernels"])
+        results = [result for report in reports for result in report["results"]]
+        return {"results": results, "kernels": kernels}

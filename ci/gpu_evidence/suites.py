@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
-from gpu_evidence.program import Json, Program, expect
+from gpu_evidence.program import ROOT, SHARDS, Json, Program, expect
 
 SUITES = ("quick", "ops", "models", "scenarios")
 PRODUCTS = ("--filter", "matmul", "--filter", "attention")
@@ -35,7 +36,7 @@ def _cases_for(kernel: str) -> list[str]:
 def goldens(program: Program) -> Json:
     """`cuda` has the digests that the CPU made: as dispatched, forced, and split across devices."""
     on_gpu = ["--backend", "cuda", "--require", "cuda"]
-    plain = program.run_cases("cuda", [*SUITES, *on_gpu, "--place", "none"])
+    plain = program.run_suites("cuda", [*SUITES, *on_gpu, "--place", "none"])
     # Setups that leave layers on the host bring in the CPU's kernels too.
     kernels = {name: count for name, count in plain["kernels"].items() if name.startswith("cuda.")}
     unreached = [name for name, count in kernels.items() if count == 0]
@@ -43,12 +44,16 @@ def goldens(program: Program) -> Json:
 
     rules = "matmul:cpu,attention:cpu,@1:cpu,add:cpu/logits:cpu"
     split = ["models", "--filter", "synth:tiny", "--batch", "7,all", "--threads", "2"]
-    reports = [plain, program.run_cases("cuda-split", [*split, *on_gpu, "--place", rules])]
-    for kernel in kernels:
-        # A fused kernel serves models only.
-        if "+" not in kernel and ("matmul" in kernel or "attention" in kernel):
-            words = [*_cases_for(kernel), "--batch", "1,all", *on_gpu, "--kernel", kernel]
-            reports.append(program.run_cases(kernel, words))
+    reports = [plain, program.run_suites("cuda-split", [*split, *on_gpu, "--place", rules])]
+
+    def force(kernel: str) -> Json:
+        words = [*_cases_for(kernel), "--batch", "1,all", *on_gpu, "--kernel", kernel]
+        return program.run_cases(kernel, words)
+
+    # A fused kernel serves models only.
+    rivals = [name for name in kernels if "+" not in name and re.search("matmul|attention", name)]
+    with ThreadPoolExecutor(SHARDS) as pool:
+        reports += pool.map(force, rivals)
     return all_matched(*reports) | {"kernels": len(kernels)}
 
 
@@ -69,8 +74,8 @@ def cublas(program: Program) -> Json:
     words = [*SUITES, *PRODUCTS, "--filter", "synth:", "--backend", "cublas", "--place", "none"]
     narrow = ["--precision", "tf32,f16,bf16", "--batch", "8,all"]
     reports = [
-        program.run_cases("cublas", words, stores=True),
-        program.run_cases("cublas-narrow", [*words, *narrow], stores=True),
+        program.run_suites("cublas", words, stores=True),
+        program.run_suites("cublas-narrow", [*words, *narrow], stores=True),
     ]
     shares: dict[str, Json] = {}
     for result in (result for report in reports for result in report["results"]):
@@ -80,6 +85,19 @@ def cublas(program: Program) -> Json:
                 share[score] = max(share.get(score, 0), round(result["bound"].get(score, 0), 3))
     expect(len(shares) == 4, f"cuBLAS ran only in {list(shares)}")
     return _counts(*reports) | {"share_of_bound": shares}
+
+
+def headline(program: Program) -> Json:
+    """One prompt sent 1,000 times has one completion on `cpu` and `cuda`, and the same."""
+    file = ROOT / "examples" / "load.json"
+    report = program.run_cases("headline", [str(file), "--require", "blas,cuda,cublas"])
+    facts: Json = {
+        result["family"]: result["scenario"]["completions"]
+        | {"requests": result["scenario"]["requests"]}
+        for result in report["results"]
+    }
+    expect(facts["cpu"] == facts["cuda"] and facts["cpu"]["distinct"] == 1, f"completions: {facts}")
+    return facts
 
 
 def huge(program: Program) -> Json:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from outside.models import Config
 
 FORMAT = 1
+TOLERANCE = 2e-5
 FOLDER = Path(__file__).resolve().parent.parent / "golden" / "outside"
 _TOKENS_A_LINE = 25
 
