@@ -12,10 +12,9 @@ from lockstep.results import Result, Run, backend_of
 
 # A golden belongs to the exact promise, which is the same bits on every machine. A bounded result
 # that leaves its baseline or a user's limit fails, but has broken no promise.
-_PROMISED_CHECKS = {
-    "bounded": {"bound", "finite", "guards", "repeat"},
-    "exact": {"bound", "finite", "guards", "repeat", "exact"},
-}
+
+_SOUNDNESS = {"bound", "finite", "guards", "repeat", "state", "shift"}
+_PROMISED_CHECKS = {"bounded": _SOUNDNESS, "exact": _SOUNDNESS | {"exact", "plain"}}
 
 
 @dataclass(frozen=True)

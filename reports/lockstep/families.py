@@ -149,6 +149,8 @@ def _environments(results: Sequence[Result]) -> tuple[str, ...]:
 
 def _moves_with_batch(results: Sequence[Result]) -> bool:
     """Holds the other axes still, so that what threads change is not blamed on batch size."""
+    if drifts([result for result in results if result.is_scenario and result.batch != 1]):
+        return True  # Its plain run is at batch 1.
     groups = group_by(
         results, lambda result: frozenset(p for p in result.setup.items() if p[0] != "batch")
     )
@@ -162,7 +164,8 @@ def _drift_clause(measured: Sequence[Result]) -> str:
     moving = [results for results in cases if drifts(results)]
     if not moving:
         count = wording.counted(len(measured), "result")
-        if any(len({result.batch for result in results}) > 1 for results in cases):
+        has_scenario = any(result.is_scenario for result in measured)
+        if has_scenario or any(len({result.batch for result in results}) > 1 for results in cases):
             return f"{count}, the same bits at every batch size"
         return f"{count}, but only one batch size a case, so its effect was not measured"
 
@@ -171,7 +174,7 @@ def _drift_clause(measured: Sequence[Result]) -> str:
     total = wording.counted(len(cases), "case")
     if not with_batch:
         return f"bits move with the setup, though not with batch size, in {otherwise:,} of {total}"
-    if len(cases) == 1:
+    if len(cases) == 1 and not measured[0].is_scenario:
         patterns = len({result.digest for result in measured})
         return f"bits move with batch size: {patterns} different outputs in {len(measured)} setups"
     clause = f"bits move with batch size in {with_batch:,} of {total}"

@@ -20,6 +20,8 @@ def failing(check, family, **more):
     [
         (op_result(batch=2), "held", "Held in all 2 measured results."),
         (failing("exact", "cpu"), "broken", "Broken in 1 of 2 measured results."),
+        (failing("plain", "cpu"), "broken", "Broken in 1 of 2 measured results."),
+        (failing("state", "blas"), "broken", "Broken in 1 of 2 measured results."),
         (failing("bound", "blas"), "broken", "Broken in 1 of 2 measured results."),
         (
             failing("golden", "cpu", golden={"state": "differs"}),
@@ -81,3 +83,12 @@ def test_a_standing_takes_its_bound_from_the_librarys_results():
     ).families
     assert (family.standing.bound, family.standing.op_drift) == (0.1, 3e-7)
     assert family.standing.model_drift is None
+
+
+@pytest.mark.parametrize(
+    ("drift", "words"),
+    [(0.0, "the same bits at every batch size"), (1e-5, "bits move with batch size in 1 of 1")],
+)
+def test_one_setup_of_a_scenario_has_a_drift(drift, words):
+    result = op_result("load", "blas", batch=64, drift=drift, subject="scenario")
+    assert words in backend_of(result).sentence
