@@ -12,7 +12,6 @@ from lockstep.results import Result, Run, backend_of
 
 # A golden belongs to the exact promise, which is the same bits on every machine. A bounded result
 # that leaves its baseline or a user's limit fails, but has broken no promise.
-
 _SOUNDNESS = {"bound", "finite", "guards", "repeat", "state", "shift"}
 _PROMISED_CHECKS = {"bounded": _SOUNDNESS, "exact": _SOUNDNESS | {"exact", "plain"}}
 
