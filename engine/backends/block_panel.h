@@ -17,8 +17,8 @@ struct alignas(4 * Layout::kUnitWords) BlockPanel {
   static constexpr int kUnitWords = Layout::kUnitWords;
 
   // These have an entry for each row, at its slot.
-  LOCKSTEP_INLINE const uint32_t* details(int index) const { return &extras[index * kRows]; }
-  LOCKSTEP_INLINE const Half* scales(int index) const {
+  LOCKSTEP_INLINE const uint32_t* details(int64_t index) const { return &extras[index * kRows]; }
+  LOCKSTEP_INLINE const Half* scales(int64_t index) const {
     return reinterpret_cast<const Half*>(details(kDetails<Block>)) + index * kRows;
   }
 

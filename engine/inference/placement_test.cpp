@@ -464,7 +464,7 @@ TEST(Offload, SharesByFreeMemoryAndInWholePanels) {
   EXPECT_EQ(Offload({.devices = "cpu/cpu/cpu"}, backend).settings().at("tensor-split"), "1/1/1");
   const Offload offload({.split_mode = "row"}, backend);
   EXPECT_EQ(offload.settings().at("tensor-split"), "3/1");
-  const auto parts = offload.split_rows(515);
+  const auto parts = offload.split_rows(Matmul{}, *offload.main_device(), 515);
   ASSERT_EQ(parts.size(), 2);
   EXPECT_EQ(parts[0].second, (RowRange{0, 416}));
   EXPECT_EQ(parts[1].second, (RowRange{416, 99}));

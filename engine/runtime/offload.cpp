@@ -218,10 +218,14 @@ Device* Offload::device_for(const Node& node) const {
   return devices_[index].get();
 }
 
-std::vector<std::pair<Device*, RowRange>> Offload::split_rows(int64_t rows) const {
+std::vector<std::pair<Device*, RowRange>> Offload::split_rows(const Op& op, const Device& home,
+                                                              int64_t rows) const {
+  if (mode_ != SplitMode::kRow || !std::holds_alternative<Matmul>(op) || &home != main_device()) {
+    return {};
+  }
   std::vector<std::pair<Device*, RowRange>> parts;
   int64_t first = 0;
-  for (size_t index = 0; mode_ == SplitMode::kRow && index < devices_.size(); ++index) {
+  for (size_t index = 0; index < devices_.size(); ++index) {
     const int64_t end =
         smaller(rows, kRowMultiple * end_of_share(index, ceil_div(rows, kRowMultiple)));
     if (end > first) {

@@ -59,8 +59,10 @@ class Offload {
   /// Null for a node that stays on the host, with its layer or as an expert's.
   Device* device_for(const Node& node) const;
 
-  /// Who has which of a product's rows, or nothing if products are not split.
-  std::vector<std::pair<Device*, RowRange>> split_rows(int64_t rows) const;
+  /// Who has which of the `rows` of a weight that `op` reads on `home`, or nothing if it stays
+  /// whole.
+  std::vector<std::pair<Device*, RowRange>> split_rows(const Op& op, const Device& home,
+                                                       int64_t rows) const;
 
   /// The setup axes that it obeys, with the values in effect.
   const Facts& settings() const { return settings_; }

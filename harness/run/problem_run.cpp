@@ -33,9 +33,9 @@ std::vector<RowRange> parts_of(const Problem& problem, const Device& device,
                                const Runtime& runtime) {
   std::vector<RowRange> parts;
   const Operand& weight = problem.operands[0];
-  if (std::holds_alternative<Matmul>(problem.op) && weight.kind == Operand::Kind::kWeight &&
-      &device == runtime.offload().main_device()) {
-    for (const auto& [owner, rows] : runtime.offload().split_rows(weight.tensor.shape()[0])) {
+  if (weight.kind == Operand::Kind::kWeight) {
+    for (const auto& [owner, rows] :
+         runtime.offload().split_rows(problem.op, device, weight.tensor.shape()[0])) {
       parts.push_back(rows);
     }
   }

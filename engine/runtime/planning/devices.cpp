@@ -146,9 +146,8 @@ void assign_devices(Plan& plan, const Runtime& runtime, Device& host) {
     const Node& node = graph.nodes()[index];
     const Seat seat = seats[index];
     std::vector<std::pair<Device*, RowRange>> parts;
-    if (std::holds_alternative<Matmul>(node.op) && seat.device == runtime.offload().main_device() &&
-        graph.value(node.inputs[0]).origin == Origin::kWeight) {
-      parts = runtime.offload().split_rows(graph.value(node.inputs[0]).type.shape[0]);
+    if (const Value& first = graph.value(node.inputs[0]); first.origin == Origin::kWeight) {
+      parts = runtime.offload().split_rows(node.op, *seat.device, first.type.shape[0]);
     }
     if (parts.empty() || (parts.size() == 1 && parts.front().first == seat.device)) {
       builder.add_whole(node, seat);

@@ -57,7 +57,8 @@ __global__ void place_kernel(int64_t experts, const __grid_constant__ Lineup lin
     for (int64_t earlier = threadIdx.x; earlier < expert; earlier += kWarp) {
       before += static_cast<int32_t>(round_up(count_of(earlier, kStretches), kLineupTile));
     }
-    const int32_t start = __reduce_add_sync(kAllLanes, before) + count_of(expert, threadIdx.y);
+    const int32_t start =
+        static_cast<int32_t>(__reduce_add_sync(kAllLanes, before)) + count_of(expert, threadIdx.y);
     scan_stretch(lineup, assignments, expert, [&](int64_t assignment, int32_t index) {
       members[start + index] = static_cast<int32_t>(assignment);
     });
