@@ -1,11 +1,24 @@
 """The keys for RoPE scaling, windows and experts, as other writers spell them, and bad ones."""
 
 import math
+from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from gguf_files import HIDDEN, LAYERS, WIDTH, Type, llama_tensors, write_llama
-from program import complaint, explain, lockstep_json, logits, logits_digest, random_tokens
+from program import (
+    complaint,
+    explain,
+    lockstep,
+    lockstep_json,
+    logits,
+    logits_digest,
+    random_tokens,
+)
+
+from outside.checkpoint import random_weights, write_checkpoint
+from outside.models import MODELS
 
 VOCABULARY = 40
 TENSORS = llama_tensors(VOCABULARY)
@@ -47,7 +60,7 @@ def test_yarn_has_the_usual_defaults():
         "rope.scaling.original_context_length": 256,
         "rope.scaling.yarn_beta_fast": 32.0,
         "rope.scaling.yarn_beta_slow": 1.0,
-        "rope.scaling.yarn_attn_factor": 1 + math.log(4) / 10,
+        "rope.scaling.yarn_attn_factor": 0.878,
     }
     assert digest(YARN | stated) == digest(YARN)
     assert digest(YARN | {"rope.scaling.attn_factor": 1.25}) != digest(YARN)
@@ -84,11 +97,67 @@ def test_experts_with_equal_scores_are_the_first_ones():
         ({"attention.sliding_window_pattern": 4}, "sliding_window_pattern is not supported"),
         ({"expert_count": 4}, "llama.expert_used_count is missing"),
         ({"expert_count": 4, "expert_used_count": 5}, "must be between 1 and 4"),
-        ({"expert_shared_count": 1}, "expert_shared_count is not supported"),
+        ({"expert_shared_count": 1}, "expert_shared_count is 1, and only 0"),
+        (YARN | {"rope.scaling.yarn_ext_factor": 0.0}, "yarn_ext_factor is 0"),
+        ({"expert_weights_scale": math.nan}, "expert_weights_scale is nan"),
+        ({"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
+        ({"attention.causal": False}, "only causal attention"),
+        ({"attention.value_length": 8}, "value_length must be that of the keys"),
+        ({"rope.freq_base": 0.0}, "freq_base must be a positive number"),
     ],
 )
 def test_a_key_that_cannot_be_run_is_named(keys, cause):
     assert cause in complaint("generate", "-m", model(keys), "--tokens", "1,2")
+
+
+@pytest.mark.parametrize("divisor", [0, -1, math.nan])
+def test_a_bad_rope_divisor_is_refused(divisor):
+    file = model({}, TENSORS | {"rope_freqs.weight": np.full(8, divisor, np.float32)})
+    assert "must hold positive numbers" in complaint("generate", "-m", file, "--tokens", "1,2")
+
+
+def folder(name, **changes):
+    weights = random_weights(MODELS[name])
+    return write_checkpoint(Path("model"), MODELS[name] | changes, weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("llama", {"rope_scaling": "yarn"}, "rope_scaling: expected an object with a rope_type"),
+        ("llama", {"rope_scaling": {"factor": 4}}, "rope_scaling: expected an object"),
+        ("llama", {"rope_scaling": {"type": "linear"}}, "rope_scaling/factor: expected a positive"),
+        ("llama", {"rope_scaling": {"type": "yarn", "factor": 0}}, "rope_scaling/factor"),
+        ("llama", {"rope_theta": 0}, "rope_theta: expected a positive number"),
+        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("qwen2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, "use_sliding_window"),
+        ("qwen3", {"dual_chunk_attention_config": {"chunk_size": 8}}, "dual_chunk"),
+    ],
+)
+def test_a_config_that_cannot_be_run_is_named(name, changes, cause):
+    assert cause in complaint("generate", "-m", folder(name, **changes), "--tokens", "1,2")
+
+
+def test_a_window_on_no_layer_is_no_obstacle():
+    expected = logits_digest(folder("qwen2"), TOKENS)
+    changes = {"use_sliding_window": True, "max_window_layers": 99, "sliding_window": 4}
+    assert logits_digest(folder("qwen2", **changes), TOKENS) == expected
+
+
+def test_a_stored_head_counts_though_the_config_ties_it():
+    expected = logits_digest(folder("llama", tie_word_embeddings=False), TOKENS)
+    assert "lm_head.weight" in random_weights(MODELS["llama"])
+    assert logits_digest(folder("llama", tie_word_embeddings=True), TOKENS) == expected
+
+
+def test_convert_keeps_the_name_of_a_mixture_of_types():
+    def label(*flags):
+        lockstep("convert", "-m", "mixed.gguf", *flags, "-o", "out.gguf")
+        return gguf.GGUFReader("out.gguf").fields["general.file_type"].contents()
+
+    write_llama("mixed.gguf", TENSORS, lambda writer: writer.add_file_type(15))
+    assert (label(), label("--type", "f16")) == (15, 1)
 
 
 def test_experts_on_the_host_change_no_bit_and_show_in_the_plan():
@@ -104,3 +173,11 @@ def test_explain_names_the_experts_when_only_they_are_the_librarys():
     found = explain(*words, "--a", "batch=40", "--b", "batch=40,place=expert_down@1:blas")
     assert found["verdict"] == "rounding"
     assert (found["first"]["node"], found["first"]["op"]) == ("blk.1.expert_down", "expert_matmul")
+
+
+def test_token_ids_generate_without_a_tokenizer():
+    words = ("generate", "-m", model({}), "--tokens", "1,2", "-n", 3)
+    printed = lockstep_json(*words)
+    assert printed.keys() == {"tokens"}
+    assert printed["tokens"][0] == logits("model.gguf", [1, 2])[-1].argmax()
+    assert lockstep(*words).stdout.strip() == ",".join(map(str, printed["tokens"]))

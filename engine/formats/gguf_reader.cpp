@@ -42,7 +42,9 @@ DType dtype_with_id(uint32_t id) {
   }
   std::vector<std::string> supported;
   for (const DTypeInfo& type : all_dtypes()) {
-    supported.push_back(tensor_type_name(type.gguf_id));
+    if (type.decode != nullptr) {
+      supported.push_back(tensor_type_name(type.gguf_id));
+    }
   }
   refuse("type {} is not supported (supported: {})", tensor_type_name(id), join(supported));
 }

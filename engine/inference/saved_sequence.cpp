@@ -6,6 +6,7 @@
 #include "engine/base/digest.h"
 #include "engine/base/strings.h"
 #include "engine/models/open.h"
+#include "engine/ops/orders.h"
 
 namespace lockstep {
 namespace {
@@ -186,7 +187,7 @@ std::string serialise(const SavedSequence& saved) {
   }
   for (const int64_t value :
        {std::ssize(saved.tokens), std::ssize(saved.keys), type.shape[1], type.shape[2],
-        saved.shifted_from.value_or(-1), int64_t{saved.exact}}) {
+        saved.shifted_from.value_or(-1), int64_t{saved.exact ? kNumericsVersion : 0}}) {
     put_integer(header, value);
   }
   put_values<Token>(header, saved.tokens);
@@ -219,7 +220,7 @@ SavedSequence parse_saved_sequence(std::string_view bytes) {
   if (const int64_t first = fields.count("first shifted position", -1, length - 1); first >= 0) {
     saved.shifted_from = first;
   }
-  saved.exact = fields.count("mark of exactness", 0, 1) == 1;
+  saved.exact = fields.count("numerics version", 0, kLargestSize) == kNumericsVersion;
 
   const Tensor tokens = fields.tensor({DType::kI32, {length}});
   saved.tokens.assign(tokens.values<Token>().begin(), tokens.values<Token>().end());

@@ -28,7 +28,7 @@ struct SavedSequence {
   ModelIdentity model;
   std::vector<Token> tokens;
   std::optional<int64_t> shifted_from;  ///< The first position that a shift has changed.
-  bool exact = true;                    ///< Whether only exact kernels had a part in it.
+  bool exact = true;                    ///< Whether only today's exact orders made it.
   /// Of each layer, in the cache's type: [tokens, kv_heads, head_width].
   std::vector<Tensor> keys;
   std::vector<Tensor> values;

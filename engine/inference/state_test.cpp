@@ -398,11 +398,17 @@ TEST_F(Saved, IsCheckedEvenWithARightChecksum) {
     return bytes + Digest().add(bytes).hex();
   };
   EXPECT_EQ(verdict(with(numbers, 2)), "accepted");
-  for (const size_t field : {24UL, numbers, numbers + 8, numbers + 16, numbers + 24, numbers + 32,
-                             numbers + 40, numbers + 48}) {
+  for (const size_t field :
+       {24UL, numbers, numbers + 8, numbers + 16, numbers + 24, numbers + 32, numbers + 48}) {
     for (const int64_t value : {int64_t{-2}, int64_t{1000}, int64_t{1} << 62}) {
       EXPECT_NE(verdict(with(field, value)), "accepted") << field << ' ' << value;
     }
+  }
+  const size_t numerics = numbers + 40;
+  EXPECT_THAT(verdict(with(numerics, -2)), HasSubstr("numerics version"));
+  for (const int version : {kNumericsVersion, kNumericsVersion + 1}) {
+    ASSERT_EQ(verdict(with(numerics, version)), "accepted");
+    EXPECT_EQ(rig_.session.save(0).exact, version == kNumericsVersion);
   }
   SavedSequence longer = own_;
   longer.tokens.push_back(1);

@@ -1,5 +1,7 @@
 #include "engine/models/checkpoint.h"
 
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "engine/base/strings.h"
@@ -10,6 +12,16 @@
 
 namespace lockstep {
 namespace {
+
+bool same_content(const TensorSource& a, const TensorSource& b) {
+  const int64_t rows = a.type.shape.rows();
+  bool same = a.type == b.type;
+  for (int64_t first = 0; same && first < rows; first += a.rows_per_piece()) {
+    const int64_t count = std::min(a.rows_per_piece(), rows - first);
+    same = a.read(first, count) == b.read(first, count);
+  }
+  return same;
+}
 
 std::string without_prefix(const std::string& name) {
   for (const std::string_view prefix : {"model.", "transformer."}) {
@@ -68,9 +80,9 @@ float Checkpoint::real(const std::string& key, float fallback) const {
   return value != nullptr ? value->get<float>() : fallback;
 }
 
-float Checkpoint::positive(const std::string& key) const {
-  const float value = real(key, 0);
-  if (value <= 0) {
+float Checkpoint::positive(const std::string& key, std::optional<float> fallback) const {
+  const float value = real(key, fallback.value_or(0));
+  if (!std::isnormal(value) || value < 0) {
     refuse_value(key, "a positive number");
   }
   return value;
@@ -100,6 +112,17 @@ void Checkpoint::expect(const std::string& key, const std::vector<std::string>& 
   }
 }
 
+void Checkpoint::expect_each(const std::string& key,
+                             const std::vector<std::string>& supported) const {
+  const auto known = [&](const nlohmann::json& item) {
+    return std::ranges::find(supported, item.dump()) != supported.end();
+  };
+  const nlohmann::json* list = find(key);
+  if (list != nullptr && !(list->is_array() && std::all_of(list->begin(), list->end(), known))) {
+    refuse_value(key, "a list of " + join(supported, " or ") + " (nothing else is supported)");
+  }
+}
+
 TensorSource Checkpoint::extract(const std::string& name) {
   auto entry = stored_.extract(name);
   if (!entry) {
@@ -119,7 +142,10 @@ void Checkpoint::take(const std::string& from, const std::string& to, const Tran
 }
 
 void Checkpoint::take_output(bool tied_by_default) {
-  if (flag("tie_word_embeddings", tied_by_default)) {
+  // Like transformers, we believe a stored head that is no copy over the flag.
+  if (flag("tie_word_embeddings", tied_by_default) &&
+      (!holds("lm_head.weight") ||
+       same_content(stored_.at("lm_head.weight"), taken_.at("token_embd.weight")))) {
     stored_.erase("lm_head.weight");
   } else {
     take("lm_head", "output");

@@ -26,8 +26,8 @@ class Checkpoint {
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
   float real(const std::string& key, float fallback) const;
-  /// A number above zero, which must be there.
-  float positive(const std::string& key) const;
+  /// A finite number above zero.
+  float positive(const std::string& key, std::optional<float> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
   bool has_value(const std::string& key) const { return find(key) != nullptr; }
@@ -35,6 +35,9 @@ class Checkpoint {
   bool mentions(const std::string& key) const;
   /// Refuses a value that is present and not among `supported`, which are given as JSON.
   void expect(const std::string& key, const std::vector<std::string>& supported) const;
+  /// The same for each item of a list.
+  void expect_each(const std::string& key, const std::vector<std::string>& supported) const;
+  [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
 
   /// Takes `from`.weight as `to`.weight, and the bias likewise if there is one. Checkpoints differ
   /// in whether names start with "model." or "transformer.", so `from` leaves that out.
@@ -51,7 +54,7 @@ class Checkpoint {
   }
   void add(const std::string& name, TensorSource tensor) { taken_[name] = std::move(tensor); }
 
-  /// Takes lm_head unless the embedding is tied to it.
+  /// Takes lm_head, unless it is tied to the embedding and either absent or a copy.
   void take_output(bool tied_by_default);
 
   /// Refuses a weight or bias that nothing took: the model has parts that we would not run.
@@ -59,7 +62,6 @@ class Checkpoint {
 
  private:
   const nlohmann::json* find(const std::string& key) const;
-  [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
 
   std::filesystem::path folder_;
   std::unique_ptr<nlohmann::json> config_;

@@ -15,6 +15,29 @@ namespace {
 constexpr int64_t kMostLayers = 4096;
 constexpr int64_t kLargestSize = int64_t{1} << 30;
 
+/// A key for something that we lack, with the value at which it does nothing.
+struct NeutralKey {
+  std::string_view name;
+  float value = 0;
+  float unset = 0;  ///< What writers give for a setting that the model does not have.
+};
+
+constexpr std::array<NeutralKey, 15> kNeutralKeys = {{{"attention.clamp_kqv"},
+                                                      {"attention.max_alibi_bias"},
+                                                      {"attention.scale"},
+                                                      {"attn_logit_softcapping"},
+                                                      {"embedding_scale", 1},
+                                                      {"expert_gating_func", 1},
+                                                      {"expert_group_count", 1},
+                                                      {"expert_shared_count"},
+                                                      {"expert_weights_scale", 1},
+                                                      {"final_logit_softcapping"},
+                                                      {"logit_scale", 1},
+                                                      {"residual_scale", 1},
+                                                      {"rope.scaling.alpha"},
+                                                      {"rope.scaling.yarn_ext_factor", 1, -1},
+                                                      {"rope.scaling.yarn_log_multiplier"}}};
+
 /// The keys under an architecture's name.
 class Keys {
  public:
@@ -55,18 +78,14 @@ class Keys {
 
   /// Refuses what would otherwise be run as if it were absent, and silently give other numbers.
   void refuse_unsupported() const {
-    for (const char* key :
-         {"expert_shared_count", "rope.scaling.alpha", "rope.scaling.yarn_log_multiplier",
-          "attention.max_alibi_bias", "attention.clamp_kqv", "attention.scale"}) {
-      if (is_set(key)) {
-        refuse("{} is not supported", (*this)(key));
+    for (const NeutralKey& key : kNeutralKeys) {
+      const float value = real(key.name, key.value);
+      if (value != key.value && value != key.unset) {
+        refuse("{} is {}, and only {} is supported", (*this)(key.name), value, key.value);
       }
     }
-    for (const char* key : {"expert_weights_scale", "expert_group_count", "expert_gating_func",
-                            "rope.scaling.yarn_ext_factor"}) {
-      if (real(key, 1) > 0 && real(key, 1) != 1) {
-        refuse("{} is {}, and only 1 is supported", (*this)(key), real(key, 1));
-      }
+    if (!metadata_.flag((*this)("attention.causal")).value_or(true)) {
+      refuse("{} is false, and only causal attention is supported", (*this)("attention.causal"));
     }
     if (metadata_.contains((*this)("attention.sliding_window_pattern"))) {
       refuse("{} is not supported", (*this)("attention.sliding_window_pattern"));
@@ -81,7 +100,9 @@ class Keys {
 /// In the order of RopeScaling::Kind.
 constexpr std::array<std::string_view, 3> kScalingNames = {"none", "linear", "yarn"};
 
-/// A factor with no type is linear, as in the files from before there were types.
+/// A factor with no type is linear, as in the files from before there were types. The key
+/// yarn_attn_factor is passed over, as llama.cpp does: converters fill it from either of two
+/// settings, of which one replaces YaRN's magnitude and transformers ignores the other.
 RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t context) {
   const std::string name = metadata.text(keys("rope.scaling.type")).value_or("linear");
   const auto* const found = std::ranges::find(kScalingNames, name);
@@ -97,9 +118,6 @@ RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t con
     scaling.original_context = keys.size("rope.scaling.original_context_length", context);
     scaling.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", scaling.fast_turns);
     scaling.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", scaling.slow_turns);
-    if (keys.is_set("rope.scaling.yarn_attn_factor")) {
-      scaling.yarn_magnitude = keys.positive("rope.scaling.yarn_attn_factor", 1);
-    }
   } else if (scaling.factor == 1) {
     scaling.kind = RopeScaling::Kind::kNone;
   }
@@ -120,9 +138,6 @@ void write_scaling(const RopeScaling& scaling, const Keys& keys, Metadata& metad
                  static_cast<uint32_t>(scaling.original_context));
     metadata.set(keys("rope.scaling.yarn_beta_fast"), scaling.fast_turns);
     metadata.set(keys("rope.scaling.yarn_beta_slow"), scaling.slow_turns);
-  }
-  if (scaling.yarn_magnitude) {
-    metadata.set(keys("rope.scaling.yarn_attn_factor"), *scaling.yarn_magnitude);
   }
 }
 
@@ -164,12 +179,15 @@ ModelConfig read_config(const ModelSource& source) {
   config.heads = keys.size("attention.head_count");
   config.kv_heads = keys.size("attention.head_count_kv", config.heads);
   config.head_width = keys.size("attention.key_length", config.width / config.heads);
+  if (keys.size("attention.value_length", config.head_width) != config.head_width) {
+    refuse("{} must be that of the keys, {}", keys("attention.value_length"), config.head_width);
+  }
   config.vocabulary = embedding_rows(source);
   config.context = keys.size("context_length");
   config.epsilon = keys.real(architecture.epsilon_key, config.epsilon);
   if (architecture.rotary) {
     config.rotary_width = keys.size("rope.dimension_count", config.head_width, config.head_width);
-    config.rope_base = keys.real("rope.freq_base", config.rope_base);
+    config.rope_base = keys.positive("rope.freq_base", config.rope_base);
     config.rope_scaling = read_scaling(source.metadata, keys, config.context);
   }
   if (keys.is_set("attention.sliding_window")) {

@@ -10,64 +10,91 @@
 namespace lockstep {
 namespace {
 
-/// Transformers 5 has `rope_parameters`; before, the base stood apart from `rope_scaling`.
-std::string rope_key(const Checkpoint& checkpoint, const std::string& name) {
-  for (const char* place : {"rope_scaling/", "rope_parameters/"}) {
-    if (checkpoint.has_value(place + name)) {
-      return place + name;
-    }
-  }
-  return name;
-}
+/// The RoPE settings of config.json. Transformers 5 has them in `rope_parameters`; before, the base
+/// stood apart from `rope_scaling`.
+class RopeKeys {
+ public:
+  explicit RopeKeys(const Checkpoint& checkpoint)
+      : checkpoint_(checkpoint),
+        group_(checkpoint.has_value("rope_scaling") ? "rope_scaling" : "rope_parameters") {}
 
-void import_yarn(const Checkpoint& checkpoint, ModelConfig& config) {
-  const auto key = [&](const char* name) { return rope_key(checkpoint, name); };
+  std::string operator()(const std::string& name) const {
+    for (const std::string& key : {group_ + "/" + name, "rope_parameters/" + name, name}) {
+      if (checkpoint_.has_value(key)) {
+        return key;
+      }
+    }
+    return group_ + "/" + name;
+  }
+
+  std::string type() const {
+    const std::string key = (*this)(checkpoint_.has_value((*this)("type")) &&
+                                            !checkpoint_.has_value((*this)("rope_type"))
+                                        ? "type"
+                                        : "rope_type");
+    if (checkpoint_.has_value(group_) && !checkpoint_.has_value(key) &&
+        (!checkpoint_.has_value(group_ + "/rope_theta") ||
+         checkpoint_.has_value((*this)("factor")))) {
+      checkpoint_.refuse_value(group_, "an object with a rope_type");
+    }
+    checkpoint_.expect(key, {R"("default")", R"("linear")", R"("llama3")", R"("yarn")"});
+    return checkpoint_.text(key, "default");
+  }
+
+  /// For this one key, transformers prefers the top level.
+  int64_t original_context(int64_t fallback) const {
+    const std::string name = "original_max_position_embeddings";
+    return checkpoint_.size(name, checkpoint_.size((*this)(name), fallback));
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  std::string group_;
+};
+
+void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig& config) {
   RopeScaling& scaling = config.rope_scaling;
   checkpoint.expect(key("truncate"), {"true"});
   scaling.kind = RopeScaling::Kind::kYarn;
-  scaling.original_context =
-      checkpoint.size(key("original_max_position_embeddings"), config.context);
+  scaling.original_context = key.original_context(config.context);
   const auto original = static_cast<float>(scaling.original_context);
-  scaling.factor = checkpoint.real(key("factor"), static_cast<float>(config.context) / original);
-  scaling.fast_turns = checkpoint.real(key("beta_fast"), scaling.fast_turns);
-  scaling.slow_turns = checkpoint.real(key("beta_slow"), scaling.slow_turns);
+  scaling.factor =
+      checkpoint.positive(key("factor"), static_cast<float>(config.context) / original);
+  scaling.fast_turns = checkpoint.positive(key("beta_fast"), scaling.fast_turns);
+  scaling.slow_turns = checkpoint.positive(key("beta_slow"), scaling.slow_turns);
+
   const float above = checkpoint.real(key("mscale"), 0);
   const float below = checkpoint.real(key("mscale_all_dim"), 0);
+  double magnitude = yarn_magnitude(scaling.factor);
   if (checkpoint.has_value(key("attention_factor"))) {
-    scaling.yarn_magnitude = checkpoint.real(key("attention_factor"), 1);
+    magnitude = checkpoint.positive(key("attention_factor"));
   } else if (above != 0 && below != 0) {
-    scaling.yarn_magnitude =
-        yarn_magnitude(scaling.factor, above) / yarn_magnitude(scaling.factor, below);
+    magnitude = yarn_magnitude(scaling.factor, above) / yarn_magnitude(scaling.factor, below);
   }
+  scaling.attention_factor = static_cast<float>(magnitude / yarn_magnitude(scaling.factor));
+  // Model cards have their users add the scaling, and leave the stated context as it was.
+  config.context =
+      larger(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
 }
 
 void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
-  const auto key = [&](const char* name) { return rope_key(checkpoint, name); };
-  const std::string type_key = key(checkpoint.has_value(key("rope_type")) ? "rope_type" : "type");
-  checkpoint.expect(type_key, {R"("default")", R"("linear")", R"("llama3")", R"("yarn")"});
+  const RopeKeys key(checkpoint);
+  const std::string type = key.type();
   checkpoint.expect(key("partial_rotary_factor"), {"1", "1.0"});
   config.rotary_width = config.head_width;
-  config.rope_base = checkpoint.real(key("rope_theta"), config.rope_base);
+  config.rope_base = checkpoint.positive(key("rope_theta"), config.rope_base);
 
-  const std::string type = checkpoint.text(type_key, "default");
   if (type == "linear") {
     config.rope_scaling = {RopeScaling::Kind::kLinear, checkpoint.positive(key("factor"))};
   } else if (type == "yarn") {
-    import_yarn(checkpoint, config);
+    import_yarn(checkpoint, key, config);
   } else if (type == "llama3") {
-    const Llama3Scaling scaling{.factor = checkpoint.positive(key("factor")),
-                                .original_context = static_cast<double>(checkpoint.size(
-                                    key("original_max_position_embeddings"), config.context)),
-                                .fast_turns = checkpoint.positive(key("high_freq_factor")),
-                                .slow_turns = checkpoint.positive(key("low_freq_factor"))};
+    const Llama3Scaling scaling{
+        .factor = checkpoint.positive(key("factor")),
+        .original_context = static_cast<double>(key.original_context(config.context)),
+        .fast_turns = checkpoint.positive(key("high_freq_factor")),
+        .slow_turns = checkpoint.positive(key("low_freq_factor"))};
     checkpoint.add("rope_freqs.weight", frequency_divisors(rope_table_of(config), scaling));
-  }
-  if (type == "linear" || type == "yarn") {
-    // Model cards have their users add the scaling, and leave the stated context as it was.
-    const RopeScaling& scaling = config.rope_scaling;
-    const auto original = static_cast<float>(type == "yarn" ? scaling.original_context : 0);
-    config.context =
-        larger(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
   }
 }
 

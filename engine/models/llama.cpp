@@ -16,7 +16,6 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   ModelConfig config{.context = 2048, .epsilon = 1e-6F};
   if (type == "mistral") {
     config = {.kv_heads = 8, .context = 131072, .epsilon = 1e-6F, .window = 4096};
-    checkpoint.expect("layer_types", {"null"});
   } else if (type == "mixtral") {
     config = {
         .kv_heads = 8, .context = 131072, .rope_base = 1e6F, .experts = 8, .chosen_experts = 2};
@@ -24,6 +23,8 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   if (type != "llama" && checkpoint.mentions("sliding_window")) {
     config.window = checkpoint.size("sliding_window", 0);
   }
+  checkpoint.expect_each("layer_types",
+                         {config.window > 0 ? R"("sliding_attention")" : R"("full_attention")"});
   return import_decoder(checkpoint, config, kStyle);
 }
 

@@ -1,12 +1,32 @@
 #include "engine/models/model.h"
 
+#include <cmath>
 #include <set>
 #include <utility>
 
 #include "engine/base/strings.h"
 #include "engine/models/architecture.h"
+#include "engine/tensor/tensor.h"
 
 namespace lockstep {
+namespace {
+
+/// Any other divisor would make every logit NaN, or turn a pair backwards.
+void check_divisors(const ModelSource& source) {
+  const auto found = source.tensors.find("rope_freqs.weight");
+  if (found == source.tensors.end()) {
+    return;
+  }
+  Tensor divisors(found->second.type);
+  found->second.read_rows(0, 1, divisors.data());
+  for (const float divisor : divisors.to_floats()) {
+    if (!std::isnormal(divisor) || divisor < 0) {
+      refuse("tensor rope_freqs.weight must hold positive numbers, but has {}", divisor);
+    }
+  }
+}
+
+}  // namespace
 
 Model::Model(ModelSource source, DType kv_type)
     : source_(std::move(source)),
@@ -17,6 +37,7 @@ Model::Model(ModelSource source, DType kv_type)
   with_context(source_.name, [&] {
     config_ = read_config(source_);
     build_graph();
+    check_divisors(source_);
   });
 }
 

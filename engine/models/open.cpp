@@ -42,6 +42,16 @@ DType short_block_type(DType type) {
   }
 }
 
+/// llama.cpp's number for a file that is all of one type.
+uint32_t file_type_of(DType type) {
+  const std::map<DType, uint32_t> file_types = {
+      {DType::kF32, 0},  {DType::kF16, 1},    {DType::kQ4, 2},       {DType::kQ4Offset, 3},
+      {DType::kQ8, 7},   {DType::kQ5, 8},     {DType::kQ5Offset, 9}, {DType::kQ2K, 10},
+      {DType::kQ3K, 11}, {DType::kQ4K, 14},   {DType::kQ5K, 16},     {DType::kQ6K, 18},
+      {DType::kIq4, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
+  return file_types.contains(type) ? file_types.at(type) : 0;
+}
+
 DType target_type(const std::string& name, const TensorType& stored, std::optional<DType> wanted) {
   if (stored.shape.rank() < 2 || name == "position_embd.weight" ||
       name.ends_with(".ffn_gate_inp.weight")) {
@@ -63,6 +73,10 @@ ModelSource open_model(const std::string& name, std::optional<DType> type) {
       tensor = converted(tensor, target_type(tensor_name, tensor.type, type));
     }
   }
+  // A stored one may name a mixture, such as Q4_K_M.
+  if (type || !source.metadata.contains("general.file_type")) {
+    source.metadata.set("general.file_type", file_type_of(main_type(source)));
+  }
   return source;
 }
 
@@ -82,12 +96,6 @@ void complete_metadata(ModelSource& source) {
   if (!source.metadata.contains(tokenizer_keys::kModel)) {
     source.metadata.set(tokenizer_keys::kModel, std::string("no_vocab"));
   }
-  const std::map<DType, uint32_t> file_types = {
-      {DType::kF32, 0},  {DType::kF16, 1},    {DType::kQ4, 2},       {DType::kQ4Offset, 3},
-      {DType::kQ8, 7},   {DType::kQ5, 8},     {DType::kQ5Offset, 9}, {DType::kQ2K, 10},
-      {DType::kQ3K, 11}, {DType::kQ4K, 14},   {DType::kQ5K, 16},     {DType::kQ6K, 18},
-      {DType::kIq4, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
-  source.metadata.set("general.file_type", file_types.at(main_type(source)));
   source.metadata.set("general.quantization_version", uint32_t{2});
 }
 

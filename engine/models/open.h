@@ -18,7 +18,7 @@ ModelSource open_model(const std::string& name, std::optional<DType> type = {});
 /// The type that holds the most weights.
 DType main_type(const ModelSource& source);
 
-/// Adds the keys that other programs expect of a GGUF file: the tokenizer and the file type.
+/// Adds the keys that other programs expect of a GGUF file: the tokenizer and a version.
 void complete_metadata(ModelSource& source);
 
 }  // namespace lockstep

@@ -17,8 +17,13 @@ ValueId forward(Forward& pass, const ModelConfig& config) {
 
 template <const DecoderStyle& Style>
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
-  // Their windows cover some of the layers, which no published model asks for.
-  checkpoint.expect("use_sliding_window", {"false"});
+  // Their windows cover the layers from `max_window_layers` on, or the listed ones.
+  checkpoint.expect_each("layer_types", {R"("full_attention")"});
+  if (Style.architecture == kQwen3MoeStyle.architecture ||
+      checkpoint.real("max_window_layers", 28) < checkpoint.real("num_hidden_layers", 0)) {
+    checkpoint.expect("use_sliding_window", {"false"});
+  }
+  checkpoint.expect("dual_chunk_attention_config", {"null"});
   ModelConfig config{.kv_heads = 32, .context = 32768, .epsilon = 1e-6F};
   if (Style.architecture == kQwen3Style.architecture) {
     config.head_width = 128;

@@ -28,8 +28,7 @@ RopeTable scaled(RopeTable table, const RopeScaling& scaling) {
   const double end = std::min(std::ceil(pair_with(scaling.slow_turns)), 2 * pairs - 1);
   table.ramp_start = static_cast<float>(std::max(std::floor(pair_with(scaling.fast_turns)), 0.0));
   table.ramp_end = std::max(static_cast<float>(end), table.ramp_start + 1);
-  table.magnitude *=
-      scaling.yarn_magnitude.value_or(static_cast<float>(yarn_magnitude(scaling.factor)));
+  table.magnitude = static_cast<float>(scaling.attention_factor * yarn_magnitude(scaling.factor));
   return table;
 }
 

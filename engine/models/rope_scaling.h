@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "engine/ops/rope_table.h"
 #include "engine/tensor/source.h"
@@ -14,7 +13,7 @@ struct RopeScaling {
 
   Kind kind = Kind::kNone;
   float factor = 1;
-  /// Multiplies queries and keys, on top of what YaRN does.
+  /// Multiplies queries and keys, under YaRN on top of yarn_magnitude(factor).
   float attention_factor = 1;
 
   // YaRN leaves alone the pairs that turn more than `fast_turns` times in the original context, and
@@ -22,7 +21,6 @@ struct RopeScaling {
   int64_t original_context = 0;
   float fast_turns = 32;
   float slow_turns = 1;
-  std::optional<float> yarn_magnitude;  ///< Absent: yarn_magnitude(factor).
 };
 
 /// 1 + weight ln(factor) / 10, for a factor above 1.
