@@ -151,3 +151,42 @@ def test_info_describes_a_model():
     model = lockstep_json("info", "-m", "synth:135m")["model"]
     smollm2 = {"layers": 30, "width": 576, "heads": 9, "kv_heads": 3, "vocabulary": 49152}
     assert model.items() >= smollm2.items()
+
+
+def test_info_describes_types_windows_scaling_and_experts():
+    def described(name, *flags):
+        return lockstep_json("info", "-m", f"synth:{name}", *flags)["model"]
+
+    plain = described("tiny", "--type", "q4_0")
+    assert sum(plain["types"].values()) == plain["parameters"]
+    assert max(plain["types"], key=plain["types"].get) == "q4_0"
+    assert plain["rope"]["scaling"] == "none"
+    assert not {"window", "experts"} & plain.keys()
+    assert "rope" not in described("tiny-gpt2")
+    assert described("tiny-mistral")["window"] > 0
+    assert described("tiny-llama3")["rope"]["divisors"]
+    assert described("tiny-yarn")["rope"]["scaling"] == "yarn"
+    experts = described("tiny-mixtral")["experts"]
+    assert experts == {"count": 5, "chosen": 2, "width": 96, "normalised": True}
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        (("--temp", 0, "--top-k", 5), "--top-k has no effect"),
+        (("-c", 10**6), "cut to the model's context"),
+        (("--devices", "cpu", "-ncmoe", 1), "the model has no experts"),
+    ],
+)
+def test_a_flag_that_does_nothing_gets_a_note(flags, note):
+    words = ("generate", "-m", "synth:tiny", "--tokens", "1,2", "-n", 1)
+    assert note in lockstep(*words, *flags).stderr
+    assert note not in lockstep(*words).stderr
+
+
+def test_convert_says_when_llama_cpp_will_compute_another_model():
+    def note(name):
+        return lockstep("convert", "-m", f"synth:{name}", "-o", "out.gguf").stderr
+
+    assert "ignores the sliding window" in note("tiny-mistral")
+    assert "another model" not in note("tiny-mixtral")

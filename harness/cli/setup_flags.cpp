@@ -75,9 +75,14 @@ Setup read_setup(const Arguments& arguments, Setup setup) {
   return is_plain_cpu(setup) && flags_ask_for_gpu(arguments) ? setup.set("backend", "cuda") : setup;
 }
 
-void warn_of_idle_choices(const Setup& setup, const Runtime& runtime) {
+void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const ModelConfig& config) {
   for (const std::string& choice : setup.idle_choices(runtime)) {
     fmt::print(stderr, "{} has no effect: nothing in this setup uses it.\n", choice);
+  }
+  if (config.experts == 0 && setup.runtime_options().cpu_moe_layers > 0 &&
+      runtime.settings().contains("n-cpu-moe")) {
+    fmt::print(stderr, "n-cpu-moe={} has no effect: the model has no experts.\n",
+               setup.get("n-cpu-moe"));
   }
 }
 

@@ -1,6 +1,7 @@
 // A flag for each setup axis.
 #pragma once
 
+#include "engine/models/config.h"
 #include "engine/runtime/runtime.h"
 #include "harness/cli/command.h"
 #include "harness/setup/grid.h"
@@ -17,7 +18,7 @@ Setup read_setup(const Arguments& arguments, Setup setup = {});
 Setup parse_setup(const std::string& text, const Setup& base);
 
 /// On stderr.
-void warn_of_idle_choices(const Setup& setup, const Runtime& runtime);
+void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const ModelConfig& config);
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();

@@ -53,10 +53,12 @@ Observation Course::observe(const Site& site, size_t node) {
 
 Extent Course::advance(size_t node, std::shared_ptr<const Tensor> output) {
   const std::span<const float> values = output->values<float>();
+  const auto* route = std::get_if<Route>(&inquiry_.subject.nodes()[node].op);
   Extent extent;
   for (int64_t index = 0; index < std::ssize(values); ++index) {
     if (std::isfinite(values[index])) {
-      extent.largest = std::max<double>(extent.largest, std::abs(values[index]));
+      const bool names_expert = route != nullptr && index / route->chosen % 2 == 0;
+      extent.largest = std::max<double>(extent.largest, names_expert ? 0 : std::abs(values[index]));
     } else if (!extent.first_non_finite_row) {
       extent.first_non_finite_row = index / (std::ssize(values) / output->shape()[0]);
     }

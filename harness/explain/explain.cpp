@@ -219,7 +219,8 @@ class Explainer {
       result_.orders = {
           suspect.site.problem.node().name(),
           target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
-          {order_of(suspect.site, sides_[0], target), order_of(suspect.site, sides_[1], target)}};
+          {order_of(inquiry_, suspect.site, sides_[0], target),
+           order_of(inquiry_, suspect.site, sides_[1], target)}};
     }
 
     for (const size_t side : {size_t{1}, size_t{0}}) {

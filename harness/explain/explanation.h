@@ -125,6 +125,23 @@ struct LogitsReport {
   std::vector<Flip> flips;
 };
 
+/// A token's experts in one layer.
+struct RouteChoice {
+  std::vector<int64_t> experts;
+  double margin = 0;  ///< Of the lowest score that was chosen over the highest that was not.
+};
+
+/// A route is one token's experts in one layer.
+struct RoutesReport {
+  struct Change {
+    Location location;
+    Both<RouteChoice> choices;
+  };
+  int64_t count = 0;
+  int64_t changed = 0;
+  std::optional<Change> first;
+};
+
 struct Orders {
   std::string node;
   std::optional<std::string> stage;
@@ -200,6 +217,7 @@ struct Explanation {
   std::optional<Both<double>> errors;  ///< Of all the sources, against float64.
   std::vector<GrowthPoint> growth;
   std::optional<RangeReport> range;
+  std::optional<RoutesReport> routes;
   std::optional<LogitsReport> logits;
   std::optional<Orders> orders;
   std::optional<SwitchReport> culprit;

@@ -104,6 +104,19 @@ JsonObject range_json(const RangeReport& range) {
   return object;
 }
 
+JsonObject routes_json(const RoutesReport& routes) {
+  JsonObject object;
+  object.add("count", routes.count).add("changed", routes.changed);
+  if (routes.first) {
+    const auto choice_json = [](const RouteChoice& choice) {
+      return JsonObject().add("experts", choice.experts).add("margin", choice.margin);
+    };
+    object.add("first", with_both(location_json(routes.first->location), routes.first->choices,
+                                  choice_json));
+  }
+  return object;
+}
+
 JsonObject flip_json(const Flip& flip) {
   JsonObject object;
   object.add("sequence", flip.sequence).add("position", flip.position);
@@ -209,6 +222,7 @@ std::string explanation_json(const Explanation& explanation) {
   add_if("trial", trial, trial_json);
   add_if("reproducer", explanation.reproducer, reproducer_json);
   add_if("range", explanation.range, range_json);
+  add_if("routes", explanation.routes, routes_json);
   add_if("logits", explanation.logits, logits_json);
   add_if("orders", explanation.orders, orders_json);
   return document.add("growth", list_of(explanation.growth, growth_json)).text(0) + '\n';

@@ -212,6 +212,30 @@ Lines growth_lines(const Explanation& found) {
   return {join(steps)};
 }
 
+Lines route_lines(const Explanation& found) {
+  if (!found.routes || !found.first) {
+    return {};
+  }
+  const RoutesReport& routes = *found.routes;
+  const std::string all = counted(routes.count, "route") + " (one a layer and position)";
+  if (!routes.first) {
+    return {"the sides choose the same experts in all " + all};
+  }
+  Lines lines = {
+      fmt::format("the sides choose other experts in {} of {}", with_commas(routes.changed), all),
+      "first at " + location_phrase(found, routes.first->location)};
+  for (const size_t side : kSides) {
+    const RouteChoice& choice = routes.first->choices[side];
+    Lines experts;
+    for (const int64_t expert : choice.experts) {
+      experts.push_back(std::to_string(expert));
+    }
+    lines.push_back(fmt::format("{} picks {}, by a score of {}", kSideNames[side], listed(experts),
+                                figure(choice.margin)));
+  }
+  return lines;
+}
+
 Lines flip_lines(const Explanation& found) {
   if (!found.logits) {
     return {};
@@ -402,6 +426,7 @@ std::vector<Finding> findings(const Explanation& explanation) {
                                                                     {"Sources", source_lines},
                                                                     {"Order", order_lines},
                                                                     {"Growth", growth_lines},
+                                                                    {"Routes", route_lines},
                                                                     {"Flips", flip_lines},
                                                                     {"Range", range_lines},
                                                                     {"Truth", truth_lines},

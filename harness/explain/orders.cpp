@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/explain/experts.h"
+
 namespace lockstep {
 namespace {
 
@@ -47,7 +49,7 @@ SumOrder stage_order(const Site& site, const Side& side, const ProductTarget& ta
 
 std::vector<ProductTarget> product_targets(const Suspect& suspect, const NodeFinding& finding) {
   const Site& site = suspect.site;
-  if (site.is<Matmul>()) {
+  if (site.is<Matmul>() || site.is<ExpertMatmul>()) {
     return {{"", {suspect.spot.row, 0, suspect.column}}};
   }
   if (!site.is<Attention>()) {
@@ -70,7 +72,12 @@ std::vector<ProductTarget> product_targets(const Suspect& suspect, const NodeFin
   return targets;
 }
 
-SumOrder order_of(const Site& site, const Side& side, const ProductTarget& target) {
+SumOrder order_of(const Inquiry& inquiry, const Site& site, const Side& side,
+                  const ProductTarget& target) {
+  if (site.is<ExpertMatmul>()) {
+    const ExpertProduct product = expert_product(inquiry, site, side, target.element);
+    return matmul_order(product.site, product.side, product.element);
+  }
   return site.is<Matmul>() ? matmul_order(site, side, target.element)
                            : stage_order(site, side, target);
 }

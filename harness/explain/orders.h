@@ -12,6 +12,7 @@ namespace lockstep {
 /// The products behind a suspect's value, the likeliest first. None unless its op multiplies.
 std::vector<ProductTarget> product_targets(const Suspect& suspect, const NodeFinding& finding);
 
-SumOrder order_of(const Site& site, const Side& side, const ProductTarget& target);
+SumOrder order_of(const Inquiry& inquiry, const Site& site, const Side& side,
+                  const ProductTarget& target);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/base/file.h"
+#include "harness/explain/experts.h"
 #include "harness/explain/reproducer.h"
 #include "harness/measure/judgement.h"
 
@@ -14,11 +15,20 @@ struct Program {
   std::vector<LibraryCall> calls;
 };
 
-std::vector<Program> programs_for(const Both<Side>& sides, const Symptom& symptom,
-                                  const ProductTarget& target) {
+std::optional<LibraryCall> call_for(const Inquiry& inquiry, const Site& site, const Side& side,
+                                    const ProductTarget& target) {
+  if (!site.is<ExpertMatmul>()) {
+    return LibraryCall::find(site, side, target);
+  }
+  const ExpertProduct product = expert_product(inquiry, site, side, target.element);
+  return LibraryCall::find(product.site, product.side, {"", product.element});
+}
+
+std::vector<Program> programs_for(const Inquiry& inquiry, const Both<Side>& sides,
+                                  const Symptom& symptom, const ProductTarget& target) {
   std::vector<Program> programs;
   for (const size_t side : kSides) {
-    if (auto call = LibraryCall::find(symptom.suspect.site, sides[side], target)) {
+    if (auto call = call_for(inquiry, symptom.suspect.site, sides[side], target)) {
       programs.push_back({side == 0 ? "call_a" : "call_b", {side}, {std::move(*call)}});
     }
   }
@@ -105,7 +115,7 @@ void write_programs(Inquiry& inquiry, const Both<Side>& sides, const Symptom& sy
                     const std::vector<ProductTarget>& targets, const std::filesystem::path& folder,
                     Reproducer& reproducer) {
   for (size_t index = 0; index < targets.size() && reproducer.programs.empty(); ++index) {
-    for (const Program& program : programs_for(sides, symptom, targets[index])) {
+    for (const Program& program : programs_for(inquiry, sides, symptom, targets[index])) {
       std::optional<std::string> seen = sighting(program, symptom, true, inquiry.pool);
       const bool seeded = seen.has_value();
       seen = seeded ? seen : sighting(program, symptom, false, inquiry.pool);

@@ -22,14 +22,6 @@ Stretch stretch_holding(const Site& site, const Side& side, int64_t row) {
       stretches, [&](const Stretch& stretch) { return row < stretch.first + stretch.rows; });
 }
 
-Stretch batch_holding(const Site& site, const Side& side, int64_t row) {
-  Stretch stretch = stretch_holding(site, side, row);
-  const int64_t skipped = (row - stretch.first) / stretch.batch * stretch.batch;
-  stretch.first += skipped;
-  stretch.rows = stretch.batch = smaller(stretch.batch, stretch.rows - skipped);
-  return stretch;
-}
-
 Tensor moved_pages(const Tensor& cache, const std::vector<int32_t>& pages) {
   TensorType type = cache.type();
   const int64_t page_bytes = type.bytes() / type.shape[0];
@@ -144,8 +136,12 @@ Replay replay(const Site& site, const Side& side,
   return result;
 }
 
-int64_t batch_size_at(const Site& site, const Side& side, int64_t row) {
-  return batch_holding(site, side, row).rows;
+Stretch batch_holding(const Site& site, const Side& side, int64_t row) {
+  Stretch stretch = stretch_holding(site, side, row);
+  const int64_t skipped = (row - stretch.first) / stretch.batch * stretch.batch;
+  stretch.first += skipped;
+  stretch.rows = stretch.batch = smaller(stretch.batch, stretch.rows - skipped);
+  return stretch;
 }
 
 Excerpt batch_around(const Site& site, const Side& side, int64_t row) {

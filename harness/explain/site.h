@@ -67,7 +67,7 @@ struct Excerpt {
 };
 
 /// The rows of the batch that holds `row`.
-int64_t batch_size_at(const Site& site, const Side& side, int64_t row);
+Stretch batch_holding(const Site& site, const Side& side, int64_t row);
 /// That batch.
 Excerpt batch_around(const Site& site, const Side& side, int64_t row);
 /// The whole stretch that holds it.

@@ -108,7 +108,7 @@ NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
   }
   for (const size_t side : kSides) {
     report.kernels[side] = traces[side]->nodes[suspect.spot.node].kernel_at(suspect.spot.row);
-    report.batches[side] = batch_size_at(suspect.site, sides[side], suspect.spot.row);
+    report.batches[side] = batch_holding(suspect.site, sides[side], suspect.spot.row).rows;
     for (const Operand& operand : suspect.site.problem.operands) {
       TensorType type = operand.tensor.type();
       type.shape[0] =
@@ -147,6 +147,13 @@ void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
   if (survey.non_finite) {
     range.first_non_finite = location_of(*traces[0], survey.non_finite->spot);
     range.non_finite_sides = survey.non_finite->sides;
+  }
+  if (survey.routes > 0) {
+    RoutesReport& routes =
+        explanation.routes.emplace(RoutesReport{survey.routes, survey.changed_routes});
+    if (const std::optional<ChangedRoute>& first = survey.first_changed_route) {
+      routes.first = {location_of(*traces[0], first->spot), first->choices};
+    }
   }
   if (inquiry.subject.is_model() && survey.nodes.back().differs) {
     explanation.logits =

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/explain/course.h"
+#include "harness/explain/experts.h"
 #include "harness/explain/problem_parts.h"
 #include "harness/measure/difference.h"
 
@@ -176,12 +177,37 @@ class Surveyor {
     }
   }
 
-  static Difference difference_of(const Tensor& a, const Tensor& b) {
-    return compare(b.values<float>(), a.values<float>());
+  /// Null unless the current node is one.
+  const Route* route() const { return std::get_if<Route>(&subject_.nodes()[node_].op); }
+
+  Difference difference_of(const Tensor& a, const Tensor& b) const {
+    Difference difference = compare(b.values<float>(), a.values<float>());
+    if (const Route* op = route()) {
+      difference.relative = compare<float>(route_weights(*op, b), route_weights(*op, a)).relative;
+    }
+    return difference;
+  }
+
+  /// While the courses still hold the scores.
+  void compare_routes(const Route& op, const Both<Tensor>& outputs) {
+    const std::vector<int64_t> rows = changed_routes(op, outputs);
+    result_.routes += outputs[0].shape()[0];
+    result_.changed_routes += std::ssize(rows);
+    if (rows.empty() || result_.first_changed_route) {
+      return;
+    }
+    const auto choice = [&](size_t side) {
+      const Tensor& scores = *courses_[side].values()[subject_.reads(node_).front()];
+      return route_choice(op, outputs[side], scores, rows.front());
+    };
+    result_.first_changed_route = {{node_, rows.front()}, {choice(0), choice(1)}};
   }
 
   /// Takes in each side's own output. Equal outputs are held once.
   void settle(Both<Tensor> outputs) {
+    if (const Route* op = route(); op != nullptr && subject_.is_model()) {
+      compare_routes(*op, outputs);
+    }
     if (outputs[0].bytes() != outputs[1].bytes()) {
       const Difference difference = difference_of(outputs[0], outputs[1]);
       finding().differs = difference.differing > 0;

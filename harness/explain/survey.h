@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "harness/explain/assessor.h"
+#include "harness/explain/explanation.h"
 #include "harness/explain/inquiry.h"
 #include "harness/explain/stages.h"
 
@@ -48,6 +49,11 @@ struct NonFinite {
   Both<bool> sides{};
 };
 
+struct ChangedRoute {
+  Spot spot;
+  Both<RouteChoice> choices;
+};
+
 struct Survey {
   std::vector<NodeFinding> nodes;
   std::optional<Suspect> first;  ///< The first node that differs.
@@ -61,6 +67,10 @@ struct Survey {
 
   int64_t values = 0;
   int64_t judged_values = 0;
+
+  int64_t routes = 0;
+  int64_t changed_routes = 0;
+  std::optional<ChangedRoute> first_changed_route;
 
   double largest = 0;  ///< Of all finite magnitudes.
   size_t largest_node = 0;

@@ -104,7 +104,7 @@ Exit bench(const Arguments& arguments) {
   with_context("--n-prompt", [&] { model->check_length(prompt); });
   with_context("--n-gen", [&] { model->check_length(generated); });
   Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime);
+  warn_of_idle_choices(setup, runtime, model->config());
   const bool traced = arguments.has("--trace");
   const Load prefill_load{"prefill", prompt, setup.batch(), false, traced};
   const Load decoding_load{"decoding", generated, 1, true, traced};

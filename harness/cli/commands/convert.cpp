@@ -7,8 +7,32 @@
 namespace lockstep::cli {
 namespace {
 
+/// The file has keys for these, which llama.cpp does not read for our architectures.
+void warn_of_ignored_keys(const ModelConfig& config) {
+  const auto warn = [](const std::string& instead) {
+    fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
+  };
+  if (config.window > 0 && config.window < config.context) {
+    warn(fmt::format("ignores the sliding window of {}, and attends to the whole context",
+                     config.window));
+  }
+  const RopeScaling& scaling = config.rope_scaling;
+  const RopeScaling usual;
+  if (scaling.kind == RopeScaling::Kind::kYarn &&
+      (scaling.fast_turns != usual.fast_turns || scaling.slow_turns != usual.slow_turns)) {
+    warn(
+        fmt::format("takes YaRN's betas as {} and {}, unless given --yarn-beta-fast {} "
+                    "--yarn-beta-slow {}",
+                    usual.fast_turns, usual.slow_turns, scaling.fast_turns, scaling.slow_turns));
+  }
+  if (config.experts > 0 && !config.normalise_routes) {
+    warn("normalises the chosen experts' weights, which this model does not");
+  }
+}
+
 Exit convert(const Arguments& arguments) {
-  ModelSource source = load_model(arguments)->source();
+  const std::unique_ptr<Model> model = load_model(arguments);
+  ModelSource source = model->source();
   complete_metadata(source);
   const std::string path = arguments.text("--output");
   Progress progress("convert");
@@ -17,6 +41,8 @@ Exit convert(const Arguments& arguments) {
     bytes = total;
     progress.update(static_cast<double>(done) / static_cast<double>(total));
   });
+  progress.erase();
+  warn_of_ignored_keys(model->config());
   const std::string_view type = name_of(main_type(source));
   if (arguments.has("--json")) {
     fmt::print("{}\n", JsonObject()

@@ -39,14 +39,30 @@ Sampling read_sampling(const Arguments& arguments) {
           .seed = static_cast<uint64_t>(seed)};
 }
 
-void warn_of_idle_flags(const Arguments& arguments) {
+void warn_of_idle_flags(const Arguments& arguments, const Model& model, const Sampling& sampling) {
   for (const char* flag : {"--top-k", "--top-p", "--min-p", "--seed"}) {
-    if (arguments.has(flag) && !arguments.has("--temp")) {
-      fmt::print(stderr, "{} has no effect: without --temp, generation is greedy.\n", flag);
+    if (arguments.has(flag) && sampling.temperature == 0) {
+      fmt::print(stderr, "{} has no effect: without a --temp above 0, generation is greedy.\n",
+                 flag);
     }
   }
   if (arguments.has("--keep") && !arguments.has("--context-shift")) {
     fmt::print(stderr, "--keep has no effect without --context-shift.\n");
+  }
+  if (const int64_t context = model.config().context;
+      arguments.count("--ctx-size", context) > context) {
+    fmt::print(stderr, "--ctx-size is cut to the model's context of {}.\n", with_commas(context));
+  }
+}
+
+/// Null if it is missing or refused, which a prompt of token ids can do without.
+const Tokenizer* find_tokenizer(Model& model) {
+  try {
+    return &model.tokenizer();
+  } catch (const InputError& error) {
+    fmt::print(stderr, "{}\nSo the output is token ids, and no token ends the text.\n",
+               error.what());
+    return nullptr;
   }
 }
 
@@ -74,27 +90,32 @@ Exit run(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const std::unique_ptr<Model> model = load_model(arguments);
   const std::vector<Token> prompt = input_tokens(arguments, *model);
-  const Tokenizer& tokenizer = model->tokenizer();
   Generation generation = read_generation(arguments, *model, std::ssize(prompt));
   generation.batch = setup.batch();
 
   const bool json = arguments.has("--json");
   Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime);
-  warn_of_idle_flags(arguments);
+  warn_of_idle_choices(setup, runtime, model->config());
+  warn_of_idle_flags(arguments, *model, generation.sampling);
+  const Tokenizer* tokenizer = find_tokenizer(*model);
+  const char* separator = "";
   const std::vector<Token> tokens = generate(*model, runtime, prompt, generation, [&](Token token) {
-    if (tokenizer.ends_text(token) && !arguments.has("--ignore-eos")) {
+    if (tokenizer != nullptr && tokenizer->ends_text(token) && !arguments.has("--ignore-eos")) {
       return false;
     }
     if (!json) {
-      fmt::print("{}", tokenizer.decode({&token, 1}));
+      fmt::print("{}", tokenizer != nullptr ? tokenizer->decode({&token, 1})
+                                            : separator + std::to_string(token));
+      separator = ",";
       std::fflush(stdout);
     }
     return true;
   });
-  fmt::print(
-      "{}\n",
-      json ? JsonObject().add("text", tokenizer.decode(tokens)).add("tokens", tokens).text() : "");
+  JsonObject result;
+  if (tokenizer != nullptr) {
+    result.add("text", tokenizer->decode(tokens));
+  }
+  fmt::print("{}\n", json ? result.add("tokens", tokens).text() : "");
   return kHeld;
 }
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/machine.h"
@@ -58,6 +60,65 @@ Description describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions
   return description;
 }
 
+/// Each type's share of the parameters, the largest first.
+void describe_types(const ModelSource& source, int64_t parameters, Description& description) {
+  std::map<std::string, int64_t> counts;
+  for (const auto& [name, tensor] : source.tensors) {
+    counts[std::string(name_of(tensor.type.dtype))] += tensor.type.shape.elements();
+  }
+  std::vector<std::pair<std::string, int64_t>> ranked(counts.begin(), counts.end());
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& one, const auto& other) { return one.second > other.second; });
+  std::vector<std::string> shares;
+  for (const auto& [type, count] : ranked) {
+    const double percent = 100 * static_cast<double>(count) / static_cast<double>(parameters);
+    shares.push_back(percent < 0.1 ? type + " <0.1%" : fmt::format("{} {:.1f}%", type, percent));
+  }
+  description.json.add("types", counts);
+  description.text += fmt::format("  types: {}\n", join(shares));
+}
+
+void describe_rope(const Model& model, Description& description) {
+  constexpr std::array<const char*, 3> kKinds = {"none", "linear", "yarn"};
+  const ModelConfig& config = model.config();
+  const RopeScaling& scaling = config.rope_scaling;
+  const char* kind = kKinds.at(static_cast<size_t>(scaling.kind));
+  const float magnitude = rope_table_of(config).magnitude;
+  const bool divisors = model.source().tensors.contains("rope_freqs.weight");
+  JsonObject json;
+  json.add("width", config.rotary_width).add("base", config.rope_base).add("scaling", kind);
+  std::vector<std::string> words = {fmt::format("width {}", config.rotary_width),
+                                    fmt::format("base {}", config.rope_base)};
+  if (scaling.kind != RopeScaling::Kind::kNone) {
+    json.add("factor", scaling.factor);
+    words.push_back(fmt::format("{} scaling by {}", kind, scaling.factor));
+  }
+  if (scaling.kind == RopeScaling::Kind::kYarn) {
+    json.add("original_context", scaling.original_context);
+    json.add("beta_fast", scaling.fast_turns).add("beta_slow", scaling.slow_turns);
+    words.back() += " from a context of " + with_commas(scaling.original_context);
+    words.push_back(fmt::format("betas {} and {}", scaling.fast_turns, scaling.slow_turns));
+  }
+  if (magnitude != 1) {
+    words.push_back(fmt::format("magnitude {:.4g}", magnitude));
+  }
+  if (divisors) {
+    words.emplace_back("a divisor for each frequency");
+  }
+  description.json.add("rope", json.add("magnitude", magnitude).add("divisors", divisors));
+  description.text += fmt::format("  rope: {}\n", join(words));
+}
+
+void describe_experts(const ModelConfig& config, Description& description) {
+  JsonObject json;
+  json.add("count", config.experts).add("chosen", config.chosen_experts);
+  json.add("width", config.expert_width).add("normalised", config.normalise_routes);
+  description.json.add("experts", json);
+  description.text += fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
+                                  with_commas(config.experts), with_commas(config.expert_width),
+                                  config.chosen_experts, config.normalise_routes ? "" : "not ");
+}
+
 Description describe_model(const Model& model) {
   const ModelConfig& config = model.config();
   int64_t parameters = 0;
@@ -66,11 +127,11 @@ Description describe_model(const Model& model) {
     parameters += tensor.type.shape.elements();
     bytes += tensor.type.bytes();
   }
-  const std::string_view type = name_of(main_type(model.source()));
   Description description;
-  description.json.add("architecture", config.architecture).add("type", type);
-  description.text =
-      fmt::format("Model {}: {}, {}\n", model.source().name, config.architecture, type);
+  description.json.add("architecture", config.architecture)
+      .add("type", name_of(main_type(model.source())));
+  description.text = fmt::format("Model {}: {}\n", model.source().name, config.architecture);
+  describe_types(model.source(), parameters, description);
   const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
                                                               {"bytes", bytes},
                                                               {"layers", config.layers},
@@ -84,6 +145,16 @@ Description describe_model(const Model& model) {
   for (const auto& [name, size] : sizes) {
     description.json.add(name, size);
     description.text += fmt::format("  {}: {}\n", name, with_commas(size));
+  }
+  if (config.window > 0) {
+    description.json.add("window", config.window);
+    description.text += fmt::format("  window: {}\n", with_commas(config.window));
+  }
+  if (config.rotary_width > 0) {
+    describe_rope(model, description);
+  }
+  if (config.experts > 0) {
+    describe_experts(config, description);
   }
   std::vector<std::string> roles;
   for (const Node& node : model.graph().nodes()) {

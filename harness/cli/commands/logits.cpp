@@ -25,7 +25,7 @@ Exit logits(const Arguments& arguments) {
   }
 
   Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime);
+  warn_of_idle_choices(setup, runtime, model->config());
   Session session(*model, runtime, limits_for(tokens, setup.batch()));
   Digest digest;
   Progress progress("logits");

@@ -28,7 +28,7 @@ Exit perplexity(const Arguments& arguments) {
   const std::unique_ptr<Model> model = load_model(arguments);
   const ChunkedText text = chunk_input(*model, input);
   Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime);
+  warn_of_idle_choices(setup, runtime, model->config());
   const bool json = arguments.has("--json");
 
   Progress progress("perplexity");

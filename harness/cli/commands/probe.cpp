@@ -30,10 +30,13 @@ TensorType parse_shape(const std::string& text, DType dtype) {
 std::vector<ProbedProduct> products_of(const Model& model) {
   std::vector<ProbedProduct> products;
   for (const Node& node : model.graph().nodes()) {
-    if (!std::holds_alternative<Matmul>(node.op)) {
+    if (!std::holds_alternative<Matmul>(node.op) &&
+        !std::holds_alternative<ExpertMatmul>(node.op)) {
       continue;
     }
-    const TensorType& weight = model.graph().value(node.inputs[0]).type;
+    // A library gets one expert's matrix at a time.
+    const auto& [dtype, shape] = model.graph().value(node.inputs[0]).type;
+    const TensorType weight{dtype, {shape[shape.rank() - 2], shape.width()}};
     auto product = std::ranges::find(products, weight, &ProbedProduct::weight);
     product = product == products.end() ? products.insert(product, {weight}) : product;
     if (std::ranges::count(product->roles, node.role) == 0) {

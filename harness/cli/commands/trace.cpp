@@ -56,8 +56,8 @@ Exit trace(const Arguments& arguments) {
   const std::string file = arguments.text("--output");
   with_context("--output", [&] { const AtomicFile writable(file); });
   Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime);
   const std::unique_ptr<Model> model = load_model(arguments);
+  warn_of_idle_choices(setup, runtime, model->config());
   const LeadingTokens input = leading_tokens(arguments, *model, model->config().context);
   const int64_t count = std::ssize(input.schedule);
 
