@@ -111,7 +111,7 @@ def test_no_op_of_the_quick_suite_raises_an_alarm(cblas, info):
     assert {entry["op"] for entry in report["cases"]} == set(info["ops"])
     for entry in report["cases"]:
         found = explain("results", entry["name"])
-        uses_library = entry["op"] in ("matmul", "attention")
+        uses_library = entry["op"] in ("matmul", "expert_matmul", "attention", "out_prod")
         assert found["verdict"] == ("rounding" if uses_library else "identical"), entry["name"]
         assert (found["cure"] is not None) == uses_library, entry["name"]
         assert finding(found, "Note") == "", entry["name"]

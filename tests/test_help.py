@@ -20,6 +20,7 @@ COMMANDS = [
     "generate",
     "golden diff",
     "golden update",
+    "gradients",
     "info",
     "logits",
     "merge",

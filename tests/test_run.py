@@ -77,7 +77,7 @@ def test_a_name_that_no_case_has_is_refused():
 
 
 def test_the_default_suite_is_quick_and_has_goldens():
-    report = lockstep_json("run", "--filter", "rms_norm", "--setup", "backend=cpu,batch=3")
+    report = lockstep_json("run", "--filter", "rms_norm/", "--setup", "backend=cpu,batch=3")
     assert distinct(report["results"], "case") == {"rms_norm/normal", "rms_norm/small"}
     assert {result["golden"]["state"] for result in report["results"]} == {"matched"}
 

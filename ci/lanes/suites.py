@@ -7,7 +7,7 @@ import subprocess
 from lanes.lane import ROOT, Lane
 
 FRESH_SEEDS = 3
-SEEDED_SUITES = ("quick", "ops", "models", "scenarios")
+SEEDED_SUITES = ("quick", "ops", "models", "scenarios", "backward")
 
 
 def _commit() -> str:

@@ -45,11 +45,16 @@ void observed(const KernelCall& call, const Purpose& purpose, const Describe& de
   call.products->after(product, *call.stream);
 }
 
-/// Whether a library can take the rows of this view as they lie.
-inline bool is_library_matrix(const TensorView& view) {
-  const int64_t stride = view.strides[0] / info(view.dtype).block_bytes;
+/// Whether a library can take the rows along one axis of this view as they lie.
+inline bool is_library_matrix(const TensorView& view, int axis = 0) {
+  const int64_t stride = view.strides[axis] / info(view.dtype).block_bytes;
   return view.has_dense_rows() && stride >= view.shape.width() &&
          stride <= std::numeric_limits<int>::max();
+}
+
+/// The same for the matrices in its last two axes.
+inline bool holds_library_matrices(const TensorView& view) {
+  return is_library_matrix(view, view.shape.rank() - 2);
 }
 
 }  // namespace lockstep

@@ -71,24 +71,51 @@ ValueId GraphBuilder::merge_heads(ValueId x) {
   return add(view);
 }
 
-ValueId GraphBuilder::transposed(ValueId x) {
+ValueId GraphBuilder::split_sequences(ValueId x, int64_t length) {
   Value view = whole_view(x);
-  const int last = view.type.shape.rank() - 1;
-  LOCKSTEP_ASSERT(last >= 2);
-  std::swap(view.type.shape[last - 1], view.type.shape[last]);
-  std::swap(view.strides[last - 1], view.strides[last]);
+  const Shape shape = std::exchange(view.type.shape, {kSequences, length});
+  LOCKSTEP_ASSERT(shape[0] == kTokens);
+  for (int axis = 1; axis < shape.rank(); ++axis) {
+    view.type.shape.push_back(shape[axis]);
+  }
+  std::shift_right(view.strides.begin(), view.strides.end(), 1);
+  view.strides[0] = length * view.strides[1];
   return add(view);
 }
 
-Graph GraphBuilder::finish(ValueId output) && {
-  LOCKSTEP_ASSERT(graph_.value(output).origin == Origin::kResult);
-  graph_.output_ = output;
+ValueId GraphBuilder::transposed(ValueId x, int first_axis, int second_axis) {
+  Value view = whole_view(x);
+  LOCKSTEP_ASSERT(0 < first_axis && first_axis < second_axis &&
+                  second_axis < view.type.shape.rank());
+  std::swap(view.type.shape[first_axis], view.type.shape[second_axis]);
+  std::swap(view.strides[first_axis], view.strides[second_axis]);
+  return add(view);
+}
+
+ValueId GraphBuilder::reshaped(ValueId x, const Shape& shape) {
+  Value view = whole_view(x);
+  LOCKSTEP_ASSERT(view.strides == contiguous_strides(view.type));
+  if (shape == view.type.shape) {
+    return x;
+  }
+  view.type.shape = shape;
+  view.strides = contiguous_strides(view.type);
+  return add(view);
+}
+
+Graph GraphBuilder::finish(const std::vector<ValueId>& outputs) && {
+  for (const ValueId output : outputs) {
+    LOCKSTEP_ASSERT(graph_.root_of(output).origin == Origin::kResult);
+  }
+  graph_.outputs_ = outputs;
   int layer = 0;
+  int layers = 1;
   for (Node& node : graph_.nodes_) {
-    node.depth.layer = layer = std::max(layer, node.layer);
+    node.depth.layer = layer = node.layer == kNoLayer ? layer : node.layer;
+    layers = std::max(layers, layer + 1);
   }
   for (Node& node : graph_.nodes_) {
-    node.depth.layers = layer + 1;
+    node.depth.layers = layers;
   }
   return std::move(graph_);
 }

@@ -31,12 +31,19 @@ class GraphBuilder {
   ValueId split_heads(ValueId x, int64_t heads);
   /// The reverse, for heads that follow one another.
   ValueId merge_heads(ValueId x);
-  /// With the last two axes exchanged.
-  ValueId transposed(ValueId x);
+  /// [tokens, ...] to [sequences, length, ...], for sequences that follow one another.
+  ValueId split_sequences(ValueId x, int64_t length);
+  /// With two axes exchanged, of which neither is the first.
+  ValueId transposed(ValueId x, int first_axis, int second_axis);
+  /// A contiguous value's elements in another shape, which the caller knows to hold as many.
+  ValueId reshaped(ValueId x, const Shape& shape);
 
   TensorType type_of(ValueId id) const { return graph_.value(id).type; }
 
-  Graph finish(ValueId output) &&;
+  /// As it is so far.
+  const Graph& graph() const { return graph_; }
+
+  Graph finish(const std::vector<ValueId>& outputs) &&;
 
  private:
   ValueId add_root(Origin origin, const std::string& name, const TensorType& type);

@@ -17,8 +17,8 @@ TensorView Graph::view(ValueId id, const Counts& counts, std::byte* memory) cons
   return result;
 }
 
-Symbol Graph::rows_of(const Node& node) const {
-  return value(node.output).type.shape[0] == kOutputs ? kOutputs : kTokens;
+int64_t Graph::rows_of(const Node& node) const {
+  return aliasing_of(node.op) == Aliasing::kAlways ? kTokens : value(node.output).type.shape[0];
 }
 
 }  // namespace lockstep

@@ -35,7 +35,7 @@ struct Value {
 inline constexpr int kNoLayer = -1;
 
 /// The layer that a node stays with when a model is spread over devices, and how many there are.
-/// Nodes before the first layer go with it, and those after the last with that.
+/// A node of no layer goes with the last one before it, or else with the first.
 struct Depth {
   int layer = 0;
   int layers = 1;
@@ -62,19 +62,24 @@ class Graph {
   const std::vector<Value>& values() const { return values_; }
   const Value& value(ValueId id) const { return values_[static_cast<size_t>(id)]; }
   const Value& root_of(ValueId id) const { return value(value(id).root); }
-  ValueId output() const { return output_; }
+  /// The results that the caller reads.
+  const std::vector<ValueId>& outputs() const { return outputs_; }
 
   /// The value as it lies in `memory`, which is its root's.
   TensorView view(ValueId id, const Counts& counts, std::byte* memory) const;
 
-  /// What a node's rows stand for: kTokens or kOutputs.
-  Symbol rows_of(const Node& node) const;
+  /// What a node's rows stand for: kTokens, kOutputs or kSequences. A weight's gradient has a fixed
+  /// number of them.
+  int64_t rows_of(const Node& node) const;
+  int64_t count_rows(const Node& node, const Counts& counts) const {
+    return Shape{rows_of(node)}.bound(counts)[0];
+  }
 
  private:
   friend class GraphBuilder;
   std::vector<Value> values_;
   std::vector<Node> nodes_;
-  ValueId output_{};
+  std::vector<ValueId> outputs_;
 };
 
 }  // namespace lockstep

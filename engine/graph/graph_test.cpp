@@ -66,7 +66,7 @@ TEST(GraphBuilder, MakesViewsOfOneRoot) {
                 builder.apply("sum", Add{}, {y, x});
               }),
               HasSubstr("blk.3.sum: add: b is"));
-  const Graph graph = std::move(builder).finish(y);
+  const Graph graph = std::move(builder).finish({y});
 
   std::vector<std::byte> memory(1024);
   const TensorView view = graph.view(heads, {.tokens = 5}, memory.data());

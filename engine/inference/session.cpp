@@ -102,7 +102,8 @@ void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink)
 std::span<const float> Session::logits(int64_t output) const {
   LOCKSTEP_ASSERT(output >= 0 && output < std::ssize(output_places_));
   const int64_t vocabulary = model_.config().vocabulary;
-  return {executor_.output() + output * vocabulary, static_cast<size_t>(vocabulary)};
+  return {executor_.output(model_.graph().outputs().front()) + output * vocabulary,
+          static_cast<size_t>(vocabulary)};
 }
 
 std::span<const Token> Session::tokens(int32_t sequence) const {

@@ -52,7 +52,7 @@ ValueId Forward::attend(ValueId queries, ValueId keys, ValueId values) {
   const int64_t width = config_.head_width;
   // A page's keys lie side by side, so that lanes can run across them.
   const ValueId key_cache =
-      transposed(state(qualified("keys"), {kv_type_, {kPages, heads, width, kPageSize}}));
+      transposed(state(qualified("keys"), {kv_type_, {kPages, heads, width, kPageSize}}), 2, 3);
   const ValueId value_cache =
       state(qualified("values"), {kv_type_, {kPages, heads, kPageSize, width}});
   const ValueId all_keys = apply("cache_k", CacheWrite{}, {key_cache, keys, inputs_.cells});
@@ -71,7 +71,7 @@ ValueId Forward::finish_layer(ValueId residual, ValueId update) {
 }
 
 ValueId Forward::select_outputs(ValueId x) {
-  return apply("output_rows", GetRows{}, {x, inputs_.output_rows});
+  return every_token_ ? x : apply("output_rows", GetRows{}, {x, inputs_.output_rows});
 }
 
 ValueId Forward::logits(ValueId x) {

@@ -60,6 +60,8 @@ class Forward : public GraphBuilder {
 
   /// Keeps the tokens whose logits are wanted.
   ValueId select_outputs(ValueId x);
+  /// Makes that all of them, so that the graph has no kOutputs.
+  void want_every_token() { every_token_ = true; }
 
   /// Through output.weight, or the embedding where that is absent.
   ValueId logits(ValueId x);
@@ -74,6 +76,7 @@ class Forward : public GraphBuilder {
   DType kv_type_;
   WeightCatalogue catalogue_;
   ModelInputs inputs_;
+  bool every_token_ = false;
 };
 
 }  // namespace lockstep

@@ -59,7 +59,7 @@ void Model::build_graph() {
   Forward pass(config_, kv_type_, {has, require});
   const ValueId logits = find_architecture(config_.architecture).forward(pass, config_);
   inputs_ = pass.inputs();
-  graph_ = std::move(pass).finish(logits);
+  graph_ = std::move(pass).finish({logits});
 
   // To run without a tensor would be to give other numbers than the model's, in silence.
   for (const auto& [name, tensor] : source_.tensors) {

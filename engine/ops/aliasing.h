@@ -1,4 +1,4 @@
-// How an op's output may share memory with its first input.
+// How an op's output may share memory with an input: the first, or the op's kAliasedInput.
 #pragma once
 
 #include <cstdint>

@@ -38,6 +38,17 @@ Aliasing aliasing_of(const Op& op) {
   return std::visit([](const auto& concrete) { return concrete.kAliasing; }, op);
 }
 
+size_t aliased_input(const Op& op) {
+  return std::visit(
+      []<typename Concrete>(const Concrete& /*concrete*/) -> size_t {
+        if constexpr (requires { Concrete::kAliasedInput; }) {
+          return Concrete::kAliasedInput;
+        }
+        return 0;
+      },
+      op);
+}
+
 std::vector<std::string> op_names() {
   return names_of_alternatives(std::make_index_sequence<std::variant_size_v<Op>>());
 }

@@ -9,32 +9,44 @@
 
 #include "engine/ops/add.h"
 #include "engine/ops/attention.h"
+#include "engine/ops/broadcast_back.h"
 #include "engine/ops/cache_read.h"
 #include "engine/ops/cache_write.h"
+#include "engine/ops/cross_entropy.h"
+#include "engine/ops/cross_entropy_back.h"
 #include "engine/ops/expert_matmul.h"
 #include "engine/ops/expert_sum.h"
 #include "engine/ops/gelu.h"
 #include "engine/ops/get_rows.h"
+#include "engine/ops/get_rows_back.h"
 #include "engine/ops/layer_norm.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/mul.h"
+#include "engine/ops/out_prod.h"
 #include "engine/ops/rms_norm.h"
+#include "engine/ops/rms_norm_back.h"
 #include "engine/ops/rope.h"
+#include "engine/ops/rope_back.h"
 #include "engine/ops/rope_table.h"
 #include "engine/ops/route.h"
 #include "engine/ops/silu.h"
+#include "engine/ops/silu_back.h"
 #include "engine/ops/softmax.h"
+#include "engine/ops/softmax_back.h"
 
 namespace lockstep {
 
-using Op =
-    std::variant<Add, Attention, CacheRead, CacheWrite, ExpertMatmul, ExpertSum, Gelu, GetRows,
-                 LayerNorm, Matmul, Mul, RmsNorm, Rope, RopeTable, Route, Silu, Softmax>;
+using Op = std::variant<Add, Attention, BroadcastBack, CacheRead, CacheWrite, CrossEntropy,
+                        CrossEntropyBack, ExpertMatmul, ExpertSum, Gelu, GetRows, GetRowsBack,
+                        LayerNorm, Matmul, Mul, OutProd, RmsNorm, RmsNormBack, Rope, RopeBack,
+                        RopeTable, Route, Silu, SiluBack, Softmax, SoftmaxBack>;
 
 inline constexpr size_t kMaxInputs = 6;
 
 std::string_view name_of(const Op& op);
 Aliasing aliasing_of(const Op& op);
+/// The input that its output may lie over.
+size_t aliased_input(const Op& op);
 std::vector<std::string> op_names();
 
 /// The type of the output. An InputError names the op and what is wrong.

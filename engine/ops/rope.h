@@ -18,6 +18,7 @@ enum class RopeStyle : uint8_t {
 struct Rope {
   static constexpr std::string_view kName = "rope";
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;
+  static constexpr float kDirection = 1;  ///< The sines' sign.
   RopeStyle style = RopeStyle::kAdjacent;
 
   TensorType infer(const TensorType& x, const TensorType& table) const {

@@ -50,9 +50,9 @@ class Executor {
                                       plan_.input_offsets.at(value));
   }
 
-  /// The graph's output on the host, until the next run().
-  const float* output() const {
-    return reinterpret_cast<const float*>(memory_.addresses()[plan_.output]);
+  /// One of the graph's outputs on the host, until the next run().
+  const float* output(ValueId value) const {
+    return reinterpret_cast<const float*>(memory_.addresses()[plan_.outputs.at(value)]);
   }
 
   /// Nodes with no rows are left out. All work is done when it returns or throws.

@@ -32,7 +32,7 @@ KernelCall call_with(const Plan& plan, const Step& step, const std::vector<Argum
     call.inputs[i] = view_of(plan, inputs[i], counts, addresses);
   }
   call.output = view_of(plan, {step.node->output, step.output}, counts, addresses);
-  call.tokens = plan.graph->rows_of(*step.node) == kOutputs ? counts.outputs : counts.tokens;
+  call.tokens = plan.graph->count_rows(*step.node, counts);
 
   const std::optional<RowRange>& rows = plan.slots[inputs[0].slot].part;
   if (step.kind == Step::Kind::kPart && rows && !plan.slots[step.output].part) {

@@ -67,6 +67,8 @@ struct Step {
   int64_t scratch_bytes = 0;
   int64_t dequantised_bytes = 0;  ///< Of its weight, if that is kept dequantised.
 
+  /// The input that it writes over, if it is `in_place`.
+  const Argument& aliased() const { return inputs[aliased_input(node->op)]; }
   /// What its kernel reads in production.
   const std::vector<Argument>& arguments() const { return fusion ? fusion->inputs : inputs; }
   const Dispatch& kernels() const { return fusion ? fusion->dispatch : dispatch; }
@@ -100,7 +102,7 @@ struct Plan {
   std::vector<Segment> segments;             ///< In the order in which they are given out.
   size_t inputs = 0;                         ///< The slot on the host that the caller fills.
   std::map<ValueId, int64_t> input_offsets;  ///< Within that slot, and its copies.
-  size_t output = 0;                         ///< On the host.
+  std::map<ValueId, size_t> outputs;         ///< The slots on the host that it reads.
   std::map<Device*, int64_t> arena_bytes;
 
   /// The address of each slot. With none, the pointers of calls and copies are null.
@@ -127,7 +129,7 @@ struct Plan {
   }
 };
 
-/// `host` holds the graph's inputs and its output. The plan points into `graph` and `runtime`.
+/// `host` holds the graph's inputs and outputs. The plan points into `graph` and `runtime`.
 Plan make_plan(const Graph& graph, const Counts& capacity, Runtime& runtime, Device& host,
                const NodeFilter& kept = {});
 

@@ -35,7 +35,7 @@ TEST(Placement, RefusesSlips) {
   builder.enter_layer(0);
   const ValueId y =
       builder.apply("gate", Silu{}, {builder.input("x", {DType::kF32, {kTokens, 4}})});
-  const Graph graph = std::move(builder).finish(y);
+  const Graph graph = std::move(builder).finish({y});
   EXPECT_THAT(refusal([&] { Placement("gat:cpu").check_against(graph); }),
               HasSubstr("did you mean \"gate\""));
   EXPECT_THAT(refusal([&] { Placement("silu@1:cpu").check_against(graph); }),

@@ -10,6 +10,10 @@ std::vector<std::string> layout_names() {
   return {"contiguous", "padded", "strided", "permuted", "in_place", "far", "repeated"};
 }
 
+std::vector<std::string> gradients_names() {
+  return {"activations", "weights"};
+}
+
 Problem make_problem(const std::string& name, const OpCase& question, int64_t seed) {
   Inputs inputs(question.pattern, question.tokens, math::Random(seed, name));
   Problem problem = question.stored ? read_problem(*question.stored).problem

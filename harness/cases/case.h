@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/text/tokenizer.h"
+#include "engine/training/gradients_of.h"
 #include "harness/cases/limits.h"
 #include "harness/cases/scenario.h"
 #include "harness/records/record.h"
@@ -21,7 +22,7 @@ enum class Layout : uint8_t {
   kPadded,    ///< Dense rows with gaps between them, at an address that no vector is aligned to.
   kStrided,   ///< A gap after every element.
   kPermuted,  ///< The axes in reverse order.
-  kInPlace,   ///< The output over the first input.
+  kInPlace,   ///< The output over the input that the op allows.
   kFar,       ///< A first stride so long that the last row lies past element 2^31.
   kRepeated,  ///< The tokens again and again in one batch, until a tensor passes 2^31 elements.
 };
@@ -72,11 +73,24 @@ inline bool names_a_path(const std::string& model) {
   return !model.starts_with("hf:") && !model.starts_with("synth:");
 }
 
+/// A backward pass over the input's sequences or chunks, in place of their logits.
+struct Backward {
+  GradientsOf gradients = GradientsOf::kWeights;
+  int64_t steps = 0;  ///< Of gradient descent, after which the weights are the result.
+  float learning_rate = 0.1F;
+
+  bool operator==(const Backward& other) const = default;
+};
+
+/// In the order of GradientsOf.
+std::vector<std::string> gradients_names();
+
 struct ModelCase {
   std::string model;
   std::optional<DType> type;
   DType kv_type = DType::kF16;
   std::variant<RandomSequences, ChunkedInput, Scenario> input;
+  std::optional<Backward> backward;
   bool repeat = true;
   bool accuracy = true;    ///< Whether to run the whole model in float64.
   bool every_node = true;  ///< Whether to judge every row of every node, or a sample.
@@ -99,10 +113,15 @@ struct Case {
   bool has_model() const { return std::holds_alternative<ModelCase>(question); }
   bool is_scenario() const { return has_model() && std::get<ModelCase>(question).is_scenario(); }
 
-  /// The op's name, "model" or "scenario".
+  bool has_gradients() const { return has_model() && std::get<ModelCase>(question).backward; }
+
+  /// The op's name, "model", "scenario" or "gradients".
   std::string subject() const {
     if (const auto* op = std::get_if<OpCase>(&question)) {
       return std::string(op->record->op);
+    }
+    if (has_gradients()) {
+      return "gradients";
     }
     return is_scenario() ? "scenario" : "model";
   }

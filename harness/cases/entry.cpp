@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr size_t kMostCases = 10'000;
 constexpr int64_t kMostTokens = 1 << 24;
 constexpr int64_t kMostSlots = 1024;
+constexpr int64_t kMostSteps = 100'000;
 
 bool is_control(char letter) {
   return static_cast<unsigned char>(letter) < ' ' || letter == 0x7F;
@@ -222,6 +224,10 @@ Sampling read_sampling(const JsonValue& json) {
   sampling.top_k = json.find("top_k") ? count_of(json["top_k"], 0) : 0;
   sampling.seed = json.find("seed") ? count_of(json["seed"], 0) : 0;
   json.blame([&] { check_sampling(sampling); });
+  if (!json.find("temperature")) {
+    refuse_keys(json, {"top_k", "top_p", "min_p", "seed"},
+                "has no effect without a \"temperature\"");
+  }
   return sampling;
 }
 
@@ -258,17 +264,51 @@ void vary_scenario(const JsonValue& entry, Expansion<ModelCase>& expansion) {
         std::pair("slots", &Scenario::slots), std::pair("shifts", &Scenario::shifts)}) {
     expansion.vary(entry.find(count.first), [&](ModelCase& question, const std::string& word) {
       int64_t& field = std::get<Scenario>(question.input).*count.second;
-      field = parse_count(word, 1, count.second == &Scenario::slots ? kMostSlots : kMostTokens);
+      // One slot would leave a request without neighbours.
+      field = count.second == &Scenario::slots ? parse_count(word, 2, kMostSlots)
+                                               : parse_count(word, 1, kMostTokens);
       return fmt::format("{}={}", count.first, field);
     });
   }
+}
+
+void vary_backward(const JsonValue& entry, Expansion<ModelCase>& expansion) {
+  if (!entry.find("gradients")) {
+    refuse_keys(entry, {"steps"}, "goes only with \"gradients\"");
+  } else {
+    refuse_keys(entry, {"order", "outputs"}, "does not go with \"gradients\"");
+  }
+  if (!entry.find("steps")) {
+    refuse_keys(entry, {"learning_rate"}, "goes only with \"steps\"");
+  }
+  expansion.vary(entry.find("gradients"), [](ModelCase& question, const std::string& word) {
+    question.backward = {
+        static_cast<GradientsOf>(index_among("gradients", word, gradients_names()))};
+    return lowercase(word);
+  });
+  expansion.vary(entry.find("steps"), [](ModelCase& question, const std::string& word) {
+    if (!question.backward || question.backward->gradients != GradientsOf::kWeights) {
+      refuse("steps need the gradients of \"weights\"");
+    }
+    question.backward->steps = parse_count(word, 1, kMostSteps);
+    return fmt::format("steps={}", question.backward->steps);
+  });
+  expansion.vary(entry.find("learning_rate"), [](ModelCase& question, const std::string& word) {
+    Backward backward = question.backward.value_or(Backward{});
+    if (parse_real(word, 0) > std::numeric_limits<float>::max()) {
+      refuse("{} is past the range of F32", word);
+    }
+    backward.learning_rate = static_cast<float>(parse_real(word, 0));
+    question.backward = backward;
+    return fmt::format("learning_rate={}", backward.learning_rate);
+  });
 }
 
 ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
                      std::string& stem) {
   const std::string model = entry["model"].text();
   ModelCase question{.model = names_a_path(model) ? (folder / model).string() : model};
-  stem = model;
+  stem = entry.find("gradients") ? "gradients/" + model : model;
   if (entry.find("scenario")) {
     question.input = read_scenario(entry, stem);
     question.accuracy = false;
@@ -292,6 +332,7 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
   ModelCase first = read_model(entry, folder, stem);
   Expansion expansion(entry, stem, std::move(first));
   vary_scenario(entry, expansion);
+  vary_backward(entry, expansion);
   expansion.vary(entry.find("order"), [](ModelCase& question, const std::string& word) {
     std::get<RandomSequences>(question.input).interleaved =
         index_among("order", word, {"packed", "interleaved"}) == 1;
@@ -355,7 +396,8 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
            "hashes"});
   } else {
     allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
-           "token_ids", "chunk", "chunks", "repeat", "accuracy", "every_node", "hashes"});
+           "token_ids", "chunk", "chunks", "gradients", "steps", "learning_rate", "repeat",
+           "accuracy", "every_node", "hashes"});
   }
   return with_demands(entry, model_entry(entry, file.parent_path()).cases(file));
 }

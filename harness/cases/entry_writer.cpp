@@ -26,9 +26,13 @@ void add_question(const OpCase& question, const PathSpelling& spell, JsonObject&
 }
 
 void add_input(const RandomSequences& input, const PathSpelling& /*spell*/, JsonObject& entry) {
-  entry.add("sequences", input.lengths)
-      .add("order", input.interleaved ? "interleaved" : "packed")
-      .add("outputs", input.sparse_outputs ? "sparse" : "all");
+  entry.add("sequences", input.lengths);
+  if (input.interleaved) {
+    entry.add("order", "interleaved");
+  }
+  if (input.sparse_outputs) {
+    entry.add("outputs", "sparse");
+  }
 }
 
 void add_input(const ChunkedInput& input, const PathSpelling& spell, JsonObject& entry) {
@@ -78,6 +82,13 @@ void add_question(const ModelCase& question, const PathSpelling& spell, JsonObje
   }
   entry.add("kv_type", name_of(question.kv_type));
   std::visit([&](const auto& input) { add_input(input, spell, entry); }, question.input);
+  if (const std::optional<Backward>& backward = question.backward) {
+    entry.add("gradients", gradients_names()[static_cast<size_t>(backward->gradients)]);
+    if (backward->steps > 0) {
+      entry.add("steps", backward->steps);
+      entry.add("learning_rate", RawJson{fmt::format("{}", backward->learning_rate)});
+    }
+  }
   entry.add("repeat", question.repeat);
   if (!question.is_scenario()) {
     entry.add("accuracy", question.accuracy);

@@ -19,6 +19,9 @@ double checked_limit(const std::string& name, const std::string& word, const Cas
   if (model == nullptr && name != "growth") {
     refuse("only a model has this figure");
   }
+  if (subject.has_gradients() && name != "growth") {
+    refuse("gradients do not have this figure");
+  }
   if (name == "perplexity" && !std::holds_alternative<ChunkedInput>(model->input)) {
     refuse("{} no perplexity", model->is_scenario() ? "a scenario has" : "random sequences have");
   }

@@ -85,6 +85,7 @@ Command explain_command();
 Command generate_command();
 Command golden_diff_command();
 Command golden_update_command();
+Command gradients_command();
 Command info_command();
 Command logits_command();
 Command merge_command();

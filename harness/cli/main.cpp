@@ -12,11 +12,11 @@ namespace lockstep::cli {
 namespace {
 
 std::vector<Command> all_commands() {
-  return {run_command(),     sweep_command(),      explain_command(),       trace_command(),
-          compare_command(), probe_command(),      golden_update_command(), golden_diff_command(),
-          nightly_command(), diff_command(),       merge_command(),         report_command(),
-          logits_command(),  perplexity_command(), generate_command(),      tokenize_command(),
-          convert_command(), bench_command(),      info_command()};
+  return {run_command(),      sweep_command(),      explain_command(),       trace_command(),
+          compare_command(),  probe_command(),      golden_update_command(), golden_diff_command(),
+          nightly_command(),  diff_command(),       merge_command(),         report_command(),
+          logits_command(),   perplexity_command(), gradients_command(),     generate_command(),
+          tokenize_command(), convert_command(),    bench_command(),         info_command()};
 }
 
 /// CLI11 would read "-ub" as "-u b".

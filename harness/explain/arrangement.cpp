@@ -60,7 +60,7 @@ std::vector<Pass> Arrangement::passes(int64_t batch) const {
   return passes;
 }
 
-std::vector<Stretch> Arrangement::stretches(int64_t batch, Symbol rows, bool paged) const {
+std::vector<Stretch> Arrangement::stretches(int64_t batch, int64_t rows, bool paged) const {
   const std::vector<Pass> all = passes(batch);
   const SessionLimits limits = limits_for(all.front().tokens, batch);
   PageTable table(limits.sequences, limits.context);  // Goes through what a session's does.

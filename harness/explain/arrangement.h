@@ -22,7 +22,7 @@ class Arrangement {
   std::vector<Pass> passes(int64_t batch) const;
 
   /// For a node whose rows are kTokens or kOutputs, with the pages if it is `paged`.
-  std::vector<Stretch> stretches(int64_t batch, Symbol rows, bool paged) const;
+  std::vector<Stretch> stretches(int64_t batch, int64_t rows, bool paged) const;
 
  private:
   std::vector<BatchToken> schedule_;

@@ -24,6 +24,10 @@ int64_t row_cost(const Site& site) {
   if (site.is<ExpertMatmul>()) {
     return site.width() * operands[0].tensor.shape().width();
   }
+  if (const auto* product = std::get_if<OutProd>(&site.problem.op)) {
+    const Shape& first = operands[0].tensor.shape();
+    return site.width() * first[first.rank() - (product->first_transposed ? 1 : 2)];
+  }
   if (site.is<Attention>()) {
     const auto positions = operands[Attention::kPositions].tensor.values<int32_t>();
     return kAttentionPasses * site.width() * (*std::ranges::max_element(positions) / 2 + 1);
@@ -54,7 +58,9 @@ std::vector<int64_t> choose_rows(const Site& site, int64_t budget,
                                  const std::vector<Element>& suspects) {
   // A product can leave out columns as well.
   const int64_t fewest = site.is<Matmul>() ? 16 : 6;
-  return choose(site.rows(), larger(budget / row_cost(site), fewest), suspects, &Element::row,
+  const int64_t wanted =
+      is_whole(site.problem) ? site.rows() : larger(budget / row_cost(site), fewest);
+  return choose(site.rows(), wanted, suspects, &Element::row,
                 math::Random(0, site.problem.node().name()));
 }
 

@@ -61,7 +61,8 @@ class Cure {
       trial.brings_int8 = trial.brings_int8 || (after.int8 && !before.int8);
     }
     const std::optional<Tensor>& logits = trace_.nodes.back().values;
-    if (inquiry_.subject.is_model() && trial.sides[1].changed && logits && survey_.outputs[1]) {
+    if (inquiry_.subject.ends_in_logits() && trial.sides[1].changed && logits &&
+        survey_.outputs[1]) {
       trial.kl_mean =
           compare_logits(inquiry_, *survey_.outputs[1], *logits, trace_.outputs).kl_mean;
     }

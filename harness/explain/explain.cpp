@@ -58,10 +58,12 @@ class Explainer {
   /// Two setups that come to the same would be `identical` for no good reason.
   void note_idle_choices(const Both<Setup>& asked) {
     if (asked[0] != asked[1] && repeaters_[0].side().setup == repeaters_[1].side().setup) {
-      const bool clamped = asked[0].batch() != asked[1].batch();
+      const int64_t grain = inquiry_.subject.grain();
+      const std::string clamped = grain > 1 ? fmt::format("its batches are multiples of {}", grain)
+                                            : "neither batch is smaller than the input";
       result_.notes.push_back(fmt::format(
           "The two setups come to the same here: {}.",
-          clamped ? "neither batch is smaller than the input" : "no backend tells them apart"));
+          asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart"));
     }
   }
 
@@ -104,6 +106,7 @@ class Explainer {
     const Subject& subject = inquiry_.subject;
     result_.subject = subject.name();
     result_.is_model = subject.is_model();
+    result_.backward = subject.is_model() && !subject.ends_in_logits();
     result_.tokens = subject.tokens();
     result_.nodes = std::ssize(subject.nodes());
     result_.layers = std::ranges::max_element(subject.nodes(), {}, &Node::layer)->layer + 1;

@@ -1,6 +1,6 @@
 #include "harness/explain/question.h"
 #include "harness/explain/scenario.h"
-#include "harness/run/workload.h"
+#include "harness/run/gradient_work.h"
 #include "harness/support/hub.h"
 
 namespace lockstep {
@@ -43,6 +43,14 @@ Explanation explain_model(const Question& question, const ModelCase& asked,
   const std::string& name = question.subject.name;
   const Workload workload(model, asked, math::Random(question.seed, name));
   const Both<Setup>& setups = question.setups;
+  if (const std::optional<Backward>& backward = asked.backward) {
+    const GradientWork work(model, workload, backward->gradients);
+    Explanation explanation = explain(*gradient_subject(name, model, work), setups, options);
+    if (backward->steps > 0) {
+      explanation.notes.emplace_back("These are the gradients of the first step alone.");
+    }
+    return explanation;
+  }
   const int64_t units = workload.units_per_batch(larger(setups[0].batch(), setups[1].batch()));
   for (int64_t first = 0; workload.units() > units && first < workload.units(); first += units) {
     const std::unique_ptr<Subject> subject = window_subject(name, model, workload, first, units);

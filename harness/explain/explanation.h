@@ -39,7 +39,7 @@ struct SideReport {
   bool races() const { return whole.odd > 0 || node.odd > 0; }
 };
 
-/// One token of one node.
+/// One token of one node; or in a backward pass a sequence or a weight's row, as in a TraceRow.
 struct Location {
   std::string node;
   std::string op;
@@ -199,6 +199,7 @@ struct Explanation {
   Verdict verdict = Verdict::kIdentical;
   std::string subject;
   bool is_model = true;
+  bool backward = false;  ///< Whether the model ends in gradients.
   int64_t tokens = 0;
   int64_t sequences = 1;
   int64_t nodes = 0;

@@ -2,6 +2,7 @@
 
 #include "harness/explain/wording.h"
 #include "harness/results/json.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {
@@ -56,7 +57,8 @@ JsonObject location_json(const Location& location) {
   JsonObject object;
   object.add("node", location.node).add("op", location.op);
   object.add("layer", or_null(location.layer != kNoLayer, location.layer));
-  return object.add("sequence", location.sequence).add("position", location.position);
+  object.add("sequence", or_null(location.sequence != TraceRow::kAll, location.sequence));
+  return object.add("position", or_null(location.position != TraceRow::kAll, location.position));
 }
 
 JsonObject node_json(const NodeReport& node) {

@@ -7,6 +7,7 @@
 #include "engine/base/testing.h"
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
+#include "engine/training/gradient_graph.h"
 #include "harness/cases/suite.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
@@ -70,6 +71,19 @@ class Planted : public testing::TestWithParam<int> {
     norm = source_from_bytes(norm.type, bytes);
     write_gguf(source, folder_ / "model.gguf");
     return folder_ / "model.gguf";
+  }
+
+  /// The same among the nodes of synth:tiny's backward pass.
+  std::string draw_backward_node(std::string_view op) {
+    const Model model(open_model("synth:tiny", DType::kF32));
+    const GradientGraph backward(model, 2, GradientsOf::kWeights);
+    std::vector<std::string> names;
+    for (const Node& node : backward.graph().nodes()) {
+      if (name_of(node.op) == op) {
+        names.push_back(node.name());
+      }
+    }
+    return one_of(names);
   }
 
   Report run(const std::filesystem::path& cases, int64_t seed = 0) const {
@@ -279,6 +293,23 @@ TEST_P(Planted, Kind14OneRunInTwentyRaces) {
   EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, scene.node);
   EXPECT_FALSE(found.sides[0].races());
   EXPECT_THAT(found.sides[1].whole.odd, testing::AllOf(testing::Ge(1), testing::Le(15)));
+}
+
+/// Between them, the seeds plant it in every backward op.
+TEST_P(Planted, AWrongValueInABackwardNode) {
+  constexpr std::array kOps = {OutProd::kName,     SoftmaxBack::kName,     RmsNormBack::kName,
+                               SiluBack::kName,    RopeBack::kName,        BroadcastBack::kName,
+                               GetRowsBack::kName, CrossEntropyBack::kName};
+  const Fault nudge = [](const KernelRun& sound, const KernelCall& call) {
+    sound(call);
+    last_output(call) += 0.01F;
+  };
+  for (size_t index = GetParam() % kSeeds; index < kOps.size(); index += kSeeds) {
+    expect_replay(expect(Verdict::kBug, {.node = draw_backward_node(kOps[index]),
+                                         .fault = nudge,
+                                         .input = R"("sequences": [9, 5], "gradients": "weights")",
+                                         .backends = R"(["cpu", "suspect"])"}));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Planted, testing::Range(0, kSeeds));

@@ -206,7 +206,9 @@ Lines growth_lines(const Explanation& found) {
   const bool spoiled = found.range && found.range->first_non_finite;
   const char* end =
       spoiled ? "then lost among values that are not finite" : "gone before the logits";
-  if (found.followed_to_the_end) {
+  if (found.followed_to_the_end && found.backward) {
+    steps.push_back(figure(found.growth.back().relative) + " in " + found.growth.back().node);
+  } else if (found.followed_to_the_end) {
     steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
   }
   return {join(steps)};

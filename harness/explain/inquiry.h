@@ -28,12 +28,13 @@ struct ExplainOptions {
 inline constexpr int64_t kEnoughRepeats = 100;
 
 /// Throws Unavailable if the machine lacks the setup.
-inline Side make_side(const Setup& setup, int64_t tokens, const ExplainOptions& options) {
+inline Side make_side(const Setup& setup, int64_t tokens, const ExplainOptions& options,
+                      int64_t grain = 1) {
   RuntimeOptions wanted = setup.runtime_options();
   wanted.forced_kernel = options.forced_kernel;
   wanted.zero_memory = true;  // Or a read of stale memory would pass for a race.
   auto runtime = std::make_shared<Runtime>(*options.registry, wanted);
-  return {setup.in_effect(*runtime, tokens), runtime};
+  return {setup.in_effect(*runtime, tokens, grain), runtime};
 }
 
 struct Inquiry {
@@ -41,7 +42,9 @@ struct Inquiry {
   const ExplainOptions& options;
   ThreadPool pool{available_cores()};  ///< For the oracle and the comparisons.
 
-  Side side(const Setup& setup) const { return make_side(setup, subject.tokens(), options); }
+  Side side(const Setup& setup) const {
+    return make_side(setup, subject.tokens(), options, subject.grain());
+  }
 
   void progress(double share, const std::string& step) const {
     if (options.on_progress) {

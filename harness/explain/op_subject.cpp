@@ -12,6 +12,7 @@ class OpSubject final : public Subject {
 
   std::string name() const override { return name_; }
   int64_t tokens() const override { return site_.rows(); }
+  int64_t grain() const override { return is_whole(site_.problem) ? tokens() : 1; }
   const std::vector<Node>& nodes() const override { return nodes_; }
   std::vector<size_t> reads(size_t /*node*/) const override { return {}; }
   Site site(size_t /*node*/, const NodeValues& /*values*/) override { return site_; }

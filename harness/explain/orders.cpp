@@ -28,6 +28,33 @@ SumOrder matmul_order(const Site& site, const Side& side, const Element& element
                        type.dtype == DType::kF16 || narrowing == Narrowing::kF16, add});
 }
 
+/// The same for an out_prod: the terms are those of its second operand, in each of its matrices.
+SumOrder outer_order(const Site& site, const Side& side, const Element& element) {
+  Excerpt excerpt = batch_around(site, side, element.row);
+  const Side batched = side.with_batch(excerpt.batch);
+  std::vector<Operand>& operands = excerpt.site.problem.operands;
+  std::ranges::fill(operands[0].tensor.values<float>(), 1.0F);
+  const bool transposed = std::get<OutProd>(site.problem.op).second_transposed;
+  const TensorType type = operands[1].tensor.type();
+  const int64_t sums = output_type(site.problem).shape.width();
+  const int64_t count = type.shape[type.shape.rank() - (transposed ? 1 : 2)];
+  const int64_t start = (element.row - excerpt.first) * site.width() + element.column / sums * sums;
+  const auto add = [&](std::span<const float> terms) {
+    std::vector<float> values(type.shape.elements());
+    for (int64_t index = 0; index < std::ssize(values); ++index) {
+      const int64_t at = index % (sums * count);
+      values[index] = terms[transposed ? at : at % sums * count + at / sums];
+    }
+    operands[1].tensor = Tensor::from_floats(type, values);
+    const Tensor all = replay(excerpt.site, batched).values;
+    const std::span<const float> row = all.values<float>().subspan(start, sums);
+    return std::vector(row.begin(), row.end());
+  };
+  const bool halves =
+      type.dtype == DType::kF16 || replay(excerpt.site, batched).narrowing == Narrowing::kF16;
+  return reveal_order({count, sums, element.column % sums, halves, add});
+}
+
 SumOrder stage_order(const Site& site, const Side& side, const ProductTarget& target) {
   const std::optional<LibraryCall> call = LibraryCall::find(site, side, target);
   if (!call) {
@@ -49,7 +76,7 @@ SumOrder stage_order(const Site& site, const Side& side, const ProductTarget& ta
 
 std::vector<ProductTarget> product_targets(const Suspect& suspect, const NodeFinding& finding) {
   const Site& site = suspect.site;
-  if (site.is<Matmul>() || site.is<ExpertMatmul>()) {
+  if (site.is<Matmul>() || site.is<ExpertMatmul>() || site.is<OutProd>()) {
     return {{"", {suspect.spot.row, 0, suspect.column}}};
   }
   if (!site.is<Attention>()) {
@@ -77,6 +104,9 @@ SumOrder order_of(const Inquiry& inquiry, const Site& site, const Side& side,
   if (site.is<ExpertMatmul>()) {
     const ExpertProduct product = expert_product(inquiry, site, side, target.element);
     return matmul_order(product.site, product.side, product.element);
+  }
+  if (site.is<OutProd>()) {
+    return outer_order(site, side, target.element);
   }
   return site.is<Matmul>() ? matmul_order(site, side, target.element)
                            : stage_order(site, side, target);

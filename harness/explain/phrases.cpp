@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 
@@ -31,6 +32,10 @@ std::string sides_phrase(const Both<bool>& sides) {
 }
 
 std::string token_phrase(const Explanation& explanation, int32_t sequence, int32_t position) {
+  if (sequence == TraceRow::kAll || position == TraceRow::kAll) {
+    return sequence == TraceRow::kAll ? fmt::format("row {}", position)
+                                      : fmt::format("sequence {}", sequence);
+  }
   if (explanation.sequences > 1 || explanation.scenario) {
     return fmt::format("position {} of {} {}", position,
                        explanation.scenario ? "request" : "sequence", sequence);

@@ -51,7 +51,7 @@ Problem randomised(Problem problem) {
     const bool is_routes =
         std::holds_alternative<ExpertMatmul>(problem.op) && &operand == &problem.operands.back();
     if (type.dtype != DType::kI32 && !is_routes &&
-        (is_cache || operand.kind == Operand::Kind::kPerToken)) {
+        (is_cache || operand.kind == Operand::Kind::kPerToken || is_whole(problem))) {
       std::vector<float> values = operand.tensor.to_floats();
       for (float& value : values) {
         value = is_cache && std::isnan(value) ? value : random.normal();

@@ -12,6 +12,9 @@ namespace lockstep {
 namespace {
 
 std::vector<Stretch> stretches_of(const Site& site, const Side& side) {
+  if (is_whole(site.problem)) {
+    return {{0, site.rows(), site.rows()}};
+  }
   return site.stretches ? site.stretches(side.batch())
                         : std::vector{Stretch{0, site.rows(), smaller(side.batch(), site.rows())}};
 }

@@ -1,4 +1,4 @@
-// What is explained: a model on some tokens, or one op on its operands.
+// What is explained: a model on some tokens, its backward pass, or one op on its operands.
 #pragma once
 
 #include <memory>
@@ -20,6 +20,8 @@ class Subject {
 
   virtual std::string name() const = 0;
   virtual int64_t tokens() const = 0;
+  /// A batch is a multiple of this many.
+  virtual int64_t grain() const { return 1; }
   /// In the order of a trace's.
   virtual const std::vector<Node>& nodes() const = 0;
 
@@ -32,8 +34,9 @@ class Subject {
   /// long as the subject is.
   virtual Site site(size_t node, const NodeValues& values) = 0;
 
-  /// Whether the last node gives logits.
   virtual bool is_model() const = 0;
+  /// Whether the last node gives logits.
+  virtual bool ends_in_logits() const { return is_model(); }
   virtual std::optional<std::string> token_text(Token /*token*/) { return std::nullopt; }
 };
 
@@ -44,6 +47,11 @@ using SequenceGrouping = std::function<int64_t(int64_t batch)>;
 std::unique_ptr<Subject> model_subject(std::string name, Model& model,
                                        std::vector<BatchToken> schedule,
                                        SequenceGrouping grouping = {});
+
+class GradientWork;
+
+/// `model` and `work` outlive the subject.
+std::unique_ptr<Subject> gradient_subject(std::string name, Model& model, const GradientWork& work);
 
 std::unique_ptr<Subject> op_subject(std::string name, Site site);
 

@@ -155,7 +155,7 @@ void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
       routes.first = {location_of(*traces[0], first->spot), first->choices};
     }
   }
-  if (inquiry.subject.is_model() && survey.nodes.back().differs) {
+  if (inquiry.subject.ends_in_logits() && survey.nodes.back().differs) {
     explanation.logits =
         compare_logits(inquiry, *survey.outputs[0], *survey.outputs[1], traces[0]->outputs);
   }

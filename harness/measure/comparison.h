@@ -37,6 +37,7 @@ struct Comparison {
   std::string against;
   Difference difference;
   std::optional<ModelEffect> effect;
+  std::optional<std::vector<Difference>> layers;  ///< Of gradients, which have no effect on logits.
 };
 
 }  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "reference/oracle/truth.h"
+#include "reference/oracle/differences.h"
 
 namespace lockstep {
 namespace {
@@ -75,6 +75,13 @@ Judgement judge(std::span<const float> values, const oracle::Truth& truth, bool 
     judgement.rms = rms_score(values, truth);
   }
   return judgement;
+}
+
+std::string derivative_complaint(double error) {
+  return error <= oracle::kDifferenceTolerance
+             ? ""
+             : fmt::format("the oracle's gradient is {:.3g} of its norm from finite differences",
+                           error);
 }
 
 }  // namespace lockstep

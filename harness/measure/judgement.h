@@ -31,4 +31,7 @@ struct Judgement {
 /// The RMS score means something only for independent zero-mean inputs, and 256 outputs or more.
 Judgement judge(std::span<const float> values, const oracle::Truth& truth, bool random_inputs);
 
+/// Of an error that oracle::derivative_error() gave. Empty if it is within the tolerance.
+std::string derivative_complaint(double error);
+
 }  // namespace lockstep

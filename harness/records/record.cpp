@@ -22,10 +22,13 @@ float parse_real(const std::string& text) {
 
 }  // namespace
 
+bool is_whole(const Problem& problem) {
+  return std::ranges::count(problem.operands, Operand::Kind::kPerToken, &Operand::kind) == 0;
+}
+
 int64_t tokens_of(const Problem& problem) {
   const auto found = std::ranges::find(problem.operands, Operand::Kind::kPerToken, &Operand::kind);
-  LOCKSTEP_ASSERT(found != problem.operands.end());
-  return found->tensor.shape()[0];
+  return found != problem.operands.end() ? found->tensor.shape()[0] : output_type(problem).shape[0];
 }
 
 TensorType output_type(const Problem& problem) {
@@ -57,8 +60,8 @@ float Parameters::real(const std::string& name) const {
 const std::vector<Record>& records() {
   static const std::vector<Record> kRecords = [] {
     std::vector<Record> all;
-    for (const std::vector<Record>& group :
-         {attention_records(), expert_records(), matrix_records(), row_records()}) {
+    for (const std::vector<Record>& group : {attention_records(), expert_records(),
+                                             gradient_records(), matrix_records(), row_records()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

@@ -45,7 +45,11 @@ struct Problem {
   }
 };
 
-/// The extent of its token axis.
+/// Whether no operand has a token axis to cut, as in a sum over the batch. Such a problem runs in
+/// one call, whatever the batch size.
+bool is_whole(const Problem& problem);
+
+/// The extent of its token axis; of a whole problem, the rows of its output.
 int64_t tokens_of(const Problem& problem);
 
 /// The type of the whole output. Throws an InputError if the op refuses the operands.
@@ -92,6 +96,7 @@ Parameter weight_type_parameter();
 // The records, by kind of op.
 std::vector<Record> attention_records();
 std::vector<Record> expert_records();
+std::vector<Record> gradient_records();
 std::vector<Record> matrix_records();
 std::vector<Record> row_records();
 

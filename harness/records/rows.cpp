@@ -1,6 +1,7 @@
-// Records of the ops that work along a row.
+// Records of the ops that work along a row, forward and back.
 #include <cmath>
 
+#include "engine/backends/cpu/kernels/softmax.h"
 #include "engine/models/rope_scaling.h"
 #include "harness/records/record.h"
 
@@ -47,7 +48,8 @@ Problem binary(const Parameters& parameters, Inputs& inputs) {
 /// The mask hides a third of each row at random, and all of every seventh; heads share it.
 Problem softmax(const Parameters& parameters, Inputs& inputs) {
   Shape shape = row_shape(parameters, inputs);
-  Problem problem{Softmax{parameters.real("scale")}, {{kPerToken, inputs.activations(shape)}}};
+  Problem problem{Softmax{parameters.real("scale"), parameters.real("max_bias")},
+                  {{kPerToken, inputs.activations(shape)}}};
   if (parameters.word("mask") == "masked") {
     shape[1] = shape.rank() == 3 ? 1 : shape[1];
     Tensor mask = inputs.normal(shape);
@@ -59,6 +61,27 @@ Problem softmax(const Parameters& parameters, Inputs& inputs) {
     problem.operands.push_back({kPerToken, mask});
   }
   return problem;
+}
+
+template <typename Back>
+Problem unary_back(const Parameters& parameters, Inputs& inputs) {
+  Problem problem = unary<Back>(parameters, inputs);
+  problem.operands.push_back({kPerToken, inputs.activations(row_shape(parameters, inputs))});
+  return problem;
+}
+
+/// The probabilities are the exact softmax of normal scores, under the forward record's mask.
+Problem softmax_back(const Parameters& parameters, Inputs& inputs) {
+  const Problem forward = softmax(parameters, inputs);
+  const auto& op = std::get<Softmax>(forward.op);
+  Tensor y = inputs.normal(row_shape(parameters, inputs));
+  const TensorView masks = forward.operands.back().tensor.view().broadcast(y.shape());
+  for (int64_t row = 0; row < y.shape().rows(); ++row) {
+    const auto mask = masks.row<const float>(row);
+    cpu::softmax_row(y.view().row<const float>(row), forward.operands.size() > 1 ? &mask : nullptr,
+                     y.view().row<float>(row), op.scale);
+  }
+  return {SoftmaxBack{op.scale, op.max_bias}, {forward.operands[0], {kPerToken, y}}};
 }
 
 Problem rope_table(const Parameters& parameters, Inputs& inputs) {
@@ -83,8 +106,9 @@ Problem rope_table(const Parameters& parameters, Inputs& inputs) {
 }
 
 /// The table is any numbers: the op does not know that they are sines and cosines.
+template <typename Turn>
 Problem rope(const Parameters& parameters, Inputs& inputs) {
-  const Rope op{parameters.word("style") == "adjacent" ? RopeStyle::kAdjacent
+  const Turn op{parameters.word("style") == "adjacent" ? RopeStyle::kAdjacent
                                                        : RopeStyle::kHalfSplit};
   const Shape shape = {inputs.tokens(), parameters.count("heads"), parameters.count("width")};
   const int64_t pairs =
@@ -101,6 +125,15 @@ std::vector<Record> row_records() {
   const Parameter heads{"heads", kPositive, "1"};
   const Parameter epsilon{"epsilon", kReal, "1e-5"};
   const Parameter broadcast{"broadcast", kWord, "none", {"none", "row", "column", "heads"}};
+  const std::vector<Parameter> of_softmax = {width,
+                                             heads,
+                                             {"scale", kReal, "0.75"},
+                                             {"mask", kWord, "unmasked", {"unmasked", "masked"}},
+                                             {"max_bias", kReal, "0", {}, true}};
+  const std::vector<Parameter> of_rope = {{"width", kPositive, "64"},
+                                          {"heads", kPositive, "3"},
+                                          {"pairs", kCount, "0"},
+                                          {"style", kWord, "adjacent", {"adjacent", "half_split"}}};
   return {
       {Add::kName, {width, heads, broadcast}, binary<Add>},
       {Mul::kName, {width, heads, broadcast}, binary<Mul>},
@@ -108,24 +141,18 @@ std::vector<Record> row_records() {
       {Gelu::kName, {width, heads}, unary<Gelu>},
       {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>},
       {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>},
-      {Softmax::kName,
-       {width,
-        heads,
-        {"scale", kReal, "0.75"},
-        {"mask", kWord, "unmasked", {"unmasked", "masked"}}},
-       softmax},
+      {Softmax::kName, of_softmax, softmax},
       {RopeTable::kName,
        {{"pairs", kPositive, "32"},
         {"base", kReal, "10000"},
         {"position", kCount, "0"},
         {"scaling", kWord, "none", {"none", "linear", "yarn", "llama3"}, true}},
        rope_table},
-      {Rope::kName,
-       {{"width", kPositive, "64"},
-        {"heads", kPositive, "3"},
-        {"pairs", kCount, "0"},
-        {"style", kWord, "adjacent", {"adjacent", "half_split"}}},
-       rope},
+      {Rope::kName, of_rope, rope<Rope>},
+      {SiluBack::kName, {width, heads}, unary_back<SiluBack>},
+      {RmsNormBack::kName, {width, heads, epsilon}, unary_back<RmsNormBack>},
+      {SoftmaxBack::kName, of_softmax, softmax_back},
+      {RopeBack::kName, of_rope, rope<RopeBack>},
   };
 }
 

@@ -16,22 +16,41 @@ void check_range(std::string_view what, int64_t index, int64_t lowest, int64_t e
   }
 }
 
+template <typename... Concrete>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Concrete>(op) || ...);
+}
+
+/// Whether the first operand's first axis is also the output's, and a batch may cut it.
+bool can_be_cut(const Problem& problem) {
+  const Shape& first = problem.operands[0].tensor.shape();
+  if (const auto* product = std::get_if<OutProd>(&problem.op)) {
+    const int64_t outer = problem.operands[1].tensor.shape()[0];
+    return first.rank() == 2 ? product->first_transposed : outer == 1 || outer == first[0];
+  }
+  const auto* sums = std::get_if<BroadcastBack>(&problem.op);
+  return sums != nullptr && sums->extents[0] == BroadcastBack::kKept;
+}
+
 /// Whether an operand has the token axis; nothing where it may or may not, by broadcasting.
-std::optional<bool> needs_token_axis(const Op& op, size_t operand) {
-  if (std::holds_alternative<Attention>(op)) {
+std::optional<bool> needs_token_axis(const Problem& problem, size_t operand) {
+  const Op& op = problem.op;
+  if (is_one_of<OutProd, BroadcastBack, GetRowsBack>(op)) {
+    const bool cut = !is_whole(problem) && can_be_cut(problem);
+    const bool has_outer_axes = problem.operands[operand].tensor.shape().rank() > 2;
+    return cut && operand > 0 && has_outer_axes ? std::nullopt : std::optional(cut && operand == 0);
+  }
+  if (is_one_of<Attention>(op)) {
     return operand == Attention::kQueries || operand == Attention::kPositions ||
            operand == Attention::kSequenceIds;
   }
-  if (std::holds_alternative<Matmul>(op) || std::holds_alternative<GetRows>(op) ||
-      std::holds_alternative<CacheWrite>(op) || std::holds_alternative<CacheRead>(op) ||
-      std::holds_alternative<ExpertMatmul>(op)) {
+  if (is_one_of<Matmul, GetRows, CacheWrite, CacheRead, ExpertMatmul>(op)) {
     return operand > 0;
   }
-  if (std::holds_alternative<RopeTable>(op)) {
+  if (is_one_of<RopeTable>(op)) {
     return operand == 0;
   }
-  const bool all = std::holds_alternative<Rope>(op) || std::holds_alternative<ExpertSum>(op);
-  return operand == 0 || all ? std::optional(true) : std::nullopt;
+  return operand > 0 && is_one_of<Add, Mul, Softmax>(op) ? std::nullopt : std::optional(true);
 }
 
 void check_kind(const Problem& problem, size_t index) {
@@ -41,12 +60,11 @@ void check_kind(const Problem& problem, size_t index) {
   const Shape& first = problem.operands[0].tensor.shape();
   const bool spans_tokens = type.shape.rank() == first.rank() && type.shape[0] == first[0];
   const bool per_token = operand.kind == kPerToken;
-  const std::optional<bool> needed = needs_token_axis(problem.op, index);
+  const std::optional<bool> needed = needs_token_axis(problem, index);
   const bool fits =
       needed ? per_token == *needed : per_token == spans_tokens || (!per_token && first[0] == 1);
   const bool only_weight =
-      is_quantised(type.dtype) ||
-      (type.dtype != DType::kF32 && std::holds_alternative<ExpertMatmul>(problem.op));
+      type.dtype != DType::kF32 && type.dtype != DType::kI32 && type.shape.rank() < 4;
   if (!fits || (only_weight && operand.kind != kWeight) ||
       (operand.kind == kKeyCache && type.shape.rank() != 4) ||
       (operand.kind == kWeight && (type.shape.rank() > 3 || type.dtype == DType::kI32))) {
@@ -83,6 +101,15 @@ void check_sound(const Problem& problem) {
   if (std::holds_alternative<GetRows>(problem.op)) {
     for (const int32_t row : problem.operands[1].tensor.values<int32_t>()) {
       check_range("row", row, 0, rows);
+    }
+  } else if (const auto* back = std::get_if<GetRowsBack>(&problem.op)) {
+    for (const int32_t row : problem.operands[1].tensor.values<int32_t>()) {
+      check_range("row", row, 0, back->rows);
+    }
+  } else if (is_one_of<CrossEntropy, CrossEntropyBack>(problem.op)) {
+    const int64_t width = problem.operands.end()[-2].tensor.shape().width();
+    for (const int32_t target : problem.operands.back().tensor.values<int32_t>()) {
+      check_range("target", target, CrossEntropy::kNoTarget, width);
     }
   } else if (std::holds_alternative<CacheRead>(problem.op)) {
     for (const int32_t cell : problem.operands[1].tensor.values<int32_t>()) {

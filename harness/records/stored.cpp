@@ -18,20 +18,31 @@ const std::vector<std::string>& kind_names() {
   return kNames;
 }
 
+template <typename Concrete, typename... Others>
+constexpr bool kIsOneOf = (std::is_same_v<Concrete, Others> || ...);
+
 /// An op with parameters does not compile until they are listed here.
 template <typename Visit, typename Concrete>
 void parameters(const Visit& visit, Concrete& op) {
-  if constexpr (std::is_same_v<Concrete, RmsNorm> || std::is_same_v<Concrete, LayerNorm>) {
+  if constexpr (kIsOneOf<Concrete, RmsNorm, RmsNormBack, LayerNorm>) {
     visit("epsilon", op.epsilon);
   } else if constexpr (std::is_same_v<Concrete, Attention>) {
     visit("scale", op.scale);
     visit("window", op.window);
-  } else if constexpr (std::is_same_v<Concrete, Softmax>) {
+  } else if constexpr (kIsOneOf<Concrete, Softmax, SoftmaxBack>) {
     visit("scale", op.scale);
+    visit("max_bias", op.max_bias);
+  } else if constexpr (std::is_same_v<Concrete, OutProd>) {
+    visit("first_transposed", op.first_transposed);
+    visit("second_transposed", op.second_transposed);
+  } else if constexpr (std::is_same_v<Concrete, BroadcastBack>) {
+    visit("extents", op.extents);
+  } else if constexpr (std::is_same_v<Concrete, GetRowsBack>) {
+    visit("rows", op.rows);
   } else if constexpr (std::is_same_v<Concrete, Route>) {
     visit("chosen", op.chosen);
     visit("normalise", op.normalise);
-  } else if constexpr (std::is_same_v<Concrete, Rope>) {
+  } else if constexpr (kIsOneOf<Concrete, Rope, RopeBack>) {
     visit("style", op.style);
   } else if constexpr (std::is_same_v<Concrete, RopeTable>) {
     visit("pairs", op.pairs);
@@ -65,6 +76,14 @@ bool written(bool value) {
   return value;
 }
 
+std::vector<int64_t> written(const Shape& shape) {
+  std::vector<int64_t> extents(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    extents[axis] = shape[axis];
+  }
+  return extents;
+}
+
 std::string written(RopeStyle style) {
   return style == RopeStyle::kAdjacent ? "adjacent" : "half_split";
 }
@@ -77,6 +96,15 @@ void read(const JsonValue& json, int64_t& value) {
 }
 void read(const JsonValue& json, bool& value) {
   value = json.flag();
+}
+
+void read(const JsonValue& json, Shape& shape) {
+  for (const JsonValue& extent : json.list()) {
+    if (shape.rank() == kMaxRank) {
+      json.refuse_as("at most four extents");
+    }
+    shape.push_back(extent.integer());
+  }
 }
 
 void read(const JsonValue& json, RopeStyle& style) {
@@ -102,9 +130,7 @@ RawTensor describe(const TensorType& type) {
   for (char& letter : raw.dtype) {
     letter = letter >= 'a' ? static_cast<char>(letter - 'a' + 'A') : letter;
   }
-  for (int axis = 0; axis < type.shape.rank(); ++axis) {
-    raw.shape.push_back(type.shape[axis]);
-  }
+  raw.shape = written(type.shape);
   raw.shape.back() = is_quantised(type.dtype) ? type.row_bytes() : type.shape.width();
   return raw;
 }
@@ -177,12 +203,10 @@ void write_problem(const StoredProblem& stored, const std::filesystem::path& pat
     const TensorType& type = operand.tensor.type();
     RawTensor& raw = file.tensors[tensor_name(operands.size())] = describe(type);
     raw.bytes = operand.tensor.bytes();
-    std::vector<int64_t> extents = raw.shape;
-    extents.back() = type.shape.width();
     operands.emplace_back()
         .add("kind", kind_names()[static_cast<size_t>(operand.kind)])
         .add("type", name_of(type.dtype))
-        .add("shape", extents)
+        .add("shape", written(type.shape))
         .add("pitch", operand.pitch);
   }
   JsonObject json;

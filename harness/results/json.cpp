@@ -107,6 +107,7 @@ void fields(Visit& visit, Comparison& comparison) {
   visit("against", comparison.against);
   fields(visit, comparison.difference);
   visit.flatten("rows", comparison.effect);
+  visit("layers", comparison.layers);
 }
 
 template <typename Visit>
@@ -184,6 +185,13 @@ void fields(Visit& visit, ScenarioFigures& scenario) {
 }
 
 template <typename Visit>
+void fields(Visit& visit, GradientFigures& gradients) {
+  visit("of", gradients.of);
+  visit("losses", gradients.losses);
+  visit("derivative_error", gradients.derivative_error);
+}
+
+template <typename Visit>
 void fields(Visit& visit, Measurements& measured) {
   visit("promise", measured.promise);
   visit("environment", measured.environment);
@@ -199,6 +207,7 @@ void fields(Visit& visit, Measurements& measured) {
   visit("input", measured.input);
   visit("perplexity", measured.perplexity);
   visit("scenario", measured.scenario);
+  visit("gradients", measured.gradients);
   visit("drift", measured.drift);
   visit("gap", measured.gap);
   visit("accuracy", measured.accuracy);

@@ -24,7 +24,8 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
       drifting.insert(result.case_name);
     }
     const Levels levels = levels_of(measured);
-    raise(measured.drift.effect ? overview.model_drift : overview.op_drift, levels.at("drift"));
+    raise(measured.drift.effect || measured.gradients ? overview.model_drift : overview.op_drift,
+          levels.at("drift"));
     if (levels.contains("kl")) {
       raise(overview.kl, levels.at("kl"));
     }

@@ -75,6 +75,12 @@ struct ScenarioFigures {
   std::optional<Completions> completions;
 };
 
+struct GradientFigures {
+  std::string of;
+  std::vector<double> losses;  ///< At the start, and after each step.
+  std::optional<double> derivative_error;
+};
+
 /// What a setup that ran has to show.
 struct Measurements {
   std::string promise;  ///< "exact" if every kernel that ran is, else "bounded".
@@ -94,6 +100,7 @@ struct Measurements {
   std::optional<ModelInput> input;
   std::optional<PerplexityFigures> perplexity;
   std::optional<ScenarioFigures> scenario;
+  std::optional<GradientFigures> gradients;
 
   bool exact() const { return promise == "exact"; }
 };

@@ -95,7 +95,10 @@ double model_cost(const Case& subject, const ModelCase& question) {
   const Setups setups = setups_of(subject, tokens);
   // A scenario judges only a few of its evaluations.
   const double judging = question.is_scenario() ? 1 : 4;
-  const double runs = 1 + (question.repeat ? 1 : 0) + (question.every_node ? judging : 0);
+  // A backward pass is about two forward ones.
+  const double passes =
+      question.backward ? 3 * static_cast<double>(question.backward->steps + 1) : 1;
+  const double runs = passes * (question.repeat ? 2 : 1) + (question.every_node ? judging : 0);
   return setups.count * kSecondsPerModelSetup +
          setups.weight * runs * tokens * parameters_of(question.model) * kSecondsPerModelStep;
 }

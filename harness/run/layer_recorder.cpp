@@ -19,7 +19,7 @@ void LayerRecorder::after(const Node& node, const KernelCall& call) {
 void LayerRecorder::collect(int64_t tokens, int64_t outputs) {
   plan_.for_each_node([&](const Step& step, Device& /*device*/) {
     const Node& node = *step.node;
-    if (const int64_t rows = plan_.graph->rows_of(node) == kOutputs ? outputs : tokens; rows > 0) {
+    if (const int64_t rows = plan_.graph->count_rows(node, {tokens, outputs}); rows > 0) {
       kernels_.insert(&step.kernels().select(rows));
     }
     if (is_layer_output(node)) {

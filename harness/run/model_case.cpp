@@ -130,7 +130,7 @@ class ModelCaseRun {
     Tally& tally = tallies_[index];
     const int64_t batch = result.setup.batch();
     // A sample costs one more evaluation. Judging every node gets a run of its own.
-    NodeJudge sampler(model_, oracle_weights_, pool_, false);
+    NodeJudge sampler(model_.graph(), oracle_weights_, pool_, false);
     const bool samples = !question_.every_node && window.first == 0;
     const Stopwatch stopwatch;
     record_engine(model_, runtime, batch, window, samples ? &sampler : nullptr, current_,
@@ -160,7 +160,7 @@ class ModelCaseRun {
   void judge_every_node(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
     const std::string bits = fingerprint(current_);
     if (!judged_.contains(bits)) {
-      NodeJudge judge(model_, oracle_weights_, pool_, true);
+      NodeJudge judge(model_.graph(), oracle_weights_, pool_, true);
       record_engine(model_, runtime, setup.batch(), window, &judge, second_, tally.kernels);
       tally.repeats = tally.repeats && fingerprint(second_) == bits;
       tally.same_node_by_node = tally.same_node_by_node && !judge.saw_other_bits();

@@ -74,9 +74,10 @@ bool NodeJudge::judges(const Node& node) const {
   return (everything_ || !too_large) && judgement_.holds();
 }
 
-Tensor NodeJudge::fetch(ValueId value, const TensorView& view, Stream& stream) const {
+Tensor NodeJudge::fetch(const Node& node, ValueId value, const TensorView& view,
+                        Stream& stream) const {
   const int64_t extent = graph_.value(value).type.shape[0];
-  if (tokens_.empty() || (extent != kTokens && extent != kOutputs)) {
+  if (tokens_.empty() || extent > 0 || extent != graph_.rows_of(node)) {
     return download(view, stream);
   }
   Tensor chosen(view.slice(0, 0, std::ssize(tokens_)).type());
@@ -106,7 +107,7 @@ void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall&
     const Value& value = graph_.value(node.inputs[i]);
     const oracle::Array* input = &captured_[i];
     if (value.origin != Origin::kWeight) {
-      const Tensor tensor = fetch(node.inputs[i], call.inputs[i], *call.stream);
+      const Tensor tensor = fetch(node, node.inputs[i], call.inputs[i], *call.stream);
       captured_[i] = oracle::decode(tensor.type(), tensor.bytes());
     } else if (weight_rows_.empty()) {
       input = &weights_.whole(value.name, captured_[i]);
@@ -122,7 +123,7 @@ void NodeJudge::after(const Node& node, const Kernel& /*kernel*/, const KernelCa
   if (!judges(node)) {
     return;
   }
-  const Tensor output = fetch(node.output, call.output, *call.stream);
+  const Tensor output = fetch(node, node.output, call.output, *call.stream);
   const oracle::Truth truth = oracle::evaluate(node.op, question_);
   Judgement judgement = judge(
       weight_rows_.empty() ? output.to_floats() : columns_of(output, weight_rows_), truth, false);

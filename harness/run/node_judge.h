@@ -31,8 +31,8 @@ class NodeJudge final : public Observer {
  public:
   /// Unless `everything`, it judges a sample of the first evaluation that has outputs: of each node
   /// that computes, the first and last tokens and weight rows, and others drawn anew for each node.
-  NodeJudge(const Model& model, OracleWeights& weights, ThreadPool& pool, bool everything)
-      : graph_(model.graph()), weights_(weights), pool_(pool), everything_(everything) {}
+  NodeJudge(const Graph& graph, OracleWeights& weights, ThreadPool& pool, bool everything)
+      : graph_(graph), weights_(weights), pool_(pool), everything_(everything) {}
 
   /// To be called for each evaluation. Returns whether it wants to see this one.
   bool start_evaluation(bool has_outputs);
@@ -50,7 +50,7 @@ class NodeJudge final : public Observer {
  private:
   bool judges(const Node& node) const;
   /// The tokens of an operand or output that are judged.
-  Tensor fetch(ValueId value, const TensorView& view, Stream& stream) const;
+  Tensor fetch(const Node& node, ValueId value, const TensorView& view, Stream& stream) const;
 
   const Graph& graph_;
   OracleWeights& weights_;

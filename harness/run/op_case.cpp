@@ -7,7 +7,7 @@
 #include "harness/run/problem_run.h"
 #include "harness/run/truths.h"
 #include "harness/support/progress.h"
-#include "reference/oracle/truth.h"
+#include "reference/oracle/differences.h"
 
 namespace lockstep {
 namespace {
@@ -50,7 +50,12 @@ class OpCaseRun {
         inputs_digest_(digest_of_inputs(problem_, question)),
         pool_(available_cores()),
         truths_(problem_, pool_),
-        trials_(subject, context, question.tokens) {}
+        trials_(subject, context, question.tokens, is_whole(problem_) ? question.tokens : 1) {
+    if (question.random_inputs() && !question.stored && trials_.size() > 0) {
+      derivative_error_ = oracle::derivative_error(problem_.op, truths_.question({}),
+                                                   math::Random(context.seed, "direction"));
+    }
+  }
 
   Outcome run() && {
     for (size_t index = 0; index < trials_.size(); ++index) {
@@ -90,6 +95,9 @@ class OpCaseRun {
                           change.differing, change.first->index, change.first->reference,
                           change.first->value));
     result.check("bound", judgement.holds() ? "" : judgement.complaint());
+    if (derivative_error_) {
+      result.check("derivative", derivative_complaint(*derivative_error_));
+    }
   }
 
   void add_comparisons(const Result& result, const std::vector<float>& values,
@@ -111,6 +119,7 @@ class OpCaseRun {
   ThreadPool pool_;
   Truths truths_;
   Trials trials_;
+  std::optional<double> derivative_error_;
   std::vector<Reference> references_;  ///< One for each family so far.
 };
 

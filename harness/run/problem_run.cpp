@@ -2,6 +2,7 @@
 
 #include "engine/base/float_mode.h"
 #include "harness/run/huge.h"
+#include "harness/support/progress.h"
 
 namespace lockstep {
 namespace {
@@ -22,10 +23,21 @@ int64_t copies_for(const Problem& problem, const RunManner& manner) {
   if (manner.layout != Layout::kRepeated) {
     return 1;
   }
-  if (manner.batch != manner.tokens || aliasing_of(problem.op) == Aliasing::kAlways) {
-    refuse(R"(the layout "repeated" needs batch "all", and an op without state)");
+  if (manner.batch != manner.tokens || aliasing_of(problem.op) == Aliasing::kAlways ||
+      is_whole(problem)) {
+    refuse(R"(the layout "repeated" needs batch "all", and an op whose tokens are independent)");
   }
-  return copies_past_32_bits(output_type(problem).shape.elements());
+  // Where each row comes to one value, it is the rows that pass the limit.
+  const Shape output = output_type(problem).shape;
+  const Shape& first = problem.operands[0].tensor.shape();
+  const bool reduces = output.width() == 1 && problem.operands[0].kind == Operand::Kind::kPerToken;
+  return copies_past_32_bits((reduces ? first : output).elements());
+}
+
+RunManner in_one_call(const Problem& problem, RunManner manner) {
+  manner.first = 0;
+  manner.tokens = manner.batch = tokens_of(problem);
+  return manner;
 }
 
 /// The shares of rows in which a plan would compute a product, or none.
@@ -98,6 +110,21 @@ class Rig {
     return result;
   }
 
+  OpTiming time(int64_t calls) {
+    KernelCall call = call_for(0);
+    const Kernel& kernel = Dispatch(backend_, call).select(call.tokens);
+    const GuardedScratch scratch(kernel.scratch_bytes(call), device_, stream_);
+    call.scratch = scratch.data();
+    give(kernel, call);
+    stream_.finish();
+    const Stopwatch stopwatch;
+    for (int64_t done = 0; done < calls; ++done) {
+      give(kernel, call);
+    }
+    stream_.finish();
+    return {kernel.name, stopwatch.seconds() / static_cast<double>(calls)};
+  }
+
  private:
   /// A library's bits may depend on the shape of a part, so the parts run too, all on one device.
   void give(const Kernel& kernel, const KernelCall& call) {
@@ -156,7 +183,9 @@ class Rig {
     return placed;
   }
 
-  const Placed& output() const { return output_.staged ? output_ : operands_[0]; }
+  const Placed& output() const {
+    return output_.staged ? output_ : operands_[aliased_input(problem_.op)];
+  }
 
   KernelCall call_for(int64_t index) const {
     KernelCall call{.op = &problem_.op,
@@ -199,13 +228,17 @@ class Rig {
   Stream& stream_;
   std::vector<RowRange> parts_;
   std::vector<Placed> operands_;
-  Placed output_;  ///< Empty if the output is the first operand.
+  Placed output_;  ///< Empty if the output lies over an operand.
 };
 
 }  // namespace
 
 OpRun run_problem(const Problem& problem, const RunManner& manner, Runtime& runtime) {
-  return Rig(problem, manner, runtime).run();
+  return Rig(problem, is_whole(problem) ? in_one_call(problem, manner) : manner, runtime).run();
+}
+
+OpTiming time_problem(const Problem& problem, Layout layout, int64_t calls, Runtime& runtime) {
+  return Rig(problem, in_one_call(problem, {layout}), runtime).time(calls);
 }
 
 }  // namespace lockstep

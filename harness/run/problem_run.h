@@ -25,6 +25,15 @@ struct OpRun {
   std::string trespass;  ///< What a kernel wrote that it should not have; empty if nothing.
 };
 
+/// A whole problem runs in one call, whichever tokens the manner names.
 OpRun run_problem(const Problem& problem, const RunManner& manner, Runtime& runtime);
+
+struct OpTiming {
+  std::string kernel;
+  double seconds = 0;  ///< Of one call.
+};
+
+/// All its tokens in one batch, `calls` times after one to warm up. Nothing is checked.
+OpTiming time_problem(const Problem& problem, Layout layout, int64_t calls, Runtime& runtime);
 
 }  // namespace lockstep

@@ -99,12 +99,13 @@ TEST(Records, EnrolEveryOp) {
     enrolled.emplace_back(record.op);
   }
   EXPECT_THAT(enrolled, testing::UnorderedElementsAreArray(op_names()));
-  for (const char* suite : {"quick", "ops"}) {
+  for (const std::vector<std::string>& suites :
+       {std::vector<std::string>{"quick"}, {"ops", "backward"}}) {
     std::set<std::string> subjects;
-    for (const Case& subject : read_cases({suite}, standard_backends())) {
+    for (const Case& subject : read_cases(suites, standard_backends())) {
       subjects.insert(subject.subject());
     }
-    EXPECT_THAT(subjects, testing::IsSupersetOf(op_names())) << suite;
+    EXPECT_THAT(subjects, testing::IsSupersetOf(op_names())) << suites.front();
   }
 }
 

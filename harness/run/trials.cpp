@@ -104,8 +104,8 @@ void check_plans(std::vector<Result>& results) {
 
 }  // namespace
 
-Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens)
-    : case_(subject), context_(context) {
+Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain)
+    : case_(subject), context_(context), grain_(grain) {
   std::vector<Result> skipped;
   for (const Grid& grid : subject.grids) {
     for (const Grid::Point& point : grid.points()) {
@@ -168,8 +168,9 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
   }
   for (const std::string& word : point.batches) {
     for (const int64_t batch : batches_for(word, *runtime, case_, tokens)) {
-      Setup setup =
-          Setup(point.setup).set("batch", std::to_string(batch)).in_effect(*runtime, tokens);
+      Setup setup = Setup(point.setup)
+                        .set("batch", std::to_string(batch))
+                        .in_effect(*runtime, tokens, grain_);
       setup = case_.has_model() ? setup : setup.without_schedule();
       if (batch > tokens) {
         outcome_.notes.push_back(

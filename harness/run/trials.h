@@ -42,8 +42,8 @@ class Trials {
  public:
   /// Expands the case's grids for an input of `tokens`. Setups that come to the same run once, and
   /// those that the machine lacks are skipped. Families stay together, each with its smallest batch
-  /// first: that is its reference.
-  Trials(const Case& subject, const RunContext& context, int64_t tokens);
+  /// first: that is its reference. Batches are multiples of `grain`.
+  Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain = 1);
 
   size_t size() const { return runnable_; }
   Result& operator[](size_t index) { return outcome_.results[index]; }
@@ -70,6 +70,7 @@ class Trials {
 
   const Case& case_;
   const RunContext& context_;
+  int64_t grain_;
   Outcome outcome_;
   size_t runnable_ = 0;
   std::set<std::string> seen_;

@@ -18,13 +18,17 @@ class Truths {
     }
   }
 
+  oracle::Question question(std::optional<Narrowing> declared) const {
+    oracle::Question asked{.declared = declared, .pool = &pool_};
+    for (const oracle::Array& input : inputs_) {
+      asked.inputs.push_back(&input);
+    }
+    return asked;
+  }
+
   const oracle::Truth& given(std::optional<Narrowing> declared) {
     if (!truths_.contains(declared)) {
-      oracle::Question question{.declared = declared, .pool = &pool_};
-      for (const oracle::Array& input : inputs_) {
-        question.inputs.push_back(&input);
-      }
-      truths_.emplace(declared, oracle::evaluate(op_, question));
+      truths_.emplace(declared, oracle::evaluate(op_, question(declared)));
     }
     return truths_.at(declared);
   }

@@ -37,6 +37,9 @@ Outcome run_case(const Case& subject, const RunContext& context) {
       return run_op_case(subject, *op, context);
     }
     const auto& question = std::get<ModelCase>(subject.question);
+    if (question.backward) {
+      return run_gradient_case(subject, question, context);
+    }
     return question.is_scenario() ? run_scenario_case(subject, question, context)
                                   : run_model_case(subject, question, context);
   } catch (const InputError& error) {

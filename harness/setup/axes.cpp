@@ -328,7 +328,9 @@ int64_t parse_count(std::string_view text, int64_t smallest, int64_t largest) {
   const std::optional<int64_t> count = parse_integer(text);
   if (!count || *count < smallest) {
     refuse("expected {}, got \"{}\"",
-           smallest > 0 ? "a positive integer" : "an integer that is not negative",
+           smallest > 1 && count > 0 ? fmt::format("at least {}", smallest)
+           : smallest > 0            ? "a positive integer"
+                                     : "an integer that is not negative",
            printable(text));
   }
   if (*count > largest) {

@@ -104,13 +104,14 @@ std::string Setup::family() const {
   return family.to_string().substr(std::string_view("backend=").size());
 }
 
-Setup Setup::in_effect(const Runtime& runtime, int64_t tokens) const {
+Setup Setup::in_effect(const Runtime& runtime, int64_t tokens, int64_t grain) const {
   Setup result = *this;
   std::erase_if(result.values_, [](const auto& entry) { return find_axis(entry.first).reported; });
   for (const auto& [axis, value] : runtime.settings()) {
     result.set(axis, value);
   }
-  return result.set("batch", std::to_string(std::min(batch(), tokens)));
+  return result.set("batch",
+                    std::to_string(std::min(std::max(batch() / grain * grain, grain), tokens)));
 }
 
 std::vector<std::string> Setup::idle_choices(const Runtime& runtime) const {

@@ -49,7 +49,8 @@ class Setup {
   std::string family() const;
 
   /// What this setup came to in `runtime`, on an input of `tokens` tokens.
-  Setup in_effect(const Runtime& runtime, int64_t tokens) const;
+  /// The batch becomes a multiple of `grain`, which divides `tokens`.
+  Setup in_effect(const Runtime& runtime, int64_t tokens, int64_t grain = 1) const;
 
   /// "streams=off" for each choice here that nothing in `runtime` obeys.
   std::vector<std::string> idle_choices(const Runtime& runtime) const;

@@ -15,6 +15,9 @@ namespace lockstep {
 
 /// The token that a row stands for.
 struct TraceRow {
+  /// The position of a row that stands for a whole sequence, and the sequence of a weight's row.
+  static constexpr int32_t kAll = -1;
+
   int32_t sequence = 0;
   int32_t position = 0;
   int32_t token = 0;
@@ -39,6 +42,8 @@ struct TracedNode {
   std::vector<uint64_t> digests;
   /// F32 [rows, row_shape...], if they were kept.
   std::optional<Tensor> values;
+  /// In a backward pass, rows that are no tokens. No file has such nodes.
+  std::vector<TraceRow> own_rows;
 
   /// Empty if the trace does not say.
   std::string kernel_at(int64_t row) const {
@@ -58,6 +63,9 @@ struct Trace {
   std::vector<TracedNode> nodes;  ///< Each after those that it reads.
 
   const std::vector<TraceRow>& rows_of(const TracedNode& node) const {
+    if (!node.own_rows.empty()) {
+      return node.own_rows;
+    }
     return node.per_output ? outputs : tokens;
   }
 };

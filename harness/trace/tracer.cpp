@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "engine/backends/cpu/digests.h"
 #include "engine/base/portable.h"
@@ -28,35 +29,13 @@ TracedNode blank_node(const Graph& graph, const Node& node) {
   return traced;
 }
 
-Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes,
-                  const TraceRequest& request) {
-  Trace trace;
-  for (const Pass& pass : passes) {
-    std::map<int32_t, int32_t> lengths;
-    for (const BatchToken& entry : pass.tokens) {
-      trace.tokens.push_back(
-          {pass.first_sequence + entry.sequence, lengths[entry.sequence]++, entry.token});
-      if (entry.output) {
-        trace.outputs.push_back(trace.tokens.back());
-      }
-    }
+std::vector<TraceRow> own_rows(int64_t extent, int64_t sequences) {
+  std::vector<TraceRow> rows(extent == kSequences ? sequences : larger(extent, 0));
+  for (int32_t row = 0; row < std::ssize(rows); ++row) {
+    rows[row] =
+        extent == kSequences ? TraceRow{row, TraceRow::kAll} : TraceRow{TraceRow::kAll, row};
   }
-  for (const Node& node : graph.nodes()) {
-    TracedNode& traced = trace.nodes.emplace_back(blank_node(graph, node));
-    if (request.observe) {
-      // Like the session's, this memory is had before the run and not in it.
-      traced.digests.resize(trace.rows_of(traced).size());
-      traced.digests.clear();
-    }
-    if (request.keep && request.keep(node)) {
-      Shape shape = {std::ssize(trace.rows_of(traced))};
-      for (int axis = 0; axis < traced.row_shape.rank(); ++axis) {
-        shape.push_back(traced.row_shape[axis]);
-      }
-      traced.values.emplace(TensorType{DType::kF32, shape});
-    }
-  }
-  return trace;
+  return rows;
 }
 
 /// Each node has a fixed row of digests on its device, so that a recorded evaluation can be played.
@@ -67,8 +46,10 @@ class Tracer final : public TraceTap {
     plan.for_each_node([&](const Step& step, Device& device) {
       Ledger& ledger = ledgers_[&device];
       entries_.push_back({&ledger, ledger.bytes});
-      ledger.bytes += step.elided ? 0 : plan.capacity.tokens * int64_t{sizeof(uint64_t)};
+      const int64_t rows = step.elided ? 0 : plan.graph->count_rows(*step.node, plan.capacity);
+      ledger.bytes += rows * int64_t{sizeof(uint64_t)};
     });
+    run.rows_done.resize(entries_.size());
     for (auto& [device, ledger] : ledgers_) {
       ledger.stream = &runtime.stream(*device);
       ledger.digests = device->allocate(ledger.bytes, "a trace's digests");
@@ -95,13 +76,16 @@ class Tracer final : public TraceTap {
       ledger.stream->fill(ledger.digests.get(), std::byte{0}, ledger.bytes);
       ledger.stream->finish();
     }
+    const Counts counts{
+        .tokens = tokens, .outputs = outputs, .sequences = plan_.capacity.sequences};
     plan_.for_each_node([&](const Step& step, Device& /*device*/) {
       TracedNode& traced = run_.trace.nodes[index_of(*step.node)];
-      const int64_t rows = traced.per_output ? outputs : tokens;
+      const int64_t rows = plan_.graph->count_rows(*step.node, counts);
       if (rows == 0) {
         return;
       }
-      const int64_t first = traced.per_output ? outputs_so_far_ : tokens_so_far_;
+      int64_t& done = run_.rows_done[index_of(*step.node)];
+      const int64_t first = std::exchange(done, done + rows);
       const Kernel& kernel = step.kernels().select(rows);
       note_kernel(traced, first, kernel.name);
       run_.exact = run_.exact && kernel.promise == Promise::kExact;
@@ -114,8 +98,6 @@ class Tracer final : public TraceTap {
                           &traced.values->view().at<float>(first));
       }
     });
-    tokens_so_far_ += tokens;
-    outputs_so_far_ += outputs;
   }
 
  private:
@@ -139,8 +121,6 @@ class Tracer final : public TraceTap {
   TracedRun& run_;
   std::map<Device*, Ledger> ledgers_;
   std::vector<Entry> entries_;  ///< By node.
-  int64_t tokens_so_far_ = 0;
-  int64_t outputs_so_far_ = 0;
 };
 
 void add_logits(const Session& session, ThreadPool& pool, TracedNode& logits) {
@@ -154,11 +134,44 @@ void add_logits(const Session& session, ThreadPool& pool, TracedNode& logits) {
 
 }  // namespace
 
-std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run) {
+Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes, const TraceRequest& request,
+                  int64_t sequences) {
+  Trace trace;
+  for (const Pass& pass : passes) {
+    std::map<int32_t, int32_t> lengths;
+    for (const BatchToken& entry : pass.tokens) {
+      trace.tokens.push_back(
+          {pass.first_sequence + entry.sequence, lengths[entry.sequence]++, entry.token});
+      if (entry.output) {
+        trace.outputs.push_back(trace.tokens.back());
+      }
+    }
+  }
+  for (const Node& node : graph.nodes()) {
+    TracedNode& traced = trace.nodes.emplace_back(blank_node(graph, node));
+    traced.own_rows = own_rows(graph.rows_of(node), sequences);
+    if (request.observe) {
+      // Like the session's, this memory is had before the run and not in it.
+      traced.digests.resize(trace.rows_of(traced).size());
+      traced.digests.clear();
+    }
+    if (request.keep && request.keep(node)) {
+      Shape shape = {std::ssize(trace.rows_of(traced))};
+      for (int axis = 0; axis < traced.row_shape.rank(); ++axis) {
+        shape.push_back(traced.row_shape[axis]);
+      }
+      traced.values.emplace(TensorType{DType::kF32, shape});
+    }
+  }
+  return trace;
+}
+
+std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run,
+                                         const NodeFilter& kept) {
   if (run.trace.nodes.empty()) {
     run.trace = blank_trace(*plan.graph, {}, {});
   }
-  return std::make_unique<Tracer>(plan, runtime, nullptr, run);
+  return std::make_unique<Tracer>(plan, runtime, kept, run);
 }
 
 void note_kernel(TracedNode& node, int64_t row, const std::string& kernel) {

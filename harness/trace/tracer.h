@@ -28,13 +28,19 @@ struct TraceRequest {
 
 struct TracedRun {
   Trace trace;
-  double seconds = 0;  ///< In the evaluations.
-  bool exact = true;   ///< Whether every kernel that was observed is.
+  double seconds = 0;              ///< In the evaluations.
+  bool exact = true;               ///< Whether every kernel that was observed is.
+  std::vector<int64_t> rows_done;  ///< By node.
 };
 
 /// The first pass is the largest.
 TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& passes,
                        int64_t batch, const TraceRequest& request);
+
+/// The nodes of a run that has not begun, with room for all that is requested. `sequences` is for
+/// the nodes that have a row for each.
+Trace blank_trace(const Graph& graph, const std::vector<Pass>& passes, const TraceRequest& request,
+                  int64_t sequences = 0);
 
 /// For a caller that makes its own evaluations.
 class TraceTap : public Tap {
@@ -45,7 +51,8 @@ class TraceTap : public Tap {
 
 /// It appends digests to the nodes of `run`, which it adds if there are none, and names no rows.
 /// All three outlive it.
-std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run);
+std::unique_ptr<TraceTap> make_trace_tap(const Plan& plan, Runtime& runtime, TracedRun& run,
+                                         const NodeFilter& kept = {});
 
 /// Notes the kernel that serves a node's rows from `row` on.
 void note_kernel(TracedNode& node, int64_t row, const std::string& kernel);

@@ -62,7 +62,11 @@ class Evaluation {
   Array read(ValueId id) {
     const Value& value = graph_.value(id);
     if (value.origin == Origin::kWeight) {
-      return decode(value.type, question_.weight(value.name).read_all());
+      Array weight = decode(value.type, question_.weight(value.name).read_all());
+      if (question_.adjust) {
+        question_.adjust(value.name, weight);
+      }
+      return weight;
     }
     const TensorType type{value.type.dtype, value.type.shape.bound(question_.counts)};
     Array array{type, std::vector<double>(type.shape.elements())};
@@ -81,9 +85,13 @@ class Evaluation {
 }  // namespace
 
 void evaluate(const Graph& graph, GraphQuestion question, ThreadPool& pool) {
+  const std::optional<ValueId> last = question.last;
   Evaluation evaluation(graph, std::move(question));
   for (const Node& node : graph.nodes()) {
     evaluation.run(node, pool);
+    if (node.output == last) {
+      return;
+    }
   }
 }
 

@@ -17,6 +17,10 @@ struct GraphQuestion {
   std::function<const TensorSource&(const std::string& name)> weight;
   /// Sees each node's output.
   std::function<void(const Node&, const Array&)> observe;
+  /// May change a weight once it is decoded.
+  std::function<void(const std::string& name, Array& weight)> adjust;
+  /// The evaluation ends with the node that makes this.
+  std::optional<ValueId> last;
 };
 
 /// One evaluation. State starts as NaN, so reading what was never written shows.

@@ -1,4 +1,4 @@
-// matmul and expert_matmul.
+// matmul, expert_matmul and out_prod.
 #include <algorithm>
 #include <cmath>
 
@@ -90,7 +90,52 @@ class Products {
   Truth truth_;
 };
 
+/// An out_prod's operand with its terms along the last axis.
+Array along_terms(const Array& operand, bool transposed) {
+  Array turned = operand;
+  if (transposed) {
+    return turned;
+  }
+  const int last = operand.shape().rank() - 1;
+  const int64_t terms = operand.shape()[last - 1];
+  std::swap(turned.type.shape[last - 1], turned.type.shape[last]);
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    for (int64_t i = 0; i < operand.width(); ++i) {
+      turned.values[(row / terms * operand.width() + i) * terms + row % terms] =
+          operand.row(row)[i];
+    }
+  }
+  return turned;
+}
+
+/// Which matrix of `few` goes with one of `many`.
+int64_t shared_matrix(int64_t index, const Shape& many, const Shape& few) {
+  int64_t shared = 0;
+  int64_t step = 1;
+  for (int axis = many.rank() - 3; axis >= 0; --axis) {
+    shared += index % many[axis] * few[axis] / many[axis] * step;
+    index /= many[axis];
+    step *= few[axis];
+  }
+  return shared;
+}
+
 }  // namespace
+
+Truth compute(const OutProd& op, const Question& inputs) {
+  const Array first = along_terms(inputs[0], op.first_transposed);
+  const Array second = along_terms(inputs[1], op.second_transposed);
+  const Shape shape = op.infer(inputs[0].type, inputs[1].type).shape;
+  const int64_t rows = shape[shape.rank() - 2];
+  Products products({{&second, &first}, inputs.declared, inputs.pool}, shape);
+  inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
+    const int64_t matrix = shared_matrix(row / rows, shape, second.shape());
+    for (int64_t column = 0; column < shape.width(); ++column) {
+      products.set(row * shape.width() + column, row, matrix * shape.width() + column);
+    }
+  });
+  return std::move(products).finish();
+}
 
 Truth compute(const Matmul& /*op*/, const Question& inputs) {
   const int64_t rows = inputs[0].rows();

@@ -30,20 +30,29 @@ Truth blank(const Shape& shape);
 
 Truth compute(const Add& op, const Question& inputs);
 Truth compute(const Attention& op, const Question& given);
+Truth compute(const BroadcastBack& op, const Question& inputs);
 Truth compute(const CacheRead& op, const Question& inputs);
 Truth compute(const CacheWrite& op, const Question& inputs);
+Truth compute(const CrossEntropy& op, const Question& inputs);
+Truth compute(const CrossEntropyBack& op, const Question& inputs);
 Truth compute(const ExpertMatmul& op, const Question& inputs);
 Truth compute(const ExpertSum& op, const Question& inputs);
 Truth compute(const Gelu& op, const Question& inputs);
 Truth compute(const GetRows& op, const Question& inputs);
+Truth compute(const GetRowsBack& op, const Question& inputs);
 Truth compute(const LayerNorm& op, const Question& inputs);
 Truth compute(const Matmul& op, const Question& inputs);
 Truth compute(const Mul& op, const Question& inputs);
+Truth compute(const OutProd& op, const Question& inputs);
 Truth compute(const RmsNorm& op, const Question& inputs);
+Truth compute(const RmsNormBack& op, const Question& inputs);
 Truth compute(const Rope& op, const Question& inputs);
+Truth compute(const RopeBack& op, const Question& inputs);
 Truth compute(const RopeTable& op, const Question& inputs);
 Truth compute(const Route& op, const Question& inputs);
 Truth compute(const Silu& op, const Question& inputs);
+Truth compute(const SiluBack& op, const Question& inputs);
 Truth compute(const Softmax& op, const Question& inputs);
+Truth compute(const SoftmaxBack& op, const Question& inputs);
 
 }  // namespace lockstep::oracle

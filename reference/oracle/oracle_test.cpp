@@ -3,8 +3,9 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/graph/builder.h"
+#include "reference/oracle/differences.h"
 #include "reference/oracle/narrowing.h"
-#include "reference/oracle/truth.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -108,6 +109,56 @@ TEST(Oracle, AttendsOnlyToVisibleKeys) {
                          array({3}, {}), array({1, 1}, {})});
   EXPECT_THAT(truth.result.values, near({4, 7, 0}));
   EXPECT_LT(truth.bounds[1], 1e-5);
+}
+
+/// Six heads: the series for four, and then the first and third of that for eight.
+TEST(Oracle, GivesAlibiItsSlopes) {
+  const std::vector<double> p =
+      ask(Softmax{1, 8}, {array({1, 6, 2}, {}), array({2}, {0, 1})}).result.values;
+  std::vector<double> slopes;
+  for (size_t head = 0; head < 6; ++head) {
+    slopes.push_back(std::log(p[2 * head + 1] / p[2 * head]));
+  }
+  EXPECT_THAT(slopes, near({0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-1, 0x1p-3}));
+}
+
+TEST(Oracle, SharesAndSumsMatricesInGroups) {
+  const Array four = array({4, 1, 1}, {1, 2, 3, 4});
+  EXPECT_THAT(ask(OutProd{}, {four, array({2, 1, 2}, {1, 10, 100, 1000})}).result.values,
+              ElementsAre(1, 10, 2, 20, 300, 3000, 400, 4000));
+  EXPECT_THAT(ask(BroadcastBack{{2, 0, 0}}, {four}).result.values, ElementsAre(3, 7));
+}
+
+TEST(Oracle, HasNoLossWithoutATarget) {
+  const Array logits = array({2, 2}, {0, std::log(3), 5, 6});
+  Array targets = array({2}, {1, CrossEntropy::kNoTarget});
+  EXPECT_THAT(ask(CrossEntropy{}, {logits, targets}).result.values, near({std::log(4.0 / 3), 0}));
+  EXPECT_THAT(ask(CrossEntropyBack{}, {array({2, 1}, {2, 2}), logits, targets}).result.values,
+              near({0.5, -0.5, 0, 0}));
+}
+
+/// The loss is the sum of silu(w x), and the gradient is claimed with or without silu's slope.
+double error_of_claim(bool sound) {
+  GraphBuilder builder;
+  const TensorType row{DType::kF32, {1, 3}};
+  const ValueId x = builder.input("x", row);
+  const ValueId scaled = builder.apply("scaled", Mul{}, {x, builder.weight("w", row)});
+  const ValueId losses = builder.apply("losses", Silu{}, {scaled});
+  const ValueId claim = builder.apply("claim", sound ? Op(SiluBack{}) : Op(Mul{}), {x, scaled});
+  const Graph graph = std::move(builder).finish({losses, claim});
+  const std::array weights = {0.5F, -1.0F, 2.0F};
+  const auto bytes = std::as_bytes(std::span(weights));
+  const TensorSource source = source_from_bytes(row, {bytes.begin(), bytes.end()});
+  ThreadPool pool(1);
+  const GraphQuestion question{
+      .inputs = {{x, {1, 2, -1}}},
+      .weight = [&](const std::string& /*name*/) -> const TensorSource& { return source; }};
+  return derivative_error(graph, question, {losses, 1, {{"w", claim}}}, math::Random(0, "v"), pool);
+}
+
+TEST(FiniteDifferences, TellARightGradientFromAWrongOne) {
+  EXPECT_LT(error_of_claim(true), kDifferenceTolerance);
+  EXPECT_GT(error_of_claim(false), 0.01);
 }
 
 }  // namespace

@@ -1,10 +1,38 @@
-// rope and rope_table.
+// rope, rope_back and rope_table.
 #include <algorithm>
 #include <cmath>
 
 #include "reference/oracle/ops.h"
 
 namespace lockstep::oracle {
+namespace {
+
+/// Each output is a sum of two products.
+Truth turn(RopeStyle style, double direction, const Question& inputs) {
+  const Array& x = inputs[0];
+  const int64_t pairs = inputs[1].width();
+  const bool adjacent = style == RopeStyle::kAdjacent;
+  Truth truth = blank(x.shape());
+  truth.result.values = x.values;
+  const auto set = [&](int64_t at, double first_term, double second_term) {
+    truth.result.values[at] = first_term + second_term;
+    truth.bounds[at] =
+        roundings(2) * (std::abs(first_term) + std::abs(second_term)) + 2 * kUnderflow;
+  };
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    const double* cos = inputs[1].row(2 * (row / x.shape()[1]));
+    const double* sin = cos + pairs;
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      const int64_t real = row * x.width() + (adjacent ? 2 * pair : pair);
+      const int64_t imaginary = real + (adjacent ? 1 : pairs);
+      set(real, x.values[real] * cos[pair], -direction * x.values[imaginary] * sin[pair]);
+      set(imaginary, direction * x.values[real] * sin[pair], x.values[imaginary] * cos[pair]);
+    }
+  }
+  return truth;
+}
+
+}  // namespace
 
 /// The engine works in float64 and rounds once. Its frequency is e^x, which turns the few float64
 /// roundings of x into a relative error of the angle that grows with |x|.
@@ -38,29 +66,12 @@ Truth compute(const RopeTable& op, const Question& inputs) {
   return truth;
 }
 
-/// Each output is a sum of two products.
 Truth compute(const Rope& op, const Question& inputs) {
-  const Array& x = inputs[0];
-  const int64_t pairs = inputs[1].width();
-  const bool adjacent = op.style == RopeStyle::kAdjacent;
-  Truth truth = blank(x.shape());
-  truth.result.values = x.values;
-  const auto set = [&](int64_t at, double first_term, double second_term) {
-    truth.result.values[at] = first_term + second_term;
-    truth.bounds[at] =
-        roundings(2) * (std::abs(first_term) + std::abs(second_term)) + 2 * kUnderflow;
-  };
-  for (int64_t row = 0; row < x.rows(); ++row) {
-    const double* cos = inputs[1].row(2 * (row / x.shape()[1]));
-    const double* sin = cos + pairs;
-    for (int64_t pair = 0; pair < pairs; ++pair) {
-      const int64_t real = row * x.width() + (adjacent ? 2 * pair : pair);
-      const int64_t imaginary = real + (adjacent ? 1 : pairs);
-      set(real, x.values[real] * cos[pair], -x.values[imaginary] * sin[pair]);
-      set(imaginary, x.values[real] * sin[pair], x.values[imaginary] * cos[pair]);
-    }
-  }
-  return truth;
+  return turn(op.style, 1, inputs);
+}
+
+Truth compute(const RopeBack& op, const Question& inputs) {
+  return turn(op.style, -1, inputs);
 }
 
 }  // namespace lockstep::oracle

@@ -5,6 +5,19 @@
 #include "reference/oracle/ops.h"
 
 namespace lockstep::oracle {
+namespace {
+
+/// ALiBi's: a geometric series for the largest power of two among the heads, and for the others
+/// every second slope of twice as many.
+double slope_of(double max_bias, const Shape& shape, int64_t row) {
+  const int64_t heads = shape.rank() > 2 ? shape[1] : 1;
+  const auto head = static_cast<double>(row / (shape.rows() / shape[0] / heads) % heads);
+  const double power = std::exp2(std::floor(std::log2(heads)));
+  return head < power ? std::pow(std::exp2(-max_bias / power), head + 1)
+                      : std::pow(std::exp2(-max_bias / (2 * power)), 2 * (head - power) + 1);
+}
+
+}  // namespace
 
 SoftmaxWeights::SoftmaxWeights(const std::vector<double>& scores,
                                const std::vector<double>& score_errors, double own_roundings)
@@ -44,9 +57,13 @@ Truth compute(const Softmax& op, const Question& inputs) {
   std::vector<double> scores(width);
   std::vector<double> score_errors(width);
   for (int64_t r = 0; r < x.rows(); ++r) {
+    const double slope = slope_of(op.max_bias, x.shape(), r);
     for (int64_t i = 0; i < width; ++i) {
-      scores[i] = x.row(r)[i] * op.scale + mask.row(r)[i];
-      score_errors[i] = kUnit * std::abs(scores[i]);
+      const double bias = slope * mask.row(r)[i];
+      scores[i] = x.row(r)[i] * op.scale + bias;
+      // The slope rounds, and so does its product; the third rounding covers the sum's of those.
+      score_errors[i] =
+          kUnit * std::abs(scores[i]) + (slope == 1 ? 0 : roundings(3) * std::abs(bias));
     }
     const SoftmaxWeights weights(scores, score_errors, kExpRoundings);
     const double shared = weights.sum_error + roundings(reduction_depth(width) + 1);

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
 
 
 class _Widened(torch.overrides.TorchFunctionMode):
@@ -43,13 +44,13 @@ def _only_float64() -> Iterator[None]:
     usual = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        with torch.no_grad(), _Widened():
+        with _Widened():
             yield
     finally:
         torch.set_default_dtype(usual)
 
 
-def reference_logits(folder: Path | str, tokens: Sequence[int]) -> NDArray[np.float64]:
+def _load(folder: Path | str) -> torch.nn.Module:
     loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=torch.float64,
@@ -60,8 +61,29 @@ def reference_logits(folder: Path | str, tokens: Sequence[int]) -> NDArray[np.fl
     model, report = loaded
     if report["missing_keys"] or report["unexpected_keys"]:
         raise ValueError(f"{folder} does not fit its configuration: {report}")
-    with _only_float64():
-        # Its frequencies were rounded while loading.
-        if rotary := getattr(model.base_model, "rotary_emb", None):
+    # Its frequencies were rounded while loading.
+    if rotary := getattr(model.base_model, "rotary_emb", None):
+        with _only_float64():
             model.base_model.rotary_emb = type(rotary)(model.config)
+    return cast(torch.nn.Module, model)
+
+
+def reference_logits(folder: Path | str, tokens: Sequence[int]) -> NDArray[np.float64]:
+    model = _load(folder)
+    with torch.no_grad(), _only_float64():
         return np.asarray(model(torch.tensor([tokens]), use_cache=False).logits[0])
+
+
+def reference_gradients(
+    folder: Path | str, sequences: Sequence[Sequence[int]], scale: float
+) -> tuple[float, dict[str, NDArray[np.float64]]]:
+    """`scale` times the summed loss of next tokens, and autograd's gradients by parameter."""
+    model = _load(folder)
+    with _only_float64():
+        loss = torch.zeros(())
+        for sequence in map(torch.tensor, sequences):
+            logits = model(sequence[None], use_cache=False).logits[0, :-1]
+            loss = loss + scale * cross_entropy(logits, sequence[1:], reduction="sum")
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        gradients = torch.autograd.grad(loss, parameters)
+    return loss.item(), dict(zip(names, map(np.asarray, gradients), strict=True))

@@ -48,7 +48,7 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
       float* row = line + call.first_key(run.first + t);
       const int64_t visible = call.end_key(run.first + t) - call.first_key(run.first + t);
       if (context.routines != nullptr) {
-        context.routines->softmax(row, nullptr, row, visible, call.scale);
+        context.routines->softmax(row, nullptr, row, visible, call.scale, 1);
       } else {
         auto* bytes = reinterpret_cast<std::byte*>(row);
         cpu::softmax_row({bytes, sizeof(float), visible}, nullptr, {bytes, sizeof(float), visible},

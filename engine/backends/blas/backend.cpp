@@ -18,9 +18,9 @@ Backend make_backend(const RuntimeOptions& options) {
   Backend backend = cpu::make_backend(options);
   backend.exact_sibling = std::exchange(backend.name, "blas");
   backend.promise = Promise::kBounded;
-  backend.kernels.insert(
-      backend.kernels.begin(),
-      {matmul_kernel(context), cpu::by_expert(matmul_kernel(context)), attention_kernel(context)});
+  backend.kernels.insert(backend.kernels.begin(),
+                         {matmul_kernel(context), cpu::by_expert(matmul_kernel(context)),
+                          attention_kernel(context), out_prod_kernel(context)});
   backend.environment = library.facts();
   backend.environment["hardware"] = processor_name();
   backend.settings["blas-library"] = options.blas_library;
@@ -33,7 +33,8 @@ Backend make_backend(const RuntimeOptions& options) {
 }
 
 bool calls_library(std::string_view op) {
-  return op == Matmul::kName || op == ExpertMatmul::kName || op == Attention::kName;
+  return op == Matmul::kName || op == ExpertMatmul::kName || op == Attention::kName ||
+         op == OutProd::kName;
 }
 
 }  // namespace lockstep::blas

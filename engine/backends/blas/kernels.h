@@ -1,4 +1,4 @@
-// The two kernels of `blas`.
+// The kernels of `blas`.
 #pragma once
 
 #include "engine/backends/blas/library.h"
@@ -33,10 +33,18 @@ inline void multiply(const Context& context, const KernelCall& call, const Purpo
       [&] {
         return LibraryProduct{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b};
       },
-      [&] { context.library->multiply(a, b, transpose_b, c); });
+      [&] { context.library->multiply(a, false, b, transpose_b, c); });
 }
 
+/// Of `rows` rows of a weight as F32; zero if it is that already. Rows are dequantised 16 at a
+/// time, padding included.
+int64_t dequantised_bytes(const TensorView& weight, int64_t rows);
+/// Rows [first, first + count) of a packed weight.
+void dequantise(const Context& context, const KernelCall& call, const TensorView& weight,
+                int64_t first, int64_t count, float* values);
+
 Kernel matmul_kernel(const Context& context);
+Kernel out_prod_kernel(const Context& context);
 Kernel attention_kernel(const Context& context);
 
 }  // namespace lockstep::blas

@@ -131,14 +131,15 @@ int Library::use_threads(int threads) const {
   return get_threads_();
 }
 
-void Library::multiply(const Matrix& a, const Matrix& b, bool transpose_b, const Matrix& c) const {
+void Library::multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
+                       const Matrix& c) const {
   constexpr int kRowMajor = 101;
   constexpr int kAsIs = 111;
   constexpr int kTransposed = 112;
   const std::lock_guard lock(turns);
-  sgemm_(kRowMajor, kAsIs, transpose_b ? kTransposed : kAsIs, to_int(c.rows), to_int(c.columns),
-         to_int(a.columns), 1, a.data, to_int(a.stride), b.data, to_int(b.stride), 0, c.data,
-         to_int(c.stride));
+  sgemm_(kRowMajor, transpose_a ? kTransposed : kAsIs, transpose_b ? kTransposed : kAsIs,
+         to_int(c.rows), to_int(c.columns), to_int(transpose_a ? a.rows : a.columns), 1, a.data,
+         to_int(a.stride), b.data, to_int(b.stride), 0, c.data, to_int(c.stride));
   set_float_mode();
 }
 

@@ -28,8 +28,9 @@ class Library {
   /// Asks for `threads`, and returns the number in effect: zero if the library offers no control.
   int use_threads(int threads) const;
 
-  /// c = a b, or a b^T. Extents and strides must fit in an int.
-  void multiply(const Matrix& a, const Matrix& b, bool transpose_b, const Matrix& c) const;
+  /// c = a b, with either transposed. Extents and strides must fit in an int.
+  void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
+                const Matrix& c) const;
 
   using Sgemm = void(int order, int transpose_a, int transpose_b, int m, int n, int k, float alpha,
                      const float* a, int lda, const float* b, int ldb, float beta, float* c,

@@ -12,30 +12,6 @@ int64_t panel_rows(const TensorView& weight) {
   return library_panel_rows(weight.shape, int64_t{1} << 20);
 }
 
-/// Rows are dequantised 16 at a time, padding included.
-int64_t dequantised_bytes(const TensorView& weight, int64_t rows) {
-  return weight.packed ? bytes_of(DType::kF32, round_up(rows, cpu::kLanes) * weight.shape.width())
-                       : 0;
-}
-
-void dequantise(const Context& context, const KernelCall& call, int64_t first, int64_t count,
-                float* values) {
-  const TensorView& weight = call.inputs[0];
-  const int64_t width = weight.shape.width();
-  cpu::pool_of(call).for_each(ceil_div(count, cpu::kLanes), [&](int64_t task, int /*worker*/) {
-    const int64_t row = task * cpu::kLanes;
-    if (context.routines != nullptr) {
-      const std::byte* panel = weight.data + (first + row) / cpu::kLanes * cpu::panel_bytes(weight);
-      cpu::weight_routines(*context.routines, weight.dtype)
-          .unpack(panel, width, values + row * width);
-      return;
-    }
-    for (int64_t r = row; r < row + cpu::kLanes; ++r) {
-      cpu::decode_columns(weight, first + r, 0, width, values + r * width);
-    }
-  });
-}
-
 Matrix panel_of(const Context& context, const KernelCall& call, int64_t first, int64_t count) {
   const TensorView& weight = call.inputs[0];
   const int64_t width = weight.shape.width();
@@ -46,7 +22,7 @@ Matrix panel_of(const Context& context, const KernelCall& call, int64_t first, i
     return {reinterpret_cast<float*>(call.dequantised) + first * width, count, width, width};
   }
   const Matrix panel{reinterpret_cast<float*>(call.scratch), count, width, width};
-  dequantise(context, call, first, count, panel.data);
+  dequantise(context, call, weight, first, count, panel.data);
   return panel;
 }
 
@@ -75,12 +51,34 @@ Dequantiser dequantiser(const Context& context) {
   return {"f32",
           [](const TensorView& weight) { return dequantised_bytes(weight, weight.shape[0]); },
           [context](const KernelCall& call) {
-            dequantise(context, call, 0, call.inputs[0].shape[0],
+            dequantise(context, call, call.inputs[0], 0, call.inputs[0].shape[0],
                        reinterpret_cast<float*>(call.dequantised));
           }};
 }
 
 }  // namespace
+
+int64_t dequantised_bytes(const TensorView& weight, int64_t rows) {
+  return weight.packed ? bytes_of(DType::kF32, round_up(rows, cpu::kLanes) * weight.shape.width())
+                       : 0;
+}
+
+void dequantise(const Context& context, const KernelCall& call, const TensorView& weight,
+                int64_t first, int64_t count, float* values) {
+  const int64_t width = weight.shape.width();
+  cpu::pool_of(call).for_each(ceil_div(count, cpu::kLanes), [&](int64_t task, int /*worker*/) {
+    const int64_t row = task * cpu::kLanes;
+    if (context.routines != nullptr) {
+      const std::byte* panel = weight.data + (first + row) / cpu::kLanes * cpu::panel_bytes(weight);
+      cpu::weight_routines(*context.routines, weight.dtype)
+          .unpack(panel, width, values + row * width);
+      return;
+    }
+    for (int64_t r = row; r < row + cpu::kLanes; ++r) {
+      cpu::decode_columns(weight, first + r, 0, width, values + r * width);
+    }
+  });
+}
 
 Kernel matmul_kernel(const Context& context) {
   return {.name = "blas.matmul",

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "engine/backends/cpu/panels.h"
+#include "engine/math/partition.h"
 
 namespace lockstep::cpu {
 
@@ -27,6 +28,23 @@ struct Product {
   float* y;
   int64_t y_stride;  ///< Floats from token to token.
   float* scratch;    ///< For float weights only.
+};
+
+/// y[r][16 v + lane] = the chain over k, from zero, of a[r][k] * b[k][v][lane]. Strides are in
+/// elements.
+template <typename Element>
+struct Chains {
+  const float* a;
+  int64_t a_stride;
+  int64_t rows;
+  const Element* b;
+  int64_t b_step;    ///< From k to k + 1.
+  int64_t b_stride;  ///< From vector v to v + 1.
+  int64_t vectors;
+  int64_t length;
+  float* y;
+  int64_t y_stride;
+  bool add_to_y;  ///< Whether each finished chain is added to y, or replaces it.
 };
 
 /// Queries that share a sequence and a KV head.
@@ -63,13 +81,26 @@ struct WeightRoutines {
   int64_t activation_bytes;
 };
 
+/// `y` may be `gradient`, or `logits`.
+struct GradientRoutines {
+  void (*silu)(const float* gradient, const float* x, float* y, int64_t count);
+  void (*rms_norm)(const float* gradient, const float* x, float* y, int64_t width, float epsilon);
+  void (*softmax)(const float* gradient, const float* p, float* y, int64_t width, float scale);
+  /// Of one chunk.
+  math::Partition (*partition)(const float* logits, int64_t count);
+  /// y = factor times each logit's probability.
+  void (*probabilities)(const float* logits, math::Partition row, float factor, float* y,
+                        int64_t width);
+};
+
 /// In the row routines, `y` may be the first input.
 struct Routines {
   using Unary = void (*)(const float* x, float* y, int64_t count);
   using Binary = void (*)(const float* a, const float* b, float* y, int64_t count);
   using Norm = void (*)(const float* x, float* y, int64_t width, float epsilon);
-  using Rotate = void (*)(const float* x, const float* cos, const float* sin, float* y,
-                          int64_t pairs);
+  /// The sines are multiplied by `direction`, which is 1 or -1.
+  using Rotate = void (*)(const float* x, const float* cos, const float* sin, float direction,
+                          float* y, int64_t pairs);
 
   const char* isa;
   int64_t quantised_tile;  ///< Tokens that share one pass over a panel.
@@ -84,11 +115,17 @@ struct Routines {
   Norm rms_norm;
   Norm layer_norm;
   /// `mask` may be null.
-  void (*softmax)(const float* x, const float* mask, float* y, int64_t width, float scale);
+  void (*softmax)(const float* x, const float* mask, float* y, int64_t width, float scale,
+                  float slope);
   Rotate rotate_adjacent;
   Rotate rotate_half_split;
   void (*to_halves)(const float* x, Half* y, int64_t count);
   void (*from_halves)(const Half* x, float* y, int64_t count);
+  /// to[column][row] = from[row][column]. Strides are in floats.
+  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t to_stride);
+  void (*run_chains)(const Chains<float>& job);
+  GradientRoutines gradients;
 
   uint64_t (*digest)(const float* x, int64_t count);
   WeightRoutines weights[static_cast<int>(DType::kI32)];  ///< By DType.

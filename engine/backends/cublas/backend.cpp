@@ -13,9 +13,9 @@ Backend make_backend(const RuntimeOptions& options) {
   backend.exact_sibling = std::exchange(backend.name, "cublas");
   backend.host_sibling = "blas";
   backend.promise = Promise::kBounded;
-  backend.kernels.insert(
-      backend.kernels.begin(),
-      {matmul_kernel(precision), expert_matmul_kernel(precision), attention_kernel(precision)});
+  backend.kernels.insert(backend.kernels.begin(),
+                         {matmul_kernel(precision), expert_matmul_kernel(precision),
+                          attention_kernel(precision), out_prod_kernel(precision)});
   backend.environment = library_facts();
   backend.settings["precision"] = options.precision;
   backend.settings["dequant-cache"] = std::to_string(options.dequant_cache);

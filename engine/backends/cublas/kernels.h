@@ -9,6 +9,7 @@ namespace lockstep::cublas {
 Kernel matmul_kernel(Narrowing precision);
 Kernel expert_matmul_kernel(Narrowing precision);
 Kernel attention_kernel(Narrowing precision);
+Kernel out_prod_kernel(Narrowing precision);
 
 /// The type in which the library is given operands of this precision.
 inline DType operand_type(Narrowing precision) {

@@ -47,25 +47,27 @@ class Library {
     check(set_workspace_(handle_, workspace, kWorkspaceBytes), "setting its workspace");
 
     // cuBLAS is column-major, so it is asked for c^T = b^T a^T.
-    const auto& [a, b, transpose_b, c, batches, precision] = product;
-    const cublasOperation_t operation = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const auto& [a, b, transpose_b, c, batches, precision, transpose_a] = product;
+    const cublasOperation_t on_a = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t on_b = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const int terms = to_int(transpose_a ? a.rows : a.columns);
     const cublasComputeType_t compute =
         precision == Narrowing::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     const float one = 1;
     const float zero = 0;
     if (batches == 1) {
-      check(gemm_(handle_, operation, CUBLAS_OP_N, to_int(c.columns), to_int(c.rows),
-                  to_int(a.columns), &one, b.data, data_type(b.dtype), to_int(b.stride), a.data,
-                  data_type(a.dtype), to_int(a.stride), &zero, c.data, CUDA_R_32F, to_int(c.stride),
-                  compute, CUBLAS_GEMM_DEFAULT),
-            "multiplying");
+      check(
+          gemm_(handle_, on_b, on_a, to_int(c.columns), to_int(c.rows), terms, &one, b.data,
+                data_type(b.dtype), to_int(b.stride), a.data, data_type(a.dtype), to_int(a.stride),
+                &zero, c.data, CUDA_R_32F, to_int(c.stride), compute, CUBLAS_GEMM_DEFAULT),
+          "multiplying");
       return;
     }
-    check(batched_gemm_(handle_, operation, CUBLAS_OP_N, to_int(c.columns), to_int(c.rows),
-                        to_int(a.columns), &one, b.data, data_type(b.dtype), to_int(b.stride),
-                        b.batch_stride, a.data, data_type(a.dtype), to_int(a.stride),
-                        a.batch_stride, &zero, c.data, CUDA_R_32F, to_int(c.stride), c.batch_stride,
-                        to_int(batches), compute, CUBLAS_GEMM_DEFAULT),
+    check(batched_gemm_(handle_, on_b, on_a, to_int(c.columns), to_int(c.rows), terms, &one, b.data,
+                        data_type(b.dtype), to_int(b.stride), b.batch_stride, a.data,
+                        data_type(a.dtype), to_int(a.stride), a.batch_stride, &zero, c.data,
+                        CUDA_R_32F, to_int(c.stride), c.batch_stride, to_int(batches), compute,
+                        CUBLAS_GEMM_DEFAULT),
           "multiplying in batches");
   }
 
@@ -147,6 +149,7 @@ const Facts& library_facts() {
 }
 
 void multiply(const KernelCall& call, const Purpose& purpose, const Product& product) {
+  LOCKSTEP_ASSERT(!product.transpose_a || call.products == nullptr);
   const auto view = [&](const Matrix& matrix) {
     TensorView result = TensorView::contiguous(
         {matrix.dtype, {product.batches, matrix.rows, matrix.columns}}, matrix.data);

@@ -30,12 +30,14 @@ struct Product {
   Matrix c;  ///< F32, and summed in F32.
   int64_t batches = 1;
   Narrowing precision = Narrowing::kNone;  ///< That `a` and `b` have been narrowed to.
+  bool transpose_a = false;                ///< No observer is shown such a product.
 };
 
 /// Its version and workspace, and the GPU's facts. Throws Unavailable if either is missing.
 const Facts& library_facts();
 
-/// c = a b, or a b^T, on the call's stream. Extents and row strides must fit in an int.
+/// c = a b, with either transposed, on the call's stream. Extents and row strides must fit in an
+/// int.
 void multiply(const KernelCall& call, const Purpose& purpose, const Product& product);
 
 }  // namespace lockstep::cublas

@@ -51,7 +51,7 @@ void check_own_overlaps(const Step& step, const std::vector<Access>& accesses, b
   for (const Access& written : accesses) {
     for (const Access& other : accesses) {
       const bool in_place = declared && written.slot == step.output && !other.writes &&
-                            other.slot == step.inputs[0].slot && other.begin == written.begin &&
+                            other.slot == step.aliased().slot && other.begin == written.begin &&
                             other.end == written.end;
       if (written.writes && &other != &written && other.overlaps(written) && !in_place) {
         reject(step.node->name(), "writes over its own operands");

@@ -7,19 +7,25 @@
 namespace lockstep {
 namespace {
 
-/// State never moves, so a node that updates it follows its reader.
+/// State never moves, so every node that touches it follows the first that reads it.
 std::vector<Seat> seat_nodes(const Graph& graph, const Runtime& runtime) {
   with_context("place", [&] { runtime.placement().check_against(graph); });
-  std::vector<Seat> seats(graph.nodes().size());
+  std::vector<Seat> seats;
   std::map<ValueId, Seat> state_readers;
-  for (size_t index = seats.size(); index-- > 0;) {
-    const Node& node = graph.nodes()[index];
-    seats[index] = runtime.seat_of(node);
+  for (const Node& node : graph.nodes()) {
+    seats.push_back(runtime.seat_of(node));
     for (const ValueId input : node.inputs) {
-      if (graph.root_of(input).origin == Origin::kState) {
-        const Seat reader =
-            state_readers.emplace(graph.value(input).root, seats[index]).first->second;
-        seats[index] = reader.device == seats[index].device ? seats[index] : reader;
+      if (graph.root_of(input).origin == Origin::kState &&
+          aliasing_of(node.op) != Aliasing::kAlways) {
+        state_readers.emplace(graph.value(input).root, seats.back());
+      }
+    }
+  }
+  for (size_t index = 0; index < seats.size(); ++index) {
+    for (const ValueId input : graph.nodes()[index].inputs) {
+      const auto reader = state_readers.find(graph.value(input).root);
+      if (reader != state_readers.end() && reader->second.device != seats[index].device) {
+        seats[index] = reader->second;
       }
     }
   }
@@ -68,7 +74,11 @@ class SegmentBuilder {
     append({&node, home.backend, Step::Kind::kGathered, {weight, x}, whole}, home.device);
   }
 
-  void finish() { plan_.output = fetch(graph_.output(), &host_); }
+  void finish() {
+    for (const ValueId output : graph_.outputs()) {
+      plan_.outputs[output] = fetch(output, &host_);
+    }
+  }
 
  private:
   using Key = std::tuple<ValueId, Device*, std::optional<RowRange>>;

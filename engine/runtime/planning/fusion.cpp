@@ -80,7 +80,9 @@ class Fuser {
         ++readers_[graph_.value(input).root];
       }
     }
-    ++readers_[graph_.output()];
+    for (const ValueId output : graph_.outputs()) {
+      ++readers_[graph_.value(output).root];
+    }
   }
 
   void fuse(Segment& segment) {

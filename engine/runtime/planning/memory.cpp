@@ -60,10 +60,13 @@ class MemoryPlanner {
         placed_at_(plan.slots.size(), kForever) {
     for (size_t now = 0; now < turns_.size(); ++now) {
       for (const size_t slot : turns_[now].slots) {
-        if (reuse && plan.slots[slot].origin == Origin::kResult && slot != plan.output) {
+        if (reuse && plan.slots[slot].origin == Origin::kResult) {
           last_use_[slot] = now;
         }
       }
+    }
+    for (const auto& [value, slot] : plan.outputs) {
+      last_use_[slot] = kForever;
     }
   }
 
@@ -91,14 +94,14 @@ class MemoryPlanner {
     }
   }
 
-  /// Only if the first input fills its slot element for element, dies here, and is read once: not
+  /// Only if the input fills its slot element for element, dies here, and is read once: not
   /// by a fused kernel as well, nor by another lane.
   bool can_overwrite_input(const Turn& turn, const Step& step) const {
-    const size_t slot = step.inputs[0].slot;
+    const size_t slot = step.aliased().slot;
     const auto reads = [&](const std::vector<Argument>& arguments) {
       return std::ranges::count(arguments, slot, &Argument::slot);
     };
-    const TensorView input = plan_.graph->view(step.inputs[0].value, plan_.capacity, nullptr);
+    const TensorView input = plan_.graph->view(step.aliased().value, plan_.capacity, nullptr);
     return aliasing_of(step.node->op) == Aliasing::kAllowed && last_use_[slot] == now_ &&
            input.is_contiguous() && input.type().bytes() == plan_.slots[slot].bytes &&
            reads(step.inputs) == 1 && (!step.fusion || reads(step.arguments()) == 0) &&
@@ -107,7 +110,7 @@ class MemoryPlanner {
 
   void lay_out(const Turn& turn) {
     if (Step* step = turn.step) {
-      const size_t input = step->inputs[0].slot;
+      const size_t input = step->aliased().slot;
       step->in_place = step->output == input;
       if (can_overwrite_input(turn, *step)) {
         step->in_place = true;

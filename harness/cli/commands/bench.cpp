@@ -9,6 +9,7 @@
 #include "engine/models/open.h"
 #include "harness/cli/footprint_text.h"
 #include "harness/cli/model_flags.h"
+#include "harness/cli/op_bench.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/support/json_text.h"
 #include "harness/support/progress.h"
@@ -92,7 +93,7 @@ Memory memory_for(Model& model, Runtime& runtime, const Load& load) {
   return {footprint_of(session.plan()), before, resident_memory()};
 }
 
-Exit bench(const Arguments& arguments) {
+Exit bench_model(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const int64_t prompt = arguments.count("--n-prompt", 512, 0);
   const int64_t generated = arguments.count("--n-gen", 128, 0);
@@ -140,17 +141,25 @@ Exit bench(const Arguments& arguments) {
   return kHeld;
 }
 
+Exit bench(const Arguments& arguments) {
+  if (arguments.has("cases") == arguments.has("--model")) {
+    refuse("give either --model or a file of op cases");
+  }
+  return arguments.has("cases") ? bench_ops(arguments) : bench_model(arguments);
+}
+
 }  // namespace
 
 Command bench_command() {
   const Flags own = {
+      {"cases", "", "FILE", "Op cases to time against a copy of memory, instead of --model"},
       {"--n-prompt", "-p", "N", "Tokens of prefill to time (default: 512)"},
       {"--n-gen", "-n", "N", "Tokens of decoding to time (default: 128)"},
-      {"--repetitions", "-r", "N", "Timed runs of each (default: 3)"},
+      {"--repetitions", "-r", "N", "Timed runs of each (default: 3, and 20 of an op)"},
       {"--trace", "", "", "Records every node's digests meanwhile, as `trace` and `explain` do"},
       json_flag()};
-  return {"bench", "Time prefill and decoding, in tokens a second",
-          "lockstep bench -m synth:135m --type q8_0 -t 2", model_flags() + own + setup_flags(),
+  return {"bench", "Time prefill and decoding, in tokens a second; or single ops",
+          "lockstep bench -m synth:135m --type q8_0 -t 2", model_flags(false) + own + setup_flags(),
           bench};
 }
 

@@ -61,6 +61,7 @@ Explanation explain_recorded(const Arguments& arguments, ExplainOptions options)
       refuse("--model does not go with an op case");
     }
     model->model = arguments.text("--model");
+    question.notes.push_back(fmt::format("The case ran on {}.", model->model));
   }
   for (const size_t side : kSides) {
     question.setups[side] = side_setup(arguments, side, question.setups[side]);

@@ -1,4 +1,4 @@
-// rope and rope_table.
+// rope, rope_back and rope_table.
 #include <cstring>
 
 #include "engine/backends/cpu/kernels/table.h"
@@ -22,10 +22,11 @@ void rope_table_scalar(const KernelCall& call) {
   });
 }
 
+template <typename Turn>
 void rope_scalar(const KernelCall& call) {
   const TensorView& table = call.inputs[1];
   const int64_t pairs = table.shape.width();
-  const bool adjacent = call.parameters<Rope>().style == RopeStyle::kAdjacent;
+  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
   for_each_row(call, call.output.shape, [&](int64_t row) {
     const int64_t token = row / call.output.shape[1];
     const auto x = call.inputs[0].row<const float>(row);
@@ -35,22 +36,25 @@ void rope_scalar(const KernelCall& call) {
     }
     for (int64_t pair = 0; pair < pairs; ++pair) {
       math::rotate(y[adjacent ? 2 * pair : pair], y[adjacent ? 2 * pair + 1 : pair + pairs],
-                   table.at<const float>(token, 0, pair), table.at<const float>(token, 1, pair));
+                   table.at<const float>(token, 0, pair),
+                   Turn::kDirection * table.at<const float>(token, 1, pair));
     }
   });
 }
 
+template <typename Turn>
 void rope_vector(const Routines& routines, const KernelCall& call) {
   const TensorView& table = call.inputs[1];
   const int64_t pairs = table.shape.width();
   const Shape& shape = call.output.shape;
-  const bool adjacent = call.parameters<Rope>().style == RopeStyle::kAdjacent;
+  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
   const Routines::Rotate rotate = adjacent ? routines.rotate_adjacent : routines.rotate_half_split;
   for_each_row(call, {shape[0], shape[1] * shape[2]}, [&](int64_t token) {
     for (int64_t head = 0; head < shape[1]; ++head) {
       const float* x = &call.inputs[0].at<const float>(token, head);
       float* y = &call.output.at<float>(token, head);
-      rotate(x, &table.at<const float>(token, 0), &table.at<const float>(token, 1), y, pairs);
+      rotate(x, &table.at<const float>(token, 0), &table.at<const float>(token, 1),
+             Turn::kDirection, y, pairs);
       std::memmove(y + 2 * pairs, x + 2 * pairs, (shape[2] - 2 * pairs) * sizeof(float));
     }
   });
@@ -64,8 +68,10 @@ bool rope_rows_dense(const KernelCall& call) {
 }  // namespace
 
 void add_rope_kernels(KernelTable& table) {
-  table.add_vectors({.op = Rope::kName, .accepts = rope_rows_dense}, rope_vector);
-  table.add_scalar({.op = Rope::kName, .run = rope_scalar});
+  table.add_vectors({.op = Rope::kName, .accepts = rope_rows_dense}, rope_vector<Rope>);
+  table.add_vectors({.op = RopeBack::kName, .accepts = rope_rows_dense}, rope_vector<RopeBack>);
+  table.add_scalar({.op = Rope::kName, .run = rope_scalar<Rope>});
+  table.add_scalar({.op = RopeBack::kName, .run = rope_scalar<RopeBack>});
   table.add_scalar({.op = RopeTable::kName, .run = rope_table_scalar});
 }
 

@@ -6,6 +6,7 @@
 namespace lockstep::cpu {
 
 /// `mask` may be null, and `y` may be `x`.
-void softmax_row(Row<const float> x, const Row<const float>* mask, Row<float> y, float scale);
+void softmax_row(Row<const float> x, const Row<const float>* mask, Row<float> y, float scale,
+                 float slope = 1);
 
 }  // namespace lockstep::cpu

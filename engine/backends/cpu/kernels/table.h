@@ -48,14 +48,18 @@ void for_each_row(const KernelCall& call, const Shape& shape, const Action& acti
 
 void add_attention_kernels(KernelTable& table);
 void add_cache_kernels(KernelTable& table);
+void add_cross_entropy_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
 void add_expert_product_kernels(KernelTable& table);
 void add_fused_kernels(KernelTable& table);
 void add_get_rows_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_norm_kernels(KernelTable& table);
+void add_out_prod_kernels(KernelTable& table);
 void add_rope_kernels(KernelTable& table);
 void add_routing_kernels(KernelTable& table);
+void add_row_gradient_kernels(KernelTable& table);
 void add_softmax_kernels(KernelTable& table);
+void add_sum_kernels(KernelTable& table);
 
 }  // namespace lockstep::cpu

@@ -5,23 +5,6 @@
 
 namespace lockstep::cpu {
 
-/// y[r][16 v + lane] = the chain over k, from zero, of a[r][k] * b[k][v][lane]. Strides are in
-/// elements.
-template <typename Element>
-struct Chains {
-  const float* a;
-  int64_t a_stride;
-  int64_t rows;
-  const Element* b;
-  int64_t b_step;    ///< From k to k + 1.
-  int64_t b_stride;  ///< From vector v to v + 1.
-  int64_t vectors;
-  int64_t length;
-  float* y;
-  int64_t y_stride;
-  bool add_to_y;  ///< Whether each finished chain is added to y, or replaces it.
-};
-
 template <typename S, typename Element>
 struct ChainRoutines {
   using Vec = typename S::Vec;

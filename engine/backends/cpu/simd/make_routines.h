@@ -4,6 +4,7 @@
 #include "engine/backends/cpu/simd/attention.h"
 #include "engine/backends/cpu/simd/digest.h"
 #include "engine/backends/cpu/simd/float_product.h"
+#include "engine/backends/cpu/simd/gradients.h"
 #include "engine/backends/cpu/simd/quantised_product.h"
 #include "engine/backends/cpu/simd/rows.h"
 
@@ -29,6 +30,9 @@ constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats
       .rotate_half_split = Rows::template rotate<false>,
       .to_halves = Rows::template convert<float, Half>,
       .from_halves = Rows::template convert<Half, float>,
+      .transpose = Floats::transpose,
+      .run_chains = [](const Chains<float>& job) { ChainRoutines<S, float>::run(job); },
+      .gradients = RowGradientRoutines<S>::table(),
       .digest = DigestRoutine<S>::digest,
       .weights = {{Floats::template multiply<float>},
                   {Floats::template multiply<Half>, Floats::template unpack<Half>},

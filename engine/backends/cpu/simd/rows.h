@@ -103,10 +103,11 @@ struct RowRoutines {
   }
 
   [[gnu::flatten]] static void softmax(const float* x, const float* mask, float* y, int64_t width,
-                                       float scale) {
+                                       float scale, float slope) {
     Vec largest(math::kLowest);
     sweep(width, [&](Window at) {
-      const Vec score = fused(at.load(x), Vec(scale), mask != nullptr ? at.load(mask) : Vec(0.0F));
+      const Vec bias = mask != nullptr ? at.load(mask) * Vec(slope) : Vec(0.0F);
+      const Vec score = fused(at.load(x), Vec(scale), bias);
       largest = maximum(at.clip(score, math::kLowest), largest);
       at.store(y, score);
     });
@@ -121,14 +122,15 @@ struct RowRoutines {
 
   /// Pairs are independent, so the compiler may spread them over lanes as it likes.
   template <bool Adjacent>
-  static void rotate(const float* x, const float* cos, const float* sin, float* y, int64_t pairs) {
+  static void rotate(const float* x, const float* cos, const float* sin, float direction, float* y,
+                     int64_t pairs) {
 #pragma omp simd
     for (int64_t pair = 0; pair < pairs; ++pair) {
       const int64_t i = Adjacent ? 2 * pair : pair;
       const int64_t j = Adjacent ? 2 * pair + 1 : pair + pairs;
       float first = x[i];
       float second = x[j];
-      math::rotate(first, second, cos[pair], sin[pair]);
+      math::rotate(first, second, cos[pair], direction * sin[pair]);
       y[i] = first;
       y[j] = second;
     }

@@ -1,6 +1,7 @@
-// add, mul, silu, gelu, and silu fused with mul.
+// add, mul, silu, silu_back, gelu, and silu fused with mul.
 #include "engine/backends/cuda/kernels/launch.cuh"
 #include "engine/math/activations.h"
+#include "engine/math/gradients.h"
 #include "engine/runtime/fused_ops.h"
 
 namespace lockstep::cuda {
@@ -16,6 +17,10 @@ __device__ float apply(Mul /*op*/, float a, float b) {
 
 __device__ float apply(Silu /*op*/, float x) {
   return math::silu(x);
+}
+
+__device__ float apply(SiluBack /*op*/, float gradient, float x) {
+  return math::silu_gradient(gradient, x);
 }
 
 __device__ float apply(Gelu /*op*/, float x) {
@@ -67,6 +72,7 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Add::kName, .run = binary<Add>});
   kernels.push_back({.op = Mul::kName, .run = binary<Mul>});
   kernels.push_back({.op = Silu::kName, .run = unary<Silu>});
+  kernels.push_back({.op = SiluBack::kName, .run = binary<SiluBack>});
   kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});
   kernels.push_back({.op = fused::kGate, .run = binary<Gate>});
 }

@@ -105,23 +105,24 @@ struct Columns {
   int64_t first;
   int64_t end;
 
+  /// Calls `visit(n, column)` for the nth of them.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) const {
+#pragma unroll
+    for (int n = 0; n < kColumnsPerThread; ++n) {
+      if (const int64_t column = first + int64_t{n} * blockDim.x; column < end) {
+        visit(n, column);
+      }
+    }
+  }
+
   /// All are read before any is written, which keeps the loads in flight together and lets an op
   /// work in place.
   template <typename Read, typename Write>
   __device__ __forceinline__ void map(const Read& read, const Write& write) const {
     decltype(read(first)) values[kColumnsPerThread];
-#pragma unroll
-    for (int64_t n = 0; n < kColumnsPerThread; ++n) {
-      if (first + n * blockDim.x < end) {
-        values[n] = read(first + n * blockDim.x);
-      }
-    }
-#pragma unroll
-    for (int64_t n = 0; n < kColumnsPerThread; ++n) {
-      if (first + n * blockDim.x < end) {
-        write(first + n * blockDim.x, values[n]);
-      }
-    }
+    for_each([&](int n, int64_t column) { values[n] = read(column); });
+    for_each([&](int n, int64_t column) { write(column, values[n]); });
   }
 };
 

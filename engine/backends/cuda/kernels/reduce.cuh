@@ -55,11 +55,12 @@ template <typename Read, typename Visit>
 __device__ __forceinline__ void sweep_chunk(int64_t first, int64_t width, const Read& read,
                                             const Visit& visit) {
   constexpr int kSteps = kChunk / kWarp;
-  float values[kSteps];
+  using Value = decltype(read(first));
+  Value values[kSteps];
 #pragma unroll
   for (int64_t step = 0; step < kSteps; ++step) {
     const int64_t i = first + step * kWarp + threadIdx.x;
-    values[step] = i < width ? read(i) : 0;
+    values[step] = i < width ? read(i) : Value{};
   }
 #pragma unroll
   for (int64_t step = 0; step < kSteps; ++step) {
@@ -83,7 +84,7 @@ __device__ __forceinline__ float reduce_row(int64_t width, const Read& read, con
   for (int64_t first = 0; first < width; first += blockDim.y * kChunk) {
     float lane = 0;
     sweep_chunk(first + threadIdx.y * kChunk, width, read,
-                [&](int64_t /*i*/, float value) { lane = step(lane, value); });
+                [&](int64_t /*i*/, auto value) { lane = step(lane, value); });
     const int64_t chunks = smaller(blockDim.y, ceil_div(width - first, kChunk));
     total = across_warps(warp_sum(lane), chunks, total,
                          [](float chunk, float sum) { return sum + chunk; });
@@ -91,14 +92,20 @@ __device__ __forceinline__ float reduce_row(int64_t width, const Read& read, con
   return total;
 }
 
+/// The largest of `read(i)`, and at least kLowest.
+template <typename Read>
+__device__ __forceinline__ float row_max(int64_t width, const Read& read) {
+  float largest = math::kLowest;
+  sweep_row(width, read,
+            [&](int64_t /*i*/, float value) { largest = math::maximum(value, largest); });
+  return across_warps(warp_max(largest), blockDim.y, math::kLowest,
+                      [](float a, float b) { return math::maximum(a, b); });
+}
+
 /// Calls `write(i, probability)` for the softmax of `score(i)`, which is read three times.
 template <typename Score, typename Write>
 __device__ __forceinline__ void softmax_row(int64_t width, const Score& score, const Write& write) {
-  float largest = math::kLowest;
-  sweep_row(width, score,
-            [&](int64_t /*i*/, float value) { largest = math::maximum(value, largest); });
-  largest = across_warps(warp_max(largest), blockDim.y, math::kLowest,
-                         [](float a, float b) { return math::maximum(a, b); });
+  const float largest = row_max(width, score);
   const float sum = reduce_row(width, score, [&](float lane, float value) {
     return lane + math::softmax_weight(value - largest);
   });

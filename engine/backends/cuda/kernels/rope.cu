@@ -1,4 +1,4 @@
-// rope and rope_table.
+// rope, rope_back and rope_table.
 #include "engine/backends/cuda/kernels/launch.cuh"
 #include "engine/math/rotary.h"
 
@@ -25,12 +25,13 @@ void rope_table(const KernelCall& call) {
 }
 
 /// A thread's item is a pair, or past the pairs a single value to copy.
+template <typename Turn>
 void rope(const KernelCall& call) {
   const View input(call.inputs[0]);
   const View table(call.inputs[1]);
   const View output(call.output);
   const int64_t pairs = table.width;
-  const bool adjacent = call.parameters<Rope>().style == RopeStyle::kAdjacent;
+  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
   for_each_element(call, call.output.shape.rows(), output.width - pairs,
                    [=] __device__(int64_t row, Columns items) {
                      const int64_t token = row / output.shape[1];
@@ -46,7 +47,7 @@ void rope(const KernelCall& call) {
                                     input.at<const float>(token, head, second_of(item))};
                        if (item < pairs) {
                          math::rotate(point.x, point.y, table.at<const float>(token, 0, item),
-                                      table.at<const float>(token, 1, item));
+                                      Turn::kDirection * table.at<const float>(token, 1, item));
                        }
                        return point;
                      };
@@ -61,7 +62,8 @@ void rope(const KernelCall& call) {
 
 void add_rope_kernels(Kernels& kernels) {
   kernels.push_back({.op = RopeTable::kName, .run = rope_table});
-  kernels.push_back({.op = Rope::kName, .run = rope});
+  kernels.push_back({.op = Rope::kName, .run = rope<Rope>});
+  kernels.push_back({.op = RopeBack::kName, .run = rope<RopeBack>});
 }
 
 }  // namespace lockstep::cuda

@@ -2,6 +2,7 @@
 #include <type_traits>
 
 #include "engine/backends/cuda/kernels/reduce.cuh"
+#include "engine/math/alibi.h"
 #include "engine/math/norm.h"
 #include "engine/runtime/fused_ops.h"
 
@@ -57,23 +58,28 @@ void scaled_norm(const KernelCall& call) {
 }
 
 /// A mask with no data is none.
-__global__ void softmax_kernel(int64_t rows, View input, View masks, View output, float scale) {
+__global__ void softmax_kernel(int64_t rows, View input, View masks, View output, float scale,
+                               math::AlibiSlopes slopes) {
   for_each_task(rows, [&](int64_t row) {
     const auto x = input.row<const float>(row);
     const auto mask = masks.row<const float>(row);
     const auto y = output.row<float>(row);
+    const float slope = slopes[row];
     softmax_row(
         input.width,
-        [&](int64_t i) { return math::fused(x[i], scale, masks.data != nullptr ? mask[i] : 0.0F); },
+        [&](int64_t i) {
+          return math::fused(x[i], scale, masks.data != nullptr ? mask[i] * slope : 0.0F);
+        },
         [&](int64_t i, float probability) { y[i] = probability; });
   });
 }
 
 void softmax(const KernelCall& call) {
   const Shape& shape = call.output.shape;
+  const auto& op = call.parameters<Softmax>();
   const View masks = call.input_count > 1 ? View(call.inputs[1].broadcast(shape)) : View();
   launch(call, softmax_kernel, {shape.rows(), row_threads(shape.width())}, View(call.inputs[0]),
-         masks, View(call.output), call.parameters<Softmax>().scale);
+         masks, View(call.output), op.scale, math::AlibiSlopes(op.max_bias, shape));
 }
 
 }  // namespace

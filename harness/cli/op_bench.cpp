@@ -1,0 +1,84 @@
+#include "harness/cli/op_bench.h"
+
+#include <functional>
+
+#include "harness/cases/suite.h"
+#include "harness/cli/setup_flags.h"
+#include "harness/run/problem_run.h"
+#include "harness/support/json_text.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+/// Bytes read and written a second, by a copy that is far larger than any cache.
+double copy_bandwidth(Runtime& runtime, int64_t calls) {
+  constexpr int64_t kBytes = int64_t{1} << 29;
+  Device& device = *runtime.seat_of({}).device;
+  Stream& stream = runtime.stream(device);
+  const Buffer memory = device.allocate(2 * kBytes, "a copy to time");
+  stream.fill(memory.get(), std::byte{1}, 2 * kBytes);
+  stream.finish();
+  const Stopwatch stopwatch;
+  for (int64_t call = 0; call < calls; ++call) {
+    stream.copy({memory.get(), memory.get() + kBytes, kBytes});
+  }
+  stream.finish();
+  return static_cast<double>(2 * kBytes * calls) / stopwatch.seconds();
+}
+
+/// Each operand once, and the output.
+int64_t bytes_moved(const Problem& problem) {
+  int64_t bytes = output_type(problem).bytes();
+  for (const Operand& operand : problem.operands) {
+    bytes += operand.tensor.type().bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Exit bench_ops(const Arguments& arguments) {
+  for (const char* flag :
+       {"--batch", "--ubatch", "--type", "--kv-type", "--n-prompt", "--n-gen", "--trace"}) {
+    if (arguments.has(flag)) {
+      refuse("{} does not go with a file of op cases, which have their own sizes and types", flag);
+    }
+  }
+  const Setup setup = read_setup(arguments);
+  const int64_t calls = arguments.count("--repetitions", 20);
+  std::vector<Case> cases = read_cases({arguments.text("cases")}, registry());
+  std::erase_if(cases, std::mem_fn(&Case::has_model));
+  if (cases.empty()) {
+    refuse("{} has no op case to time", arguments.text("cases"));
+  }
+  Runtime runtime(registry(), setup.runtime_options());
+  const double copy = copy_bandwidth(runtime, calls);
+  const bool json = arguments.has("--json");
+  if (!json) {
+    fmt::print("A copy moves {:.1f} GB/s.\n{:>10} {:>8} {:>8}  case\n", copy / 1e9, "ms", "GB/s",
+               "of copy");
+  }
+  std::vector<JsonObject> rows;
+  for (const Case& subject : cases) {
+    const auto& question = std::get<OpCase>(subject.question);
+    const Problem problem =
+        with_context(subject.name, [&] { return make_problem(subject.name, question, 0); });
+    const OpTiming timing = time_problem(problem, question.layout, calls, runtime);
+    const int64_t bytes = bytes_moved(problem);
+    const double bandwidth = static_cast<double>(bytes) / timing.seconds;
+    JsonObject& row = rows.emplace_back();
+    row.add("case", subject.name).add("kernel", timing.kernel).add("seconds", timing.seconds);
+    row.add("bytes", bytes).add("share", bandwidth / copy);
+    if (!json) {
+      fmt::print("{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds, bandwidth / 1e9,
+                 100 * bandwidth / copy, subject.name);
+    }
+  }
+  if (json) {
+    fmt::print("{}\n", JsonObject().add("copy", copy).add("ops", rows).text());
+  }
+  return kHeld;
+}
+
+}  // namespace lockstep::cli
