@@ -144,3 +144,46 @@ def test_merged_shards_are_the_whole_run():
 )
 def test_what_the_model_cannot_play_is_refused(case, words):
     assert words in complaint("run", write_cases(case))
+
+
+def test_a_sampled_load_judges_the_evaluations_that_drift(cblas):
+    load = scenario("load", prompt_tokens=6, new_tokens=8, requests=40, slots=3, name="l")
+    load |= {"every_node": False, "repeat": False, "sampling": {"temperature": 1}}
+    setups = {"backend": "blas", "blas-library": str(cblas("wrong_from_5")), "batch": "all"}
+    (result,) = lockstep_json("run", write_cases(load, setups=setups), status=CHECK_FAILED)[
+        "results"
+    ]
+    assert not checks(result)["bound"]
+
+
+def test_the_table_of_loads_has_the_setup_with_the_most_logits(cblas):
+    setups = {"backend": "blas", "blas-library": str(cblas("drifting")), "batch": [1, "all"]}
+    done = lockstep(
+        "run", write_cases(scenario("load", kv_type="f32"), setups=setups), "--out", "out"
+    )
+    counts = [one["scenario"]["completions"] for one in read_results("out")["results"]]
+    assert counts[0]["distinct_logits"] == 1 < counts[1]["distinct_logits"]
+    (row,) = [line for line in done.stdout.splitlines() if counts[1]["digest"] in line]
+    assert row.split()[-1] == str(counts[1]["distinct_logits"])
+
+
+def test_a_drift_by_batch_is_not_put_down_to_an_earlier_restore(cblas):
+    cases = write_cases(scenario("restore"))
+    found = explain(cases, "--backend", "blas", "--blas-library", cblas("threshold"))
+    assert (found["verdict"], found["scenario"]["event"]) == ("rounding", "chunk")
+
+
+def test_a_draft_that_is_all_right_is_no_event():
+    (result, *_) = lockstep_json("run", write_cases(scenario("drafts", new_tokens=1)))["results"]
+    assert result["scenario"]["events"] == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (scenario("neighbours", slots=1), "slots"),
+        (scenario("load", sampling={"top_k": 4}), 'no effect without a "temperature"'),
+    ],
+)
+def test_a_scenario_that_would_show_nothing_is_refused(case, cause):
+    assert cause in complaint("run", write_cases(case))

@@ -238,8 +238,11 @@ class ScenarioExplainer {
       const ScenarioSpot& spot = specimen.rows.at(alone.fault->node.location.position);
       result_.fault = alone.fault;
       result_.fault->node.location = location_in(spot);
-      note_event(spot.occasion);
-    } else if (!alone.first) {
+      note_event(alone.fault->sides[0] ? Occasion{} : spot.occasion);
+    } else if (alone.first) {
+      // The batch alone brings it on, whatever happened to the sequence before.
+      note_event(specimen.companies.at(alone.first->location.position));
+    } else {
       result_.notes.push_back(fmt::format(
           "Alone, {} is right and the same on both sides: it depends on something besides its "
           "inputs, such as the cache slot, the plan around it or stale memory.",

@@ -123,7 +123,8 @@ TEST_P(PlantedInScenario, Kind20WindowIsOffByOne) {
     EXPECT_THAT(run(kWindow, "blk.1.attention", from_tokens(1), widen_window(keys)),
                 Contains("bound"));
     const Explanation found = explained(Verdict::kBug);
-    EXPECT_EQ(fault_of(found, "blk.1.attention", "chunk").position, position);
+    // The plain run is wrong too, so no event brings it on.
+    EXPECT_EQ(fault_of(found, "blk.1.attention", "none").position, position);
     EXPECT_TRUE(found.reproducer.value_or(Reproducer{}).shows);
   }
 }

@@ -108,6 +108,7 @@ Specimen take_specimen(Model& model, const Script& script, const Side& side, int
   Specimen specimen{{{node.op, std::move(taker).take(), node.role, node.layer, node.depth}}};
   for (const ScriptToken& token : player.rows(model.graph().rows_of(node))) {
     specimen.rows.push_back({&node, move, token, player.occasion(token.slot)});
+    specimen.companies.push_back(player.company(token.slot));
   }
   return specimen;
 }

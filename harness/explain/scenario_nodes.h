@@ -24,6 +24,7 @@ std::optional<ScenarioSpot> first_departure(Model& model, const Scripts& scripts
 struct Specimen {
   Site site;
   std::vector<ScenarioSpot> rows;
+  std::vector<Occasion> companies;  ///< Of each row: the batch that it was in.
 };
 
 Specimen take_specimen(Model& model, const Script& script, const Side& side, int64_t move,

@@ -32,7 +32,7 @@ Table family_table(const Report& report, const std::vector<Family>& families) {
   return table;
 }
 
-/// Of each load and family, the setup that gave the most completions.
+/// Of each load and family, the setup that gave the most completions, and then the most logits.
 void add_completions(const std::vector<Family>& families, Page& page) {
   Table table{{"one prompt under load", "family", "commonest completion", "requests", "completions",
                "distinct logits"},
@@ -42,8 +42,11 @@ void add_completions(const std::vector<Family>& families, Page& page) {
     std::map<std::string, std::pair<int64_t, Completions>> most;
     for (const auto& [result, measured] : family.members) {
       const ScenarioFigures figures = measured.scenario.value_or(ScenarioFigures{});
+      const auto variety = [](const Completions& drawn) {
+        return std::pair(drawn.distinct, drawn.distinct_logits);
+      };
       if (figures.completions &&
-          figures.completions->distinct > most[result.case_name].second.distinct) {
+          variety(*figures.completions) > variety(most[result.case_name].second)) {
         most[result.case_name] = {figures.requests, *figures.completions};
       }
     }

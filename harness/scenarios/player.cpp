@@ -47,6 +47,7 @@ bool Player::advance() {
   }
   rows_.clear();
   outputs_.clear();
+  was_event_ = false;
   const Stopwatch stopwatch;
   try {
     if (begins && action().kind != kEvaluate) {
@@ -68,12 +69,14 @@ bool Player::advance() {
 void Player::act(const Action& action) {
   Slot& slot = slots_[action.slot];
   const int32_t before = slot.length;
+  was_event_ = action.kind == kRestore || action.kind == kShift;
   if (action.kind == kReuse) {
     std::vector<Token> prompt(rest_.size());
     std::ranges::transform(rest_, prompt.begin(), &ScriptToken::token);
     reused_ = session_.reuse_prefix(action.slot, prompt);
     slot.length = static_cast<int32_t>(std::clamp<int64_t>(reused_, 0, std::ssize(prompt) - 1));
     rest_ = rest_.subspan(slot.length);
+    was_event_ = reused_ > 0;
     if (reused_ > 0 || action.length > 0) {
       slot.last = {"hit", fmt::format("slot {} took {} of {} tokens from the cache", action.slot,
                                       reused_, prompt.size())};
@@ -81,8 +84,11 @@ void Player::act(const Action& action) {
   } else if (action.kind == kRollback) {
     session_.truncate(action.slot, action.length);
     slot.length = static_cast<int32_t>(action.length);
-    slot.last = {"rollback", fmt::format("slot {} was rolled back from {} tokens to {}",
-                                         action.slot, before, slot.length)};
+    was_event_ = slot.length < before;
+    if (was_event_) {
+      slot.last = {"rollback", fmt::format("slot {} was rolled back from {} tokens to {}",
+                                           action.slot, before, slot.length)};
+    }
   } else if (action.kind == kSave) {
     saved_ = session_.save(action.slot);
     saved_length_ = slot.length;
@@ -151,9 +157,11 @@ std::vector<uint64_t> Player::logits_digests(ThreadPool& pool) const {
 }
 
 Occasion Player::occasion(int32_t slot) const {
-  if (const std::optional<Occasion>& last = slots_[slot].last) {
-    return *last;
-  }
+  const std::optional<Occasion>& last = slots_[slot].last;
+  return last ? *last : company(slot);
+}
+
+Occasion Player::company(int32_t slot) const {
   std::set<int32_t> present;
   std::ranges::transform(rows_, std::inserter(present, present.end()), &ScriptToken::slot);
   if (present.size() > 1) {

@@ -36,7 +36,7 @@ class Player {
   double progress() const;
   const Action& action() const { return script_.actions[next_ - 1]; }
   /// Empty unless it was an evaluation. Each has its position, and the token that was evaluated.
-  std::span<const ScriptToken> rows(Symbol which = kTokens) const {
+  std::span<const ScriptToken> rows(int64_t which = kTokens) const {
     return which == kOutputs ? outputs_ : rows_;
   }
   /// Of those that are outputs, row after row.
@@ -48,6 +48,10 @@ class Player {
 
   /// Of a slot, as the last move left it.
   Occasion occasion(int32_t slot) const;
+  /// The same without what happened to it before.
+  Occasion company(int32_t slot) const;
+  /// Whether the last move was a hit, a restore, a shift, or a rollback that took tokens back.
+  bool was_event() const { return was_event_; }
 
   /// By request, the tokens drawn so far.
   const std::map<int32_t, std::vector<Token>>& completions() const { return completions_; }
@@ -81,6 +85,7 @@ class Player {
   std::vector<ScriptToken> rows_;
   std::vector<ScriptToken> outputs_;
   int64_t reused_ = 0;
+  bool was_event_ = false;
   double seconds_ = 0;
 };
 

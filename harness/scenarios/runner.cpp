@@ -67,15 +67,18 @@ Performance ScenarioRunner::perform(const Script& script, Runtime& runtime, int6
                       script.has(kRestore) || script.has(kShift);
   const MoveFilter sampled = spread_and({});
   Rulings sample;
+  double judged_drift = 0;
   while (player.advance()) {
+    double drift = 0;
     if (player.rows().empty()) {
       keeper.add_action(player);
     } else {
       seen.clear();
       recorder.collect(std::ssize(player.rows()), std::ssize(player.rows(kOutputs)));
-      keeper.add_evaluation(player, seen);
+      drift = keeper.add_evaluation(player, seen);
     }
-    if (!question_.every_node && sampled(player)) {
+    if (!question_.every_node && (sampled(player) || drift > 2 * judged_drift)) {
+      judged_drift = std::max(judged_drift, drift);
       judge(player, false, sample);
     }
     if (audits) {
@@ -109,7 +112,7 @@ Review ScenarioRunner::review(const Script& script, Runtime& runtime, int64_t ba
 }
 
 void ScenarioRunner::judge(Player& player, bool everything, Rulings& rulings) {
-  NodeJudge judge(model_, oracle_weights_, pool_, everything);
+  NodeJudge judge(model_.graph(), oracle_weights_, pool_, everything);
   if (rulings.flaw || !judge.start_evaluation(true)) {
     return;
   }

@@ -42,7 +42,7 @@ Scorekeeper::Scorekeeper(const ModelConfig& config, const PlainRun& plain, Threa
   theirs_.layers.resize(config.layers);
 }
 
-void Scorekeeper::add_evaluation(Player& player, const Recording& seen) {
+double Scorekeeper::add_evaluation(Player& player, const Recording& seen) {
   ++result_.figures.evaluations;
   result_.figures.tokens += std::ssize(player.rows());
   digest(player, seen);
@@ -62,13 +62,12 @@ void Scorekeeper::add_evaluation(Player& player, const Recording& seen) {
   if (worst > (peaks_.empty() ? 0 : peaks_.back().second)) {
     peaks_.emplace_back(player.move(), worst);
   }
+  return worst;
 }
 
 void Scorekeeper::add_action(const Player& player) {
-  const Action::Kind kind = player.action().kind;
-  result_.figures.reused += kind == kReuse ? player.reused() : 0;
-  const bool is_event = kind == kReuse ? player.reused() > 0 : kind != kSave && kind != kRelease;
-  result_.figures.events += is_event ? 1 : 0;
+  result_.figures.reused += player.action().kind == kReuse ? player.reused() : 0;
+  result_.figures.events += player.was_event() ? 1 : 0;
 }
 
 Performance Scorekeeper::finish(const Player& player) && {

@@ -47,8 +47,9 @@ class Scorekeeper {
   /// All three outlive it.
   Scorekeeper(const ModelConfig& config, const PlainRun& plain, ThreadPool& pool);
 
-  /// `seen` has the layers of the evaluation that `player` has just made.
-  void add_evaluation(Player& player, const Recording& seen);
+  /// `seen` has the layers of the evaluation that `player` has just made. Returns about how far
+  /// its worst token drifted.
+  double add_evaluation(Player& player, const Recording& seen);
   /// After any other move.
   void add_action(const Player& player);
 
