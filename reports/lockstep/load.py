@@ -8,9 +8,11 @@ from lockstep.results import (
     Bound,
     Check,
     Chunk,
+    Completions,
     Difference,
     Explained,
     Golden,
+    Gradients,
     LossChange,
     ModelInput,
     Perplexity,
@@ -152,6 +154,7 @@ def _result(value: JsonValue) -> Result:
         input=value.optional("input", _input),
         perplexity=value.optional("perplexity", _perplexity),
         scenario=value.optional("scenario", _scenario),
+        gradients=value.optional("gradients", _gradients),
     )
 
 
@@ -161,7 +164,22 @@ def _scenario(value: JsonValue) -> Scenario:
         events=value["events"].count(),
         reused=value["reused"].count(),
         shift_error=value.optional("shift_error", JsonValue.size),
-        completions=value.optional("completions", lambda drawn: drawn["distinct"].count()),
+        completions=value.optional("completions", _completions),
+    )
+
+
+def _completions(value: JsonValue) -> Completions:
+    return Completions(
+        distinct=value["distinct"].count(),
+        distinct_logits=value["distinct_logits"].count(),
+        digest=value["digest"].text(),
+    )
+
+
+def _gradients(value: JsonValue) -> Gradients:
+    return Gradients(
+        losses=value.each("losses", JsonValue.number),
+        derivative_error=value.optional("derivative_error", JsonValue.size),
     )
 
 
@@ -191,7 +209,7 @@ def _difference(value: JsonValue) -> Difference:
         rows=value.optional("rows", JsonValue.count),
         flips=value.optional("flips", JsonValue.count),
         flip_margin=value.optional("flip_margin", JsonValue.number),
-        by_layer=value.each("by_layer", _difference),
+        by_layer=value.each("by_layer", _difference) or value.each("layers", _difference),
         by_position=value.optional("by_position", _by_position) or {},
         loss_change=value.optional("loss_change", _loss_change),
     )

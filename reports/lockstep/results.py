@@ -24,7 +24,10 @@ class LossChange:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """How two outputs differ. The fields from `kl_mean` on belong to models."""
+    """How two outputs differ. The fields from `kl_mean` on belong to models.
+
+    Of those, gradients have `by_layer` alone.
+    """
 
     against: str
     values: int
@@ -115,13 +118,34 @@ class Perplexity:
 
 
 @dataclass(frozen=True, slots=True)
+class Completions:
+    """What the requests of a load drew, all from one prompt and one seed."""
+
+    distinct: int
+    distinct_logits: int
+    digest: str
+    """Of the commonest."""
+
+
+@dataclass(frozen=True, slots=True)
 class Scenario:
     requests: int
     events: int
     reused: int
     shift_error: float | None
-    completions: int | None
-    """How many distinct ones the requests of a load drew."""
+    completions: Completions | None
+
+    @property
+    def variety(self) -> tuple[int, int]:
+        drawn = self.completions
+        return (drawn.distinct, drawn.distinct_logits) if drawn else (0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Gradients:
+    losses: tuple[float, ...]
+    """At the start, and after each step of descent."""
+    derivative_error: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,11 +176,20 @@ class Result:
     input: ModelInput | None
     perplexity: Perplexity | None
     scenario: Scenario | None
+    gradients: Gradients | None
 
     @property
     def is_model(self) -> bool:
-        """Whether a whole model ran, as it does in a scenario too."""
-        return self.subject in ("model", "scenario")
+        """Whether a whole model ran, as it does in a scenario and for gradients too."""
+        return self.is_forward or self.is_scenario or self.is_backward
+
+    @property
+    def is_forward(self) -> bool:
+        return self.subject == "model"
+
+    @property
+    def is_backward(self) -> bool:
+        return self.subject == "gradients"
 
     @property
     def is_scenario(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep.families import drifts
 from lockstep.grouping import by_case, group_by
-from lockstep.results import Chunk, Difference, Result, Run, Scenario
+from lockstep.results import Chunk, Difference, Gradients, Result, Run, Scenario
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Worst:
     max_ulps: float
     kl_mean: float | None
     flips: int | None
+    layer: int | None
+    """The one that differs most."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,17 @@ class Row:
     """The accuracy on record elsewhere, for results in an environment with no baseline."""
     scenario: Scenario | None
     """Of the setup with the most completions, and then the largest error in a shifted key."""
+    gradients: Gradients | None
+    """Of the setup that ends at the highest loss."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """One prompt under load, at the family's setup with the most completions, and then logits."""
+
+    case: str
+    family: str
+    scenario: Scenario
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,18 @@ def op_rows(results: Sequence[Result]) -> list[Row]:
 
 def case_rows(results: Sequence[Result]) -> list[Row]:
     return [_row(case, group) for case, group in by_case(_ran(results)).items()]
+
+
+def loads(results: Sequence[Result]) -> list[Load]:
+    """A case's families stand together, so that their digests can be compared."""
+    found = [
+        Load(result.case, result.family, result.scenario)
+        for result in results
+        if result.scenario and result.scenario.completions
+    ]
+    groups = group_by(found, lambda load: (load.case, load.family)).values()
+    worst = (max(group, key=lambda load: load.scenario.variety) for group in groups)
+    return sorted(worst, key=lambda load: load.case)
 
 
 def drift_reference(results: Sequence[Result]) -> Result | None:
@@ -137,7 +162,12 @@ def _row(name: str, results: Sequence[Result]) -> Row:
         baseline_error=max((g.error for g in new if g.error is not None), default=None),
         scenario=max(
             (result.scenario for result in results if result.scenario),
-            key=lambda scenario: (scenario.completions or 0, scenario.shift_error or 0),
+            key=lambda scenario: (scenario.variety, scenario.shift_error or 0),
+            default=None,
+        ),
+        gradients=max(
+            (result.gradients for result in results if result.gradients),
+            key=lambda gradients: gradients.losses[-1:],
             default=None,
         ),
     )
@@ -146,6 +176,8 @@ def _row(name: str, results: Sequence[Result]) -> Row:
 def _worst(differences: Sequence[Difference]) -> Worst | None:
     if not differences:
         return None
+    layers = [(part.size, layer) for d in differences for layer, part in enumerate(d.by_layer)]
+    size, layer = max(layers, default=(0.0, 0))
     return Worst(
         identical=all(d.identical for d in differences),
         relative=max(d.relative for d in differences),
@@ -153,4 +185,5 @@ def _worst(differences: Sequence[Difference]) -> Worst | None:
         max_ulps=max(d.max_ulps for d in differences),
         kl_mean=max((d.kl_mean for d in differences if d.kl_mean is not None), default=None),
         flips=max((d.flips for d in differences if d.flips is not None), default=None),
+        layer=layer if size else None,
     )

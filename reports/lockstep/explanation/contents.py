@@ -27,7 +27,7 @@ class Side:
 
 @dataclass(frozen=True, slots=True)
 class Spot:
-    """A place in the forward pass. Which of the fields from `inputs` on it has depends on why."""
+    """A place in a graph. Which of the fields from `inputs` on it has depends on why."""
 
     node: str
     op: str

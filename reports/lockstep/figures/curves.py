@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import matplotlib
 import numpy as np
@@ -18,23 +19,34 @@ from lockstep.figures.panels import Panels, lay_out, left_out
 from lockstep.figures.scale import DriftScale
 from lockstep.series import CaseLines, Line
 
-_MEASURES = {
-    "layer": "Drift of each layer's output",
-    "position": "Drift of the logits by position",
-}
+
+@dataclass(frozen=True)
+class Measure:
+    along: str
+    subtitle: str
+    drifting: str = "drift"
+    identical: str = "bit-identical"
+
+
+LAYERS = Measure("layer", "Drift of each layer's output")
+POSITIONS = Measure("position", "Drift of the logits by position")
+GRADIENTS = Measure(
+    "layer", "Drift of each layer's gradients", "gradient drift", "bit-identical gradients"
+)
+
 # With more lines than this, one colour bar takes the place of a legend for each panel.
 _LEGEND_ROWS = 10
 
 
 def draw_curves(
-    family: str, reference: str, along: str, cases: Sequence[CaseLines], most_panels: int
+    family: str, reference: str, measure: Measure, cases: Sequence[CaseLines], most_panels: int
 ) -> Picture:
-    """`along` is "layer" or "position"."""
-    subtitle = f"{_MEASURES[along]}, against {reference}."
+    along = measure.along
+    subtitle = f"{measure.subtitle}, against {reference}."
     moving = [case for case in cases if case.worst]
     if not moving:
         coverage = {case.case: _coverage(case, along) for case in cases}
-        return draw_identical(f"{family}: bit-identical at every {along}", subtitle, coverage)
+        return draw_identical(f"{family}: {measure.identical} at every {along}", subtitle, coverage)
 
     worst = sorted(moving, key=lambda case: -case.worst)[:most_panels]
     shown = [case for case in moving if case in worst]
@@ -43,7 +55,7 @@ def draw_curves(
     label_limit = 32 if len(shown) == 1 else 16
     longest_label = max(len(_label(line, label_limit)) for line in lines)
     panels = lay_out(
-        f"{family}: drift by {along}",
+        f"{family}: {measure.drifting} by {along}",
         subtitle + left_out(len(cases), len(moving), len(shown)),
         [case.case for case in shown],
         beside=0.6 + 0.062 * max(longest_label, 4) if legends else 0,

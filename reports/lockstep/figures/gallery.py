@@ -8,7 +8,7 @@ from lockstep.backends import Backend
 from lockstep.changes import Changes
 from lockstep.families import Family
 from lockstep.figures.bounds import draw_bounds
-from lockstep.figures.curves import draw_curves
+from lockstep.figures.curves import GRADIENTS, LAYERS, POSITIONS, draw_curves
 from lockstep.figures.ops import draw_ops
 from lockstep.figures.overview import draw_overview
 from lockstep.figures.perplexity import draw_perplexity
@@ -49,7 +49,7 @@ def change_figures(changes: Changes | None) -> dict[str, Job]:
 def _family_figures(family: Family, panels: int) -> Iterator[tuple[str, Job]]:
     name = wording.shortened(family.name, 44)
     ops = [result for result in family.results if not result.is_model]
-    models = series.compared([r for r in family.results if r.is_model and not r.is_scenario])
+    models = series.compared([result for result in family.results if result.is_forward])
     reference = series.reference_batch(models)
 
     if grid := series.op_grid(ops):
@@ -62,8 +62,12 @@ def _family_figures(family: Family, panels: int) -> Iterator[tuple[str, Job]]:
     if any(len(pattern.groups) > 1 for pattern in patterns):
         yield "shared-bits", partial(draw_shared_bits, name, patterns)
     if layers := series.case_lines(models, series.layer_curve):
-        yield "layers", partial(draw_curves, name, reference, "layer", layers, panels)
+        yield "layers", partial(draw_curves, name, reference, LAYERS, layers, panels)
     if positions := series.case_lines(models, series.position_curve):
-        yield "positions", partial(draw_curves, name, reference, "position", positions, panels)
+        yield "positions", partial(draw_curves, name, reference, POSITIONS, positions, panels)
     if losses := series.case_losses(models):
         yield "perplexity", partial(draw_perplexity, name, reference, losses, panels)
+    backward = series.compared([result for result in family.results if result.is_backward])
+    if gradients := series.case_lines(backward, series.layer_curve):
+        reference = series.reference_batch(backward)
+        yield "gradients", partial(draw_curves, name, reference, GRADIENTS, gradients, panels)
