@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import importlib
 import json
 import sys
 import time
@@ -12,11 +13,14 @@ from gpu_evidence import explanations, models, placement, record, sanitizers, su
 from gpu_evidence.program import ROOT, Json, Program, StepError
 
 
-def outside(program: Program) -> Json:
-    """It needs numpy, which `--check` must do without."""
-    from gpu_evidence import architectures
+def _imported_late(module: str, step: str) -> Callable[[Program], Json]:
+    """For a step that needs numpy or torch, which `--check` must do without."""
 
-    return architectures.outside(program)
+    def run(program: Program) -> Json:
+        findings: Json = getattr(importlib.import_module(f"gpu_evidence.{module}"), step)(program)
+        return findings
+
+    return run
 
 
 STEPS: dict[str, Callable[[Program], Json]] = {
@@ -30,12 +34,13 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "real-model": models.real_model,
     "large-model": models.large_model,
     "headline": suites.headline,
-    "outside": outside,
+    "outside": _imported_late("architectures", "outside"),
     "mixed-types": models.mixed_types,
     "experts": placement.experts,
     "placement": placement.placement,
     "explain": explanations.explain,
     "speed": models.speed,
+    "bandwidth": _imported_late("bandwidth", "bandwidth"),
     "tracing": explanations.tracing,
     "offload": placement.offload,
     "switches": placement.switches,

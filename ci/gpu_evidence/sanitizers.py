@@ -33,13 +33,13 @@ def _with_each_tool(count_clean: Callable[[str], int]) -> dict[str, int]:
 
 
 def ops(program: Program) -> Json:
-    """The four tools find nothing in the op suite."""
+    """The four tools find nothing in the suites `ops` and `backward`."""
 
     def count_clean(tool: str) -> int:
         passed = 0
         cut = [*PRODUCTS, "--batch", ",".join(BATCHES)]
         for name, words in (("whole", ["--batch", "all"]), ("cut", cut)):
-            run = ["run", "ops", "--backend", "cuda", "--require", "cuda", *words]
+            run = ["run", "ops", "backward", "--backend", "cuda", "--require", "cuda", *words]
             summary = _clean(program, tool, name, run)["summary"]
             expect(summary["skipped"] == 0, f"{tool} skipped some results")
             passed += summary["passed"]

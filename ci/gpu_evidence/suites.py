@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpu_evidence.program import ROOT, SHARDS, Json, Program, expect
 
-SUITES = ("quick", "ops", "models", "scenarios")
-PRODUCTS = ("--filter", "matmul", "--filter", "attention")
+SUITES = ("quick", "ops", "models", "scenarios", "backward")
+PRODUCTS = ("--filter", "matmul", "--filter", "attention", "--filter", "out_prod")
 
 
 def _counts(*reports: Json) -> Json:
