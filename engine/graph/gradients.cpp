@@ -27,12 +27,12 @@ class Differentiator {
   /// By root. Where a value has several readers, their parts are added from the last to the first.
   std::map<ValueId, ValueId> run(ValueId result, ValueId gradient) && {
     gradients_[result] = gradient;
-    for (auto node = forward_.rbegin(); node != forward_.rend(); ++node) {
-      const auto found = gradients_.find(root_of(node->output));
-      if (found != gradients_.end() && has_varying_input(*node)) {
-        node_ = &*node;
-        builder_.enter_layer(node->layer);
-        std::visit([&](const auto& op) { rule(op, found->second); }, node->op);
+    for (size_t left = forward_.size(); left > 0; --left) {
+      node_ = &forward_[left - 1];
+      const auto found = gradients_.find(root_of(node_->output));
+      if (found != gradients_.end() && has_varying_input(*node_)) {
+        builder_.enter_layer(node_->layer);
+        std::visit([&](const auto& op) { rule(op, found->second); }, node_->op);
       }
     }
     builder_.enter_layer(kNoLayer);

@@ -115,9 +115,9 @@ TEST(Oracle, AttendsOnlyToVisibleKeys) {
 TEST(Oracle, GivesAlibiItsSlopes) {
   const std::vector<double> p =
       ask(Softmax{1, 8}, {array({1, 6, 2}, {}), array({2}, {0, 1})}).result.values;
-  std::vector<double> slopes;
-  for (size_t head = 0; head < 6; ++head) {
-    slopes.push_back(std::log(p[2 * head + 1] / p[2 * head]));
+  std::vector<double> slopes(6);
+  for (size_t head = 0; head < slopes.size(); ++head) {
+    slopes[head] = std::log(p[2 * head + 1] / p[2 * head]);
   }
   EXPECT_THAT(slopes, near({0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-1, 0x1p-3}));
 }
