@@ -31,6 +31,7 @@ include(cmake/seal.cmake)
 add_subdirectory(engine)
 add_subdirectory(reference)
 add_subdirectory(harness)
+add_subdirectory(adapters)
 include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)

@@ -1,4 +1,4 @@
-lockstep_library(harness FOLDERS support setup measure records cases results golden run trace scenarios probe explain history
+lockstep_library(harness FOLDERS support setup measure records cases results golden run trace outside scenarios probe explain audit history
   LINKS lockstep_engine lockstep_oracle nlohmann_json::nlohmann_json)
 
 # How a program finds its data: once installed by a relative path, and until then by a note in the

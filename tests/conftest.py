@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("program")
 
-from program import PROGRAM, REAL_MODELS, VENDOR, lockstep_json  # noqa: E402
+from program import PROGRAM, REAL_MODELS, ROOT, VENDOR, lockstep_json  # noqa: E402
 
 
 def pytest_configure(config):
@@ -65,6 +65,15 @@ def cblas(tmp_path_factory):
         return library
 
     return compile_library
+
+
+@pytest.fixture(scope="session")
+def llama_prefix():
+    """Where conda-forge's llama.cpp is installed."""
+    done = subprocess.run([ROOT / "scripts" / "llama-package"], capture_output=True, text=True)
+    if done.returncode != 0:
+        pytest.skip(done.stderr)
+    return Path(done.stdout.strip())
 
 
 @pytest.fixture

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import ROOT, lockstep
+from program import PROGRAM, ROOT, lockstep
 
 from lockstep.trace import Node, Rows, Trace, write_trace
 
 COMMANDS = [
+    "adapter",
     "bench",
     "compare",
     "convert",
@@ -46,7 +47,7 @@ def short_home(tmp_path, monkeypatch):
     """A home whose quick suite keeps only its first case and its last, and their goldens."""
     home = tmp_path / "home"
     (home / "cases").mkdir(parents=True)
-    for path in ("reports", "reference", "cases/default.txt"):
+    for path in ("adapters", "engine", "reports", "reference", "cases/default.txt"):
         (home / path).symlink_to(ROOT / path)
     quick = json.loads((ROOT / "cases" / "quick.json").read_text())
     quick["cases"] = [quick["cases"][0], quick["cases"][-1]]
@@ -61,13 +62,16 @@ def test_no_command_is_left_out():
 
 @pytest.mark.usefixtures("short_home")
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_example_runs_as_written(command):
+def test_the_example_runs_as_written(command, request):
     example = lockstep(*command.split(), "--help").stdout.partition("Example:\n")[2].strip()
     assert example.startswith(f"lockstep {command}")
     words = shlex.split(example)[1:]
     if command == "report":
         lockstep("run", "--filter", "matmul/f32", "--out", words[-1])
         Path(words[-1], "index.html").unlink()
+    if command == "adapter":
+        Path(words[1]).symlink_to(request.getfixturevalue("llama_prefix"))
+        request.addfinalizer(PROGRAM.with_name(f"lockstep-llama.cpp-{words[-1]}").unlink)
     if command == "diff":
         for folder in words[1:3]:
             lockstep("run", "--filter", "matmul/f32", "--out", folder)

@@ -179,6 +179,16 @@ def test_cmake_in_a_virtual_environment_uses_its_python(bare):
     check_run(environment / "bin" / "lockstep", *FEW_CASES, env=bare)
 
 
+def test_an_installed_program_builds_the_adapter_and_finds_it(from_wheel, bare, llama_prefix):
+    program = from_wheel / "bin" / "lockstep"
+    built = call(program, "adapter", llama_prefix, "--json", env=bare | {"PATH": os.defpath})
+    words = ("-m", "synth:tiny", "-c", 16, "--chunks", 1, "--engine", "llama.cpp")
+    try:
+        assert "llama.cpp (bounded" in call(program, "sweep", *words, env=bare).stdout
+    finally:
+        Path(json.loads(built.stdout)["file"]).unlink()
+
+
 def test_the_data_is_that_of_the_checkout(prefix):
     for folder in ("cases", "reference/golden"):
         assert files_under(home_of(prefix) / folder) == files_under(ROOT / folder)

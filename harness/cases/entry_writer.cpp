@@ -1,5 +1,7 @@
 #include "harness/cases/entry_writer.h"
 
+#include <algorithm>
+
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 
@@ -121,18 +123,25 @@ std::vector<JsonObject> write_grids(const Case& subject, const PathSpelling& spe
     // A case file reads a missing backend as all of them, and a missing batch as the edges.
     std::map<std::string, std::vector<std::string>> lists = grid.lists();
     lists.try_emplace("backend", 1, Setup().get("backend"));
+    if (!grid.has_our_engine()) {
+      lists.erase("backend");
+    }
     lists["batch"] = grid.batches();
+    std::vector<std::string> names;
+    std::ranges::transform(axes(), std::back_inserter(names),
+                           [](const Axis& axis) { return std::string(axis.name); });
+    std::ranges::copy_if(grid.listed_axes(), std::back_inserter(names), is_open_axis);
     JsonObject& object = objects.emplace_back();
-    for (const Axis& axis : axes()) {
+    for (const std::string& axis : names) {
       std::vector<RawJson> values;
-      for (const std::string& word : lists[std::string(axis.name)]) {
-        std::error_code ignored;
-        const bool is_file = axis.path && fs::is_regular_file(word, ignored);
-        const std::optional<int64_t> number = axis.numeric ? parse_integer(word) : std::nullopt;
-        values.push_back({number ? to_json(*number) : json_quote(is_file ? spell(word) : word)});
+      for (const std::string& word : lists[axis]) {
+        const std::optional<int64_t> number =
+            find_axis(axis).numeric ? parse_integer(word) : std::nullopt;
+        values.push_back(
+            {number ? to_json(*number) : json_quote(with_file_spelt(axis, word, {}, spell))});
       }
       if (!values.empty()) {
-        object.add(axis.name, values.size() == 1 ? values.front() : RawJson{to_json(values)});
+        object.add(axis, values.size() == 1 ? values.front() : RawJson{to_json(values)});
       }
     }
   }

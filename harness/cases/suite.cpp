@@ -15,11 +15,13 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kFormat = 1;
 
-std::vector<std::string> axis_names() {
+/// Those of the table, and those of the open kinds that `object` has.
+std::vector<std::string> axis_names(const JsonValue& object) {
   std::vector<std::string> names;
   for (const Axis& axis : axes()) {
     names.emplace_back(axis.name);
   }
+  std::ranges::copy_if(object.keys(), std::back_inserter(names), is_open_axis);
   return names;
 }
 
@@ -76,17 +78,19 @@ class Reader {
  private:
   Grid read_axes(const JsonValue& object, const fs::path& file) const {
     Grid grid = everything_;
-    for (const std::string& axis : axis_names()) {
+    for (const std::string& axis : axis_names(object)) {
       if (const std::optional<JsonValue> values = object.find(axis)) {
         std::vector<std::string> words;
         for (const JsonValue& value : values->one_or_more()) {
-          const fs::path beside = file.parent_path() / value.word();
-          std::error_code ignored;
-          const bool is_file = find_axis(axis).path && fs::is_regular_file(beside, ignored);
-          words.push_back(is_file ? beside.string() : value.word());
+          words.push_back(with_file_spelt(axis, value.word(), file.parent_path(),
+                                          [](const fs::path& path) { return path.string(); }));
         }
         values->blame([&] { grid.set(axis, words, registry_); });
       }
+    }
+    if (object.find("backend") && !grid.has_our_engine()) {
+      refuse(R"({}: a backend is one of our own engine's; add "lockstep" to "engine")",
+             object["backend"].place());
     }
     return grid;
   }
@@ -94,7 +98,7 @@ class Reader {
   std::vector<Grid> read_grids(const JsonValue& setups, const fs::path& file) const {
     std::vector<Grid> grids;
     for (const JsonValue& object : setups.one_or_more()) {
-      object.allow_only(axis_names());
+      object.allow_only(axis_names(object));
       grids.push_back(read_axes(object, file));
     }
     return grids;
@@ -104,7 +108,7 @@ class Reader {
   std::vector<Grid> grids_of(const JsonValue& entry, const fs::path& file,
                              const std::vector<Grid>& usual) const {
     const bool has_axes = std::ranges::any_of(
-        axis_names(), [&](const std::string& axis) { return entry.find(axis).has_value(); });
+        axis_names(entry), [&](const std::string& axis) { return entry.find(axis).has_value(); });
     const std::optional<JsonValue> setups = entry.find("setups");
     if (setups && has_axes) {
       refuse("{}: give axes either in \"setups\" or beside it, not both", entry.place());
@@ -116,7 +120,7 @@ class Reader {
   }
 
   void add_entry(const JsonValue& entry, const fs::path& file, const std::vector<Grid>& usual) {
-    std::vector<std::string> keys = axis_names();
+    std::vector<std::string> keys = axis_names(entry);
     keys.insert(keys.end(), {"setups", "description"});
     std::vector<Case> added = read_entry(entry, file, keys);
     const std::vector<Grid> grids = grids_of(entry, file, usual);

@@ -8,6 +8,7 @@
 #include "harness/cases/core_types.h"
 #include "harness/cases/suite.h"
 #include "harness/cli/setup_flags.h"
+#include "harness/setup/axes.h"
 #include "harness/support/process.h"
 
 namespace lockstep::cli {
@@ -63,7 +64,7 @@ Flags case_flags(const std::string& usual_suite) {
        "Only cases whose name contains this; * matches anything; may be repeated", false, true},
       {"--case", "", "NAME", "Only the case of exactly this name; may be repeated", false, true},
       {"--require", "", "BACKEND,...",
-       "Exits with 3 if this backend is unavailable, rather than skip it", false, true},
+       "Exits with 3 if this backend or engine is unavailable, rather than skip it", false, true},
       timeout_flag()};
   return own + grid_flags();
 }
@@ -93,7 +94,10 @@ RunOptions case_options(const Arguments& arguments) {
   for (const std::string& list : arguments.all("--require")) {
     for (const std::string& name : split(list, ',')) {
       with_context("--require", [&] {
-        options.required.push_back(Setup().set("backend", registry().find(lowercase(name)).name));
+        const bool is_engine = lowercase(name) == "llama.cpp" || name.starts_with(kProgramPrefix);
+        options.required.push_back(
+            is_engine ? Setup().set("engine", name)
+                      : Setup().set("backend", registry().find(lowercase(name)).name));
       });
     }
   }

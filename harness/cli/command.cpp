@@ -10,6 +10,15 @@ int64_t Arguments::count(const std::string& flag, int64_t fallback, int64_t smal
       .value_or(fallback);
 }
 
+std::vector<std::string> Arguments::flags() const {
+  std::vector<std::string> names;
+  names.reserve(values_.size());
+  for (const auto& entry : values_) {
+    names.push_back(entry.first);
+  }
+  return names;
+}
+
 Arguments Arguments::without(const std::vector<std::string>& flags) const {
   Arguments rest = *this;
   for (const std::string& flag : flags) {

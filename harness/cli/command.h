@@ -40,6 +40,7 @@ class Arguments {
   const std::string& program() const { return program_; }
 
   bool has(const std::string& flag) const { return values_.contains(flag); }
+  std::vector<std::string> flags() const;
   std::vector<std::string> all(const std::string& flag) const {
     return has(flag) ? values_.at(flag) : std::vector<std::string>{};
   }
@@ -77,6 +78,7 @@ struct Command {
   Exit (*run)(const Arguments& arguments);
 };
 
+Command adapter_command();
 Command bench_command();
 Command compare_command();
 Command convert_command();

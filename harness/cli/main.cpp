@@ -6,6 +6,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/cli/command.h"
+#include "harness/setup/axes.h"
 #include "harness/support/home.h"
 
 namespace lockstep::cli {
@@ -16,7 +17,21 @@ std::vector<Command> all_commands() {
           compare_command(),  probe_command(),      golden_update_command(), golden_diff_command(),
           nightly_command(),  diff_command(),       merge_command(),         report_command(),
           logits_command(),   perplexity_command(), gradients_command(),     generate_command(),
-          tokenize_command(), convert_command(),    bench_command(),         info_command()};
+          tokenize_command(), convert_command(),    bench_command(),         info_command(),
+          adapter_command()};
+}
+
+/// A command with axes takes those of the open kinds too, which no table lists.
+void add_open_axes(Command& command, const std::vector<std::string>& words) {
+  const auto has = [&](const std::string& flag) {
+    return std::ranges::count(command.flags, flag, &Flag::name) > 0;
+  };
+  for (const std::string& word : words) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag.starts_with("--") && is_open_axis(flag.substr(2)) && has("--engine") && !has(flag)) {
+      command.flags.push_back({flag, "", "VALUE", "For an outside engine"});
+    }
+  }
 }
 
 /// CLI11 would read "-ub" as "-u b".
@@ -104,10 +119,11 @@ Exit run(const std::string& program, std::vector<std::string> words) {
   root.get_formatter()->column_width(32);
   root.require_subcommand(0, 1);
   root.add_subcommand("golden", "Maintain the stored references")->require_subcommand(1);
-  const std::vector<Command> commands = all_commands();
+  std::vector<Command> commands = all_commands();
   std::vector<CLI::App*> apps;
   apps.reserve(commands.size());
-  for (const Command& command : commands) {
+  for (Command& command : commands) {
+    add_open_axes(command, words);
     apps.push_back(declare(root, command));
   }
 

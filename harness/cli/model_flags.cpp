@@ -42,13 +42,15 @@ ChunkedInput default_input() {
   return {default_text(), read_file(default_text())};
 }
 
-std::vector<Token> tokens_of(const ChunkedInput& input, Model& model, bool to_evaluate) {
+std::vector<Token> tokens_of(const ChunkedInput& input, const Lexicon& lexicon, bool to_evaluate) {
   const auto* text = std::get_if<std::string>(&input.content);
-  const Tokenizer* tokenizer = text != nullptr ? &model.tokenizer() : nullptr;
+  if (text != nullptr) {
+    lexicon.encode("", true);  // A tokenizer that is refused is no fault of the input's.
+  }
   return with_context(input.name, [&] {
-    std::vector<Token> tokens =
-        text != nullptr ? tokenizer->encode(*text) : std::get<std::vector<Token>>(input.content);
-    model.check_tokens(tokens);
+    std::vector<Token> tokens = text != nullptr ? lexicon.encode(*text, true).ids
+                                                : std::get<std::vector<Token>>(input.content);
+    lexicon.check_tokens(tokens);
     if (to_evaluate && tokens.empty()) {
       refuse("there are no tokens to evaluate");
     }
@@ -119,22 +121,23 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   return input;
 }
 
-std::vector<Token> input_tokens(const Arguments& arguments, Model& model, bool to_evaluate) {
+std::vector<Token> input_tokens(const Arguments& arguments, const Lexicon& lexicon,
+                                bool to_evaluate) {
   const std::optional<ChunkedInput> input = named_input(arguments);
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
   }
-  std::vector<Token> tokens = tokens_of(*input, model, to_evaluate);
-  with_context(input->name, [&] { model.check_length(to_evaluate ? std::ssize(tokens) : 0); });
+  std::vector<Token> tokens = tokens_of(*input, lexicon, to_evaluate);
+  with_context(input->name, [&] { lexicon.check_length(to_evaluate ? std::ssize(tokens) : 0); });
   return tokens;
 }
 
-LeadingTokens leading_tokens(const Arguments& arguments, Model& model, int64_t usual) {
+LeadingTokens leading_tokens(const Arguments& arguments, const Lexicon& lexicon, int64_t usual) {
   const std::optional<ChunkedInput> named = named_input(arguments);
-  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), model, true);
-  const int64_t limit = arguments.count("--ctx-size", smaller(usual, model.config().context));
+  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), lexicon, true);
+  const int64_t limit = arguments.count("--ctx-size", smaller(usual, lexicon.context));
   const int64_t count = smaller(std::ssize(tokens), limit);
-  with_context("--ctx-size", [&] { model.check_length(count); });
+  with_context("--ctx-size", [&] { lexicon.check_length(count); });
   LeadingTokens leading;
   for (const Token token : std::span(tokens).first(count)) {
     leading.schedule.push_back({token});

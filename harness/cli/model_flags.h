@@ -6,6 +6,7 @@
 #include "engine/inference/session.h"
 #include "engine/models/model.h"
 #include "harness/cases/case.h"
+#include "harness/cases/lexicon.h"
 #include "harness/cli/command.h"
 
 namespace lockstep::cli {
@@ -33,7 +34,8 @@ ChunkedInput chunked_input(const Arguments& arguments);
 
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
 /// Tokens `to_evaluate` must be at least one, and fit in the context.
-std::vector<Token> input_tokens(const Arguments& arguments, Model& model, bool to_evaluate = true);
+std::vector<Token> input_tokens(const Arguments& arguments, const Lexicon& lexicon,
+                                bool to_evaluate = true);
 
 struct LeadingTokens {
   std::vector<BatchToken> schedule;  ///< One sequence, with logits for every token.
@@ -42,6 +44,6 @@ struct LeadingTokens {
 
 /// The first --ctx-size tokens of the input, or else at most `usual`. Lockstep's own text if no
 /// input is named.
-LeadingTokens leading_tokens(const Arguments& arguments, Model& model, int64_t usual);
+LeadingTokens leading_tokens(const Arguments& arguments, const Lexicon& lexicon, int64_t usual);
 
 }  // namespace lockstep::cli

@@ -1,7 +1,11 @@
 #include "harness/cli/setup_flags.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "engine/backends/registry.h"
 #include "engine/base/strings.h"
+#include "harness/outside/engine.h"
 #include "harness/setup/axes.h"
 
 namespace lockstep::cli {
@@ -41,6 +45,22 @@ bool flags_ask_for_gpu(const Arguments& arguments) {
   });
 }
 
+/// Those of the table that have a flag among the arguments, and those of the open kinds.
+std::vector<std::pair<std::string, std::string>> given_axes(const Arguments& arguments) {
+  std::vector<std::pair<std::string, std::string>> given;
+  for (const Axis& axis : axes()) {
+    if (arguments.has(flag_of(arguments, axis))) {
+      given.emplace_back(axis.name, flag_of(arguments, axis));
+    }
+  }
+  for (const std::string& flag : arguments.flags()) {
+    if (flag.starts_with("--") && is_open_axis(flag.substr(2))) {
+      given.emplace_back(flag.substr(2), flag);
+    }
+  }
+  return given;
+}
+
 /// Whether a backend that nothing names is still open to being implied.
 bool is_plain_cpu(const Setup& setup) {
   return setup.get("backend") == "cpu" && !setup.get("devices").starts_with("cpu");
@@ -67,10 +87,17 @@ Setup parse_setup(const std::string& text, const Setup& base) {
 }
 
 Setup read_setup(const Arguments& arguments, Setup setup) {
-  for (const Axis& axis : axes()) {
-    arguments.parsed(flag_of(arguments, axis), [&](const std::string& value) {
-      return Grid::of(setup.set(axis.name, value), registry());
+  if (arguments.has("--backend")) {
+    setup.set("engine", "lockstep");
+  }
+  for (const auto& given : given_axes(arguments)) {
+    arguments.parsed(given.second, [&](const std::string& value) {
+      return Grid::of(setup.set(given.first, value), registry());
     });
+  }
+  if (arguments.has("--backend") && setup.is_outside()) {
+    refuse("--backend is one of our own engine's, so it does not go with --engine {}",
+           setup.get("engine"));
   }
   return is_plain_cpu(setup) && flags_ask_for_gpu(arguments) ? setup.set("backend", "cuda") : setup;
 }
@@ -86,6 +113,12 @@ void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const Mode
   }
 }
 
+void warn_of_idle_choices(const Setup& setup, const Engine& engine) {
+  for (const std::string& choice : engine.description().idle_choices(setup)) {
+    fmt::print(stderr, "{} has no effect: {} has no such axis.\n", choice, engine.name());
+  }
+}
+
 Flags grid_flags() {
   return axis_flags(true) +
          Flags{{"--setup", "", "SETUP",
@@ -95,11 +128,17 @@ Flags grid_flags() {
 
 std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>& usual) {
   Grid lists;
-  for (const Axis& axis : axes()) {
-    if (const std::string flag = flag_of(arguments, axis); arguments.has(flag)) {
-      with_context(flag, [&] {
-        lists.set(std::string(axis.name), split(arguments.text(flag), ','), registry());
-      });
+  for (const auto& given : given_axes(arguments)) {
+    arguments.parsed(given.second, [&](const std::string& words) {
+      lists.set(given.first, split(words, ','), registry());
+      return true;
+    });
+  }
+  // Backends are ours, so naming some asks for our engine too.
+  if (arguments.has("--backend") && (!lists.has("engine") || !lists.has_our_engine())) {
+    const std::string others = lists.has("engine") ? "," + arguments.text("--engine") : "";
+    if (!others.empty() || std::ranges::any_of(usual, std::not_fn(&Grid::has_our_engine))) {
+      lists.set("engine", split("lockstep" + others, ','), registry());
     }
   }
   if (flags_ask_for_gpu(arguments) && !arguments.has("--setup")) {

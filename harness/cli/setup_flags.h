@@ -6,6 +6,10 @@
 #include "harness/cli/command.h"
 #include "harness/setup/grid.h"
 
+namespace lockstep {
+class Engine;
+}
+
 namespace lockstep::cli {
 
 const BackendRegistry& registry();
@@ -19,6 +23,7 @@ Setup parse_setup(const std::string& text, const Setup& base);
 
 /// On stderr.
 void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const ModelConfig& config);
+void warn_of_idle_choices(const Setup& setup, const Engine& engine);
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();

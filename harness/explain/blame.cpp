@@ -29,8 +29,7 @@ Setup step_toward(const Side& side, const Side& other, const Axis& changed) {
   return setup;
 }
 
-/// `one` and `other` differ in this axis alone, and do not agree. There may be many boundaries
-/// between them; the search widens its steps from the smaller value, to find one near that.
+/// `one` and `other` differ in this axis alone, and do not agree.
 std::optional<Both<int64_t>> find_boundary(Inquiry& inquiry, const Axis& axis, const Side& one,
                                            const Side& other, const Agreement& agree) {
   const std::optional<int64_t> first = parse_integer(one.setup.get(axis.name));
@@ -39,17 +38,21 @@ std::optional<Both<int64_t>> find_boundary(Inquiry& inquiry, const Axis& axis, c
     return std::nullopt;
   }
   const Side& reference = *first < *second ? one : other;
-  int64_t agrees = smaller(*first, *second);
-  int64_t differs = larger(*first, *second);
-  for (int64_t step = 1; agrees + 1 < differs; step *= 2) {
-    const int64_t value = agrees + smaller(step, (differs - agrees) / 2);
-    const Side tried = inquiry.side(Setup(reference.setup).set(axis.name, std::to_string(value)));
-    (agree(reference, tried) ? agrees : differs) = value;
-  }
-  return Both<int64_t>{agrees, differs};
+  return bisect(smaller(*first, *second), larger(*first, *second), [&](int64_t value) {
+    return agree(reference,
+                 inquiry.side(Setup(reference.setup).set(axis.name, std::to_string(value))));
+  });
 }
 
 }  // namespace
+
+Both<int64_t> bisect(int64_t agrees, int64_t differs, const std::function<bool(int64_t)>& agree) {
+  for (int64_t step = 1; agrees + 1 < differs; step *= 2) {
+    const int64_t value = agrees + smaller(step, (differs - agrees) / 2);
+    (agree(value) ? agrees : differs) = value;
+  }
+  return {agrees, differs};
+}
 
 Agreement same_bits(Inquiry& inquiry, const Both<Side>& sides, const Both<const Trace*>& traces) {
   const auto known = std::make_shared<std::map<std::string, Trace>>();

@@ -63,8 +63,9 @@ class Cure {
     const std::optional<Tensor>& logits = trace_.nodes.back().values;
     if (inquiry_.subject.ends_in_logits() && trial.sides[1].changed && logits &&
         survey_.outputs[1]) {
-      trial.kl_mean =
-          compare_logits(inquiry_, *survey_.outputs[1], *logits, trace_.outputs).kl_mean;
+      trial.kl_mean = compare_logits(survey_.outputs[1]->values<float>(), logits->values<float>(),
+                                     trace_.outputs, {}, inquiry_.pool)
+                          .kl_mean;
     }
   }
 

@@ -15,16 +15,17 @@ bool is_finite(std::span<const float> row) {
 
 }  // namespace
 
-LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
-                            const std::vector<TraceRow>& outputs) {
-  const int64_t width = a.shape().width();
+LogitsReport compare_logits(std::span<const float> a, std::span<const float> b,
+                            const std::vector<TraceRow>& outputs, const TokenText& text_of,
+                            ThreadPool& pool) {
+  const int64_t width = std::ssize(a) / std::ssize(outputs);
   const auto rows_at = [&](int64_t row) {
-    return Both<std::span<const float>>{a.values<float>().subspan(row * width, width),
-                                        b.values<float>().subspan(row * width, width)};
+    return Both<std::span<const float>>{a.subspan(row * width, width),
+                                        b.subspan(row * width, width)};
   };
-  LogitsReport report{std::ssize(outputs), compare(b.values<float>(), a.values<float>()).relative};
+  LogitsReport report{std::ssize(outputs), compare(b, a).relative};
   std::vector<double> divergences(report.rows);
-  inquiry.pool.for_each(report.rows, [&](int64_t row, int /*worker*/) {
+  pool.for_each(report.rows, [&](int64_t row, int /*worker*/) {
     const auto [p, q] = rows_at(row);
     divergences[row] = kl_divergence(p, log_partition(p), q, log_partition(q));
   });
@@ -43,7 +44,7 @@ LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
     }
     Flip& flip = report.flips.emplace_back(Flip{outputs[row].sequence, outputs[row].position});
     for (const size_t side : kSides) {
-      flip.choices[side] = {best[side], inquiry.subject.token_text(best[side]),
+      flip.choices[side] = {best[side], text_of ? text_of(best[side]) : std::nullopt,
                             lead_of(logits[side], best[side])};
     }
   }

@@ -1,13 +1,19 @@
 // What a difference in the logits amounts to.
 #pragma once
 
+#include <functional>
+
+#include "engine/base/thread_pool.h"
 #include "harness/explain/explanation.h"
-#include "harness/explain/inquiry.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 
-/// The logits have a row for each of `outputs`. Side A is the reference.
-LogitsReport compare_logits(Inquiry& inquiry, const Tensor& a, const Tensor& b,
-                            const std::vector<TraceRow>& outputs);
+using TokenText = std::function<std::optional<std::string>(int32_t token)>;
+
+/// The logits have a row for each of `outputs`. Side A is the reference. `text_of` may be null.
+LogitsReport compare_logits(std::span<const float> a, std::span<const float> b,
+                            const std::vector<TraceRow>& outputs, const TokenText& text_of,
+                            ThreadPool& pool);
 
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+#include "harness/audit/audit.h"
 #include "harness/explain/question.h"
 #include "harness/explain/scenario.h"
 #include "harness/run/gradient_work.h"
@@ -41,7 +42,7 @@ Explanation explain_model(const Question& question, const ModelCase& asked,
     return explain_scenario(question, model, options);
   }
   const std::string& name = question.subject.name;
-  const Workload workload(model, asked, math::Random(question.seed, name));
+  const Workload workload(lexicon_of(model), asked, math::Random(question.seed, name));
   const Both<Setup>& setups = question.setups;
   if (const std::optional<Backward>& backward = asked.backward) {
     const GradientWork work(model, workload, backward->gradients);
@@ -75,10 +76,14 @@ Explanation explain_op(const Question& question, const OpCase& asked,
 
 Explanation explain_case(const Question& question, const ExplainOptions& options) {
   const auto* op = std::get_if<OpCase>(&question.subject.question);
-  Explanation explanation =
-      op != nullptr
-          ? explain_op(question, *op, options)
-          : explain_model(question, std::get<ModelCase>(question.subject.question), options);
+  Explanation explanation;
+  if (question.setups[0].is_outside() || question.setups[1].is_outside()) {
+    explanation = audit_case(question, options);
+  } else if (op != nullptr) {
+    explanation = explain_op(question, *op, options);
+  } else {
+    explanation = explain_model(question, std::get<ModelCase>(question.subject.question), options);
+  }
   std::ranges::copy(question.notes, std::back_inserter(explanation.notes));
   return explanation;
 }

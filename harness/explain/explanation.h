@@ -13,12 +13,13 @@
 
 namespace lockstep {
 
-/// From the mildest to the gravest.
-enum class Verdict : uint8_t { kIdentical, kRounding, kPrecision, kBug, kRace };
+/// From the mildest to the gravest. Only an outside engine can be `different`, where nothing could
+/// be judged.
+enum class Verdict : uint8_t { kIdentical, kRounding, kPrecision, kDifferent, kBug, kRace };
 
 inline std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 5> kNames = {"identical", "rounding", "precision", "bug",
-                                                      "race"};
+  constexpr std::array<std::string_view, 6> kNames = {"identical", "rounding", "precision",
+                                                      "different", "bug",      "race"};
   return kNames[static_cast<size_t>(verdict)];
 }
 
@@ -169,6 +170,7 @@ struct CureTrial {
 };
 
 /// With `axis` at `value`, a side gave the bits of its plainest plan in every one of `runs` runs.
+/// In an outside engine the two sides then gave the same bits, and `setup` may have more switches.
 struct SwitchReport {
   size_t side = 0;
   std::string axis;
@@ -195,6 +197,29 @@ struct ScenarioReport {
   bool studies_node = false;         ///< Whether a node was taken out, and explained alone.
 };
 
+/// So many of a side's nodes of one op keep a precision class; or were not judged, for one reason.
+struct PrecisionTally {
+  std::string op;
+  std::string precision;
+  std::string why_not;
+  int64_t nodes = 0;
+};
+
+/// The node of a fault that is a crash, a hang or a wrong answer.
+inline constexpr std::string_view kTheEngine = "the engine";
+
+/// Where a side runs in an outside engine.
+struct OutsideReport {
+  bool lined_up = false;     ///< Two engines, which share only the layers' outputs and the logits.
+  bool one_program = false;  ///< Only then can the sides promise the same bits.
+  bool tracing_hides = false;  ///< The logits differ, but not while the nodes are watched.
+  Both<bool> traced{};
+  Both<std::vector<PrecisionTally>> precisions;
+  Both<std::string> first_precisions;  ///< Of the first node that differs, where it was judged.
+  std::string why_not;                 ///< If it was not.
+  std::vector<std::string> switches;   ///< That were tried.
+};
+
 struct Explanation {
   Verdict verdict = Verdict::kIdentical;
   std::string subject;
@@ -208,6 +233,7 @@ struct Explanation {
   std::string repeated_node;
 
   std::optional<ScenarioReport> scenario;
+  std::optional<OutsideReport> outside;
   std::optional<NodeReport> first;
   std::optional<FaultReport> fault;
   std::vector<AxisReport> axes;
@@ -226,7 +252,9 @@ struct Explanation {
   std::optional<Reproducer> reproducer;
   std::vector<std::string> notes;
 
-  bool both_exact() const { return sides[0].exact && sides[1].exact; }
+  bool both_exact() const {
+    return sides[0].exact && sides[1].exact && (!outside || outside->one_program);
+  }
 
   bool passed() const {
     return verdict == Verdict::kIdentical || (verdict < Verdict::kBug && !both_exact());

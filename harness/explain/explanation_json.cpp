@@ -178,6 +178,25 @@ JsonObject reproducer_json(const Reproducer& reproducer) {
   return object.add("shows", reproducer.shows).add("holds_weights", reproducer.holds_weights);
 }
 
+JsonObject outside_json(const OutsideReport& report) {
+  const auto tallies_json = [](const std::vector<PrecisionTally>& tallies) {
+    std::vector<JsonObject> objects;
+    for (const PrecisionTally& tally : tallies) {
+      JsonObject& object = objects.emplace_back();
+      object.add("op", tally.op).add("class", or_null(!tally.precision.empty(), tally.precision));
+      object.add("why_not", or_null(!tally.why_not.empty(), tally.why_not))
+          .add("nodes", tally.nodes);
+    }
+    return objects;
+  };
+  const auto class_json = [](const std::string& name) { return or_null(!name.empty(), name); };
+  JsonObject object;
+  object.add("lined_up", report.lined_up).add("tracing_hides", report.tracing_hides);
+  object.add("first", with_both({}, report.first_precisions, class_json));
+  return object.add("classes", with_both({}, report.precisions, tallies_json))
+      .add("switches", report.switches);
+}
+
 JsonObject finding_json(const Finding& finding) {
   return JsonObject().add("label", finding.label).add("lines", finding.lines);
 }
@@ -220,6 +239,7 @@ std::string explanation_json(const Explanation& explanation) {
   const std::string switched = culprit ? culprit->setup.to_string() : "";
   const std::string cure = trial && trial->works ? trial->sides[1].setup.to_string() : switched;
   document.add("cure", or_null(!cure.empty(), cure));
+  add_if("outside", explanation.outside, outside_json);
   add_if("switch", culprit, switch_json);
   add_if("trial", trial, trial_json);
   add_if("reproducer", explanation.reproducer, reproducer_json);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
+#include "harness/explain/outside_wording.h"
 #include "harness/explain/phrases.h"
 #include "harness/explain/wording.h"
 #include "harness/support/ranges.h"
@@ -46,11 +47,14 @@ Lines scenario_lines(const Explanation& found) {
 Lines repeat_lines(const Explanation& found) {
   const auto& [a, b] = found.sides;
   const bool has_node = !found.repeated_node.empty();
+  if (found.fault && found.fault->node.location.node == kTheEngine) {
+    return {};
+  }
   if (found.verdict != Verdict::kRace) {
     const std::string node =
         has_node ? fmt::format(", {} of {}", a.node.runs, found.repeated_node) : "";
-    Lines lines = {fmt::format("the same in {} of A, {} of B{}; tracing changed nothing",
-                               counted(a.whole.runs, "run"), b.whole.runs, node)};
+    Lines lines = {fmt::format("the same in {} of A, {} of B{}; {}", counted(a.whole.runs, "run"),
+                               b.whole.runs, node, tracing_phrase(found))};
     const double escapes =
         std::pow(0.95, static_cast<double>(std::min(a.whole.runs, b.whole.runs)));
     if (escapes > 0.05) {
@@ -105,6 +109,9 @@ Lines node_lines(const Explanation& found, const NodeReport& node) {
   Lines lines = {
       fmt::format("{}: {}{}", location_phrase(found, location), location.op,
                   location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer))};
+  if (found.outside) {
+    return outside_node_lines(found, node);
+  }
   if (node.output.empty()) {
     return {location_phrase(found, location)};  // In a scenario, not every spot is replayed.
   }
@@ -196,7 +203,9 @@ Lines growth_lines(const Explanation& found) {
     return {};
   }
   std::erase_if(layers, [](const GrowthPoint* point) { return !std::isfinite(point->relative); });
-  Lines steps = {figure(first->relative) + " at first"};
+  // Of an outside engine, few nodes have values.
+  const bool is_first = !found.outside || (found.errors && first->own != 0);
+  Lines steps = is_first ? Lines{figure(first->relative) + " at first"} : Lines{};
   for (size_t index = 0; index < layers.size(); ++index) {
     if (index == 0 || index + 1 == layers.size()) {
       steps.push_back(
@@ -294,7 +303,8 @@ Lines truth_lines(const Explanation& found) {
                                        : std::string("neither is clearly nearer"),
                                 figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
-  if (found.judged_share < 1 && found.verdict < Verdict::kBug && !found.scenario) {
+  if (found.judged_share < 1 && found.verdict < Verdict::kBug && !found.scenario &&
+      !found.outside) {
     lines.push_back(fmt::format("{}% of all values were judged{}; --every-node judges all",
                                 figure(std::min(100 * found.judged_share, 99.0)),
                                 found.first ? ", the most different included" : ""));
@@ -341,7 +351,7 @@ std::string place_phrase(const std::string& rules) {
 }
 
 Lines switch_lines(const Explanation& found) {
-  if (!found.culprit) {
+  if (!found.culprit || found.outside) {
     return {};
   }
   const SwitchReport& culprit = *found.culprit;
@@ -351,6 +361,9 @@ Lines switch_lines(const Explanation& found) {
 }
 
 Lines cure_lines(const Explanation& found) {
+  if (found.outside) {
+    return outside_cure_lines(found);
+  }
   if (!found.trial) {
     const bool wanted = !found.culprit && !found.scenario && found.verdict != Verdict::kIdentical &&
                         found.verdict != Verdict::kRace;
@@ -389,6 +402,9 @@ Lines cure_lines(const Explanation& found) {
 }
 
 Lines replay_lines(const Explanation& found) {
+  if (found.outside) {
+    return {};
+  }
   if (!found.reproducer) {
     return (found.scenario ? found.scenario->studies_node : found.first || found.fault)
                ? Lines{"--out DIR writes a reproducer, and a page with plots"}
@@ -417,25 +433,14 @@ Lines note_lines(const Explanation& found) {
 std::vector<Finding> findings(const Explanation& explanation) {
   using Topic = std::pair<const char*, Lines (*)(const Explanation&)>;
   std::vector<Finding> result;
-  for (const auto& [label, lines_of] : std::initializer_list<Topic>{{"Subject", subject_lines},
-                                                                    {"A", side_lines<0>},
-                                                                    {"B", side_lines<1>},
-                                                                    {"Scenario", scenario_lines},
-                                                                    {"Repeats", repeat_lines},
-                                                                    {"Fault", fault_lines},
-                                                                    {"Axes", axis_lines},
-                                                                    {"First", first_lines},
-                                                                    {"Sources", source_lines},
-                                                                    {"Order", order_lines},
-                                                                    {"Growth", growth_lines},
-                                                                    {"Routes", route_lines},
-                                                                    {"Flips", flip_lines},
-                                                                    {"Range", range_lines},
-                                                                    {"Truth", truth_lines},
-                                                                    {"Switch", switch_lines},
-                                                                    {"Cure", cure_lines},
-                                                                    {"Replay", replay_lines},
-                                                                    {"Note", note_lines}}) {
+  for (const auto& [label, lines_of] : std::initializer_list<Topic>{
+           {"Subject", subject_lines},   {"A", side_lines<0>},      {"B", side_lines<1>},
+           {"Scenario", scenario_lines}, {"Repeats", repeat_lines}, {"Fault", fault_lines},
+           {"Axes", axis_lines},         {"First", first_lines},    {"Sources", source_lines},
+           {"Order", order_lines},       {"Growth", growth_lines},  {"Routes", route_lines},
+           {"Flips", flip_lines},        {"Range", range_lines},    {"Classes", precision_lines},
+           {"Truth", truth_lines},       {"Switch", switch_lines},  {"Cure", cure_lines},
+           {"Replay", replay_lines},     {"Note", note_lines}}) {
     if (Lines lines = lines_of(explanation); !lines.empty()) {
       result.push_back({label, std::move(lines)});
     }

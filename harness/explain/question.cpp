@@ -5,6 +5,7 @@
 
 #include "harness/cases/entry.h"
 #include "harness/cases/suite.h"
+#include "harness/outside/engine.h"
 #include "harness/results/json.h"
 
 namespace lockstep {
@@ -74,8 +75,8 @@ Setup counterpart(const Result& result, const std::vector<Result>& results) {
     }
   }
   const auto fitness = [&](const Result& other) {
-    return std::tuple(other.measured.has_value(), other.setup != result.setup,
-                      other.status == Status::kPassed);
+    return std::tuple(other.measured.has_value(), other.setup.program() == result.setup.program(),
+                      other.setup != result.setup, other.status == Status::kPassed);
   };
   return std::ranges::max_element(results, {}, fitness)->setup;
 }
@@ -93,7 +94,11 @@ std::vector<Grid::Point> runnable_points(const Case& subject, const BackendRegis
   for (const Grid& grid : subject.grids) {
     for (const Grid::Point& point : grid.points()) {
       try {
-        const Runtime runtime(registry, point.setup.runtime_options());
+        if (point.setup.is_outside()) {
+          find_program(point.setup);
+        } else {
+          const Runtime runtime(registry, point.setup.runtime_options());
+        }
         points.push_back(point);
       } catch (const Unavailable& error) {
         reason = error.what();

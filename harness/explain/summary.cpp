@@ -156,8 +156,9 @@ void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
     }
   }
   if (inquiry.subject.ends_in_logits() && survey.nodes.back().differs) {
-    explanation.logits =
-        compare_logits(inquiry, *survey.outputs[0], *survey.outputs[1], traces[0]->outputs);
+    explanation.logits = compare_logits(
+        survey.outputs[0]->values<float>(), survey.outputs[1]->values<float>(), traces[0]->outputs,
+        [&](int32_t token) { return inquiry.subject.token_text(token); }, inquiry.pool);
   }
   add_notes(nodes, survey, explanation);
 }

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
+#include "harness/explain/outside_wording.h"
 #include "harness/explain/phrases.h"
 
 namespace lockstep {
@@ -26,7 +27,7 @@ std::string race_sentence(const Explanation& explanation) {
         "addresses decide its bits. No trace can show the node.",
         kSideNames[side]);
   }
-  if (explanation.scenario && report.whole.odd > 0) {
+  if (explanation.scenario && !explanation.outside && report.whole.odd > 0) {
     return fmt::format("side {} differs from itself in {}.", kSideNames[side],
                        odd_runs_phrase(report.whole));
   }
@@ -74,12 +75,18 @@ std::string answer(const Explanation& explanation) {
   }
   if (const std::optional<FaultReport>& fault = explanation.fault) {
     const Location& where = fault->node.location;
+    if (where.node == kTheEngine) {
+      return fmt::format("the engine fails on {}.", sides_phrase(fault->sides));
+    }
     return fault->trespass
                ? fmt::format("{} writes out of place on {}.", where.node,
                              sides_phrase(fault->sides))
                : fmt::format("{} is wrong on {} at {}, by more than any rounding can explain.",
                              where.node, sides_phrase(fault->sides),
                              token_phrase(explanation, where.sequence, where.position));
+  }
+  if (explanation.outside) {
+    return outside_answer(explanation, *explanation.outside);
   }
   const std::string bounds = explanation.judged_share < 1 || !explanation.followed_to_the_end
                                  ? "On a sample of their values, both sides keep the error bounds"

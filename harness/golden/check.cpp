@@ -150,7 +150,7 @@ void check_golden(const GoldenStore& store, const Facts& facts, Result& result) 
     return;
   }
   Measurements& measured = *result.measured;
-  if (measured.exact()) {
+  if (measured.universal()) {
     check_exact(store, result, measured);
   } else {
     check_bounded(store, facts, result, measured);

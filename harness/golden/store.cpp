@@ -70,6 +70,9 @@ std::optional<double> error_of(const Measurements& measured) {
 
 /// Without the axes that the environment stands for, or that a library's bits may not follow.
 std::string key_of(const Setup& setup) {
+  if (setup.is_outside()) {
+    return setup.without("engine").without("llama-build").to_string();
+  }
   Setup key = setup.without("isa").without("blas-library").without("blas-core").without_schedule();
   // Only shares of rows give a library other shapes.
   key = key.get("split-mode") == "row" ? key : key.without("tensor-split");

@@ -111,13 +111,13 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
       continue;
     }
     const Measurements& measured = *result.measured;
-    const std::optional<GoldenChange> change = measured.exact()
+    const std::optional<GoldenChange> change = measured.universal()
                                                    ? update_exact(store, result, measured, reason)
                                                    : baseline_change(before, result, measured);
     if (change) {
       merge_into(changes, *change);
     }
-    if (change && !measured.exact()) {
+    if (change && !measured.universal()) {
       BaselineSet& set = store.baselines[change->reference];
       set.facts = report.libraries.at(change->reference);
       set.cases[result.case_name].record(result.setup, measured, reason);

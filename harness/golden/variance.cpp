@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/base/strings.h"
+#include "harness/setup/axes.h"
 
 namespace lockstep {
 namespace {
@@ -36,6 +37,9 @@ std::string growth_since(const Levels& known, const Levels& levels, double growt
 }  // namespace
 
 std::string variance_family(const Setup& setup) {
+  if (setup.get("engine").starts_with(kProgramPrefix)) {
+    return Setup(setup).set("engine", std::string(kProgramPrefix) + setup.engine_name()).family();
+  }
   const std::filesystem::path library = setup.get("blas-library");
   return Setup(setup).set("blas-library", library.filename().string()).family();
 }

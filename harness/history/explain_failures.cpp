@@ -108,6 +108,7 @@ int explain_here(const Report& report, const CaseFamily& place, const fs::path& 
     const ExplainOptions options{
         .registry = how.registry,
         .forced_kernel = question.forced_kernel,
+        .patience = how.patience,
         .folder = ".",
         .program = on_path ? how.program : fs::absolute(how.program).lexically_normal().string(),
         .on_progress = [](double /*share*/, const std::string& /*step*/) { heartbeat(); }};

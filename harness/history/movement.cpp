@@ -161,8 +161,9 @@ void add_movement(const MovementQuestion& question, Changes& changes) {
     return;
   }
 
-  const bool exact = std::ranges::any_of(
-      moved, [](const Measured& both) { return both.before.exact() && both.after.exact(); });
+  const bool exact = std::ranges::any_of(moved, [](const Measured& both) {
+    return both.before.universal() && both.after.universal();
+  });
   // Bits that move as a failure comes or goes are that failure's news, and the verdict's already.
   const bool passing = std::ranges::all_of(moved, [](const Measured& both) {
     return both.pair.before.status == Status::kPassed && both.pair.after.status == Status::kPassed;

@@ -57,8 +57,19 @@ EnvironmentChanges between(const Report& before, const Report& after, const KeyP
   std::erase_if(changes, [&](const EnvironmentChange& change) {
     return change.fact == "configuration" && !says_more;
   });
+  // An outside engine names its environment itself.
+  std::set<std::string> backends;
+  for (const Result& result : after.results) {
+    if (!changes.empty() && result.setup.is_outside() && result.measured &&
+        result.measured->environment == keys.second) {
+      backends.insert(split(result.family, ',').front());
+    }
+  }
+  if (backends.empty()) {
+    backends.insert(backend_of_environment(keys.second));
+  }
   for (EnvironmentChange& change : changes) {
-    change.backends = {backend_of_environment(keys.second)};
+    change.backends.assign(backends.begin(), backends.end());
   }
   return changes;
 }

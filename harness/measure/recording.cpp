@@ -1,5 +1,6 @@
 #include "harness/measure/recording.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -61,7 +62,12 @@ void Recording::analyse(ThreadPool& pool, const Recording* known) {
 
 void ModelMeter::add(const Recording& values, const Recording& reference, ThreadPool& pool) {
   LOCKSTEP_ASSERT(values.logits.size() == reference.logits.size());
-  layers_.resize(values.layers.size());
+  // Another engine may show no layers, or its last only for the tokens that have logits.
+  const auto same_size = [](const auto& one, const auto& other) {
+    return one.size() == other.size();
+  };
+  layers_.resize(std::ranges::mismatch(values.layers, reference.layers, same_size).in1 -
+                 values.layers.begin());
   pool.for_each(std::ssize(layers_), [&](int64_t layer, int /*worker*/) {
     layers_[layer].add<float>(values.layers[layer], reference.layers[layer]);
   });

@@ -18,10 +18,8 @@ constexpr std::array<std::string_view, 3> kStatusNames = {"passed", "failed", "s
 
 std::string to_json(const Setup& setup) {
   JsonObject object;
-  for (const Axis& axis : axes()) {
-    if (const std::string value = setup.get(axis.name); !value.empty()) {
-      object.add(axis.name, RawJson{axis.numeric ? value : json_quote(value)});
-    }
+  for (const auto& [axis, value] : setup.choices()) {
+    object.add(axis, RawJson{find_axis(axis).numeric ? value : json_quote(value)});
   }
   return object.text();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/base/strings.h"
 #include "harness/results/levels.h"
 #include "harness/results/summary.h"
 
@@ -55,7 +56,7 @@ std::map<std::string, FamilyOverview> overview_of(const Report& report) {
   std::map<std::string, FamilyOverview> overviews;
   for (const Result& result : report.results) {
     FamilyOverview& overview = overviews[result.family];
-    overview.backend = result.setup.get("backend");
+    overview.backend = split(result.family, ',').front();
     overview.passed += result.status == Status::kPassed ? 1 : 0;
     overview.failed += result.status == Status::kFailed ? 1 : 0;
     overview.skipped += result.status == Status::kSkipped ? 1 : 0;

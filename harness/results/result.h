@@ -103,6 +103,9 @@ struct Measurements {
   std::optional<GradientFigures> gradients;
 
   bool exact() const { return promise == "exact"; }
+  /// Whether its bits are the same on every machine. An outside engine's exact ones are its own,
+  /// and are held to a baseline.
+  bool universal() const { return exact() && !environment; }
 };
 
 enum class Status : uint8_t { kPassed, kFailed, kSkipped };

@@ -27,7 +27,8 @@ Table family_table(const Report& report, const std::vector<Family>& families) {
         {family.name, overview.promise.value_or(""), with_commas(overview.passed + overview.failed),
          with_commas(overview.failed), fmt::format("{} of {}", overview.drifting, overview.cases),
          small_number(std::max(overview.op_drift, overview.model_drift).value_or(0)),
-         family.exact() ? "" : fmt::format("{:.3g}", overview.bound.value_or(0))});
+         family.exact() || !overview.bound ? ""
+                                           : fmt::format("{:.3g}", overview.bound.value_or(0))});
   }
   return table;
 }

@@ -128,7 +128,8 @@ void add_sweep_tables(const Report& report, Page& page) {
     add_family(report, family, page);
   }
   add_across_families(families, &Measurements::gap, "Gap between backends,", page);
-  if (families.size() > 1 && input.type.starts_with('q')) {
+  if (families.size() > 1 && input.type.starts_with('q') &&
+      !families.back().members.front().result.setup.is_outside()) {
     page.paragraph(
         "On quantised weights the exact kernels round activations to int8 and a library does not.\n"
         "That makes most of a gap between them, which is not the library's drift.");

@@ -21,7 +21,7 @@ class GradientCaseRun {
       : question_(question),
         backward_(question.backward.value_or(Backward{})),
         model_(open_or_download(question.model, question.type), question.kv_type),
-        workload_(model_, question, math::Random(context.seed, subject.name)),
+        workload_(lexicon_of(model_), question, math::Random(context.seed, subject.name)),
         work_(model_, workload_, backward_.gradients),
         trials_(subject, context, work_.tokens(), work_.grain()),
         oracle_weights_(model_),

@@ -7,11 +7,10 @@
 
 #include "engine/base/machine.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/outside/ruling.h"
 #include "harness/run/cases.h"
 #include "harness/run/model_input.h"
-#include "harness/run/recorder.h"
-#include "harness/support/heartbeat.h"
-#include "harness/support/hub.h"
+#include "harness/run/outside_recorder.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
@@ -33,6 +32,7 @@ struct Tally {
   int64_t not_finite = 0;
   bool repeats = true;
   bool same_node_by_node = true;
+  bool watched = false;  ///< Of an outside engine: whether it shows layers without a change.
 };
 
 struct Reference {
@@ -61,6 +61,10 @@ std::string fingerprint(const Recording& recording) {
   return add_rows(digest, recording.logits, recording.row(0).size()).hex();
 }
 
+bool same_logits(const Recording& one, const Recording& other) {
+  return compare<float>(one.logits, other.logits).differing == 0;
+}
+
 PerplexityFigures figures_of(const Perplexity& perplexity) {
   PerplexityFigures figures{perplexity.value(), perplexity.standard_error(),
                             perplexity.predictions()};
@@ -74,15 +78,16 @@ class ModelCaseRun {
  public:
   ModelCaseRun(const Case& subject, const ModelCase& question, const RunContext& context)
       : question_(question),
-        model_(open_or_download(question.model, question.type), question.kv_type),
-        workload_(model_, question, math::Random(context.seed, subject.name)),
-        trials_(subject, context, workload_.tokens()),
+        model_(question, outside_setups(subject), context.patience),
+        workload_(model_.lexicon(), question, math::Random(context.seed, subject.name)),
+        trials_(subject, context, workload_.tokens(), 1, &model_.engines()),
         tallies_(trials_.size()),
-        oracle_weights_(model_),
         pool_(available_cores()),
         input_(
             describe_input(subject, model_, workload_.tokens(), workload_.tokens_digest(), pool_)) {
-    model_.weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
+    if (model_.is_ours()) {
+      oracle_weights_ = std::make_unique<OracleWeights>(model_.ours());
+    }
   }
 
   Outcome run() && {
@@ -101,7 +106,11 @@ class ModelCaseRun {
       start_window(window);
       for (size_t index = 0; index < trials_.size(); ++index) {
         const double share = cost / (window_cost * static_cast<double>(windows));
-        trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, window, runtime); });
+        if (trials_[index].setup.is_outside()) {
+          trials_.attempt_outside(index, share, [&] { measure_outside(index, window); });
+        } else {
+          trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, window, runtime); });
+        }
         release_freed_memory();
         cost += cost_of(trials_[index].setup);
       }
@@ -115,12 +124,14 @@ class ModelCaseRun {
   }
 
  private:
+  bool has_truth() const { return question_.accuracy && model_.is_ours(); }
+
   void start_window(const Window& window) {
     first_.result = nullptr;
     family_.result = nullptr;
     judged_.clear();
-    if (question_.accuracy) {
-      record_oracle(model_, window, pool_, truth_);
+    if (has_truth()) {
+      record_oracle(model_.ours(), window, pool_, truth_);
       truth_.analyse(pool_);
     }
   }
@@ -130,10 +141,11 @@ class ModelCaseRun {
     Tally& tally = tallies_[index];
     const int64_t batch = result.setup.batch();
     // A sample costs one more evaluation. Judging every node gets a run of its own.
-    NodeJudge sampler(model_.graph(), oracle_weights_, pool_, false);
+    const Graph& graph = model_.ours().graph();
+    NodeJudge sampler(graph, *oracle_weights_, pool_, false);
     const bool samples = !question_.every_node && window.first == 0;
     const Stopwatch stopwatch;
-    record_engine(model_, runtime, batch, window, samples ? &sampler : nullptr, current_,
+    record_engine(model_.ours(), runtime, batch, window, samples ? &sampler : nullptr, current_,
                   tally.kernels);
     tally.seconds += stopwatch.seconds();
     tally.judgement.keep_worse(sampler.judgement());
@@ -148,20 +160,53 @@ class ModelCaseRun {
     compare(result, tally);
   }
 
+  /// Watching may change what another engine computes. So the first window runs both ways, and
+  /// the others are watched only if that changed nothing.
+  void measure_outside(size_t index, const Window& window) {
+    const Result& result = trials_[index];
+    Tally& tally = tallies_[index];
+    Engine& engine = model_.engine(result.setup);
+    const int64_t batch = result.setup.batch();
+    const Stopwatch stopwatch;
+    record_outside(engine, batch, window, tally.watched, false, current_);
+    tally.seconds += stopwatch.seconds();
+    if (question_.repeat) {
+      record_outside(engine, batch, window, false, false, second_);
+      tally.repeats = tally.repeats && same_logits(second_, current_);
+    }
+    if (window.first == 0 && (engine.has("nodes") || engine.has("operands"))) {
+      const Bench bench{model_.weights_of(engine.description()), &pool_, question_.every_node};
+      for (const Operands& operands : record_outside(engine, batch, window, true, true, second_)) {
+        const std::vector<Ruling> rulings = rule_on(operands, bench);
+        tally.judgement.keep_worse(worst_of(rulings).value_or(Judgement{}));
+        trials_.note(doubt_about(rulings, result.family));
+      }
+      tally.watched = same_logits(second_, current_);
+      if (tally.watched) {
+        std::swap(second_, current_);
+      } else {
+        trials_.note(fmt::format(
+            "{} gives other bits when its nodes are watched, so its drift is of the logits alone.",
+            result.family));
+      }
+    }
+    absorb(tally);
+    compare(result, tally);
+  }
+
   /// With shuffled tasks, and with no tap, whose copies could hide a race.
   void repeat(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
     runtime.pool().shuffle(shuffle_seed(setup));
-    record_plain(model_, runtime, setup.batch(), window, second_);
-    tally.repeats =
-        tally.repeats && lockstep::compare<float>(second_.logits, current_.logits).differing == 0;
+    record_plain(model_.ours(), runtime, setup.batch(), window, second_);
+    tally.repeats = tally.repeats && same_logits(second_, current_);
   }
 
   /// Setups whose layers and logits agree bit for bit share one judgement.
   void judge_every_node(const Setup& setup, const Window& window, Runtime& runtime, Tally& tally) {
     const std::string bits = fingerprint(current_);
     if (!judged_.contains(bits)) {
-      NodeJudge judge(model_.graph(), oracle_weights_, pool_, true);
-      record_engine(model_, runtime, setup.batch(), window, &judge, second_, tally.kernels);
+      NodeJudge judge(model_.ours().graph(), *oracle_weights_, pool_, true);
+      record_engine(model_.ours(), runtime, setup.batch(), window, &judge, second_, tally.kernels);
       tally.repeats = tally.repeats && fingerprint(second_) == bits;
       tally.same_node_by_node = tally.same_node_by_node && !judge.saw_other_bits();
       judged_[bits] = judge.judgement();
@@ -170,11 +215,17 @@ class ModelCaseRun {
   }
 
   void absorb(Tally& tally) {
-    const ModelConfig& config = model_.config();
-    add_rows(tally.logits, current_.logits, config.vocabulary);
-    tally.layers.resize(config.layers);
-    for (int64_t layer = 0; layer < config.layers; ++layer) {
-      add_rows(tally.layers[layer], current_.layers[layer], config.width);
+    if (const Recording& known = reference().recording;
+        reference().result != nullptr && known.logits.size() != current_.logits.size()) {
+      throw std::runtime_error(fmt::format("it has {} logits a token, and {} has {}",
+                                           current_.row(0).size(), reference().result->family,
+                                           known.row(0).size()));
+    }
+    add_rows(tally.logits, current_.logits, current_.row(0).size());
+    // Another engine is held to its logits alone, since it may not always show layers.
+    tally.layers.resize(tally.watched ? 0 : current_.layers.size());
+    for (size_t layer = 0; layer < tally.layers.size(); ++layer) {
+      add_rows(tally.layers[layer], current_.layers[layer], model_.ours().config().width);
     }
     tally.not_finite +=
         std::ranges::count_if(current_.logits, [](float logit) { return !std::isfinite(logit); });
@@ -190,7 +241,7 @@ class ModelCaseRun {
   Reference& reference() { return family_.result != nullptr ? family_ : first_; }
 
   void compare(const Result& result, Tally& tally) {
-    if (question_.accuracy) {
+    if (has_truth()) {
       tally.accuracy.add(current_, truth_, pool_);
     }
     const Recording* values = &current_;
@@ -213,25 +264,30 @@ class ModelCaseRun {
     Measurements measured{.seconds = tally.seconds,
                           .inputs_digest = inputs_digest(input_, workload_.arrangement_digest()),
                           .digest = tally.logits.hex()};
-    std::vector<std::string>& layers = measured.layer_digests.emplace();
-    for (const Digest& layer : tally.layers) {
-      layers.push_back(short_digest(layer.hex()));
+    Result& result = trials_[index];
+    if (!result.setup.is_outside()) {
+      std::vector<std::string>& layers = measured.layer_digests.emplace();
+      for (const Digest& layer : tally.layers) {
+        layers.push_back(short_digest(layer.hex()));
+      }
     }
     measured.drift = tally.drift.result(tally.drift_against);
     if (tally.gap) {
       measured.gap = tally.gap->result(tally.gap_against);
     }
-    if (question_.accuracy) {
+    if (has_truth()) {
       measured.accuracy = tally.accuracy.result("float64");
     }
     if (workload_.scored_per_unit() > 0) {
       measured.perplexity = figures_of(tally.perplexity);
     }
-    measured.bound = tally.judgement;
+    const bool judged = !result.setup.is_outside() || tally.judgement.node;
+    if (judged) {
+      measured.bound = tally.judgement;
+    }
     measured.input = input_;
     trials_.record(index, std::move(measured), tally.kernels);
 
-    Result& result = trials_[index];
     if (!tally.repeats) {
       result.check("repeat", "a second run gave other bits");
     } else if (!tally.same_node_by_node) {
@@ -240,18 +296,20 @@ class ModelCaseRun {
     } else if (question_.repeat) {
       result.check("repeat", "");
     }
-    result.check("bound", tally.judgement.holds() ? "" : tally.judgement.complaint());
+    if (judged) {
+      result.check("bound", tally.judgement.holds() ? "" : tally.judgement.complaint());
+    }
     result.check("finite", tally.not_finite == 0
                                ? ""
                                : fmt::format("{} logits are not finite", tally.not_finite));
   }
 
   const ModelCase& question_;
-  Model model_;
+  SharedModel model_;
   Workload workload_;
   Trials trials_;
   std::vector<Tally> tallies_;
-  OracleWeights oracle_weights_;
+  std::unique_ptr<OracleWeights> oracle_weights_;
   ThreadPool pool_;  ///< For the oracle and the comparisons.
   ModelInput input_;
 

@@ -1,6 +1,10 @@
 #include "harness/run/model_input.h"
 
+#include <set>
+
+#include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "engine/formats/gguf_shards.h"
 #include "engine/models/open.h"
 #include "harness/measure/fingerprint.h"
 #include "harness/support/heartbeat.h"
@@ -45,7 +49,42 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
   return short_digest(digest.hex());
 }
 
+/// Of its bytes, since we cannot tell its weights from the rest.
+std::string digest_of_files(const std::filesystem::path& model) {
+  std::error_code ignored;
+  const std::vector<std::filesystem::path> shards = gguf_shard_paths(model);
+  std::set<std::filesystem::path> files(shards.begin(), shards.end());
+  files.insert(std::filesystem::directory_iterator(model, ignored), {});
+  std::erase_if(files, [&](const auto& path) { return !is_regular_file(path, ignored); });
+  Digest digest;
+  std::vector<std::byte> piece(1 << 20);
+  for (const std::filesystem::path& path : files) {
+    const InputFile file(path);
+    for (int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
+      const int64_t count = smaller(std::ssize(piece), file.size() - offset);
+      file.read_at(offset, count, piece.data());
+      digest.add_values<std::byte>(std::span(piece).first(count));
+      heartbeat();
+    }
+  }
+  return short_digest(digest.hex());
+}
+
 }  // namespace
+
+ModelInput describe_input(const Case& subject, SharedModel& model, int64_t tokens,
+                          const std::string& tokens_digest, ThreadPool& pool) {
+  if (model.is_ours()) {
+    return describe_input(subject, model.ours(), tokens, tokens_digest, pool);
+  }
+  const auto& question = std::get<ModelCase>(subject.question);
+  ModelInput input{question.model, "unknown", std::string(name_of(question.kv_type)), tokens,
+                   tokens_digest};
+  if (!subject.file.empty()) {
+    input.model_digest = digest_of_files(model.path());
+  }
+  return input;
+}
 
 ModelInput describe_input(const Case& subject, const Model& model, int64_t tokens,
                           const std::string& tokens_digest, ThreadPool& pool) {

@@ -3,12 +3,17 @@
 
 #include "engine/models/model.h"
 #include "harness/cases/case.h"
+#include "harness/outside/shared_model.h"
 #include "harness/results/result.h"
 
 namespace lockstep {
 
 /// `model` is that of `subject`.
 ModelInput describe_input(const Case& subject, const Model& model, int64_t tokens,
+                          const std::string& tokens_digest, ThreadPool& pool);
+
+/// Of a model that our engine may refuse.
+ModelInput describe_input(const Case& subject, SharedModel& model, int64_t tokens,
                           const std::string& tokens_digest, ThreadPool& pool);
 
 /// `arrangement` stands for how the tokens are cut, ordered and scored.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "harness/outside/engine.h"
 #include "harness/support/process.h"
 
 namespace lockstep {
@@ -15,6 +16,10 @@ std::set<Facts> facts_now(std::span<const Journal::Entry> entries, const RunCont
   for (const Journal::Entry& entry : entries) {
     for (const Result& result : entry.outcome.results) {
       if (!result.measured || !families.insert(result.family).second) {
+        continue;
+      }
+      if (result.setup.is_outside()) {
+        facts.insert(Engine(result.setup, context.patience).description().facts);
         continue;
       }
       const Runtime runtime(*context.registry, result.setup.runtime_options());

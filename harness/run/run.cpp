@@ -43,9 +43,6 @@ void compare_with_goldens(const Case& subject, const GoldenStore& store, bool ke
 /// An exact result fails by comparison with the first one, and a limit by comparison with the
 /// family's smallest batch. The replay needs that setup too.
 void add_replays(const Case& subject, const RunOptions& options, Outcome& outcome) {
-  const auto first_exact = std::ranges::find_if(outcome.results, [](const Result& result) {
-    return result.measured && result.measured->exact();
-  });
   for (Result& result : outcome.results) {
     if (result.status != Status::kFailed || !options.replay) {
       continue;
@@ -53,6 +50,10 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
     std::vector<std::string> setups = {result.setup.to_string()};
     const std::set<std::string> failed = result.failed_checks();
     if (failed.contains("exact")) {
+      const auto first_exact = std::ranges::find_if(outcome.results, [&](const Result& other) {
+        return other.measured && other.measured->exact() &&
+               other.setup.program() == result.setup.program();
+      });
       setups.insert(setups.begin(), first_exact->setup.to_string());
     } else if (result.measured && result.measured->drift.against != setups.front() &&
                (failed.contains("limit") || failed.contains("growth") ||

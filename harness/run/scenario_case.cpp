@@ -1,12 +1,14 @@
 // Each family plays the plain scripts once, and each of its setups the eventful one.
 #include <algorithm>
 
+#include "engine/base/machine.h"
 #include "engine/base/strings.h"
+#include "harness/outside/cache_check.h"
+#include "harness/outside/ruling.h"
 #include "harness/run/cases.h"
 #include "harness/run/model_input.h"
+#include "harness/scenarios/outside_runner.h"
 #include "harness/scenarios/runner.h"
-#include "harness/support/heartbeat.h"
-#include "harness/support/hub.h"
 
 namespace lockstep {
 namespace {
@@ -45,32 +47,40 @@ class ScenarioCaseRun {
  public:
   ScenarioCaseRun(const Case& subject, const ModelCase& question, const RunContext& context)
       : question_(question),
-        model_(open_or_download(question.model, question.type), question.kv_type),
-        runner_(model_, question, math::Random(context.seed, subject.name)),
-        script_(runner_.scripts().eventful),
-        trials_(subject, context, script_.widest()),
-        input_(describe_input(subject, model_, script_.tokens(), runner_.scripts().digest(),
-                              runner_.pool())) {
-    model_.weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
-  }
+        model_(question, outside_setups(subject), context.patience),
+        random_(context.seed, subject.name),
+        scripts_(write_scripts(model_.lexicon(), std::get<Scenario>(question.input), random_)),
+        script_(scripts_.eventful),
+        trials_(subject, context, script_.widest(), 1, &model_.engines()),
+        pool_(available_cores()),
+        input_(describe_input(subject, model_, script_.tokens(), scripts_.digest(), pool_)) {}
 
   Outcome run() && {
     for (size_t index = 0; index < trials_.size(); ++index) {
-      trials_.attempt(index, static_cast<double>(index) / static_cast<double>(trials_.size()),
-                      [&](Runtime& runtime) { measure(index, runtime); });
+      const double share = static_cast<double>(index) / static_cast<double>(trials_.size());
+      if (trials_[index].setup.is_outside()) {
+        trials_.attempt_outside(index, share, [&] { measure_outside(index); });
+      } else {
+        trials_.attempt(index, share, [&](Runtime& runtime) { measure(index, runtime); });
+      }
     }
     return std::move(trials_).finish();
   }
 
  private:
+  ScenarioRunner& runner() {
+    return runner_ ? *runner_ : runner_.emplace(model_.ours(), question_, random_);
+  }
+
   /// Makes the reference of a family that starts here, and gives its gap.
-  std::optional<Comparison> start_family(const Result& result, Runtime& runtime) {
+  std::optional<Comparison> start_family(const Result& result,
+                                         const std::function<PlainRun()>& record) {
     if (!references_.empty() && references_.back().family == result.family) {
       return std::nullopt;
     }
     references_.resize(smaller(std::ssize(references_), 1));
-    references_.push_back({runner_.record_plain(runtime), result.family,
-                           Setup(result.setup).set("batch", "1").to_string()});
+    references_.push_back(
+        {record(), result.family, Setup(result.setup).set("batch", "1").to_string()});
     const PlainRun& ours = references_.back().plain;
     const PlainRun& theirs = references_.front().plain;
     // The logits of two different completions say nothing of each other.
@@ -78,7 +88,7 @@ class ScenarioCaseRun {
       return std::nullopt;
     }
     ModelMeter gap;
-    gap.add(ours.recording, theirs.recording, runner_.pool());
+    gap.add(ours.recording, theirs.recording, pool_);
     return gap.result(references_.front().setup);
   }
 
@@ -90,8 +100,8 @@ class ScenarioCaseRun {
     if (judges || question_.repeat) {
       runtime.pool().shuffle(shuffle_seed(setup));
       const Review played =
-          runner_.review(script_, runtime, setup.batch(),
-                         judges ? spread_and(performance.suspects) : nullptr, true);
+          runner().review(script_, runtime, setup.batch(),
+                          judges ? spread_and(performance.suspects) : nullptr, true);
       second.digest = played.digest;
       if (judges) {
         judged_[bits] = played.rulings;
@@ -103,26 +113,74 @@ class ScenarioCaseRun {
 
   void measure(size_t index, Runtime& runtime) {
     Result& result = trials_[index];
-    const std::optional<Comparison> gap = start_family(result, runtime);
-    const Reference& reference = references_.back();
+    const std::optional<Comparison> gap =
+        start_family(result, [&] { return runner().record_plain(runtime); });
     const Performance performance =
-        runner_.perform(script_, runtime, result.setup.batch(), reference.plain);
+        runner().perform(script_, runtime, result.setup.batch(), references_.back().plain);
     const Review second = review(result.setup, runtime, performance);
-    const Comparison drift = performance.drift.result(reference.setup);
+    record(index, performance, gap, second.rulings.judgement);
+    add_checks(performance, second, result);
+    check_values(performance, result);
+  }
+
+  /// The token that drifted most is judged, and what it saw of the cache is compared.
+  void measure_outside(size_t index) {
+    Result& result = trials_[index];
+    Engine& engine = model_.engine(result.setup);
+    const int64_t batch = result.setup.batch();
+    const std::optional<Comparison> gap =
+        start_family(result, [&] { return record_plain(engine, scripts_, pool_); });
+    const PlainRun& plain = references_.back().plain;
+    Performance performance = perform(engine, script_, batch, plain, pool_);
+    performance.figures.kind = std::get<Scenario>(question_.input).name();
+    const bool repeats = !question_.repeat ||
+                         perform(engine, script_, batch, plain, pool_).digest == performance.digest;
+    const Moment suspect = performance.furthest.value_or(Moment{});
+    const Moment alone = plain_moment(scripts_, suspect.token);
+    const Operands seen = capture(engine, {&script_, 1}, batch, {&suspect, 1}, pool_).front();
+    const Operands expected = capture(engine, scripts_.plain, 1, {&alone, 1}, pool_).front();
+    const Bench bench{model_.weights_of(engine.description()), &pool_, question_.every_node};
+    const std::vector<Ruling> rulings = rule_on(seen, bench, &expected);
+    const std::optional<Judgement> judgement = worst_of(rulings);
+    trials_.note(doubt_about(rulings, result.family));
+
+    record(index, performance, gap, judgement);
+    if (shows_cache(seen) && shows_cache(expected)) {
+      const std::optional<CacheComplaint> complaint = compare_caches(expected, seen);
+      result.check("state", complaint ? fmt::format("{}: {} ({})", complaint->node,
+                                                    complaint->words, suspect.occasion.words)
+                                      : "");
+    }
+    if (question_.repeat) {
+      result.check("repeat", repeats ? "" : "a second run gave other bits");
+    }
+    if (judgement) {
+      result.check("bound", judgement->holds() ? "" : judgement->complaint());
+    }
+    check_values(performance, result);
+  }
+
+  void record(size_t index, const Performance& performance, const std::optional<Comparison>& gap,
+              const std::optional<Judgement>& judgement) {
     trials_.record(index,
                    {.seconds = performance.seconds,
                     .inputs_digest = inputs_digest(input_, "scenario"),
                     .digest = performance.digest,
                     .layer_digests = performance.layer_digests,
-                    .drift = drift,
+                    .drift = performance.drift.result(references_.back().setup),
                     .gap = gap,
-                    .bound = second.rulings.judgement,
+                    .bound = judgement,
                     .input = input_,
                     .scenario = performance.figures},
                    performance.kernels);
-    add_checks(performance, second, result);
+  }
+
+  static void check_values(const Performance& performance, Result& result) {
+    result.check("finite", performance.not_finite == 0
+                               ? ""
+                               : fmt::format("{} logits are not finite", performance.not_finite));
     if (result.measured && result.measured->exact()) {
-      result.check("plain", departure(performance, drift));
+      result.check("plain", departure(performance, result.measured->drift));
     }
   }
 
@@ -145,16 +203,16 @@ class ScenarioCaseRun {
       check("repeat", question_.repeat);
     }
     check("bound", !second.rulings.flaw);
-    result.check("finite", performance.not_finite == 0
-                               ? ""
-                               : fmt::format("{} logits are not finite", performance.not_finite));
   }
 
   const ModelCase& question_;
-  Model model_;
-  ScenarioRunner runner_;
+  SharedModel model_;
+  math::Random random_;
+  Scripts scripts_;
   const Script& script_;
+  std::optional<ScenarioRunner> runner_;  ///< For our own engine.
   Trials trials_;
+  ThreadPool pool_;
   ModelInput input_;
   std::vector<Reference> references_;      ///< The first family's, and the current one's.
   std::map<std::string, Rulings> judged_;  ///< By digests.

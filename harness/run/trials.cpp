@@ -5,43 +5,18 @@
 #include "engine/base/strings.h"
 #include "engine/runtime/fused_ops.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/outside/engines.h"
+#include "harness/run/batch_sizes.h"
+#include "harness/run/promises.h"
 
 namespace lockstep {
 namespace {
 
-/// 1 to 9, the powers of two, both sides of each tile and dispatch threshold, and all the tokens.
-std::vector<int64_t> edge_batches(const Runtime& runtime, const Case& subject, int64_t tokens) {
-  std::set<int64_t> batches = {1, 2, 3, 4, 5, 6, 7, 8, 9, tokens};
-  for (int64_t power = 16; power < tokens; power *= 2) {
-    batches.insert(power);
-  }
-  for (const auto& [name, backend] : runtime.backends()) {
-    for (const Kernel& kernel : backend.kernels) {
-      std::vector<int64_t> edges = kernel.token_tiles;
-      edges.push_back(kernel.max_tokens);
-      for (const int64_t edge : edges) {
-        if ((subject.has_model() || subject.subject() == kernel.op) && edge <= tokens) {
-          batches.insert({std::max<int64_t>(edge - 1, 1), edge, edge + 1});
-        }
-      }
-    }
-  }
-  return {batches.begin(), batches.upper_bound(tokens)};
-}
-
-std::vector<int64_t> batches_for(const std::string& word, const Runtime& runtime,
-                                 const Case& subject, int64_t tokens) {
-  if (word == "edges") {
-    return edge_batches(runtime, subject, tokens);
-  }
-  return {parse_integer(word).value_or(tokens)};
-}
-
 /// "blas-openblas-0.3.21-zen-amd-epyc-family-25-model-1", which also names a file.
-std::string environment_key(const Backend& backend) {
-  std::string words = backend.name;
+std::string environment_key(const std::string& name, const Facts& facts) {
+  std::string words = name;
   for (const char* fact : {"library", "version", "links", "core", "hardware"}) {
-    words += backend.environment.contains(fact) ? " " + backend.environment.at(fact) : "";
+    words += facts.contains(fact) ? " " + facts.at(fact) : "";
   }
   std::string key;
   for (const char letter : lowercase(words)) {
@@ -53,6 +28,7 @@ std::string environment_key(const Backend& backend) {
   }
   constexpr size_t kLongestKey = 120;
   key = key.substr(0, key.find_last_not_of('-') + 1);
+  key.erase(0, key.find_first_not_of("-."));
   return key.size() <= kLongestKey
              ? key
              : key.substr(0, kLongestKey) + short_digest(Digest().add(key).hex());
@@ -70,42 +46,11 @@ void sort_into_families(std::vector<Result>& results) {
   }
 }
 
-std::string inexactness(const Measurements& measured, const Setup& reference) {
-  const bool drifts = measured.drift.difference.differing > 0;
-  const Comparison& comparison = drifts || !measured.gap ? measured.drift : *measured.gap;
-  const Difference& difference = comparison.difference;
-  if (!difference.first) {
-    return fmt::format("the bits are not those of {}", reference.to_string());
-  }
-  return fmt::format(
-      "{} of {} values differ from {}, by up to {} ulps; value {} is {:.9g}, not {:.9g}",
-      with_commas(difference.differing), with_commas(difference.values), comparison.against,
-      with_commas(difference.max_ulps), difference.first->index, difference.first->value,
-      difference.first->reference);
-}
-
-/// Even a library gets the same calls whatever the plan's switches, and so must give the same bits.
-void check_plans(std::vector<Result>& results) {
-  std::map<std::string, std::pair<Setup, std::string>> firsts;
-  for (Result& result : results) {
-    const std::optional<Measurements>& measured = result.measured;
-    if (!measured || measured->exact()) {
-      continue;
-    }
-    const std::string key = result.setup.without_schedule().to_string();
-    const auto [first, added] = firsts.try_emplace(key, result.setup, measured->digest);
-    if (const auto& [setup, digest] = first->second; !added) {
-      result.check("plan", digest == measured->digest
-                               ? ""
-                               : "the bits are not those of " + setup.to_string());
-    }
-  }
-}
-
 }  // namespace
 
-Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain)
-    : case_(subject), context_(context), grain_(grain) {
+Trials::Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain,
+               Engines* engines)
+    : case_(subject), context_(context), grain_(grain), engines_(engines) {
   std::vector<Result> skipped;
   for (const Grid& grid : subject.grids) {
     for (const Grid::Point& point : grid.points()) {
@@ -132,7 +77,6 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
       skipped.back().reason = reason;
     }
   };
-  std::optional<Runtime> runtime;
   try {
     if (const auto hung = context_.hangs.find(point.setup.family());
         hung != context_.hangs.end() && std::ssize(hung->second) >= kMostHangs &&
@@ -140,22 +84,23 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
       throw Unavailable(
           fmt::format("{} hung in {} earlier cases", point.setup.family(), kMostHangs));
     }
-    runtime.emplace(*context_.registry, options_for(point.setup));
+    point.setup.is_outside() ? add_outside_point(point, tokens) : add_own_point(point, tokens);
   } catch (const Unavailable& error) {
     leave_out(Status::kSkipped, error.what());
-    return;
+  } catch (const EngineFailure& error) {
+    leave_out(Status::kFailed, error.what());
   } catch (const InputError& error) {
     if (!context_.bad_case_fails) {
       throw;
     }
     leave_out(Status::kFailed, error.what());
-    return;
   }
-  const std::vector<std::string> idle = point.setup.idle_choices(*runtime);
-  for (const std::string& choice : split(point.setup.to_string(), ',')) {
-    obeyed_[choice] = obeyed_[choice] || std::ranges::count(idle, choice) == 0;
-  }
-  for (const auto& [name, backend] : runtime->backends()) {
+}
+
+void Trials::add_own_point(const Grid::Point& point, int64_t tokens) {
+  const Runtime runtime(*context_.registry, options_for(point.setup));
+  note_obeyed(point.setup, point.setup.idle_choices(runtime));
+  for (const auto& [name, backend] : runtime.backends()) {
     for (const Kernel& kernel : backend.kernels) {
       if (case_.has_model() || !fused::is_fused(kernel.op)) {
         offered_.insert(kernel.name);
@@ -163,27 +108,48 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     }
     // An exact backend's bits do not depend on its hardware, but its results are evidence about it.
     if (backend.promise == Promise::kExact && !backend.environment.empty()) {
-      outcome_.libraries[environment_key(backend)] = backend.environment;
+      outcome_.libraries[environment_key(backend.name, backend.environment)] = backend.environment;
     }
   }
   for (const std::string& word : point.batches) {
-    for (const int64_t batch : batches_for(word, *runtime, case_, tokens)) {
-      Setup setup = Setup(point.setup)
-                        .set("batch", std::to_string(batch))
-                        .in_effect(*runtime, tokens, grain_);
-      setup = case_.has_model() ? setup : setup.without_schedule();
-      if (batch > tokens) {
-        outcome_.notes.push_back(
-            case_.file.empty()
-                ? fmt::format("The input has only {0} tokens, so batch {1} ran as batch {0}.",
-                              tokens, batch)
-                : "Some cases have fewer tokens than a batch asked for, and ran as one batch of "
-                  "them all. Each result has the batch in effect.");
-      }
-      if (seen_.insert(setup.to_string()).second) {
-        outcome_.results.push_back(blank_result(setup));
-      }
+    for (const int64_t batch : batches_for(word, &runtime, case_, tokens)) {
+      const Setup setup =
+          Setup(point.setup).set("batch", std::to_string(batch)).in_effect(runtime, tokens, grain_);
+      add_setup(case_.has_model() ? setup : setup.without_schedule(), batch, tokens);
     }
+  }
+}
+
+void Trials::add_outside_point(const Grid::Point& point, int64_t tokens) {
+  if (engines_ == nullptr) {
+    throw Unavailable("an outside engine runs only the forward pass of whole models");
+  }
+  const Description& engine = engines_->describe(point.setup);
+  note_obeyed(point.setup, engine.idle_choices(point.setup));
+  for (const std::string& word : point.batches) {
+    for (const int64_t batch : batches_for(word, nullptr, case_, tokens)) {
+      add_setup(engine.in_effect(Setup(point.setup).set("batch", std::to_string(batch)), tokens),
+                batch, tokens);
+    }
+  }
+}
+
+void Trials::add_setup(const Setup& setup, int64_t batch, int64_t tokens) {
+  if (batch > tokens) {
+    note(case_.file.empty()
+             ? fmt::format("The input has only {0} tokens, so batch {1} ran as batch {0}.", tokens,
+                           batch)
+             : "Some cases have fewer tokens than a batch asked for, and ran as one batch of "
+               "them all. Each result has the batch in effect.");
+  }
+  if (seen_.insert(setup.to_string()).second) {
+    outcome_.results.push_back(blank_result(setup));
+  }
+}
+
+void Trials::note_obeyed(const Setup& setup, const std::vector<std::string>& idle) {
+  for (const std::string& choice : split(setup.to_string(), ',')) {
+    obeyed_[choice] = obeyed_[choice] || std::ranges::count(idle, choice) == 0;
   }
 }
 
@@ -235,6 +201,32 @@ RuntimeOptions Trials::options_for(const Setup& setup) const {
 }
 
 void Trials::attempt(size_t index, double share, const std::function<void(Runtime&)>& measure) {
+  guard(index, share, [&] {
+    if (engines_ != nullptr) {
+      engines_->stop();
+    }
+    Runtime runtime(*context_.registry, options_for((*this)[index].setup));
+    measure(runtime);
+  });
+}
+
+void Trials::attempt_outside(size_t index, double share, const std::function<void()>& measure) {
+  guard(index, share, [&] {
+    try {
+      measure();
+    } catch (const EngineFailure& failure) {
+      const std::string& family = (*this)[index].family;
+      for (size_t later = index + 1; later < size() && failure.hung(); ++later) {
+        if ((*this)[later].family == family) {
+          (*this)[later].reason = fmt::format("another setup of {} hung in the same case", family);
+        }
+      }
+      throw;
+    }
+  });
+}
+
+void Trials::guard(size_t index, double share, const std::function<void()>& measure) {
   Result& result = (*this)[index];
   if (!alive(index)) {
     return;
@@ -243,8 +235,7 @@ void Trials::attempt(size_t index, double share, const std::function<void(Runtim
     context_.on_setup(result.setup, share);
   }
   try {
-    Runtime runtime(*context_.registry, options_for(result.setup));
-    measure(runtime);
+    measure();
   } catch (const InputError&) {
     throw;
   } catch (const Unavailable& error) {
@@ -264,43 +255,45 @@ void Trials::record(size_t index, Measurements measured, const KernelSet& kernel
     measured.kernels.push_back(name);
     measured.promise = promise == Promise::kBounded ? "bounded" : measured.promise;
   }
-  if (!measured.exact()) {
-    const Runtime runtime(*context_.registry, options_for(result.setup));
-    std::vector<std::string> keys;
-    Facts facts;
-    Facts state;
-    for (const auto& [name, backend] : runtime.backends()) {
-      if (backend.promise == Promise::kBounded) {
-        keys.push_back(environment_key(backend));
-        facts.insert(backend.environment.begin(), backend.environment.end());
-        state.insert(backend.state.begin(), backend.state.end());
-      }
-    }
-    outcome_.libraries[join(keys, "+")] = facts;
-    measured.environment = join(keys, "+");
-    measured.state = state;
+  if (result.setup.is_outside()) {
+    describe_engine(result.setup, measured);
+  } else if (!measured.exact()) {
+    describe_libraries(result.setup, measured);
   }
   result.measured = std::move(measured);
 }
 
-Outcome Trials::finish() && {
-  const Measurements* first = nullptr;
-  Setup first_setup;
-  for (Result& result : outcome_.results) {
-    if (!result.measured || !result.measured->exact()) {
-      continue;
+void Trials::describe_libraries(const Setup& setup, Measurements& measured) {
+  const Runtime runtime(*context_.registry, options_for(setup));
+  std::vector<std::string> keys;
+  Facts facts;
+  Facts state;
+  for (const auto& [name, backend] : runtime.backends()) {
+    if (backend.promise == Promise::kBounded) {
+      keys.push_back(environment_key(backend.name, backend.environment));
+      facts.insert(backend.environment.begin(), backend.environment.end());
+      state.insert(backend.state.begin(), backend.state.end());
     }
-    const Measurements& measured = *result.measured;
-    if (first == nullptr) {
-      first = &measured;
-      first_setup = result.setup;
-      continue;
-    }
-    const bool same =
-        measured.digest == first->digest && measured.layer_digests == first->layer_digests;
-    result.check("exact", same ? "" : inexactness(measured, first_setup));
   }
-  check_plans(outcome_.results);
+  outcome_.libraries[join(keys, "+")] = facts;
+  measured.environment = join(keys, "+");
+  measured.state = state;
+}
+
+void Trials::describe_engine(const Setup& setup, Measurements& measured) {
+  const Description& engine = engines_->describe(setup);
+  const std::string key = environment_key("", engine.facts);
+  outcome_.libraries[key] = engine.facts;
+  measured.promise = engine.exact ? "exact" : "bounded";
+  measured.environment = key;
+  if (!measured.bound) {
+    note(fmt::format("{} showed no node that could be judged, so no error bound was checked.",
+                     setup.engine_name()));
+  }
+}
+
+Outcome Trials::finish() && {
+  check_promises(outcome_.results);
   outcome_.offered_kernels.assign(offered_.begin(), offered_.end());
   return std::move(outcome_);
 }

@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+class Engines;
+
 /// Each hang takes the whole of the patience, so after this many a family is given up.
 inline constexpr int64_t kMostHangs = 3;
 
@@ -42,8 +44,10 @@ class Trials {
  public:
   /// Expands the case's grids for an input of `tokens`. Setups that come to the same run once, and
   /// those that the machine lacks are skipped. Families stay together, each with its smallest batch
-  /// first: that is its reference. Batches are multiples of `grain`.
-  Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain = 1);
+  /// first: that is its reference. Batches are multiples of `grain`. Without `engines`, which
+  /// outlives it, setups of outside engines are skipped.
+  Trials(const Case& subject, const RunContext& context, int64_t tokens, int64_t grain = 1,
+         Engines* engines = nullptr);
 
   size_t size() const { return runnable_; }
   Result& operator[](size_t index) { return outcome_.results[index]; }
@@ -53,16 +57,32 @@ class Trials {
   /// up.
   void attempt(size_t index, double share, const std::function<void(Runtime&)>& measure);
 
+  /// The same for a setup of an outside engine, which `measure` starts itself.
+  void attempt_outside(size_t index, double share, const std::function<void()>& measure);
+
+  void note(const std::optional<std::string>& text) {
+    if (text) {
+      outcome_.notes.push_back(*text);
+    }
+  }
+
   bool alive(size_t index) const { return !outcome_.results[index].reason.has_value(); }
 
   /// Gives a setup its measurements, and fills in what follows from the kernels.
   void record(size_t index, Measurements measured, const KernelSet& kernels);
 
-  /// Holds every exact result to the first one.
+  /// Holds every exact result to the first one of its engine.
   Outcome finish() &&;
 
  private:
   void add_point(const Grid::Point& point, int64_t tokens, std::vector<Result>& skipped);
+  void add_own_point(const Grid::Point& point, int64_t tokens);
+  void add_outside_point(const Grid::Point& point, int64_t tokens);
+  void add_setup(const Setup& setup, int64_t batch, int64_t tokens);
+  void note_obeyed(const Setup& setup, const std::vector<std::string>& idle);
+  void guard(size_t index, double share, const std::function<void()>& measure);
+  void describe_libraries(const Setup& setup, Measurements& measured);
+  void describe_engine(const Setup& setup, Measurements& measured);
   Result blank_result(const Setup& setup) const;
   void note_idle_choices();
   void mark_crash(const Result& crash);
@@ -71,6 +91,7 @@ class Trials {
   const Case& case_;
   const RunContext& context_;
   int64_t grain_;
+  Engines* engines_;
   Outcome outcome_;
   size_t runnable_ = 0;
   std::set<std::string> seen_;

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "harness/outside/engine.h"
 #include "harness/results/json.h"
 #include "harness/run/cases.h"
 #include "harness/support/process.h"
@@ -60,6 +61,19 @@ Outcome run_case(const Case& subject, const RunContext& context) {
   }
 }
 
+/// Throws Unavailable if the machine lacks it.
+void require(const Setup& setup, const RunContext& context) {
+  if (!setup.is_outside()) {
+    const Runtime runtime(*context.registry, setup.runtime_options());
+    return;
+  }
+  try {
+    const Engine engine(setup, context.patience);
+  } catch (const EngineFailure&) {
+    return;  // It is there, and its results will show this.
+  }
+}
+
 int work(int descriptor, std::span<const Case> cases, RunContext context,
          const std::vector<Setup>& required) {
   context.on_setup = [&](const Setup& setup, double share) {
@@ -69,10 +83,11 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
   try {
     for (const Setup& setup : required) {
       try {
-        const Runtime runtime(*context.registry, setup.runtime_options());
+        require(setup, context);
       } catch (const Unavailable& error) {
-        throw Unavailable(
-            fmt::format("backend {} is required, but {}", setup.family(), error.what()));
+        throw Unavailable(fmt::format("{} {} is required, but {}",
+                                      setup.is_outside() ? "engine" : "backend", setup.family(),
+                                      error.what()));
       }
     }
     for (const Case& subject : cases) {

@@ -26,32 +26,30 @@ std::vector<BatchToken> random_schedule(const RandomSequences& input, int64_t vo
 
 }  // namespace
 
-ChunkedText chunk_input(Model& model, const ChunkedInput& input) {
-  with_context("the chunk size (--ctx-size)", [&] { model.check_length(input.chunk); });
+ChunkedText chunk_input(const Lexicon& lexicon, const ChunkedInput& input) {
+  with_context("the chunk size (--ctx-size)", [&] { lexicon.check_length(input.chunk); });
   if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
     return with_context(input.name, [&] {
-      model.check_tokens(*tokens);
+      lexicon.check_tokens(*tokens);
       return ChunkedText(*tokens, input.chunk, {}, input.chunks);
     });
   }
-  const Tokenizer& tokenizer = model.tokenizer();
+  lexicon.encode("", false);  // A tokenizer that is refused is no fault of the input's.
   return with_context(input.name, [&] {
-    std::vector<Token> tokens =
-        tokenizer.encode(std::get<std::string>(input.content), {.parse_special = false});
-    model.check_tokens(tokens);
-    return ChunkedText(std::move(tokens), input.chunk,
-                       tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt, input.chunks);
+    EncodedText text = lexicon.encode(std::get<std::string>(input.content), false);
+    lexicon.check_tokens(text.ids);
+    return ChunkedText(std::move(text.ids), input.chunk, text.bos, input.chunks);
   });
 }
 
-Workload::Workload(Model& model, const ModelCase& question, math::Random random) {
+Workload::Workload(const Lexicon& lexicon, const ModelCase& question, math::Random random) {
   if (const auto* chunked = std::get_if<ChunkedInput>(&question.input)) {
-    text_ = chunk_input(model, *chunked);
+    text_ = chunk_input(lexicon, *chunked);
     return;
   }
   const auto& sequences = std::get<RandomSequences>(question.input);
-  model.check_length(*std::ranges::max_element(sequences.lengths));
-  schedule_ = random_schedule(sequences, model.config().vocabulary, random);
+  lexicon.check_length(*std::ranges::max_element(sequences.lengths));
+  schedule_ = random_schedule(sequences, lexicon.vocabulary, random);
   std::ranges::transform(schedule_, std::back_inserter(tokens_), &BatchToken::token);
 }
 

@@ -7,15 +7,16 @@
 
 #include "engine/inference/perplexity.h"
 #include "harness/cases/case.h"
+#include "harness/cases/lexicon.h"
 
 namespace lockstep {
 
 /// Tokenizes as llama-perplexity does, and cuts into chunks. Errors name the input.
-ChunkedText chunk_input(Model& model, const ChunkedInput& input);
+ChunkedText chunk_input(const Lexicon& lexicon, const ChunkedInput& input);
 
 class Workload {
  public:
-  Workload(Model& model, const ModelCase& question, math::Random random);
+  Workload(const Lexicon& lexicon, const ModelCase& question, math::Random random);
 
   int64_t units() const { return text_ ? text_->chunks() : 1; }
   int64_t tokens() const { return std::ssize(text_ ? text_->tokens() : tokens_); }

@@ -26,20 +26,20 @@ std::vector<int64_t> boundaries(int64_t most) {
 
 class Author {
  public:
-  Author(Model& model, const Scenario& scenario, math::Random random)
-      : scenario_(scenario), vocabulary_(model.config().vocabulary), random_(random) {
+  Author(const Lexicon& lexicon, const Scenario& scenario, math::Random random)
+      : scenario_(scenario), vocabulary_(lexicon.vocabulary), random_(random) {
     if (const auto* count = std::get_if<int64_t>(&scenario.prompt)) {
       prompt_ = extended({}, *count);
     } else if (const auto* text = std::get_if<std::string>(&scenario.prompt)) {
-      prompt_ = model.tokenizer().encode(*text, {});
+      prompt_ = lexicon.encode(*text, true).ids;
     } else {
       prompt_ = std::get<std::vector<Token>>(scenario.prompt);
     }
     if (prompt_length() < 2) {
       refuse("a scenario needs a prompt of 2 tokens or more, and has {}", prompt_.size());
     }
-    model.check_tokens(prompt_);
-    model.check_length(prompt_length() + scenario.new_tokens);
+    lexicon.check_tokens(prompt_);
+    lexicon.check_length(prompt_length() + scenario.new_tokens);
   }
 
   Scripts write() && {
@@ -280,12 +280,16 @@ class Author {
 
 }  // namespace
 
-Scripts write_scripts(Model& model, const Scenario& scenario, math::Random random) {
+Scripts write_scripts(const Lexicon& lexicon, const Scenario& scenario, math::Random random) {
   check_script_size(estimated_tokens(scenario));
+  return Author(lexicon, scenario, random).write();
+}
+
+Scripts write_scripts(Model& model, const Scenario& scenario, math::Random random) {
   if (scenario.kind == Scenario::Kind::kShift) {
     check_shiftable(model);
   }
-  return Author(model, scenario, random).write();
+  return write_scripts(lexicon_of(model), scenario, random);
 }
 
 }  // namespace lockstep

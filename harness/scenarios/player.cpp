@@ -9,7 +9,6 @@
 #include "harness/support/progress.h"
 
 namespace lockstep {
-namespace {
 
 using enum Action::Kind;
 
@@ -22,15 +21,17 @@ SessionLimits limits_of(const Script& script, int64_t batch) {
   return {batch, smaller(batch, outputs), script.context, script.slots};
 }
 
-}  // namespace
-
 Player::Player(Model& model, Runtime& runtime, const Script& script, int64_t batch,
                const NodeFilter& kept)
     : script_(script),
       pool_(runtime.pool()),
-      session_(model, runtime, limits_of(script, batch), kept),
+      own_(std::make_unique<OwnStage>(model, runtime, limits_of(script, batch), kept)),
+      stage_(*own_),
       slots_(script.slots),
       total_(script.tokens()) {}
+
+Player::Player(Stage& stage, ThreadPool& pool, const Script& script)
+    : script_(script), pool_(pool), stage_(stage), slots_(script.slots), total_(script.tokens()) {}
 
 double Player::progress() const {
   return static_cast<double>(begun_ - std::ssize(rest_)) / static_cast<double>(total_);
@@ -73,7 +74,7 @@ void Player::act(const Action& action) {
   if (action.kind == kReuse) {
     std::vector<Token> prompt(rest_.size());
     std::ranges::transform(rest_, prompt.begin(), &ScriptToken::token);
-    reused_ = session_.reuse_prefix(action.slot, prompt);
+    reused_ = stage_.reuse_prefix(action.slot, prompt);
     slot.length = static_cast<int32_t>(std::clamp<int64_t>(reused_, 0, std::ssize(prompt) - 1));
     rest_ = rest_.subspan(slot.length);
     was_event_ = reused_ > 0;
@@ -82,7 +83,7 @@ void Player::act(const Action& action) {
                                       reused_, prompt.size())};
     }
   } else if (action.kind == kRollback) {
-    session_.truncate(action.slot, action.length);
+    stage_.truncate(action.slot, action.length);
     slot.length = static_cast<int32_t>(action.length);
     was_event_ = slot.length < before;
     if (was_event_) {
@@ -90,28 +91,28 @@ void Player::act(const Action& action) {
                                            action.slot, before, slot.length)};
     }
   } else if (action.kind == kSave) {
-    saved_ = session_.save(action.slot);
+    stage_.save(action.slot);
     saved_length_ = slot.length;
-  } else if (action.kind == kRestore && saved_) {
-    session_.restore(action.slot, *saved_);
+  } else if (action.kind == kRestore) {
+    stage_.restore(action.slot);
     slot.length = saved_length_;
     slot.last = {"restore",
                  fmt::format("slot {} was restored to a length of {}", action.slot, slot.length)};
   } else if (action.kind == kShift) {
-    session_.shift(action.slot, action.length, action.discard);
+    stage_.shift(action.slot, action.length, action.discard);
     slot.length -= static_cast<int32_t>(action.discard);
     slot.last = {"shift",
                  fmt::format("slot {} was shifted by {}, keeping the first {} of {} tokens",
                              action.slot, action.discard, action.length, before)};
   } else {
     LOCKSTEP_ASSERT(action.kind == kRelease);
-    session_.clear(action.slot);
+    stage_.clear(action.slot);
     slot = {.released = true};
   }
 }
 
 void Player::evaluate() {
-  const int64_t count = smaller(session_.limits().batch, std::ssize(rest_));
+  const int64_t count = smaller(stage_.batch(), std::ssize(rest_));
   std::vector<BatchToken> batch;
   for (ScriptToken entry : rest_.first(count)) {
     entry.position = slots_[entry.slot].length++;
@@ -123,7 +124,7 @@ void Player::evaluate() {
     }
   }
   rest_ = rest_.subspan(count);
-  session_.evaluate(batch);
+  stage_.evaluate(batch);
 }
 
 void Player::draw() {
@@ -136,8 +137,7 @@ void Player::draw() {
   // A request has one token at most that draws, as its next one waits for the draw.
   pool_.for_each(std::ssize(draws), [&](int64_t index, int /*worker*/) {
     const auto& [output, completion] = draws[index];
-    completion->push_back(
-        sample(session_.logits(output), script_.sampling, std::ssize(*completion)));
+    completion->push_back(sample(stage_.logits(output), script_.sampling, std::ssize(*completion)));
   });
 }
 
@@ -145,13 +145,13 @@ std::span<const float> Player::logits() const {
   if (outputs_.empty()) {
     return {};
   }
-  return {session_.logits(0).data(), outputs_.size() * session_.logits(0).size()};
+  return {stage_.logits(0).data(), outputs_.size() * stage_.logits(0).size()};
 }
 
 std::vector<uint64_t> Player::logits_digests(ThreadPool& pool) const {
   std::vector<uint64_t> digests(outputs_.size());
   pool.for_each(std::ssize(digests), [&](int64_t output, int /*worker*/) {
-    digests[output] = math::row_digest(session_.logits(output));
+    digests[output] = math::row_digest(stage_.logits(output));
   });
   return digests;
 }

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "engine/inference/session.h"
 #include "harness/scenarios/script.h"
+#include "harness/scenarios/stage.h"
 
 namespace lockstep {
 
@@ -19,16 +20,30 @@ struct Occasion {
   std::string words = "nothing set it apart from the plain run";
 };
 
+/// One token as it was played.
+struct Moment {
+  size_t script = 0;  ///< Among several.
+  int64_t move = 0;
+  int64_t row = 0;  ///< In that evaluation.
+  ScriptToken token;
+  Occasion occasion;
+};
+
+/// The least that a session needs to play `script`, `batch` tokens at a time.
+SessionLimits limits_of(const Script& script, int64_t batch);
+
 class Player {
  public:
   /// All but `kept` outlive the player.
   Player(Model& model, Runtime& runtime, const Script& script, int64_t batch,
          const NodeFilter& kept = {});
+  Player(Stage& stage, ThreadPool& pool, const Script& script);
 
   /// Makes one move, which is an evaluation or another action, or returns false at the end.
   bool advance();
 
-  Session& session() { return session_; }
+  /// Of a player that was given a model.
+  Session& session() { return own_->session(); }
 
   // Of the last move.
   int64_t move() const { return moves_ - 1; }
@@ -41,6 +56,7 @@ class Player {
   }
   /// Of those that are outputs, row after row.
   std::span<const float> logits() const;
+  std::span<const float> logits(int64_t output) const { return stage_.logits(output); }
   std::vector<uint64_t> logits_digests(ThreadPool& pool) const;
   /// After a kReuse, what the session said.
   int64_t reused() const { return reused_; }
@@ -50,6 +66,10 @@ class Player {
   Occasion occasion(int32_t slot) const;
   /// The same without what happened to it before.
   Occasion company(int32_t slot) const;
+  /// Of a row of the last evaluation.
+  Moment moment(int64_t row) const {
+    return {0, move(), row, rows_[row], occasion(rows_[row].slot)};
+  }
   /// Whether the last move was a hit, a restore, a shift, or a rollback that took tokens back.
   bool was_event() const { return was_event_; }
 
@@ -71,9 +91,9 @@ class Player {
 
   const Script& script_;
   ThreadPool& pool_;
-  Session session_;
+  std::unique_ptr<OwnStage> own_;
+  Stage& stage_;
   std::vector<Slot> slots_;
-  std::optional<SavedSequence> saved_;
   int32_t saved_length_ = 0;
   std::map<int32_t, std::vector<Token>> completions_;
 

@@ -40,13 +40,7 @@ PlainRun ScenarioRunner::record_plain(Runtime& runtime) {
         continue;
       }
       recorder.collect(std::ssize(player.rows()), std::ssize(player.rows(kOutputs)));
-      std::ranges::copy(player.logits(), std::back_inserter(recording.logits));
-      for (const ScriptToken& entry : player.rows(kOutputs)) {
-        recording.predictions.push_back({entry.position});
-      }
-    }
-    for (const auto& [request, completion] : player.completions()) {
-      plain.completion = completion;
+      plain.add_logits(player);
     }
   }
   recording.analyse(pool_);
@@ -60,7 +54,7 @@ Performance ScenarioRunner::perform(const Script& script, Runtime& runtime, int6
   seen.layers.resize(model_.config().layers);
   LayerRecorder recorder(player.session().plan(), seen);
   player.session().set_tap(&recorder);
-  Scorekeeper keeper(model_.config(), plain, pool_);
+  Scorekeeper keeper(model_.config().width, plain, pool_);
   CacheAudit audit(model_, script, pool_);
   // Reading every cell back is too slow for a thousand requests that never move one.
   const bool audits = question_.every_node || script.has(kReuse) || script.has(kRollback) ||

@@ -36,10 +36,20 @@ double distance(std::span<const float> ours, std::span<const float> theirs) {
 
 }  // namespace
 
-Scorekeeper::Scorekeeper(const ModelConfig& config, const PlainRun& plain, ThreadPool& pool)
-    : config_(config), plain_(plain), pool_(pool), layers_(config.layers) {
-  ours_.layers.resize(config.layers);
-  theirs_.layers.resize(config.layers);
+void PlainRun::add_logits(const Player& player) {
+  append(recording.logits, player.logits());
+  for (const ScriptToken& entry : player.rows(kOutputs)) {
+    recording.predictions.push_back({entry.position});
+  }
+  for (const auto& [request, drawn] : player.completions()) {
+    completion = drawn;
+  }
+}
+
+Scorekeeper::Scorekeeper(int64_t width, const PlainRun& plain, ThreadPool& pool)
+    : width_(width), plain_(plain), pool_(pool), layers_(plain.recording.layers.size()) {
+  ours_.layers.resize(layers_.size());
+  theirs_.layers.resize(layers_.size());
 }
 
 double Scorekeeper::add_evaluation(Player& player, const Recording& seen) {
@@ -101,8 +111,8 @@ void Scorekeeper::digest(Player& player, const Recording& seen) {
     if (!entry.output) {
       continue;
     }
-    for (int64_t layer = 0; layer < config_.layers; ++layer) {
-      add_rows(layers_[layer], row_of(seen.layers[layer], row, config_.width), config_.width);
+    for (size_t layer = 0; layer < layers_.size(); ++layer) {
+      add_rows(layers_[layer], row_of(seen.layers[layer], row, width_), width_);
     }
     if (entry.row != kNoRow) {
       requests_[entry.request] = math::mix(requests_[entry.request] + digests[output]);
@@ -115,20 +125,24 @@ void Scorekeeper::digest(Player& player, const Recording& seen) {
 double Scorekeeper::gather(Player& player, const Recording& seen, int64_t row, int64_t output) {
   const ScriptToken& entry = player.rows()[row];
   const Recording& plain = plain_.recording;
-  const int64_t width = config_.width;
-  for (int64_t layer = 0; layer < config_.layers; ++layer) {
-    append(ours_.layers[layer], row_of(seen.layers[layer], row, width));
-    append(theirs_.layers[layer], row_of(plain.layers[layer], entry.row, width));
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    append(ours_.layers[layer], row_of(seen.layers[layer], row, width_));
+    append(theirs_.layers[layer], row_of(plain.layers[layer], entry.row, width_));
   }
-  double apart = distance(row_of(seen.layers.back(), row, width),
-                          row_of(plain.layers.back(), entry.row, width));
+  double apart = layers_.empty() ? 0
+                                 : distance(row_of(seen.layers.back(), row, width_),
+                                            row_of(plain.layers.back(), entry.row, width_));
   if (entry.output) {
-    const std::span<const float> logits = player.session().logits(output);
+    const std::span<const float> logits = player.logits(output);
     append(ours_.logits, logits);
     append(theirs_.logits, plain.row(entry.output_row));
     theirs_.predictions.push_back(plain.predictions[entry.output_row]);
     ours_.predictions.push_back(theirs_.predictions.back());
     apart = std::max(apart, distance(logits, plain.row(entry.output_row)));
+  }
+  if (entry.output && apart >= furthest_) {
+    furthest_ = apart;
+    result_.furthest = player.moment(row);
   }
   if (apart > 0 && result_.first_drift.empty()) {
     result_.first_drift = fmt::format("position {} of request {}; {}", entry.position,

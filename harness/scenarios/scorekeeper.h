@@ -16,6 +16,9 @@ namespace lockstep {
 struct PlainRun {
   Recording recording;
   std::vector<Token> completion;
+
+  /// Of the last move, with what has been drawn so far.
+  void add_logits(const Player& player);
 };
 
 /// What the oracle made of some evaluations.
@@ -40,12 +43,13 @@ struct Performance {
   std::set<int64_t> suspects;
   /// The first token whose last layer or logits differ, in words.
   std::string first_drift;
+  std::optional<Moment> furthest;  ///< The last of the tokens that drifted most.
 };
 
 class Scorekeeper {
  public:
-  /// All three outlive it.
-  Scorekeeper(const ModelConfig& config, const PlainRun& plain, ThreadPool& pool);
+  /// Both outlive it. It compares the layers that `plain` has, whose rows are of `width` values.
+  Scorekeeper(int64_t width, const PlainRun& plain, ThreadPool& pool);
 
   /// `seen` has the layers of the evaluation that `player` has just made. Returns about how far
   /// its worst token drifted.
@@ -61,7 +65,7 @@ class Scorekeeper {
   double gather(Player& player, const Recording& seen, int64_t row, int64_t output);
   void count_completions(const Player& player);
 
-  const ModelConfig& config_;
+  int64_t width_;
   const PlainRun& plain_;
   ThreadPool& pool_;
   Performance result_;
@@ -70,6 +74,7 @@ class Scorekeeper {
   std::map<int32_t, uint64_t>
       requests_;  ///< Those that are compared, with a digest of their logits.
   std::vector<std::pair<int64_t, double>> peaks_;  ///< Moves that drifted more than any before.
+  double furthest_ = 0;
   // Of one evaluation.
   Recording ours_;
   Recording theirs_;

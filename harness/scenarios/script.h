@@ -6,6 +6,7 @@
 
 #include "engine/math/random.h"
 #include "engine/models/model.h"
+#include "harness/cases/lexicon.h"
 #include "harness/cases/scenario.h"
 
 namespace lockstep {
@@ -69,5 +70,7 @@ struct Scripts {
 
 /// Throws an InputError for a scenario that the model cannot play.
 Scripts write_scripts(Model& model, const Scenario& scenario, math::Random random);
+/// Whether another engine can play it shows only when it tries.
+Scripts write_scripts(const Lexicon& lexicon, const Scenario& scenario, math::Random random);
 
 }  // namespace lockstep

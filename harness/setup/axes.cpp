@@ -92,6 +92,32 @@ std::string cache_size(std::string_view text) {
   return is_default(text) || parse_size(text) == 0 ? "" : size_text(parse_size(text));
 }
 
+std::string any_word(std::string_view text) {
+  if (text.find_first_of(std::string_view(",\n\0", 3)) != std::string_view::npos) {
+    refuse("expected a value without commas or line breaks, got \"{}\"", printable(text));
+  }
+  return is_default(text) ? "" : std::string(text);
+}
+
+std::string engine_name(std::string_view text) {
+  if (text.starts_with(kProgramPrefix) && text.size() > kProgramPrefix.size()) {
+    return any_word(text);
+  }
+  const std::string word = lowercase(text);
+  if (word != "llama.cpp" && word != "lockstep" && !is_default(word)) {
+    refuse_unknown("engine", text, {"lockstep", "llama.cpp", "exec:PATH"});
+  }
+  return word == "llama.cpp" ? word : "";
+}
+
+std::string on_off_or_auto(std::string_view text) {
+  const std::string word = lowercase(text);
+  if (word != "on" && word != "off" && word != "auto") {
+    refuse(R"(expected "on", "off" or "auto", got "{}")", printable(text));
+  }
+  return word == "auto" ? "" : word;
+}
+
 std::string device_list(std::string_view text) {
   return is_default(text) ? "" : devices_text(parse_devices(text));
 }
@@ -166,6 +192,20 @@ constexpr std::array kAxes = {
          .normalise = backend_name,
          .apply = set_text<&RuntimeOptions::backend>,
          .names_family = true},
+    Axis{.name = "engine",
+         .value_name = "NAME",
+         .help = "lockstep (default), llama.cpp or exec:PATH. Another engine also takes "
+                 "--env.NAME and its own --engine.NAME",
+         .normalise = engine_name,
+         .path = true,
+         .names_family = true},
+    Axis{.name = "llama-build",
+         .value_name = "NAME",
+         .help = "Another build of llama.cpp, by the --name that `lockstep adapter` gave it",
+         .normalise = any_word,
+         .path = true,
+         .names_family = true,
+         .reported = true},
     Axis{.name = "batch",
          .short_flag = "-b",
          .value_name = "N",
@@ -272,6 +312,13 @@ constexpr std::array kAxes = {
          .normalise = place_rules,
          .apply = set_text<&RuntimeOptions::place>,
          .names_family = true},
+    Axis{.name = "flash-attention",
+         .short_flag = "-fa",
+         .value_name = "on|off|auto",
+         .help = "Of llama.cpp (default: auto)",
+         .normalise = on_off_or_auto,
+         .names_family = true,
+         .reported = true},
     Axis{.name = "fusion",
          .value_name = "on|off",
          .help = "One kernel computes several nodes (default: on)",
@@ -307,13 +354,26 @@ constexpr std::array kAxes = {
          .of_plan = true},
 };
 
+constexpr Axis kOpenAxis{.normalise = any_word, .names_family = true, .reported = true};
+
 }  // namespace
 
 std::span<const Axis> axes() {
   return kAxes;
 }
 
+bool is_open_axis(std::string_view name) {
+  const size_t dot = name.find('.');
+  return (name.starts_with(kVariablePrefix) || name.starts_with(kOwnAxisPrefix)) &&
+         dot + 1 < name.size() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-",
+                                dot + 1) == std::string_view::npos;
+}
+
 const Axis& find_axis(std::string_view name) {
+  if (is_open_axis(name)) {
+    return kOpenAxis;
+  }
   std::vector<std::string> known;
   for (const Axis& axis : kAxes) {
     if (axis.name == name) {
@@ -321,7 +381,20 @@ const Axis& find_axis(std::string_view name) {
     }
     known.emplace_back(axis.name);
   }
+  known.insert(known.end(), {"env.NAME", "engine.NAME"});
   refuse_unknown("axis", name, known);
+}
+
+std::string with_file_spelt(std::string_view axis, const std::string& value,
+                            const std::filesystem::path& folder,
+                            const std::function<std::string(const std::filesystem::path&)>& spell) {
+  const std::string prefix(axis == "engine" ? kProgramPrefix : "");
+  if (!find_axis(axis).path || !value.starts_with(prefix)) {
+    return value;
+  }
+  std::error_code ignored;
+  const std::filesystem::path file = folder / value.substr(prefix.size());
+  return std::filesystem::is_regular_file(file, ignored) ? prefix + spell(file) : value;
 }
 
 int64_t parse_count(std::string_view text, int64_t smallest, int64_t largest) {

@@ -2,6 +2,8 @@
 // files, sweeps and reports all derive from that table.
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +12,13 @@
 
 namespace lockstep {
 
+/// Beside the table's axes there are two open kinds, for an outside engine: its environment, and
+/// the axes that it declares itself.
+inline constexpr std::string_view kVariablePrefix = "env.";
+inline constexpr std::string_view kOwnAxisPrefix = "engine.";
+/// Of the value of `engine` that names a program.
+inline constexpr std::string_view kProgramPrefix = "exec:";
+
 struct Axis {
   std::string_view name;
   std::string_view short_flag;  ///< llama.cpp's spelling, if it has one.
@@ -17,7 +26,7 @@ struct Axis {
   std::string_view help;
   /// Checks a value, and gives its one spelling: empty for the value that goes without saying.
   std::string (*normalise)(std::string_view text);
-  /// Null for `batch`, which is not the runtime's business.
+  /// Null for an axis that is not the runtime's business.
   void (*apply)(const std::string& value, RuntimeOptions& options);
   bool numeric = false;
   /// In a case file, it may name a file beside that one.
@@ -34,8 +43,16 @@ struct Axis {
 
 std::span<const Axis> axes();
 
-/// Throws an InputError for an unknown name.
+/// Whether it is of an open kind.
+bool is_open_axis(std::string_view name);
+
+/// Throws an InputError for an unknown name. All of an open kind share one.
 const Axis& find_axis(std::string_view name);
+
+/// `value`, or if it names a file in `folder`, the same with that file as `spell` has it.
+std::string with_file_spelt(std::string_view axis, const std::string& value,
+                            const std::filesystem::path& folder,
+                            const std::function<std::string(const std::filesystem::path&)>& spell);
 
 /// A whole number from `smallest` to `largest`, or an InputError.
 int64_t parse_count(std::string_view text, int64_t smallest, int64_t largest);

@@ -36,8 +36,8 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
   return {word};
 }
 
-std::vector<std::string> on_this_machine(const Axis& axis, std::vector<std::string> words) {
-  if (axis.name == "blas-core" && std::erase(words, "all") > 0) {
+std::vector<std::string> on_this_machine(const std::string& axis, std::vector<std::string> words) {
+  if (axis == "blas-core" && std::erase(words, "all") > 0) {
     std::ranges::copy(blas::supported_core_types(), std::back_inserter(words));
     if (words.empty()) {
       words.emplace_back("default");
@@ -50,10 +50,8 @@ std::vector<std::string> on_this_machine(const Axis& axis, std::vector<std::stri
 
 Grid Grid::of(const Setup& setup, const BackendRegistry& registry) {
   Grid grid;
-  for (const Axis& axis : axes()) {
-    if (const std::string value = setup.get(axis.name); !value.empty()) {
-      grid.set(std::string(axis.name), {value}, registry);
-    }
+  for (const auto& [axis, value] : setup.choices()) {
+    grid.set(axis, {value}, registry);
   }
   return grid;
 }
@@ -87,22 +85,45 @@ std::vector<std::string> Grid::batches() const {
   return has("batch") ? values_.at("batch") : std::vector{std::to_string(Setup::kDefaultBatch)};
 }
 
+std::vector<std::string> Grid::listed_axes() const {
+  std::vector<std::string> names;
+  for (const Axis& axis : axes()) {
+    if (has(std::string(axis.name))) {
+      names.emplace_back(axis.name);
+    }
+  }
+  for (const auto& entry : values_) {
+    if (is_open_axis(entry.first)) {
+      names.push_back(entry.first);
+    }
+  }
+  return names;
+}
+
+bool Grid::has_our_engine() const {
+  return !has("engine") || std::ranges::any_of(values_.at("engine"), [](const std::string& word) {
+    return !Setup().set("engine", word).is_outside();
+  });
+}
+
 std::vector<Grid::Point> Grid::points() const {
   std::vector<Point> points = {{Setup(), batches()}};
-  for (const Axis& axis : axes()) {
-    const auto found = values_.find(std::string(axis.name));
-    if (found == values_.end() || axis.name == "batch") {
+  for (const std::string& axis : listed_axes()) {
+    if (axis == "batch") {
       continue;
     }
     std::vector<Point> product;
     for (const Point& point : points) {
-      for (const std::string& value : on_this_machine(axis, found->second)) {
+      for (const std::string& value : on_this_machine(axis, values_.at(axis))) {
         product.push_back(point);
-        product.back().setup.set(axis.name, value);
+        product.back().setup.set(axis, value);
       }
     }
     points = std::move(product);
   }
+  // Our engine goes first, since the first family is what the others' gap is measured against.
+  std::ranges::stable_partition(points,
+                                [](const Point& point) { return !point.setup.is_outside(); });
   return points;
 }
 

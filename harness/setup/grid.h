@@ -35,6 +35,11 @@ class Grid {
 
   const std::map<std::string, std::vector<std::string>>& lists() const { return values_; }
 
+  /// In the order of Setup::choices().
+  std::vector<std::string> listed_axes() const;
+
+  bool has_our_engine() const;
+
   /// The usual batch, if it has no list of them.
   std::vector<std::string> batches() const;
 

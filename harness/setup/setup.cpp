@@ -1,5 +1,7 @@
 #include "harness/setup/setup.h"
 
+#include <algorithm>
+
 #include "engine/base/strings.h"
 #include "engine/runtime/runtime.h"
 #include "harness/setup/axes.h"
@@ -7,13 +9,24 @@
 namespace lockstep {
 
 Setup Setup::parse(std::string_view text, Setup setup) {
+  bool names_backend = false;
+  bool names_engine = false;
   for (const std::string& choice : split(text, ',')) {
     const size_t equals = choice.find('=');
     if (equals == std::string::npos) {
       refuse("expected AXIS=VALUE, as in backend=blas,batch=8, got \"{}\"", printable(choice));
     }
-    const Axis& axis = find_axis(choice.substr(0, equals));
-    with_context(axis.name, [&] { setup.set(axis.name, choice.substr(equals + 1)); });
+    const std::string axis = choice.substr(0, equals);
+    find_axis(axis);
+    if (axis == "backend") {
+      names_backend = true;
+      setup.set("engine", "lockstep");
+    }
+    with_context(axis, [&] { setup.set(axis, choice.substr(equals + 1)); });
+    names_engine = names_engine || (axis == "engine" && setup.is_outside());
+  }
+  if (names_backend && names_engine) {
+    refuse("a backend is one of our own engine's, so it does not go with another engine");
   }
   return setup;
 }
@@ -24,6 +37,11 @@ Setup& Setup::set(std::string_view axis, std::string_view value) {
     values_.erase(std::string(axis));
   } else {
     values_[std::string(axis)] = normal;
+  }
+  if (is_outside()) {
+    values_.erase("backend");
+  } else if (axis == "engine") {
+    values_.try_emplace("backend", Setup().get("backend"));
   }
   return *this;
 }
@@ -60,10 +78,9 @@ Setup Setup::without_schedule() const {
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {
   Setup result = *this;
   for (auto& [name, value] : result.values_) {
-    std::error_code ignored;
-    if (find_axis(name).path && std::filesystem::is_regular_file(folder / value, ignored)) {
-      value = std::filesystem::absolute(folder / value).lexically_normal();
-    }
+    value = with_file_spelt(name, value, folder, [](const std::filesystem::path& file) {
+      return std::filesystem::absolute(file).lexically_normal().string();
+    });
   }
   return result;
 }
@@ -78,6 +95,11 @@ int64_t Setup::batch() const {
 }
 
 RuntimeOptions Setup::runtime_options() const {
+  if (is_outside()) {
+    refuse(
+        "engine={} works in sweep, run, golden, nightly, explain, trace and generate, and not here",
+        get("engine"));
+  }
   RuntimeOptions options;
   for (const auto& [name, value] : values_) {
     if (const Axis& axis = find_axis(name); axis.apply != nullptr) {
@@ -87,21 +109,45 @@ RuntimeOptions Setup::runtime_options() const {
   return options;
 }
 
-std::string Setup::to_string() const {
-  std::vector<std::string> choices;
+std::vector<std::pair<std::string, std::string>> Setup::choices() const {
+  std::vector<std::pair<std::string, std::string>> listed;
   for (const Axis& axis : axes()) {
     if (values_.contains(axis.name)) {
-      choices.push_back(fmt::format("{}={}", axis.name, get(axis.name)));
+      listed.emplace_back(axis.name, get(axis.name));
     }
   }
-  return join(choices, ",");
+  std::ranges::copy_if(values_, std::back_inserter(listed),
+                       [](const auto& entry) { return is_open_axis(entry.first); });
+  return listed;
+}
+
+std::string Setup::to_string() const {
+  std::vector<std::string> words;
+  for (const auto& [axis, value] : choices()) {
+    words.push_back(fmt::format("{}={}", axis, value));
+  }
+  return join(words, ",");
+}
+
+std::string Setup::engine_name() const {
+  const std::string engine = get("engine");
+  return engine.starts_with(kProgramPrefix)
+             ? std::filesystem::path(engine.substr(kProgramPrefix.size())).filename().string()
+             : engine;
+}
+
+std::string Setup::program() const {
+  return get("engine") == "llama.cpp" ? "llama.cpp," + get("llama-build") : get("engine");
 }
 
 std::string Setup::family() const {
   Setup family = *this;
-  std::erase_if(family.values_,
-                [](const auto& entry) { return !find_axis(entry.first).names_family; });
-  return family.to_string().substr(std::string_view("backend=").size());
+  std::erase_if(family.values_, [&](const auto& entry) {
+    return is_outside() ? entry.first == "batch" || entry.first == "threads"
+                        : !find_axis(entry.first).names_family;
+  });
+  const std::string text = family.to_string();
+  return text.substr(text.find('=') + 1);
 }
 
 Setup Setup::in_effect(const Runtime& runtime, int64_t tokens, int64_t grain) const {

@@ -39,13 +39,24 @@ class Setup {
   /// Empty where the axis has its default.
   std::string get(std::string_view axis) const;
 
-  int64_t batch() const;
-  RuntimeOptions runtime_options() const;
-
-  /// The axes in their table's order, defaults left out.
+  /// Axes and their values in the table's order, then those of the open kinds. Defaults are left
+  /// out.
+  std::vector<std::pair<std::string, std::string>> choices() const;
   std::string to_string() const;
 
-  /// "blas", or "blas,place=matmul:cpu": the axes that choose the arithmetic.
+  int64_t batch() const;
+  /// Throws an InputError for an outside engine.
+  RuntimeOptions runtime_options() const;
+
+  /// Whether another engine computes. Such a setup has no backend.
+  bool is_outside() const { return values_.contains("engine"); }
+  /// "llama.cpp", or the name of a program's file.
+  std::string engine_name() const;
+  /// Setups of one program are held to its promise together. Empty for our own engine.
+  std::string program() const;
+
+  /// "blas", or "blas,place=matmul:cpu": the axes that choose the arithmetic. In another
+  /// engine, that may be any but the batch and the threads.
   std::string family() const;
 
   /// What this setup came to in `runtime`, on an input of `tokens` tokens.

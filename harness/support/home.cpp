@@ -17,11 +17,6 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-fs::path program_folder() {
-  std::error_code ignored;
-  return fs::read_symlink("/proc/self/exe", ignored).parent_path();
-}
-
 bool holds_sources(const fs::path& folder) {
   return is_there(folder / "CMakeLists.txt") && is_there(folder / "cases" / "quick.json");
 }
@@ -67,6 +62,11 @@ std::string python_path() {
 
 std::string_view version() {
   return LOCKSTEP_VERSION;
+}
+
+fs::path program_folder() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
 fs::path home() {

@@ -11,6 +11,8 @@ namespace lockstep {
 
 std::string_view version();
 
+std::filesystem::path program_folder();
+
 /// The folder with `cases` and `reference/golden`: $LOCKSTEP_HOME, or the checkout of a program in
 /// a build folder, or else the data that is installed with the program.
 std::filesystem::path home();

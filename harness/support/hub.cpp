@@ -87,10 +87,10 @@ fs::path download(const std::string& name, const std::string& id) {
 
 }  // namespace
 
-ModelSource open_or_download(const std::string& name, std::optional<DType> type) {
+fs::path find_or_download(const std::string& name) {
   constexpr std::string_view kPrefix = "hf:";
   if (!name.starts_with(kPrefix)) {
-    return open_model(name, type);
+    return name;
   }
   const std::string id = name.substr(kPrefix.size());
   const std::vector<std::string> parts = split(id, '/');
@@ -98,8 +98,12 @@ ModelSource open_or_download(const std::string& name, std::optional<DType> type)
     refuse("{}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf", printable(name));
   }
   const std::optional<fs::path> cached = cached_model(parts);
-  ModelSource source = open_model(cached ? *cached : download(name, id), type);
-  source.name = name;
+  return cached ? *cached : download(name, id);
+}
+
+ModelSource open_or_download(const std::string& name, std::optional<DType> type) {
+  ModelSource source = open_model(find_or_download(name), type);
+  source.name = name.starts_with("hf:") ? name : source.name;
   return source;
 }
 

@@ -1,6 +1,7 @@
 // "hf:OWNER/NAME" and "hf:OWNER/NAME/FILE.gguf": models in Hugging Face's standard cache.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -8,7 +9,10 @@
 
 namespace lockstep {
 
-/// open_model(), which also takes those names, and downloads what the cache lacks.
+/// Where such a model lies, once what the cache lacks is downloaded. Any other name stays.
+std::filesystem::path find_or_download(const std::string& name);
+
+/// open_model(), which also takes those names.
 ModelSource open_or_download(const std::string& name, std::optional<DType> type);
 
 }  // namespace lockstep

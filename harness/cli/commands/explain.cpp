@@ -1,5 +1,7 @@
 #include "engine/base/file.h"
 #include "engine/models/open.h"
+#include "harness/audit/audit.h"
+#include "harness/cli/case_flags.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/publish.h"
 #include "harness/cli/setup_flags.h"
@@ -16,9 +18,15 @@ namespace {
 
 constexpr Both<const char*> kSideFlags = {"--a", "--b"};
 
-/// The axis flags apply to both sides, under whatever a side names itself.
+/// The axis flags apply to both sides, under whatever a side names itself. A side that names an
+/// engine, or leaves one, keeps only the batch of its `usual` setup.
 Setup side_setup(const Arguments& arguments, size_t side, const Setup& usual) {
-  const Setup shared = read_setup(arguments, usual);
+  const std::string own = "," + arguments.text(kSideFlags[side]);
+  const auto names = [&](const std::string& axis) {
+    return arguments.has("--" + axis) || own.find("," + axis + "=") != std::string::npos;
+  };
+  const bool afresh = names("engine") || (usual.is_outside() && names("backend"));
+  const Setup shared = read_setup(arguments, afresh ? Setup().with("batch", usual) : usual);
   return arguments
       .parsed(kSideFlags[side], [&](const std::string& text) { return parse_setup(text, shared); })
       .value_or(shared);
@@ -32,16 +40,28 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
         "results and a case (see --help)");
   }
   const Both<Setup> setups = {side_setup(arguments, 0, {}), side_setup(arguments, 1, {})};
+  // Before a model is fetched for a backend or an engine that is not there.
   for (const Setup& setup : setups) {
-    make_side(setup, 1, options);  // Before a model is fetched for a backend that is not there.
+    setup.is_outside() ? void(find_program(setup)) : void(make_side(setup, 1, options));
   }
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const int64_t widest = larger(setups[0].batch(), setups[1].batch());
-  const LeadingTokens input = leading_tokens(arguments, *model, larger(kUsualTokens, widest));
-  const std::string name =
-      fmt::format("{}, {}", model->source().name, name_of(main_type(model->source())));
-  const std::unique_ptr<Subject> subject = model_subject(name, *model, input.schedule);
-  Explanation explanation = explain(*subject, setups, options);
+  const int64_t usual = larger(kUsualTokens, larger(setups[0].batch(), setups[1].batch()));
+  const auto name_of_model = [](const Model& model) {
+    return fmt::format("{}, {}", model.source().name, name_of(main_type(model.source())));
+  };
+  LeadingTokens input;
+  Explanation explanation;
+  if (setups[0].is_outside() || setups[1].is_outside()) {
+    const ModelCase question = model_case(arguments);
+    SharedModel model(question, {setups[0], setups[1]}, options.patience);
+    input = leading_tokens(arguments, model.lexicon(), usual);
+    explanation = audit(model.is_ours() ? name_of_model(model.ours()) : question.model, model,
+                        input.schedule, setups, options);
+  } else {
+    const std::unique_ptr<Model> model = load_model(arguments);
+    input = leading_tokens(arguments, lexicon_of(*model), usual);
+    explanation =
+        explain(*model_subject(name_of_model(*model), *model, input.schedule), setups, options);
+  }
   if (input.note) {
     explanation.notes.push_back(*input.note);
   }
@@ -95,6 +115,7 @@ Exit run(const Arguments& arguments) {
   ExplainOptions options{.registry = &registry(),
                          .forced_kernel = arguments.text("--kernel"),
                          .every_node = arguments.has("--every-node"),
+                         .patience = patience(arguments),
                          .program = arguments.program()};
   options.on_progress = [&](double share, const std::string& step) {
     progress.update(share, step);
@@ -131,7 +152,8 @@ Command explain_command() {
       json_flag(),
       {"--repeats", "", "N", "Whole runs of each side (default: up to 100, as time allows)"},
       {"--every-node", "", "", "Judges every value against the oracle, and not a sample; slow"},
-      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"}};
+      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
+      {"--timeout", "", "SECONDS", "That an outside engine may take to answer (default: 600)"}};
   return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",
           "lockstep explain -m synth:tiny -c 64 --backend blas --a batch=1 --b batch=64 --out why",
           own + model_flags(false) + leading_input_flags() + setup_flags(), run};

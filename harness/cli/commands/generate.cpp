@@ -7,6 +7,8 @@
 
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
+#include "harness/outside/generation.h"
+#include "harness/outside/shared_model.h"
 #include "harness/support/json_text.h"
 
 namespace lockstep::cli {
@@ -39,7 +41,7 @@ Sampling read_sampling(const Arguments& arguments) {
           .seed = static_cast<uint64_t>(seed)};
 }
 
-void warn_of_idle_flags(const Arguments& arguments, const Model& model, const Sampling& sampling) {
+void warn_of_idle_flags(const Arguments& arguments, int64_t context, const Sampling& sampling) {
   for (const char* flag : {"--top-k", "--top-p", "--min-p", "--seed"}) {
     if (arguments.has(flag) && sampling.temperature == 0) {
       fmt::print(stderr, "{} has no effect: without a --temp above 0, generation is greedy.\n",
@@ -49,8 +51,7 @@ void warn_of_idle_flags(const Arguments& arguments, const Model& model, const Sa
   if (arguments.has("--keep") && !arguments.has("--context-shift")) {
     fmt::print(stderr, "--keep has no effect without --context-shift.\n");
   }
-  if (const int64_t context = model.config().context;
-      arguments.count("--ctx-size", context) > context) {
+  if (arguments.count("--ctx-size", context) > context) {
     fmt::print(stderr, "--ctx-size is cut to the model's context of {}.\n", with_commas(context));
   }
 }
@@ -66,12 +67,10 @@ const Tokenizer* find_tokenizer(Model& model) {
   }
 }
 
-Generation read_generation(const Arguments& arguments, const Model& model, int64_t prompt_length) {
-  const int64_t context =
-      std::min(model.config().context, arguments.count("--ctx-size", model.config().context));
+Generation read_generation(const Arguments& arguments, int64_t longest, int64_t prompt_length) {
+  const int64_t context = std::min(longest, arguments.count("--ctx-size", longest));
   Generation generation{.sampling = read_sampling(arguments)};
   if (arguments.has("--context-shift")) {
-    with_context("--context-shift", [&] { check_shiftable(model); });
     const int64_t keep = arguments.count("--keep", context > 1 ? 1 : 0, -1, context - 1);
     generation.shift = {.context = context, .keep = keep < 0 ? prompt_length : keep};
     generation.count = arguments.count("--predict", kDefaultCount, 0);
@@ -86,20 +85,13 @@ Generation read_generation(const Arguments& arguments, const Model& model, int64
   return generation;
 }
 
-Exit run(const Arguments& arguments) {
-  const Setup setup = read_setup(arguments);
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const std::vector<Token> prompt = input_tokens(arguments, *model);
-  Generation generation = read_generation(arguments, *model, std::ssize(prompt));
-  generation.batch = setup.batch();
+using Generator = std::function<std::vector<Token>(const std::function<bool(Token)>& on_token)>;
 
+Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
+                        const Generator& generator) {
   const bool json = arguments.has("--json");
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
-  warn_of_idle_flags(arguments, *model, generation.sampling);
-  const Tokenizer* tokenizer = find_tokenizer(*model);
   const char* separator = "";
-  const std::vector<Token> tokens = generate(*model, runtime, prompt, generation, [&](Token token) {
+  const std::vector<Token> tokens = generator([&](Token token) {
     if (tokenizer != nullptr && tokenizer->ends_text(token) && !arguments.has("--ignore-eos")) {
       return false;
     }
@@ -117,6 +109,45 @@ Exit run(const Arguments& arguments) {
   }
   fmt::print("{}\n", json ? result.add("tokens", tokens).text() : "");
   return kHeld;
+}
+
+Exit run_outside(const Arguments& arguments, const Setup& setup) {
+  if (arguments.has("--context-shift")) {
+    refuse("--context-shift is for our own engine; the scenario `shift` tests another's");
+  }
+  const ModelCase question = model_case(arguments);
+  SharedModel model(question, {setup}, 0);
+  const Lexicon lexicon = model.lexicon();
+  const std::vector<Token> prompt = input_tokens(arguments, lexicon);
+  Generation generation = read_generation(arguments, lexicon.context, std::ssize(prompt));
+  generation.batch = setup.batch();
+  Engine& engine = model.engine(setup);
+  warn_of_idle_choices(setup, engine);
+  warn_of_idle_flags(arguments, lexicon.context, generation.sampling);
+  return print_continuation(
+      arguments, model.is_ours() ? find_tokenizer(model.ours()) : nullptr,
+      [&](const auto& on_token) { return generate_outside(engine, prompt, generation, on_token); });
+}
+
+Exit run(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  if (setup.is_outside()) {
+    return run_outside(arguments, setup);
+  }
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const std::vector<Token> prompt = input_tokens(arguments, lexicon_of(*model));
+  if (arguments.has("--context-shift")) {
+    with_context("--context-shift", [&] { check_shiftable(*model); });
+  }
+  const int64_t context = model->config().context;
+  Generation generation = read_generation(arguments, context, std::ssize(prompt));
+  generation.batch = setup.batch();
+  Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime, model->config());
+  warn_of_idle_flags(arguments, context, generation.sampling);
+  return print_continuation(arguments, find_tokenizer(*model), [&](const auto& on_token) {
+    return generate(*model, runtime, prompt, generation, on_token);
+  });
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ namespace {
 /// The last may be short.
 std::vector<Sequence> read_sequences(const Arguments& arguments, Model& model) {
   constexpr int64_t kUsualLength = 512;
-  const std::vector<Token> tokens = input_tokens(arguments, model, false);
+  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(model), false);
   const int64_t length =
       arguments.count("--ctx-size", smaller(kUsualLength, model.config().context), 2);
   const int64_t most = arguments.count("--chunks", std::ssize(tokens));

@@ -13,7 +13,7 @@ Exit logits(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const std::unique_ptr<Model> model = load_model(arguments);
   std::vector<BatchToken> tokens;
-  for (const Token token : input_tokens(arguments, *model)) {
+  for (const Token token : input_tokens(arguments, lexicon_of(*model))) {
     tokens.push_back({token});
   }
 

@@ -26,7 +26,7 @@ Exit perplexity(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const ChunkedInput input = chunked_input(arguments);
   const std::unique_ptr<Model> model = load_model(arguments);
-  const ChunkedText text = chunk_input(*model, input);
+  const ChunkedText text = chunk_input(lexicon_of(*model), input);
   Runtime runtime(registry(), setup.runtime_options());
   warn_of_idle_choices(setup, runtime, model->config());
   const bool json = arguments.has("--json");

@@ -92,7 +92,8 @@ bool drifts_far(const Result& result) {
   const auto far = [](const std::optional<Comparison>& comparison) {
     return comparison && comparison->effect && comparison->effect->kl_mean > kLargeDivergence;
   };
-  return result.measured && (far(result.measured->drift) || far(result.measured->gap));
+  return result.measured && result.measured->bound &&
+         (far(result.measured->drift) || far(result.measured->gap));
 }
 
 Exit sweep(const Arguments& arguments) {

@@ -6,7 +6,7 @@ namespace {
 
 Exit tokenize(const Arguments& arguments) {
   const std::unique_ptr<Model> model = load_model(arguments);
-  const std::vector<Token> tokens = input_tokens(arguments, *model, false);
+  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(*model), false);
   if (arguments.has("--json")) {
     fmt::print("{}\n", JsonObject().add("tokens", tokens).text());
     return kHeld;

@@ -40,7 +40,9 @@ def parse_explanation(document: object) -> Explanation:
         raise root["format"].unexpected(f"{FORMAT}, the format that this version reads")
     return Explanation(
         environment=root["environment"].mapping(JsonValue.display),
-        verdict=root["verdict"].one_of("identical", "rounding", "precision", "bug", "race"),
+        verdict=root["verdict"].one_of(
+            "identical", "rounding", "precision", "different", "bug", "race"
+        ),
         passed=root["passed"].flag(),
         headline=root["headline"].text(),
         findings=root.each("findings", _finding),
@@ -134,7 +136,7 @@ def _source(value: JsonValue) -> Source:
         stage=value.nullable("stage", JsonValue.text),
         layers=value.each("layers", JsonValue.count),
         nodes=value["nodes"].count(),
-        kind=value["kind"].one_of("rounding", "precision", "bug"),
+        kind=value["kind"].one_of("rounding", "precision", "different", "bug"),
         relative=value["relative"].number(),
         kernels=_pair(value["kernels"], JsonValue.display),
         errors=_pair(value["errors"], JsonValue.number),

@@ -83,7 +83,10 @@ def _result(result: Result, scrub: Scrubber) -> Result:
         result,
         case=scrub.name(result.case),
         subject=scrub.text(result.subject),
-        setup=_facts(result.setup, scrub),
+        setup={
+            axis: scrub.text(f"{axis}={value}").partition("=")[2]
+            for axis, value in result.setup.items()
+        },
         family=scrub.family(result.family),
         reason=scrub.text(result.reason),
         replay=result.replay and scrub.command(result.replay),

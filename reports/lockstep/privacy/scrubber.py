@@ -14,6 +14,7 @@ _PLACEHOLDERS = {"program": "lockstep", "prompt": "PROMPT", "tokens": "TOKENS"}
 _URL = re.compile(r"""\b[a-z][a-z0-9+]*://[^\s'"]+""")
 # user@host. The layers in a rule of `place`, as in attention@0-3, start with a digit.
 _LOGIN = re.compile(r"(?<![\w.-])[\w.-]+@[A-Za-z][\w.-]*")
+_SECRET = re.compile(r"(\benv\.[\w-]*(?:TOKEN|KEY|SECRET|PASS|AUTH)[\w-]*=)[^,\s]+", re.IGNORECASE)
 # Shorter texts are as likely to be part of an innocent one.
 _SHORTEST_WORD = 3
 _SHORTEST_PART_OF_A_WORD = 5
@@ -53,7 +54,7 @@ class Scrubber:
         return shlex.join(_PLACEHOLDERS.get(role) or self.text(w) for role, w in words) or None
 
     def _scrub(self, text: str) -> str:
-        text = _URL.sub("[address]", self._without_prompts(text))
+        text = _URL.sub("[address]", self._without_prompts(_SECRET.sub(r"\1[secret]", text)))
         text = _LOGIN.sub("[address]", self._paths.cut(text))
         return self._users.sub("[user]", self._hosts.sub("[host]", text))
 

@@ -1,0 +1,143 @@
+// What a node of llama.cpp's graph is, from the nodes before it. Shapes alone cannot say: with as
+// many tokens as heads, either axis could be the tokens'.
+#pragma once
+
+#include <cctype>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "adapters/llama.cpp/tensor.h"
+
+namespace adapter {
+
+struct Identity {
+  enum class Kind : uint8_t {
+    kPlain,          ///< [width, tokens] or [width, heads, tokens].
+    kScores,         ///< [cells, tokens, heads], before the mask.
+    kProbabilities,  ///< The same after it.
+    kMixed,          ///< [width, tokens, heads]: probabilities times values.
+  };
+
+  std::string name;  ///< Empty for a view, and for a step between scores and softmax.
+  std::string op;
+  int layer = -1;
+  Kind kind = Kind::kPlain;
+  bool per_output = false;  ///< The last layer drops the tokens that want no logits.
+
+  int token_axis(const ggml_tensor* tensor, int64_t tokens) const {
+    return kind == Kind::kPlain && (tensor->ne[2] > 1 || tokens == 1) ? 2 : 1;
+  }
+};
+
+/// For one graph, whose nodes it is shown in order.
+class Lineage {
+ public:
+  /// Nothing for a node that does not descend from the tokens: a mask, a cache or a cast of one.
+  std::optional<Identity> identify(const ggml_tensor* node) {
+    const bool embeds = node->op == GGML_OP_GET_ROWS && is_weight(node->src[0]);
+    const Identity* parent = nullptr;
+    for (const ggml_tensor* source : node->src) {
+      parent = parent == nullptr && source != nullptr ? find(source) : parent;
+    }
+    if ((parent == nullptr && !embeds) || (node->view_src != nullptr && is_cache(node->view_src))) {
+      return std::nullopt;
+    }
+    Identity identity;
+    identity.op = op_of(node);
+    if (parent != nullptr) {
+      identity.kind = kind_of(node, parent->kind);
+      identity.per_output = parent->per_output || picks_outputs(node);
+    }
+    const bool between = identity.kind == Identity::Kind::kScores && node->op != GGML_OP_MUL_MAT;
+    if (!is_view(node) && !between) {
+      name(node, identity);
+    }
+    by_name_[node->name] = identity;
+    return by_address_[node] = identity;
+  }
+
+ private:
+  static bool is_cache(const ggml_tensor* tensor) {
+    return original_name(tensor).starts_with("cache_");
+  }
+
+  const Identity* find(const ggml_tensor* tensor) const {
+    if (const auto known = by_address_.find(tensor); known != by_address_.end()) {
+      return &known->second;
+    }
+    const auto copied = by_name_.find(original_name(tensor));
+    return copied != by_name_.end() && copied->first != tensor->name ? &copied->second : nullptr;
+  }
+
+  static bool picks_outputs(const ggml_tensor* node) {
+    return node->op == GGML_OP_GET_ROWS && node->src[1]->op == GGML_OP_NONE &&
+           ggml_is_matrix(node->src[0]) && node->src[0]->ne[0] > 1;
+  }
+
+  Identity::Kind kind_of(const ggml_tensor* node, Identity::Kind parent) const {
+    using enum Identity::Kind;
+    if (node->op == GGML_OP_MUL_MAT && parent == kProbabilities) {
+      return kMixed;
+    }
+    if (node->op == GGML_OP_MUL_MAT && reads_cache(node->src[0])) {
+      return kScores;
+    }
+    if (parent == kScores) {
+      return node->op == GGML_OP_SOFT_MAX ? kProbabilities : kScores;
+    }
+    return kPlain;
+  }
+
+  bool reads_cache(const ggml_tensor* operand) const {
+    return find(operand) == nullptr &&
+           is_cache(operand->view_src != nullptr ? operand->view_src : operand);
+  }
+
+  /// Lockstep's name where it has the op.
+  static std::string op_of(const ggml_tensor* node) {
+    static const std::map<ggml_op, std::string> kKnown = {
+        {GGML_OP_MUL_MAT, "matmul"},   {GGML_OP_MUL_MAT_ID, "expert_matmul"},
+        {GGML_OP_NORM, "layer_norm"},  {GGML_OP_FLASH_ATTN_EXT, "attention"},
+        {GGML_OP_SOFT_MAX, "softmax"},
+    };
+    std::string op = kKnown.contains(node->op) ? kKnown.at(node->op) : ggml_op_desc(node);
+    for (char& letter : op) {
+      letter = static_cast<char>(std::tolower(letter));
+    }
+    return op;
+  }
+
+  /// Names repeat, so a node goes by name, op and occurrence. One that has none is numbered by its
+  /// place in the graph, which varies, and goes by its weight or its layer instead.
+  void name(const ggml_tensor* node, Identity& identity) {
+    std::string base = node->name;
+    base = base.substr(0, base.find(" ("));
+    const size_t dash = base.rfind('-');
+    const bool numbered = dash != std::string::npos && dash + 1 < base.size() &&
+                          base.find_first_not_of("0123456789", dash + 1) == std::string::npos;
+    if (numbered) {
+      layer_ = std::stoi(base.substr(dash + 1));
+    } else if (base.empty() || base.starts_with("node_")) {
+      base = is_weight(node->src[0]) ? original_name(node->src[0])
+                                     : "node-" + std::to_string(std::max(layer_, 0));
+    } else {
+      layer_ = -1;
+    }
+    identity.layer = layer_;
+    if (base.starts_with("l_out-")) {
+      base = "blk." + std::to_string(layer_) + ".layer_output";
+    } else {
+      base += std::string(":") + ggml_op_desc(node);
+    }
+    const int occurrence = ++occurrences_[base];
+    identity.name = occurrence == 1 ? base : base + "#" + std::to_string(occurrence);
+  }
+
+  std::map<const ggml_tensor*, Identity> by_address_;
+  std::map<std::string, Identity> by_name_;
+  std::map<std::string, int> occurrences_;
+  int layer_ = -1;
+};
+
+}  // namespace adapter

@@ -1,0 +1,158 @@
+// A llama.cpp context, and the requests that act on it.
+#pragma once
+
+#include <map>
+
+#include "adapters/llama.cpp/model.h"
+#include "adapters/llama.cpp/watcher.h"
+
+namespace adapter {
+
+class Session {
+ public:
+  /// Unless it is `watched`, llama.cpp has no callback, and runs as it does for its users.
+  Session(llama_model* model, const Json& loaded, const Json& request)
+      : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(model))) {
+    const Json& setup = loaded.at("setup");
+    llama_context_params params = llama_context_default_params();
+    params.n_seq_max = request.at("sequences");
+    if (params.n_seq_max > llama_max_parallel_sequences()) {
+      throw Unavailable("llama.cpp takes at most " +
+                        std::to_string(llama_max_parallel_sequences()) + " sequences at once");
+    }
+    params.n_ctx = request.at("context").get<uint32_t>() * params.n_seq_max;
+    params.n_ubatch = request.at("batch");
+    params.n_batch = std::max(params.n_ubatch, params.n_seq_max);
+    params.n_threads = params.n_threads_batch = std::stoi(setup.at("threads").get<std::string>());
+    const std::string flash = setup.at("flash-attention");
+    params.flash_attn_type = flash == "on"    ? LLAMA_FLASH_ATTN_TYPE_ENABLED
+                             : flash == "off" ? LLAMA_FLASH_ATTN_TYPE_DISABLED
+                                              : LLAMA_FLASH_ATTN_TYPE_AUTO;
+    params.type_k = params.type_v = loaded.at("kv_type") == "f32" ? GGML_TYPE_F32 : GGML_TYPE_F16;
+    params.kv_unified = setup.at("engine.kv-unified") == "on";
+    params.swa_full = true;  // Or a sequence could not be rolled back past its window.
+    if (request.at("watched")) {
+      params.cb_eval = on_node;
+      params.cb_eval_user_data = this;
+    }
+    context_.reset(llama_init_from_model(model, params));
+    if (!context_) {
+      throw Unavailable("llama.cpp made no context");
+    }
+  }
+
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  void evaluate(const Json& request) {
+    std::vector<Row> rows;
+    for (const Json& token : request.at("tokens")) {
+      rows.push_back(
+          {token.at("sequence"), token.at("position"), token.at("id"), token.at("output")});
+    }
+    const std::string nodes = request.value("nodes", "none");
+    const Json operands = request.value("operands", Json::array());
+    Wishes wishes{
+        nodes != "none", nodes == "all", request.value("keep", std::set<std::string>{}), {}};
+    for (const Json& wanted : operands) {
+      wishes.operand_rows.push_back(wanted.at("row"));
+    }
+    TensorFile trace = blank_trace(rows);
+    Watcher& watcher = watcher_.emplace(rows, wishes, trace);
+    decode(rows);
+    add_logits(rows, trace);
+    trace.write(request.at("trace"));
+    for (size_t index = 0; index < operands.size(); ++index) {
+      watcher.operands()[index].write(operands[index].at("file"));
+    }
+    watcher_.reset();
+  }
+
+  void truncate(int32_t sequence, int32_t length) {
+    if (!llama_memory_seq_rm(memory(), sequence, length, -1)) {
+      throw Unavailable("llama.cpp cannot roll this model's state back");
+    }
+  }
+
+  void save(int32_t sequence, const std::string& name) {
+    std::vector<uint8_t>& state = saved_[name];
+    state.resize(llama_state_seq_get_size(context_.get(), sequence));
+    llama_state_seq_get_data(context_.get(), state.data(), state.size(), sequence);
+  }
+
+  void restore(int32_t sequence, const std::string& name) {
+    const std::vector<uint8_t>& state = saved_.at(name);
+    if (llama_state_seq_set_data(context_.get(), state.data(), state.size(), sequence) == 0) {
+      throw std::runtime_error("llama.cpp did not take back a state that it had saved");
+    }
+  }
+
+  /// As llama-server does it.
+  void shift(int32_t sequence, int32_t keep, int32_t discard) {
+    if (!llama_memory_can_shift(memory())) {
+      throw Unavailable("llama.cpp cannot shift this model's cache");
+    }
+    llama_memory_seq_rm(memory(), sequence, keep, keep + discard);
+    llama_memory_seq_add(memory(), sequence, keep + discard, -1, -discard);
+  }
+
+ private:
+  static bool on_node(ggml_tensor* node, bool asks, void* data) {
+    std::optional<Watcher>& watcher = static_cast<Session*>(data)->watcher_;
+    if (watcher && asks) {
+      return watcher->wants(node);
+    }
+    if (watcher) {
+      watcher->see(node);
+    }
+    return !asks;
+  }
+
+  llama_memory_t memory() const { return llama_get_memory(context_.get()); }
+
+  void decode(std::vector<Row>& rows) {
+    std::vector<llama_token> ids;
+    std::vector<llama_pos> positions;
+    std::vector<int32_t> counts(rows.size(), 1);
+    std::vector<llama_seq_id*> sequences;
+    std::vector<int8_t> outputs;
+    for (Row& row : rows) {
+      ids.push_back(row.id);
+      positions.push_back(row.position);
+      sequences.push_back(&row.sequence);
+      outputs.push_back(row.output ? 1 : 0);
+    }
+    const llama_batch batch{static_cast<int32_t>(rows.size()),
+                            ids.data(),
+                            nullptr,
+                            positions.data(),
+                            counts.data(),
+                            sequences.data(),
+                            outputs.data()};
+    if (const int32_t status = llama_decode(context_.get(), batch); status != 0) {
+      throw std::runtime_error("llama_decode returned " + std::to_string(status));
+    }
+  }
+
+  void add_logits(const std::vector<Row>& rows, TensorFile& trace) const {
+    Floats logits;
+    for (int32_t index = 0; index < std::ssize(rows); ++index) {
+      if (rows[index].output) {
+        const float* first = llama_get_logits_ith(context_.get(), index);
+        logits.insert(logits.end(), first, first + vocabulary_);
+      }
+    }
+    if (!logits.empty()) {
+      trace.add_node({{"name", "logits"}, {"rows", "outputs"}});
+      trace.add<float>("values/logits", "F32", {std::ssize(logits) / vocabulary_, vocabulary_},
+                       logits);
+    }
+  }
+
+  int64_t vocabulary_;
+  std::optional<Watcher> watcher_;  ///< During an evaluation.
+  llama_context_ptr context_;
+  std::map<std::string, std::vector<uint8_t>> saved_;
+};
+
+}  // namespace adapter

@@ -1,0 +1,108 @@
+// Reads ggml's tensors from whichever device holds them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ggml-backend.h>
+#include <ggml.h>
+
+namespace adapter {
+
+using Floats = std::vector<float>;
+
+inline bool is_readable(const ggml_tensor* tensor) {
+  return tensor->type == GGML_TYPE_F32 || tensor->type == GGML_TYPE_F16 ||
+         tensor->type == GGML_TYPE_BF16 || tensor->type == GGML_TYPE_I32;
+}
+
+/// The scheduler calls its copy of a tensor on another device "CUDA0#NAME#0".
+inline std::string original_name(const ggml_tensor* tensor) {
+  const std::string_view name = tensor->name;
+  const size_t first = name.find('#');
+  if (first == std::string_view::npos) {
+    return std::string(name);
+  }
+  return std::string(name.substr(first + 1, name.find('#', first + 1) - first - 1));
+}
+
+inline bool is_weight(const ggml_tensor* tensor) {
+  return tensor->op == GGML_OP_NONE && original_name(tensor).ends_with(".weight");
+}
+
+inline bool is_view(const ggml_tensor* tensor) {
+  return tensor->op == GGML_OP_VIEW || tensor->op == GGML_OP_RESHAPE ||
+         tensor->op == GGML_OP_PERMUTE || tensor->op == GGML_OP_TRANSPOSE;
+}
+
+/// A graph may hold branches for other kinds of input, which are passed over. Older builds have no
+/// such flag.
+template <typename Flag = ggml_tensor_flag>
+bool is_computed(const ggml_tensor* node) {
+  if constexpr (requires { Flag::GGML_TENSOR_FLAG_COMPUTE; }) {
+    return (node->flags & Flag::GGML_TENSOR_FLAG_COMPUTE) != 0;
+  }
+  return true;
+}
+
+inline float real_parameter(const ggml_tensor* tensor, int index) {
+  float value = 0;
+  std::memcpy(&value, &tensor->op_params[index], sizeof(value));
+  return value;
+}
+
+/// A copy on the host, which outlives the graph. Axes are in ggml's order, the innermost first.
+class Snapshot {
+ public:
+  Snapshot() = default;
+  explicit Snapshot(const ggml_tensor* tensor) : type_(tensor->type), bytes_(ggml_nbytes(tensor)) {
+    std::memcpy(extents_.data(), tensor->ne, sizeof(extents_));
+    std::memcpy(strides_.data(), tensor->nb, sizeof(strides_));
+    ggml_backend_tensor_get(tensor, bytes_.data(), 0, bytes_.size());
+  }
+
+  int64_t extent(int axis) const { return extents_[axis]; }
+  ggml_type type() const { return type_; }
+
+  float at(int64_t first, int64_t second, int64_t third = 0) const {
+    const char* place = &bytes_[first * strides_[0] + second * strides_[1] + third * strides_[2]];
+    if (type_ == GGML_TYPE_F16) {
+      return ggml_fp16_to_fp32(load<ggml_fp16_t>(place));
+    }
+    if (type_ == GGML_TYPE_BF16) {
+      return ggml_bf16_to_fp32(load<ggml_bf16_t>(place));
+    }
+    return type_ == GGML_TYPE_I32 ? static_cast<float>(load<int32_t>(place)) : load<float>(place);
+  }
+
+  /// All that lies at `index` of axis 1 or 2.
+  Floats slice(int axis, int64_t index) const {
+    Floats values;
+    values.reserve(extents_[0] * extents_[3 - axis]);
+    for (int64_t other = 0; other < extents_[3 - axis]; ++other) {
+      for (int64_t column = 0; column < extents_[0]; ++column) {
+        values.push_back(axis == 1 ? at(column, index, other) : at(column, other, index));
+      }
+    }
+    return values;
+  }
+
+ private:
+  template <typename Element>
+  static Element load(const char* place) {
+    Element value;
+    std::memcpy(&value, place, sizeof(value));
+    return value;
+  }
+
+  ggml_type type_ = GGML_TYPE_F32;
+  std::array<int64_t, GGML_MAX_DIMS> extents_{};
+  std::array<size_t, GGML_MAX_DIMS> strides_{};
+  std::vector<char> bytes_;
+};
+
+}  // namespace adapter

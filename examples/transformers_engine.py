@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""`transformers` as an engine for Lockstep, with logits alone. docs/engines.md has the protocol.
+
+lockstep sweep -m hf:OWNER/NAME --engine exec:examples/transformers_engine.py -b 1,64 -c 64
+"""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from lockstep.trace import Node, Rows, Trace, write_trace
+
+DESCRIPTION = {
+    "protocol": 1,
+    "promise": "bounded",
+    "facts": {"library": "transformers", "version": transformers.__version__},
+    "axes": {"threads": "", "engine.dtype": ["float32", "bfloat16"]},
+}
+
+
+def logits_of(model: Any, ids: list[int], batch: int) -> torch.Tensor:  # noqa: ANN401
+    """`batch` tokens at a time, through the model's own cache."""
+    pieces, cache = [], None
+    for piece in torch.split(torch.tensor([ids]), batch, dim=1):
+        output = model(piece, past_key_values=cache, use_cache=True)
+        pieces.append(output.logits[0].float())
+        cache = output.past_key_values
+    return torch.cat(pieces)
+
+
+@torch.no_grad()
+def main() -> None:
+    for request in map(json.loads, sys.stdin):
+        answer: dict[str, Any] = {}
+        if request["request"] == "describe":
+            answer = DESCRIPTION
+        elif request["request"] == "load":
+            torch.set_num_threads(int(request["setup"]["threads"]))
+            model = transformers.AutoModelForCausalLM.from_pretrained(
+                request["model"], dtype=request["setup"]["engine.dtype"]
+            )
+            answer = {"vocabulary": model.config.vocab_size}
+        elif request["request"] == "start":
+            batch = request["batch"]
+        elif request["request"] == "evaluate":
+            tokens = sorted(
+                (row["sequence"], row["position"], row["id"]) for row in request["tokens"]
+            )
+            rows = Rows(*np.array(tokens).T)
+            sequences = [rows.id[rows.sequence == n].tolist() for n in np.unique(rows.sequence)]
+            logits = torch.cat([logits_of(model, ids, batch) for ids in sequences])
+            write_trace(Trace(rows, [Node("logits", logits.numpy())]), request["trace"])
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

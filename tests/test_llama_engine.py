@@ -1,0 +1,246 @@
+"""engine=llama.cpp, on conda-forge's build. It gives products of 32 tokens or more to MKL."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from program import (
+    CHECK_FAILED,
+    MACHINE_LACKS,
+    PROGRAM,
+    ROOT,
+    complaint,
+    distinct,
+    finding,
+    lockstep,
+    lockstep_json,
+    results_of,
+    write_cases,
+)
+
+from lockstep.trace import read_trace
+
+ADAPTER = PROGRAM.with_name("lockstep-llama.cpp")
+LLAMA = {"engine": "llama.cpp", "threads": 1}
+SCENARIO = {"model": "synth:tiny", "type": "q8_0", "prompt_tokens": 66, "new_tokens": 4}
+
+pytestmark = pytest.mark.skipif(not ADAPTER.exists(), reason="`lockstep adapter` has not been run")
+
+
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory, llama_prefix):
+    library = tmp_path_factory.mktemp("faults") / "libfaults.so"
+    source = ROOT / "tests" / "llama_faults.c"
+    flags = ["-shared", "-fPIC", f"-I{llama_prefix}/include"]
+    subprocess.run(["cc", *flags, source, "-o", library], check=True)
+    return lambda fault: {"env.LD_PRELOAD": str(library), "env.FAULT": fault}
+
+
+def flags_of(axes):
+    return [word for axis, value in axes.items() for word in (f"--{axis}", value)]
+
+
+def explain(a, b, axes=None, model=("-m", "synth:tiny", "--type", "q8_0"), tokens=32, **options):
+    words = (*model, "-c", tokens, "--repeats", 2, *flags_of(LLAMA | (axes or {})))
+    return lockstep_json("explain", *words, "--a", a, "--b", b, **options)
+
+
+def classes(found, side):
+    tallies = found["outside"]["classes"][side]
+    assert all(tally["class"] for tally in tallies), tallies
+    return {(tally["op"], tally["class"]) for tally in tallies}
+
+
+@pytest.mark.parametrize(
+    ("weights", "narrowed"), [("q8_0", "int8/32"), ("f16", "f16"), ("bf16", "bf16")]
+)
+def test_its_ordinary_steps_are_classes_and_no_bugs(weights, narrowed):
+    found = explain("batch=1", "batch=32", model=("-m", "synth:tiny", "--type", weights))
+    assert found["verdict"] == "precision"
+    assert (found["first"]["node"], found["first"]["layer"]) == ("Qcur-0:MUL_MAT", 0)
+    assert found["outside"]["first"] == {"a": narrowed, "b": "f32"}
+    assert found["axes"][0]["boundary"] == [31, 32]
+    assert {source["role"] for source in found["sources"]} == {"Qcur", "Kcur", "Vcur"}
+    assert found["nearer"] == "b"
+    assert not found["a"]["tracing_changes_it"]
+    assert {op for op, _ in classes(found, "a")} == {"rms_norm", "matmul", "attention"}
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (("synth:tiny-qwen3", "q4_k"), {("matmul", "int8/256"), ("softmax", "f32")}),
+        (("synth:tiny-qwen3", "q5_1"), {("matmul", "int8/32"), ("scores", "f16")}),
+        (("synth:tiny-mixtral", "q8_0"), {("expert_matmul", "int8/32"), ("values", "f16")}),
+        (("synth:tiny-gpt2", "f32"), {("layer_norm", "f32"), ("matmul", "f32")}),
+    ],
+)
+def test_every_op_that_we_know_finds_its_class(model, expected):
+    words = ("-m", model[0], "--type", model[1])
+    found = explain("batch=1", "batch=12", {"flash-attention": "off"}, words, tokens=12)
+    assert found["passed"]
+    assert classes(found, "a") >= expected
+    assert classes(found, "b") >= expected
+
+
+@pytest.mark.parametrize("flash", ["on", "off"])
+def test_rows_line_up_with_as_many_tokens_as_heads_and_masked_cells_are_left_out(flash):
+    for batch in (1, 4):
+        words = ("-m", "synth:tiny", "--type", "q8_0", "-c", 8, "-b", batch, "-fa", flash)
+        lockstep("trace", *words, *flags_of(LLAMA), "-o", f"{batch}.st")
+    compared = lockstep_json("compare", "1.st", "4.st")
+    coverage = compared["coverage"]["nodes"]
+    assert coverage == {
+        "shared": len(compared["nodes"]),
+        "only_in_a": 0,
+        "only_in_b": 0,
+        "absent": 0,
+    }
+    ops = {node["op"] for node in compared["nodes"]}
+    assert ops >= {"rope", "softmax" if flash == "off" else "attention"}
+    names = [node.name for node in read_trace("4.st").nodes]
+    assert {"Qcur-0:MUL_MAT", "Qcur-0:ROPE", "norm-0:RMS_NORM#2"} <= set(names)
+
+
+def test_the_thread_count_changes_nothing():
+    assert explain("threads=1", "threads=3", {"batch": 8})["verdict"] == "identical"
+
+
+def test_flash_attention_changes_a_node_that_the_sides_do_not_share():
+    found = explain("flash-attention=on", "flash-attention=off,threads=2", {"batch": 8})
+    assert found["passed"]
+    assert found["first"]["layer"] == 0
+    assert {axis["axis"]: axis["matters"] for axis in found["axes"]} == {
+        "flash-attention": True,
+        "threads": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "flash", "node", "side"),
+    [
+        ("tail", "on", "Qcur-0:MUL_MAT", "a"),
+        ("heads", "on", "__fattn__-0:FLASH_ATTN_EXT", "b"),
+        ("softmax", "off", "kq_soft_max-0:SOFT_MAX", "b"),
+    ],
+)
+def test_a_planted_fault_is_found_and_is_a_bug(faults, fault, flash, node, side):
+    setups = LLAMA | faults(fault) | {"flash-attention": flash, "batch": [1, "all"]}
+    case = {"model": "synth:tiny", "type": "q8_0", "sequences": [32]}
+    report = lockstep_json("run", write_cases(case, setups=setups), "--out", "results", status=1)
+    (failed,) = results_of(report, status="failed")
+    assert failed["reason"].startswith(f"bound: {node}")
+    found = lockstep_json("explain", "results", "--repeats", 2, status=CHECK_FAILED)
+    assert (found["verdict"], found["fault"]["node"]) == ("bug", node)
+    faulty = found[found["fault"]["sides"][0]]["setup"]
+    assert len(found["fault"]["sides"]) == 1
+    assert ("batch=1," in faulty) == (side == "a")
+
+
+def test_the_two_engines_line_up_at_layer_outputs_and_logits():
+    model = ("-m", "synth:tiny", "--type", "f32", "--kv-type", "f32", "-c", 32, "--repeats", 2)
+    sides = ("--a", "engine=llama.cpp,flash-attention=off", "--b", "backend=cpu")
+    found = lockstep_json("explain", *model, *sides, "--out", "why")
+    assert found["verdict"] == "rounding"
+    growth = {step["node"]: step["relative"] for step in found["growth"]}
+    assert list(growth) == [*(f"blk.{layer}.layer_output" for layer in range(3)), "logits"]
+    assert 0 < max(growth.values()) < 1e-5
+    assert Path("why/figures/growth.svg").exists()
+
+
+def test_another_reading_of_the_file_is_pointed_out():
+    """llama.cpp ignores this architecture's window."""
+    words = ("-m", "synth:tiny-mistral", "-c", 150, "--repeats", 2)
+    found = lockstep_json("explain", *words, "--a", "engine=llama.cpp", "--b", "backend=cpu")
+    assert "two models" in finding(found, "Note")
+
+
+def test_a_sweep_has_drift_by_layer_and_the_gap_to_our_engine():
+    words = ("-m", "synth:tiny", "--type", "q4_0", "-c", 32, "--chunks", 3, "-b", "1,64")
+    report = lockstep_json(
+        "sweep", *words, "--engine", "llama.cpp", "--backend", "cpu", "-o", "out"
+    )
+    first, second = results_of(report, family="llama.cpp")
+    assert 1e-3 < first["gap"]["relative"] < 0.05
+    assert len(second["drift"]["by_layer"]) == 3
+    assert first["perplexity"]["value"] == pytest.approx(
+        report["results"][0]["perplexity"]["value"], rel=0.01
+    )
+    assert Path("out/llama-cpp.html").exists()
+
+
+def test_an_architecture_that_we_refuse_runs_and_is_judged():
+    lockstep("convert", "-m", "synth:tiny", "--type", "q8_0", "-o", "llama.gguf")
+    reader, writer = gguf.GGUFReader("llama.gguf"), gguf.GGUFWriter("other.gguf", "smollm3")
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.")):
+            writer.add_key_value(name.replace("llama.", "smollm3."), field.contents(), *field.types)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, np.array(tensor.data), raw_dtype=tensor.tensor_type)
+    for write in (
+        writer.write_header_to_file,
+        writer.write_kv_data_to_file,
+        writer.write_tensors_to_file,
+    ):
+        write()
+    writer.close()
+    assert "smollm3" in complaint("perplexity", "-m", "other.gguf")
+    found = explain("batch=1", "batch=32", model=("-m", "other.gguf"))
+    assert found["outside"]["first"] == {"a": "int8/32", "b": "f32"}
+
+
+def test_decoding_draws_as_ours_does():
+    words = ("generate", "-m", "synth:tiny", "--type", "f32", "--kv-type", "f32", "-n", 24, "-b", 3)
+    words += ("-p", "The valley was measured.", "--temp", 1, "--ignore-eos")
+    theirs = lockstep_json(*words, "--engine", "llama.cpp", "-fa", "off")
+    assert len(set(theirs["tokens"])) > 10
+    assert theirs == lockstep_json(*words)
+
+
+def test_builds_are_an_axis():
+    shutil.copy(ADAPTER, "other")
+    words = ("-m", "synth:tiny", "-c", 16, "--chunks", 1, "-b", 4, *flags_of(LLAMA))
+    report = lockstep_json("sweep", *words, "--llama-build", "default,./other")
+    assert distinct(report["results"], "family") == {"llama.cpp", "llama.cpp,llama-build=./other"}
+    assert report["results"][1]["gap"]["differing"] == 0
+
+
+def test_a_gpu_that_is_not_there_is_not_passed_over():
+    words = ("-m", "synth:tiny", "-c", 16, "--chunks", 1, "-ngl", 2, "--engine", "llama.cpp")
+    assert "finds no GPU" in complaint("sweep", *words, status=MACHINE_LACKS)
+    assert "no llama.h" in complaint("adapter", ".")
+
+
+@pytest.mark.parametrize("unified", ["on", "off"])
+def test_every_scenario_plays_and_keeps_its_cache(unified):
+    kinds = ["neighbours", "chunks", "prefix", "drafts", "restore", "after", "shift", "load"]
+    cases = [SCENARIO | {"scenario": kind, "repeat": False, "every_node": False} for kind in kinds]
+    cases[-1] |= {"requests": 6}
+    setups = LLAMA | {"batch": "all", "engine.kv-unified": unified}
+    report = lockstep_json("run", write_cases(*cases, setups=setups))
+    assert report["summary"]["passed"] == len(kinds)
+    for result in report["results"]:
+        assert result["drift"]["relative"] < 0.05
+        assert unified == "off" or {"state", "bound"} <= {
+            check["name"] for check in result["checks"]
+        }
+
+
+def test_a_state_that_comes_back_wrong_is_a_bug(faults):
+    setups = LLAMA | faults("restore") | {"batch": "all"}
+    file = write_cases(SCENARIO | {"scenario": "restore"}, setups=setups)
+    (result,) = lockstep_json("run", file, status=CHECK_FAILED)["results"]
+    assert result["reason"].startswith("state:")
+    found = lockstep_json("explain", file, "--repeats", 2, status=CHECK_FAILED)
+    assert (found["verdict"], found["scenario"]["event"]) == ("bug", "restore")
+    assert found["fault"]["sides"] == ["b"]
+
+
+def test_its_shift_scales_the_keys_of_a_yarn_model():
+    """A fault of this build of llama.cpp, which docs/audit.md describes."""
+    case = {"model": "synth:tiny-yarn", "scenario": "shift", "prompt_tokens": 20, "shifts": 2}
+    report = lockstep_json("run", write_cases(case, setups=LLAMA | {"batch": 4}), status=1)
+    assert report["results"][0]["reason"].startswith("state:")
