@@ -1,1 +1,24 @@
-"""The Python side of Lockstep: reports drawn from result files, and model downloads."""
+"""The Python side of Lockstep: reports, traces, model downloads, and recording PyTorch models."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lockstep.pytorch.batches import sweep
+    from lockstep.pytorch.recorder import record
+
+__all__ = ["record", "sweep"]
+
+_HOMES = {"record": "lockstep.pytorch.recorder", "sweep": "lockstep.pytorch.batches"}
+
+
+def __getattr__(name: str) -> object:
+    """torch is optional and slow to load, so it waits until it is needed."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ImportError(f"lockstep.{name} needs torch: pip install 'lockstep[torch]'") from error

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/cli/growth_plot.h"
 #include "harness/cli/model_flags.h"
 #include "harness/support/json_text.h"
 #include "harness/support/table.h"
@@ -170,7 +171,7 @@ void print_text(const Compared& compared, const Arguments& arguments) {
   if (first != nullptr) {
     print_growth(compared);
   }
-  if (first != nullptr && unequal.empty()) {
+  if (first != nullptr && unequal.empty() && fact(compared.a, "library") != "PyTorch") {
     fmt::print("To learn why: lockstep explain -m MODEL -f TEXT --a SETUP --b SETUP\n");
   }
 }
@@ -223,7 +224,7 @@ JsonObject overlap_json(const Overlap& overlap) {
       .add("only_in_b", overlap.only_in_b);
 }
 
-void print_json(const Compared& compared) {
+std::string comparison_json(const Compared& compared) {
   const TraceComparison& comparison = compared.comparison;
   const NodeDifference* first = comparison.first();
   std::vector<JsonObject> nodes;
@@ -242,17 +243,32 @@ void print_json(const Compared& compared) {
       .add("b", compared.b.facts)
       .add("coverage", coverage)
       .add("nodes", nodes);
-  fmt::print("{}\n", object.text());
+  return object.text();
+}
+
+void plot(const Compared& compared, const std::string& file) {
+  if (std::ranges::none_of(compared.comparison.nodes,
+                           [](const NodeDifference& node) { return node.values.has_value(); })) {
+    refuse("no node has its values in both traces; keep some, as with trace --keep layer_output");
+  }
+  draw_growth(comparison_json(compared), file);
 }
 
 Exit compare_files(const Arguments& arguments) {
   const std::string a = arguments.text("a");
   const std::string b = arguments.text("b");
+  const std::string picture = arguments.text("--plot");
+  if (arguments.has("--plot") && !picture.ends_with(".png") && !picture.ends_with(".svg")) {
+    refuse("--plot: expected a name that ends in .png or .svg, got \"{}\"", printable(picture));
+  }
   Compared compared{read_trace(a), read_trace(b), {}};
   compared.comparison = with_context(fmt::format("{} and {}", a, b),
                                      [&] { return compare_traces(compared.a, compared.b); });
+  if (arguments.has("--plot")) {
+    with_context("--plot", [&] { plot(compared, picture); });
+  }
   if (arguments.has("--json")) {
-    print_json(compared);
+    fmt::print("{}\n", comparison_json(compared));
   } else {
     print_text(compared, arguments);
   }
@@ -267,6 +283,7 @@ Command compare_command() {
           "lockstep compare a.safetensors b.safetensors",
           {{"a", "", "FILE", "A trace: the reference", true},
            {"b", "", "FILE", "A trace of the same tokens", true},
+           {"--plot", "", "FILE", "Draws how the difference grows, as .png or .svg"},
            json_flag()},
           compare_files};
 }

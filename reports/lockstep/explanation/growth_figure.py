@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from lockstep import wording
-from lockstep.explanation.contents import Explanation, Spot, Step
+from lockstep.explanation.contents import Explanation, Step
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Canvas, Picture
 from lockstep.figures.scale import DriftScale
@@ -31,12 +31,26 @@ def draw_growth(explanation: Explanation) -> Picture | None:
     if len(steps) < 2 or not any(step.relative or step.own for step in steps):
         return None
 
-    canvas = Canvas(
+    first = "first differs from itself" if explanation.verdict == "race" else "first difference"
+    return draw_steps(
         f"{wording.shortened(explanation.subject, 60)}: how the difference grows",
         f"The norm of the sides' difference over that of A's values, at each of {len(steps):,} "
         "nodes in the order that they run.",
-        _HEIGHT + 1.35,
+        steps,
+        (first, explanation.first.node if explanation.first else None),
+        explanation.fault.node if explanation.fault else None,
     )
+
+
+def draw_steps(
+    title: str,
+    subtitle: str,
+    steps: Sequence[Step],
+    first: tuple[str, str | None],
+    fault: str | None = None,
+) -> Picture:
+    """`first` is a label and the node to mark with it."""
+    canvas = Canvas(title, subtitle, _HEIGHT + 1.35)
     axes = canvas.axes(_LEFT, 0.4, _WIDTH, _HEIGHT)
     sizes = [step.relative for step in steps] + [step.own for step in steps if step.own]
     scale = DriftScale.covering(sizes)
@@ -45,9 +59,8 @@ def draw_growth(explanation: Explanation) -> Picture | None:
     axes.set_ylabel("relative difference", labelpad=-8 if scale.has_identical else 4)
     _label_nodes(axes, steps)
 
-    first = "first differs from itself" if explanation.verdict == "race" else "first difference"
-    _mark_spot(axes, steps, explanation.first, first, is_fault=False)
-    _mark_spot(axes, steps, explanation.fault, "breaks its bound", is_fault=True)
+    _mark_spot(axes, steps, first[1], first[0], is_fault=False)
+    _mark_spot(axes, steps, fault, "breaks its bound", is_fault=True)
     canvas.key(_LEFT, _HEIGHT + 1.1, key)
     return canvas.finish()
 
@@ -101,13 +114,13 @@ def _label_nodes(axes: Axes, steps: Sequence[Step]) -> None:
 
 
 def _mark_spot(
-    axes: Axes, steps: Sequence[Step], spot: Spot | None, label: str, is_fault: bool
+    axes: Axes, steps: Sequence[Step], node: str | None, label: str, is_fault: bool
 ) -> None:
     """The fault's label stands a line above the other, since both are often at one node."""
     nodes = [step.node for step in steps]
-    if spot is None or spot.node not in nodes:
+    if node is None or node not in nodes:
         return
-    index = nodes.index(spot.node)
+    index = nodes.index(node)
     colour = style.ALARM if is_fault else style.MUTED
     on_the_left = index < len(steps) / 2
     height = 1.085 if is_fault else 1.03
@@ -122,7 +135,7 @@ def _mark_spot(
         zorder=1.5,
     )
     axes.annotate(
-        f"{label}: {wording.shortened(spot.node, 40)}",
+        f"{label}: {wording.shortened(node, 40)}",
         (index, height),
         xycoords=axes.get_xaxis_transform(),
         xytext=(4 if on_the_left else -4, 0),

@@ -1,0 +1,1 @@
+"""Traces of PyTorch models. Only this package imports torch."""
