@@ -200,6 +200,18 @@ def test_decoding_draws_as_ours_does():
     assert theirs == lockstep_json(*words)
 
 
+@pytest.mark.parametrize("engine", ["lockstep", "llama.cpp"])
+def test_both_engines_are_timed_at_depth_and_over_sequences(engine):
+    words = ("bench", "-m", "synth:tiny", "-p", 9, "-n", 3, "-r", 2, "--engine", engine)
+    words += ("--depth", 70, "--sequences", 4)
+    figures = lockstep_json(*words)
+    assert figures["pp"] > 0
+    assert figures["tg"] > 0
+    assert ("facts" in figures) == (engine == "llama.cpp")
+    assert "decoding     12 tokens" in lockstep(*words).stdout
+    assert "passes the context" in complaint("bench", "-m", "synth:tiny-gpt2", "-d", 10**6)
+
+
 def test_builds_are_an_axis():
     shutil.copy(ADAPTER, "other")
     words = ("-m", "synth:tiny", "-c", 16, "--chunks", 1, "-b", 4, *flags_of(LLAMA))

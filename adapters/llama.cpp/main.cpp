@@ -62,6 +62,9 @@ class Server {
     if (kind == "tokenize" && model_) {
       return tokenize(model_.get(), request.at("text"), request.at("special"));
     }
+    if (kind == "time" && session_) {
+      return {{"seconds", session_->time(request)}};
+    }
     if (kind == "start" && model_) {
       session_.reset();
       session_ = std::make_unique<Session>(model_.get(), loaded_, request);

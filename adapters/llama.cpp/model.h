@@ -82,7 +82,7 @@ inline Json describe() {
             {"engine.kv-unified", Json::array({"on", "off"})}}},
           {"switches", switches},
           {"needs", Json::array({"gguf"})},
-          {"has", {"cache", "nodes", "operands", "tokenizer"}}};
+          {"has", {"cache", "nodes", "operands", "timer", "tokenizer"}}};
 }
 
 inline llama_model_ptr load_model(const std::string& path, const Json& setup) {

@@ -1,6 +1,7 @@
 // A llama.cpp context, and the requests that act on it.
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "adapters/llama.cpp/model.h"
@@ -45,11 +46,7 @@ class Session {
   Session& operator=(const Session&) = delete;
 
   void evaluate(const Json& request) {
-    std::vector<Row> rows;
-    for (const Json& token : request.at("tokens")) {
-      rows.push_back(
-          {token.at("sequence"), token.at("position"), token.at("id"), token.at("output")});
-    }
+    std::vector<Row> rows = rows_in(request);
     const std::string nodes = request.value("nodes", "none");
     const Json operands = request.value("operands", Json::array());
     Wishes wishes{
@@ -66,6 +63,22 @@ class Session {
       watcher.operands()[index].write(operands[index].at("file"));
     }
     watcher_.reset();
+  }
+
+  /// As llama-bench does, it waits for each batch that has logits.
+  double time(const Json& request) {
+    std::vector<Row> rows = rows_in(request);
+    const size_t batch = request.at("batch");
+    const auto start = std::chrono::steady_clock::now();
+    for (size_t first = 0; first < rows.size(); first += batch) {
+      const std::span<Row> some =
+          std::span(rows).subspan(first, std::min(batch, rows.size() - first));
+      decode(some);
+      if (some.back().output) {
+        llama_synchronize(context_.get());
+      }
+    }
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   void truncate(int32_t sequence, int32_t length) {
@@ -97,6 +110,15 @@ class Session {
   }
 
  private:
+  static std::vector<Row> rows_in(const Json& request) {
+    std::vector<Row> rows;
+    for (const Json& token : request.at("tokens")) {
+      rows.push_back(
+          {token.at("sequence"), token.at("position"), token.at("id"), token.at("output")});
+    }
+    return rows;
+  }
+
   static bool on_node(ggml_tensor* node, bool asks, void* data) {
     std::optional<Watcher>& watcher = static_cast<Session*>(data)->watcher_;
     if (watcher && asks) {
@@ -110,7 +132,7 @@ class Session {
 
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
 
-  void decode(std::vector<Row>& rows) {
+  void decode(std::span<Row> rows) {
     std::vector<llama_token> ids;
     std::vector<llama_pos> positions;
     std::vector<int32_t> counts(rows.size(), 1);

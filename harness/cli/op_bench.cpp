@@ -39,8 +39,8 @@ int64_t bytes_moved(const Problem& problem) {
 }  // namespace
 
 Exit bench_ops(const Arguments& arguments) {
-  for (const char* flag :
-       {"--batch", "--ubatch", "--type", "--kv-type", "--n-prompt", "--n-gen", "--trace"}) {
+  for (const char* flag : {"--batch", "--ubatch", "--type", "--kv-type", "--n-prompt", "--n-gen",
+                           "--depth", "--sequences", "--trace"}) {
     if (arguments.has(flag)) {
       refuse("{} does not go with a file of op cases, which have their own sizes and types", flag);
     }

@@ -46,6 +46,16 @@ std::map<std::string, std::string> variables_of(const Setup& setup) {
   return variables;
 }
 
+std::vector<JsonObject> tokens_json(std::span<const TraceRow> tokens,
+                                    const std::vector<bool>& outputs) {
+  std::vector<JsonObject> rows(tokens.size());
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    rows[index].add("sequence", tokens[index].sequence).add("position", tokens[index].position);
+    rows[index].add("id", tokens[index].token).add("output", outputs[index]);
+  }
+  return rows;
+}
+
 int64_t count_in(const JsonValue& json, int64_t smallest) {
   if (json.integer() < smallest || json.integer() > std::numeric_limits<int32_t>::max()) {
     json.refuse_as(fmt::format("an integer from {} to 2^31 - 1", smallest));
@@ -150,11 +160,6 @@ void Engine::start(const SessionLimits& limits, bool watched) {
 Evaluation Engine::evaluate(std::span<const TraceRow> tokens, const std::vector<bool>& outputs,
                             const Watch& watch) {
   constexpr std::array kNodeWords = {"none", "layers", "all"};
-  std::vector<JsonObject> rows(tokens.size());
-  for (size_t index = 0; index < tokens.size(); ++index) {
-    rows[index].add("sequence", tokens[index].sequence).add("position", tokens[index].position);
-    rows[index].add("id", tokens[index].token).add("output", outputs[index]);
-  }
   std::vector<fs::path> files;
   std::vector<JsonObject> operands;
   for (const int64_t row : has("operands") ? watch.operand_rows : std::vector<int64_t>{}) {
@@ -163,7 +168,9 @@ Evaluation Engine::evaluate(std::span<const TraceRow> tokens, const std::vector<
   }
   const fs::path trace = scratch_ / "trace.safetensors";
   JsonObject request;
-  request.add("tokens", rows).add("trace", trace.string()).add("operands", operands);
+  request.add("tokens", tokens_json(tokens, outputs))
+      .add("trace", trace.string())
+      .add("operands", operands);
   request.add("nodes", kNodeWords.at(static_cast<size_t>(watch.nodes))).add("keep", watch.keep);
   ask("evaluate", request);
 
@@ -194,6 +201,13 @@ void Engine::check_logits(Evaluation& evaluation, const std::vector<bool>& outpu
       refuse("the trace has no node \"logits\" with {} values for token {}", vocabulary_, token);
     }
   }
+}
+
+double Engine::time(std::span<const TraceRow> tokens, const std::vector<bool>& outputs,
+                    int64_t batch) {
+  const JsonValue answer =
+      ask("time", JsonObject().add("tokens", tokens_json(tokens, outputs)).add("batch", batch));
+  return checked("time", [&] { return answer["seconds"].real(); });
 }
 
 void Engine::act(const char* kind, int32_t sequence, JsonObject details) {

@@ -41,6 +41,9 @@ class Engine {
   Evaluation evaluate(std::span<const TraceRow> tokens, const std::vector<bool>& outputs,
                       const Watch& watch);
 
+  /// The seconds that it takes for these tokens, `batch` at a time, by its own clock.
+  double time(std::span<const TraceRow> tokens, const std::vector<bool>& outputs, int64_t batch);
+
   /// One of the requests that act on a sequence in the cache.
   void act(const char* kind, int32_t sequence, JsonObject details);
 

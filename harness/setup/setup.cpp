@@ -97,7 +97,8 @@ int64_t Setup::batch() const {
 RuntimeOptions Setup::runtime_options() const {
   if (is_outside()) {
     refuse(
-        "engine={} works in sweep, run, golden, nightly, explain, trace and generate, and not here",
+        "engine={} works in sweep, run, golden, nightly, explain, trace, generate and bench, and "
+        "not here",
         get("engine"));
   }
   RuntimeOptions options;
