@@ -28,12 +28,7 @@ Matter window_matter(const std::string& name, const Workload& workload, int64_t 
                      int64_t count) {
   const int64_t tokens = std::ssize(workload.schedule(first, count));
   const int64_t last = smaller(first + count, workload.units());
-  Matter matter{name, tokens, tokens};
-  if (workload.units() > count) {
-    matter.name += last == first + 1
-                       ? fmt::format(", chunk {} of {}", last, workload.units())
-                       : fmt::format(", chunks {} to {} of {}", first + 1, last, workload.units());
-  }
+  Matter matter{workload.label(name, first, count), tokens, tokens};
   matter.scripts = [&workload, first, last](size_t /*side*/, int64_t batch) {
     std::vector<Script> scripts;
     const int64_t group = workload.units_per_batch(batch);

@@ -6,6 +6,7 @@
 
 #include "harness/audit/causes.h"
 #include "harness/audit/hearing.h"
+#include "harness/explain/effect.h"
 #include "harness/explain/phrases.h"
 #include "harness/support/progress.h"
 
@@ -15,8 +16,6 @@ namespace {
 using enum Watch::Nodes;
 
 constexpr double kRepeatSeconds = 3;
-/// Quantised activations give about a tenth of this.
-constexpr double kLargeDivergence = 0.02;
 
 class Auditor {
  public:

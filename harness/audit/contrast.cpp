@@ -32,10 +32,6 @@ class Keys {
   int64_t next_ = 0;
 };
 
-bool is_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
-
 class Contraster {
  public:
   Contraster(Performer& performer, const Take& take)

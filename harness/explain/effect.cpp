@@ -7,13 +7,10 @@
 #include "harness/measure/recording.h"
 
 namespace lockstep {
-namespace {
 
-bool is_finite(std::span<const float> row) {
-  return std::ranges::all_of(row, [](float logit) { return std::isfinite(logit); });
+bool is_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
-
-}  // namespace
 
 LogitsReport compare_logits(std::span<const float> a, std::span<const float> b,
                             const std::vector<TraceRow>& outputs, const TokenText& text_of,

@@ -9,6 +9,11 @@
 
 namespace lockstep {
 
+/// A mean KL divergence that deserves a warning. Quantised activations give about a tenth of this.
+inline constexpr double kLargeDivergence = 0.02;
+
+bool is_finite(std::span<const float> values);
+
 using TokenText = std::function<std::optional<std::string>(int32_t token)>;
 
 /// The logits have a row for each of `outputs`. Side A is the reference. `text_of` may be null.

@@ -9,13 +9,7 @@ namespace {
 
 std::unique_ptr<Subject> window_subject(const std::string& name, Model& model,
                                         const Workload& workload, int64_t first, int64_t units) {
-  const int64_t last = smaller(first + units, workload.units());
-  std::string label = name;
-  if (workload.units() > units) {
-    label += last == first + 1
-                 ? fmt::format(", chunk {} of {}", last, workload.units())
-                 : fmt::format(", chunks {} to {} of {}", first + 1, last, workload.units());
-  }
+  const std::string label = workload.label(name, first, units);
   // Random sequences are one unit, and always share the cache.
   const SequenceGrouping grouping = [&workload](int64_t batch) {
     return workload.units_per_batch(batch);

@@ -60,6 +60,16 @@ std::optional<Token> Workload::target(int64_t first, Place place) const {
   return text_->target(first + place.sequence, place.position);
 }
 
+std::string Workload::label(const std::string& name, int64_t first, int64_t count) const {
+  if (units() <= count) {
+    return name;
+  }
+  const int64_t last = smaller(first + count, units());
+  return last == first + 1
+             ? fmt::format("{}, chunk {} of {}", name, last, units())
+             : fmt::format("{}, chunks {} to {} of {}", name, first + 1, last, units());
+}
+
 std::string Workload::tokens_digest() const {
   return short_digest(Digest().add_values<Token>(text_ ? text_->tokens() : tokens_).hex());
 }

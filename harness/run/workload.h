@@ -37,6 +37,9 @@ class Workload {
   /// Predictions that are scored in each unit; zero if this is no text.
   int64_t scored_per_unit() const { return text_ ? text_->scored_per_chunk() : 0; }
 
+  /// `name`, and which chunks schedule(first, count) holds if that is not all of them.
+  std::string label(const std::string& name, int64_t first, int64_t count) const;
+
   /// Of the token ids alone.
   std::string tokens_digest() const;
   /// Of how they are cut, ordered and scored.

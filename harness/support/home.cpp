@@ -85,23 +85,15 @@ PythonResult run_python(const std::string& module, const std::vector<std::string
   // -P keeps the working folder off the path, where a user's own lockstep.py would hide ours.
   std::vector<std::string> words = {find_python(), "-P", "-m", "lockstep." + module};
   words.insert(words.end(), arguments.begin(), arguments.end());
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    pointers.push_back(word.data());
-  }
-  pointers.push_back(nullptr);
   const std::string path = python_path();
 
-  constexpr int kNotFound = 127;
   PythonResult result;
   result.status = run_forked(
       [&](int descriptor) {
         ::dup2(descriptor, STDOUT_FILENO);
         ::setenv("PYTHONPATH", path.c_str(), 1);
         ::setenv("LOCKSTEP_ERRORS_TO_STDOUT", "1", 1);
-        ::execvp(pointers[0], pointers.data());
-        return kNotFound;
+        return exec_program(words);
       },
       [&](const std::string& line) { result.last_line = line; });
   return result;

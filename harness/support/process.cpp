@@ -115,6 +115,18 @@ ExitStatus run_forked(const std::function<int(int descriptor)>& body,
   return status;
 }
 
+int exec_program(std::vector<std::string> words) {
+  constexpr int kNotFound = 127;
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) {
+    pointers.push_back(word.data());
+  }
+  pointers.push_back(nullptr);
+  ::execvp(pointers[0], pointers.data());
+  return kNotFound;
+}
+
 void write_line(int descriptor, const std::string& text) {
   const std::string line = text + '\n';
   for (size_t done = 0; done < line.size();) {

@@ -25,6 +25,10 @@ struct ExitStatus {
 ExitStatus run_forked(const std::function<int(int descriptor)>& body,
                       const std::function<void(const std::string&)>& on_line, int64_t patience = 0);
 
+/// Turns a forked child into the program that `words` name. Returns only if that fails, with the
+/// status that a shell gives for a missing command.
+int exec_program(std::vector<std::string> words);
+
 /// Writes `text` and a newline.
 void write_line(int descriptor, const std::string& text);
 

@@ -1,7 +1,5 @@
 #include <cstdlib>
 
-#include <unistd.h>
-
 #include "engine/base/file.h"
 #include "harness/cli/model_flags.h"
 #include "harness/outside/engine.h"
@@ -53,20 +51,9 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
           "-rpath=" + libraries.string()};
 }
 
-void compile(std::vector<std::string> words) {
-  constexpr int kNotFound = 127;
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    pointers.push_back(word.data());
-  }
-  pointers.push_back(nullptr);
-  const ExitStatus status = run_forked(
-      [&](int /*descriptor*/) {
-        ::execvp(pointers[0], pointers.data());
-        return kNotFound;
-      },
-      [](const std::string& /*line*/) {});
+void compile(const std::vector<std::string>& words) {
+  const ExitStatus status = run_forked([&](int /*descriptor*/) { return exec_program(words); },
+                                       [](const std::string& /*line*/) {});
   if (!status.ok()) {
     throw Unavailable(fmt::format(
         "{} ended with {}; the adapter needs a C++20 compiler, nlohmann_json's headers and "

@@ -7,6 +7,7 @@
 #include "harness/cli/model_flags.h"
 #include "harness/cli/publish.h"
 #include "harness/cli/setup_flags.h"
+#include "harness/explain/effect.h"
 #include "harness/run/acceptance.h"
 #include "harness/run/demands.h"
 #include "harness/support/process.h"
@@ -85,8 +86,6 @@ std::string replay_command(const Arguments& arguments, const std::vector<std::st
   words.insert(words.begin(), {arguments.program(), "sweep"});
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
 }
-
-constexpr double kLargeDivergence = 0.02;
 
 bool drifts_far(const Result& result) {
   const auto far = [](const std::optional<Comparison>& comparison) {
