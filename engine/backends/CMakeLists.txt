@@ -16,7 +16,11 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lockstep_simd_layer(avx2 -mavx2 -mfma -mf16c)
-  lockstep_simd_layer(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
+  set(avx512_flags -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
+  lockstep_simd_layer(avx512 ${avx512_flags})
+  lockstep_simd_layer(amx ${avx512_flags})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  lockstep_simd_layer(neon -march=armv8.2-a+dotprod)
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)

@@ -1,9 +1,6 @@
 #include "engine/backends/cpu/device.h"
 
-#include <cstdlib>
-
-#include <sys/mman.h>
-
+#include "engine/backends/cpu/host_memory.h"
 #include "engine/backends/cpu/packing.h"
 #include "engine/backends/cpu/streams.h"
 #include "engine/backends/device_table.h"
@@ -12,27 +9,6 @@
 
 namespace lockstep::cpu {
 namespace {
-
-constexpr int64_t kHugePage = int64_t{2} << 20;
-
-Buffer from_heap(int64_t bytes) {
-  return {static_cast<std::byte*>(std::aligned_alloc(kAlignment, bytes)),
-          [](std::byte* data) { std::free(data); }};
-}
-
-/// In huge pages, which go back to the system when freed. Sessions of many sizes come and go, and
-/// the heap would keep the holes that they leave resident.
-Buffer mapped(int64_t bytes) {
-  const int64_t span = bytes + kHugePage;
-  void* start = ::mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) {
-    return nullptr;
-  }
-  const auto address = reinterpret_cast<int64_t>(start);
-  std::byte* aligned = static_cast<std::byte*>(start) + (round_up(address, kHugePage) - address);
-  ::madvise(aligned, bytes, MADV_HUGEPAGE);
-  return {aligned, [=](std::byte* /*data*/) { ::munmap(start, span); }};
-}
 
 class CpuDevice final : public Device {
  public:
@@ -45,14 +21,7 @@ class CpuDevice final : public Device {
   bool queues() const override { return copy_ > 0; }
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
-    const int64_t size = round_up(larger(bytes, 1), kAlignment);
-    // Linux grants more than it has, and kills the process when the pages are touched.
-    const bool large = size >= 4 * kHugePage;
-    Buffer buffer = !large ? from_heap(size) : size <= free_bytes() ? mapped(size) : nullptr;
-    if (!buffer) {
-      out_of_memory(bytes, purpose);
-    }
-    return buffer;
+    return granted(allocate_host_memory(bytes), bytes, purpose);
   }
 
   Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
@@ -75,7 +44,7 @@ class CpuDevice final : public Device {
     const TensorType& type = source.type;
     const int64_t row_bytes = type.row_bytes();
     const WeightPieces pieces(source, packs(type) ? kLanes : 1);
-    Buffer buffer = allocate(pieces.bytes(), "the weights");
+    Buffer buffer = granted(shelves_.allocate(pieces.bytes()), pieces.bytes(), "the weights");
     pieces.for_each(pool, [&](int64_t first, int64_t count, int64_t offset) {
       std::byte* destination = buffer.get() + offset;
       if (!packs(type)) {
@@ -92,7 +61,15 @@ class CpuDevice final : public Device {
   }
 
  private:
+  Buffer granted(Buffer buffer, int64_t bytes, std::string_view purpose) {
+    if (!buffer) {
+      out_of_memory(bytes, purpose);
+    }
+    return buffer;
+  }
+
   int copy_;
+  WeightShelves shelves_;
 };
 
 }  // namespace

@@ -2,6 +2,14 @@
 
 #include <algorithm>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 
@@ -15,19 +23,56 @@ struct Isa {
   const Routines* routines = nullptr;
 };
 
-std::vector<Isa> detect() {
-  std::vector<Isa> isas = {
-      {"scalar", "", true}, {"avx2", "AVX2 and FMA"}, {"avx512", "AVX-512 F, BW, VL and VNNI"}};
+#if defined(__x86_64__)
+/// Linux lends the matrix unit's registers only to a process that has asked for them.
+bool may_use_amx() {
+  constexpr unsigned kTilesAndInt8 = 3U << 24U;
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+         (features & kTilesAndInt8) == kTilesAndInt8 &&
+         ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+Routines with_matrix_unit(Routines routines, const MatrixRoutines& unit, const char* isa) {
+  routines.isa = isa;
+  routines.only_products = true;
+  routines.quantised_tile = MatrixRoutines::kTileTokens;
+  for (size_t type = 0; type < std::size(unit.multiply); ++type) {
+    routines.weights[type].multiply = unit.multiply[type];
+  }
+  return routines;
+}
+#endif
+
+std::vector<Isa> probe() {
+  Isa avx2{"avx2", "AVX2 and FMA"};
+  Isa avx512{"avx512", "AVX-512 F, BW, VL and VNNI"};
+  Isa amx{"amx", "AMX-INT8, under Linux 5.16 or later"};
+  Isa neon{"neon", "64-bit Arm's dot product instructions"};
 #if defined(__x86_64__)
   // Every processor with these two has F16C as well.
-  isas[1].supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  isas[1].routines = &kAvx2Routines;
-  isas[2].supported = isas[1].supported && __builtin_cpu_supports("avx512f") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512vnni");
-  isas[2].routines = &kAvx512Routines;
+  avx2.supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  avx2.routines = &kAvx2Routines;
+  avx512.supported = avx2.supported && __builtin_cpu_supports("avx512f") &&
+                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+                     __builtin_cpu_supports("avx512vnni");
+  avx512.routines = &kAvx512Routines;
+  static const Routines kWithAmx = with_matrix_unit(kAvx512Routines, kAmxRoutines, "amx");
+  amx.supported = avx512.supported && may_use_amx();
+  amx.routines = &kWithAmx;
+#elif defined(__aarch64__)
+  neon.supported = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  neon.routines = &kNeonRoutines;
 #endif
-  return isas;
+  return {{"scalar", "", true}, avx2, avx512, amx, neon};
+}
+
+const std::vector<Isa>& detect() {
+  static const std::vector<Isa> kIsas = probe();
+  return kIsas;
 }
 
 }  // namespace

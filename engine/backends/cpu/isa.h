@@ -21,4 +21,8 @@ std::vector<const Routines*> routines_up_to(const std::string& isa);
 
 const WeightRoutines& weight_routines(const Routines& routines, DType dtype);
 
+inline bool multiplies(const Routines& routines, DType dtype) {
+  return weight_routines(routines, dtype).multiply != nullptr;
+}
+
 }  // namespace lockstep::cpu

@@ -45,11 +45,13 @@ struct Chains {
   float* y;
   int64_t y_stride;
   bool add_to_y;  ///< Whether each finished chain is added to y, or replaces it.
+  int64_t ahead;  ///< Bytes from a part of b to what is worth asking of memory meanwhile.
 };
 
 /// Queries that share a sequence and a KV head.
 struct AttentionTile {
   static constexpr int64_t kMaxRows = 12;
+  static constexpr int64_t kExtraSums = 2;  ///< A block's largest score, and its weight.
 
   /// One KV head of a cache. Keys lie side by side in a line, a line for each dimension; a value's
   /// dimensions lie side by side, a line for each key.
@@ -70,6 +72,14 @@ struct AttentionTile {
   const int32_t* pages;
   int64_t head_width;  ///< A multiple of 16.
   float scale;
+};
+
+struct AttentionRoutines {
+  void (*attend)(const AttentionTile& tile);
+  /// The same in two steps, so that threads can share a tile's keys. Each block has its own place
+  /// in `sums`, of AttentionTile::kExtraSums more floats for each query than a head has.
+  void (*sum_blocks)(const AttentionTile& tile, int64_t first, int64_t end, float* sums);
+  void (*fold_blocks)(const AttentionTile& tile, const float* sums);
 };
 
 struct WeightRoutines {
@@ -103,6 +113,9 @@ struct Routines {
                           float* y, int64_t pairs);
 
   const char* isa;
+  /// Whether it is the set below it again, apart from the `multiply` of some types. The others'
+  /// are then null.
+  bool only_products;
   int64_t quantised_tile;  ///< Tokens that share one pass over a panel.
   int64_t float_tile;
 
@@ -130,12 +143,21 @@ struct Routines {
   uint64_t (*digest)(const float* x, int64_t count);
   WeightRoutines weights[static_cast<int>(DType::kI32)];  ///< By DType.
 
-  void (*attend_f32)(const AttentionTile& tile);
-  void (*attend_f16)(const AttentionTile& tile);
+  AttentionRoutines attention_f32;
+  AttentionRoutines attention_f16;
+};
+
+/// A matrix unit takes over the quantised products of a set of vector routines, and nothing else.
+struct MatrixRoutines {
+  static constexpr int64_t kTileTokens = 16;
+
+  void (*multiply[static_cast<int>(DType::kI32)])(const Product& product);  ///< By DType, or null.
 };
 
 // Data, so that looking at a table runs none of its instructions.
 extern const Routines kAvx2Routines;
 extern const Routines kAvx512Routines;
+extern const MatrixRoutines kAmxRoutines;
+extern const Routines kNeonRoutines;
 
 }  // namespace lockstep::cpu

@@ -70,37 +70,105 @@ AttentionTile::Cache head_of(const TensorView& cache, int64_t kv_head, int line_
           cache.strides[line_axis] / info(cache.dtype).block_bytes};
 }
 
-/// A KV head's queries are numbered token by token. This attends to queries [first, end).
-void attend_queries(const Routines& routines, const AttentionCall& call, int64_t kv_head,
-                    int64_t first, int64_t end) {
-  AttentionTile tile{.keys = head_of(call.keys, kv_head, 3),
-                     .values = head_of(call.values, kv_head, 2),
-                     .head_width = call.head_width(),
-                     .scale = call.scale};
-  for (int64_t query = first; query < end; ++query) {
-    const int64_t token = query / call.group();
-    const int64_t head = kv_head * call.group() + query % call.group();
-    tile.queries[tile.rows] = &call.queries.at<const float>(token, head);
-    tile.outputs[tile.rows] = &call.output.at<float>(token, head);
-    tile.first_keys[tile.rows] = call.first_key(token);
-    tile.end_keys[tile.rows] = call.end_key(token);
-    ++tile.rows;
-    if (query + 1 == end || call.sequence((query + 1) / call.group()) != call.sequence(token)) {
-      tile.pages = &call.page_table.at<const int32_t>(call.sequence(token));
-      (call.keys.dtype == DType::kF16 ? routines.attend_f16 : routines.attend_f32)(tile);
-      tile.rows = 0;
+const AttentionRoutines& routines_for(const Routines& routines, const AttentionCall& call) {
+  return call.keys.dtype == DType::kF16 ? routines.attention_f16 : routines.attention_f32;
+}
+
+/// The queries of each KV head, numbered token by token, in runs of at most a tile.
+class QueryRuns {
+ public:
+  explicit QueryRuns(const AttentionCall& call)
+      : call_(call),
+        queries_(call.tokens() * call.group()),
+        runs_(ceil_div(queries_, AttentionTile::kMaxRows)) {}
+
+  int64_t count() const { return call_.kv_heads() * runs_; }
+
+  /// Calls `action(tile, before)` for each sequence in a run. `before` counts the queries of all
+  /// earlier tiles.
+  template <typename Action>
+  void for_each_tile(int64_t run, const Action& action) const {
+    const int64_t kv_head = run / runs_;
+    const int64_t first = run % runs_ * AttentionTile::kMaxRows;
+    const int64_t end = smaller(queries_, first + AttentionTile::kMaxRows);
+    AttentionTile tile{.keys = head_of(call_.keys, kv_head, 3),
+                       .values = head_of(call_.values, kv_head, 2),
+                       .head_width = call_.head_width(),
+                       .scale = call_.scale};
+    for (int64_t query = first; query < end; ++query) {
+      const int64_t token = query / call_.group();
+      const int64_t head = kv_head * call_.group() + query % call_.group();
+      tile.queries[tile.rows] = &call_.queries.at<const float>(token, head);
+      tile.outputs[tile.rows] = &call_.output.at<float>(token, head);
+      tile.first_keys[tile.rows] = call_.first_key(token);
+      tile.end_keys[tile.rows] = call_.end_key(token);
+      ++tile.rows;
+      const int64_t sequence = call_.sequence(token);
+      if (query + 1 == end || call_.sequence((query + 1) / call_.group()) != sequence) {
+        tile.pages = &call_.page_table.at<const int32_t>(sequence);
+        action(tile, kv_head * queries_ + query + 1 - tile.rows);
+        tile.rows = 0;
+      }
     }
   }
-}
+
+ private:
+  const AttentionCall& call_;
+  int64_t queries_;
+  int64_t runs_;
+};
 
 void attention_vector(const Routines& routines, const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  const int64_t queries = call.tokens() * call.group();
-  const int64_t tiles = ceil_div(queries, AttentionTile::kMaxRows);
-  pool_of(kernel_call).for_each(call.kv_heads() * tiles, [&](int64_t task, int /*worker*/) {
-    const int64_t first = task % tiles * AttentionTile::kMaxRows;
-    attend_queries(routines, call, task / tiles, first,
-                   smaller(queries, first + AttentionTile::kMaxRows));
+  const QueryRuns runs(call);
+  pool_of(kernel_call).for_each(runs.count(), [&](int64_t run, int /*worker*/) {
+    runs.for_each_tile(run, [&](const AttentionTile& tile, int64_t /*before*/) {
+      routines_for(routines, call).attend(tile);
+    });
+  });
+}
+
+/// Up to so many tokens have too few tiles for the threads, which then share each tile's keys.
+constexpr int64_t kMostSplitTokens = 4;
+
+int64_t split_scratch(const KernelCall& kernel_call) {
+  const AttentionCall call(kernel_call);
+  return bytes_of(DType::kF32, call.tokens() * call.heads() * (call.max_keys() / kPageSize) *
+                                   (call.head_width() + AttentionTile::kExtraSums));
+}
+
+void attention_split(const Routines& routines, const KernelCall& kernel_call) {
+  constexpr int64_t kFewestBlocks = 2;
+  constexpr int64_t kTasksPerThread = 4;
+  const AttentionCall call(kernel_call);
+  const QueryRuns runs(call);
+  ThreadPool& pool = pool_of(kernel_call);
+  int64_t blocks = 0;
+  for (int64_t token = 0; token < call.tokens(); ++token) {
+    blocks = larger(blocks, ceil_div(call.end_key(token), kPageSize));
+  }
+  const int64_t span =
+      larger(kFewestBlocks, blocks / ceil_div(kTasksPerThread * pool.threads(), runs.count()));
+  const int64_t spans = ceil_div(blocks, span);
+  if (spans <= 1) {
+    attention_vector(routines, kernel_call);
+    return;
+  }
+  const auto sums_after = [&](int64_t queries) {
+    return reinterpret_cast<float*>(kernel_call.scratch) +
+           queries * blocks * (call.head_width() + AttentionTile::kExtraSums);
+  };
+  const AttentionRoutines& attention = routines_for(routines, call);
+  pool.for_each(runs.count() * spans, [&](int64_t task, int /*worker*/) {
+    const int64_t first = task % spans * span;
+    runs.for_each_tile(task / spans, [&](const AttentionTile& tile, int64_t before) {
+      attention.sum_blocks(tile, first, smaller(blocks, first + span), sums_after(before));
+    });
+  });
+  pool.for_each(runs.count(), [&](int64_t run, int /*worker*/) {
+    runs.for_each_tile(run, [&](const AttentionTile& tile, int64_t before) {
+      attention.fold_blocks(tile, sums_after(before));
+    });
   });
 }
 
@@ -114,6 +182,12 @@ bool suits_vectors(const KernelCall& kernel_call) {
 }  // namespace
 
 void add_attention_kernels(KernelTable& table) {
+  table.add_vectors({.name = "attention_split",
+                     .op = Attention::kName,
+                     .accepts = suits_vectors,
+                     .scratch = split_scratch,
+                     .max_tokens = kMostSplitTokens},
+                    attention_split);
   table.add_vectors(
       {.op = Attention::kName, .accepts = suits_vectors, .token_tiles = {AttentionTile::kMaxRows}},
       attention_vector);

@@ -205,7 +205,9 @@ Kernel by_expert(const Kernel& matmul) {
 void add_expert_product_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {
     add_vector_kernel(table, *routines, true);
-    add_vector_kernel(table, *routines, false);
+    if (multiplies(*routines, DType::kF32)) {
+      add_vector_kernel(table, *routines, false);
+    }
   }
   for (const Kernel& matmul : scalar_product_kernels()) {
     table.add_scalar(by_expert(matmul));

@@ -87,24 +87,30 @@ bool accepts_gated(const KernelCall& call) {
   return accepts_vector_product(call) && up.type() == gate.type() && up.strides == gate.strides;
 }
 
+void add_product_kernel(KernelTable& table, const Routines& routines, std::string_view op,
+                        bool (*suits)(const KernelCall&),
+                        void (*run)(const Routines&, const KernelCall&)) {
+  const auto accepts = [&routines, suits](const KernelCall& call) {
+    return multiplies(routines, call.inputs[0].dtype) && suits(call);
+  };
+  table.add_vector(
+      routines, {.op = op, .accepts = accepts, .scratch = vector_product_scratch(routines)}, run);
+}
+
 }  // namespace
 
 void add_fused_kernels(KernelTable& table) {
-  if (table.vector_sets.empty()) {
-    return;  // Scalar kernels are there to state the orders, one op at a time.
+  // Scalar kernels are there to state the orders, one op at a time.
+  for (const Routines* routines : table.vector_sets) {
+    add_product_kernel(table, *routines, fused::kProductSum, accepts_sum, product_sum);
+    add_product_kernel(table, *routines, fused::kGatedProduct, accepts_gated, gated_product);
+    if (!routines->only_products) {
+      table.add_vector(*routines, {.op = fused::kScaledNorm, .accepts = all_rows_dense},
+                       scaled_norm);
+      table.add_vector(*routines, {.op = fused::kGate, .accepts = all_rows_dense}, gate);
+      break;
+    }
   }
-  const Routines& best = *table.vector_sets.front();
-  table.add_vector(best, {.op = fused::kScaledNorm, .accepts = all_rows_dense}, scaled_norm);
-  table.add_vector(best, {.op = fused::kGate, .accepts = all_rows_dense}, gate);
-  table.add_vector(
-      best,
-      {.op = fused::kProductSum, .accepts = accepts_sum, .scratch = vector_product_scratch(best)},
-      product_sum);
-  table.add_vector(best,
-                   {.op = fused::kGatedProduct,
-                    .accepts = accepts_gated,
-                    .scratch = vector_product_scratch(best)},
-                   gated_product);
 }
 
 }  // namespace lockstep::cpu

@@ -124,6 +124,9 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype
   kernel.narrowing = quantised ? Narrowing::kInt8Activations : Narrowing::kNone;
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         Product::kMaxTokens};
+  if (quantised) {
+    kernel.token_tiles.push_back(2 * routines.quantised_tile);  // Past it, weights are staged.
+  }
   table.add_vector(routines, std::move(kernel), vector_product);
 }
 
@@ -186,7 +189,7 @@ std::vector<Kernel> scalar_product_kernels() {
 void add_matmul_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {
     for (const DTypeInfo& type : all_dtypes()) {
-      if (type.decode != nullptr) {
+      if (type.decode != nullptr && multiplies(*routines, type.dtype)) {
         add_vector_kernel(table, *routines, type.dtype);
       }
     }

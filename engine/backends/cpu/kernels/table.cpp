@@ -27,7 +27,9 @@ void KernelTable::add_vector(const Routines& routines, Kernel kernel,
 void KernelTable::add_vectors(const Kernel& kernel,
                               void (*run)(const Routines&, const KernelCall&)) {
   for (const Routines* routines : vector_sets) {
-    add_vector(*routines, kernel, run);
+    if (!routines->only_products) {
+      add_vector(*routines, kernel, run);
+    }
   }
 }
 

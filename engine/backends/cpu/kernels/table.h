@@ -22,7 +22,7 @@ struct KernelTable {
   void add_vector(const Routines& routines, Kernel kernel,
                   void (*run)(const Routines&, const KernelCall&));
 
-  /// Adds a vector kernel for each set.
+  /// Adds a vector kernel for each set that has more than products.
   void add_vectors(const Kernel& kernel, void (*run)(const Routines&, const KernelCall&));
 };
 

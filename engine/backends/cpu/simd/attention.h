@@ -11,38 +11,81 @@ namespace lockstep::cpu {
 template <typename S, typename Element>
 class AttentionRoutine {
  public:
-  static void attend(const AttentionTile& tile) {
-    AttentionRoutine routine(tile);
-    int64_t end = 0;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      end = larger(end, tile.end_keys[row]);
-    }
-    for (int64_t block = 0; block * kPageSize < end; ++block) {
-      if (!routine.count_keys(block)) {
-        continue;
-      }
-      routine.score(page(tile.keys, tile.pages[block]));
-      routine.weigh();
-      routine.sum_values(page(tile.values, tile.pages[block]));
-      routine.fold();
-    }
-    routine.finish();
-  }
+  static constexpr AttentionRoutines table() { return {attend, sum_blocks, fold_blocks}; }
 
  private:
   using Vec = typename S::Vec;
   static constexpr int64_t kRows = AttentionTile::kMaxRows;
   static_assert(kRows <= kLanes);
 
+  static void attend(const AttentionTile& tile) {
+    AttentionRoutine routine(tile);
+    for (int64_t block = 0; block < routine.blocks_; ++block) {
+      if (routine.count_keys(block)) {
+        routine.sum(block);
+        routine.fold();
+      }
+    }
+    routine.finish();
+  }
+
+  static void sum_blocks(const AttentionTile& tile, int64_t first, int64_t end, float* sums) {
+    AttentionRoutine routine(tile);
+    for (int64_t block = first; block < end; ++block) {
+      if (routine.count_keys(block)) {
+        routine.sum(block);
+        routine.for_each_sum(block, [&](const float* own, int64_t offset, int64_t count) {
+          __builtin_memcpy(sums + offset, own, count * sizeof(float));
+        });
+      }
+    }
+  }
+
+  static void fold_blocks(const AttentionTile& tile, const float* sums) {
+    AttentionRoutine routine(tile);
+    for (int64_t block = 0; block < routine.blocks_; ++block) {
+      if (routine.count_keys(block)) {
+        routine.for_each_sum(block, [&](float* own, int64_t offset, int64_t count) {
+          __builtin_memcpy(own, sums + offset, count * sizeof(float));
+        });
+        routine.fold();
+      }
+    }
+    routine.finish();
+  }
+
   explicit AttentionRoutine(const AttentionTile& tile) : tile_(tile), width_(tile.head_width) {
     for (int64_t row = 0; row < tile.rows; ++row) {
       __builtin_memcpy(queries_ + row * width_, tile.queries[row], width_ * sizeof(float));
+      blocks_ = larger(blocks_, ceil_div(tile.end_keys[row], kPageSize));
     }
     __builtin_memset(running_values_, 0, tile.rows * width_ * sizeof(float));
   }
 
-  static const Element* page(const AttentionTile::Cache& cache, int64_t index) {
-    return reinterpret_cast<const Element*>(cache.data + index * cache.page_stride);
+  const std::byte* page(const AttentionTile::Cache& cache, int64_t block) const {
+    return cache.data + tile_.pages[block] * cache.page_stride;
+  }
+
+  /// Each half asks memory for what the next one reads.
+  void sum(int64_t block) {
+    const std::byte* keys = page(tile_.keys, block);
+    const std::byte* values = page(tile_.values, block);
+    score(reinterpret_cast<const Element*>(keys), values - keys);
+    weigh();
+    add_weights();
+    sum_values(reinterpret_cast<const Element*>(values),
+               page(tile_.keys, smaller(block + 1, blocks_ - 1)) - values);
+  }
+
+  /// Calls `visit(floats, offset, count)` for what fold() needs of a block, with its place among
+  /// the sums of all blocks.
+  template <typename Visit>
+  void for_each_sum(int64_t block, const Visit& visit) {
+    const int64_t rows = tile_.rows;
+    const int64_t first = block * rows * (width_ + AttentionTile::kExtraSums);
+    visit(block_max_, first, rows);
+    visit(block_weight_, first + rows, rows);
+    visit(block_values_, first + 2 * rows, rows * width_);
   }
 
   /// Whether any query sees into this block.
@@ -59,7 +102,7 @@ class AttentionRoutine {
   }
 
   /// Lanes past a query's keys may score dead cells; weigh() drops them.
-  void score(const Element* keys) {
+  void score(const Element* keys, int64_t ahead) {
     ChainRoutines<S, Element>::run({.a = queries_,
                                     .a_stride = width_,
                                     .rows = tile_.rows,
@@ -69,9 +112,11 @@ class AttentionRoutine {
                                     .vectors = ceil_div(most_keys_, kLanes),
                                     .length = width_,
                                     .y = weights_,
-                                    .y_stride = kPageSize});
+                                    .y_stride = kPageSize,
+                                    .ahead = ahead});
   }
 
+  /// Keys that a query cannot see get the weight zero, which changes no sum of weights.
   void weigh() {
     const Vec scale(tile_.scale);
     for (int64_t row = 0; row < tile_.rows; ++row) {
@@ -89,18 +134,35 @@ class AttentionRoutine {
         S::store(line + key,
                  math::softmax_weight(S::load(line + key) * scale - Vec(block_max_[row])));
       }
-    }
-    for (int64_t row = 0; row < tile_.rows; ++row) {
-      float sum = 0;
-      for (int64_t key = skipped_[row]; key < keys_[row]; ++key) {
-        sum += weights_[row * kPageSize + key];
+      for (int64_t key = 0; key < skipped_[row]; ++key) {
+        line[key] = 0;
       }
-      block_weight_[row] = sum;
+      for (int64_t key = keys_[row]; key < most_keys_; ++key) {
+        line[key] = 0;
+      }
+    }
+  }
+
+  /// A query's weights are added in key order, so several queries go side by side.
+  template <int Rows = 6>
+  void add_weights(int64_t row = 0) {
+    for (; row + Rows <= tile_.rows; row += Rows) {
+      float sums[Rows] = {};
+      for (int64_t key = 0; key < most_keys_; ++key) {
+#pragma GCC unroll 6
+        for (int r = 0; r < Rows; ++r) {
+          sums[r] += weights_[(row + r) * kPageSize + key];
+        }
+      }
+      __builtin_memcpy(block_weight_ + row, sums, sizeof(sums));
+    }
+    if constexpr (Rows > 1) {
+      add_weights<Rows - 1>(row);
     }
   }
 
   /// Neighbours that see the same keys go together; no query touches a value that it cannot see.
-  void sum_values(const Element* values) {
+  void sum_values(const Element* values, int64_t ahead) {
     for (int64_t row = 0, end = 0; row < tile_.rows; row = end) {
       while (end < tile_.rows && keys_[end] == keys_[row] && skipped_[end] == skipped_[row]) {
         ++end;
@@ -114,7 +176,8 @@ class AttentionRoutine {
                                       .vectors = width_ / kLanes,
                                       .length = keys_[row] - skipped_[row],
                                       .y = block_values_ + row * width_,
-                                      .y_stride = width_});
+                                      .y_stride = width_,
+                                      .ahead = ahead});
     }
   }
 
@@ -158,6 +221,7 @@ class AttentionRoutine {
   int64_t keys_[kRows] = {};     ///< Of the block, up to the last that each query sees.
   int64_t skipped_[kRows] = {};  ///< Those of them that lie behind its window.
   int64_t most_keys_ = 0;
+  int64_t blocks_ = 0;
   const AttentionTile& tile_;
   int64_t width_;
 };

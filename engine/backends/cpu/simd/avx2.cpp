@@ -183,6 +183,11 @@ struct Avx2 {
     return lanes_of(x86::load_256(words), x86::load_256(words + 8));
   }
 
+  static LOCKSTEP_INLINE void store_words(uint32_t* words, Lanes lanes) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(words), side(lanes, 0));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(words + 8), side(lanes, 1));
+  }
+
   static LOCKSTEP_INLINE Lanes load_bits(const Half* halves) {
     return lanes_of(_mm256_cvtepu16_epi32(x86::load_128(halves)),
                     _mm256_cvtepu16_epi32(x86::load_128(halves + 8)));
@@ -199,7 +204,7 @@ struct Avx2 {
   }
 
   /// The 16 bytes that one lane has in four vectors.
-  static LOCKSTEP_INLINE Vec lane_bytes(const Lanes* vectors, int64_t lane) {
+  static LOCKSTEP_INLINE Vec lane_bytes(const uint32_t* vectors, int64_t lane) {
     const __m128i bytes = x86::lane_words(vectors, lane);
     return to_floats(lanes_of(_mm256_cvtepu8_epi32(bytes),
                               _mm256_cvtepu8_epi32(_mm_unpackhi_epi64(bytes, bytes))));
@@ -220,10 +225,9 @@ struct Avx2 {
 
   /// Of one part of a group. Pairs are summed in 16 bits for as many steps as cannot overflow:
   /// 2 * 127 * 2^7 is below 2^15.
-  template <typename Block, typename Reader, int Tokens>
-  static LOCKSTEP_INLINE void dots(const Reader& block, int group, int part,
-                                   const ActivationBlock<Block>* x, int64_t stride,
-                                   Vec (&result)[Tokens]) {
+  template <typename Block, typename Group, int Tokens>
+  static LOCKSTEP_INLINE void dots(const Group& group, int part, const ActivationBlock<Block>* x,
+                                   int64_t stride, Vec (&result)[Tokens]) {
     constexpr int kSteps = kBlockSize / kQuad / kGroupParts<Block>;
     constexpr int kRun = smaller(kSteps, larger(1, 128 >> kLevelBits<Block>));
     __m256i sums[Tokens][2] = {};
@@ -231,7 +235,7 @@ struct Avx2 {
 #pragma GCC unroll 8
     for (int done = 0; done < kSteps; ++done) {
       const int step = part * kSteps + done;
-      const Lanes levels = group_levels<Block>(block, group, step / 4, step % 4);
+      const Lanes levels = group.levels(step);
 #pragma GCC unroll 4
       for (int t = 0; t < Tokens; ++t) {
         const __m256i quad = quad_in_each_lane(x[t * stride].quants + step * kQuad);

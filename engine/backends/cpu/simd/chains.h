@@ -10,7 +10,7 @@ struct ChainRoutines {
   using Vec = typename S::Vec;
   static constexpr int kMaxRows = 6;
 
-  template <int Rows, int Vectors>
+  template <int Rows, int Vectors, bool Fetch>
   static void tile(const Chains<Element>& job, int64_t row, int64_t vector) {
     Vec sums[Rows][Vectors];
     for (auto& line : sums) {
@@ -23,7 +23,11 @@ struct ChainRoutines {
     for (int64_t k = 0; k < job.length; ++k) {
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
-        const Vec column = S::load(b + k * job.b_step + v * job.b_stride);
+        const Element* lanes = b + k * job.b_step + v * job.b_stride;
+        if constexpr (Fetch) {
+          __builtin_prefetch(reinterpret_cast<const char*>(lanes) + job.ahead);
+        }
+        const Vec column = S::load(lanes);
 #pragma GCC unroll 6
         for (int r = 0; r < Rows; ++r) {
           sums[r][v] = fused(Vec(a[r * job.a_stride + k]), column, sums[r][v]);
@@ -45,7 +49,8 @@ struct ChainRoutines {
   static void strip(const Chains<Element>& job, int64_t row, int64_t vector = 0) {
     if constexpr (Rows * Vectors <= S::kAccumulators) {
       for (; vector + Vectors <= job.vectors; vector += Vectors) {
-        tile<Rows, Vectors>(job, row, vector);
+        const bool fetch = row == 0 && job.ahead != 0;
+        (fetch ? tile<Rows, Vectors, true> : tile<Rows, Vectors, false>)(job, row, vector);
       }
     }
     if constexpr (Vectors > 1) {

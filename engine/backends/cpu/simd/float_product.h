@@ -9,6 +9,7 @@ namespace lockstep::cpu {
 template <typename S>
 struct FloatProductRoutines {
   static constexpr int64_t kRows = Product::kMaxRows;
+  static constexpr int64_t kPrefetchBytes = 1024;
   static_assert(Product::kScratchFloats == (kChunk + Product::kMaxTokens) * kRows);
 
   /// to[column][row] = from[row][column].
@@ -46,6 +47,7 @@ struct FloatProductRoutines {
     } else {
       job.b = weights + first * kLanes;
       job.b_stride = stride;
+      job.ahead = kPrefetchBytes;
     }
   }
 

@@ -38,8 +38,8 @@ constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats
                   {Floats::template multiply<Half>, Floats::template unpack<Half>},
                   {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},
                   QuantisedProductRoutines<S, Blocks>::table()...},
-      .attend_f32 = AttentionRoutine<S, float>::attend,
-      .attend_f16 = AttentionRoutine<S, Half>::attend,
+      .attention_f32 = AttentionRoutine<S, float>::table(),
+      .attention_f16 = AttentionRoutine<S, Half>::table(),
   };
 }
 

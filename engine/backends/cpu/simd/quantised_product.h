@@ -1,30 +1,39 @@
 // Products with quantised weights. S does the integer part of a block, in any order that it likes.
 #pragma once
 
-#include "engine/backends/cpu/routines.h"
+#include "engine/backends/cpu/simd/quantised_panel.h"
 #include "engine/backends/group_step.h"
 #include "engine/math/quantise.h"
-#include "engine/ops/orders.h"
 
 namespace lockstep::cpu {
 
-/// The 16 rows of a panel, a lane each.
-template <typename S, typename Block>
-struct LaneReader {
-  using Word = typename S::Lanes;
-  using Float = typename S::Vec;
-
-  LOCKSTEP_INLINE Word quants(int piece, int word) const {
-    return S::load_words(panel.quants[4 * piece + word][0]);
+/// One token's step, given its dot products with a group.
+template <typename Block, typename Vec>
+LOCKSTEP_INLINE Vec add_dots(Vec sum, const GroupFactors<Vec>& factors,
+                             const ActivationBlock<Block>& x, Vec first, Vec last) {
+  GroupOperand<Vec> operand{.dots = {first, last}, .scale = Vec(x.scale)};
+  if constexpr (Block::kOffsets > 0) {
+    for (int part = 0; part < Block::kOffsets; ++part) {
+      operand.sums[part] = Vec(x.sums[part]);
+    }
   }
-  LOCKSTEP_INLINE Word detail(int index) const { return S::load_words(panel.details(index)); }
-  LOCKSTEP_INLINE Float scale(int index) const { return S::load(panel.scales(index)); }
-  LOCKSTEP_INLINE Word scale_bits(int index) const { return S::load_bits(panel.scales(index)); }
-  static LOCKSTEP_INLINE Float real(Word integers) { return S::to_floats(integers); }
-  static LOCKSTEP_INLINE Word look_up(Word indices) { return S::look_up(indices); }
+  return add_group<Block>(sum, factors, operand);
+}
 
-  const Panel<Block>& panel;
-};
+/// Writes some tokens' totals for one panel.
+template <typename S>
+LOCKSTEP_INLINE void store_totals(const Product& product, int64_t panel, int64_t first_token,
+                                  const typename S::Vec* totals, int64_t tokens) {
+  const int64_t rows = product.rows - panel * kLanes;
+  for (int64_t token = 0; token < tokens; ++token) {
+    float* y = product.y + (first_token + token) * product.y_stride + panel * kLanes;
+    if (rows >= kLanes) {
+      S::store(y, totals[token]);
+    } else {
+      S::store_first(y, totals[token], rows);
+    }
+  }
+}
 
 template <typename S, typename Block>
 class QuantisedProductRoutines {
@@ -36,8 +45,8 @@ class QuantisedProductRoutines {
  private:
   using Vec = typename S::Vec;
   using Activations = ActivationBlock<Block>;
-  using Reader = LaneReader<S, Block>;
-  static constexpr int64_t kChunkGroups = kChunk / kBlockSize;
+  using Chunk = PanelChunk<S, Block>;
+  using Staged = StagedGroup<S, Block>;
   static constexpr int kParts = kGroupParts<Block>;
 
   static void quantise(const float* x, std::byte* blocks, int64_t count) {
@@ -60,122 +69,142 @@ class QuantisedProductRoutines {
     }
   }
 
-  /// With few tokens the weights come from memory, faster than the hardware alone would ask.
-  static LOCKSTEP_INLINE void prefetch_after(const Panel<Block>* panels, int64_t group) {
-    constexpr size_t kGroupBytes = sizeof(Panel<Block>) / Block::kGroups;
-    constexpr size_t kDistance = 2048 + (Block::kGroups - 1) * kGroupBytes;
-    for (size_t offset = 0; offset < kGroupBytes; offset += 64) {
-      __builtin_prefetch(reinterpret_cast<const char*>(panels) + group * kGroupBytes + kDistance +
-                         offset);
-    }
-  }
-
-  template <int Tokens>
-  static LOCKSTEP_INLINE void add_groups(const Reader& block, int group, const Activations* x,
-                                         int64_t stride, Vec (&sums)[Tokens]) {
+  template <typename Group, int Tokens>
+  static LOCKSTEP_INLINE void add_groups(const Group& group, const Activations* x, int64_t stride,
+                                         Vec (&sums)[Tokens]) {
     Vec dots[kParts][Tokens];
 #pragma GCC unroll 2
     for (int part = 0; part < kParts; ++part) {
-      S::template dots<Block>(block, group, part, x, stride, dots[part]);
+      S::template dots<Block>(group, part, x, stride, dots[part]);
     }
-    const GroupFactors<Vec> factors = Block::factors(block, group);
+    const GroupFactors<Vec> factors = group.factors();
 #pragma GCC unroll 8
     for (int t = 0; t < Tokens; ++t) {
-      GroupOperand<Vec> operand{.scale = Vec(x[t * stride].scale)};
-      for (int part = 0; part < kParts; ++part) {
-        operand.dots[part] = dots[part][t];
-        if constexpr (Block::kOffsets > 0) {
-          operand.sums[part] = Vec(x[t * stride].sums[part]);
-        }
-      }
-      sums[t] = add_group<Block>(sums[t], factors, operand);
+      sums[t] = add_dots(sums[t], factors, x[t * stride], dots[0][t], dots[kParts - 1][t]);
     }
   }
 
-  /// One panel times `Tokens` tokens.
-  template <int Tokens>
-  static void tile(const Product& product, int64_t panel_index, int64_t token) {
-    const auto* panels = reinterpret_cast<const Panel<Block>*>(product.weights +
-                                                               panel_index * product.weight_stride);
-    const auto* x = reinterpret_cast<const Activations*>(product.x + token * product.x_stride);
+  /// A chunk times `Tokens` tokens, which lie `stride` blocks apart. `fetch(group)` comes before
+  /// each step.
+  template <int Tokens, typename Groups, typename Fetch>
+  static LOCKSTEP_INLINE void add_chunk(const Groups& groups, int count, const Activations* x,
+                                        int64_t stride, Vec* totals, const Fetch& fetch) {
+    Vec sums[Tokens];
+    for (Vec& sum : sums) {
+      sum = Vec(0.0F);
+    }
+    const auto step = [&](int group) LOCKSTEP_INLINE_LAMBDA {
+      fetch(group);
+      add_groups(groups[group], x + group, stride, sums);
+    };
+    // Where a block has eight groups, their shifts are constants only once unrolled.
+    if constexpr (Tokens == 1 && std::is_same_v<Groups, Chunk> && Block::kGroups > 1) {
+#pragma GCC unroll 8
+      for (int group = 0; group < kChunkGroups; ++group) {
+        step(group);
+      }
+    } else {
+#pragma GCC unroll 1
+      for (int group = 0; group < count; ++group) {
+        step(group);
+      }
+    }
+    for (int t = 0; t < Tokens; ++t) {
+      totals[t] = totals[t] + sums[t];
+    }
+  }
+
+  /// One tile of the tokens from `token` on, which takes the weights as they come from memory.
+  template <int Tokens = S::kTileTokens>
+  static void multiply_packed(const Product& product, int64_t panel, int64_t token) {
+    if constexpr (Tokens > 1) {
+      if (token + Tokens > product.tokens) {
+        multiply_packed<Tokens - 1>(product, panel, token);
+        return;
+      }
+    }
     const int64_t groups = product.width / kBlockSize;
+    const auto* x = reinterpret_cast<const Activations*>(product.x) + token * groups;
     Vec totals[Tokens];
     for (Vec& total : totals) {
       total = Vec(0.0F);
     }
     for (int64_t first = 0; first < groups; first += kChunkGroups) {
-      Vec sums[Tokens];
-      for (Vec& sum : sums) {
-        sum = Vec(0.0F);
-      }
-      for (auto g = static_cast<uint64_t>(first);
-           g < static_cast<uint64_t>(smaller(groups, first + kChunkGroups)); ++g) {
-        if (token == 0) {
-          prefetch_after(panels, static_cast<int64_t>(g));
-        }
-        add_groups({panels[g / Block::kGroups]}, static_cast<int>(g % Block::kGroups), x + g,
-                   groups, sums);
-      }
-      for (int t = 0; t < Tokens; ++t) {
-        totals[t] = totals[t] + sums[t];
-      }
+      const Chunk chunk(product.weights + panel * product.weight_stride, product.width, first);
+      add_chunk<Tokens>(chunk, chunk.groups(), x + first, groups, totals,
+                        [&](int group) LOCKSTEP_INLINE_LAMBDA { chunk.prefetch_past(group); });
     }
-    const int64_t rows = product.rows - panel_index * kLanes;
-    for (int t = 0; t < Tokens; ++t) {
-      float* y = product.y + (token + t) * product.y_stride + panel_index * kLanes;
-      if (rows >= kLanes) {
-        S::store(y, totals[t]);
-      } else {
-        S::store_first(y, totals[t], rows);
+    store_totals<S>(product, panel, token, totals, Tokens);
+  }
+
+  /// The tokens from `token` on, in the widest tiles.
+  template <int Tokens = S::kTileTokens>
+  static void add_staged(const Product& product, const Chunk& chunk, const Staged* staged,
+                         const Activations* x, Vec* totals, int64_t token = 0) {
+    const int64_t stride = product.width / kBlockSize;
+    const auto tiles = static_cast<int>(product.tokens / Tokens);
+    for (; token + Tokens <= product.tokens; token += Tokens) {
+      if constexpr (Tokens == S::kTileTokens) {
+        chunk.prefetch_share(static_cast<int>(token / Tokens), tiles);
       }
+      add_chunk<Tokens>(staged, chunk.groups(), x + token * stride, stride, totals + token,
+                        [](int /*group*/) {});
+    }
+    if constexpr (Tokens > 1) {
+      add_staged<Tokens / 2>(product, chunk, staged, x, totals, token);
     }
   }
 
-  template <int Tokens = S::kTileTokens>
-  static void strip(const Product& product, int64_t panel_index, int64_t token = 0) {
-    for (; token + Tokens <= product.tokens; token += Tokens) {
-      tile<Tokens>(product, panel_index, token);
+  static void multiply_staged(const Product& product, int64_t panel) {
+    Vec totals[Product::kMaxTokens];
+    __builtin_memset(totals, 0, product.tokens * sizeof(Vec));
+    Staged staged[kChunkGroups];
+    for (int64_t first = 0; first < product.width / kBlockSize; first += kChunkGroups) {
+      const Chunk chunk(product.weights + panel * product.weight_stride, product.width, first);
+      chunk.stage(staged);
+      add_staged(product, chunk, staged, reinterpret_cast<const Activations*>(product.x) + first,
+                 totals);
     }
-    if constexpr (Tokens > 1) {
-      strip<Tokens / 2>(product, panel_index, token);
-    }
+    store_totals<S>(product, panel, 0, totals, product.tokens);
   }
 
   static void multiply(const Product& product) {
-    for (int64_t panel_index = 0; panel_index * kLanes < product.rows; ++panel_index) {
-      strip(product, panel_index);
+    const bool staging_pays = product.tokens > 2 * S::kTileTokens;
+    for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
+      if (staging_pays) {
+        multiply_staged(product, panel);
+        continue;
+      }
+      for (int64_t token = 0; token < product.tokens; token += S::kTileTokens) {
+        if (token + 1 == product.tokens) {
+          multiply_packed<1>(product, panel, token);  // Decoding is spared the way down to it.
+        } else {
+          multiply_packed(product, panel, token);
+        }
+      }
     }
   }
 
   /// Levels and factors are found for all rows at once, and then taken a row at a time.
-  static void unpack(const std::byte* source, int64_t width, float* rows) {
-    const auto* panels = reinterpret_cast<const Panel<Block>*>(source);
-    for (int64_t g = 0; g < width / kBlockSize; ++g) {
-      prefetch_after(panels, g);
-      const Reader block{panels[g / Block::kGroups]};
-      const auto group = static_cast<int>(g % Block::kGroups);
-      const GroupFactors<Vec> factors = Block::factors(block, group);
-      alignas(64) GroupFactors<float[kLanes]> lanes;
-      S::store(lanes.scale, factors.scale);
-#pragma GCC unroll 2
-      for (int half = 0; half < 2; ++half) {
-        S::store(lanes.offsets[half], factors.offsets[half]);
-        S::store(lanes.multipliers[half], factors.multipliers[half]);
+  static void unpack(const std::byte* panel, int64_t width, float* rows) {
+    for (int64_t first = 0; first < width / kBlockSize; first += kChunkGroups) {
+      const Chunk chunk(panel, width, first);
+      for (int group = 0; group < chunk.groups(); ++group) {
+        chunk.prefetch_past(group);
+        unpack_group(chunk[group], width, rows + (first + group) * kBlockSize);
       }
-      alignas(64) typename S::Lanes levels[2][4];
-#pragma GCC unroll 8
-      for (int quad = 0; quad < 8; ++quad) {
-        levels[quad / 4][quad % 4] = group_levels<Block>(block, group, quad / 4, quad % 4);
-      }
-      for (int64_t lane = 0; lane < kLanes; ++lane) {
-        const GroupFactors<Vec> own{
-            Vec(lanes.scale[lane]),
-            {Vec(lanes.offsets[0][lane]), Vec(lanes.offsets[1][lane])},
-            {Vec(lanes.multipliers[0][lane]), Vec(lanes.multipliers[1][lane])}};
-        float* row = rows + lane * width + g * kBlockSize;
-        S::store(row, level_weight<Block>(own, 0, S::lane_bytes(levels[0], lane)));
-        S::store(row + kLanes, level_weight<Block>(own, 1, S::lane_bytes(levels[1], lane)));
-      }
+    }
+  }
+
+  static LOCKSTEP_INLINE void unpack_group(const PackedGroup<S, Block>& group, int64_t width,
+                                           float* rows) {
+    Staged staged;
+    staged.fill(group);
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      const GroupFactors<Vec> own = staged.factors_of(lane);
+      float* row = rows + lane * width;
+      S::store(row, level_weight<Block>(own, 0, S::lane_bytes(staged.quads[0], lane)));
+      S::store(row + kLanes, level_weight<Block>(own, 1, S::lane_bytes(staged.quads[4], lane)));
     }
   }
 };

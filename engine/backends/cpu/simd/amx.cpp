@@ -1,0 +1,196 @@
+// Quantised products on Intel's matrix unit. It gives the integer dot products of one group, for 16
+// tokens and the 16 rows of a panel. The float steps that follow are those of every other kernel.
+#include "engine/backends/cpu/simd/avx512.h"
+#include "engine/backends/cpu/simd/quantised_product.h"
+
+namespace lockstep::cpu {
+namespace {
+
+constexpr int64_t kTokens = MatrixRoutines::kTileTokens;
+constexpr int64_t kLineBytes = kLanes * kQuad;
+
+/// The unit's eight registers, shaped for dot products of `length` bytes. They are not renamed, so
+/// steps take turns: 0 to 3 hold results, 4 and 5 activations, 6 and 7 weights.
+///
+/// The instructions are written out, since GCC's intrinsics take no constant expression for a
+/// register, and do not tell the compiler what memory they read.
+class TileRegisters {
+ public:
+  static constexpr int kResults = 4;
+
+  struct alignas(64) Dots {
+    uint32_t tokens[kTokens][kLanes];
+  };
+
+  explicit TileRegisters(int length) {
+    struct alignas(64) {
+      uint8_t palette = 1;
+      uint8_t reserved[15] = {};
+      uint16_t line_bytes[16] = {};
+      uint8_t lines[16] = {};
+    } shapes;
+    for (int tile = 0; tile < 8; ++tile) {
+      shapes.line_bytes[tile] = tile / 2 == 2 ? length : kLineBytes;
+      shapes.lines[tile] = tile / 2 == 3 ? length / kQuad : kTokens;
+    }
+    asm volatile("ldtilecfg %0" : : "m"(shapes) : "memory");
+  }
+
+  ~TileRegisters() { asm volatile("tilerelease"); }
+  TileRegisters(const TileRegisters&) = delete;
+  TileRegisters& operator=(const TileRegisters&) = delete;
+
+  template <int Step>
+  static LOCKSTEP_INLINE void start(const int8_t* x, int64_t x_stride,
+                                    const uint32_t (&quads)[kGroupQuads][kLanes], int first_quad) {
+    asm volatile(
+        "tilezero %%tmm%c0\n"
+        "tileloadd (%3,%4), %%tmm%c1\n"
+        "tileloadd (%5,%6), %%tmm%c2\n"
+        "tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0"
+        :
+        : "i"(Step % kResults), "i"(4 + Step % 2), "i"(6 + Step % 2), "r"(x), "r"(x_stride),
+          "r"(quads[first_quad]), "r"(kLineBytes), "m"(quads));
+  }
+
+  template <int Step>
+  static LOCKSTEP_INLINE void store(Dots& dots) {
+    asm volatile("tilestored %%tmm%c1, (%2,%3)"
+                 : "=m"(dots)
+                 : "i"(Step % kResults), "r"(&dots), "r"(kLineBytes));
+  }
+};
+
+template <typename Block>
+class MatrixProduct {
+ public:
+  /// Tokens that do not fill a tile go to the vector routine.
+  static void multiply(const Product& product) {
+    const auto by_vectors = kAvx512Routines.weights[static_cast<int>(Block::kType)].multiply;
+    if (product.tokens < kTokens) {
+      by_vectors(product);
+      return;
+    }
+    Product tiles = product;
+    tiles.tokens -= product.tokens % kTokens;
+    multiply_tiles(tiles);
+    if (tiles.tokens < product.tokens) {
+      Product rest = product;
+      rest.x += tiles.tokens * product.x_stride;
+      rest.y += tiles.tokens * product.y_stride;
+      rest.tokens -= tiles.tokens;
+      by_vectors(rest);
+    }
+  }
+
+ private:
+  using Activations = ActivationBlock<Block>;
+  using Bytes = uint8_t __attribute__((vector_size(64)));
+  static constexpr int kParts = kGroupParts<Block>;
+
+  // A step is one part of a group. Its result is stored, and then added, so many steps later.
+  static constexpr int kStoreLag = 2;
+  static constexpr int kAddLag = 4;
+
+  explicit MatrixProduct(const Product& product) : product_(product) {}
+
+  static LOCKSTEP_INLINE Avx512::Lanes integers_of(Avx512::Lanes levels) {
+    return bit_cast<Avx512::Lanes>(bit_cast<Bytes>(levels) - uint8_t{kZeroLevel<Block>});
+  }
+
+  [[gnu::noinline]] static void multiply_tiles(const Product& product) {
+    const TileRegisters registers(kBlockSize / kParts);
+    for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
+      MatrixProduct(product).multiply_panel(panel);
+    }
+  }
+
+  void multiply_panel(int64_t panel) {
+    Floats totals[Product::kMaxTokens];
+    const int64_t groups = product_.width / kBlockSize;
+    const auto tiles = static_cast<int>(product_.tokens / kTokens);
+    for (int64_t first = 0; first < groups; first += kChunkGroups) {
+      const PanelChunk<Avx512, Block> chunk(product_.weights + panel * product_.weight_stride,
+                                            product_.width, first);
+      chunk.stage(staged_, [](Avx512::Lanes levels) { return integers_of(levels); });
+      for (int tile = 0; tile < tiles; ++tile) {
+        chunk.prefetch_share(tile, tiles);
+        const auto* x = reinterpret_cast<const Activations*>(product_.x) + tile * kTokens * groups;
+        add_chunk(x + first, chunk.groups() * kParts, totals + tile * kTokens, first == 0);
+      }
+    }
+    store_totals<Avx512>(product_, panel, 0, totals, product_.tokens);
+  }
+
+  LOCKSTEP_INLINE void add_chunk(const Activations* x, int steps, Floats* totals, bool first) {
+    Floats sums[kTokens];
+#pragma GCC unroll 16
+    for (Floats& sum : sums) {
+      sum = Floats(0.0F);
+    }
+    advance(x, steps, sums);
+#pragma GCC unroll 16
+    for (int token = 0; token < kTokens; ++token) {
+      totals[token] = (first ? Floats(0.0F) : totals[token]) + sums[token];
+    }
+  }
+
+  template <int Step = 0>
+  LOCKSTEP_INLINE void advance(const Activations* x, int steps, Floats (&sums)[kTokens]) {
+    constexpr int kSteps = kChunkGroups * kParts;
+    if constexpr (Step < kSteps) {
+      constexpr int kQuads = Step % kParts * kGroupQuads / kParts;
+      if (Step < steps) {
+        TileRegisters::start<Step>(x[Step / kParts].quants + kQuads * kQuad, product_.x_stride,
+                                   staged_[Step / kParts].quads, kQuads);
+      }
+    }
+    if constexpr (constexpr int kStored = Step - kStoreLag; kStored >= 0 && kStored < kSteps) {
+      if (kStored < steps) {
+        TileRegisters::store<kStored>(dots_[kStored % TileRegisters::kResults]);
+      }
+    }
+    if constexpr (constexpr int kAdded = Step - kAddLag;
+                  kAdded >= 0 && (kAdded + 1) % kParts == 0) {
+      if (kAdded < steps) {
+        add_group(kAdded / kParts, x, sums);
+      }
+    }
+    if constexpr (Step + 1 < kSteps + kAddLag) {
+      advance<Step + 1>(x, steps, sums);
+    }
+  }
+
+  LOCKSTEP_INLINE void add_group(int group, const Activations* x, Floats (&sums)[kTokens]) const {
+    const GroupFactors<Floats> factors = staged_[group].factors();
+    const auto* block = reinterpret_cast<const std::byte*>(x + group);
+#pragma GCC unroll 16
+    for (int token = 0; token < kTokens; ++token) {
+      asm("" : "+r"(block));  // Or the compiler keeps 16 addresses, and has no registers for them.
+      const auto dots = [&](int part) {
+        const auto& stored = dots_[(group * kParts + part) % TileRegisters::kResults];
+        return Avx512::to_floats(Avx512::load_words(stored.tokens[token]));
+      };
+      sums[token] = add_dots(sums[token], factors, *reinterpret_cast<const Activations*>(block),
+                             dots(0), dots(kParts - 1));
+      block += product_.x_stride;
+    }
+  }
+
+  StagedGroup<Avx512, Block> staged_[kChunkGroups];
+  TileRegisters::Dots dots_[TileRegisters::kResults];
+  Product product_;
+};
+
+template <typename... Blocks>
+constexpr MatrixRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
+  MatrixRoutines table{};
+  ((table.multiply[static_cast<int>(Blocks::kType)] = MatrixProduct<Blocks>::multiply), ...);
+  return table;
+}
+
+}  // namespace
+
+constinit const MatrixRoutines kAmxRoutines = make_table(AllBlocks{});
+
+}  // namespace lockstep::cpu
