@@ -82,7 +82,7 @@ std::vector<Recipe> tiny_recipes() {
   };
 }
 
-/// The others have the shapes of SmolLM2-135M, Llama 2 7B and Qwen3-30B-A3B.
+/// The others have the shapes of SmolLM2-135M, Llama 3.2 1B, Llama 2 7B and Qwen3-30B-A3B.
 std::vector<Recipe> recipes() {
   const ModelConfig small{.architecture = "llama",
                           .layers = 30,
@@ -95,6 +95,17 @@ std::vector<Recipe> recipes() {
                           .context = 8192,
                           .rotary_width = 64,
                           .rope_base = 100000};
+  const ModelConfig medium{.architecture = "llama",
+                           .layers = 16,
+                           .width = 2048,
+                           .hidden_width = 8192,
+                           .heads = 32,
+                           .kv_heads = 8,
+                           .head_width = 64,
+                           .vocabulary = 128256,
+                           .context = 131072,
+                           .rotary_width = 64,
+                           .rope_base = 500000};
   const ModelConfig large{.architecture = "llama",
                           .layers = 32,
                           .width = 4096,
@@ -118,6 +129,7 @@ std::vector<Recipe> recipes() {
                            .rope_base = 1e6F};
   std::vector<Recipe> all = tiny_recipes();
   all.push_back({"135m", small});
+  all.push_back({"1b", medium});
   all.push_back({"7b", large, {"output.weight"}});
   all.push_back({"30b-a3b", with_experts(sparse, 128, 8, 768), {"output.weight"}});
   return all;
@@ -216,6 +228,10 @@ ModelSource make_synthetic(const std::string& name) {
     }
   }
   refuse_unknown("synthetic model", name, synthetic_names());
+}
+
+ModelSource make_synthetic(const ModelConfig& config) {
+  return cook({config.architecture, config});
 }
 
 }  // namespace lockstep

@@ -76,6 +76,7 @@ class Fuser {
   Fuser(Plan& plan, Runtime& runtime, const NodeFilter& kept)
       : plan_(plan), graph_(*plan.graph), runtime_(runtime), kept_(kept) {
     for (const Node& node : graph_.nodes()) {
+      readers_[node.output] = 0;
       for (const ValueId input : node.inputs) {
         ++readers_[graph_.value(input).root];
       }
