@@ -42,10 +42,11 @@ std::string content(const TensorSource& source, int64_t first, int64_t count) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+/// One bit of each byte is clear, which keeps floats of every size finite.
 TensorSource patterned(const TensorType& type) {
   std::vector<std::byte> bytes(type.bytes());
   for (size_t i = 0; i < bytes.size(); ++i) {
-    bytes[i] = static_cast<std::byte>((i + bytes.size()) % 251);
+    bytes[i] = static_cast<std::byte>((i + bytes.size()) % 251 & ~4U);
   }
   return source_from_bytes(type, bytes);
 }

@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "engine/tensor/finite.h"
 
 namespace lockstep {
 namespace {
@@ -85,7 +86,10 @@ TensorSources open_tensors(const std::shared_ptr<const InputFile>& file,
       refuse("tensor {} appears twice", printable(tensor.name));
     }
     if (tensor.type) {
-      sources.emplace(tensor.name, source_in_file(file, *tensor.type, tensor.offset));
+      const std::string name = fmt::format("{}: tensor {}", file->name(), printable(tensor.name));
+      sources.emplace(tensor.name,
+                      refusing_non_finite(source_in_file(file, *tensor.type, tensor.offset), name,
+                                          "a weight is NaN or infinite"));
     }
   }
   check_placement(std::move(tensors), file->size());

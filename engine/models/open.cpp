@@ -4,10 +4,12 @@
 #include <filesystem>
 
 #include "engine/base/error.h"
+#include "engine/base/strings.h"
 #include "engine/formats/gguf.h"
 #include "engine/models/checkpoint.h"
 #include "engine/models/synthetic.h"
 #include "engine/models/usual_tensors.h"
+#include "engine/tensor/finite.h"
 #include "engine/text/keys.h"
 
 namespace lockstep {
@@ -69,8 +71,12 @@ DType target_type(const std::string& name, const TensorType& stored, std::option
 ModelSource open_model(const std::string& name, std::optional<DType> type) {
   ModelSource source = read_source(name);
   for (auto& [tensor_name, tensor] : source.tensors) {
-    if (tensor.type.dtype != DType::kI32) {
-      tensor = converted(tensor, target_type(tensor_name, tensor.type, type));
+    const DType target = target_type(tensor_name, tensor.type, type);
+    if (tensor.type.dtype != DType::kI32 && tensor.type.dtype != target) {
+      tensor =
+          refusing_non_finite(converted(tensor, target),
+                              fmt::format("{}: tensor {}", source.name, printable(tensor_name)),
+                              fmt::format("a weight is too large for {}", name_of(target)));
     }
   }
   // A stored one may name a mixture, such as Q4_K_M.
