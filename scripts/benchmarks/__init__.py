@@ -1,0 +1,1 @@
+"""Times Lockstep against llama.cpp."""

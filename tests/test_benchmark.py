@@ -1,0 +1,35 @@
+"""scripts/benchmark, on a tiny model. It times things, so no test here judges a speed."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import BAD_INPUT, HELD, MACHINE_LACKS, PROGRAM, ROOT
+
+
+def benchmark(*words, status=HELD):
+    script = [ROOT / "scripts" / "benchmark", "--program", PROGRAM, "--work", "work"]
+    done = subprocess.run([*script, "--shape", "tiny", *words], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def test_a_row_has_our_median_and_that_of_the_peers_better_setting(llama_prefix):
+    printed = benchmark("sequences", "loading", "--threads", "1", "--peer", llama_prefix).stdout
+    runs = json.loads(Path("work/runs.json").read_text())
+    eight = [run["reported"] for run in runs if "--sequences 8" in " ".join(run["arguments"])]
+    assert [run["setup"].count("flash-attention=on") for run in eight] == [0, 1, 0] * 3
+    ours, *theirs = (sorted(run["tg"] for run in eight[side::3])[1] for side in range(3))
+    (row,) = re.findall(r"^\| 8 \| (\S+) \| (\S+) \| (\S+) \|$", printed, re.MULTILINE)
+    cells = [float(cell.replace(",", "")) for cell in row]
+    assert cells[:2] == pytest.approx([ours, max(theirs)], abs=0.5)
+    assert cells[2] == pytest.approx(ours / max(theirs), abs=0.005)
+    assert "| TINY, Q4_K_M |" in printed
+    assert re.search(r"^llama.cpp for native: ggml .*, with .*, on ", printed, re.MULTILINE)
+
+
+def test_what_is_wrong_is_named():
+    assert "is not one of everyday" in benchmark("other", status=BAD_INPUT).stderr
+    assert "llama.h" in benchmark("batches", "--peer", ".", status=MACHINE_LACKS).stderr
