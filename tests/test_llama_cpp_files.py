@@ -40,7 +40,7 @@ def test_a_converted_vocabulary_gives_the_same_ids(family):
         Path("text.txt").write_bytes(within_their_reach(family, text).encode())
         flags = ("-m", "model.gguf", "-f", "text.txt")
         theirs = json.loads(llama("tokenize", *flags, "--ids", "--no-escape", "--log-disable"))
-        if lockstep_json("tokenize", *flags)["tokens"] != theirs:
+        if lockstep_json("tokenize", *flags, "--raw-text")["tokens"] != theirs:
             differing.append(name)
     assert differing == []
 

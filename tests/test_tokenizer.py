@@ -30,7 +30,7 @@ def model(request, real_model, tmp_path_factory):
 @pytest.mark.parametrize("text", [*TEXTS.values(), MIXTURE], ids=[*TEXTS, "mixture"])
 def test_ids_equal_the_reference(model, reference, text):
     Path("text.txt").write_bytes(text.encode())
-    tokens = lockstep_json("tokenize", "-m", model, "-f", "text.txt")["tokens"]
+    tokens = lockstep_json("tokenize", "-m", model, "-f", "text.txt", "--raw-text")["tokens"]
     assert tokens == reference.encode(text).ids
 
 

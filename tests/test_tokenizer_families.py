@@ -31,7 +31,7 @@ def tokenizer_of(family):
 
 def tokenize(model, text):
     Path("text.txt").write_bytes(text.encode())
-    return lockstep_json("tokenize", "-m", model, "-f", "text.txt")["tokens"]
+    return lockstep_json("tokenize", "-m", model, "-f", "text.txt", "--raw-text")["tokens"]
 
 
 def converted(folder):

@@ -94,16 +94,27 @@ void AtomicFile::commit() {
   temporary_.clear();
 }
 
-std::string read_file(const std::filesystem::path& path) {
+std::string read_file(const std::filesystem::path& path, int64_t limit) {
+  std::error_code no_size;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, no_size));
+  if (!no_size && size > limit) {
+    refuse("{}: the file has {}, and the limit for its kind is {}", path.string(),
+           human_bytes(size), human_bytes(limit));
+  }
+  std::string content;
+  content.reserve(no_size ? 0 : size);
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) {
     refuse_errno(path.string(), "open");
   }
-  std::string content;
   std::array<char, 65536> piece;
   ssize_t count = 0;
   do {
     count = ::read(descriptor, piece.data(), piece.size());
+    if (std::ssize(content) + count > limit) {
+      ::close(descriptor);
+      refuse("{}: it goes on past the limit for its kind, {}", path.string(), human_bytes(limit));
+    }
     content.append(piece.data(), static_cast<size_t>(std::max<ssize_t>(count, 0)));
   } while (count > 0 || (count < 0 && errno == EINTR));
   const int code = errno;
@@ -112,6 +123,13 @@ std::string read_file(const std::filesystem::path& path) {
     refuse_errno(path.string(), "read", code);
   }
   return content;
+}
+
+std::string read_start(const std::filesystem::path& path, int64_t bytes) {
+  const InputFile file(path);
+  std::string start(std::min(bytes, file.size()), '\0');
+  file.read_at(0, std::ssize(start), start.data());
+  return start;
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

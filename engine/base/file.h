@@ -49,8 +49,11 @@ class AtomicFile {
   int64_t size_ = 0;
 };
 
-/// The whole of a file or pipe.
-std::string read_file(const std::filesystem::path& path);
+/// The whole of a file or pipe. One of more than `limit` bytes is refused.
+std::string read_file(const std::filesystem::path& path, int64_t limit = int64_t{1} << 30);
+
+/// The first `bytes` of a regular file, or all of a shorter one.
+std::string read_start(const std::filesystem::path& path, int64_t bytes);
 
 /// Writes through an AtomicFile.
 void write_file(const std::filesystem::path& path, std::string_view content);

@@ -16,7 +16,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kDeepestNesting = 64;
-constexpr int64_t kLargestFile = int64_t{256} << 20;
 
 /// The library's message without its prefixes, and without its quote of the input, which may be of
 /// any length and encoding.
@@ -112,13 +111,7 @@ Json parse_json(std::string_view text, RepeatedKeys repeated_keys) {
 }
 
 Json read_json(const std::filesystem::path& path) {
-  std::error_code no_size;
-  const uintmax_t size = std::filesystem::file_size(path, no_size);
-  if (!no_size && size > kLargestFile) {
-    refuse("{}: the file has {}, and the limit for JSON is {}", path.string(),
-           human_bytes(static_cast<int64_t>(size)), human_bytes(kLargestFile));
-  }
-  const std::string text = read_file(path);
+  const std::string text = read_file(path, kLargestJson);
   return with_context(path.string(), [&] {
     refuse_failed_download(text);
     return parse_json(text, RepeatedKeys::kKeepLast);

@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+/// Bytes of a model's JSON file, or of a case file.
+inline constexpr int64_t kLargestJson = int64_t{256} << 20;
+
 /// Objects keep their keys sorted, so that a large one is read in linear-logarithmic time.
 /// A UTF-8 byte order mark and comments are allowed; nesting deeper than 64 is refused.
 nlohmann::json read_json(const std::filesystem::path& path);

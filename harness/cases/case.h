@@ -64,6 +64,7 @@ struct ChunkedInput {
   std::variant<std::string, std::vector<Token>> content;
   int64_t chunk = 512;
   int64_t chunks = 0;  ///< Zero: all.
+  bool raw = false;    ///< Whether a file's bytes were taken as they are.
 
   bool operator==(const ChunkedInput& other) const = default;
 };

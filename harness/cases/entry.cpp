@@ -4,11 +4,11 @@
 #include <functional>
 #include <limits>
 
-#include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/records/stored.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
+#include "harness/support/text_file.h"
 
 namespace lockstep {
 namespace {
@@ -192,7 +192,8 @@ ChunkedInput read_content(const JsonValue& entry, const std::filesystem::path& f
     input.name = folder / text->text();
     stem += "/" + std::filesystem::path(input.name).filename().string();
   }
-  input.content = entry.blame([&] { return read_file(input.name); });
+  input.raw = entry.find("raw_text") && entry["raw_text"].flag();
+  input.content = entry.blame([&] { return read_text_file(input.name, input.raw); });
   return input;
 }
 
@@ -328,6 +329,9 @@ ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder
 }
 
 Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::path& folder) {
+  if (!entry.find("text")) {
+    refuse_keys(entry, {"raw_text"}, "goes only with \"text\"");
+  }
   std::string stem;
   ModelCase first = read_model(entry, folder, stem);
   Expansion expansion(entry, stem, std::move(first));
@@ -395,9 +399,9 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
            "new_tokens", "requests", "slots", "shifts", "sampling", "repeat", "every_node",
            "hashes"});
   } else {
-    allow({"name", "model", "type", "kv_type", "sequences", "order", "outputs", "text", "prompt",
-           "token_ids", "chunk", "chunks", "gradients", "steps", "learning_rate", "repeat",
-           "accuracy", "every_node", "hashes"});
+    allow({"name",  "model",         "type",   "kv_type",   "sequences",  "order",  "outputs",
+           "text",  "raw_text",      "prompt", "token_ids", "chunk",      "chunks", "gradients",
+           "steps", "learning_rate", "repeat", "accuracy",  "every_node", "hashes"});
   }
   return with_demands(entry, model_entry(entry, file.parent_path()).cases(file));
 }

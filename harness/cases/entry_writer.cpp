@@ -45,6 +45,9 @@ void add_input(const ChunkedInput& input, const PathSpelling& spell, JsonObject&
     entry.add("prompt", std::get<std::string>(input.content));
   } else if (input.name != default_text()) {
     entry.add("text", spell(input.name));
+    if (input.raw) {
+      entry.add("raw_text", true);
+    }
   }
   entry.add("chunk", input.chunk);
   if (input.chunks > 0) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "engine/formats/json.h"
 #include "harness/cases/entry.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
@@ -14,6 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kFormat = 1;
+constexpr size_t kMostCases = 100'000;
+constexpr int kDeepestInclude = 64;
 
 /// Those of the table, and those of the open kinds that `object` has.
 std::vector<std::string> axis_names(const JsonValue& object) {
@@ -50,18 +54,21 @@ class Reader {
     everything_.set("batch", {"edges"}, registry);
   }
 
-  void read(const fs::path& file) {
+  void read(const fs::path& file, int depth = 0) {
+    if (depth > kDeepestInclude) {
+      refuse("{}: includes are nested deeper than the limit of {}", file.string(), kDeepestInclude);
+    }
     std::error_code ignored;
     if (!files_.insert(fs::weakly_canonical(file, ignored)).second) {
       return;
     }
-    const JsonValue document = JsonValue::read(file);
+    const JsonValue document = JsonValue::parse(read_file(file, kLargestJson), file);
     document.allow_only({"$schema", "format", "description", "include", "setups", "cases"});
     document.expect_format(kFormat);
     if (const std::optional<JsonValue> included = document.find("include")) {
       for (const JsonValue& source : included->one_or_more()) {
         const std::string name = source.text();
-        read(source.blame([&] { return locate(name, file.parent_path()); }));
+        read(source.blame([&] { return locate(name, file.parent_path()); }), depth + 1);
       }
     }
     const std::optional<JsonValue> setups = document.find("setups");
@@ -124,6 +131,10 @@ class Reader {
     keys.insert(keys.end(), {"setups", "description"});
     std::vector<Case> added = read_entry(entry, file, keys);
     const std::vector<Grid> grids = grids_of(entry, file, usual);
+    if ((named_ += added.size()) > kMostCases) {
+      refuse("{}: there are more cases than the limit of {}", entry.place(),
+             with_commas(kMostCases));
+    }
     for (Case& next : added) {
       const auto [known, is_new] = indices_.try_emplace(next.name, cases_.size());
       if (is_new) {
@@ -143,6 +154,7 @@ class Reader {
   std::set<fs::path> files_;
   std::vector<Case> cases_;
   std::map<std::string, size_t> indices_;
+  size_t named_ = 0;  ///< A case that is defined twice counts twice.
 };
 
 }  // namespace

@@ -2,12 +2,12 @@
 
 #include <limits>
 
-#include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 #include "harness/support/hub.h"
 #include "harness/support/progress.h"
+#include "harness/support/text_file.h"
 
 namespace lockstep::cli {
 namespace {
@@ -27,7 +27,12 @@ std::optional<ChunkedInput> named_input(const Arguments& arguments) {
     refuse("give only one of --file, --prompt and --tokens");
   }
   if (arguments.has("--file")) {
-    return ChunkedInput{arguments.text("--file"), read_file(arguments.text("--file"))};
+    const bool raw = arguments.has("--raw-text");
+    const std::string file = arguments.text("--file");
+    return ChunkedInput{.name = file, .content = read_text_file(file, raw), .raw = raw};
+  }
+  if (arguments.has("--raw-text")) {
+    refuse("--raw-text goes only with --file");
   }
   if (arguments.has("--prompt")) {
     return ChunkedInput{"--prompt", arguments.text("--prompt")};
@@ -39,7 +44,7 @@ std::optional<ChunkedInput> named_input(const Arguments& arguments) {
 }
 
 ChunkedInput default_input() {
-  return {default_text(), read_file(default_text())};
+  return {default_text(), read_text_file(default_text(), false)};
 }
 
 std::vector<Token> tokens_of(const ChunkedInput& input, const Lexicon& lexicon, bool to_evaluate) {
@@ -77,7 +82,8 @@ Flags model_flags(bool required) {
 }
 
 Flags input_flags() {
-  return {{"--file", "-f", "FILE", "The input, as a UTF-8 text file"},
+  return {{"--file", "-f", "FILE", "The input, as a text file in UTF-8 or UTF-16"},
+          {"--raw-text", "", "", "Keeps that file's byte order mark and CRLF line ends"},
           {"--prompt", "-p", "TEXT", "The input, as text"},
           {"--tokens", "", "IDS", "The input, as token ids such as 1,2,3"}};
 }

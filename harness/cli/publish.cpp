@@ -17,6 +17,8 @@ void prepare_output(const Arguments& arguments) {
   if (arguments.has("--out")) {
     with_context("--out", [&] {
       History::check_outside(arguments.text("--out"));
+      check_replaceable(arguments.text("--out"), {"results.json", "changes.json", "junit.xml",
+                                                  "summary.md", "results.csv", "index.html"});
       make_folder(arguments.text("--out"));
     });
   }

@@ -13,21 +13,53 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// A page begins with a stamp, by which a user's own file is told from it.
+bool is_our_page(const fs::path& file) {
+  const std::string stamp = fmt::format("<!-- Drawn by Lockstep as {}.", file.filename().string());
+  std::error_code ignored;
+  return fs::is_regular_file(file, ignored) && read_start(file, std::ssize(stamp)) == stamp;
+}
+
+/// Each of ours begins with the number of its format, and the command that wrote it.
+bool is_our_json(const fs::path& file) {
+  std::error_code ignored;
+  std::string start = fs::is_regular_file(file, ignored) ? read_start(file, 64) : "";
+  std::erase_if(start,
+                [](char letter) { return letter <= ' ' || (letter >= '0' && letter <= '9'); });
+  return start.starts_with(R"({"format":,"command":)");
+}
+
+}  // namespace
+
+void check_replaceable(const fs::path& folder, const std::vector<std::string>& names) {
+  // Files without a mark of their own count as ours beside one that has it.
+  const bool was_ours =
+      is_our_json(folder / "results.json") || is_our_json(folder / "changes.json") ||
+      is_our_json(folder / "explanation.json") || is_our_page(folder / "index.html");
+  for (const std::string& name : names) {
+    const fs::path file = folder / name;
+    const bool ours = name.ends_with(".html")   ? is_our_page(file)
+                      : name.ends_with(".json") ? is_our_json(file)
+                                                : was_ours;
+    if (std::error_code ignored; !ours && fs::exists(file, ignored)) {
+      refuse("{} is not Lockstep's, and would be replaced; choose another folder", file.string());
+    }
+  }
+}
+
 void remove_outdated(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::exists(folder / "results.json", ignored)) {
     return;
   }
-  for (const char* name : {"index.html", "results.csv", "changes.json"}) {
+  for (const char* name : {"results.csv", "changes.json"}) {
     fs::remove(folder / name, ignored);
   }
-  // A backend's page begins with a stamp, by which a user's own file is told from it.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path& file = entry.path();
-    if (file.extension() == ".html" && entry.is_regular_file() &&
-        read_file(file).starts_with(
-            fmt::format("<!-- Drawn by Lockstep as {}.", file.filename().string()))) {
-      fs::remove(file, ignored);
+    if (entry.path().extension() == ".html" && is_our_page(entry.path())) {
+      fs::remove(entry.path(), ignored);
     }
   }
 }

@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+/// Refuses a folder in which a file of one of these names is someone else's.
+void check_replaceable(const std::filesystem::path& folder, const std::vector<std::string>& names);
+
 /// If the folder holds results that are about to be replaced, removes their pages and their
 /// verdict.
 void remove_outdated(const std::filesystem::path& folder);

@@ -15,6 +15,9 @@ _PNG_HEADER_BYTES = 33
 def write_report(folder: Path, files: Mapping[str, bytes]) -> None:
     """`files` are by their paths in the folder. index.html goes last, after all that it links."""
     try:
+        for path in (folder / name for name in files):
+            if path.suffix in (".html", ".png", ".svg") and path.is_file() and not _is_ours(path):
+                raise InputError(f"{path} is not Lockstep's, and would be replaced")
         for name in sorted(files, key=lambda name: name == "index.html"):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / name, _stamped(Path(name), files[name]))

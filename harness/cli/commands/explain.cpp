@@ -10,6 +10,7 @@
 #include "harness/explain/question.h"
 #include "harness/explain/reproducer.h"
 #include "harness/explain/wording.h"
+#include "harness/results/folder.h"
 #include "harness/support/crash_notice.h"
 #include "harness/support/progress.h"
 
@@ -69,8 +70,8 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
 }
 
 Explanation explain_recorded(const Arguments& arguments, ExplainOptions options) {
-  const std::vector<std::string> stray =
-      arguments.repeat({"--type", "--kv-type", "--file", "--prompt", "--tokens", "--ctx-size"});
+  const std::vector<std::string> stray = arguments.repeat(
+      {"--type", "--kv-type", "--file", "--raw-text", "--prompt", "--tokens", "--ctx-size"});
   if (!stray.empty()) {
     refuse("{} does not go with a case, which has its own model and input", stray.front());
   }
@@ -107,6 +108,7 @@ void prepare_folder(const std::filesystem::path& folder, const std::filesystem::
     refuse("{} holds a run's results, whose page this would replace; choose another, such as {}",
            folder.string(), (folder / "explained").string());
   }
+  check_replaceable(folder, {"explanation.json", "explanation.txt", "index.html"});
   make_folder(folder);
 }
 

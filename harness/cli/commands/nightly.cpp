@@ -107,7 +107,7 @@ void clear_copy(const Arguments& arguments) {
   if (fs::exists(folder / "changes.json", ignored) && arguments.has("--out") &&
       !fs::equivalent(folder, arguments.text("--from"), ignored)) {
     remove_outdated(folder);
-    for (const char* name : {"results.json", "junit.xml", "summary.md"}) {
+    for (const char* name : {"junit.xml", "summary.md", "results.json"}) {
       fs::remove(folder / name, ignored);
     }
   }

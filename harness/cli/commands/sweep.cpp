@@ -81,8 +81,8 @@ void freeze(const Arguments& arguments, Case subject, Report& report) {
 
 std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
   std::vector<std::string> words = arguments.repeat(
-      {"--model", "--type", "--kv-type", "--file", "--prompt", "--tokens", "--ctx-size", "--chunks",
-       "--repeat", "--every-node", "--limit", "--timeout"});
+      {"--model", "--type", "--kv-type", "--file", "--raw-text", "--prompt", "--tokens",
+       "--ctx-size", "--chunks", "--repeat", "--every-node", "--limit", "--timeout"});
   words.insert(words.begin(), {arguments.program(), "sweep"});
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
 }

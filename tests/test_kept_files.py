@@ -1,0 +1,92 @@
+"""Neither a full disk nor --out itself harms anything that was there."""
+
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import BAD_INPUT, EVEN, MATMUL, NORM, PROGRAM, complaint, lockstep, write_cases
+
+RUN = ("run", "cases.json")
+EXPLAIN = ("explain", "-m", "synth:tiny", "-c", 4, "--a", "batch=1", "--b", "batch=4")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def on_a_full_disk(room, *words):
+    """No file can grow past `room` bytes."""
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    done = subprocess.run([PROGRAM, *words], capture_output=True, text=True, preexec_fn=limit)
+    assert done.returncode == BAD_INPUT, done.stderr
+    assert "cannot write" in done.stderr
+
+
+@pytest.mark.parametrize("room", [0, 100])
+def test_goldens_survive_a_full_disk(room):
+    update = ("golden", "update", "cases.json", "--golden", "goldens")
+    write_cases(MATMUL)
+    lockstep(*update)
+    before = snapshot("goldens")
+    write_cases(MATMUL, EVEN | {"name": "new"})
+    on_a_full_disk(room, *update)
+    assert snapshot("goldens") == before
+
+
+@pytest.mark.parametrize("room", [0, 300, 2500])
+def test_earlier_results_survive_a_full_disk(room):
+    write_cases(MATMUL, NORM)
+    lockstep(*RUN, "--out", "out")
+    before = snapshot("out")
+    on_a_full_disk(room, *RUN, "--out", "out")
+    assert snapshot("out").items() >= before.items()
+
+
+@pytest.mark.parametrize("room", [0, 300, 2500])
+def test_a_history_survives_a_full_disk(room):
+    night = ("nightly", "cases.json", "--golden", "goldens", "--history", "history")
+    write_cases(MATMUL, NORM)
+    lockstep("golden", "update", "cases.json", "--golden", "goldens")
+    lockstep(*night)
+    before = snapshot("history")
+    on_a_full_disk(room, *night, "--keep", "1")
+    assert snapshot("history").items() >= before.items()
+    lockstep(*night)
+    assert len(list(Path("history").glob("*Z*/changes.json"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        *((RUN, name) for name in ("index.html", "results.json", "results.csv", "summary.md")),
+        (EXPLAIN, "index.html"),
+        (EXPLAIN, "explanation.txt"),
+        (("report", "earlier"), "index.html"),
+    ],
+)
+def test_out_replaces_no_file_of_someone_elses(words, name):
+    write_cases(MATMUL)
+    if words[0] == "report":
+        lockstep(*RUN, "--out", "earlier")
+    Path("site").mkdir()
+    Path("site", name).write_text('{"format": 1, "mine": true}')
+    before = snapshot("site")
+    assert f"site/{name} is not Lockstep's" in complaint(*words, "--out", "site")
+    assert snapshot("site") == before
+
+
+def test_out_is_used_again_and_leaves_other_files_alone():
+    write_cases(MATMUL)
+    lockstep(*RUN, "--out", "out")
+    Path("out/figures").mkdir(exist_ok=True)
+    mine = [Path("out", name) for name in ("notes.txt", "mine.html", "figures/mine.png")]
+    for path in mine:
+        path.write_text("mine")
+    lockstep(*RUN, "--out", "out")
+    assert [path.read_text() for path in mine] == ["mine"] * 3
