@@ -8,6 +8,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 project(lockstep VERSION ${release} LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the unit tests" OFF)
+option(LOCKSTEP_FUZZ "Build the fuzzer of the parsers, which needs clang" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -32,6 +33,7 @@ add_subdirectory(engine)
 add_subdirectory(reference)
 add_subdirectory(harness)
 add_subdirectory(adapters)
+add_subdirectory(fuzz)
 include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)

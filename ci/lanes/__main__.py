@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from lanes import floats, sanitizers, suites, summary
+from lanes import arm, floats, fuzz, sanitizers, suites, summary
 from lanes.lane import ROOT, Lane
 
 # A lane's docstring is its line in --list.
@@ -18,6 +18,8 @@ LANES: dict[str, Callable[[Lane], None]] = {
     "address": sanitizers.address,
     "thread": sanitizers.thread,
     "every-float": floats.every_float,
+    "arm": arm.arm,
+    "fuzz": fuzz.fuzz,
 }
 
 INTERRUPTED = 130
@@ -44,6 +46,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--history", type=folder, default=home / "history", help="the earlier nights")
     add("--seed", action="append", type=int, help="in place of the fresh seeds; may repeat")
     add("--timeout", type=float, default=4 * 3600, help="seconds for each lane (default: 4 hours)")
+    add("--fuzz-seconds", type=int, default=60, help="for each parser (default: 60)")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="compilers at a time")
     end = words.index("--") if "--" in words else len(words)
     options = parser.parse_intermixed_args(words[:end], argparse.Namespace(night=words[end + 1 :]))

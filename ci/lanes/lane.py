@@ -88,14 +88,19 @@ class Lane:
         return ROOT / "build" / "lockstep"
 
     def build(self, *targets: str, flags: str = "") -> Path:
-        """Builds in a folder of the lane's own, without CUDA. `flags` replace those of Release."""
-        folder = ROOT / f"build-{self.name}"
+        """Builds with the unit tests. `flags` replace those of Release."""
         if not os.environ.get("LOCKSTEP_PROGRAM"):
             self.need("the setup", ROOT / "scripts" / "setup", "--test")
         # A build type that CMake does not know adds no flags, and so leaves the asserts on.
         settings = [f"-DCMAKE_BUILD_TYPE={'Sanitize' if flags else 'Release'}"]
-        settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_TESTS=ON", "-DLOCKSTEP_CUDA=OFF"]
-        self.need("the configuration", "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *settings)
+        settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_TESTS=ON"]
+        return self.build_with(settings, *targets)
+
+    def build_with(self, settings: list[str], *targets: str) -> Path:
+        """Builds in a folder of the lane's own, without CUDA."""
+        folder = ROOT / f"build-{self.name}"
+        configure = ("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DLOCKSTEP_CUDA=OFF")
+        self.need("the configuration", *configure, *settings)
         command = ("cmake", "--build", folder, "--parallel", self.options.jobs, "--target")
         self.need("the build", *command, *targets)
         return folder

@@ -1,0 +1,10 @@
+# `ci/nightly fuzz` builds the program with clang. Other builds only compile it, for the warnings.
+if(LOCKSTEP_FUZZ)
+  add_executable(fuzz EXCLUDE_FROM_ALL parsers.cpp)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE lockstep_harness)
+elseif(LOCKSTEP_TESTS)
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL parsers.cpp)
+  target_link_libraries(fuzz PRIVATE lockstep_options)
+  add_dependencies(unit_tests fuzz)
+endif()
