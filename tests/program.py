@@ -137,6 +137,10 @@ def read_results(folder):
     return strict_json(Path(folder, "results.json").read_text())
 
 
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def timeless(report):
     """The results without what differs between two runs of the same thing."""
     return [result | {"seconds": 0} for result in report["results"]]

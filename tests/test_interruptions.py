@@ -1,5 +1,6 @@
 """Setups that hang, and runs that are killed and resumed."""
 
+import os
 import signal
 import subprocess
 import time
@@ -21,6 +22,7 @@ from program import (
     lockstep_json,
     read_results,
     results_of,
+    snapshot,
     timeless,
     write_cases,
 )
@@ -41,7 +43,13 @@ def library(cblas, monkeypatch):
 @contextmanager
 def stuck_after(cases, words):
     """A run that has finished so many cases, and that is killed afterwards."""
-    with subprocess.Popen([PROGRAM, *words], stdout=subprocess.DEVNULL) as process:
+    as_from_a_terminal = {
+        "process_group": 0,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
+    with subprocess.Popen(
+        [PROGRAM, *words], stdout=subprocess.DEVNULL, **as_from_a_terminal
+    ) as process:
         try:
             deadline = time.monotonic() + 120
             while not any(
@@ -187,3 +195,20 @@ def test_a_killed_night_is_no_night_until_it_is_resumed(library, monkeypatch):
     changes = lockstep_json(*night, "--resume")
     assert "1 of 2" in resumed_notes(read_results(Path("nights", changes["new"]["name"])))[0]
     assert not Path("nights/.unfinished").exists()
+
+
+def test_ctrl_c_ends_a_night_at_once_and_harms_nothing(library, monkeypatch):
+    write_cases(MATMUL, STUCK, setups=library)
+    night = ("nightly", "cases.json", "--golden", "goldens", "--history", "nights", "--keep", "1")
+    monkeypatch.setenv("TEST_CBLAS", "right")
+    lockstep("golden", "update", "cases.json", "--golden", "goldens")
+    lockstep(*night)
+    before = snapshot(".")
+    monkeypatch.setenv("TEST_CBLAS", "hang_at_7")
+    with stuck_after(1, night) as process:
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT
+    assert snapshot(".").items() >= before.items()
+
+    monkeypatch.setenv("TEST_CBLAS", "right")
+    assert lockstep_json(*night, "--resume")["changes"] == []

@@ -1,19 +1,26 @@
-"""Neither a full disk nor --out itself harms anything that was there."""
+"""Neither a full disk, a folder that cannot be written nor --out harms anything that was there."""
 
+import ctypes
 import resource
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from program import BAD_INPUT, EVEN, MATMUL, NORM, PROGRAM, complaint, lockstep, write_cases
+from program import (
+    BAD_INPUT,
+    EVEN,
+    MATMUL,
+    NORM,
+    PROGRAM,
+    complaint,
+    lockstep,
+    snapshot,
+    write_cases,
+)
 
 RUN = ("run", "cases.json")
 EXPLAIN = ("explain", "-m", "synth:tiny", "-c", 4, "--a", "batch=1", "--b", "batch=4")
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def on_a_full_disk(room, *words):
@@ -59,6 +66,38 @@ def test_a_history_survives_a_full_disk(room):
     assert snapshot("history").items() >= before.items()
     lockstep(*night)
     assert len(list(Path("history").glob("*Z*/changes.json"))) == 2
+
+
+def bound_by_permissions():
+    """Root gives up its right to write anywhere, which no one else has."""
+    pr_capbset_drop, cap_dac_override = 24, 1
+    ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("golden", "update", "cases.json", "--golden"),
+        ("nightly", "cases.json", "--golden", "goldens", "--history"),
+        (*RUN, "--out"),
+        (*EXPLAIN, "--repeats", "2", "--out"),
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_folder_that_cannot_be_written_is_named_and_left_alone(words):
+    write_cases(MATMUL)
+    lockstep("golden", "update", "cases.json", "--golden", "goldens")
+    lockstep(*words, "kept")
+    before = snapshot("kept")
+    write_cases(MATMUL, NORM)
+    for path in [Path("kept"), *Path("kept").rglob("*")]:
+        path.chmod(0o555)
+    command = [str(word) for word in (PROGRAM, *words, "kept")]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=bound_by_permissions)
+    assert done.returncode == BAD_INPUT, done.stderr
+    assert done.stderr.splitlines()[-1].startswith("error: kept")
+    assert "Permission denied" in done.stderr
+    assert snapshot("kept") == before
 
 
 @pytest.mark.parametrize(

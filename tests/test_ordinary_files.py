@@ -3,6 +3,7 @@
 import codecs
 import json
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from program import (
     lockstep_json,
     read_results,
     results_of,
+    timeless,
     write_cases,
 )
 
@@ -110,3 +112,21 @@ def test_paths_with_spaces_and_accents_work_and_are_replayed(cblas):
     assert "thé chaud.txt" in (folder / "résultats" / "index.html").read_text()
     (failure,) = results_of(read_results(folder / "résultats"), status="failed")
     lockstep(*shlex.split(failure["replay"])[1:], status=CHECK_FAILED)
+
+
+def test_nothing_depends_on_the_locale(monkeypatch):
+    """Turkish has decimal commas, and a capital I whose small letter is no i."""
+    turkish = "tr_TR.ISO-8859-9"
+    subprocess.run(["localedef", "-i", "tr_TR", "-f", "ISO-8859-9", f"./{turkish}"], check=True)
+    monkeypatch.setenv("LOCPATH", str(Path.cwd()))
+    Path("thé.txt").write_text(TEXT)
+    sweep = ("sweep", "-m", "synth:tiny-qwen3", "--type", "IQ4_NL", "-f", "thé.txt", "-c", 16)
+    sweep += ("--chunks", 1, "-b", "1,16", "--backend", "cpu,blas", "--limit", "kl=0.5")
+    seen = []
+    for locale, half in (("C.UTF-8", b"0.5"), (turkish, b"0,5")):
+        monkeypatch.setenv("LC_ALL", locale)
+        assert subprocess.check_output(["printf", "%.1f", "5e-1"]) == half
+        lockstep(*sweep, "--out", f"résultats {locale}")
+        assert "thé.txt" in Path(f"résultats {locale}", "index.html").read_text()
+        seen.append(timeless(read_results(f"résultats {locale}")))
+    assert seen[0] == seen[1]

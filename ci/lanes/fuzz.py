@@ -10,7 +10,7 @@ LIMITS = ("-max_len=65536", "-timeout=20", "-malloc_limit_mb=1024", "-rss_limit_
 
 
 def fuzz(lane: Lane) -> None:
-    """Each of our parsers under libFuzzer, with ASan and UBSan, from seeds that are our own files"""
+    """Each of our parsers under libFuzzer, with ASan and UBSan, seeded from our own files"""
     lane.need("the setup", ROOT / "scripts" / "setup", "--test")
     lane.need("the setup", ROOT / "scripts" / "setup", "--fuzz")
     env = {"LOCKSTEP_PROGRAM": str(lane.program()), "PYTHONPATH": str(ROOT / "reference")}

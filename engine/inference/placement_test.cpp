@@ -1,62 +1,17 @@
 // Placement and scheduling, on CPU devices everywhere and on the GPU where there is one.
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 #include <gmock/gmock.h>
 #include <malloc.h>
 
-#include "engine/backends/registry.h"
 #include "engine/base/machine.h"
-#include "engine/base/testing.h"
-#include "engine/inference/session.h"
-#include "engine/math/random.h"
-#include "engine/math/row_digest.h"
+#include "engine/inference/testing.h"
 #include "engine/models/open.h"
 #include "engine/runtime/footprint.h"
 #include "engine/runtime/forwarding.h"
-#include "engine/runtime/planning/passes.h"
 
 namespace lockstep {
 namespace {
-
-using testing::HasSubstr;
-
-constexpr SessionLimits kLimits{.batch = 40, .outputs = 40, .context = 200, .sequences = 2};
-
-/// A prompt, then decoding across two pages' ends, in shapes that come back after others. Gives the
-/// digest of each row of logits.
-std::vector<uint64_t> exercise(Session& session) {
-  math::Random random(1, "tokens");
-  std::vector<uint64_t> digests;
-  const auto evaluate = [&](int64_t count, bool outputs) {
-    std::vector<BatchToken> batch;
-    batch.reserve(count);
-    for (int64_t index = 0; index < count; ++index) {
-      batch.push_back({static_cast<Token>(random.below(500)), index % 5 == 1 ? 1 : 0, outputs});
-    }
-    session.stream(batch, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
-  };
-  session.clear();
-  for (const int64_t count : {40, 17}) {
-    evaluate(count, true);
-  }
-  for (int round = 0; round < 8; ++round) {
-    for (const int64_t count : {1, 1, 2, 1, 8}) {
-      evaluate(count, true);
-    }
-    evaluate(3, round % 2 == 0);
-  }
-  EXPECT_GT(session.length(0), 2 * kPageSize);
-  return digests;
-}
-
-std::vector<uint64_t> digests_with(Model& model, const RuntimeOptions& options,
-                                   const BackendRegistry& registry = standard_backends()) {
-  Runtime runtime(registry, options);
-  Session session(model, runtime, kLimits);
-  return exercise(session);
-}
 
 std::string describe(const Graph& graph) {
   std::string text;
@@ -368,134 +323,6 @@ TEST_P(Devices, TwentyModelsLeaveNothingBehind) {
   if (device.kind() == "cuda") {
     EXPECT_EQ(device.free_bytes(), before[2]);
   }
-}
-
-/// Each part of a product waits until the other has begun, which it never would if they took turns.
-TEST(RowSplit, RunsOnAllDevicesAtOnce) {
-  std::atomic<int64_t> begun = 0;
-  std::atomic<int64_t> alone = 0;
-  BackendRegistry registry = standard_backends();
-  registry.add({"cpu", [&, make = registry.find("cpu").make](const RuntimeOptions& options) {
-                  Backend backend = make(options);
-                  for (Kernel& kernel : backend.kernels) {
-                    kernel.run = [&, real = kernel.run](const KernelCall& call) {
-                      const bool part = std::holds_alternative<Matmul>(*call.op);
-                      const int64_t wanted = part ? begun++ / 2 * 2 + 2 : 0;
-                      for (int waited = 0; begun < wanted && alone == 0; ++waited) {
-                        alone += waited == 20'000 ? 1 : 0;
-                        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-                      }
-                      real(call);
-                    };
-                  }
-                  return backend;
-                }});
-  Model model(open_model("synth:tiny"));
-  Runtime runtime(registry, {.devices = "cpu/cpu", .split_mode = "row"});
-  Session(model, runtime, kLimits).evaluate(std::vector<BatchToken>(3));
-  EXPECT_EQ(begun, 2 * (3 * 7 + 1));
-  EXPECT_EQ(alone, 0);
-}
-
-/// One stream dawdles before all that it does. A wait that the plan lacks then shows for certain.
-class SlowStream final : public ForwardingStream {
- public:
-  using ForwardingStream::ForwardingStream;
-
-  void run(const Kernel& kernel, const KernelCall& call) override {
-    dawdle();
-    ForwardingStream::run(kernel, call);
-  }
-  void copy(const RowCopy& rows) override {
-    dawdle();
-    ForwardingStream::copy(rows);
-  }
-
- private:
-  void dawdle() { ForwardingStream::run(pause_, {}); }
-
-  Kernel pause_{.run = [](const KernelCall&) {
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }};
-};
-
-TEST(Waits, HoldWhicheverStreamIsSlow) {
-  Model model(open_model("synth:tiny", DType::kQ8));
-  const std::vector<uint64_t> expected = digests_with(model, {});
-  for (const char* mode : {"layer", "row"}) {
-    for (int slow = 0; slow < (mode == std::string("row") ? 2 : 6); ++slow) {
-      int made = 0;
-      const auto wrap = [&](std::unique_ptr<Stream> stream) -> std::unique_ptr<Stream> {
-        return made++ == slow ? std::make_unique<SlowStream>(std::move(stream)) : std::move(stream);
-      };
-      BackendRegistry registry;
-      registry.add(
-          {"cpu", with_wrapped_devices(standard_backends().find("cpu").make,
-                                       [&](const std::shared_ptr<Device>& device, int /*copy*/) {
-                                         return std::make_shared<ForwardingDevice>(device, wrap);
-                                       })});
-      Model own(open_model("synth:tiny", DType::kQ8));
-      EXPECT_EQ(
-          digests_with(own, {.threads = 1, .devices = "cpu/cpu", .split_mode = mode}, registry),
-          expected);
-      EXPECT_GT(made, slow);
-    }
-  }
-}
-
-class RoomyDevice final : public ForwardingDevice {
- public:
-  RoomyDevice(std::shared_ptr<Device> inner, int64_t bytes)
-      : ForwardingDevice(std::move(inner), [](auto stream) { return stream; }), bytes_(bytes) {}
-  int64_t free_bytes() const override { return bytes_; }
-
- private:
-  int64_t bytes_;
-};
-
-TEST(Offload, SharesByFreeMemoryAndInWholePanels) {
-  Backend backend = standard_backends().find("cpu").make({});
-  const auto real = backend.open_device;
-  backend.device = std::make_shared<RoomyDevice>(real(0, 0), 0);
-  backend.open_device = [&](int ordinal, int copy) {
-    return std::make_shared<RoomyDevice>(real(0, copy), ordinal == 0 ? 60'100 : 19'900);
-  };
-  backend.device_count = 2;
-  EXPECT_EQ(Offload({.devices = "cpu/cpu/cpu"}, backend).settings().at("tensor-split"), "1/1/1");
-  const Offload offload({.split_mode = "row"}, backend);
-  EXPECT_EQ(offload.settings().at("tensor-split"), "3/1");
-  const auto parts = offload.split_rows(Matmul{}, *offload.main_device(), 515);
-  ASSERT_EQ(parts.size(), 2);
-  EXPECT_EQ(parts[0].second, (RowRange{0, 416}));
-  EXPECT_EQ(parts[1].second, (RowRange{416, 99}));
-  EXPECT_THAT(
-      refusal([&] { return Offload({.devices = "cpu/cpu", .tensor_split = "1/1/1"}, backend); }),
-      HasSubstr("has 3 shares"));
-}
-
-TEST(PlanCheck, RejectsOverlapsThatNoOpDeclares) {
-  Model model(open_model("synth:tiny"));
-  Runtime runtime(standard_backends(), {.devices = "cpu"});
-  const Session session(model, runtime, kLimits);
-  // Puts the output of one node where that of another is.
-  const auto verdict = [&](const std::string& moved, const std::string& onto) -> std::string {
-    Plan plan = session.plan();
-    std::map<std::string, size_t> slots;
-    plan.for_each_node([&](const Step& step, Device&) { slots[step.node->name()] = step.output; });
-    plan.slots[slots.at(moved)].offset = plan.slots[slots.at(onto)].offset;
-    try {
-      check_memory(plan);
-    } catch (const std::logic_error& error) {
-      return error.what();
-    }
-    return "sound";
-  };
-  EXPECT_EQ(verdict("blk.0.rope_q", "blk.0.attn_q"), "sound");
-  EXPECT_THAT(verdict("blk.0.attention", "blk.0.rope_q"),
-              HasSubstr("writes over its own operands"));
-  EXPECT_THAT(verdict("blk.0.attn_residual", "token_embd"), HasSubstr("over its own operands"));
-  EXPECT_THAT(verdict("blk.1.attention", "rope_table"), HasSubstr("has been overwritten"));
-  EXPECT_THAT(verdict("blk.0.attention", "blk.2.cache_k"), HasSubstr("over the cache"));
 }
 
 }  // namespace

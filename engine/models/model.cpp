@@ -6,6 +6,7 @@
 
 #include "engine/base/strings.h"
 #include "engine/models/architecture.h"
+#include "engine/models/input_limits.h"
 #include "engine/tensor/tensor.h"
 
 namespace lockstep {
@@ -81,19 +82,11 @@ const Tokenizer& Model::tokenizer() {
 }
 
 void Model::check_tokens(std::span<const Token> tokens) const {
-  for (const Token token : tokens) {
-    if (token < 0 || token >= config_.vocabulary) {
-      refuse("token {} is outside the vocabulary of {}, which has {} tokens", token, source_.name,
-             with_commas(config_.vocabulary));
-    }
-  }
+  check_in_vocabulary(tokens, config_.vocabulary, source_.name);
 }
 
 void Model::check_length(int64_t tokens) const {
-  if (tokens > config_.context) {
-    refuse("a sequence of {} tokens passes the context of {}, which is {}", with_commas(tokens),
-           source_.name, with_commas(config_.context));
-  }
+  check_in_context(tokens, config_.context, source_.name);
 }
 
 }  // namespace lockstep

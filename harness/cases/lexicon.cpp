@@ -1,24 +1,16 @@
 #include "harness/cases/lexicon.h"
 
-#include "engine/base/strings.h"
+#include "engine/models/input_limits.h"
 #include "engine/models/model.h"
 
 namespace lockstep {
 
 void Lexicon::check_tokens(std::span<const Token> tokens) const {
-  for (const Token token : tokens) {
-    if (token < 0 || token >= vocabulary) {
-      refuse("token {} is outside the vocabulary of {}, which has {} tokens", token, model,
-             with_commas(vocabulary));
-    }
-  }
+  check_in_vocabulary(tokens, vocabulary, model);
 }
 
 void Lexicon::check_length(int64_t tokens) const {
-  if (tokens > context) {
-    refuse("a sequence of {} tokens passes the context of {}, which is {}", with_commas(tokens),
-           model, with_commas(context));
-  }
+  check_in_context(tokens, context, model);
 }
 
 Lexicon lexicon_of(Model& model) {

@@ -2,6 +2,7 @@
 // a model's are. It is judged as it plays, and the one node that matters is then explained alone.
 #include "harness/explain/scenario.h"
 
+#include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "harness/explain/phrases.h"
 #include "harness/explain/reproducer.h"
@@ -51,8 +52,11 @@ class ScenarioExplainer {
       : model_(model),
         asked_(std::get<ModelCase>(question.subject.question)),
         options_(options),
-        runner_(model, asked_, math::Random(question.seed, question.subject.name)),
-        eventful_(runner_.scripts().eventful),
+        scripts_(write_scripts(lexicon_of(model), std::get<Scenario>(asked_.input),
+                               math::Random(question.seed, question.subject.name))),
+        pool_(available_cores()),
+        runner_(model, asked_, scripts_, pool_),
+        eventful_(scripts_.eventful),
         sides_{make_side(question.setups[0], 1, options),
                make_side(question.setups[1], eventful_.widest(), options)} {
     result_.subject = question.subject.name;
@@ -64,10 +68,10 @@ class ScenarioExplainer {
 
   Explanation run() && {
     progress(0, "tracing the plain and the eventful run");
-    first_ = first_departure(model_, runner_.scripts(), sides_);
+    first_ = first_departure(model_, scripts_, sides_);
     const PlainRun plain = runner_.record_plain(*sides_[0].runtime);
     examine(1, {&eventful_, 1}, plain);
-    examine(0, runner_.scripts().plain, plain);
+    examine(0, scripts_.plain, plain);
     if (options_.folder) {
       remove_reproducer(*options_.folder);
     }
@@ -258,6 +262,8 @@ class ScenarioExplainer {
   Model& model_;
   const ModelCase& asked_;
   const ExplainOptions& options_;
+  Scripts scripts_;
+  ThreadPool pool_;
   ScenarioRunner runner_;
   const Script& eventful_;
   Both<Side> sides_;

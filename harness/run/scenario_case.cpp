@@ -48,8 +48,8 @@ class ScenarioCaseRun {
   ScenarioCaseRun(const Case& subject, const ModelCase& question, const RunContext& context)
       : question_(question),
         model_(question, outside_setups(subject), context.patience),
-        random_(context.seed, subject.name),
-        scripts_(write_scripts(model_.lexicon(), std::get<Scenario>(question.input), random_)),
+        scripts_(write_scripts(model_.lexicon(), std::get<Scenario>(question.input),
+                               math::Random(context.seed, subject.name))),
         script_(scripts_.eventful),
         trials_(subject, context, script_.widest(), 1, &model_.engines()),
         pool_(available_cores()),
@@ -69,7 +69,7 @@ class ScenarioCaseRun {
 
  private:
   ScenarioRunner& runner() {
-    return runner_ ? *runner_ : runner_.emplace(model_.ours(), question_, random_);
+    return runner_ ? *runner_ : runner_.emplace(model_.ours(), question_, scripts_, pool_);
   }
 
   /// Makes the reference of a family that starts here, and gives its gap.
@@ -207,12 +207,11 @@ class ScenarioCaseRun {
 
   const ModelCase& question_;
   SharedModel model_;
-  math::Random random_;
   Scripts scripts_;
   const Script& script_;
-  std::optional<ScenarioRunner> runner_;  ///< For our own engine.
   Trials trials_;
   ThreadPool pool_;
+  std::optional<ScenarioRunner> runner_;  ///< For our own engine.
   ModelInput input_;
   std::vector<Reference> references_;      ///< The first family's, and the current one's.
   std::map<std::string, Rulings> judged_;  ///< By digests.

@@ -285,11 +285,4 @@ Scripts write_scripts(const Lexicon& lexicon, const Scenario& scenario, math::Ra
   return Author(lexicon, scenario, random).write();
 }
 
-Scripts write_scripts(Model& model, const Scenario& scenario, math::Random random) {
-  if (scenario.kind == Scenario::Kind::kShift) {
-    check_shiftable(model);
-  }
-  return write_scripts(lexicon_of(model), scenario, random);
-}
-
 }  // namespace lockstep

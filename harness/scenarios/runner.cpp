@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/base/machine.h"
 #include "harness/run/layer_recorder.h"
 #include "harness/scenarios/cache_audit.h"
 #include "harness/scenarios/input_check.h"
@@ -20,12 +19,13 @@ MoveFilter spread_and(std::set<int64_t> moves) {
   };
 }
 
-ScenarioRunner::ScenarioRunner(Model& model, const ModelCase& question, math::Random random)
-    : model_(model),
-      question_(question),
-      scripts_(write_scripts(model, std::get<Scenario>(question.input), random)),
-      oracle_weights_(model),
-      pool_(available_cores()) {}
+ScenarioRunner::ScenarioRunner(Model& model, const ModelCase& question, const Scripts& scripts,
+                               ThreadPool& pool)
+    : model_(model), question_(question), scripts_(scripts), oracle_weights_(model), pool_(pool) {
+  if (std::get<Scenario>(question.input).kind == Scenario::Kind::kShift) {
+    check_shiftable(model);
+  }
+}
 
 PlainRun ScenarioRunner::record_plain(Runtime& runtime) {
   PlainRun plain;

@@ -22,11 +22,9 @@ MoveFilter spread_and(std::set<int64_t> moves);
 
 class ScenarioRunner {
  public:
-  /// `model` and `question`, which is a scenario's, outlive the runner.
-  ScenarioRunner(Model& model, const ModelCase& question, math::Random random);
-
-  const Scripts& scripts() const { return scripts_; }
-  ThreadPool& pool() { return pool_; }
+  /// The arguments outlive the runner, and `scripts` are those of `question`. Throws an InputError
+  /// for a scenario that our engine cannot play on this model.
+  ScenarioRunner(Model& model, const ModelCase& question, const Scripts& scripts, ThreadPool& pool);
 
   PlainRun record_plain(Runtime& runtime);
 
@@ -42,9 +40,9 @@ class ScenarioRunner {
 
   Model& model_;
   const ModelCase& question_;
-  Scripts scripts_;
+  const Scripts& scripts_;
   OracleWeights oracle_weights_;
-  ThreadPool pool_;  ///< For the oracle and the comparisons.
+  ThreadPool& pool_;  ///< For the oracle and the comparisons.
 };
 
 }  // namespace lockstep

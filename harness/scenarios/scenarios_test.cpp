@@ -16,7 +16,8 @@ using testing::ElementsAre;
 class Scenarios : public testing::Test {
  protected:
   Script script_of(Scenario::Kind kind) {
-    return write_scripts(model_, usual_scenario(kind), math::Random(0, "test")).eventful;
+    return write_scripts(lexicon_of(model_), usual_scenario(kind), math::Random(0, "test"))
+        .eventful;
   }
 
   /// The audit sees the moves from `first` on.

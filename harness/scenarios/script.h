@@ -68,9 +68,7 @@ struct Scripts {
   std::string digest() const;
 };
 
-/// Throws an InputError for a scenario that the model cannot play.
-Scripts write_scripts(Model& model, const Scenario& scenario, math::Random random);
-/// Whether another engine can play it shows only when it tries.
+/// Throws an InputError for a scenario that does not fit the model.
 Scripts write_scripts(const Lexicon& lexicon, const Scenario& scenario, math::Random random);
 
 }  // namespace lockstep

@@ -100,6 +100,10 @@ Array broadcast(const Array& array, const Shape& target) {
   return result;
 }
 
+double round_to_f32(double value) {
+  return round_to_format(value, 24, 127);
+}
+
 double round_to_format(double value, int digits, int max_exponent) {
   if (value == 0 || !std::isfinite(value)) {
     return value;

@@ -31,5 +31,6 @@ Array broadcast(const Array& array, const Shape& target);
 /// The nearest number of a binary format with `digits` significant bits, whose smallest and largest
 /// normal exponents are 1 - `max_exponent` and `max_exponent`.
 double round_to_format(double value, int digits, int max_exponent);
+double round_to_f32(double value);
 
 }  // namespace lockstep::oracle

@@ -13,10 +13,6 @@ constexpr double kF16Unit = 0x1p-11;
 constexpr double kF16Underflow = 0x1p-25;
 constexpr double kBf16Unit = 0x1p-8;
 
-double to_f32(double value) {
-  return round_to_format(value, 24, 127);
-}
-
 Array magnitudes(Array array) {
   for (size_t i = 0; i < array.values.size(); ++i) {
     const double offset = array.offsets.empty() ? 0 : array.offsets[i];
@@ -60,7 +56,7 @@ Truth int8_product(const Array& weight, const Array& x, Int8Blocks blocks, Threa
   Array rounded = x;
   Array doubts = x;
   for (size_t first = 0; first < x.values.size(); first += blocks.size) {
-    const double step = to_f32(step_of(std::span(x.values).subspan(first, blocks.size)));
+    const double step = round_to_f32(step_of(std::span(x.values).subspan(first, blocks.size)));
     const double stored = blocks.f16_scale ? round_to_format(step, 11, 15) : step;
     for (size_t i = first; i < first + blocks.size; ++i) {
       const double level = step == 0 ? 0 : x.values[i] / step;

@@ -49,7 +49,7 @@ class Products {
   /// A library is given weights that were first decoded to float32.
   Array narrow_weights(Array weight) const {
     for (size_t i = 0; i < weight.offsets.size(); ++i) {
-      weight.values[i] = round_to_format(weight.values[i], 24, 127);
+      weight.values[i] = round_to_f32(weight.values[i]);
     }
     weight.offsets.clear();
     return narrow_values(std::move(weight), narrowing_);
