@@ -8,6 +8,7 @@ import pytest
 import torch
 from program import (
     CHECK_FAILED,
+    HELD,
     complaint,
     explain,
     finding,
@@ -121,13 +122,21 @@ def test_gradients_that_overflow_fail():
 
 
 def test_padding_brings_in_no_token_of_its_own():
+    """Token 0 alone has a first component, and that makes its attention scores overflow."""
     lockstep("convert", "-m", "synth:tiny-mistral", "--type", "f32", "-o", "model.gguf")
     reader = gguf.GGUFReader("model.gguf", "r+")
-    next(t for t in reader.tensors if t.name == "token_embd.weight").data[0] = np.nan
+    weights = {tensor.name: tensor.data for tensor in reader.tensors}
+    weights["token_embd.weight"][1:, 0] = 0
+    weights["blk.0.attn_q.weight"][:, 0] = weights["blk.0.attn_k.weight"][:, 0] = 1e25
     reader.data.flush()
-    words = ("-m", "model.gguf", "--tokens", "1,2,3,4,5,6", "-c", 4)
-    lockstep("gradients", *words, "-o", "out.safetensors")
-    assert all(np.isfinite(values).all() for values in load_file("out.safetensors").values())
+
+    def finite(tokens, status):
+        words = ("-m", "model.gguf", "--tokens", tokens, "-c", 4, "-o", "out.safetensors")
+        lockstep("gradients", *words, status=status)
+        return all(np.isfinite(values).all() for values in load_file("out.safetensors").values())
+
+    assert finite("1,2,3,4,5,6", HELD)
+    assert not finite("1,2,3,4,0,6", CHECK_FAILED)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Neither a full disk, a folder that cannot be written nor --out harms anything that was there."""
 
 import ctypes
+import re
 import resource
 import signal
 import subprocess
@@ -95,8 +96,7 @@ def test_a_folder_that_cannot_be_written_is_named_and_left_alone(words):
     command = [str(word) for word in (PROGRAM, *words, "kept")]
     done = subprocess.run(command, capture_output=True, text=True, preexec_fn=bound_by_permissions)
     assert done.returncode == BAD_INPUT, done.stderr
-    assert done.stderr.splitlines()[-1].startswith("error: kept")
-    assert "Permission denied" in done.stderr
+    assert re.match(r"error: (--\w+: )?kept.*Permission denied", done.stderr.splitlines()[-1])
     assert snapshot("kept") == before
 
 

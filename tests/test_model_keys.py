@@ -110,10 +110,15 @@ def test_a_key_that_cannot_be_run_is_named(keys, cause):
     assert cause in complaint("generate", "-m", model(keys), "--tokens", "1,2")
 
 
-@pytest.mark.parametrize("divisor", [0, -1, math.nan])
-def test_a_bad_rope_divisor_is_refused(divisor):
+@pytest.mark.parametrize(
+    ("divisor", "cause"),
+    [(0, "must hold positive"), (-1, "must hold positive"), (math.nan, "a weight is NaN")],
+)
+def test_a_bad_rope_divisor_is_refused(divisor, cause):
     file = model({}, TENSORS | {"rope_freqs.weight": np.full(8, divisor, np.float32)})
-    assert "must hold positive numbers" in complaint("generate", "-m", file, "--tokens", "1,2")
+    message = complaint("generate", "-m", file, "--tokens", "1,2")
+    assert "tensor rope_freqs.weight" in message
+    assert cause in message
 
 
 def folder(name, **changes):

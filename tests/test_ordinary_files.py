@@ -127,6 +127,7 @@ def test_nothing_depends_on_the_locale(monkeypatch):
         monkeypatch.setenv("LC_ALL", locale)
         assert subprocess.check_output(["printf", "%.1f", "5e-1"]) == half
         lockstep(*sweep, "--out", f"résultats {locale}")
-        assert "thé.txt" in Path(f"résultats {locale}", "index.html").read_text()
+        assert "iq4_nl" in Path(f"résultats {locale}", "index.html").read_text()
+        assert "thé.txt" in Path(f"résultats {locale}", "results.json").read_text()
         seen.append(timeless(read_results(f"résultats {locale}")))
     assert seen[0] == seen[1]

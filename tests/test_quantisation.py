@@ -5,7 +5,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from program import lockstep, logits, logits_digest, random_tokens
+from program import complaint, lockstep, logits, logits_digest, random_tokens
 
 TYPES = ["f16", "bf16", "q8_0", "q4_0"]
 OTHER_TYPES = ["q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
@@ -65,8 +65,7 @@ def dequantise(matrices, weight_type):
 
 
 def bits(values):
-    """Processors differ in what they make of a NaN's payload, so all NaNs count as one."""
-    return np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
+    return values.view(np.uint32)
 
 
 def raw_rows(weight_type, shape, make_words, random):
@@ -103,9 +102,8 @@ def random_blocks(weight_type, largest):
     random = np.random.default_rng(0)
     block_size, block_bytes = gguf.GGML_QUANT_SIZES[code_of(weight_type)]
     blocks = random.integers(256, size=(30000, block_bytes), dtype=np.uint8)
-    if largest is not None:
-        values = dequantise({OUTPUT: blocks}, weight_type)[OUTPUT]
-        blocks = blocks[(np.abs(values) < largest).all(axis=1)]
+    values = dequantise({OUTPUT: blocks}, weight_type)[OUTPUT]
+    blocks = blocks[(np.abs(values) < largest).all(axis=1)]
     assert len(blocks) > 500
     sizes = {WIDTH: 256, HIDDEN: 768, VOCABULARY: VOCABULARY}
     return {
@@ -150,10 +148,11 @@ def test_dequantisation_equals_the_package(weight_type):
 
 @pytest.mark.parametrize("weight_type", TYPES)
 def test_every_value_or_scale_dequantises_as_in_the_package(weight_type):
-    """All 65,536 patterns: zeros of both signs, subnormals, infinities and NaN among them."""
+    """All patterns that are numbers: zeros of both signs and subnormals among them."""
+    words, exponent = np.arange(2**16), 0x7F80 if weight_type == "bf16" else 0x7C00
 
     def every_word(shape):
-        return np.resize(np.arange(2**16), shape)
+        return np.resize(words[words & exponent != exponent], shape)
 
     block_size = gguf.GGML_QUANT_SIZES[code_of(weight_type)][0]
     shape = (2**16 * block_size // WIDTH + 1, WIDTH)
@@ -167,11 +166,26 @@ def test_every_value_or_scale_dequantises_as_in_the_package(weight_type):
 
 @pytest.mark.parametrize("weight_type", OTHER_TYPES)
 def test_random_bytes_of_the_other_types_dequantise_as_in_the_package(weight_type):
-    matrices = random_blocks(weight_type, largest=None)
+    matrices = random_blocks(weight_type, largest=np.inf)
     write_model("raw.gguf", matrices, weight_type)
     ours = convert("raw.gguf", "f32")
     for name, expected in dequantise(matrices, weight_type).items():
         np.testing.assert_array_equal(bits(ours[name].data), bits(expected), err_msg=name)
+
+
+@pytest.mark.parametrize("weight_type", TYPES + OTHER_TYPES)
+def test_a_block_that_the_package_reads_as_no_number_is_refused(weight_type):
+    matrices = random_blocks(weight_type, largest=np.inf)
+    block_bytes = gguf.GGML_QUANT_SIZES[code_of(weight_type)][1]
+    blocks = np.random.default_rng(1).integers(256, size=(30000, block_bytes), dtype=np.uint8)
+    values = dequantise({OUTPUT: blocks}, weight_type)[OUTPUT]
+    bad = blocks[~np.isfinite(values).all(axis=1)]
+    assert len(bad) >= 8
+    for block in bad[:8]:  # Enough to meet both scales of a type that has two.
+        matrices[OUTPUT][5, -block_bytes:] = block
+        write_model("raw.gguf", matrices, weight_type)
+        message = complaint("convert", "-m", "raw.gguf", "--type", "f32", "-o", "converted.gguf")
+        assert f"{OUTPUT}, row 5: a weight is NaN or infinite" in message
 
 
 @pytest.mark.parametrize("weight_type", OTHER_TYPES)
