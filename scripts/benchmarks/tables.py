@@ -53,10 +53,15 @@ def _bandwidth(arena: Arena, size: int) -> float:
     return float(json.loads(arena.bench(cases, "--backend", "cuda").output)["copy"])
 
 
+def _isas(arena: Arena) -> list[str]:
+    return list(json.loads(run(arena.program, "info", "--json").output)["isas"])
+
+
 def everyday(arena: Arena) -> Table:
     """512 tokens of prefill and 128 of decoding, in tokens a second"""
     yield ["model", *PREFILL, *DECODING, "of the limit"]
-    for avx2 in [False] if arena.gpu else [False, True]:
+    beyond_avx2 = not arena.gpu and "avx512" in _isas(arena)
+    for avx2 in [False, True] if beyond_avx2 else [False]:
         for model in _models(arena):
             contest = arena.contest(Work(model, avx2=avx2))
             weights = _planned_bytes(contest, "weights")
@@ -114,7 +119,7 @@ def _cores(arena: Arena) -> list[tuple[str, ...]]:
     """OpenBLAS takes its slowest kernels on a processor that is newer than itself."""
     if arena.gpu:
         return [()]
-    isas = json.loads(run(arena.program, "info", "--json").output)["isas"]
+    isas = _isas(arena)
     forced = {"avx2": "haswell", "avx512": "skylakex"}
     return [(), *(("--blas-core", core) for isa, core in forced.items() if isa in isas)]
 
