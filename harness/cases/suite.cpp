@@ -131,7 +131,8 @@ class Reader {
     keys.insert(keys.end(), {"setups", "description"});
     std::vector<Case> added = read_entry(entry, file, keys);
     const std::vector<Grid> grids = grids_of(entry, file, usual);
-    if ((named_ += added.size()) > kMostCases) {
+    named_ += added.size();
+    if (named_ > kMostCases) {
       refuse("{}: there are more cases than the limit of {}", entry.place(),
              with_commas(kMostCases));
     }
