@@ -118,6 +118,7 @@ def test_a_bad_rope_divisor_is_refused(divisor, cause):
     file = model({}, TENSORS | {"rope_freqs.weight": np.full(8, divisor, np.float32)})
     message = complaint("generate", "-m", file, "--tokens", "1,2")
     assert "tensor rope_freqs.weight" in message
+    assert message.count(str(file)) == 1
     assert cause in message
 
 

@@ -22,7 +22,8 @@ void check_divisors(const ModelSource& source) {
   found->second.read_rows(0, 1, divisors.data());
   for (const float divisor : divisors.to_floats()) {
     if (!std::isnormal(divisor) || divisor < 0) {
-      refuse("tensor rope_freqs.weight must hold positive numbers, but has {}", divisor);
+      refuse("{}: tensor rope_freqs.weight must hold positive numbers, but has {}", source.name,
+             divisor);
     }
   }
 }
@@ -38,8 +39,8 @@ Model::Model(ModelSource source, DType kv_type)
   with_context(source_.name, [&] {
     config_ = read_config(source_);
     build_graph();
-    check_divisors(source_);
   });
+  check_divisors(source_);
 }
 
 void Model::build_graph() {
