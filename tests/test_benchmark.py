@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,17 @@ def test_a_row_has_our_median_and_that_of_the_peers_better_setting(llama_prefix)
     assert cells[2] == pytest.approx(ours / max(theirs), abs=0.005)
     assert "| TINY, Q4_K_M |" in printed
     assert re.search(r"^llama.cpp for native: ggml .*, with .*, on ", printed, re.MULTILINE)
+
+
+def test_a_programs_peak_is_not_that_of_the_benchmark_itself():
+    script = """
+import sys
+from benchmarks.programs import run
+b"x" * (400 << 20)
+print(run(sys.executable, "-c", "b'x' * (100 << 20)").peak_bytes >> 20)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "scripts")
+    assert 100 <= int(printed) < 200
 
 
 def test_what_is_wrong_is_named():

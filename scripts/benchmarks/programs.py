@@ -24,8 +24,14 @@ class Finished:
     peak_bytes: int  # Of the program, or of a larger one that it started.
 
 
+def _forget_own_peak() -> None:
+    """Linux starts a child's peak at its parent's. This lowers ours to what we hold now."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def run(*words: Word) -> Finished:
     command = [str(word) for word in words]
+    _forget_own_peak()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         try:
