@@ -87,6 +87,8 @@ struct Avx2 {
   using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 4;
+  /// On Zen 3 a second request for each line slows decoding.
+  static constexpr bool kPrefetchesTwice = false;
 
   /// The whole products of each lane's lower 32 bits.
   static LOCKSTEP_INLINE Longs multiply_lows(Longs a, Longs b) {

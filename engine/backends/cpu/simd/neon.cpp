@@ -89,6 +89,7 @@ struct Neon {
   using Longs = uint64_t __attribute__((vector_size(16)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 2;
+  static constexpr bool kPrefetchesTwice = false;
 
   /// The whole products of each lane's lower 32 bits.
   static LOCKSTEP_INLINE Longs multiply_lows(Longs a, Longs b) {

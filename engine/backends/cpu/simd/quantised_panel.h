@@ -124,10 +124,13 @@ class PanelChunk {
     // A block's groups do not lie in the order in which they are read.
     constexpr int64_t kToFirstLevel = 2048 + (Block::kGroups - 1) * kGroupBytes;
     constexpr int64_t kToSecondLevel = kToFirstLevel + 6144;
+    asm volatile("" ::: "memory");  // Or GCC gathers the requests of unrolled groups in one burst.
     for (int64_t offset = 0; offset < kGroupBytes; offset += 64) {
       const std::byte* line = start_ + group * kGroupBytes + offset;
       __builtin_prefetch(line + kToFirstLevel);
-      __builtin_prefetch(line + kToSecondLevel, 0, 2);
+      if constexpr (S::kPrefetchesTwice) {
+        __builtin_prefetch(line + kToSecondLevel, 0, 2);
+      }
     }
   }
 
