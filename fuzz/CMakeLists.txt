@@ -1,6 +1,7 @@
 # `ci/nightly fuzz` builds the program with clang. Other builds only compile it, for the warnings.
 if(LOCKSTEP_FUZZ)
   add_executable(fuzz EXCLUDE_FROM_ALL parsers.cpp)
+  set_target_properties(fuzz PROPERTIES OUTPUT_NAME fuzz-parsers)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   target_link_libraries(fuzz PRIVATE lockstep_harness)
 elseif(LOCKSTEP_TESTS)

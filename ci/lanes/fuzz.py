@@ -19,7 +19,7 @@ def fuzz(lane: Lane) -> None:
     flags = f"{FLAGS} -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
     settings = ["-DCMAKE_CXX_COMPILER=clang++-22", "-DCMAKE_BUILD_TYPE=Sanitize"]
     settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_FUZZ=ON"]
-    program = lane.build_with(settings, "fuzz") / "fuzz"
+    program = lane.build_with(settings, "fuzz") / "fuzz-parsers"
     start = launcher(lane)
     for seeds in sorted((lane.folder / "seeds").iterdir()):
         found = f"-artifact_prefix={lane.folder / seeds.name}-"
