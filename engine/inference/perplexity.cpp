@@ -42,8 +42,10 @@ ChunkedText::ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::opt
     refuse("a chunk needs at least 3 tokens for one to be scored, but has {}", chunk_size);
   }
   if (chunks() == 0) {
-    refuse("{} tokens are too few for one chunk of {} (give more text, or a smaller -c)",
-           with_commas(std::ssize(tokens_)), with_commas(chunk_size));
+    refuse(
+        "{} tokens are too few for one chunk of {} (give more text, or a smaller -c; in a case, a "
+        "smaller \"chunk\")",
+        with_commas(std::ssize(tokens_)), with_commas(chunk_size));
   }
   tokens_.resize((limit > 0 ? smaller(limit, chunks()) : chunks()) * chunk_size);
   for (int64_t chunk = 0; bos && chunk < chunks(); ++chunk) {

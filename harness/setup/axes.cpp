@@ -188,7 +188,7 @@ void set_main_gpu(const std::string& value, RuntimeOptions& options) {
 constexpr std::array kAxes = {
     Axis{.name = "backend",
          .value_name = "NAME",
-         .help = "Who computes; `lockstep info` lists them (default: cpu)",
+         .help = "Who computes; `lockstep info` lists them (default: cpu; in a case file, all)",
          .normalise = backend_name,
          .apply = set_text<&RuntimeOptions::backend>,
          .names_family = true},

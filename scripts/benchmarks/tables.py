@@ -95,7 +95,7 @@ def depths(arena: Arena) -> Table:
 
 
 def threads(arena: Arena) -> Table:
-    """The same work on 1, 2, 4 and so on up to --threads, in tokens a second"""
+    """The same work by number of threads, in tokens a second"""
     yield [f"{_usual(arena)}, threads", *PREFILL, *DECODING]
     for count in (1 << power for power in range(arena.threads.bit_length())):
         contest = arena.contest(Work(_usual(arena), ("--threads", count)))
