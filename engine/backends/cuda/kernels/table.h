@@ -12,10 +12,12 @@ using Kernels = std::vector<Kernel>;
 /// The most tokens for which the kernels that split a sum over warps are the faster ones.
 inline constexpr int kFewTokens = 8;
 
+void add_broadcast_back_kernel(Kernels& kernels);
 void add_cross_entropy_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);
 void add_few_token_product_kernels(Kernels& kernels);
 void add_float_product_kernel(Kernels& kernels);
+void add_get_rows_back_kernel(Kernels& kernels);
 void add_move_kernels(Kernels& kernels);
 void add_out_prod_kernel(Kernels& kernels);
 void add_rope_kernels(Kernels& kernels);
@@ -23,7 +25,6 @@ void add_routing_kernels(Kernels& kernels);
 void add_row_gradient_kernels(Kernels& kernels);
 void add_row_kernels(Kernels& kernels);
 void add_split_attention_kernel(Kernels& kernels);
-void add_sum_kernels(Kernels& kernels);
 void add_tensor_core_product_kernels(Kernels& kernels);
 void add_tiled_attention_kernel(Kernels& kernels);
 

@@ -1,0 +1,173 @@
+// The tokens are sorted by their row, keeping their order, and each sum is then one thread's to
+// add. Nothing is atomic.
+#include "engine/backends/cuda/kernels/terms.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+/// A row's tokens, as places in the sorted array.
+struct alignas(8) Span {
+  int32_t first;
+  int32_t count;
+};
+
+struct SortedTokens {
+  Span* spans;  ///< By row.
+  int32_t* tokens;
+};
+
+// A block of threads sorts the tokens of as many rows as it has threads. Each of its warps reads
+// one stretch of all the tokens.
+constexpr int kStretches = 8;
+constexpr int kOwnRows = kStretches * kWarp;
+
+/// Moves the cursor of each of the block's rows over that row's tokens in this warp's stretch, and
+/// calls `visit(token, cursor)`. Returns how many of this lane's tokens have earlier rows.
+template <typename Visit>
+__device__ __forceinline__ int32_t scan_stretch(const View& indices, int64_t first_row,
+                                                int32_t (&cursors)[kOwnRows], const Visit& visit) {
+  constexpr int64_t kAhead = 8;
+  const int64_t length = ceil_div(indices.width, kStretches);
+  const int64_t end = smaller(indices.width, (threadIdx.y + 1) * length);
+  int32_t earlier = 0;
+  for (int64_t first = threadIdx.y * length; first < end; first += kAhead * kWarp) {
+    int64_t slots[kAhead];
+#pragma unroll
+    for (int64_t step = 0; step < kAhead; ++step) {
+      const int64_t token = first + step * kWarp + threadIdx.x;
+      slots[step] = token < end ? indices.at<const int32_t>(token) - first_row : kOwnRows;
+    }
+#pragma unroll
+    for (int64_t step = 0; step < kAhead; ++step) {
+      const int64_t slot = slots[step];
+      const bool ours = slot >= 0 && slot < kOwnRows;
+      const unsigned lanes = __ballot_sync(kAllLanes, ours);
+      earlier += slot < 0 ? 1 : 0;
+      if (ours) {
+        const unsigned alike = __match_any_sync(lanes, static_cast<int>(slot));
+        const int32_t cursor = cursors[slot];
+        visit(first + step * kWarp + threadIdx.x, cursor + lanes_before(alike));
+        __syncwarp(lanes);
+        if (lanes_before(alike) == 0) {
+          cursors[slot] = cursor + __popc(alike);
+        }
+      }
+      __syncwarp();
+    }
+  }
+  return earlier;
+}
+
+/// The sum of `own` over the threads before this one, and of `common` over all.
+__device__ __forceinline__ int32_t places_before(int32_t own, int32_t common) {
+  __shared__ int2 totals[kStretches];
+  int32_t through = own;
+  for (unsigned distance = 1; distance < kWarp; distance *= 2) {
+    const int32_t below = __shfl_up_sync(kAllLanes, through, distance);
+    through += threadIdx.x >= distance ? below : 0;
+  }
+  common = __reduce_add_sync(kAllLanes, common);
+  if (threadIdx.x == kWarp - 1) {
+    totals[threadIdx.y] = {through, common};
+  }
+  __syncthreads();
+  int32_t before = through - own;
+  for (unsigned warp = 0; warp < kStretches; ++warp) {
+    before += totals[warp].y + (warp < threadIdx.y ? totals[warp].x : 0);
+  }
+  return before;
+}
+
+/// A counting sort: the first scan counts, and the second places.
+__global__ void sort_kernel(int64_t tasks, View indices, int64_t rows, SortedTokens sorted) {
+  __shared__ int32_t cursors[kStretches][kOwnRows];
+  const unsigned slot = threadIdx.y * kWarp + threadIdx.x;
+  for_each_task(tasks, [&](int64_t task) {
+    const int64_t first_row = task * kOwnRows;
+    for (auto& stretch : cursors) {
+      stretch[slot] = 0;
+    }
+    __syncthreads();
+    const int32_t earlier =
+        scan_stretch(indices, first_row, cursors[threadIdx.y], [](int64_t, int32_t) {});
+    __syncthreads();
+
+    int32_t count = 0;
+    for (const auto& stretch : cursors) {
+      count += stretch[slot];
+    }
+    int32_t place = places_before(count, earlier);
+    if (first_row + slot < rows) {
+      sorted.spans[first_row + slot] = {place, count};
+    }
+    for (auto& stretch : cursors) {
+      const int32_t in_stretch = stretch[slot];
+      stretch[slot] = place;
+      place += in_stretch;
+    }
+    __syncthreads();
+    scan_stretch(indices, first_row, cursors[threadIdx.y], [&](int64_t token, int32_t cursor) {
+      sorted.tokens[cursor] = static_cast<int32_t>(token);
+    });
+    __syncthreads();
+  });
+}
+
+struct RowSums {
+  template <int Ahead>
+  __device__ __forceinline__ void write(int64_t row, Span span, Columns columns) const {
+    float sums[kColumnsPerThread] = {};
+    const int32_t* token = sorted.tokens + span.first;
+    add_terms<Ahead>(sums, columns, span.count, [&] {
+      return Line<const float>{gradient.data + __ldg(token++) * gradient.strides[0], gradient.step};
+    });
+    columns.for_each([&](int n, int64_t i) { output.at<float>(row, i) = sums[n]; });
+  }
+
+  SortedTokens sorted;
+  View gradient;
+  View output;
+};
+
+/// A common token's sum needs many loads in flight, whose registers would slow the other rows.
+constexpr int kLongList = 16;
+
+void get_rows_back(const KernelCall& call) {
+  const int64_t rows = call.output.shape[0];
+  const View indices(call.inputs[1]);
+  auto* spans = reinterpret_cast<Span*>(call.scratch);
+  const RowSums sums{
+      {spans, reinterpret_cast<int32_t*>(spans + rows)}, View(call.inputs[0]), View(call.output)};
+  launch(call, sort_kernel, {ceil_div(rows, kOwnRows), dim3(kWarp, kStretches)}, indices, rows,
+         sums.sorted);
+
+  for_each_element(call, rows, sums.output.width, [=] __device__(int64_t row, Columns columns) {
+    if (const Span span = sums.sorted.spans[row]; span.count < kLongList) {
+      sums.write<1>(row, span, columns);
+    }
+  });
+
+  // Every long list covers a multiple of kLongList, and belongs to its first.
+  const int64_t marks = ceil_div(indices.width, kLongList);
+  for_each_element(call, marks, sums.output.width, [=] __device__(int64_t mark, Columns columns) {
+    const int64_t place = mark * kLongList;
+    const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[place]);
+    const Span span = sums.sorted.spans[row];
+    if (span.count >= kLongList && place - span.first < kLongList) {
+      sums.write<kLongList>(row, span, columns);
+    }
+  });
+}
+
+int64_t scratch_bytes(const KernelCall& call) {
+  return call.output.shape[0] * int64_t{sizeof(Span)} +
+         bytes_of(DType::kI32, call.inputs[0].shape[0]);
+}
+
+}  // namespace
+
+void add_get_rows_back_kernel(Kernels& kernels) {
+  kernels.push_back({.op = GetRowsBack::kName, .run = get_rows_back, .scratch = scratch_bytes});
+}
+
+}  // namespace lockstep::cuda
