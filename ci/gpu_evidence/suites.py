@@ -1,6 +1,7 @@
 """The steps that run the suites."""
 
 import json
+import os
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -89,12 +90,23 @@ def cublas(program: Program) -> Json:
 
 def headline(program: Program) -> Json:
     """One prompt sent 1,000 times has one completion on `cpu` and `cuda`, and the same."""
-    file = ROOT / "examples" / "load.json"
-    report = program.run_cases("headline", [str(file), "--require", "blas,cuda,cublas"])
+    (case,) = json.loads((ROOT / "examples" / "load.json").read_text())["cases"]
+    threads = max(1, len(os.sched_getaffinity(0)) // SHARDS)
+
+    def run_alone(index: int) -> Json:
+        """The libraries spend minutes on small calls, so the setups run side by side."""
+        setup = case["setups"][index] | {"threads": threads}
+        file = program.out / f"headline-{index}.cases.json"
+        file.write_text(json.dumps({"format": 1, "cases": [case | {"setups": [setup]}]}))
+        result: Json = program.run_cases(f"headline-{index}", [str(file)])["results"][0]
+        return result
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(run_alone, range(len(case["setups"]))))
     facts: Json = {
         result["family"]: result["scenario"]["completions"]
-        | {"requests": result["scenario"]["requests"]}
-        for result in report["results"]
+        | {"requests": result["scenario"]["requests"], "digest": result["digest"]}
+        for result in results
     }
     expect(facts["cpu"] == facts["cuda"] and facts["cpu"]["distinct"] == 1, f"completions: {facts}")
     return facts

@@ -3,8 +3,10 @@
 
 #include "engine/base/error.h"
 #include "engine/base/file.h"
+#include "engine/base/machine.h"
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
+#include "engine/base/thread_pool.h"
 #include "engine/formats/gguf.h"
 #include "engine/formats/gguf_values.h"
 
@@ -90,6 +92,26 @@ void pad(AtomicFile& file, int64_t alignment) {
   file.write(std::string(round_up(file.size(), alignment) - file.size(), '\0'));
 }
 
+/// Reading may convert, which takes longer than writing, so all threads read a round of pieces.
+void write_tensor(AtomicFile& file, const TensorSource& source, ThreadPool& pool,
+                  const std::function<void(int64_t bytes)>& written) {
+  constexpr int64_t kPiecesPerThread = 4;
+  const int64_t rows = source.type.shape.rows();
+  const int64_t step = source.rows_per_piece();
+  const int64_t round_rows = step * kPiecesPerThread * pool.threads();
+  for (int64_t start = 0; start < rows; start += round_rows) {
+    std::vector<std::vector<std::byte>> pieces(ceil_div(std::min(round_rows, rows - start), step));
+    pool.for_each(std::ssize(pieces), [&](int64_t index, int /*worker*/) {
+      const int64_t first = start + index * step;
+      pieces[index] = source.read(first, std::min(step, rows - first));
+    });
+    for (const std::vector<std::byte>& piece : pieces) {
+      file.write(piece.data(), std::ssize(piece));
+      written(std::ssize(piece));
+    }
+  }
+}
+
 void write_tensors(AtomicFile& file, const std::vector<const NamedTensor*>& tensors,
                    int64_t alignment, const std::function<void(int64_t, int64_t)>& progress) {
   int64_t total = 0;
@@ -97,18 +119,14 @@ void write_tensors(AtomicFile& file, const std::vector<const NamedTensor*>& tens
     total += tensor->second.type.bytes();
   }
   int64_t done = 0;
+  ThreadPool pool(available_cores());
   for (const NamedTensor* tensor : tensors) {
-    const TensorSource& source = tensor->second;
-    const int64_t rows = source.type.shape.rows();
-    const int64_t step = source.rows_per_piece();
-    for (int64_t first = 0; first < rows; first += step) {
-      const std::vector<std::byte> piece = source.read(first, std::min(step, rows - first));
-      file.write(piece.data(), std::ssize(piece));
-      done += std::ssize(piece);
+    write_tensor(file, tensor->second, pool, [&](int64_t bytes) {
+      done += bytes;
       if (progress) {
         progress(done, total);
       }
-    }
+    });
     // The last tensor too: llama.cpp counts its padding as part of the data.
     pad(file, alignment);
   }
