@@ -13,6 +13,7 @@ from program import (
     NORM,
     complaint,
     distinct,
+    lockstep,
     lockstep_json,
     results_of,
     write_cases,
@@ -146,8 +147,11 @@ class TestBaselines:
         write_cases(MATMUL, setups=setups)
         monkeypatch.setenv("TEST_CBLAS", "right")
 
-    def test_a_folder_that_does_not_exist_fails(self):
-        assert "does not exist" in run(status=CHECK_FAILED)["summary"]["problems"][0]
+    def test_a_folder_that_does_not_exist_is_refused_before_the_work(self):
+        for command in ("run", "nightly"):
+            done = lockstep(command, *FLAGS, "-o", "out", status=2)
+            assert "no folder goldens" in done.stderr
+            assert not Path("out").exists()
         assert golden("diff", status=CHECK_FAILED) == {("product", "added", "")}
 
     def test_an_environment_with_none_is_new_and_passes_once_the_case_is_known(self):

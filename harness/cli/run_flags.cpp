@@ -49,6 +49,12 @@ RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
   const int64_t seed = arguments.count("--seed", 0, 0, std::numeric_limits<int64_t>::max());
   options.context.seed = seed;
   options.shard = arguments.parsed("--shard", parse_shard);
+  if (std::error_code ignored;
+      arguments.has("--golden") &&
+      !std::filesystem::is_directory(arguments.text("--golden"), ignored)) {
+    refuse("--golden: there is no folder {}; `lockstep golden update` makes one",
+           arguments.text("--golden"));
+  }
   options.goldens = [&arguments,
                      seed](const Case& subject) -> std::optional<std::filesystem::path> {
     if (seed != 0 || !(arguments.has("--golden") || is_shipped(subject.file))) {

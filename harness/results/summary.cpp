@@ -100,7 +100,9 @@ void add_failures(const Report& report, Page& page) {
     }
   }
   if (unseen > 0) {
-    page.paragraph(fmt::format("{} more failures are in results.json.", with_commas(unseen)));
+    page.paragraph(
+        fmt::format("{} more failures are in the results.json that --out or --json gives.",
+                    with_commas(unseen)));
   }
 }
 
