@@ -10,9 +10,9 @@ from gpu_evidence.suites import PRODUCTS
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
-# Only products and attention choose a kernel by the count of tokens. Of 131, these leave over 3
-# and 1, so each of their kernels runs.
-BATCHES = ("8", "65")
+# Only products and attention choose a kernel by the count of tokens. Of 131, these leave over 15,
+# 3 and 1, so each of their kernels runs.
+BATCHES = ("58", "64", "65")
 
 
 def _clean(program: Program, tool: str, name: str, words: list[str]) -> Json:

@@ -250,6 +250,29 @@ TEST_P(Devices, ReserveNothingForALaterShapeAndPlayWhatTheyRecorded) {
   EXPECT_EQ(ledger_.kernels, 2 * footprint_of(session.plan()).kernel_calls);
 }
 
+TEST_P(Devices, RecordLongerBatchesUnlessTheyMixPromptsWithDecoding) {
+  struct Shape {
+    int tokens;
+    int outputs;
+    int tapes;
+  };
+  Runtime runtime(registry_, on(GetParam().one));
+  Session session(model_, runtime, {.batch = 65, .outputs = 65, .context = 65});
+  for (const auto& [tokens, outputs, tapes] :
+       {Shape{8, 3, 1}, {9, 3, 0}, {9, 9, 1}, {64, 1, 1}, {64, 64, 1}, {65, 65, 0}}) {
+    std::vector<BatchToken> batch(tokens);
+    for (int row = 0; row < tokens; ++row) {
+      batch[row].output = row < outputs;
+    }
+    ledger_.tapes = 0;
+    for (int round = 0; round < 3; ++round) {
+      session.clear();
+      session.evaluate(batch);
+    }
+    EXPECT_EQ(ledger_.tapes, tapes) << tokens << " tokens, " << outputs << " outputs";
+  }
+}
+
 TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
   Runtime runtime(registry_, on(GetParam().one));
   const Session session(model_, runtime, kLimits);

@@ -63,18 +63,25 @@ void Executor::run(int64_t tokens, int64_t outputs) {
   if (tokens != counts_.tokens || outputs != counts_.outputs) {
     bind(tokens, outputs);
   }
-  // Positions and pages are read from memory, so the counts decide every argument of every kernel,
-  // however long the cache has grown.
-  std::optional<size_t> taped_shape;
-  if (const size_t shape = tokens * (kMostTapedTokens + 1) + outputs;
-      tokens > 0 && tokens <= kMostTapedTokens && std::exchange(shapes_met_.at(shape), true)) {
-    taped_shape = shape;
-  }
+  const std::optional<size_t> taped_shape = shape_to_tape(tokens, outputs);
   give_and_finish(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       give_segment(index, taped_shape);
     }
   });
+}
+
+/// Positions and pages are read from memory, so the counts decide every argument of every kernel,
+/// however long the cache has grown. They are recorded the second time that they come. Past a few
+/// tokens mixtures of prompts and decoding seldom come again, and would only pile up.
+std::optional<size_t> Executor::shape_to_tape(int64_t tokens, int64_t outputs) {
+  constexpr int64_t kMostMixedTokens = 8;
+  const bool mixed = outputs > 1 && outputs < tokens;
+  if (tokens == 0 || tokens > (mixed ? kMostMixedTokens : kMostTapedTokens)) {
+    return std::nullopt;
+  }
+  const size_t shape = tokens * (kMostTapedTokens + 1) + outputs;
+  return std::exchange(shapes_met_.at(shape), true) ? std::optional(shape) : std::nullopt;
 }
 
 void Executor::bind(int64_t tokens, int64_t outputs) {
@@ -87,6 +94,7 @@ void Executor::bind(int64_t tokens, int64_t outputs) {
       runner.calls[step] =
           memory_.complete(plan_.fused_call(steps[step], counts_, memory_.addresses()), steps[step],
                            *runner.lanes[steps[step].lane]);
+      runner.calls[step].may_start_early = runtime_.options().streams;
     }
   }
 }

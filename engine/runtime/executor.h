@@ -31,9 +31,6 @@ class Observer {
 
 class Executor {
  public:
-  /// Evaluations of up to this many tokens are recorded, the second time that their counts come.
-  static constexpr int64_t kMostTapedTokens = 8;
-
   /// `runtime` and `weights` outlive the executor.
   Executor(Plan plan, Runtime& runtime, Weights& weights);
 
@@ -62,6 +59,7 @@ class Executor {
   void rerun(Observer& observer);
 
  private:
+  static constexpr int64_t kMostTapedTokens = 64;
   static constexpr size_t kTapedShapes = (kMostTapedTokens + 1) * (kMostTapedTokens + 1);
 
   /// What it takes to give out one segment.
@@ -74,6 +72,7 @@ class Executor {
     std::map<size_t, std::unique_ptr<Tape>> tapes;  ///< By shape.
   };
 
+  std::optional<size_t> shape_to_tape(int64_t tokens, int64_t outputs);
   void bind(int64_t tokens, int64_t outputs);
   void give_segment(size_t index, std::optional<size_t> taped_shape);
   void give_steps(const Segment& segment, Runner& runner);

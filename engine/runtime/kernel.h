@@ -31,6 +31,8 @@ struct KernelCall {
   std::byte* dequantised =
       nullptr;  ///< The first input as the kernel's Dequantiser left it, if kept.
   Stream* stream = nullptr;
+  /// Its kernels may start before the stream's earlier ones end, if they then await those.
+  bool may_start_early = false;
   int64_t first_column = 0;             ///< Of a split product's part, for `products` alone.
   ProductObserver* products = nullptr;  ///< Null unless the kernel is being studied.
 

@@ -15,9 +15,10 @@ Backend make_backend(const RuntimeOptions& /*options*/) {
   for (const auto add :
        {add_elementwise_kernels, add_move_kernels, add_rope_kernels, add_routing_kernels,
         add_row_kernels, add_split_attention_kernel, add_tiled_attention_kernel,
-        add_few_token_product_kernels, add_float_product_kernel, add_tensor_core_product_kernels,
-        add_cross_entropy_kernels, add_out_prod_kernel, add_row_gradient_kernels,
-        add_broadcast_back_kernel, add_get_rows_back_kernel}) {
+        add_split_dp4a_kernels, add_split_mma_kernels, add_split_float_kernels,
+        add_float_product_kernel, add_tensor_core_product_kernels, add_cross_entropy_kernels,
+        add_out_prod_kernel, add_row_gradient_kernels, add_broadcast_back_kernel,
+        add_get_rows_back_kernel}) {
     add(backend.kernels);
   }
   for (Kernel& kernel : backend.kernels) {

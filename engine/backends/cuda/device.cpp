@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-#include "engine/backends/cuda/kernels/table.h"
+#include "engine/backends/cuda/kernels/card.h"
 #include "engine/backends/cuda/panels.h"
 #include "engine/backends/cuda/stream.h"
 #include "engine/backends/device_table.h"

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "engine/backends/cuda/device.h"
+#include "engine/backends/cuda/kernels/card.h"
 #include "engine/backends/cuda/kernels/digests.h"
 
 namespace lockstep::cuda {
@@ -35,7 +36,10 @@ class GpuStream final : public Stream {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     stream_.reset(stream);
+    card_ = examine_kernels_on(ordinal);
   }
+
+  const Card& card() const { return card_; }
 
   /// With its card made current, as any call on it needs.
   cudaStream_t enter() const {
@@ -94,6 +98,7 @@ class GpuStream final : public Stream {
 
  private:
   int ordinal_;
+  Card card_{};
   Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
 };
 
@@ -144,6 +149,10 @@ std::unique_ptr<Stream> make_gpu_stream(int ordinal) {
 
 std::unique_ptr<Event> make_gpu_event(int ordinal) {
   return std::make_unique<GpuEvent>(ordinal);
+}
+
+const Card& card_of(const KernelCall& call) {
+  return static_cast<GpuStream*>(call.stream)->card();
 }
 
 cudaStream_t stream_of(const KernelCall& call) {

@@ -31,9 +31,7 @@ __device__ __forceinline__ void add_warp_to(uint64_t* digest, uint64_t sum) {
 template <int Count>
 __global__ void __launch_bounds__(kWarps* kWarp)
     rows_kernel(int64_t tokens, const float* values, uint32_t width, uint64_t* digests) {
-  struct alignas(Count * sizeof(float)) Pack {
-    float values[Count];
-  };
+  using Pack = cuda::Pack<float, Count>;
   constexpr uint32_t kStep = kWarps * kWarp;
   const uint32_t packs = width / Count;
   for_each_task(tokens, [&](int64_t token) {

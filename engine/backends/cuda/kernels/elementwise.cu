@@ -64,8 +64,6 @@ void binary(const KernelCall& call) {
                    });
 }
 
-__global__ void empty_kernel() {}
-
 }  // namespace
 
 void add_elementwise_kernels(Kernels& kernels) {
@@ -75,11 +73,6 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = SiluBack::kName, .run = binary<SiluBack>});
   kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});
   kernels.push_back({.op = fused::kGate, .run = binary<Gate>});
-}
-
-cudaError_t probe_kernels() {
-  cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, empty_kernel);
 }
 
 }  // namespace lockstep::cuda

@@ -1,32 +1,76 @@
-// One warp's step on the tensor cores: a group of 32 rows times 32 tokens, from shared memory.
+// One warp's step on the tensor cores: a group of 32 rows times up to 32 tokens. One int8 mma
+// covers exactly one group, or half, so its integer sums are those of any other kernel; the float
+// steps around it are the exact order's.
 #pragma once
 
 #include "engine/backends/cuda/kernels/integers.cuh"
-#include "engine/base/several.h"
 
 namespace lockstep::cuda {
 
+inline constexpr int kOctet = 8;  ///< The tokens of one mma.
+
 /// Lane 4g + t has rows g + 8r and tokens 8 (c / 2) + 2t + c % 2 of its warp's panels, at [r][c].
-using Patch = float[4][8];
+template <int Octets>
+using Patch = float[4][2 * Octets];
 
-template <typename T>
-using Four = Several<T, 4>;
-
-/// Lane l names row l of a piece. Lane 4g + t receives word t of rows g, g + 8, g + 16 and g + 24.
-LOCKSTEP_INLINE Four<uint32_t> load_fragments([[maybe_unused]] const void* row) {
-  Four<uint32_t> words{};
-#ifdef __CUDA_ARCH__
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words.values[0]), "=r"(words.values[1]), "=r"(words.values[2]),
-                 "=r"(words.values[3])
-               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(row)))
-               : "memory");
-#endif
-  return words;
+/// Of place `i` in this lane's Patch, counted along its rows.
+template <int Octets>
+__device__ __forceinline__ int2 token_and_row(int i) {
+  const int lane = static_cast<int>(threadIdx.x);
+  const int c = i % (2 * Octets);
+  return {c / 2 * kOctet + lane % 4 * 2 + c % 2, lane / 4 + i / (2 * Octets) * 8};
 }
 
+/// The two halves of a group, for a lane's four rows or octets.
+using Halves = Four<uint32_t>[2];
+
+// Where the panels lie. From a piece, 32 rows of 16 bytes, lane 4g + t loads word t of the first
+// `Count` of rows g, g + 8, g + 16 and g + 24.
+
+struct InShared {
+  template <int Count>
+  static LOCKSTEP_INLINE Four<uint32_t> load(const void* piece, unsigned lane) {
+    return load_matrices(static_cast<const uint4*>(piece) + lane);
+  }
+
+  /// Of two pieces. An mma wants its operands in neighbouring registers: a column's two halves, but
+  /// a half's two rows.
+  template <int Count, bool Columns>
+  static __device__ __forceinline__ void load(const void* pieces, Halves& halves) {
+    const auto half_of = [](unsigned matrix) { return Columns ? matrix % 2 : matrix / 2; };
+    const auto row_of = [](unsigned matrix) { return Columns ? matrix / 2 : matrix % 2; };
+    const unsigned own = half_of(threadIdx.x / 8) * kPanelRows + row_of(threadIdx.x / 8) * 8;
+#pragma unroll
+    for (int r = 0; r < Count; r += 2) {
+      const Four<uint32_t> words = load<4>(pieces, own + r * 8 + threadIdx.x % 8);
+      for (unsigned matrix = 0; matrix < 4; ++matrix) {
+        halves[half_of(matrix)].values[r + row_of(matrix)] = words.values[matrix];
+      }
+    }
+  }
+};
+
+struct InGlobal {
+  template <int Count>
+  static LOCKSTEP_INLINE Four<uint32_t> load(const void* piece, unsigned lane) {
+    Four<uint32_t> words{};
+    for (int r = 0; r < Count; ++r) {
+      words.values[r] = static_cast<const uint32_t*>(piece)[r * kWarp + lane];
+    }
+    return words;
+  }
+
+  template <int Count, bool Columns>
+  static __device__ __forceinline__ void load(const void* pieces, Halves& halves) {
+    for (int half = 0; half < 2; ++half) {
+      halves[half] =
+          load<Count>(static_cast<const uint4*>(pieces) + half * kPanelRows, threadIdx.x);
+    }
+  }
+};
+
 /// The four rows of a panel that lane 4g + t has. It can be asked for word t alone.
-template <typename Block>
+template <typename Block, typename Memory>
 struct FragmentReader {
   using Word = Four<uint32_t>;
   using Float = Four<float>;
@@ -35,7 +79,7 @@ struct FragmentReader {
   LOCKSTEP_INLINE Word quants(int piece, int /*word*/) const {
     if (piece != last_piece) {
       last_piece = piece;
-      last_words = load_fragments(panel.quants[piece][lane]);
+      last_words = Memory::template load<4>(panel.quants[piece], lane);
     }
     return last_words;
   }
@@ -64,37 +108,10 @@ struct FragmentReader {
   mutable Word last_words{};
 };
 
-/// Rows r and r + 1 of the fragments by their tokens `column`, over a whole group. Lane 4g + t
-/// receives those two rows of tokens 2t and 2t + 1.
-__device__ __forceinline__ void mma(const Four<uint32_t> (&weights)[2], int r,
-                                    const Four<uint32_t> (&x)[2], int column, int32_t start,
-                                    int32_t (&dots)[1][4]) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
-      "%9}, {%10, %10, %10, %10};"
-      : "=r"(dots[0][0]), "=r"(dots[0][1]), "=r"(dots[0][2]), "=r"(dots[0][3])
-      : "r"(weights[0].values[r]), "r"(weights[0].values[r + 1]), "r"(weights[1].values[r]),
-        "r"(weights[1].values[r + 1]), "r"(x[0].values[column]), "r"(x[1].values[column]),
-        "r"(start));
-}
-
-/// The same over each half.
-__device__ __forceinline__ void mma(const Four<uint32_t> (&weights)[2], int r,
-                                    const Four<uint32_t> (&x)[2], int column, int32_t start,
-                                    int32_t (&dots)[2][4]) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, "
-        "%7, %7, %7};"
-        : "=r"(dots[half][0]), "=r"(dots[half][1]), "=r"(dots[half][2]), "=r"(dots[half][3])
-        : "r"(weights[half].values[r]), "r"(weights[half].values[r + 1]),
-          "r"(x[half].values[column]), "r"(start));
-  }
-}
-
 /// The factors of a lane's four rows. Those of a long block take some work, so the four lanes that
 /// have the same rows each find one row's, and pass them round.
-template <typename Block>
-__device__ __forceinline__ void find_factors(const FragmentReader<Block>& block, int group,
+template <typename Block, typename Memory>
+__device__ __forceinline__ void find_factors(const FragmentReader<Block, Memory>& block, int group,
                                              GroupFactors<float> (&rows)[4]) {
   if constexpr (Block::kGroups == 1) {
     const GroupFactors<Four<float>> all = Block::factors(block, group);
@@ -118,44 +135,73 @@ __device__ __forceinline__ void find_factors(const FragmentReader<Block>& block,
   }
 }
 
-template <typename Block>
-__device__ __forceinline__ void add_panels(const Panel<Block>& panel, int group,
-                                           const ActivationPanel<Block::kOffsets>& x, Patch& sums) {
-  const FragmentReader<Block> block{panel, threadIdx.x};
-  const auto word = static_cast<int>(threadIdx.x % 4);
-  const Four<uint32_t> weights[2] = {signed_weights<Block>(block, group, 0, word),
-                                     signed_weights<Block>(block, group, 1, word)};
-  const Four<uint32_t> quants[2] = {load_fragments(x.quants[0][threadIdx.x]),
-                                    load_fragments(x.quants[1][threadIdx.x])};
-  GroupFactors<float> factors[4];
-  find_factors(block, group, factors);
-
-#pragma unroll
-  for (int first = 0; first < 8; first += 4) {
-    Four<float> tokens[1 + Block::kOffsets];
-    for (int index = 0; index <= Block::kOffsets; ++index) {
-      tokens[index] = bit_cast<Four<float>>(
-          reinterpret_cast<const float4*>(x.factors[index])[2 * word + first / 4]);
+/// A group of a panel's weights in a warp's registers, for any number of tokens to use.
+template <typename Block, typename Memory>
+class GroupWeights {
+ public:
+  __device__ __forceinline__ GroupWeights(const Panel<Block>& panel, int group) {
+    const FragmentReader<Block, Memory> block{panel, threadIdx.x};
+    if constexpr (Block::kType == DType::kQ8) {
+      Memory::template load<4, false>(panel.quants, words_);
+    } else {
+      for (int half = 0; half < 2; ++half) {
+        words_[half] = signed_weights<Block>(block, group, half, static_cast<int>(threadIdx.x % 4));
+      }
     }
+    find_factors(block, group, factors_);
+  }
+
+  /// Takes the group's step for the first `Octets` of the panel's tokens.
+  template <int Octets>
+  __device__ __forceinline__ void add(const ActivationPanel<Block::kOffsets>& x,
+                                      Patch<Octets>& sums) const {
+    constexpr int kAtOnce = smaller(4, 2 * Octets);
+    Halves quants;
+    Memory::template load<Octets, true>(x.quants, quants);
 #pragma unroll
-    for (int tile = 0; tile < 4; ++tile) {
-      const int r = tile / 2 * 2;
-      const int c = tile % 2 * 2;
-      int32_t dots[kGroupParts<Block>][4];
-      mma(weights, r, quants, (first + c) / 2, dot_start<Block>(), dots);
+    for (int first = 0; first < 2 * Octets; first += kAtOnce) {
+      Pack<float, kAtOnce> tokens[1 + Block::kOffsets];
+      for (int index = 0; index <= Block::kOffsets; ++index) {
+        tokens[index] = pack_at<kAtOnce>(&x.factors[index][threadIdx.x % 4 * 8 + first]);
+      }
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        GroupOperand<float> operand{
-            {dot_value<Block>(dots[0][i]), dot_value<Block>(dots[kGroupParts<Block> - 1][i])},
-            tokens[0].values[c + i % 2]};
-        for (int part = 0; part < Block::kOffsets; ++part) {
-          operand.sums[part] = tokens[1 + part].values[c + i % 2];
+      for (int tile = 0; tile < kAtOnce; ++tile) {
+        const int r = tile % 2 * 2;
+        const int c = tile / 2 * 2;
+        const int octet = (first + c) / 2;
+        Four<int32_t> dots[kGroupParts<Block>];
+        multiply(r, {quants[0].values[octet], quants[1].values[octet]}, dots);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          GroupOperand<float> operand{{dot_value<Block>(dots[0].values[i]),
+                                       dot_value<Block>(dots[kGroupParts<Block> - 1].values[i])},
+                                      tokens[0].values[c + i % 2]};
+          for (int part = 0; part < Block::kOffsets; ++part) {
+            operand.sums[part] = tokens[1 + part].values[c + i % 2];
+          }
+          float& sum = sums[r + i / 2][first + c + i % 2];
+          sum = add_group<Block>(sum, factors_[r + i / 2], operand);
         }
-        float& sum = sums[r + i / 2][first + c + i % 2];
-        sum = add_group<Block>(sum, factors[r + i / 2], operand);
       }
     }
   }
-}
+
+ private:
+  /// This lane's rows r and r + 1 by an octet, over the whole group or over each half.
+  __device__ __forceinline__ void multiply(int r, uint2 octet,
+                                           Four<int32_t> (&dots)[kGroupParts<Block>]) const {
+    const uint2 low{words_[0].values[r], words_[0].values[r + 1]};
+    const uint2 high{words_[1].values[r], words_[1].values[r + 1]};
+    if constexpr (Block::kHalved) {
+      dots[0] = multiply_bytes(low, octet.x, dot_start<Block>());
+      dots[1] = multiply_bytes(high, octet.y, dot_start<Block>());
+    } else {
+      dots[0] = multiply_bytes(uint4{low.x, low.y, high.x, high.y}, octet, dot_start<Block>());
+    }
+  }
+
+  Halves words_;
+  GroupFactors<float> factors_[4];
+};
 
 }  // namespace lockstep::cuda

@@ -119,7 +119,7 @@ struct RowSums {
     float sums[kColumnsPerThread] = {};
     const int32_t* token = sorted.tokens + span.first;
     add_terms<Ahead>(sums, columns, span.count, [&] {
-      return Line<const float>{gradient.data + __ldg(token++) * gradient.strides[0], gradient.step};
+      return Line<const float>{gradient.data + *token++ * gradient.strides[0], gradient.step};
     });
     columns.for_each([&](int n, int64_t i) { output.at<float>(row, i) = sums[n]; });
   }

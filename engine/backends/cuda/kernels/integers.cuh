@@ -18,17 +18,34 @@ struct QuantisedQuarter {
   float factors[3];  ///< The scale, and in a block's first lane GroupOperand's sums.
 };
 
+__device__ __forceinline__ void load_quarter(Line<const float> x, int64_t first,
+                                             float (&values)[kValuesPerLane]) {
+  if (x.is_packed()) {
+    const Pack<float, 4> packs[2] = {x.pack(first), x.pack(first + 4)};
+#pragma unroll
+    for (int i = 0; i < kValuesPerLane; ++i) {
+      values[i] = packs[i / 4].values[i % 4];
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kValuesPerLane; ++i) {
+      values[i] = x[first + i];
+    }
+  }
+}
+
 /// A warp quantises a chunk, each lane eight values from `first` on. All lanes must call this; one
 /// that is not `inside` the row reads nothing and gets zeros.
 template <int Offsets>
 __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x, int64_t first,
                                                              bool inside) {
-  float values[kValuesPerLane];
+  float values[kValuesPerLane] = {};
+  if (inside) {
+    load_quarter(x, first, values);
+  }
   uint32_t largest = 0;
-#pragma unroll
-  for (int i = 0; i < kValuesPerLane; ++i) {
-    values[i] = inside ? x[first + i] : 0;
-    largest = max(largest, math::magnitude_bits(values[i]));
+  for (const float value : values) {
+    largest = max(largest, math::magnitude_bits(value));
   }
   for (int distance = 1; distance < kLanesPerBlock; distance *= 2) {
     largest = max(largest, __shfl_xor_sync(kAllLanes, largest, distance));
@@ -38,8 +55,8 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
   if (scale > 0) {
 #pragma unroll
     for (int i = 0; i < kValuesPerLane; ++i) {
-      const auto level = static_cast<int32_t>(math::activation_level(values[i], scale));
-      words[i / 4] |= (static_cast<uint32_t>(level) & 0xFFU) << (8 * (i % 4));
+      const float shifted = math::activation_level(values[i], scale) + math::kRoundingShift;
+      words[i / 4] |= (bit_cast<uint32_t>(shifted) & 0xFFU) << (8 * (i % 4));
     }
   }
   QuantisedQuarter quarter{{words[0], words[1]}, {scale}};
@@ -59,11 +76,26 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
 template <typename Block>
 inline constexpr int kLevelShift = Block::kOffsets == 0 ? 8 - kLevelBits<Block> : 0;
 
-/// Four integers, times 2^kLevelShift, as signed bytes.
+__device__ __forceinline__ uint32_t signed_high_nibbles(uint32_t word) {
+  return mask_and_flip(word, 0xF0F0F0F0U, 0x80808080U);
+}
+
+__device__ __forceinline__ Four<uint32_t> signed_high_nibbles(Four<uint32_t> words) {
+  for (uint32_t& word : words.values) {
+    word = signed_high_nibbles(word);
+  }
+  return words;
+}
+
+/// Four integers, times 2^kLevelShift, as signed bytes. Q4_0 has a shorter way.
 template <typename Block, typename Reader>
 __device__ __forceinline__ auto signed_weights(const Reader& block, int group, int half, int word) {
-  return (group_levels<Block>(block, group, half, word)
-          << kLevelShift<Block>)^(Block::kOffsets == 0 ? 0x80808080U : 0U);
+  if constexpr (Block::kType == DType::kQ4) {
+    return signed_high_nibbles(block.quants(0, word) << (4 - Block::low(group, half).shift));
+  } else {
+    return (group_levels<Block>(block, group, half, word)
+            << kLevelShift<Block>)^(Block::kOffsets == 0 ? 0x80808080U : 0U);
+  }
 }
 
 /// An integer dot product starts from the bits of this float, whose last place is worth

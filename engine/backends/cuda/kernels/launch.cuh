@@ -2,8 +2,13 @@
 // 64-bit indices, so no shape meets a limit of the grid.
 #pragma once
 
+#include <type_traits>
+
+#include "engine/backends/cuda/kernels/card.h"
+#include "engine/backends/cuda/kernels/instructions.cuh"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/base/portable.h"
+#include "engine/tensor/half.h"
 
 namespace lockstep::cuda {
 
@@ -15,13 +20,71 @@ __device__ __forceinline__ int lanes_before(unsigned lanes) {
   return __popc(lanes & ((1U << threadIdx.x) - 1));
 }
 
+/// Neighbouring elements, which are moved up to 16 bytes at a time.
+template <typename Element, int Count>
+struct alignas(smaller(16, Count * sizeof(Element))) Pack {
+  Element values[Count];
+};
+
+/// `first` must be aligned as the pack is.
+template <int Count, typename Element>
+__device__ __forceinline__ Pack<Element, Count> pack_at(const Element* first) {
+  return *reinterpret_cast<const Pack<Element, Count>*>(first);
+}
+
+template <typename Element, int Count>
+__device__ __forceinline__ Pack<float, Count> widen_pack(const Pack<Element, Count>& narrow) {
+  Pack<float, Count> wide;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    wide.values[i] = widen(narrow.values[i]);
+  }
+  return wide;
+}
+
 template <typename Element>
 struct Line {
+  using Packed = Pack<std::remove_const_t<Element>, 4>;
+
   std::byte* data;
   int64_t stride;
 
   __device__ Element& operator[](int64_t index) const {
     return *reinterpret_cast<Element*>(data + index * stride);
+  }
+
+  /// Whether the line is made of packs of four.
+  __device__ bool is_packed() const {
+    return stride == sizeof(Element) && reinterpret_cast<uintptr_t>(data) % sizeof(Packed) == 0;
+  }
+
+  /// Of such a line, from a multiple of four on.
+  __device__ Packed& pack(int64_t first) const {
+    return *reinterpret_cast<Packed*>(data + first * sizeof(Element));
+  }
+
+  /// The same of any line, with zeros from `end` on.
+  __device__ __forceinline__ Packed gather(int64_t first, int64_t end) const {
+    Packed four;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      four.values[i] = first + i < end ? (*this)[first + i] : Element{};
+    }
+    return four;
+  }
+
+  /// Writes those of the four that lie before `end`.
+  __device__ __forceinline__ void scatter(int64_t first, int64_t end, const Packed& four) const {
+    if (first + 4 <= end && is_packed()) {
+      pack(first) = four;
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (first + i < end) {
+        (*this)[first + i] = four.values[i];
+      }
+    }
   }
 };
 
@@ -73,29 +136,53 @@ struct Launch {
   size_t shared_bytes = 0;
 };
 
-/// The kernel's first parameter is the number of tasks.
+/// What the smaller GPUs give a block of threads.
+inline constexpr size_t kMostSharedBytes = 99 << 10;
+
+/// The kernel's first parameter is the number of tasks. It may start early, so it must touch memory
+/// only through for_each_task() or its like.
 template <typename... Parameters, typename... Arguments>
 void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), const Launch& shape,
             const Arguments&... arguments) {
   constexpr int64_t kMostBlocks = 1 << 20;
   constexpr size_t kSharedWithoutAsking = 48 << 10;
   cudaStream_t stream = stream_of(call);
+  const Card& card = card_of(call);
   if (shape.shared_bytes > kSharedWithoutAsking) {
+    // The limit is the kernel's, for all threads and recordings, so it is never lowered.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shape.shared_bytes)),
+                               static_cast<int>(card.shared_bytes)),
           "asking for shared memory");
   }
-  const auto blocks = static_cast<unsigned>(smaller(shape.tasks, kMostBlocks));
-  kernel<<<blocks, shape.threads, shape.shared_bytes, stream>>>(shape.tasks, arguments...);
-  check(cudaGetLastError(), "launching a kernel");
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      .gridDim = static_cast<unsigned>(smaller(shape.tasks, kMostBlocks)),
+      .blockDim = shape.threads,
+      .dynamicSmemBytes = shape.shared_bytes,
+      .stream = stream,
+      .attrs = &early,
+      .numAttrs = call.may_start_early && card.starts_early ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, shape.tasks, arguments...), "launching a kernel");
 }
 
-/// Calls `body(task)` for each of this block's tasks.
+/// Calls `body(task)` for each of this block's tasks, while earlier kernels may still run. The body
+/// can fetch quantised weights, which no kernel writes, and must then await_earlier_kernels().
 template <typename Body>
-__device__ __forceinline__ void for_each_task(int64_t tasks, const Body& body) {
+__device__ __forceinline__ void for_each_task_early(int64_t tasks, const Body& body) {
+  let_next_kernel_start();
   for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
     body(task);
   }
+}
+
+/// The same, once they are done.
+template <typename Body>
+__device__ __forceinline__ void for_each_task(int64_t tasks, const Body& body) {
+  for_each_task_early(tasks, [&](int64_t task) {
+    await_earlier_kernels();
+    body(task);
+  });
 }
 
 inline constexpr int kColumnsPerThread = 4;

@@ -29,6 +29,12 @@ struct Lineup {
 
   LOCKSTEP_INLINE bool routed() const { return experts > 0; }
 
+  /// Whether tiles so large, one to a processor, leave few idle. Experts' tiles are never large.
+  bool fills_card(const Card& card, int64_t rows, int64_t tokens) const {
+    const int64_t tiles = ceil_div(weight.shape[0], rows) * (places / tokens);
+    return !routed() && 4 * tiles >= 3 * card.processors;
+  }
+
   /// The row of x and of the output, or -1 for a place that only fills a tile.
   __device__ int64_t member(int64_t place) const {
     return place >= places ? -1 : (members == nullptr ? place : members[place]);
@@ -61,6 +67,7 @@ struct Lineup {
   View x;
   int64_t places;
   const int32_t* members = nullptr;  ///< By place, once they are sorted.
+  const std::byte* up = nullptr;     ///< A second matrix like the first, which that one gates.
 
   // Of an expert_matmul.
   View routes;

@@ -6,36 +6,29 @@
 namespace lockstep::cuda {
 namespace {
 
-using namespace float_tiles;
+using Tile = FloatTile<4>;
+constexpr int kTile = Tile::kSide;
 
 /// An operand as lines of terms, one for each row or column of the output.
 struct Factor {
   Factor(const TensorView& view, bool transposed)
-      : lines(transposed ? view : view.transposed(2, 3)), along_lines(transposed) {}
+      : lines(transposed ? view : view.transposed(2, 3)) {}
 
-  /// Of the lines from `first_line` on, in one matrix.
+  /// This thread's among those from `first_line` on, in one matrix. Past the last it is the last.
   template <typename Element>
-  __device__ __forceinline__ void load(Slab& slab, int64_t outer, int64_t inner, int64_t first_line,
-                                       int64_t first_term) const {
-    auto* start = &lines.at<std::byte>(outer, inner, first_line);
-    const auto line_at = [&](int i) {
-      return Line<const Element>{
-          first_line + i < lines.shape[2] ? start + i * lines.strides[2] : nullptr, lines.step};
-    };
-    along_lines ? slab.load<true>(line_at, first_term, lines.width)
-                : slab.load<false>(line_at, first_term, lines.width);
+  __device__ __forceinline__ Line<const Element> own_line(int64_t outer, int64_t inner,
+                                                          int64_t first_line) const {
+    const int64_t line = smaller(first_line + Tile::own_line(), lines.shape[2] - 1);
+    return {&lines.at<std::byte>(outer, inner, line), lines.step};
   }
 
   View lines;
-  bool along_lines;
 };
 
 template <typename Element>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(Tile::kThreads)
     out_prod_kernel(int64_t tasks, const __grid_constant__ Factor first,
                     const __grid_constant__ Factor second, const __grid_constant__ View y) {
-  __shared__ Slab rows;
-  __shared__ Slab columns;
   const int64_t across = ceil_div(y.shape[3], kTile);
   const int64_t tiles = across * ceil_div(y.shape[2], kTile);
   for_each_task(tasks, [&](int64_t task) {
@@ -45,17 +38,16 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t shared_inner = inner / (y.shape[1] / second.lines.shape[1]);
     const int64_t first_row = task % tiles / across * kTile;
     const int64_t first_column = task % across * kTile;
-    Patch patch;
-    patch.multiply(rows, columns, first.lines.width, [&](int64_t term) {
-      first.load<float>(rows, outer, inner, first_row, term);
-      second.load<Element>(columns, shared_outer, shared_inner, first_column, term);
-    });
+    Tile::Sums totals = {};
+    Tile::multiply(first.own_line<float>(outer, inner, first_row),
+                   second.own_line<Element>(shared_outer, shared_inner, first_column),
+                   first.lines.width, totals);
 #pragma unroll
-    for (int i = 0; i < kPatch * kPatch; ++i) {
-      const int64_t row = first_row + patch.row + i / kPatch;
-      const int64_t column = first_column + patch.column + i % kPatch;
+    for (int i = 0; i < 4 * 4; ++i) {
+      const int64_t row = first_row + Tile::place(i).x;
+      const int64_t column = first_column + Tile::place(i).y;
       if (row < y.shape[2] && column < y.shape[3]) {
-        y.at<float>(outer, inner, row, column) = patch.totals[i / kPatch][i % kPatch];
+        y.at<float>(outer, inner, row, column) = totals[i / 4][i % 4];
       }
     }
   });
@@ -66,7 +58,8 @@ void out_prod(const KernelCall& call) {
   const int64_t tiles = ceil_div(outer.rows(), kTile) * ceil_div(outer.columns(), kTile);
   with_float_type(outer.second.dtype, [&](auto type) {
     launch(call, out_prod_kernel<typename decltype(type)::Type>,
-           {outer.matrices() * tiles, kThreads}, Factor(outer.first, outer.op.first_transposed),
+           {outer.matrices() * tiles, Tile::kThreads},
+           Factor(outer.first, outer.op.first_transposed),
            Factor(outer.second, outer.op.second_transposed), View(outer.output));
   });
 }

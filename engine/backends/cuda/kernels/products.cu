@@ -15,6 +15,18 @@ Kernel kernel_of(const ProductMethod& method, std::string name, std::string_view
           .token_tiles = method.token_tiles};
 }
 
+void multiply_gated(const ProductMethod& method, KernelCall call) {
+  Lineup lineup(call);
+  Outlet outlet(call.output);
+  lineup.up = method.takes_up ? call.inputs[2].data : nullptr;
+  method.multiply(call, lineup, outlet);
+  if (!method.takes_up) {
+    call.inputs[0] = call.inputs[2];
+    outlet.gated = true;
+    method.multiply(call, Lineup(call), outlet);
+  }
+}
+
 void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& method) {
   const auto multiply = [run = method.multiply](const KernelCall& call, const Outlet& outlet) {
     run(call, Lineup(call), outlet);
@@ -44,13 +56,7 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& 
   gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
     return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
   };
-  gated.run = [=](KernelCall call) {
-    Outlet outlet(call.output);
-    multiply(call, outlet);
-    call.inputs[0] = call.inputs[2];
-    outlet.gated = true;
-    multiply(call, outlet);
-  };
+  gated.run = [method](const KernelCall& call) { multiply_gated(method, call); };
   kernels.insert(kernels.end(), {kernel, sum, gated});
 }
 

@@ -10,6 +10,10 @@
 
 namespace lockstep::cuda {
 
+__device__ __forceinline__ float gate(float gate_sum, float up_sum) {
+  return math::silu(gate_sum) * up_sum;
+}
+
 /// A product's output [tokens, rows].
 struct Outlet {
   struct Plane {
@@ -47,7 +51,7 @@ struct Outlet {
       }
     };
     if (gated) {
-      combine(y, [](float gate, float up) { return math::silu(gate) * up; });
+      combine(y, [](float gate_sum, float up_sum) { return gate(gate_sum, up_sum); });
     }
 #pragma unroll 1
     for (int index = 0; index < addend_count; ++index) {
@@ -88,6 +92,7 @@ struct ProductMethod {
   int64_t (*scratch)(const TensorView& weight, int64_t places) = nullptr;
   int64_t max_tokens = std::numeric_limits<int64_t>::max();
   std::vector<int64_t> token_tiles;  ///< With any, an expert's tokens must come together.
+  bool takes_up = false;             ///< It heeds Lineup::up, so a gated product is one launch.
 };
 
 /// Adds the method as a matmul, for each quantised type apart, with its two fused forms.

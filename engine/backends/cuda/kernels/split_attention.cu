@@ -1,131 +1,248 @@
 // Attention for few tokens, split over keys. One kernel writes out each block's sums and never
 // merges any; a second folds them from the left. So the split changes no bit.
-#include "engine/backends/cuda/kernels/attention.cuh"
+#include "engine/backends/cuda/kernels/pages.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kMostWarps = 8;
+constexpr int kFewestWarps = 4;  ///< Those that have no query still help to copy.
 
 /// A block's sums lie in the scratch as its maximum, its weight, and then its values.
-constexpr int kValuesStart = 2;
+struct BlockSums {
+  static constexpr int kValuesStart = 2;
 
-/// The fma chain over i of `factors[i]` times `line[i]`, with many loads in flight.
-template <typename Element>
-__device__ __forceinline__ float chain(const float* factors, Line<const Element> line, int count) {
-  constexpr int kAhead = 32;
-  float sum = 0;
-  for (int first = 0; first < count; first += kAhead) {
-    Element elements[kAhead];
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      elements[i] = line[min(first + i, count - 1)];
-    }
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (first + i < count) {
-        sum = math::fused(factors[first + i], widen(elements[i]), sum);
-      }
-    }
+  __device__ float* at(int64_t block, int64_t row) const {
+    return data + (block * rows + row) * (kValuesStart + width);
   }
-  return sum;
-}
 
-/// A task is one block of one query: a thread for each key, then for each dimension.
-template <typename Element>
-__global__ void __launch_bounds__(kThreads)
-    block_kernel(int64_t tasks, AttentionViews call, float* scratch) {
-  __shared__ float query[Attention::kMaxHeadWidth];
-  __shared__ float scores[kPageSize];
-  __shared__ float weights[kPageSize];
-  const int thread = static_cast<int>(threadIdx.x);
-  const int64_t heads = call.queries.shape[1];
-  const int64_t rows = call.queries.shape[0] * heads;
-  for_each_task(tasks, [&](int64_t task) {
-    const int64_t block = task / rows;
-    const int64_t token = task % rows / heads;
-    const int64_t head = task % heads;
-    const int skipped = keys_in_block(call.first_key(token), block);
-    const int count = keys_in_block(call.end_key(token), block) - skipped;
-    if (count == 0) {
-      return;
+  float* data;
+  int64_t first_token;
+  int64_t rows;  ///< Those from that token on, times heads.
+  int width;
+};
+
+template <typename Cut>
+struct Shared {
+  typename Cut::Slab slabs[2];
+  struct alignas(16) Own {
+    float query[Cut::kWidth];
+    float weights[kPageSize];
+  } warps[kMostWarps];
+};
+
+/// One warp's work on one query: a lane has two keys, and then a few dimensions of each slab.
+template <typename Cut>
+struct Query {
+  using Element = typename Cut::Element;
+  using Slab = typename Cut::Slab;
+
+  /// Leaves the weights of keys [first, end) in shared memory, and returns their largest score.
+  __device__ __forceinline__ float weigh(PageReader<Cut>& pages, int first, int end) const {
+    const int key = 2 * static_cast<int>(threadIdx.x);
+    float dots[2] = {};
+#pragma unroll 1
+    for (int start = 0; start < Cut::kWidth; start += Cut::kDimensions) {
+      pages.take([&](const Slab& slab) {
+        const int lines = active ? min(Cut::kDimensions, call.width - start) : 0;
+#pragma unroll 16
+        for (int line = 0; line < lines; ++line) {
+          const auto pair = widen_pack(pack_at<2>(&slab.keys[line][key]));
+          dots[0] = math::fused(own.query[start + line], pair.values[0], dots[0]);
+          dots[1] = math::fused(own.query[start + line], pair.values[1], dots[1]);
+        }
+      });
     }
-    const int64_t page = call.page(call.sequence(token), block);
-    const int64_t kv_head = head / call.group;
-    for (int i = thread; i < call.width; i += kThreads) {
-      query[i] = call.queries.at<const float>(token, head, i);
-    }
-    __syncthreads();
-    if (thread < count) {
-      const Line<const Element> key{&call.keys.at<std::byte>(page, kv_head, skipped + thread),
-                                    call.keys.strides[3]};
-      scores[thread] = chain(query, key, call.width) * call.scale;
-    }
-    __syncthreads();
     float largest = math::kLowest;
-    for (int key = thread % kWarp; key < count; key += kWarp) {
-      largest = math::maximum(scores[key], largest);
+    for (int i = 0; i < 2; ++i) {
+      dots[i] *= call.scale;
+      largest = key + i >= first && key + i < end ? math::maximum(dots[i], largest) : largest;
     }
     largest = warp_max(largest);
-    if (thread < count) {
-      weights[thread] = math::softmax_weight(scores[thread] - largest);
+    for (int i = 0; i < 2; ++i) {
+      own.weights[key + i] = math::softmax_weight(dots[i] - largest);
     }
-    __syncthreads();
+    return largest;
+  }
 
-    float* sums = scratch + task * (kValuesStart + call.width);
-    for (int i = thread; i < call.width; i += kThreads) {
-      const Line<const Element> values{&call.values.at<std::byte>(page, kv_head, skipped, i),
-                                       call.values.strides[2]};
-      sums[kValuesStart + i] = chain(weights, values, count);
+  __device__ __forceinline__ void attend(PageReader<Cut>& pages, int first, int end,
+                                         float* sums) const {
+    constexpr int kOwn = Cut::kDimensions / kWarp;
+    const float largest = weigh(pages, first, end);
+#pragma unroll 1
+    for (int start = 0; start < Cut::kWidth; start += Cut::kDimensions) {
+      pages.take([&](const Slab& slab) {
+        if (!active || start >= call.width) {
+          return;
+        }
+        const int dimension = static_cast<int>(threadIdx.x) * kOwn;
+        float weight = 0;
+        float values[kOwn] = {};
+#pragma unroll 8
+        for (int key = first; key < end; ++key) {
+          const auto some = widen_pack(pack_at<kOwn>(&slab.values[key][dimension]));
+          weight += own.weights[key];
+          for (int i = 0; i < kOwn; ++i) {
+            values[i] = math::fused(own.weights[key], some.values[i], values[i]);
+          }
+        }
+        for (int i = 0; i < kOwn; ++i) {
+          if (start + dimension + i < call.width) {
+            sums[BlockSums::kValuesStart + start + dimension + i] = values[i];
+          }
+        }
+        if (start + dimension == 0) {
+          sums[0] = largest;
+          sums[1] = weight;
+        }
+      });
     }
-    if (thread == kThreads - 1) {
-      float weight = 0;
-      for (int key = 0; key < count; ++key) {
-        weight += weights[key];
-      }
-      sums[0] = largest;
-      sums[1] = weight;
+  }
+
+  const AttentionViews& call;
+  typename Shared<Cut>::Own& own;
+  bool active;
+};
+
+/// A task is a stripe of the blocks, for one token's queries of one KV head: one for each warp.
+template <typename Cut>
+__global__ void __launch_bounds__(kMostWarps* kWarp)
+    block_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, int stripes,
+                 BlockSums sums) {
+  auto& shared = *shared_memory<Shared<Cut>>();
+  const int64_t units = tasks / stripes;
+  const int64_t parts = ceil_div(call.group, blockDim.y);
+  const int64_t kv_heads = call.keys.shape[1];
+  for_each_task(tasks, [&](int64_t task) {
+    const int64_t token = sums.first_token + task % units / parts / kv_heads;
+    const auto kv_head = static_cast<int>(task % units / parts % kv_heads);
+    const int64_t member = task % parts * blockDim.y + threadIdx.y;
+    const int64_t head = kv_head * call.group + member;
+    const int first_key = call.first_key(token);
+    const PageWalk walk{call.sequence(token), kv_head,
+                        static_cast<int>(first_key / kPageSize + task / units), stripes,
+                        call.end_key(token)};
+    if (!walk.has(walk.first)) {
+      return;
+    }
+    PageReader<Cut> pages(call, walk, shared.slabs);
+    const Query<Cut> query{call, shared.warps[threadIdx.y], member < call.group};
+#pragma unroll
+    for (int first = 0; first < Cut::kWidth; first += kWarp) {
+      const int i = first + static_cast<int>(threadIdx.x);
+      query.own.query[i] =
+          query.active && i < call.width ? call.queries.at<const float>(token, head, i) : 0;
+    }
+    for (int block = walk.first; walk.has(block); block += stripes) {
+      query.attend(pages, keys_in_block(first_key, block), keys_in_block(walk.end_key, block),
+                   sums.at(block, (token - sums.first_token) * call.queries.shape[1] + head));
     }
   });
 }
 
-/// A task is one query, and a thread has a dimension.
-__global__ void fold_kernel(int64_t rows, AttentionViews call, const float* scratch) {
+/// The fold of this lane's block, where each lane has the one after its neighbour's. A maximum is
+/// the same in any order, but for the sign of a zero, which no factor shows.
+__device__ __forceinline__ math::Fold<float> fold_of_lane(float& largest, float own) {
+  float through = math::maximum(own, largest);
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    through = math::maximum(__shfl_up_sync(kAllLanes, through, distance), through);
+  }
+  const float below = __shfl_up_sync(kAllLanes, through, 1);
+  float before = threadIdx.x == 0 ? largest : below;
+  largest = __shfl_sync(kAllLanes, through, kWarp - 1);
+  return math::Fold<float>::advance(before, own);
+}
+
+/// A task is one query, and a thread has a dimension. A warp takes 32 blocks at a time.
+__global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews call,
+                            BlockSums sums) {
   const int64_t heads = call.queries.shape[1];
+  const int dimension = min(call.width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
   for_each_task(rows, [&](int64_t row) {
-    const int64_t blocks = ceil_div(call.end_key(row / heads), kPageSize);
+    const int64_t token = sums.first_token + row / heads;
+    const int64_t end = ceil_div(call.end_key(token), kPageSize);
     float largest = math::kLowest;
     float weight = 0;
     float value = 0;
-#pragma unroll 4
-    for (int64_t block = call.first_key(row / heads) / kPageSize; block < blocks; ++block) {
-      const float* sums = scratch + (block * rows + row) * (kValuesStart + call.width);
-      const auto fold = math::Fold<float>::advance(largest, sums[0]);
-      weight = fold(weight, sums[1]);
-      value = fold(value, sums[kValuesStart + threadIdx.x]);
+    for (int64_t first = call.first_key(token) / kPageSize; first < end; first += kWarp) {
+      const auto count = static_cast<int>(smaller(kWarp, end - first));
+      const float* own = sums.at(first + min(count - 1, static_cast<int>(threadIdx.x)), row);
+      const float2 block{own[0], own[1]};
+      const float* values = sums.at(first, row) + BlockSums::kValuesStart + dimension;
+      const int64_t stride = sums.at(1, 0) - sums.data;
+      float held[kWarp];
+#pragma unroll
+      for (int i = 0; i < kWarp; ++i) {
+        held[i] = i < count ? values[i * stride] : 0;
+      }
+      const math::Fold<float> folds = fold_of_lane(largest, block.x);
+#pragma unroll
+      for (int i = 0; i < kWarp; ++i) {
+        if (i < count) {
+          const math::Fold<float> fold{__shfl_sync(kAllLanes, folds.keep, i),
+                                       __shfl_sync(kAllLanes, folds.take, i)};
+          weight = fold(weight, __shfl_sync(kAllLanes, block.y, i));
+          value = fold(value, held[i]);
+        }
+      }
     }
-    call.output.at<float>(row / heads, row % heads, threadIdx.x) = math::normalise(value, weight);
+    if (threadIdx.y * kWarp + threadIdx.x < call.width) {
+      call.output.at<float>(token, row % heads, dimension) = math::normalise(value, weight);
+    }
   });
 }
 
-/// Every block that the page table has room for: how many are live is known only on the GPU.
-int64_t task_count(const AttentionCall& call) {
-  return call.tokens() * call.heads() * (call.max_keys() / kPageSize);
+/// For every block that the page table has room for: how many are live is known only on the GPU.
+int64_t bytes_per_token(const AttentionCall& call) {
+  return call.heads() * (call.max_keys() / kPageSize) *
+         (BlockSums::kValuesStart + call.head_width()) * int64_t{sizeof(float)};
+}
+
+/// In a long context the tokens take turns with the scratch.
+int64_t tokens_at_once(const AttentionCall& call) {
+  constexpr int64_t kBudget = 128 << 20;
+  constexpr int64_t kFewest = 8;
+  return smaller(call.tokens(), larger(kFewest, kBudget / bytes_per_token(call)));
 }
 
 int64_t scratch_bytes(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  return task_count(call) * (kValuesStart + call.head_width()) * int64_t{sizeof(float)};
+  return tokens_at_once(call) * bytes_per_token(call);
+}
+
+/// As many as the card runs at once; or where that would leave it unevenly loaded, several times
+/// that.
+int64_t stripes_for(int64_t units, const Card& card) {
+  constexpr int64_t kBlocksPerProcessor = 6;
+  constexpr int64_t kWaves = 4;
+  const int64_t room = card.processors * kBlocksPerProcessor;
+  return units * kWaves <= room ? room / units : ceil_div(kWaves * room, units);
+}
+
+template <typename Cut>
+void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
+  const AttentionViews views(call);
+  const int64_t parts = ceil_div(call.group(), kMostWarps);
+  const int64_t warps = larger(kFewestWarps, ceil_div(call.group(), parts));
+  const size_t shared_bytes =
+      sizeof(Shared<Cut>) - (kMostWarps - warps) * sizeof(typename Shared<Cut>::Own);
+  for (int64_t first = 0; first < call.tokens(); first += tokens_at_once(call)) {
+    const int64_t tokens = smaller(tokens_at_once(call), call.tokens() - first);
+    const BlockSums sums{reinterpret_cast<float*>(kernel_call.scratch), first,
+                         tokens * call.heads(), views.width};
+    const int64_t units = tokens * call.kv_heads() * ceil_div(call.group(), warps);
+    const int64_t stripes =
+        smaller(call.max_keys() / kPageSize, stripes_for(units, card_of(kernel_call)));
+    launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
+           views, static_cast<int>(stripes), sums);
+    launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,
+           sums);
+  }
 }
 
 void attend(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  const AttentionViews views(call);
-  auto* scratch = reinterpret_cast<float*>(kernel_call.scratch);
-  launch(kernel_call, call.keys.dtype == DType::kF16 ? block_kernel<Half> : block_kernel<float>,
-         {task_count(call), kThreads}, views, scratch);
-  launch(kernel_call, fold_kernel, {call.tokens() * call.heads(), dim3(views.width)}, views,
-         scratch);
+  with_page_cut(call, [&](auto cut) { attend_as<decltype(cut)>(kernel_call, call); });
 }
 
 }  // namespace

@@ -9,13 +9,16 @@ namespace lockstep::cuda {
 
 using Kernels = std::vector<Kernel>;
 
-/// The most tokens for which the kernels that split a sum over warps are the faster ones.
-inline constexpr int kFewTokens = 8;
+/// The most tokens for the kernels that split a sum over warps: tiles of so few leave most of a
+/// card idle.
+inline constexpr int kFewTokens = 64;
+
+/// The most for which each assignment to an expert goes by itself, and not into a tile.
+inline constexpr int kFewRoutedTokens = 8;
 
 void add_broadcast_back_kernel(Kernels& kernels);
 void add_cross_entropy_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);
-void add_few_token_product_kernels(Kernels& kernels);
 void add_float_product_kernel(Kernels& kernels);
 void add_get_rows_back_kernel(Kernels& kernels);
 void add_move_kernels(Kernels& kernels);
@@ -25,10 +28,10 @@ void add_routing_kernels(Kernels& kernels);
 void add_row_gradient_kernels(Kernels& kernels);
 void add_row_kernels(Kernels& kernels);
 void add_split_attention_kernel(Kernels& kernels);
+void add_split_dp4a_kernels(Kernels& kernels);
+void add_split_float_kernels(Kernels& kernels);
+void add_split_mma_kernels(Kernels& kernels);
 void add_tensor_core_product_kernels(Kernels& kernels);
 void add_tiled_attention_kernel(Kernels& kernels);
-
-/// Whether this program holds code that the GPU can run.
-cudaError_t probe_kernels();
 
 }  // namespace lockstep::cuda

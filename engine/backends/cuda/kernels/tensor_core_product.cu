@@ -1,174 +1,183 @@
-// Quantised weights times many tokens. One int8 mma covers exactly one group of 32, or half, so its
-// integer sums are those of any other kernel; the float steps around it are the exact order's.
-#include <cuda_pipeline_primitives.h>
-
+// Quantised weights times many tokens, in tiles that pass through shared memory.
+#include "engine/backends/cuda/kernels/activation_panels.cuh"
 #include "engine/backends/cuda/kernels/fragments.cuh"
-#include "engine/backends/cuda/kernels/integers.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-// A block of threads has 128 rows by 64 tokens, and each of its warps one panel of each.
 constexpr int kRowPanels = 4;
-constexpr int kTokenPanels = 2;
 constexpr int kTileRows = kRowPanels * kPanelRows;
-constexpr int kTileTokens = kTokenPanels * kPanelRows;
-constexpr int kWarps = kRowPanels * kTokenPanels;
+constexpr int kOctets = kPanelRows / kOctet;
 
-static_assert(kTileTokens == kLineupTile);
+/// A block of threads has 128 rows, and `Columns` warps for each panel of them. A warp has `Own`
+/// panels of tokens, which share the work of unpacking its weights.
+template <typename Block, int Columns, int Own>
+class Tile {
+ public:
+  static constexpr int kTokenPanels = Columns * Own;
+  static constexpr int kTokens = kTokenPanels * kPanelRows;
+  static constexpr int kWarps = kRowPanels * Columns;
+  static constexpr int kBlocksPerProcessor = kTokens == kLineupTile ? 2 : 1;
+  using Activations = ActivationPanel<Block::kOffsets>;
 
-/// A task is a chunk of one place for each warp. Places that only fill a tile become zeros.
-template <int Offsets>
-__global__ void quantise_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
-                                ActivationPanel<Offsets>* panels) {
-  const View& x = lineup.x;
-  const int64_t chunks = ceil_div(x.width, kChunk);
-  const int lane = static_cast<int>(threadIdx.x);
-  for_each_task(tasks, [&](int64_t task) {
-    const int64_t place = task / chunks * kWarps + threadIdx.y;
-    const int64_t member = lineup.member(place);
-    const int64_t first = task % chunks * kChunk + int64_t{lane} * kValuesPerLane;
-    const QuantisedQuarter quarter = quantise_quarter<Offsets>(
-        x.row<const float>(larger(member, 0)), first, member >= 0 && first < x.width);
-    if (first < x.width) {
-      auto& panel = panels[place / kPanelRows * (x.width / kBlockSize) + first / kBlockSize];
-      const auto token = static_cast<int>(place % kPanelRows);
-      reinterpret_cast<uint2*>(panel.quants[lane / 2 % 2][token])[lane % 2] = quarter.quants;
-      for (int index = 0; index <= Offsets && lane % kLanesPerBlock == 0; ++index) {
-        panel.factors[index][panel.slot(token)] = quarter.factors[index];
+  static constexpr int kStageGroups = larger(4, Block::kGroups);
+  static constexpr int kStages = kStageGroups == 4 ? 3 : 2;
+  static_assert(kChunkBlocks % kStageGroups == 0);
+
+  struct Stage {
+    Panel<Block> weights[kRowPanels][kStageGroups / Block::kGroups];
+    Activations activations[kTokenPanels][kStageGroups];
+  };
+  static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
+
+  static __device__ __forceinline__ int row_panel() { return threadIdx.y % kRowPanels; }
+  static __device__ __forceinline__ int column() { return threadIdx.y / kRowPanels; }
+
+  /// The first panels of this warp's rows, and of its first tokens.
+  __device__ __forceinline__ Tile(const Panel<Block>* weights, const Activations* x, int groups)
+      : weights_(weights), x_(x), groups_(groups) {}
+
+  /// Through a pipeline of stages that the warps fill together.
+  __device__ __forceinline__ void multiply(Patch<kOctets> (&totals)[Own]) const {
+    for (int ahead = 0; ahead < kStages - 1; ++ahead) {
+      start_stage(ahead * kStageGroups);
+    }
+    for (int chunk = 0; chunk < groups_; chunk += kChunkBlocks) {
+      Patch<kOctets> sums[Own] = {};
+#pragma unroll 1
+      for (int first = chunk; first < min(groups_, chunk + kChunkBlocks); first += kStageGroups) {
+        // After the barrier this stage has arrived, and no warp still reads the one that is
+        // refilled.
+        await_copies<kStages - 2>();
+        __syncthreads();
+        start_stage(first + (kStages - 1) * kStageGroups);
+        add_stage(stage_of(first), sums);
+      }
+#pragma unroll
+      for (int i = 0; i < Own * 4 * 8; ++i) {
+        totals[i / 32][i / 8 % 4][i % 8] += sums[i / 32][i / 8 % 4][i % 8];
       }
     }
-  });
-}
+    __syncthreads();
+  }
 
-/// Three stages of four groups, or two of eight, fit in the 99 KiB that the smaller GPUs give a
-/// block of threads.
-template <typename Block>
-struct Stage {
-  static constexpr int kGroups = larger(4, Block::kGroups);
-  static constexpr int kCount = kGroups == 4 ? 3 : 2;
-  static_assert(kChunkBlocks % kGroups == 0);
+ private:
+  static __device__ __forceinline__ Stage& stage_of(int first_group) {
+    return shared_memory<Stage>()[static_cast<unsigned>(first_group) / kStageGroups % kStages];
+  }
 
-  Panel<Block> weights[kRowPanels][kGroups / Block::kGroups];
-  ActivationPanel<Block::kOffsets> activations[kTokenPanels][kGroups];
+  /// Starts to copy `count` panels, as one of `Warps` warps that share the work. The rest become
+  /// zeros, whose steps add nothing.
+  template <int Warps, typename AnyPanel, int Most>
+  static __device__ __forceinline__ void start_panels(AnyPanel (&to)[Most], const AnyPanel* from,
+                                                      int count, int warp) {
+    constexpr int kPanelPieces = sizeof(AnyPanel) / kPieceBytes;
+    const int own = warp * kWarp + static_cast<int>(threadIdx.x);
+    auto* target = reinterpret_cast<uint4*>(to) + own;
+    const auto* source = reinterpret_cast<const uint4*>(from) + own;
+#pragma unroll
+    for (int first = 0; first < Most * kPanelPieces; first += Warps * kWarp) {
+      if (first + Warps * kWarp <= Most * kPanelPieces || own < Most * kPanelPieces - first) {
+        const bool live = Block::kGroups > 1 || own < count * kPanelPieces - first;
+        start_copy(target + first, source + first, live ? kPieceBytes : 0);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void start_stage(int first) const {
+    if (const int count = groups_ - first; count > 0) {
+      Stage& stage = stage_of(first);
+      start_panels<Columns>(stage.weights[row_panel()], weights_ + first / Block::kGroups, count,
+                            column());
+#pragma unroll
+      for (int own = 0; own < Own; ++own) {
+        start_panels<kRowPanels>(stage.activations[column() * Own + own],
+                                 x_ + int64_t{own} * groups_ + first, count, row_panel());
+      }
+    }
+    commit_copies();
+  }
+
+  static __device__ __forceinline__ void add_stage(const Stage& stage,
+                                                   Patch<kOctets> (&sums)[Own]) {
+// Unrolled in full, a long block would keep more in registers than there are.
+#pragma unroll(Block::kGroups > 1 ? 2 : kStageGroups)
+    for (int group = 0; group < kStageGroups; ++group) {
+      const GroupWeights<Block, InShared> weights(
+          stage.weights[row_panel()][group / Block::kGroups], group % Block::kGroups);
+#pragma unroll
+      for (int own = 0; own < Own; ++own) {
+        weights.template add<kOctets>(stage.activations[column() * Own + own][group], sums[own]);
+      }
+    }
+  }
+
+  const Panel<Block>* weights_;
+  const Activations* x_;
+  int groups_;
 };
 
-/// Starts copying `count` panels, as one of `Warps` warps that share the work.
-template <int Warps, typename AnyPanel, int Most>
-__device__ __forceinline__ void start_copy(AnyPanel (&to)[Most], const AnyPanel* from, int count,
-                                           int warp) {
-  constexpr int kPanelPieces = sizeof(AnyPanel) / kPieceBytes;
-#pragma unroll
-  for (int first = 0; first < Most * kPanelPieces; first += Warps * kWarp) {
-    if (const int piece = first + warp * kWarp + static_cast<int>(threadIdx.x);
-        piece < count * kPanelPieces) {
-      __pipeline_memcpy_async(reinterpret_cast<uint4*>(to) + piece,
-                              reinterpret_cast<const uint4*>(from) + piece, kPieceBytes);
-    }
-  }
-}
-
-/// The sums of one warp's two rows of panels, through a pipeline of stages that the warps fill
-/// together.
-template <typename Block>
-__device__ __forceinline__ void multiply_panels(const Panel<Block>* weights,
-                                                const ActivationPanel<Block::kOffsets>* x,
-                                                int groups, Stage<Block>* stages, Patch& totals) {
-  constexpr int kGroups = Stage<Block>::kGroups;
-  constexpr int kStages = Stage<Block>::kCount;
-  const int row_panel = static_cast<int>(threadIdx.y) % kRowPanels;
-  const int token_panel = static_cast<int>(threadIdx.y) / kRowPanels;
-  const auto start_stage = [&](int first) {
-    Stage<Block>& stage = stages[first / kGroups % kStages];
-    const int count = min(kGroups, groups - first);
-    start_copy<kTokenPanels>(stage.weights[row_panel], weights + first / Block::kGroups,
-                             count / Block::kGroups, token_panel);
-    start_copy<kRowPanels>(stage.activations[token_panel], x + first, count, row_panel);
-    __pipeline_commit();
-  };
-
-  for (int ahead = 0; ahead < kStages - 1; ++ahead) {
-    start_stage(ahead * kGroups);
-  }
-  for (int chunk = 0; chunk < groups; chunk += kChunkBlocks) {
-    Patch sums = {};
-    for (int first = chunk; first < min(groups, chunk + kChunkBlocks); first += kGroups) {
-      // After the barrier this stage has arrived, and no warp still reads the one that is refilled.
-      __pipeline_wait_prior(kStages - 2);
-      __syncthreads();
-      start_stage(first + (kStages - 1) * kGroups);
-      const Stage<Block>& stage = stages[first / kGroups % kStages];
-// Unrolled in full, a long block would keep more in registers than there are.
-#pragma unroll(Block::kGroups > 1 ? 2 : kGroups)
-      for (int g = 0; g < kGroups; ++g) {
-        if (Block::kGroups > 1 || first + g < groups) {
-          add_panels<Block>(stage.weights[row_panel][g / Block::kGroups], g % Block::kGroups,
-                            stage.activations[token_panel][g], sums);
-        }
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < 4 * 8; ++i) {
-      totals[i / 8][i % 8] += sums[i / 8][i % 8];
-    }
-  }
-  __syncthreads();
-}
-
 /// Neighbouring tasks share their rows, so the weights come from memory once.
-template <typename Block>
-__global__ void __launch_bounds__(kWarps* kWarp, 2)
+template <typename Block, int Columns, int Own>
+__global__ void __launch_bounds__(Tile<Block, Columns, Own>::kWarps* kWarp,
+                                  Tile<Block, Columns, Own>::kBlocksPerProcessor)
     product_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
                    const ActivationPanel<Block::kOffsets>* x, const __grid_constant__ Outlet y) {
-  extern __shared__ uint4 shared[];
-  const int64_t token_tiles = ceil_div(lineup.places, kTileTokens);
+  using Work = Tile<Block, Columns, Own>;
+  const int64_t token_tiles = ceil_div(lineup.places, Work::kTokens);
   const auto groups = static_cast<int>(lineup.weight.width / kBlockSize);
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t leader = lineup.member(task % token_tiles * kTileTokens);
+    const int64_t leader = lineup.member(task % token_tiles * Work::kTokens);
     if (leader < 0) {
       return;
     }
-    const int64_t row_panel = task / token_tiles * kRowPanels + threadIdx.y % kRowPanels;
-    const int64_t token_panel = task % token_tiles * kTokenPanels + threadIdx.y / kRowPanels;
+    const int64_t row_panel = task / token_tiles * kRowPanels + Work::row_panel();
+    const int64_t token_panel = task % token_tiles * Work::kTokenPanels + Work::column() * Own;
     // A warp past the last row works on the last panel, and stores nothing.
     const int64_t stored_panel = smaller(row_panel, (lineup.weight.shape[0] - 1) / kPanelRows);
     const auto* weights = reinterpret_cast<const Panel<Block>*>(lineup.matrix_of(leader));
-    Patch totals = {};
-    multiply_panels(weights + stored_panel * (groups / Block::kGroups), x + token_panel * groups,
-                    groups, reinterpret_cast<Stage<Block>*>(shared), totals);
-
-    const int lane = static_cast<int>(threadIdx.x);
-    y.store(lineup, totals, [&](int i) {
-      return make_longlong2(token_panel * kPanelRows + (i % 8 / 2 * 8 + lane % 4 * 2 + i % 2),
-                            row_panel * kPanelRows + (lane / 4 + i / 8 * 8));
-    });
+    Patch<kOctets> totals[Own] = {};
+    Work(weights + stored_panel * (groups / Block::kGroups), x + token_panel * groups, groups)
+        .multiply(totals);
+#pragma unroll
+    for (int own = 0; own < Own; ++own) {
+      const auto place = [&](int i) {
+        const int2 at = token_and_row<kOctets>(i);
+        return make_longlong2((token_panel + own) * kPanelRows + at.x,
+                              row_panel * kPanelRows + at.y);
+      };
+      if constexpr (Work::kTokens == kLineupTile) {
+        y.store(lineup, totals[own], place);
+      } else {
+        y.store(totals[own], place);
+      }
+    }
   });
 }
 
-int64_t activation_bytes(const TensorView& weight, int64_t places) {
-  int64_t bytes = round_up(places, kTileTokens) / kPanelRows * (weight.shape.width() / kBlockSize);
-  with_block_type(weight.dtype, [&](auto type) {
-    bytes *= int64_t{sizeof(ActivationPanel<decltype(type)::Type::kOffsets>)};
-  });
-  return bytes;
+template <typename Block, int Columns, int Own>
+void multiply_in(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
+  using Work = Tile<Block, Columns, Own>;
+  const int64_t tasks =
+      ceil_div(lineup.weight.shape[0], kTileRows) * ceil_div(lineup.places, Work::kTokens);
+  fill_activation_panels(call, lineup, outlet, Work::kTokens);
+  launch(call, product_kernel<Block, Columns, Own>,
+         {tasks, dim3(kWarp, Work::kWarps), Work::kSharedBytes}, lineup,
+         reinterpret_cast<const typename Work::Activations*>(call.scratch), outlet);
 }
 
+/// The wide tile takes fewer instructions a product, but must fit, and leave few processors idle.
 template <typename Block>
 void multiply_as(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
-  constexpr size_t kSharedBytes = Stage<Block>::kCount * sizeof(Stage<Block>);
-  static_assert(kSharedBytes <= 99 << 10);
-  const View& weight = lineup.weight;
-  const int64_t token_tiles = ceil_div(lineup.places, kTileTokens);
-  auto* activations = reinterpret_cast<ActivationPanel<Block::kOffsets>*>(call.scratch);
-  const dim3 threads(kWarp, kWarps);
-  if (!outlet.gated) {  // The gate's product has left them in the scratch.
-    launch(call, quantise_kernel<Block::kOffsets>,
-           {token_tiles * (kTileTokens / kWarps) * ceil_div(weight.width, kChunk), threads}, lineup,
-           activations);
+  using Wide = Tile<Block, 2, 2>;
+  static_assert(Tile<Block, 2, 1>::kSharedBytes <= kMostSharedBytes);
+  const Card& card = card_of(call);
+  if (Wide::kSharedBytes <= card.shared_bytes &&
+      lineup.fills_card(card, kTileRows, Wide::kTokens)) {
+    multiply_in<Block, 2, 2>(call, lineup, outlet);
+  } else {
+    multiply_in<Block, 2, 1>(call, lineup, outlet);
   }
-  launch(call, product_kernel<Block>,
-         {ceil_div(weight.shape[0], kTileRows) * token_tiles, threads, kSharedBytes}, lineup,
-         activations, outlet);
 }
 
 void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
@@ -180,11 +189,11 @@ void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet
 }  // namespace
 
 void add_tensor_core_product_kernels(Kernels& kernels) {
-  const ProductMethod method{.name = "mma",
+  const ProductMethod method{.name = "mma_tiles",
                              .quantised = true,
                              .multiply = multiply,
-                             .scratch = activation_bytes,
-                             .token_tiles = {kPanelRows, kTileTokens}};
+                             .scratch = activation_panel_bytes,
+                             .token_tiles = {kPanelRows, kLineupTile}};
   add_product(kernels, method);
   add_expert_product(kernels, method);
 }

@@ -1,129 +1,166 @@
-// Attention for many tokens. A block of threads has 32 queries of one KV head, and passes each page
-// through shared memory in slabs of 64 by 64. A warp has eight of the queries; a lane has two keys
-// for the scores, and two dimensions of each slab for the values.
+// Attention for many tokens, on the FMA units. A block of threads has a tile of one KV head's
+// queries. A warp's even lanes share a few of them and its odd lanes the next few; each lane has
+// four keys for the scores, and then a sixteenth of each slab's dimensions for the values.
 #include <climits>
 
-#include "engine/backends/cuda/kernels/attention.cuh"
+#include "engine/backends/cuda/kernels/pages.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kWarpRows = 8;
-constexpr int kRows = kWarps * kWarpRows;
-constexpr int kSlab = 64;
-static_assert(kSlab == kPageSize && kSlab == 2 * kWarp);
+constexpr int kColumns = kWarp / 2;
+constexpr int kOwnKeys = kPageSize / kColumns;
 
-/// One value for each of a warp's queries.
-struct alignas(16) RowValues {
-  float values[kWarpRows];
-};
-
-template <int Slabs>
-struct Shared {
-  RowValues queries[kWarps][Slabs * kSlab];
-  RowValues weights[kWarps][kSlab];
-  float2 slab[kSlab][kWarp];
-  int sequences[kRows];  ///< -1 past the last query.
-  int end_keys[kRows];
-};
-
-using Sums = float2[kWarpRows];
-
-template <typename Element, int Slabs>
+template <typename Cut>
 class Tile {
  public:
-  __device__ __forceinline__ Tile(const AttentionViews& call, Shared<Slabs>& shared,
-                                  int64_t kv_head, int64_t first_query)
-      : call_(call), shared_(shared), kv_head_(kv_head), first_query_(first_query) {}
+  /// A lane's queries: as many as leave room for their sums in its registers.
+  static constexpr int kOwn = Cut::kWidth <= 128 ? 8 : 4;
+  static constexpr int kRows = kWarps * 2 * kOwn;
+  using RowValues = Pack<float, kOwn>;
 
-  /// Queries of several sequences take turns, since each turn reads one sequence's pages.
-  __device__ __forceinline__ void run() {
-    load_queries();
-    for (int first = 0, end = 0; first < kRows && shared_.sequences[first] >= 0; first = end) {
-      int keys = 0;
-      int behind = INT_MAX;  // The keys that lie behind every window.
-      for (; end < kRows && shared_.sequences[end] == shared_.sequences[first]; ++end) {
-        keys = max(keys, shared_.end_keys[end]);
-        behind = min(behind, max(0, shared_.end_keys[end] - call_.window));
-      }
-      const int own_row = warp() * kWarpRows + lane() % kWarpRows;
-      const int own_end = own_row >= first && own_row < end ? shared_.end_keys[own_row] : 0;
-      for (int64_t block = behind / kPageSize; block * kPageSize < keys; ++block) {
-        attend_block(call_.page(shared_.sequences[first], block), keys_in_block(keys, block),
-                     static_cast<int>(larger(0, own_end - block * kPageSize)));
-      }
+  struct Shared {
+    typename Cut::Slab slabs[2];
+    RowValues queries[kWarps][Cut::kWidth][2];
+    RowValues weights[kWarps][kPageSize][2];
+    int sequences[kRows];  ///< -1 past the last query.
+    int end_keys[kRows];
+  };
+
+  __device__ __forceinline__ Tile(const AttentionViews& call, int kv_head, int64_t first_query)
+      : call_(call),
+        shared_(*shared_memory<Shared>()),
+        kv_head_(kv_head),
+        first_query_(first_query) {}
+
+  /// Queries of several sequences take turns, since each turn reads one sequence's pages. This
+  /// block has turn `share`, and each `shares` after it.
+  __device__ __forceinline__ void run(int share, int shares) {
+    if (column() < kOwn) {
+      const bool inside = token() < call_.queries.shape[0];
+      shared_.sequences[own_row()] = inside ? call_.sequence(token()) : -1;
+      shared_.end_keys[own_row()] = inside ? call_.end_key(token()) : 0;
     }
-    store();
+    __syncthreads();
+    for (int first = 0, turn = 0; first < kRows && shared_.sequences[first] >= 0; ++turn) {
+      const Turn rows = turn_from(first);
+      if (turn == share) {
+        load_queries();
+      }
+      if (turn % shares == share) {
+        take_turn(rows);
+      }
+      first = rows.end;
+    }
     __syncthreads();
   }
 
  private:
-  static __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x); }
-  static __device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.y); }
+  using Element = typename Cut::Element;
+  using Slab = typename Cut::Slab;
+  static constexpr int kOwnDimensions = Cut::kDimensions / kColumns;
 
-  /// Lane r, and each eighth lane after it, keeps what belongs to the warp's query r alone.
+  struct Turn {
+    int first;
+    int end;
+    int first_key;  ///< Those before it lie behind every window.
+    int end_key;
+  };
+
+  /// What the queries have folded so far.
+  struct Running {
+    float largest = math::kLowest;
+    float weight = 0;
+    float values[Cut::kSlabs][kOwn][kOwnDimensions] = {};
+  };
+
+  static __device__ __forceinline__ int side() { return static_cast<int>(threadIdx.x % 2); }
+  static __device__ __forceinline__ int column() { return static_cast<int>(threadIdx.x / 2); }
+
+  /// A lane keeps what belongs to one of its queries alone, and the others ask it.
+  static __device__ __forceinline__ int own_row() {
+    return (static_cast<int>(threadIdx.y) * 2 + side()) * kOwn + column() % kOwn;
+  }
+
   template <typename Value>
   static __device__ __forceinline__ Value of_row(Value own, int row) {
-    return __shfl_sync(kAllLanes, own, row);
+    return __shfl_sync(kAllLanes, own, 2 * row + side());
   }
 
-  __device__ __forceinline__ int64_t query_of(int row) const {
-    return first_query_ + (warp() * kWarpRows + row);
+  __device__ __forceinline__ int64_t token() const {
+    return (first_query_ + own_row()) / call_.group;
   }
 
-  __device__ __forceinline__ int64_t token_of(int row) const { return query_of(row) / call_.group; }
+  __device__ __forceinline__ int64_t head() const {
+    return int64_t{kv_head_} * call_.group + (first_query_ + own_row()) % call_.group;
+  }
 
-  __device__ __forceinline__ int64_t head_of(int row) const {
-    return kv_head_ * call_.group + query_of(row) % call_.group;
+  __device__ __forceinline__ Turn turn_from(int first) const {
+    const int lane = static_cast<int>(threadIdx.x);
+    int end = kRows;
+    for (int row = lane; row < kRows; row += kWarp) {
+      const bool other = row > first && shared_.sequences[row] != shared_.sequences[first];
+      end = other ? min(end, row) : end;
+    }
+    end = __reduce_min_sync(kAllLanes, end);
+    int least = INT_MAX;
+    int most = 0;
+    for (int row = first + lane; row < end; row += kWarp) {
+      least = min(least, shared_.end_keys[row]);
+      most = max(most, shared_.end_keys[row]);
+    }
+    return {first, end, max(0, __reduce_min_sync(kAllLanes, least) - call_.window),
+            __reduce_max_sync(kAllLanes, most)};
   }
 
   __device__ __forceinline__ void load_queries() {
-    const int row = lane() % kWarpRows;
-    const int64_t token = token_of(row);
-    const int64_t head = head_of(row);
-    const bool inside = token < call_.queries.shape[0];
-    for (int i = lane() / kWarpRows; i < call_.width; i += kWarp / kWarpRows) {
-      shared_.queries[warp()][i].values[row] =
-          inside ? call_.queries.at<const float>(token, head, i) : 0;
-    }
-    if (lane() < kWarpRows) {
-      shared_.sequences[warp() * kWarpRows + row] = inside ? call_.sequence(token) : -1;
-      shared_.end_keys[warp() * kWarpRows + row] = inside ? call_.end_key(token) : 0;
-    }
-    __syncthreads();
-  }
-
-  /// `lines` by `columns` elements from `start`. Columns beyond are zeros, and dead cells are not
-  /// read.
-  __device__ __forceinline__ void load_slab(const std::byte* start, int64_t line_stride, int lines,
-                                            int64_t column_stride, int columns) {
-    const int column = warp() % 2 * kWarp + lane();
-    const std::byte* source = start + column * column_stride;
-    __syncthreads();
-#pragma unroll 16
-    for (int line = warp() / 2; line < kSlab; line += kWarps / 2) {
-      const bool inside = line < lines && column < columns;
-      const Element element =
-          inside ? *reinterpret_cast<const Element*>(source + line * line_stride) : Element{};
-      reinterpret_cast<float*>(shared_.slab[line])[column] = widen(element);
-    }
-    __syncthreads();
-  }
-
-  /// Extends the chains by lines [first, end) of the slab, for the rows that `takes` a line.
-  template <typename Takes>
-  __device__ __forceinline__ void extend(const RowValues* factors, int first, int end, Sums& sums,
-                                         const Takes& takes) const {
+    const bool inside = token() < call_.queries.shape[0];
+    const Line<const float> query{&call_.queries.at<std::byte>(token(), head()),
+                                  call_.queries.step};
+    const bool packed = query.is_packed() && call_.width % 4 == 0;
 #pragma unroll 4
+    for (int first = column() / kOwn * 4; first < Cut::kWidth; first += kColumns / kOwn * 4) {
+      const int end = inside ? call_.width : 0;
+      const Pack<float, 4> four =
+          packed && first < end ? query.pack(first) : query.gather(first, end);
+      for (int i = 0; i < 4; ++i) {
+        shared_.queries[threadIdx.y][first + i][side()].values[column() % kOwn] = four.values[i];
+      }
+    }
+  }
+
+  __device__ __forceinline__ void take_turn(const Turn& turn) {
+    const PageWalk walk{shared_.sequences[turn.first], kv_head_,
+                        static_cast<int>(turn.first_key / kPageSize), 1, turn.end_key};
+    PageReader<Cut> pages(call_, walk, shared_.slabs);
+    const bool taking = own_row() >= turn.first && own_row() < turn.end;
+    const int own_end = taking ? shared_.end_keys[own_row()] : 0;
+    Running running;
+    for (int block = walk.first; walk.has(block); ++block) {
+      attend_block(pages, static_cast<int>(larger(0, own_end - block * kPageSize)), running);
+    }
+    store(running, taking);
+  }
+
+  /// Extends the chains by lines [first, end) of a slab, for the rows that `takes` a line.
+  template <int Lines, int Columns, typename Takes>
+  static __device__ __forceinline__ void extend(const RowValues (*factors)[2],
+                                                const Element (&slab)[Lines][Columns], int first,
+                                                int end, float (&sums)[kOwn][Columns / kColumns],
+                                                const Takes& takes) {
+    constexpr int kCount = Columns / kColumns;
+#pragma unroll(kCount* kOwn > 32 ? 4 : 8)
     for (int line = first; line < end; ++line) {
-      const float2 pair = shared_.slab[line][lane()];
-      const RowValues factor = factors[line];
+      const auto some = widen_pack(pack_at<kCount>(&slab[line][column() * kCount]));
+      const RowValues factor = factors[line][side()];
 #pragma unroll
-      for (int row = 0; row < kWarpRows; ++row) {
+      for (int row = 0; row < kOwn; ++row) {
         if (takes(row, line)) {
-          sums[row] = {math::fused(factor.values[row], pair.x, sums[row].x),
-                       math::fused(factor.values[row], pair.y, sums[row].y)};
+#pragma unroll
+          for (int i = 0; i < kCount; ++i) {
+            sums[row][i] = math::fused(factor.values[row], some.values[i], sums[row][i]);
+          }
         }
       }
     }
@@ -136,35 +173,41 @@ class Tile {
 
   /// Writes the block's weights to shared memory, and returns the largest score of this lane's own
   /// query.
-  __device__ __forceinline__ float weigh(const Sums& dots, const int (&ends)[kWarpRows]) {
-    RowValues weights[2];
+  __device__ __forceinline__ float weigh(float (&dots)[kOwn][kOwnKeys], const int (&ends)[kOwn]) {
+    RowValues weights[kOwnKeys];
     float own_largest = math::kLowest;
 #pragma unroll
-    for (int row = 0; row < kWarpRows; ++row) {
-      const float2 scores{dots[row].x * call_.scale, dots[row].y * call_.scale};
-      float largest =
-          sees(ends[row], 2 * lane()) ? math::maximum(scores.x, math::kLowest) : math::kLowest;
-      largest =
-          warp_max(sees(ends[row], 2 * lane() + 1) ? math::maximum(scores.y, largest) : largest);
-      weights[0].values[row] = math::softmax_weight(scores.x - largest);
-      weights[1].values[row] = math::softmax_weight(scores.y - largest);
-      own_largest = row == lane() % kWarpRows ? largest : own_largest;
+    for (int row = 0; row < kOwn; ++row) {
+      float largest = math::kLowest;
+      for (int i = 0; i < kOwnKeys; ++i) {
+        dots[row][i] *= call_.scale;
+        const bool seen = sees(ends[row], column() * kOwnKeys + i);
+        largest = seen ? math::maximum(dots[row][i], largest) : largest;
+      }
+      for (int distance = 2; distance < kWarp; distance *= 2) {
+        largest = math::maximum(__shfl_xor_sync(kAllLanes, largest, distance), largest);
+      }
+      for (int i = 0; i < kOwnKeys; ++i) {
+        weights[i].values[row] = math::softmax_weight(dots[row][i] - largest);
+      }
+      own_largest = row == column() % kOwn ? largest : own_largest;
     }
-    shared_.weights[warp()][2 * lane()] = weights[0];
-    shared_.weights[warp()][2 * lane() + 1] = weights[1];
+    for (int i = 0; i < kOwnKeys; ++i) {
+      shared_.weights[threadIdx.y][column() * kOwnKeys + i][side()] = weights[i];
+    }
     __syncwarp();
     return own_largest;
   }
 
-  /// The page has `keys` up to the last that some query sees. This lane's own query ends at
-  /// `own_end`, counted from the page's start.
-  __device__ __forceinline__ void attend_block(int64_t page, int keys, int own_end) {
+  /// This lane's own query ends at `own_end`, counted from the block's start.
+  __device__ __forceinline__ void attend_block(PageReader<Cut>& pages, int own_end,
+                                               Running& running) {
     const int own_first = max(0, own_end - call_.window);
-    own_end = own_first < kSlab ? own_end : 0;
-    const int own_count = min(own_end, kSlab);
-    int ends[kWarpRows];
+    own_end = own_first < kPageSize ? own_end : 0;
+    const int own_count = min(own_end, int{kPageSize});
+    int ends[kOwn];
 #pragma unroll
-    for (int row = 0; row < kWarpRows; ++row) {
+    for (int row = 0; row < kOwn; ++row) {
       ends[row] = of_row(own_end, row);
     }
     // All of the warp's queries see the first `fewest` keys, and none sees past `most`.
@@ -172,109 +215,109 @@ class Tile {
     const int most = __reduce_max_sync(kAllLanes, own_count);
     const auto always = [](int /*row*/, int /*line*/) { return true; };
 
-    Sums dots = {};
-    for (int first = 0; first < call_.width; first += kSlab) {
-      const int lines = min(kSlab, call_.width - first);
-      load_slab(&call_.keys.at<std::byte>(page, kv_head_, 0, first), call_.keys.strides[3], lines,
-                call_.keys.strides[2], keys);
-      extend(shared_.queries[warp()] + first, 0, most > 0 ? lines : 0, dots, always);
+    float dots[kOwn][kOwnKeys] = {};
+#pragma unroll 1
+    for (int start = 0; start < Cut::kWidth; start += Cut::kDimensions) {
+      pages.take([&](const Slab& slab) {
+        const int lines = most > 0 ? min(Cut::kDimensions, call_.width - start) : 0;
+        extend(shared_.queries[threadIdx.y] + start, slab.keys, 0, lines, dots, always);
+      });
     }
 
     // An empty block leaves a query's maximum and weight as they are.
-    const auto fold = math::Fold<float>::advance(largest_, weigh(dots, ends));
+    const auto fold = math::Fold<float>::advance(running.largest, weigh(dots, ends));
+    const auto* weights = shared_.weights[threadIdx.y];
     float weight = 0;
+#pragma unroll 8
     for (int key = own_first; key < own_count; ++key) {
-      weight += shared_.weights[warp()][key].values[lane() % kWarpRows];
+      weight += weights[key][side()].values[column() % kOwn];
     }
-    weight_ = fold(weight_, weight);
+    running.weight = fold(running.weight, weight);
 
 #pragma unroll
-    for (int slab = 0; slab < Slabs; ++slab) {
-      load_slab(&call_.values.at<std::byte>(page, kv_head_, 0, int64_t{slab} * kSlab),
-                call_.values.strides[2], keys, call_.values.strides[3], call_.width - slab * kSlab);
-      Sums sums = {};
-      extend(shared_.weights[warp()], 0, fewest, sums, always);
-      extend(shared_.weights[warp()], fewest, most, sums,
-             [&](int row, int key) { return sees(ends[row], key); });
+    for (int part = 0; part < Cut::kSlabs; ++part) {
+      float sums[kOwn][kOwnDimensions] = {};
+      pages.take([&](const Slab& slab) {
+        if (part * Cut::kDimensions < call_.width) {
+          extend(weights, slab.values, 0, fewest, sums, always);
+          extend(weights, slab.values, fewest, most, sums,
+                 [&](int row, int key) { return sees(ends[row], key); });
+        }
+      });
 #pragma unroll
-      for (int row = 0; row < kWarpRows; ++row) {
+      for (int row = 0; row < kOwn; ++row) {
         const math::Fold<float> row_fold{of_row(fold.keep, row), of_row(fold.take, row)};
-        float2& running = values_[slab][row];
-        running = ends[row] > 0
-                      ? float2{row_fold(running.x, sums[row].x), row_fold(running.y, sums[row].y)}
-                      : running;
-      }
-    }
-  }
-
-  __device__ __forceinline__ void store() const {
-    const int64_t own_token = token_of(lane() % kWarpRows);
-    const int64_t own_head = head_of(lane() % kWarpRows);
-#pragma unroll
-    for (int row = 0; row < kWarpRows; ++row) {
-      const int64_t token = of_row(own_token, row);
-      const int64_t head = of_row(own_head, row);
-      const float weight = of_row(weight_, row);
-#pragma unroll
-      for (int part = 0; part < 2 * Slabs; ++part) {
-        const int i = part / 2 * kSlab + 2 * lane() + part % 2;
-        const float2 pair = values_[part / 2][row];
-        if (token < call_.output.shape[0] && i < call_.width) {
-          call_.output.at<float>(token, head, i) =
-              math::normalise(part % 2 == 0 ? pair.x : pair.y, weight);
+        for (int i = 0; i < kOwnDimensions; ++i) {
+          float& value = running.values[part][row][i];
+          value = ends[row] > 0 ? row_fold(value, sums[row][i]) : value;
         }
       }
     }
   }
 
+  __device__ __forceinline__ void store(const Running& running, bool taking) const {
+    const int64_t own_offset =
+        taking ? &call_.output.at<std::byte>(token(), head()) - call_.output.data : 0;
+#pragma unroll
+    for (int row = 0; row < kOwn; ++row) {
+      const Line<float> y{call_.output.data + of_row(own_offset, row), call_.output.step};
+      const int end = of_row(taking ? call_.width : 0, row);
+      const float weight = of_row(running.weight, row);
+#pragma unroll
+      for (int first = 0; first < Cut::kSlabs * kOwnDimensions; first += 4) {
+        const int part = first / kOwnDimensions;
+        Pack<float, 4> four;
+        for (int i = 0; i < 4; ++i) {
+          four.values[i] =
+              math::normalise(running.values[part][row][first % kOwnDimensions + i], weight);
+        }
+        y.scatter(part * Cut::kDimensions + column() * kOwnDimensions + first % kOwnDimensions, end,
+                  four);
+      }
+    }
+  }
+
   const AttentionViews& call_;
-  Shared<Slabs>& shared_;
-  int64_t kv_head_;
+  Shared& shared_;
+  int kv_head_;
   int64_t first_query_;  ///< A KV head's queries are numbered token by token.
-  float largest_ = math::kLowest;
-  float weight_ = 0;
-  Sums values_[Slabs] = {};
 };
 
-/// The last tiles see the most keys, and start first.
-template <typename Element, int Slabs>
-__global__ void __launch_bounds__(kWarps* kWarp)
-    tile_kernel(int64_t tasks, const __grid_constant__ AttentionViews call) {
-  extern __shared__ uint4 shared[];
+/// The last tiles see the most keys, and start first. Most have one turn, so the later shares come
+/// after them all.
+template <typename Cut>
+__global__ void __launch_bounds__(kWarps* kWarp, 2)
+    tile_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, int shares) {
   const int64_t kv_heads = call.keys.shape[1];
+  const int64_t units = tasks / shares;
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t tile = (tasks - 1 - task) / kv_heads;
-    Tile<Element, Slabs>(call, *reinterpret_cast<Shared<Slabs>*>(shared), task % kv_heads,
-                         tile * kRows)
-        .run();
+    const int64_t tile = (units - 1 - task % units) / kv_heads;
+    Tile<Cut>(call, static_cast<int>(task % kv_heads), tile * Tile<Cut>::kRows)
+        .run(static_cast<int>(task / units), shares);
   });
 }
 
-template <int Slabs>
-void attend_with(const KernelCall& kernel_call, const AttentionCall& call) {
-  const int64_t tasks = ceil_div(call.tokens() * call.group(), kRows) * call.kv_heads();
-  launch(kernel_call,
-         call.keys.dtype == DType::kF16 ? tile_kernel<Half, Slabs> : tile_kernel<float, Slabs>,
-         {tasks, dim3(kWarp, kWarps), sizeof(Shared<Slabs>)}, AttentionViews(call));
+template <typename Cut>
+void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
+  using Shared = typename Tile<Cut>::Shared;
+  static_assert(sizeof(Shared) <= kMostSharedBytes);
+  const int64_t units = ceil_div(call.tokens() * call.group(), Tile<Cut>::kRows) * call.kv_heads();
+  const int64_t sequences = call.page_table.shape[0];
+  const int64_t shares = smaller(sequences, ceil_div(4 * card_of(kernel_call).processors, units));
+  launch(kernel_call, tile_kernel<Cut>, {units * shares, dim3(kWarp, kWarps), sizeof(Shared)},
+         AttentionViews(call), static_cast<int>(shares));
 }
 
 void attend(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  switch (ceil_div(call.head_width(), kSlab)) {
-    case 1:
-      return attend_with<1>(kernel_call, call);
-    case 2:
-      return attend_with<2>(kernel_call, call);
-    default:
-      return attend_with<Attention::kMaxHeadWidth / kSlab>(kernel_call, call);
-  }
+  with_page_cut(call, [&](auto cut) { attend_as<decltype(cut)>(kernel_call, call); });
 }
 
 }  // namespace
 
 void add_tiled_attention_kernel(Kernels& kernels) {
   kernels.push_back(
-      {.name = "attention_tiled", .op = Attention::kName, .run = attend, .token_tiles = {kRows}});
+      {.name = "attention_tiled", .op = Attention::kName, .run = attend, .token_tiles = {32, 64}});
 }
 
 }  // namespace lockstep::cuda

@@ -1,0 +1,137 @@
+// How a block of threads reads a sequence's pages: through shared memory, a slab at a time, with
+// the next one on its way. A slab has some dimensions of all of a page's keys, or of its values.
+#pragma once
+
+#include "engine/backends/cuda/kernels/attention.cuh"
+
+namespace lockstep::cuda {
+
+/// A head is `Slabs` times `Dimensions` wide, at most.
+template <typename CacheElement, int Dimensions, int Slabs>
+struct PageCut {
+  using Element = CacheElement;
+  static constexpr int kDimensions = Dimensions;
+  static constexpr int kSlabs = Slabs;
+  static constexpr int kWidth = Dimensions * Slabs;
+
+  union alignas(16) Slab {
+    Element keys[Dimensions][kPageSize];
+    Element values[kPageSize][Dimensions];
+  };
+};
+
+/// Calls `action(PageCut{})` for the least cut that holds a head, in slabs of up to 16 KiB.
+template <typename Action>
+void with_page_cut(const AttentionCall& call, const Action& action) {
+  static_assert(Attention::kMaxHeadWidth == 256);
+  const bool halves = call.keys.dtype == DType::kF16;
+  if (call.head_width() <= 64) {
+    halves ? action(PageCut<Half, 64, 1>{}) : action(PageCut<float, 64, 1>{});
+  } else if (call.head_width() <= 128) {
+    halves ? action(PageCut<Half, 128, 1>{}) : action(PageCut<float, 64, 2>{});
+  } else {
+    halves ? action(PageCut<Half, 128, 2>{}) : action(PageCut<float, 64, 4>{});
+  }
+}
+
+/// Some blocks of one KV head of a sequence: `first`, and each `step` after it that has a key
+/// before `end_key`.
+struct PageWalk {
+  int sequence;
+  int kv_head;
+  int first;
+  int step;
+  int end_key;
+
+  __device__ bool has(int block) const { return int64_t{block} * kPageSize < end_key; }
+};
+
+/// Gives each page's slabs of keys, and then of values. Cells from the walk's end on are not read.
+/// All threads of the block must make every call.
+template <typename Cut>
+class PageReader {
+ public:
+  using Element = typename Cut::Element;
+  using Slab = typename Cut::Slab;
+
+  __device__ __forceinline__ PageReader(const AttentionViews& call, const PageWalk& walk,
+                                        Slab (&slabs)[2])
+      : call_(call), walk_(walk), slabs_(slabs), block_(walk.first) {
+#pragma unroll 1
+    for (int slab = 0; slab < 2; ++slab) {
+      start_next();
+    }
+  }
+
+  /// Calls `use(slab)` for the next one.
+  template <typename Use>
+  __device__ __forceinline__ void take(const Use& use) {
+    await_copies<1>();
+    __syncthreads();
+    use(static_cast<const Slab&>(slabs_[part_ % 2]));
+    __syncthreads();
+    start_next();
+  }
+
+ private:
+  /// `lines` by `columns` elements from `start`. The rest of those lines become zeros.
+  template <int Lines, int Columns>
+  static __device__ __forceinline__ void start_slab(Element (&slab)[Lines][Columns],
+                                                    std::byte* start, int64_t line_stride,
+                                                    int lines, int64_t column_stride, int columns) {
+    constexpr int kAtOnce = 16 / sizeof(Element);
+    constexpr int kAcross = Columns / kAtOnce;
+    const int thread = static_cast<int>(threadIdx.y * kWarp + threadIdx.x);
+    const int down = static_cast<int>(blockDim.y * kWarp / kAcross);
+    const int column = thread % kAcross * kAtOnce;
+    const int live = max(0, min(kAtOnce, columns - column));
+    const bool dense = column_stride == sizeof(Element) &&
+                       (reinterpret_cast<uintptr_t>(start) | line_stride) % 16 == 0;
+    std::byte* source =
+        start + thread / kAcross * line_stride + (live > 0 ? column : 0) * column_stride;
+    if (dense) {
+#pragma unroll 4
+      for (int line = thread / kAcross; line < lines; line += down, source += down * line_stride) {
+        start_copy(&slab[line][column], source, live * static_cast<int>(sizeof(Element)));
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int line = thread / kAcross; line < lines; line += down, source += down * line_stride) {
+#pragma unroll 1
+      for (int i = 0; i < kAtOnce; ++i) {
+        slab[line][column + i] =
+            i < live ? Line<const Element>{source, column_stride}[i] : Element{};
+      }
+    }
+  }
+
+  __device__ __forceinline__ void start_next() {
+    if (walk_.has(block_)) {
+      const int64_t page = call_.page(walk_.sequence, block_);
+      const int keys = keys_in_block(walk_.end_key, block_);
+      const int first = part_ % Cut::kSlabs * Cut::kDimensions;
+      const int dimensions = min(Cut::kDimensions, call_.width - first);
+      Slab& slab = slabs_[part_ % 2];
+      if (part_ < Cut::kSlabs) {
+        start_slab(slab.keys, &call_.keys.at<std::byte>(page, walk_.kv_head, 0, first),
+                   call_.keys.strides[3], dimensions, call_.keys.strides[2], keys);
+      } else if (dimensions > 0) {
+        start_slab(slab.values, &call_.values.at<std::byte>(page, walk_.kv_head, 0, first),
+                   call_.values.strides[2], keys, call_.values.strides[3], dimensions);
+      }
+    }
+    commit_copies();
+    part_ = (part_ + 1) % (2 * Cut::kSlabs);
+    block_ += part_ == 0 ? walk_.step : 0;
+  }
+
+  const AttentionViews& call_;
+  PageWalk walk_;
+  Slab (&slabs_)[2];
+  // What to start next. The slab that is taken next is two before it, and so has the same parity.
+  int block_;
+  int part_ = 0;
+};
+
+}  // namespace lockstep::cuda
