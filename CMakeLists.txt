@@ -9,6 +9,7 @@ project(lockstep VERSION ${release} LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the unit tests" OFF)
 option(LOCKSTEP_FUZZ "Build the fuzzer of the parsers, which needs clang" OFF)
+option(LOCKSTEP_EMULATE_CUDA "Run the cuda backend's kernels on the host, to test them" OFF)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -33,6 +34,7 @@ add_subdirectory(engine)
 add_subdirectory(reference)
 add_subdirectory(harness)
 add_subdirectory(adapters)
+add_subdirectory(emulator)
 add_subdirectory(fuzz)
 include(cmake/install.cmake)
 

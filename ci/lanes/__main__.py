@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from lanes import arm, floats, fuzz, sanitizers, suites, summary
+from lanes import arm, emulated, floats, fuzz, sanitizers, suites, summary
 from lanes.lane import ROOT, Lane
 
 # A lane's docstring is its line in --list.
@@ -19,6 +19,7 @@ LANES: dict[str, Callable[[Lane], None]] = {
     "thread": sanitizers.thread,
     "every-float": floats.every_float,
     "arm": arm.arm,
+    "emulated": emulated.emulated,
     "fuzz": fuzz.fuzz,
 }
 

@@ -11,14 +11,17 @@ BackendRegistry standard_backends() {
   BackendRegistry registry;
   registry.add({"cpu", cpu::make_backend});
   registry.add({"blas", blas::make_backend});
-#ifdef LOCKSTEP_CUDA
-  registry.add({"cuda", cuda::make_backend});
-  registry.add({"cublas", cublas::make_backend});
-#else
-  const auto absent = [](const RuntimeOptions&) -> Backend {
+  [[maybe_unused]] const auto absent = [](const RuntimeOptions&) -> Backend {
     throw Unavailable("this program was built without CUDA");
   };
+#ifdef LOCKSTEP_CUDA
+  registry.add({"cuda", cuda::make_backend});
+#else
   registry.add({"cuda", absent, false});
+#endif
+#ifdef LOCKSTEP_CUBLAS
+  registry.add({"cublas", cublas::make_backend});
+#else
   registry.add({"cublas", absent, false});
 #endif
   return registry;

@@ -1,0 +1,25 @@
+"""The lane that holds the CUDA kernels to the goldens with no GPU."""
+
+import json
+
+from lanes.lane import ROOT, Lane
+
+# Of 131 tokens, these leave over 3, 15 and 1, so each kernel of products and attention runs.
+BATCHES = {"forwards": ("64", "4096"), "backwards": ("58", "65")}
+SUBJECTS = {"ops": ("ops", "backward"), "models": ("models", "--filter", "synth:tiny")}
+
+
+def emulated(lane: Lane) -> None:
+    """The CUDA kernels against the goldens, compiled for the host and run under emulator/"""
+    lane.need("the setup", ROOT / "scripts" / "setup")
+    settings = ["-DCMAKE_BUILD_TYPE=Release", "-DLOCKSTEP_EMULATE_CUDA=ON"]
+    program = lane.build_with(settings, "lockstep") / "lockstep"
+    for order, batches in BATCHES.items():
+        env = {"LOCKSTEP_EMULATE_BACKWARDS": "1"} if order == "backwards" else {}
+        setups = [word for batch in batches for word in ("--setup", f"backend=cuda,batch={batch}")]
+        for name, subjects in SUBJECTS.items():
+            what, out = f"{name}, {order}", lane.folder / f"{name}-{order}"
+            words = ["run", *subjects, *setups, "--require", "cuda", "--out", str(out)]
+            if lane.check(what, program, *words, env=env):
+                summary = json.loads((out / "results.json").read_text())["summary"]
+                lane.note(f"{what}: {summary['passed']:,} results pass")
