@@ -57,9 +57,10 @@ def updated():
 
 def test_a_missing_golden_fails_until_it_is_stored():
     write_cases(MATMUL)
-    assert states(run(status=CHECK_FAILED)) == {("product", "missing")}
     assert golden("diff", status=CHECK_FAILED) == {("product", "added", "")}
     assert not Path("goldens").exists()
+    Path("goldens").mkdir()
+    assert states(run(status=CHECK_FAILED)) == {("product", "missing")}
     assert golden("update") == {("product", "added", "")}
     assert states(run()) == {("product", "matched")}
 
@@ -148,8 +149,8 @@ class TestBaselines:
         monkeypatch.setenv("TEST_CBLAS", "right")
 
     def test_a_folder_that_does_not_exist_is_refused_before_the_work(self):
-        for command in ("run", "nightly"):
-            done = lockstep(command, *FLAGS, "-o", "out", status=2)
+        for command, folder_flag in (("run", "--out"), ("nightly", "--history")):
+            done = lockstep(command, *FLAGS, folder_flag, "out", status=2)
             assert "no folder goldens" in done.stderr
             assert not Path("out").exists()
         assert golden("diff", status=CHECK_FAILED) == {("product", "added", "")}
