@@ -64,7 +64,7 @@ struct InGlobal {
   static __device__ __forceinline__ void load(const void* pieces, Halves& halves) {
     for (int half = 0; half < 2; ++half) {
       halves[half] =
-          load<Count>(static_cast<const uint4*>(pieces) + half * kPanelRows, threadIdx.x);
+          load<Count>(static_cast<const uint4*>(pieces) + int64_t{half} * kPanelRows, threadIdx.x);
     }
   }
 };
@@ -155,7 +155,7 @@ class GroupWeights {
   template <int Octets>
   __device__ __forceinline__ void add(const ActivationPanel<Block::kOffsets>& x,
                                       Patch<Octets>& sums) const {
-    constexpr int kAtOnce = smaller(4, 2 * Octets);
+    constexpr int kAtOnce = Octets == 1 ? 2 : 4;
     Halves quants;
     Memory::template load<Octets, true>(x.quants, quants);
 #pragma unroll

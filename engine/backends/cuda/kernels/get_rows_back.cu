@@ -66,7 +66,7 @@ __device__ __forceinline__ int32_t places_before(int32_t own, int32_t common) {
     const int32_t below = __shfl_up_sync(kAllLanes, through, distance);
     through += threadIdx.x >= distance ? below : 0;
   }
-  common = __reduce_add_sync(kAllLanes, common);
+  common = static_cast<int32_t>(__reduce_add_sync(kAllLanes, common));
   if (threadIdx.x == kWarp - 1) {
     totals[threadIdx.y] = {through, common};
   }

@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     const int64_t token = sums.first_token + task % units / parts / kv_heads;
     const auto kv_head = static_cast<int>(task % units / parts % kv_heads);
     const int64_t member = task % parts * blockDim.y + threadIdx.y;
-    const int64_t head = kv_head * call.group + member;
+    const int64_t head = int64_t{kv_head} * call.group + member;
     const int first_key = call.first_key(token);
     const PageWalk walk{call.sequence(token), kv_head,
                         static_cast<int>(first_key / kPageSize + task / units), stripes,

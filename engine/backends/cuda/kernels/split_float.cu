@@ -34,9 +34,9 @@ struct FloatChunk {
   struct Fetched {
     __device__ __forceinline__ void fetch(const Piece& piece, int64_t first) {
       const View& weight = piece.lineup.weight;
-      const int64_t column = first + threadIdx.x % kPacks * 4;
+      const int64_t column = first + int64_t{threadIdx.x % kPacks} * 4;
       const auto line = [&](int step) {
-        const int64_t row = piece.first_row() + step * kRowsAtOnce + threadIdx.x / kPacks;
+        const int64_t row = piece.first_row() + int64_t{step} * kRowsAtOnce + threadIdx.x / kPacks;
         return Line<const Element>{
             piece.matrix + smaller(row, weight.shape[0] - 1) * weight.strides[0], weight.step};
       };

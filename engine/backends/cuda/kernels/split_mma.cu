@@ -46,7 +46,7 @@ struct MmaChunk {
 
 template <int Octets>
 void multiply_by(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
-  fill_activation_panels(call, lineup, outlet, Octets * kOctet);
+  fill_activation_panels(call, lineup, outlet, int64_t{Octets} * kOctet);
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     multiply_split<MmaChunk<typename decltype(type)::Type, Octets>>(call, lineup, outlet);
   });
@@ -71,7 +71,7 @@ void add_split_mma_kernels(Kernels& kernels) {
                         .multiply = multiply,
                         .scratch = activation_panel_bytes,
                         .max_tokens = kFewTokens,
-                        .token_tiles = {kOctet, 2 * kOctet, kPanelRows}});
+                        .token_tiles = {kOctet, int64_t{2} * kOctet, kPanelRows}});
 }
 
 }  // namespace lockstep::cuda

@@ -44,7 +44,7 @@ struct ChunkPanels {
     const auto blocks =
         static_cast<int>(static_cast<uint64_t>(piece.width()) / kBlockValues<Block>);
     first = reinterpret_cast<const Panel<Block>*>(matrix) +
-            (int64_t{piece.panel} * blocks + chunk * kMost);
+            (int64_t{piece.panel} * blocks + int64_t{chunk} * kMost);
     count = min(kMost, blocks - chunk * kMost);
   }
 

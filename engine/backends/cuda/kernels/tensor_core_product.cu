@@ -30,8 +30,12 @@ class Tile {
   };
   static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
 
-  static __device__ __forceinline__ int row_panel() { return threadIdx.y % kRowPanels; }
-  static __device__ __forceinline__ int column() { return threadIdx.y / kRowPanels; }
+  static __device__ __forceinline__ int row_panel() {
+    return static_cast<int>(threadIdx.y % kRowPanels);
+  }
+  static __device__ __forceinline__ int column() {
+    return static_cast<int>(threadIdx.y / kRowPanels);
+  }
 
   /// The first panels of this warp's rows, and of its first tokens.
   __device__ __forceinline__ Tile(const Panel<Block>* weights, const Activations* x, int groups)
