@@ -1,6 +1,7 @@
 # `ci/nightly emulated` builds the `cuda` backend on this, with -DLOCKSTEP_CUDA=OFF. Other builds
-# only test it. It switches stacks in x86-64's way.
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR NOT (LOCKSTEP_TESTS OR LOCKSTEP_EMULATE_CUDA))
+# only test it. It switches stacks in x86-64's way, which the sanitizers cannot follow.
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR CMAKE_CXX_FLAGS MATCHES "-fsanitize"
+   OR NOT (LOCKSTEP_TESTS OR LOCKSTEP_EMULATE_CUDA))
   return()
 endif()
 
