@@ -258,9 +258,20 @@ def test_a_difference_that_tracing_hides_is_traced_to_its_switch():
     assert any("other bits when its nodes are watched" in note for note in notes)
 
 
+def test_a_race_that_tracing_hides_is_traced_to_its_switch():
+    found = explain("fused-race", status=CHECK_FAILED)
+    assert (found["verdict"], found["first"]) == ("race", None)
+    assert (found["switch"]["axis"], found["switch"]["side"]) == ("engine.fusion", "b")
+    assert found["switch"]["runs"] > 6
+    assert found["headline"].endswith("It goes away with engine.fusion=off.")
+    assert "side B gave one result" in finding(found, "Cure")
+
+
 def test_explain_tells_a_race_a_bug_and_the_same_bits():
     race = explain("race", status=CHECK_FAILED)
     assert (race["verdict"], race["first"]["node"]) == ("race", "blk.0.layer_output")
+    assert race["cure"] is None
+    assert "could not be shown to end the race" in finding(race, "Cure")
     bug = explain("nan", status=CHECK_FAILED)
     assert (bug["verdict"], bug["fault"]["sides"]) == ("bug", ["b"])
     assert explain("none")["verdict"] == "identical"

@@ -18,7 +18,7 @@ from lockstep.trace import Node, Rows, Trace, write_trace
 
 VOCABULARY = 515
 FAULTS = [
-    *("none", "drift", "race", "nan", "fused"),
+    *("none", "drift", "race", "nan", "fused", "fused-race"),
     *("crash", "hang", "chatter", "garbage", "no-trace", "short", "other-tokens", "fails"),
 ]
 
@@ -73,12 +73,10 @@ class Toy:
         rows = Rows(*np.array([(t["sequence"], t["position"], t["id"]) for t in tokens]).T)
         # Every fault needs five tokens or more.
         fault = self.setup["engine.fault"] if len(tokens) >= 5 else "none"
-        fused = fault == "fused" and self.setup["engine.fusion"] == "on" and not self.watched
-        mixed = hidden * np.float32(
-            {"drift": 1 + 1e-6, "race": 1 + random.random(), "nan": np.nan}.get(
-                fault, 1 + fused / 1e6
-            )
-        )
+        errors = {"drift": 1e-6, "race": random.random(), "nan": np.nan}
+        if self.setup["engine.fusion"] == "on" and not self.watched:
+            errors |= {"fused": 1e-6, "fused-race": random.random()}
+        mixed = hidden * np.float32(1 + errors.get(fault, 0))
         if fault == "crash":
             print("the toy broke", file=sys.stderr, flush=True)
             os.kill(os.getpid(), signal.SIGSEGV)

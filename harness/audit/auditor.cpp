@@ -160,6 +160,12 @@ class Auditor {
         result_.first = {first->place};
       }
     }
+    if (parts_[side].setup.is_outside()) {
+      progress(0.75, "turning the engine's switches off");
+      result_.culprit =
+          find_steadying_switch(performer_, matter_, side, result_.sides[side], report_.switches);
+      result_.outside = report_;
+    }
   }
 
   void explain_difference(const Contrast& plain) {

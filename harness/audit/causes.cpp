@@ -6,6 +6,7 @@
 #include "harness/audit/contrast.h"
 #include "harness/explain/blame.h"
 #include "harness/setup/axes.h"
+#include "harness/support/progress.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,69 @@ std::optional<Both<int64_t>> find_boundary(Performer& performer, const Matter& m
     return agree(performer, take,
                  matter.part(performer, 1, Setup(lower).set(axis, std::to_string(value))));
   });
+}
+
+/// Those that both sides have on. To give them one value of an axis in which they differ would
+/// explain nothing.
+Choices switches_left(Performer& performer, const Both<Setup>& setups,
+                      std::vector<std::string>& names) {
+  Choices choices;
+  for (const auto& choice : performer.description(setups[1]).switches) {
+    const std::string value = setups[1].get(choice.first);
+    if (value == setups[0].get(choice.first) && value != choice.second) {
+      choices.emplace_back(choice);
+      names.push_back(fmt::format("{}={}", choice.first, choice.second));
+    }
+  }
+  return choices;
+}
+
+/// Tries each alone, then all, and then leaves out those that it can. Empty if nothing cures.
+Choices fewest_that_cure(Choices choices, const std::function<bool(const Choices&)>& trial) {
+  const auto cures = [&](const Choices& some) {
+    try {
+      return trial(some);
+    } catch (const Unavailable&) {
+      return false;
+    } catch (const EngineFailure&) {
+      return false;
+    }
+  };
+  const auto alone = std::ranges::find_if(choices, [&](const auto& one) { return cures({one}); });
+  if (alone != choices.end()) {
+    return {*alone};
+  }
+  if (choices.size() < 2 || !cures(choices)) {
+    return {};
+  }
+  for (size_t index = choices.size(); index-- > 0 && choices.size() > 2;) {
+    Choices fewer = choices;
+    fewer.erase(fewer.begin() + static_cast<int64_t>(index));
+    choices = cures(fewer) ? fewer : choices;
+  }
+  return choices;
+}
+
+std::optional<SwitchReport> report_of(const Choices& cure, size_t side, const Setup& setup,
+                                      int64_t runs) {
+  if (cure.empty()) {
+    return std::nullopt;
+  }
+  return SwitchReport{side, cure.front().first, cure.front().second, switched(setup, cure), runs};
+}
+
+/// False too if time runs out before it is known.
+bool is_steady(Performer& performer, const Part& part, int64_t runs) {
+  const Take take = record_take(performer, part, Watch::Nodes::kNone, true);
+  const Stopwatch stopwatch;
+  for (int64_t run = 1; run < runs; ++run) {
+    const bool late =
+        !performer.options().repeats && stopwatch.seconds() > RepeatCount::kSecondsToClear;
+    if (late || !agree(performer, take, part)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -75,37 +139,23 @@ std::vector<AxisReport> blame_outside_axes(Performer& performer, const Matter& m
 std::optional<SwitchReport> find_outside_switch(Performer& performer, const Matter& matter,
                                                 const Both<Setup>& setups,
                                                 std::vector<std::string>& tried) {
-  // To give both sides one value of an axis in which they differ would explain nothing.
-  Choices choices;
-  for (const auto& choice : performer.description(setups[1]).switches) {
-    const std::string value = setups[1].get(choice.first);
-    if (value == setups[0].get(choice.first) && value != choice.second) {
-      choices.emplace_back(choice);
-      tried.push_back(fmt::format("{}={}", choice.first, choice.second));
-    }
-  }
-  const auto cures = [&](const Choices& some) {
-    try {
-      return sides_agree(performer, matter, {switched(setups[0], some), switched(setups[1], some)});
-    } catch (const Unavailable&) {
-      return false;
-    } catch (const EngineFailure&) {
-      return false;
-    }
-  };
-  const auto alone = std::ranges::find_if(choices, [&](const auto& one) { return cures({one}); });
-  if (alone != choices.end()) {
-    choices = {*alone};
-  } else if (choices.size() < 2 || !cures(choices)) {
-    return std::nullopt;
-  }
-  for (size_t index = choices.size(); index-- > 0 && choices.size() > 2;) {
-    Choices fewer = choices;
-    fewer.erase(fewer.begin() + static_cast<int64_t>(index));
-    choices = cures(fewer) ? fewer : choices;
-  }
-  return SwitchReport{1, choices.front().first, choices.front().second,
-                      switched(setups[1], choices), 1};
+  const Choices found = fewest_that_cure(switches_left(performer, setups, tried), [&](const Choices&
+                                                                                          some) {
+    return sides_agree(performer, matter, {switched(setups[0], some), switched(setups[1], some)});
+  });
+  return report_of(found, 1, setups[1], 1);
+}
+
+std::optional<SwitchReport> find_steadying_switch(Performer& performer, const Matter& matter,
+                                                  size_t side, const SideReport& racing,
+                                                  std::vector<std::string>& tried) {
+  const Setup& setup = racing.setup;
+  const int64_t runs = racing.whole.runs_to_clear();
+  const Choices found =
+      fewest_that_cure(switches_left(performer, {setup, setup}, tried), [&](const Choices& some) {
+        return is_steady(performer, matter.part(performer, side, switched(setup, some)), runs);
+      });
+  return report_of(found, side, setup, runs);
 }
 
 }  // namespace lockstep

@@ -18,4 +18,9 @@ std::optional<SwitchReport> find_outside_switch(Performer& performer, const Matt
                                                 const Both<Setup>& setups,
                                                 std::vector<std::string>& tried);
 
+/// The same for a side that differs from itself: those with which it keeps to one result.
+std::optional<SwitchReport> find_steadying_switch(Performer& performer, const Matter& matter,
+                                                  size_t side, const SideReport& racing,
+                                                  std::vector<std::string>& tried);
+
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/portable.h"
 #include "engine/graph/graph.h"
 #include "engine/runtime/backend.h"
 #include "harness/explain/side.h"
@@ -24,8 +25,14 @@ inline std::string_view name_of(Verdict verdict) {
 }
 
 struct RepeatCount {
+  /// The time that a setup gets to show that it is rid of a fault.
+  static constexpr double kSecondsToClear = 20;
+
   int64_t runs = 0;
   int64_t odd = 0;  ///< Those that did not give the usual result.
+
+  /// So many that the fault, at the rate that was seen, would escape them once in 400 times.
+  int64_t runs_to_clear() const { return odd == 0 ? 2 : ceil_div(6 * runs, odd); }
 };
 
 struct SideReport {
@@ -170,7 +177,8 @@ struct CureTrial {
 };
 
 /// With `axis` at `value`, a side gave the bits of its plainest plan in every one of `runs` runs.
-/// In an outside engine the two sides then gave the same bits, and `setup` may have more switches.
+/// In an outside engine the two sides then gave the same bits, or one that raced kept to its own;
+/// and `setup` may have more switches.
 struct SwitchReport {
   size_t side = 0;
   std::string axis;

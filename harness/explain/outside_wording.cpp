@@ -139,20 +139,30 @@ Lines precision_lines(const Explanation& found) {
   return lines;
 }
 
+std::string switches_phrase(const OutsideReport& report, const SwitchReport& culprit) {
+  const Lines all = split(culprit.setup.to_string(), ',');
+  Lines needed;
+  std::ranges::copy_if(report.switches, std::back_inserter(needed), [&](const std::string& choice) {
+    return std::ranges::count(all, choice) > 0;
+  });
+  return listed(needed);
+}
+
 Lines outside_cure_lines(const Explanation& found) {
   if (!found.outside || found.outside->switches.empty()) {
     return {};
   }
+  const bool races = found.verdict == Verdict::kRace;
   if (!found.culprit) {
-    return {fmt::format("none found: {} did not make the sides equal, alone or together",
-                        listed(found.outside->switches))};
+    return {
+        fmt::format("none found: {} {}, alone or together", listed(found.outside->switches),
+                    races ? "could not be shown to end the race" : "did not make the sides equal")};
   }
-  const Lines all = split(found.culprit->setup.to_string(), ',');
-  Lines needed;
-  std::ranges::copy_if(
-      found.outside->switches, std::back_inserter(needed),
-      [&](const std::string& choice) { return std::ranges::count(all, choice) > 0; });
-  return {fmt::format("{} on both sides was run, and makes their logits equal", listed(needed))};
+  const SwitchReport& culprit = *found.culprit;
+  const std::string needed = switches_phrase(*found.outside, culprit);
+  return {races ? fmt::format("with {}, side {} gave one result in {}", needed,
+                              kSideNames[culprit.side], counted(culprit.runs, "run"))
+                : fmt::format("{} on both sides was run, and makes their logits equal", needed)};
 }
 
 }  // namespace lockstep

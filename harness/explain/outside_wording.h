@@ -16,6 +16,9 @@ std::string tracing_phrase(const Explanation& found);
 
 std::vector<std::string> outside_node_lines(const Explanation& found, const NodeReport& node);
 
+/// Those of the switches that were tried which the culprit needs.
+std::string switches_phrase(const OutsideReport& report, const SwitchReport& culprit);
+
 // Each gives no line for an explanation without an outside engine.
 std::vector<std::string> precision_lines(const Explanation& found);
 std::vector<std::string> outside_cure_lines(const Explanation& found);

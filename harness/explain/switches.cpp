@@ -8,8 +8,6 @@
 namespace lockstep {
 namespace {
 
-constexpr double kSecondsPerSetup = 20;
-
 /// With the plainest value of each. Those that change least come first.
 constexpr std::array<std::pair<const char*, const char*>, 9> kSwitches = {{{"cuda-graphs", "off"},
                                                                            {"streams", "off"},
@@ -30,18 +28,13 @@ Setup turned_off(const Setup& setup, std::string_view axis, std::string_view val
   return axis == "devices" ? setup.with_devices_of({}) : Setup(setup).set(axis, value);
 }
 
-/// So many that the side's fault, at the rate that was seen, would escape them once in 400 times.
-int64_t runs_to_clear(const RepeatCount& seen) {
-  return seen.odd == 0 ? 2 : ceil_div(6 * seen.runs, seen.odd);
-}
-
 /// Whether a side gives `expected` in `runs` runs, traced and plain by turns; nothing if time runs
 /// out.
 std::optional<bool> keeps_to(Inquiry& inquiry, const Side& side, const Trace& expected,
                              int64_t runs) {
   const Stopwatch stopwatch;
   for (int64_t run = 0; run < runs; ++run) {
-    if (run > 1 && stopwatch.seconds() > kSecondsPerSetup) {
+    if (run > 1 && stopwatch.seconds() > RepeatCount::kSecondsToClear) {
       return std::nullopt;
     }
     if (first_difference(expected, inquiry.subject.run(side, {.observe = run % 2 == 0}).trace)) {
@@ -58,7 +51,7 @@ std::optional<SwitchReport> search(Inquiry& inquiry, const Repeater& suspect, si
   for (const auto& [axis, value] : switches) {
     plainest = turned_off(plainest, axis, value);
   }
-  const int64_t runs = runs_to_clear(suspect.tally());
+  const int64_t runs = suspect.tally().runs_to_clear();
   const Side plain = inquiry.side(plainest);
   const Trace expected = inquiry.subject.run(plain, {}).trace;
   const bool differs = suspect.tally().odd > 0 || first_difference(expected, suspect.usual());

@@ -119,17 +119,25 @@ std::string wrapped(const std::string& text, size_t column, size_t indent) {
   return result + '\n';
 }
 
+std::string switch_sentence(const Explanation& explanation) {
+  if (!explanation.culprit) {
+    return "";
+  }
+  return explanation.outside
+             ? fmt::format(" It goes away with {}.",
+                           switches_phrase(*explanation.outside, *explanation.culprit))
+             : fmt::format(" The switch that brings it on is {}.", explanation.culprit->axis);
+}
+
 }  // namespace
 
 std::string headline(const Explanation& explanation) {
-  const std::optional<SwitchReport>& culprit = explanation.culprit;
   const ScenarioReport scenario = explanation.scenario.value_or(ScenarioReport{});
-  return fmt::format(
-      "{}: {}{}{}", name_of(explanation.verdict), answer(explanation),
-      scenario.event == "none"
-          ? ""
-          : fmt::format(" It comes with a {}: {}.", scenario.event, scenario.event_words),
-      culprit ? fmt::format(" The switch that brings it on is {}.", culprit->axis) : "");
+  return fmt::format("{}: {}{}{}", name_of(explanation.verdict), answer(explanation),
+                     scenario.event == "none" ? ""
+                                              : fmt::format(" It comes with a {}: {}.",
+                                                            scenario.event, scenario.event_words),
+                     switch_sentence(explanation));
 }
 
 std::string explanation_text(const Explanation& explanation) {
