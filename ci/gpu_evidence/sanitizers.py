@@ -12,7 +12,7 @@ TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 # Only products and attention choose a kernel by the count of tokens. Of 131, these leave over 15,
 # 3 and 1, so each of their kernels runs.
-BATCHES = ("58", "64", "65")
+BATCHES = ("58", "64", "130")
 
 
 def _clean(program: Program, tool: str, name: str, words: list[str]) -> Json:

@@ -5,7 +5,7 @@ import json
 from lanes.lane import ROOT, Lane
 
 # Of 131 tokens, these leave over 3, 15 and 1, so each kernel of products and attention runs.
-BATCHES = {"forwards": ("64", "4096"), "backwards": ("58", "65")}
+BATCHES = {"forwards": ("64", "4096"), "backwards": ("58", "130")}
 SUBJECTS = {"ops": ("ops", "backward"), "models": ("models", "--filter", "synth:tiny")}
 
 

@@ -34,6 +34,11 @@ __device__ __forceinline__ void await_earlier_kernels() {
 #endif
 }
 
+/// A hint to bring memory into the second-level cache, which all kernels' writes reach.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// A hint to bring weights into the second-level cache, and to drop them first. Both arguments are
 /// multiples of 16.
 __device__ __forceinline__ void prefetch_weights([[maybe_unused]] const void* start,

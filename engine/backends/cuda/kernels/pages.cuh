@@ -46,6 +46,22 @@ struct PageWalk {
   __device__ bool has(int block) const { return int64_t{block} * kPageSize < end_key; }
 };
 
+/// What a thread copies at once.
+template <typename Element>
+using SlabPiece = Pack<Element, 16 / sizeof(Element)>;
+
+/// Up to `count` elements of a line, and then zeros.
+template <typename Element>
+__device__ __forceinline__ SlabPiece<Element> gather_piece(Line<const Element> line, int count) {
+  SlabPiece<Element> piece;
+  constexpr int kCount = sizeof(piece) / sizeof(Element);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    piece.values[i] = i < count ? line[i] : Element{};
+  }
+  return piece;
+}
+
 /// Gives each page's slabs of keys, and then of values. Cells from the walk's end on are not read.
 /// All threads of the block must make every call.
 template <typename Cut>
@@ -79,29 +95,39 @@ class PageReader {
   static __device__ __forceinline__ void start_slab(Element (&slab)[Lines][Columns],
                                                     std::byte* start, int64_t line_stride,
                                                     int lines, int64_t column_stride, int columns) {
-    constexpr int kAtOnce = 16 / sizeof(Element);
+    using Piece = SlabPiece<Element>;
+    constexpr int kAtOnce = sizeof(Piece) / sizeof(Element);
     constexpr int kAcross = Columns / kAtOnce;
+    const auto piece_at = [&](int line, int piece) -> Piece& {
+      return reinterpret_cast<Piece*>(slab[line])[piece];
+    };
     const int thread = static_cast<int>(threadIdx.y * kWarp + threadIdx.x);
-    const int down = static_cast<int>(blockDim.y * kWarp / kAcross);
-    const int column = thread % kAcross * kAtOnce;
-    const int live = max(0, min(kAtOnce, columns - column));
+    const int threads = static_cast<int>(blockDim.y * kWarp);
     const bool dense = column_stride == sizeof(Element) &&
-                       (reinterpret_cast<uintptr_t>(start) | line_stride) % 16 == 0;
-    std::byte* source =
-        start + thread / kAcross * line_stride + (live > 0 ? column : 0) * column_stride;
-    if (dense) {
+                       (reinterpret_cast<uintptr_t>(start) | line_stride) % sizeof(Piece) == 0;
+    // A copy in the background counts as a read of the whole piece, so only full ones are made so.
+    const int full = dense ? columns / kAtOnce : 0;
+    const int live = (columns + kAtOnce - 1) / kAtOnce;
+    const int own = thread % kAcross;
+    const int down = threads / kAcross;
+    if (own < full) {
+      std::byte* source = start + thread / kAcross * line_stride + own * sizeof(Piece);
 #pragma unroll 4
       for (int line = thread / kAcross; line < lines; line += down, source += down * line_stride) {
-        start_copy(&slab[line][column], source, live * static_cast<int>(sizeof(Element)));
+        start_copy(&piece_at(line, own), source, sizeof(Piece));
       }
-      return;
+    } else if (own >= live) {
+#pragma unroll 1
+      for (int line = thread / kAcross; line < lines; line += down) {
+        piece_at(line, own) = {};
+      }
     }
 #pragma unroll 1
-    for (int line = thread / kAcross; line < lines; line += down, source += down * line_stride) {
-#pragma unroll 1
-      for (int i = 0; i < kAtOnce; ++i) {
-        slab[line][column + i] =
-            i < live ? Line<const Element>{source, column_stride}[i] : Element{};
+    for (int index = full * Lines + thread; index < live * Lines; index += threads) {
+      const int first = index / Lines * kAtOnce;
+      if (const int line = index % Lines; line < lines) {
+        piece_at(line, index / Lines) = gather_piece<Element>(
+            {start + line * line_stride + first * column_stride, column_stride}, columns - first);
       }
     }
   }

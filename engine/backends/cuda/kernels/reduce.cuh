@@ -50,7 +50,8 @@ __device__ __forceinline__ float across_warps(float value, int64_t warps, float 
 }
 
 /// Calls `visit(i, read(i))` for this thread's elements of the chunk at `first`, in order. Every
-/// sweep of a row gives a thread the same elements, so it may read what it wrote before.
+/// sweep of a row gives a thread the same elements, so it may read what it wrote before. The loads
+/// are in flight together only if `read` does no arithmetic on them.
 template <typename Read, typename Visit>
 __device__ __forceinline__ void sweep_chunk(int64_t first, int64_t width, const Read& read,
                                             const Visit& visit) {

@@ -24,6 +24,13 @@ void rope_table(const KernelCall& call) {
   });
 }
 
+struct RopeItem {
+  float first;
+  float second;
+  float cosine;
+  float sine;
+};
+
 /// A thread's item is a pair, or past the pairs a single value to copy.
 template <typename Turn>
 void rope(const KernelCall& call) {
@@ -32,30 +39,30 @@ void rope(const KernelCall& call) {
   const View output(call.output);
   const int64_t pairs = table.width;
   const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
-  for_each_element(call, call.output.shape.rows(), output.width - pairs,
-                   [=] __device__(int64_t row, Columns items) {
-                     const int64_t token = row / output.shape[1];
-                     const int64_t head = row % output.shape[1];
-                     const auto first_of = [&](int64_t item) {
-                       return item >= pairs ? item + pairs : item * (adjacent ? 2 : 1);
-                     };
-                     const auto second_of = [&](int64_t item) {
-                       return item >= pairs || !adjacent ? item + pairs : 2 * item + 1;
-                     };
-                     const auto read = [&](int64_t item) {
-                       float2 point{input.at<const float>(token, head, first_of(item)),
-                                    input.at<const float>(token, head, second_of(item))};
-                       if (item < pairs) {
-                         math::rotate(point.x, point.y, table.at<const float>(token, 0, item),
-                                      Turn::kDirection * table.at<const float>(token, 1, item));
-                       }
-                       return point;
-                     };
-                     items.map(read, [&](int64_t item, float2 point) {
-                       output.at<float>(token, head, first_of(item)) = point.x;
-                       output.at<float>(token, head, second_of(item)) = point.y;
-                     });
-                   });
+  const auto turn = [=] __device__(int64_t row, Columns items) {
+    const int64_t token = row / output.shape[1];
+    const int64_t head = row % output.shape[1];
+    const auto first_of = [&](int64_t item) {
+      return item >= pairs ? item + pairs : item * (adjacent ? 2 : 1);
+    };
+    const auto second_of = [&](int64_t item) {
+      return item >= pairs || !adjacent ? item + pairs : 2 * item + 1;
+    };
+    const auto read = [&](int64_t item) {
+      const int64_t pair = smaller(item, pairs - 1);
+      return RopeItem{input.at<const float>(token, head, first_of(item)),
+                      input.at<const float>(token, head, second_of(item)),
+                      table.at<const float>(token, 0, pair), table.at<const float>(token, 1, pair)};
+    };
+    items.map(read, [&](int64_t item, RopeItem point) {
+      if (item < pairs) {
+        math::rotate(point.first, point.second, point.cosine, Turn::kDirection * point.sine);
+      }
+      output.at<float>(token, head, first_of(item)) = point.first;
+      output.at<float>(token, head, second_of(item)) = point.second;
+    });
+  };
+  for_each_element(call, call.output.shape.rows(), output.width - pairs, turn);
 }
 
 }  // namespace

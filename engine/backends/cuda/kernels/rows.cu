@@ -15,12 +15,35 @@ struct Affine {
   View bias;
 };
 
+/// The operands of one element. Those that the call lacks are the ones that change no bit.
+struct NormTerms {
+  float x = 0;
+  float scale = 1;
+  float bias = -0.0F;
+};
+
+/// A layer's vector was last read a token ago, and has left the cache since.
+__device__ __forceinline__ void prefetch_vector(Line<const float> vector, int64_t width) {
+  constexpr int kPerThread = kChunk / kWarp;
+  const int64_t first = int64_t{threadIdx.y * kWarp + threadIdx.x} * kPerThread;
+  if (vector.data != nullptr && first < width) {
+    prefetch(&vector[first]);
+  }
+}
+
 template <bool Centred>
-__global__ void norm_kernel(int64_t rows, View input, View output, float epsilon, Affine affine) {
-  for_each_task(rows, [&](int64_t row) {
+__global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
+    norm_kernel(int64_t rows, View input, View output, float epsilon, Affine affine) {
+  for_each_task_early(rows, [&](int64_t row) {
     const auto x = input.row<const float>(row);
     const auto y = output.row<float>(row);
+    const auto scale = affine.scale.row<const float>(row);
+    const auto bias = affine.bias.row<const float>(row);
     const int64_t width = input.width;
+    prefetch_vector(scale, width);
+    prefetch_vector(bias, width);
+    await_earlier_kernels();
+
     const auto read = [&](int64_t i) { return x[i]; };
     float mean = 0;
     if constexpr (Centred) {
@@ -31,14 +54,15 @@ __global__ void norm_kernel(int64_t rows, View input, View output, float epsilon
       return math::fused(value - mean, value - mean, lane);
     });
     const float factor = math::norm_factor(squares, width, epsilon);
-    const auto scale = affine.scale.row<const float>(row);
-    const auto bias = affine.bias.row<const float>(row);
-    const auto finish = [&](int64_t i) {
-      float value = (x[i] - mean) * factor;
-      value = affine.scale.data != nullptr ? value * scale[i] : value;
-      return affine.bias.data != nullptr ? value + bias[i] : value;
+    const auto read_terms = [&](int64_t i) {
+      NormTerms terms{x[i]};
+      terms.scale = scale.data != nullptr ? scale[i] : terms.scale;
+      terms.bias = bias.data != nullptr ? bias[i] : terms.bias;
+      return terms;
     };
-    sweep_row(width, finish, [&](int64_t i, float value) { y[i] = value; });
+    sweep_row(width, read_terms, [&](int64_t i, NormTerms terms) {
+      y[i] = (terms.x - mean) * factor * terms.scale + terms.bias;
+    });
   });
 }
 

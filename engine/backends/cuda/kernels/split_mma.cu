@@ -7,6 +7,9 @@
 namespace lockstep::cuda {
 namespace {
 
+/// Tiles leave most of a card idle at such counts, and take as long for 65 tokens as for 128.
+constexpr int64_t kMostTokens = int64_t{3} * kPanelRows;
+
 template <typename Block, int Octets>
 struct MmaChunk {
   static constexpr int kTokens = Octets * kOctet;
@@ -70,7 +73,7 @@ void add_split_mma_kernels(Kernels& kernels) {
                         .quantised = true,
                         .multiply = multiply,
                         .scratch = activation_panel_bytes,
-                        .max_tokens = kFewTokens,
+                        .max_tokens = kMostTokens,
                         .token_tiles = {kOctet, int64_t{2} * kOctet, kPanelRows}});
 }
 

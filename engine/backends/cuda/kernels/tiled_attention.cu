@@ -286,7 +286,7 @@ class Tile {
 /// The last tiles see the most keys, and start first. Most have one turn, so the later shares come
 /// after them all.
 template <typename Cut>
-__global__ void __launch_bounds__(kWarps* kWarp, 2)
+__global__ void __launch_bounds__(kWarps* kWarp, Cut::kWidth <= 64 ? 3 : 2)
     tile_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, int shares) {
   const int64_t kv_heads = call.keys.shape[1];
   const int64_t units = tasks / shares;

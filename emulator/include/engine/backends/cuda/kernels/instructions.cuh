@@ -20,6 +20,11 @@ T* shared_memory() {
 
 inline void let_next_kernel_start() {}
 
+/// Reads it, so it must be allocated.
+inline void prefetch(const void* address) {
+  [[maybe_unused]] const std::byte first = *static_cast<const volatile std::byte*>(address);
+}
+
 /// Reads both ends, which so must be aligned and allocated.
 inline void prefetch_weights(const void* start, uint32_t bytes) {
   const auto* first = static_cast<const volatile std::byte*>(start);
