@@ -12,7 +12,11 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
+# For a project that requires it, CMake 3.25 deprecates a library that CUDA 13 lacks, and so fails.
+set(required_version ${CMAKE_MINIMUM_REQUIRED_VERSION})
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit REQUIRED)
+set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_version})
 if(CUDAToolkit_VERSION VERSION_LESS 12)
   message(WARNING "CUDA ${CUDAToolkit_VERSION} lacks C++20: building without the cuda and cublas backends")
   return()
