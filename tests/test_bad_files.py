@@ -54,6 +54,7 @@ MODELS = {
     "Git LFS": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
     "HTML": lambda: b"<!DOCTYPE html>\n<title>404</title>",
     "sizes call for": lambda: model(sizes=SIZES | {"llama.feed_forward_length": 81}).read_bytes(),
+    "past the 1 layers": lambda: model(sizes=SIZES | {"llama.block_count": 1}).read_bytes(),
     "overlap": lambda: patched(b"output_norm.weight", 16, struct.pack("<Q", 0)),
     "tensors": lambda: patched(b"GGUF", 4, struct.pack("<Q", 1 << 40)),
     "blk.1.ffn_up.weight, row 7": lambda: with_weight(np.nan).read_bytes(),
@@ -67,6 +68,11 @@ def test_a_bad_model_is_named_with_the_cause(cause):
     line = refusal(*LOGITS, "bad.gguf")
     assert line.startswith("error: bad.gguf: ")
     assert cause in line
+
+
+def test_a_repeated_key_is_named_with_its_place():
+    Path("cases.json").write_text('{"cases": [{}, {"setups": {"batch": 1, "batch": 2}}]}')
+    assert 'key "batch" appears twice in cases[1].setups' in refusal("run", "cases.json")
 
 
 def test_a_missing_shard_is_named():

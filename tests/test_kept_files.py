@@ -56,6 +56,14 @@ def test_earlier_results_survive_a_full_disk(room):
     assert snapshot("out").items() >= before.items()
 
 
+def test_earlier_pages_stay_until_the_new_results_have_found_room():
+    sweep = ("sweep", "-m", "synth:tiny", "-c", "8", "--chunks", "1", "-b", "1,8", "--out", "out")
+    lockstep(*sweep)
+    before = snapshot("out")
+    on_a_full_disk(Path("out/results.json").stat().st_size - 200, *sweep)
+    assert snapshot("out").items() >= before.items()
+
+
 @pytest.mark.parametrize("room", [0, 300, 2500])
 def test_a_history_survives_a_full_disk(room):
     night = ("nightly", "cases.json", "--golden", "goldens", "--history", "history")
@@ -118,6 +126,24 @@ def test_out_replaces_no_file_of_someone_elses(words, name):
     before = snapshot("site")
     assert f"site/{name} is not Lockstep's" in complaint(*words, "--out", "site")
     assert snapshot("site") == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert --type q4_0 -o model.gguf",
+        "logits --tokens 1 -o ./model.gguf",
+        "logits -f text.txt -o text.txt",
+        "trace -f text.txt -o text.txt",
+        "gradients -f text.txt -o model.gguf",
+    ],
+)
+def test_an_output_never_replaces_an_input(command):
+    lockstep("convert", "-m", "synth:tiny", "-o", "model.gguf")
+    Path("text.txt").write_text("Some words.")
+    before = snapshot(".")
+    assert "is an input of this command" in complaint(*command.split(), "-m", "model.gguf")
+    assert snapshot(".") == before
 
 
 def test_out_is_used_again_and_leaves_other_files_alone():

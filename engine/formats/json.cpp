@@ -51,7 +51,8 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   bool key(std::string& name) override {
     if (repeated_keys_ == RepeatedKeys::kRefuse && open_.back()->contains(name)) {
-      refuse("key \"{}\" appears twice", printable(name));
+      refuse("key \"{}\" appears twice{}", printable(name),
+             open_.size() > 1 ? " in " + printable(open_path()) : "");
     }
     next_ = &(*open_.back())[name];
     return true;
@@ -68,6 +69,20 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
  private:
+  /// Of the innermost container, as in cases[2].setups.
+  std::string open_path() const {
+    std::string path;
+    for (size_t depth = 1; depth < open_.size(); ++depth) {
+      for (const auto& member : open_[depth - 1]->items()) {
+        if (&member.value() == open_[depth]) {
+          path += open_[depth - 1]->is_array() ? fmt::format("[{}]", member.key())
+                                               : (depth > 1 ? "." : "") + member.key();
+        }
+      }
+    }
+    return path;
+  }
+
   bool add(Json value) {
     if (!open_.empty() && open_.back()->is_array()) {
       next_ = &open_.back()->emplace_back();

@@ -109,6 +109,20 @@ void prepare(std::vector<std::string>& words, const std::vector<Command>& comman
   }
 }
 
+void refuse_unknown_flags(const CLI::App& app, const Command& command) {
+  std::vector<std::string> known;
+  for (const Flag& flag : command.flags) {
+    if (flag.name.starts_with("--")) {
+      known.push_back(flag.name);
+    }
+  }
+  for (const std::string& word : app.remaining()) {
+    if (word.starts_with("--") && word != "--") {
+      refuse_unknown("flag", word.substr(0, word.find('=')), known);
+    }
+  }
+}
+
 Exit run(const std::string& program, std::vector<std::string> words) {
   CLI::App root("Lockstep: did the numbers change, where, and is that rounding or a bug?",
                 "lockstep");
@@ -118,7 +132,9 @@ Exit run(const std::string& program, std::vector<std::string> words) {
       "something.");
   root.get_formatter()->column_width(32);
   root.require_subcommand(0, 1);
-  root.add_subcommand("golden", "Maintain the stored references")->require_subcommand(1);
+  root.add_subcommand("golden", "Maintain the stored references")
+      ->require_subcommand(1)
+      ->footer("Example:\n  " + golden_diff_command().example);
   std::vector<Command> commands = all_commands();
   std::vector<CLI::App*> apps;
   apps.reserve(commands.size());
@@ -137,6 +153,9 @@ Exit run(const std::string& program, std::vector<std::string> words) {
   } catch (const CLI::ParseError& error) {
     if (const std::string message = error.what(); message.find("At Most 1") != std::string::npos) {
       refuse("{} was given more than once", split(message, ':').front());
+    }
+    for (size_t index = 0; index < commands.size(); ++index) {
+      refuse_unknown_flags(*apps[index], commands[index]);
     }
     refuse("{} (see --help)", error.what());
   }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "engine/base/strings.h"
+#include "engine/formats/gguf_shards.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 #include "harness/support/hub.h"
@@ -106,6 +107,27 @@ ModelCase model_case(const Arguments& arguments) {
   return {.model = arguments.text("--model"),
           .type = arguments.parsed("--type", parse_weight_type),
           .kv_type = arguments.parsed("--kv-type", parse_cache_type).value_or(DType::kF16)};
+}
+
+std::string output_file(const Arguments& arguments) {
+  namespace fs = std::filesystem;
+  const std::string output = arguments.text("--output");
+  const fs::path model = arguments.text("--model");
+  std::vector<fs::path> inputs = gguf_shard_paths(model);
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(model, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with("model") && name.ends_with(".safetensors")) {
+      inputs.push_back(entry.path());
+    }
+  }
+  inputs.emplace_back(arguments.text("--file"));
+  for (const fs::path& input : inputs) {
+    if (fs::is_regular_file(input, ignored) && fs::equivalent(input, output, ignored)) {
+      refuse("--output: {} is an input of this command, and would be replaced", printable(output));
+    }
+  }
+  return output;
 }
 
 std::unique_ptr<Model> load_model(const Arguments& arguments) {

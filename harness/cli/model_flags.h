@@ -26,6 +26,9 @@ Flag json_flag();
 /// A case with the model and its types filled in.
 ModelCase model_case(const Arguments& arguments);
 
+/// The value of --output. Refuses the command's own model or text.
+std::string output_file(const Arguments& arguments);
+
 /// Shows progress while its weights load.
 std::unique_ptr<Model> load_model(const Arguments& arguments);
 

@@ -66,11 +66,17 @@ void remove_outdated(const fs::path& folder) {
 
 void write_results(const Report& report, const fs::path& folder) {
   make_folder(folder);
+  AtomicFile results(folder / "results.json");
+  AtomicFile junit(folder / "junit.xml");
+  AtomicFile summary(folder / "summary.md");
+  results.write(results_json(report));
+  junit.write(junit_xml(report));
+  summary.write(fmt::format("# {}\n\n{}", verdict_line(report), summarise(report).markdown()));
+  // Only now is it known that the disk has room for what replaces them.
   remove_outdated(folder);
-  write_file(folder / "results.json", results_json(report));
-  write_file(folder / "junit.xml", junit_xml(report));
-  write_file(folder / "summary.md",
-             fmt::format("# {}\n\n{}", verdict_line(report), summarise(report).markdown()));
+  for (AtomicFile* file : {&results, &junit, &summary}) {
+    file->commit();
+  }
 }
 
 Report read_finished(const fs::path& folder) {

@@ -32,7 +32,9 @@ std::vector<std::string> concluding_notes(const Report& report) {
   });
   if (unknown > 0) {
     notes.push_back(
-        fmt::format("Bounded results with no baseline for their environment: {}.", unknown));
+        fmt::format("Bounded results with no baseline for their environment, which are held to "
+                    "their bounds alone: {}.",
+                    unknown));
   }
   if (report.cases.empty() && report.shard && report.shard->total > 0) {
     notes.emplace_back("There are more shards than cases, and none fell to this one.");

@@ -85,6 +85,14 @@ fs::path download(const std::string& name, const std::string& id) {
   throw Unavailable(result.last_line);
 }
 
+/// OWNER/NAME, where there is no folder OWNER.
+bool looks_like_hub_name(const std::string& name) {
+  const std::vector<std::string> parts = split(name, '/');
+  std::error_code ignored;
+  return parts.size() == 2 && is_well_formed(parts) && !name.ends_with(".gguf") &&
+         name.find(':') == std::string::npos && !fs::exists(parts[0], ignored);
+}
+
 }  // namespace
 
 fs::path find_or_download(const std::string& name) {
@@ -102,6 +110,9 @@ fs::path find_or_download(const std::string& name) {
 }
 
 ModelSource open_or_download(const std::string& name, std::optional<DType> type) {
+  if (looks_like_hub_name(name)) {
+    refuse("{0}: No such file or directory; for a model on Hugging Face, write hf:{0}", name);
+  }
   ModelSource source = open_model(find_or_download(name), type);
   source.name = name.starts_with("hf:") ? name : source.name;
   return source;

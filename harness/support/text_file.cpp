@@ -47,7 +47,7 @@ void check_utf8(std::string_view text) {
   if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
     refuse(
         "line {} has a zero byte, so this is no text, or UTF-16 without a byte order mark; save it "
-        "as UTF-8, or take it as it is with --raw-text",
+        "as UTF-8, or if it is that already, keep the byte with --raw-text",
         with_commas(line_of(text, zero)));
   }
   if (const std::optional<int64_t> offset = find_invalid_utf8(text)) {

@@ -31,10 +31,10 @@ void warn_of_ignored_keys(const ModelConfig& config) {
 }
 
 Exit convert(const Arguments& arguments) {
+  const std::string path = output_file(arguments);
   const std::unique_ptr<Model> model = load_model(arguments);
   ModelSource source = model->source();
   complete_metadata(source);
-  const std::string path = arguments.text("--output");
   Progress progress("convert");
   int64_t bytes = 0;
   write_gguf(source, path, [&](int64_t done, int64_t total) {

@@ -78,6 +78,10 @@ Generation read_generation(const Arguments& arguments, int64_t longest, int64_t 
   }
   const int64_t room = context - prompt_length + 1;
   generation.count = arguments.count("--predict", std::clamp<int64_t>(room, 1, kDefaultCount), 0);
+  if (room < 1) {
+    refuse("{}: its {} tokens pass the context of {}", arguments.text("--file", "the prompt"),
+           with_commas(prompt_length), with_commas(context));
+  }
   if (generation.count > room) {
     refuse("a prompt of {} tokens and --predict {} pass the context of {}",
            with_commas(prompt_length), generation.count, with_commas(context));

@@ -56,7 +56,8 @@ Exit gradients(const Arguments& arguments) {
   }
   const std::optional<double> given_scale = arguments.parsed("--scale", parse_scale);
   if (arguments.has("--output")) {
-    with_context("--output", [&] { const AtomicFile writable(arguments.text("--output")); });
+    const std::string file = output_file(arguments);
+    with_context("--output", [&] { const AtomicFile writable(file); });
   }
   const std::unique_ptr<Model> model = load_model(arguments);
   const std::vector<Sequence> sequences = read_sequences(arguments, *model);

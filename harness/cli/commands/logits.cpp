@@ -21,7 +21,7 @@ Exit logits(const Arguments& arguments) {
   const int64_t vocabulary = model->config().vocabulary;
   std::optional<NpyWriter> file;
   if (arguments.has("--output")) {
-    file.emplace(arguments.text("--output"), count, vocabulary);
+    file.emplace(output_file(arguments), count, vocabulary);
   }
 
   Runtime runtime(registry(), setup.runtime_options());

@@ -112,7 +112,7 @@ Trace trace_outside(const Arguments& arguments, const Setup& setup, LeadingToken
 
 Exit record(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
-  const std::string file = arguments.text("--output");
+  const std::string file = output_file(arguments);
   with_context("--output", [&] { const AtomicFile writable(file); });
   LeadingTokens input;
   const Trace trace = (setup.is_outside() ? trace_outside : trace_ours)(arguments, setup, input);
