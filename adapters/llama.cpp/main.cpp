@@ -1,4 +1,4 @@
-// llama.cpp as an engine for Lockstep: answers the requests of docs/engines.md with libllama's
+// llama.cpp as an engine for Lockstep: answers the requests of docs/protocol.md with libllama's
 // public API. `lockstep adapter` builds it.
 #include <iostream>
 #include <memory>

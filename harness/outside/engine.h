@@ -1,4 +1,4 @@
-// An outside engine that is running: our half of the protocol in docs/engines.md.
+// An outside engine that is running: our half of the protocol in docs/protocol.md.
 #pragma once
 
 #include "engine/inference/session.h"
