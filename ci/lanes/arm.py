@@ -5,11 +5,16 @@ import json
 from lanes.lane import ROOT, Lane
 
 EMULATOR = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "neoverse-n1")
-SUITES = ("quick", "ops", "models", "scenarios", "backward")
+# Scenarios, gradients of models and the large model reach no other kernel, and would take hours.
+SUBJECTS = {
+    "ops": ("ops",),
+    "backward": ("backward", "--filter=_back", "--filter=out_prod", "--filter=cross_entropy"),
+    "models": ("models", "--filter=synth:tiny"),
+}
 
 
 def arm(lane: Lane) -> None:
-    """The suites on the NEON kernels, cross-compiled and run under qemu"""
+    """Every op and the tiny models on the NEON kernels, cross-compiled and run under qemu"""
     lane.need("the setup", ROOT / "scripts" / "setup", "--arm")
     lane.need("the libraries", ROOT / "scripts" / "arm-libraries")
     settings = [
@@ -21,15 +26,17 @@ def arm(lane: Lane) -> None:
     program = lane.build_with(settings, "lockstep") / "lockstep"
     # An emulator is slow, so each case runs whole, and a few tokens at a time.
     setups = ["--backend", "cpu", "--isa", "neon", "--threads", "2", "--batch", "3,all"]
-    lane.check("the suites", *EMULATOR, program, "run", *SUITES, *setups, "--out", lane.folder)
-    judge_results(lane)
+    for name, subjects in SUBJECTS.items():
+        words = ["run", *subjects, *setups, "--out", str(lane.folder / name)]
+        if lane.check(name, *EMULATOR, program, *words):
+            judge_results(lane, name)
 
 
-def judge_results(lane: Lane) -> None:
+def judge_results(lane: Lane, name: str) -> None:
     """A setup that the processor lacks is skipped, which fails nothing else."""
-    results = json.loads((lane.folder / "results.json").read_text())["results"]
+    results = json.loads((lane.folder / name / "results.json").read_text())["results"]
     passed = [r for r in results if r["setup"].get("isa") == "neon" and r["status"] == "passed"]
     if passed:
-        lane.note(f"{len(passed):,} of {len(results):,} results pass with isa=neon")
+        lane.note(f"{name}: {len(passed):,} of {len(results):,} results pass with isa=neon")
     else:
-        lane.fail("nothing passed with isa=neon")
+        lane.fail(f"{name}: nothing passed with isa=neon")
