@@ -55,6 +55,9 @@ MODELS = {
     "HTML": lambda: b"<!DOCTYPE html>\n<title>404</title>",
     "sizes call for": lambda: model(sizes=SIZES | {"llama.feed_forward_length": 81}).read_bytes(),
     "past the 1 layers": lambda: model(sizes=SIZES | {"llama.block_count": 1}).read_bytes(),
+    "blk.10.ffn_up.weight lies past": lambda: model(
+        change=lambda tensors: tensors.update({"blk.10.ffn_up.weight": np.ones(4, np.float32)})
+    ).read_bytes(),
     "overlap": lambda: patched(b"output_norm.weight", 16, struct.pack("<Q", 0)),
     "tensors": lambda: patched(b"GGUF", 4, struct.pack("<Q", 1 << 40)),
     "blk.1.ffn_up.weight, row 7": lambda: with_weight(np.nan).read_bytes(),

@@ -66,7 +66,8 @@ void Model::build_graph() {
   // To run without a tensor would be to give other numbers than the model's, in silence.
   for (const auto& [name, tensor] : source_.tensors) {
     if (!used.contains(name)) {
-      if (name.starts_with(fmt::format("blk.{}.", config_.layers))) {
+      if (name.starts_with("blk.") &&
+          parse_integer(split(name, '.')[1]).value_or(0) >= config_.layers) {
         refuse("tensor {} lies past the {} layers that the model says it has", printable(name),
                config_.layers);
       }
