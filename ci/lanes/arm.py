@@ -5,7 +5,7 @@ import json
 from lanes.lane import ROOT, Lane
 
 EMULATOR = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "neoverse-n1")
-# Scenarios, gradients of models and the large model reach no other kernel, and would take hours.
+# Scenarios, gradients of models and the large model are too slow under an emulator.
 SUBJECTS = {
     "ops": ("ops",),
     "backward": ("backward", "--filter=_back", "--filter=out_prod", "--filter=cross_entropy"),

@@ -139,10 +139,10 @@ std::vector<AxisReport> blame_outside_axes(Performer& performer, const Matter& m
 std::optional<SwitchReport> find_outside_switch(Performer& performer, const Matter& matter,
                                                 const Both<Setup>& setups,
                                                 std::vector<std::string>& tried) {
-  const Choices found = fewest_that_cure(switches_left(performer, setups, tried), [&](const Choices&
-                                                                                          some) {
+  const auto makes_equal = [&](const Choices& some) {
     return sides_agree(performer, matter, {switched(setups[0], some), switched(setups[1], some)});
-  });
+  };
+  const Choices found = fewest_that_cure(switches_left(performer, setups, tried), makes_equal);
   return report_of(found, 1, setups[1], 1);
 }
 
