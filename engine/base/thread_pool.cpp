@@ -10,6 +10,7 @@
 #include "engine/base/error.h"
 #include "engine/base/float_mode.h"
 #include "engine/base/machine.h"
+#include "engine/base/portable.h"
 
 namespace lockstep {
 namespace {
@@ -28,7 +29,8 @@ void relax(int attempt) {
 }  // namespace
 
 /// A loop is open while the caller still claims tasks. Workers join an open loop and leave it, and
-/// the caller waits only for those that joined: one that wakes late delays nobody.
+/// the caller waits only for those that joined: one that wakes late delays nobody. A loop of a
+/// small model lasts microseconds, so joining writes to no cache line that another worker writes.
 class ThreadPool::Workers {
  public:
   explicit Workers(int threads)
@@ -50,15 +52,17 @@ class ThreadPool::Workers {
 
   void run(int64_t count, const void* context, Thunk thunk) {
     prepare({context, thunk, count});
-    const uint64_t round = (state_.load() & kRoundMask) + kRound;
+    const uint64_t round = state_.load() + kRound;
     state_.store(round | kOpen);
     if (sleepers_.load() > 0) {
       wake_all();
     }
     work(0);
-    state_.fetch_and(~kOpen);
-    for (int attempt = 0; state_.load() != round; ++attempt) {
-      relax(attempt);
+    state_.store(round);
+    for (const Share& share : shares_) {
+      for (int attempt = 0; share.joined.load(); ++attempt) {
+        relax(attempt);
+      }
     }
     if (error_) {
       std::rethrow_exception(std::exchange(error_, nullptr));
@@ -66,10 +70,9 @@ class ThreadPool::Workers {
   }
 
  private:
-  // The state holds, from the top: the number of the loop, whether it is open, the workers in it.
-  static constexpr uint64_t kOpen = uint64_t{1} << 16U;
-  static constexpr uint64_t kRound = kOpen << 1U;
-  static constexpr uint64_t kRoundMask = ~(kRound - 1);
+  // The state holds the number of the loop, and below that whether it is open.
+  static constexpr uint64_t kOpen = 1;
+  static constexpr uint64_t kRound = 2;
 
   struct Loop {
     const void* context = nullptr;
@@ -82,6 +85,9 @@ class ThreadPool::Workers {
   struct alignas(64) Share {
     std::atomic<int64_t> next;
     int64_t end;
+    /// A worker sets this and then sees the loop still open, or else touches nothing. The caller
+    /// closes the loop and then sees it clear.
+    std::atomic<bool> joined;
   };
 
   void prepare(const Loop& loop) {
@@ -93,10 +99,13 @@ class ThreadPool::Workers {
       }
     }
     for (int worker = 0; worker < threads(); ++worker) {
-      shares_[worker].next.store(loop.count * worker / threads(), std::memory_order_relaxed);
-      shares_[worker].end = loop.count * (worker + 1) / threads();
+      shares_[worker].next.store(first_task(worker), std::memory_order_relaxed);
+      shares_[worker].end = first_task(worker + 1);
     }
   }
+
+  /// The caller's share is never empty.
+  int64_t first_task(int worker) const { return ceil_div(loop_.count * worker, threads()); }
 
   void work(int worker) {
     set_float_mode();
@@ -121,21 +130,22 @@ class ThreadPool::Workers {
   }
 
   void serve(int worker) {
-    uint64_t served = 0;
-    while (!stopping_.load()) {
-      uint64_t state = state_.load();
-      if ((state & kOpen) == 0 || (state & kRoundMask) == served) {
-        await_round_after(state & kRoundMask);
-      } else if (state_.compare_exchange_weak(state, state + 1)) {
-        served = state & kRoundMask;
-        work(worker);
-        state_.fetch_sub(1);
+    std::atomic<bool>& joined = shares_[worker].joined;
+    for (uint64_t state = 0; !stopping_.load();) {
+      await_round_after(state / kRound);
+      state = state_.load();
+      if ((state & kOpen) != 0) {
+        joined.store(true);
+        if (state_.load() == state && first_task(worker) < first_task(worker + 1)) {
+          work(worker);
+        }
+        joined.store(false, std::memory_order_release);
       }
     }
   }
 
   void await_round_after(uint64_t round) {
-    const auto changed = [&] { return (state_.load() & kRoundMask) != round || stopping_.load(); };
+    const auto changed = [&] { return state_.load() / kRound != round || stopping_.load(); };
     for (int attempt = 0; attempt < patience_; ++attempt) {
       if (changed()) {
         return;
