@@ -65,6 +65,13 @@ def test_shards_are_balanced_by_cost_and_not_by_count():
     assert names(shard(1, 2)) == ["small 5"]
 
 
+def test_sizes_that_a_case_does_not_use_cost_nothing():
+    sizes = {"rows": 64, "width": 64}
+    gradient = {"name": "gradient", "op": "out_prod", "parameters": sizes | {"form": "weights"}}
+    write_cases(gradient, {"name": "large", "op": "matmul", "parameters": sizes | {"rows": 256}})
+    assert names(shard(1, 2)) == ["large"]
+
+
 def test_shards_may_find_their_files_in_different_places():
     for index, place in enumerate(("here", "there"), start=1):
         Path(place).mkdir()

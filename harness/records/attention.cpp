@@ -95,6 +95,12 @@ Problem cache_read(const Parameters& parameters, Inputs& inputs) {
   return {CacheRead{}, {operands[0], operands[2]}};
 }
 
+/// Each query head meets the keys of one KV head and one sequence.
+double attention_steps(const Parameters& parameters, int64_t tokens) {
+  return parameters.product({"heads", "width"}) *
+         (parameters.product({"past"}) + static_cast<double>(tokens));
+}
+
 }  // namespace
 
 std::vector<Record> attention_records() {
@@ -112,7 +118,8 @@ std::vector<Record> attention_records() {
         {"window", kCount, "0", {}, true},
         {"sequences", kPositive, "2"},
         {"order", kWord, "packed", {"packed", "interleaved", "blind"}}},
-       attention},
+       attention,
+       attention_steps},
       {CacheWrite::kName, {kv_type, kv_heads, width, cache}, cache_write},
       {CacheRead::kName, {kv_type, kv_heads, width, cache}, cache_read},
   };

@@ -54,6 +54,10 @@ Problem broadcast_back(const Parameters& parameters, Inputs& inputs) {
   return {op, {{op.extents[0] == kKept ? kPerToken : kShared, inputs.activations(shape)}}};
 }
 
+bool is_matmul_gradient(const Parameters& parameters) {
+  return parameters.word("form") == "weights" || parameters.word("form") == "inputs";
+}
+
 /// The two gradients of a matmul whose weight is [rows, width].
 Problem matmul_gradient(const Parameters& parameters, Inputs& inputs) {
   const int64_t rows = parameters.count("rows");
@@ -79,7 +83,7 @@ Problem out_prod(const Parameters& parameters, Inputs& inputs) {
   if (form != "inputs" && parameters.word("type") != "f32") {
     refuse(R"(only the form "inputs" has a weight, whose type may be another than f32)");
   }
-  if (form == "weights" || form == "inputs") {
+  if (is_matmul_gradient(parameters)) {
     if (transposed != "neither") {
       refuse(R"(the form "{}" settles which operand is transposed)", form);
     }
@@ -101,6 +105,11 @@ Problem out_prod(const Parameters& parameters, Inputs& inputs) {
   return {op,
           {{form == "grouped" ? kShared : kPerToken, std::move(first)},
            {form == "heads" ? kPerToken : kShared, std::move(second)}}};
+}
+
+double out_prod_steps(const Parameters& parameters, int64_t /*tokens*/) {
+  return is_matmul_gradient(parameters) ? parameters.product({"rows", "width"})
+                                        : parameters.product({"rows", "width", "terms", "heads"});
 }
 
 }  // namespace
@@ -131,7 +140,8 @@ std::vector<Record> gradient_records() {
         {"terms", kPositive, "70"},
         heads,
         kv_heads},
-       out_prod},
+       out_prod,
+       out_prod_steps},
   };
 }
 

@@ -57,6 +57,14 @@ float Parameters::real(const std::string& name) const {
   return parse_real(word(name));
 }
 
+double Parameters::product(std::initializer_list<const char*> names) const {
+  double result = 1;
+  for (const char* name : names) {
+    result *= static_cast<double>(count(name));
+  }
+  return result;
+}
+
 const std::vector<Record>& records() {
   static const std::vector<Record> kRecords = [] {
     std::vector<Record> all;

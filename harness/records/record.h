@@ -75,6 +75,8 @@ struct Parameters {
   const std::string& word(const std::string& name) const { return values.at(name); }
   int64_t count(const std::string& name) const { return std::stoll(word(name)); }
   float real(const std::string& name) const;
+  /// Of some counts. It cannot overflow.
+  double product(std::initializer_list<const char*> names) const;
 
   bool operator==(const Parameters& other) const = default;
 };
@@ -83,6 +85,9 @@ struct Record {
   std::string_view op;
   std::vector<Parameter> parameters;
   Problem (*make)(const Parameters& parameters, Inputs& inputs);
+  /// Roughly the multiplications for each of so many tokens, by which shards are balanced. Null:
+  /// the product of the kPositive parameters.
+  double (*steps_per_token)(const Parameters& parameters, int64_t tokens) = nullptr;
 };
 
 const std::vector<Record>& records();

@@ -103,19 +103,23 @@ double model_cost(const Case& subject, const ModelCase& question) {
          setups.weight * runs * tokens * parameters_of(question.model) * kSecondsPerModelStep;
 }
 
-double op_cost(const Case& subject, const OpCase& question) {
-  const auto tokens = static_cast<double>(question.tokens);
-  double steps = question.stored ? bytes_in(*question.stored) : tokens;
+double steps_per_token(const OpCase& question) {
+  if (question.record->steps_per_token != nullptr) {
+    return question.record->steps_per_token(question.parameters, question.tokens);
+  }
+  double steps = 1;
   for (const Parameter& parameter : question.record->parameters) {
-    if (!question.stored && parameter.kind == Parameter::Kind::kPositive) {
+    if (parameter.kind == Parameter::Kind::kPositive) {
       steps *= static_cast<double>(question.parameters.count(parameter.name));
     }
   }
-  if (const Parameters& sizes = question.parameters; sizes.values.contains("past")) {
-    // Attention: each query head meets the keys of one KV head and one sequence.
-    steps *= (static_cast<double>(sizes.count("past")) + tokens) /
-             static_cast<double>(sizes.count("kv_heads") * sizes.count("sequences"));
-  }
+  return steps;
+}
+
+double op_cost(const Case& subject, const OpCase& question) {
+  const auto tokens = static_cast<double>(question.tokens);
+  const double steps =
+      question.stored ? bytes_in(*question.stored) : tokens * steps_per_token(question);
   const Setups setups = setups_of(subject, tokens);
   return setups.count * kSecondsPerOpSetup + setups.weight * steps * kSecondsPerOpStep;
 }
