@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_evidence.program import ROOT, SHARDS, Json, Program, expect
 
 SUITES = ("quick", "ops", "models", "scenarios", "backward")
 PRODUCTS = ("--filter", "matmul", "--filter", "attention", "--filter", "out_prod")
+NARROW = ("tf32", "f16", "bf16")
 
 
 def _counts(*reports: Json) -> Json:
@@ -72,12 +74,22 @@ def ptx(program: Program) -> Json:
 
 def cublas(program: Program) -> Json:
     """`cublas` keeps its bounds in each precision, and its baselines if this GPU has any."""
-    words = [*SUITES, *PRODUCTS, "--filter", "synth:", "--backend", "cublas", "--place", "none"]
-    narrow = ["--precision", "tf32,f16,bf16", "--batch", "8,all"]
+    ops = [*SUITES, *PRODUCTS, "--backend", "cublas", "--place", "none"]
+    narrow = ["--precision", ",".join(NARROW), "--batch", "8,all"]
     reports = [
-        program.run_suites("cublas", words, stores=True),
-        program.run_suites("cublas-narrow", [*words, *narrow], stores=True),
+        program.run_suites("cublas", ops, stores=True),
+        program.run_suites("cublas-narrow", [*ops, *narrow], stores=True),
     ]
+
+    def run_models(name: str, suites: Sequence[str], setup: str) -> Json:
+        words = [*suites, "--filter", "synth:", "--setup", f"backend=cublas,{setup}"]
+        return program.run_cases(f"cublas-{name}", words, stores=True)
+
+    # The judge waits for every node, which scenarios cannot afford on a card that is shared.
+    reports.append(run_models("models", SUITES, "batch=7"))
+    stateless = [suite for suite in SUITES if suite not in ("ops", "scenarios")]
+    with ThreadPoolExecutor(1 if program.update_goldens else SHARDS) as pool:
+        reports += pool.map(lambda word: run_models(word, stateless, f"precision={word}"), NARROW)
     shares: dict[str, Json] = {}
     for result in (result for report in reports for result in report["results"]):
         if result["promise"] == "bounded":

@@ -8,7 +8,7 @@ namespace lockstep::cuda {
 namespace {
 
 /// Tiles leave most of a card idle at such counts, and take as long for 65 tokens as for 128.
-constexpr int64_t kMostTokens = int64_t{3} * kPanelRows;
+constexpr int64_t kMostTokens = int64_t{4} * kPanelRows;
 
 template <typename Block, int Octets>
 struct MmaChunk {
