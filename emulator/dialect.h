@@ -139,6 +139,15 @@ inline int __dp4a(int a, int b, int sum) {
   return sum;
 }
 
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const uint64_t bytes = uint64_t{high} << 32U | low;
+  unsigned picked = 0;
+  for (unsigned place = 0; place < 4; ++place) {
+    picked |= (bytes >> (selector >> (4 * place) & 7U) * 8 & 0xFFU) << (8 * place);
+  }
+  return picked;
+}
+
 inline int __popc(unsigned bits) {
   return std::popcount(bits);
 }

@@ -30,7 +30,7 @@ void relax(int attempt) {
 
 /// A loop is open while the caller still claims tasks. Workers join an open loop and leave it, and
 /// the caller waits only for those that joined: one that wakes late delays nobody. A loop of a
-/// small model lasts microseconds, so joining writes to no cache line that another worker writes.
+/// small model lasts microseconds, so each joins by a flag of its own, and not one that all share.
 class ThreadPool::Workers {
  public:
   explicit Workers(int threads)

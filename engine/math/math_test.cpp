@@ -15,6 +15,7 @@
 #include <gtest/gtest.h>
 
 #include "engine/math/activations.h"
+#include "engine/math/level_divider.h"
 #include "engine/math/log64.h"
 #include "engine/math/norm.h"
 #include "engine/math/quantise.h"
@@ -171,6 +172,24 @@ TEST(OverFloats, TheLargestOfABlockTakesTheLastLevel) {
     return wrong_unless(level == 127 || (coarse && level >= 64 && level < 127));
   };
   EXPECT_EQ(worst_over_floats("activation_scale and activation_level", error), 0);
+}
+
+TEST(OverFloats, ALevelDividerRoundsAsDivisionDoesAroundATie) {
+  const auto error = [](float largest) {
+    const float scale = activation_scale(magnitude_bits(largest));
+    if (!(scale > 0)) {
+      return wrong_unless(true);
+    }
+    const auto agrees = [&](float x) {
+      return static_cast<int8_t>(LevelDivider(scale).level_bits(x)) ==
+             static_cast<int>(activation_level(x, scale));
+    };
+    const auto level = static_cast<float>(mix(bit_cast<uint32_t>(largest)) % 127);
+    const float tie = std::copysign((level + 0.5F) * scale, largest);
+    return wrong_unless(agrees(largest) && agrees(tie) && agrees(std::nextafter(tie, 0.0F)) &&
+                        agrees(std::nextafter(tie, largest)));
+  };
+  EXPECT_EQ(worst_over_floats("LevelDivider, against division", error), 0);
 }
 
 TEST(OverFloats, NormFactor) {

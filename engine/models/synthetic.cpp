@@ -68,6 +68,9 @@ std::vector<Recipe> tiny_recipes() {
   mistral.window = 70;
   ModelConfig yarn = tiny("qwen2", 2);
   yarn.rope_scaling = {.kind = RopeScaling::Kind::kYarn, .factor = 8, .original_context = 256};
+  ModelConfig wide = tiny("llama", 1);
+  wide.width = 8480;
+  wide.hidden_width = 96;
   const std::vector<std::string_view> qwen2_biases = {"attn_q.bias", "attn_k.bias", "attn_v.bias"};
   return {
       {"tiny", tiny("llama", 3), {"output.weight"}},
@@ -76,6 +79,7 @@ std::vector<Recipe> tiny_recipes() {
       {"tiny-mistral", mistral, {"output.weight"}},
       {"tiny-mixtral", with_experts(tiny("llama", 2), 5, 2, 96), {"output.weight"}},
       {"tiny-qwen2", tiny("qwen2", 2), qwen2_biases},
+      {"tiny-wide", wide},
       {"tiny-yarn", yarn, qwen2_biases},
       {"tiny-qwen3", tiny_qwen3("qwen3")},
       {"tiny-qwen3moe", with_experts(tiny_qwen3("qwen3moe"), 12, 3, 64), {"output.weight"}},

@@ -4,7 +4,7 @@
 #include "engine/backends/cuda/kernels/products.cuh"
 #include "engine/backends/cuda/panels.h"
 #include "engine/backends/group_step.h"
-#include "engine/math/quantise.h"
+#include "engine/math/level_divider.h"
 
 namespace lockstep::cuda {
 
@@ -53,11 +53,12 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
   const float scale = math::activation_scale(largest);
   uint32_t words[2] = {};
   if (scale > 0) {
-#pragma unroll
-    for (int i = 0; i < kValuesPerLane; ++i) {
-      const float shifted = math::activation_level(values[i], scale) + math::kRoundingShift;
-      words[i / 4] |= (bit_cast<uint32_t>(shifted) & 0xFFU) << (8 * (i % 4));
-    }
+    const math::LevelDivider divider(scale);
+    const auto pair_at = [&](int i) {
+      return __byte_perm(divider.level_bits(values[i]), divider.level_bits(values[i + 1]), 0x40);
+    };
+    words[0] = __byte_perm(pair_at(0), pair_at(2), 0x5410);
+    words[1] = __byte_perm(pair_at(4), pair_at(6), 0x5410);
   }
   QuantisedQuarter quarter{{words[0], words[1]}, {scale}};
   if constexpr (Offsets > 0) {

@@ -64,13 +64,14 @@ struct Line {
   }
 
   /// The same of any line, with zeros from `end` on.
-  __device__ __forceinline__ Packed gather(int64_t first, int64_t end) const {
-    Packed four;
+  template <int Count = 4>
+  __device__ __forceinline__ auto gather(int64_t first, int64_t end) const {
+    Pack<std::remove_const_t<Element>, Count> some;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      four.values[i] = first + i < end ? (*this)[first + i] : Element{};
+    for (int i = 0; i < Count; ++i) {
+      some.values[i] = first + i < end ? (*this)[first + i] : Element{};
     }
-    return four;
+    return some;
   }
 
   /// Writes those of the four that lie before `end`.
@@ -216,10 +217,12 @@ struct Columns {
 template <typename Body>
 __global__ void columns_kernel(int64_t tasks, int64_t rows, int64_t width, int64_t segments,
                                Body body) {
-  for_each_task(tasks, [&](int64_t task) {
+  for_each_task_early(tasks, [&](int64_t task) {
     const int64_t row = task / segments * blockDim.y + threadIdx.y;
+    const Columns columns{task % segments * blockDim.x * kColumnsPerThread + threadIdx.x, width};
+    await_earlier_kernels();
     if (row < rows) {
-      body(row, Columns{task % segments * blockDim.x * kColumnsPerThread + threadIdx.x, width});
+      body(row, columns);
     }
   });
 }
@@ -228,7 +231,10 @@ __global__ void columns_kernel(int64_t tasks, int64_t rows, int64_t width, int64
 template <typename Body>
 void for_each_element(const KernelCall& call, int64_t rows, int64_t width, const Body& body) {
   constexpr int64_t kThreads = 256;
-  const int64_t across = smaller(kThreads, round_up(ceil_div(width, kColumnsPerThread), kWarp));
+  // While the card has threads to spare, the time is that of one thread's instructions. So a
+  // narrow row, such as a head, then has a thread for each column.
+  const int64_t each = rows * width <= card_of(call).processors * kThreads ? 1 : kColumnsPerThread;
+  const int64_t across = smaller(kThreads, round_up(ceil_div(width, each), kWarp));
   const int64_t down = kThreads / across;
   const int64_t segments = ceil_div(width, across * kColumnsPerThread);
   launch(call, columns_kernel<Body>, {ceil_div(rows, down) * segments, dim3(across, down)}, rows,

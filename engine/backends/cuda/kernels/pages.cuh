@@ -50,18 +50,6 @@ struct PageWalk {
 template <typename Element>
 using SlabPiece = Pack<Element, 16 / sizeof(Element)>;
 
-/// Up to `count` elements of a line, and then zeros.
-template <typename Element>
-__device__ __forceinline__ SlabPiece<Element> gather_piece(Line<const Element> line, int count) {
-  SlabPiece<Element> piece;
-  constexpr int kCount = sizeof(piece) / sizeof(Element);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    piece.values[i] = i < count ? line[i] : Element{};
-  }
-  return piece;
-}
-
 /// Gives each page's slabs of keys, and then of values. Cells from the walk's end on are not read.
 /// All threads of the block must make every call.
 template <typename Cut>
@@ -126,8 +114,9 @@ class PageReader {
     for (int index = full * Lines + thread; index < live * Lines; index += threads) {
       const int first = index / Lines * kAtOnce;
       if (const int line = index % Lines; line < lines) {
-        piece_at(line, index / Lines) = gather_piece<Element>(
-            {start + line * line_stride + first * column_stride, column_stride}, columns - first);
+        const Line<const Element> cells{start + line * line_stride + first * column_stride,
+                                        column_stride};
+        piece_at(line, index / Lines) = cells.template gather<kAtOnce>(0, columns - first);
       }
     }
   }

@@ -35,45 +35,68 @@ __device__ __forceinline__ float warp_max(float value) {
 
 /// Folds the values of the first `warps` warps into `total`, in order, for every thread.
 template <typename Combine>
-__device__ __forceinline__ float across_warps(float value, int64_t warps, float total,
+__device__ __forceinline__ float across_warps(float value, int warps, float total,
                                               const Combine& combine) {
-  __shared__ float values[kMostRowWarps];
+  __shared__ Pack<float, kMostRowWarps> shared;
   if (threadIdx.x == 0) {
-    values[threadIdx.y] = value;
+    shared.values[threadIdx.y] = value;
   }
   __syncthreads();
-  for (int warp = 0; warp < warps; ++warp) {
-    total = combine(values[warp], total);
+  const Pack<float, kMostRowWarps> all = shared;
+#pragma unroll
+  for (int warp = 0; warp < kMostRowWarps; ++warp) {
+    total = warp < warps ? combine(all.values[warp], total) : total;
   }
   __syncthreads();
   return total;
 }
 
-/// Calls `visit(i, read(i))` for this thread's elements of the chunk at `first`, in order. Every
-/// sweep of a row gives a thread the same elements, so it may read what it wrote before. The loads
-/// are in flight together only if `read` does no arithmetic on them.
+/// `read(i)` for this thread's elements of the chunk at `first`. Every sweep of a row gives a
+/// thread the same elements, so it may read what it wrote before. The loads are in flight together
+/// only if `read` does no arithmetic on them.
+template <typename Value>
+class LaneValues {
+ public:
+  template <typename Read>
+  __device__ __forceinline__ LaneValues(int64_t first, int64_t width, const Read& read)
+      : first_(first + threadIdx.x), reach_(static_cast<int>(smaller(kChunk, width - first_))) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      values_[step] = step * kWarp < reach_ ? read(first_ + int64_t{step} * kWarp) : Value{};
+    }
+  }
+
+  /// Calls `visit(i, value)` for each, in order.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) const {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (step * kWarp < reach_) {
+        visit(first_ + int64_t{step} * kWarp, values_[step]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSteps = kChunk / kWarp;
+
+  int64_t first_;
+  int reach_;  ///< From there to the row's end, which may lie before it.
+  Value values_[kSteps];
+};
+
 template <typename Read, typename Visit>
 __device__ __forceinline__ void sweep_chunk(int64_t first, int64_t width, const Read& read,
                                             const Visit& visit) {
-  constexpr int kSteps = kChunk / kWarp;
-  using Value = decltype(read(first));
-  Value values[kSteps];
-#pragma unroll
-  for (int64_t step = 0; step < kSteps; ++step) {
-    const int64_t i = first + step * kWarp + threadIdx.x;
-    values[step] = i < width ? read(i) : Value{};
-  }
-#pragma unroll
-  for (int64_t step = 0; step < kSteps; ++step) {
-    if (const int64_t i = first + step * kWarp + threadIdx.x; i < width) {
-      visit(i, values[step]);
-    }
-  }
+  LaneValues<decltype(read(first))>(first, width, read).for_each(visit);
 }
 
+/// From the chunk that each warp has in round `from` on.
 template <typename Read, typename Visit>
-__device__ __forceinline__ void sweep_row(int64_t width, const Read& read, const Visit& visit) {
-  for (int64_t first = threadIdx.y * kChunk; first < width; first += blockDim.y * kChunk) {
+__device__ __forceinline__ void sweep_row(int64_t width, const Read& read, const Visit& visit,
+                                          int from = 0) {
+  for (int64_t first = (from * blockDim.y + threadIdx.y) * kChunk; first < width;
+       first += blockDim.y * kChunk) {
     sweep_chunk(first, width, read, visit);
   }
 }
@@ -86,7 +109,7 @@ __device__ __forceinline__ float reduce_row(int64_t width, const Read& read, con
     float lane = 0;
     sweep_chunk(first + threadIdx.y * kChunk, width, read,
                 [&](int64_t /*i*/, auto value) { lane = step(lane, value); });
-    const int64_t chunks = smaller(blockDim.y, ceil_div(width - first, kChunk));
+    const auto chunks = static_cast<int>(smaller(blockDim.y, ceil_div(width - first, kChunk)));
     total = across_warps(warp_sum(lane), chunks, total,
                          [](float chunk, float sum) { return sum + chunk; });
   }
@@ -99,7 +122,7 @@ __device__ __forceinline__ float row_max(int64_t width, const Read& read) {
   float largest = math::kLowest;
   sweep_row(width, read,
             [&](int64_t /*i*/, float value) { largest = math::maximum(value, largest); });
-  return across_warps(warp_max(largest), blockDim.y, math::kLowest,
+  return across_warps(warp_max(largest), static_cast<int>(blockDim.y), math::kLowest,
                       [](float a, float b) { return math::maximum(a, b); });
 }
 

@@ -1,4 +1,6 @@
 // rms_norm, layer_norm and softmax: a block for each row.
+#include <algorithm>
+#include <array>
 #include <type_traits>
 
 #include "engine/backends/cuda/kernels/reduce.cuh"
@@ -23,7 +25,7 @@ struct NormTerms {
 };
 
 /// A layer's vector was last read a token ago, and has left the cache since.
-__device__ __forceinline__ void prefetch_vector(Line<const float> vector, int64_t width) {
+__device__ __forceinline__ void prefetch_vector(Line<float> vector, int64_t width) {
   constexpr int kPerThread = kChunk / kWarp;
   const int64_t first = int64_t{threadIdx.y * kWarp + threadIdx.x} * kPerThread;
   if (vector.data != nullptr && first < width) {
@@ -31,20 +33,32 @@ __device__ __forceinline__ void prefetch_vector(Line<const float> vector, int64_
   }
 }
 
-template <bool Centred>
+/// A row is one processor's work, and with any strides most of that is arithmetic on addresses.
+template <bool Centred, bool Dense>
 __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
     norm_kernel(int64_t rows, View input, View output, float epsilon, Affine affine) {
   for_each_task_early(rows, [&](int64_t row) {
-    const auto x = input.row<const float>(row);
-    const auto y = output.row<float>(row);
-    const auto scale = affine.scale.row<const float>(row);
-    const auto bias = affine.bias.row<const float>(row);
+    const auto line_of = [&](const View& view) {
+      return Line<float>{view.row<float>(row).data, Dense ? int64_t{sizeof(float)} : view.step};
+    };
+    const Line<float> x = line_of(input);
+    const Line<float> y = line_of(output);
+    const Line<float> scale = line_of(affine.scale);
+    const Line<float> bias = line_of(affine.bias);
     const int64_t width = input.width;
     prefetch_vector(scale, width);
     prefetch_vector(bias, width);
     await_earlier_kernels();
 
     const auto read = [&](int64_t i) { return x[i]; };
+    const auto read_terms = [&](int64_t i) {
+      NormTerms terms{x[i]};
+      terms.scale = scale.data != nullptr ? scale[i] : terms.scale;
+      terms.bias = bias.data != nullptr ? bias[i] : terms.bias;
+      return terms;
+    };
+    // A row of up to 4,096 values then waits for memory once.
+    const LaneValues<NormTerms> held(threadIdx.y * kChunk, width, read_terms);
     float mean = 0;
     if constexpr (Centred) {
       mean = reduce_row(width, read, [](float lane, float value) { return lane + value; }) /
@@ -54,15 +68,11 @@ __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
       return math::fused(value - mean, value - mean, lane);
     });
     const float factor = math::norm_factor(squares, width, epsilon);
-    const auto read_terms = [&](int64_t i) {
-      NormTerms terms{x[i]};
-      terms.scale = scale.data != nullptr ? scale[i] : terms.scale;
-      terms.bias = bias.data != nullptr ? bias[i] : terms.bias;
-      return terms;
-    };
-    sweep_row(width, read_terms, [&](int64_t i, NormTerms terms) {
+    const auto write = [&](int64_t i, NormTerms terms) {
       y[i] = (terms.x - mean) * factor * terms.scale + terms.bias;
-    });
+    };
+    held.for_each(write);
+    sweep_row(width, read_terms, write, 1);
   });
 }
 
@@ -72,9 +82,15 @@ void norm(const KernelCall& call) {
   const auto operand = [&](size_t input) {
     return input < call.input_count ? View(call.inputs[input].broadcast(shape)) : View();
   };
-  launch(call, norm_kernel<std::is_same_v<Norm, LayerNorm>>,
-         {shape.rows(), row_threads(shape.width())}, View(call.inputs[0]), View(call.output),
-         call.parameters<Norm>().epsilon, Affine{operand(1), operand(2)});
+  const View x(call.inputs[0]);
+  const View y(call.output);
+  const Affine affine{operand(1), operand(2)};
+  const bool dense = std::ranges::all_of(
+      std::array{x, y, affine.scale, affine.bias},
+      [](const View& view) { return view.data == nullptr || view.step == sizeof(float); });
+  constexpr bool kCentred = std::is_same_v<Norm, LayerNorm>;
+  launch(call, dense ? norm_kernel<kCentred, true> : norm_kernel<kCentred, false>,
+         {shape.rows(), row_threads(shape.width())}, x, y, call.parameters<Norm>().epsilon, affine);
 }
 
 void scaled_norm(const KernelCall& call) {

@@ -153,13 +153,34 @@ __device__ __forceinline__ math::Fold<float> fold_of_lane(float& largest, float 
   return math::Fold<float>::advance(before, own);
 }
 
+/// Calls `visit(i)` for each i below `count`, which is at most 32. Each i is a constant, and a
+/// small count jumps over most of the code.
+template <typename Visit>
+__device__ __forceinline__ void for_each_below(int count, const Visit& visit) {
+  constexpr int kTogether = 4;
+#pragma unroll
+  for (int first = 0; first < kWarp; first += kTogether) {
+    if (first >= count) {
+      return;
+    }
+#pragma unroll
+    for (int i = first; i < first + kTogether; ++i) {
+      if (i < count) {
+        visit(i);
+      }
+    }
+  }
+}
+
 /// A task is one query, and a thread has a dimension. A warp takes 32 blocks at a time.
 __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews call,
                             BlockSums sums) {
   const int64_t heads = call.queries.shape[1];
   const int dimension = min(call.width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
-  for_each_task(rows, [&](int64_t row) {
+  for_each_task_early(rows, [&](int64_t row) {
     const int64_t token = sums.first_token + row / heads;
+    float& output = call.output.at<float>(token, row % heads, dimension);
+    await_earlier_kernels();
     const int64_t end = ceil_div(call.end_key(token), kPageSize);
     float largest = math::kLowest;
     float weight = 0;
@@ -170,24 +191,18 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
       const float2 block{own[0], own[1]};
       const float* values = sums.at(first, row) + BlockSums::kValuesStart + dimension;
       const int64_t stride = sums.at(1, 0) - sums.data;
-      float held[kWarp];
-#pragma unroll
-      for (int i = 0; i < kWarp; ++i) {
-        held[i] = i < count ? values[i * stride] : 0;
-      }
+      float held[kWarp] = {};
+      for_each_below(count, [&](int i) { held[i] = values[i * stride]; });
       const math::Fold<float> folds = fold_of_lane(largest, block.x);
-#pragma unroll
-      for (int i = 0; i < kWarp; ++i) {
-        if (i < count) {
-          const math::Fold<float> fold{__shfl_sync(kAllLanes, folds.keep, i),
-                                       __shfl_sync(kAllLanes, folds.take, i)};
-          weight = fold(weight, __shfl_sync(kAllLanes, block.y, i));
-          value = fold(value, held[i]);
-        }
-      }
+      for_each_below(count, [&](int i) {
+        const math::Fold<float> fold{__shfl_sync(kAllLanes, folds.keep, i),
+                                     __shfl_sync(kAllLanes, folds.take, i)};
+        weight = fold(weight, __shfl_sync(kAllLanes, block.y, i));
+        value = fold(value, held[i]);
+      });
     }
     if (threadIdx.y * kWarp + threadIdx.x < call.width) {
-      call.output.at<float>(token, row % heads, dimension) = math::normalise(value, weight);
+      output = math::normalise(value, weight);
     }
   });
 }

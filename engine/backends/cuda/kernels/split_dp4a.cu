@@ -1,9 +1,14 @@
-// Quantised weights times one token, with dp4a. A lane has a row.
+// Quantised weights times one token, with dp4a. A block of threads has 32 rows, a lane one of them,
+// and a warp a chunk at a time; the chunk sums meet in shared memory and are added in order.
+#include "engine/backends/cuda/kernels/chunk_panels.cuh"
 #include "engine/backends/cuda/kernels/integers.cuh"
-#include "engine/backends/cuda/kernels/split_product.cuh"
 
 namespace lockstep::cuda {
 namespace {
+
+constexpr int kMostWarps = 16;
+/// The sums that a warp makes before it must wait for the others.
+constexpr int kSumsPerWarp = 4;
 
 /// One row's block, in registers.
 template <typename Block>
@@ -45,27 +50,23 @@ struct HeldBlock : RowReader {
   Half scales[kScales<Block>];
 };
 
-/// The weights are on their way to registers before the activations exist. Each warp quantises its
-/// own, which costs less than a launch would.
+/// A chunk of activations. Each warp quantises its own, which costs less than a launch would.
 template <typename Block>
-struct Dp4aChunk {
-  static constexpr int kTokens = 1;
-  static constexpr int kLines = 2;
-  static constexpr int kWarps = 16;
-  static constexpr int kBlocks = ChunkPanels<Block>::kMost;
-  /// Two blocks leave a thread 64 registers, which hold a chunk of up to 4.5 bits a weight.
-  static constexpr int kBlocksPerProcessor =
-      kBlocks * sizeof(Block) <= 144 && !Block::kTabled ? 2 : 1;
+struct ChunkActivations {
+  __device__ __forceinline__ void fill(Line<const float> x, int64_t width, int chunk) {
+    const int lane = static_cast<int>(threadIdx.x);
+    const int64_t first = int64_t{chunk} * kChunk + int64_t{lane} * kValuesPerLane;
+    const QuantisedQuarter quarter = quantise_quarter<Block::kOffsets>(x, first, first < width);
+    __syncwarp();
+    reinterpret_cast<uint2*>(quants)[lane] = quarter.quants;
+    for (int index = 0; index <= Block::kOffsets && lane % kLanesPerBlock == 0; ++index) {
+      factors[index][lane / kLanesPerBlock] = quarter.factors[index];
+    }
+    __syncwarp();
+  }
 
-  struct Shared {
-    uint4 quants[kChunkBlocks][2];
-    float factors[1 + Block::kOffsets][kChunkBlocks];
-    float sums[kLines][kWarp];
-  };
-
-  /// Group `index` of the chunk.
-  static __device__ __forceinline__ float step(float sum, const HeldBlock<Block>& block,
-                                               const Shared& x, int index) {
+  /// Takes in group `index` of the chunk.
+  __device__ __forceinline__ float step(float sum, const HeldBlock<Block>& block, int index) const {
     const int group = index % Block::kGroups;
     int32_t dots[2] = {dot_start<Block>(), dot_start<Block>()};
 #pragma unroll
@@ -73,72 +74,201 @@ struct Dp4aChunk {
       const int half = quad % 2;
       int32_t& dot = dots[half % kGroupParts<Block>];
       dot = __dp4a(static_cast<int32_t>(signed_weights<Block>(block, group, half, quad / 2)),
-                   static_cast<int32_t>(block.word_of(x.quants[index][half], quad / 2)), dot);
+                   static_cast<int32_t>(block.word_of(quants[index][half], quad / 2)), dot);
     }
     GroupOperand<float> operand{{dot_value<Block>(dots[0]), dot_value<Block>(dots[1])},
-                                x.factors[0][index]};
+                                factors[0][index]};
     for (int part = 0; part < Block::kOffsets; ++part) {
-      operand.sums[part] = x.factors[1 + part][index];
+      operand.sums[part] = factors[1 + part][index];
     }
     return add_group<Block>(sum, Block::factors(block, group), operand);
   }
 
-  static __device__ __forceinline__ void quantise(const Piece& piece, Shared& shared) {
-    const int lane = static_cast<int>(threadIdx.x);
-    const int64_t first = piece.first_column() + int64_t{lane} * kValuesPerLane;
-    const QuantisedQuarter quarter =
-        quantise_quarter<Block::kOffsets>(piece.row_of(0), first, first < piece.width());
-    reinterpret_cast<uint2*>(shared.quants)[lane] = quarter.quants;
-    for (int index = 0; index <= Block::kOffsets && lane % kLanesPerBlock == 0; ++index) {
-      shared.factors[index][lane / kLanesPerBlock] = quarter.factors[index];
-    }
-    shared.sums[1][lane] = 0;
-    __syncwarp();
-  }
+  uint4 quants[kChunkBlocks][2];
+  float factors[1 + Block::kOffsets][kChunkBlocks];
+};
+
+/// One row's chunk, in registers.
+template <typename Block>
+class HeldChunk {
+ public:
+  static constexpr int kBlocks = ChunkPanels<Block>::kMost;
+  /// Two blocks of threads leave each 64 registers, which hold a chunk of up to 4.5 bits a weight.
+  static constexpr int kBlocksPerProcessor =
+      kBlocks * sizeof(Block) <= 144 && !Block::kTabled ? 2 : 1;
 
   /// The blocks that a short chunk lacks are zeros, whose steps add nothing.
-  static __device__ __forceinline__ void load(HeldBlock<Block> (&held)[kBlocks],
-                                              const ChunkPanels<Block>& panels) {
-#pragma unroll
-    for (int b = 0; b < kBlocks; ++b) {
-      held[b] = {};
-      if (b == 0 || b < panels.count) {
-        held[b].load(panels.first[b], static_cast<int>(threadIdx.x));
-      }
-    }
+  __device__ __forceinline__ explicit HeldChunk(const ChunkPanels<Block>& panels) {
+    kBlocks == 1 || panels.count == kBlocks ? load(panels.first, kBlocks)
+                                            : load(panels.first, panels.count);
   }
 
-  static __device__ __forceinline__ float dot(const HeldBlock<Block> (&held)[kBlocks],
-                                              const Shared& x) {
+  __device__ __forceinline__ float dot(const ChunkActivations<Block>& x) const {
     float sum = 0;
 #pragma unroll
     for (int index = 0; index < kChunkBlocks; ++index) {
-      sum = step(sum, held[index / Block::kGroups], x, index);
+      sum = x.step(sum, blocks_[index / Block::kGroups], index);
     }
     return sum;
   }
 
-  static __device__ __forceinline__ void sum(const Piece& piece, Shared& shared) {
-    const std::byte* up = piece.lineup.up;
-    HeldBlock<Block> held[kBlocks];
-    load(held, {piece, piece.matrix, piece.chunk});
-    ChunkPanels<Block>(piece, up != nullptr ? up : piece.matrix,
-                       up != nullptr ? piece.chunk : piece.next_chunk())
-        .prefetch();
-    await_earlier_kernels();
-    quantise(piece, shared);
-    shared.sums[0][threadIdx.x] = dot(held, shared);
-    if (up != nullptr) {
-      load(held, {piece, up, piece.chunk});
-      ChunkPanels<Block>(piece, piece.matrix, piece.next_chunk()).prefetch();
-      shared.sums[1][threadIdx.x] = dot(held, shared);
+ private:
+  /// With a constant count, this takes a fraction of the instructions.
+  __device__ __forceinline__ void load(const Panel<Block>* panels, int count) {
+#pragma unroll
+    for (int b = 0; b < kBlocks; ++b) {
+      blocks_[b] = {};
+      if (b == 0 || b < count) {
+        blocks_[b].load(panels[b], static_cast<int>(threadIdx.x));
+      }
     }
   }
+
+  HeldBlock<Block> blocks_[kBlocks];
 };
 
+/// One place, times a panel of rows. Each warp keeps this in shared memory, since a chunk of
+/// weights leaves it few registers.
+struct Task {
+  int64_t place;
+  int64_t panel;
+  // In bytes from the lineup's data.
+  int64_t weights;
+  int64_t x;
+};
+
+template <typename Block>
+struct Shared {
+  ChunkActivations<Block> activations[kMostWarps];
+  Task tasks[kMostWarps];
+  float sums[kMostWarps * kSumsPerWarp][kWarp];
+  float totals[2][kWarp];
+};
+
+/// In each turn a warp has a chunk of the matrix. Where there is a gate, every other turn is the
+/// same chunk of the second matrix.
+struct Turns {
+  __device__ int chunk(int turn) const {
+    return static_cast<int>((turn >> gated) * blockDim.y + threadIdx.y);
+  }
+  __device__ bool has(int turn) const { return chunk(turn) < chunks; }
+
+  template <typename Block>
+  __device__ ChunkPanels<Block> panels(const Lineup& lineup, const Task& task, int turn) const {
+    return {((turn & gated) != 0 ? lineup.up : lineup.weight.data) + task.weights, blocks,
+            chunk(turn)};
+  }
+
+  int chunks;
+  int blocks;  ///< Of a row.
+  int gated;   ///< 1 or 0.
+  int count;
+};
+
+/// The first weights are on their way to registers before the activations exist.
+template <typename Block>
+__device__ __forceinline__ void take_turn(const Turns& turns, int turn, const Lineup& lineup,
+                                          Shared<Block>& shared) {
+  const Task& task = shared.tasks[threadIdx.y];
+  ChunkActivations<Block>& activations = shared.activations[threadIdx.y];
+  const HeldChunk<Block> held(turns.panels<Block>(lineup, task, turn));
+  if (turn == 0) {
+    if (turns.has(1)) {
+      turns.panels<Block>(lineup, task, 1).prefetch();
+    }
+    await_earlier_kernels();
+  }
+  if ((turn & turns.gated) == 0) {
+    activations.fill({lineup.x.data + task.x, lineup.x.step}, lineup.x.width, turns.chunk(turn));
+  }
+  if (turns.has(turn + 2)) {
+    turns.panels<Block>(lineup, task, turn + 2).prefetch();
+  }
+  shared.sums[turn % kSumsPerWarp * blockDim.y + threadIdx.y][threadIdx.x] = held.dot(activations);
+}
+
+/// The first warp adds all sums of the turns since `first`, in the order of their chunks.
+template <typename Block>
+__device__ __forceinline__ void add_sums(const Turns& turns, int first, Shared<Block>& shared) {
+  const auto warps = static_cast<int>(blockDim.y);
+  float totals[2] = {};
+  for (int line = 0; line < 2 && first > 0; ++line) {
+    totals[line] = shared.totals[line][threadIdx.x];
+  }
+#pragma unroll 1
+  for (int turn = 0; turn < kSumsPerWarp && turns.has(first + turn); turn += 1 + turns.gated) {
+    const int count = min(warps, turns.chunks - turns.chunk(first + turn));
+#pragma unroll 4
+    for (int warp = 0; warp < count; ++warp) {
+      totals[0] += shared.sums[turn * warps + warp][threadIdx.x];
+      totals[1] += shared.sums[(turn + turns.gated) * warps + warp][threadIdx.x];
+    }
+  }
+  shared.totals[0][threadIdx.x] = totals[0];
+  shared.totals[1][threadIdx.x] = totals[1];
+}
+
+/// Decoding has one place, and is spared the divisions.
+__device__ __forceinline__ Task task_at(const Lineup& lineup, int64_t index, int64_t panel_bytes) {
+  if (lineup.places == 1 && !lineup.routed()) {
+    return {0, index, index * panel_bytes, 0};
+  }
+  const int64_t place = index % lineup.places;
+  const int64_t panel = index / lineup.places;
+  return {place, panel, lineup.matrix_of(place) - lineup.weight.data + panel * panel_bytes,
+          lineup.x.row<float>(place).data - lineup.x.data};
+}
+
+template <typename Block>
+__global__ void __launch_bounds__(kMostWarps* kWarp, HeldChunk<Block>::kBlocksPerProcessor)
+    dp4a_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
+                const __grid_constant__ Outlet y, const __grid_constant__ Turns turns) {
+  auto& shared = *shared_memory<Shared<Block>>();
+  for_each_task_early(tasks, [&](int64_t index) {
+    if (lineup.routed()) {
+      await_earlier_kernels();
+    }
+    Task& task = shared.tasks[threadIdx.y];
+    __syncwarp();
+    if (threadIdx.x == 0) {
+      task = task_at(lineup, index, turns.blocks * int64_t{sizeof(Panel<Block>)});
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int turn = 0; turn < turns.count; ++turn) {
+      if (turns.has(turn)) {
+        take_turn(turns, turn, lineup, shared);
+      }
+      if ((turn + 1) % kSumsPerWarp == 0 || turn + 1 == turns.count) {
+        __syncthreads();
+        if (threadIdx.y == 0) {
+          add_sums(turns, turn - turn % kSumsPerWarp, shared);
+        }
+        __syncthreads();
+      }
+    }
+    if (threadIdx.y == 0) {
+      const float sum = shared.totals[0][threadIdx.x];
+      float total[1][1] = {{turns.gated != 0 ? gate(sum, shared.totals[1][threadIdx.x]) : sum}};
+      y.store(lineup, total, [&](int /*sum*/) {
+        return make_longlong2(task.place, task.panel * kPanelRows + threadIdx.x);
+      });
+    }
+  });
+}
+
 void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
+  const auto chunks = static_cast<int>(ceil_div(lineup.weight.width, kChunk));
+  const auto rounds = static_cast<int>(ceil_div(chunks, kMostWarps));
+  const int gated = lineup.up != nullptr ? 1 : 0;
+  const Launch shape{ceil_div(lineup.weight.shape[0], kPanelRows) * lineup.places,
+                     dim3(kWarp, ceil_div(chunks, rounds))};
   with_block_type(call.inputs[0].dtype, [&](auto type) {
-    multiply_split<Dp4aChunk<typename decltype(type)::Type>>(call, lineup, outlet);
+    using Block = typename decltype(type)::Type;
+    const Turns turns{chunks, static_cast<int>(lineup.weight.width / kBlockValues<Block>), gated,
+                      rounds << gated};
+    launch(call, dp4a_kernel<Block>, {shape.tasks, shape.threads, sizeof(Shared<Block>)}, lineup,
+           outlet, turns);
   });
 }
 

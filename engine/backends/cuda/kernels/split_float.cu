@@ -13,14 +13,13 @@ constexpr int kRowsAtOnce = kWarp / kPacks;
 template <typename Element, int Tokens>
 struct FloatChunk {
   static constexpr int kTokens = Tokens;
-  static constexpr int kLines = Tokens;
   static constexpr int kWarps = 16;
   static constexpr int kBlocksPerProcessor = 1;
 
   struct Shared {
     union {
       Pack<float, 4> weights[kPanelRows][kPacks];  ///< See pack_of().
-      float sums[kLines][kPanelRows];
+      float sums[kTokens][kPanelRows];
     };
     Pack<float, 4> x[Tokens][kPacks];
   };

@@ -1,6 +1,7 @@
 // Quantised weights times a few tokens, on the tensor cores. No two warps need the same operands,
 // so each reads its own straight into fragments.
 #include "engine/backends/cuda/kernels/activation_panels.cuh"
+#include "engine/backends/cuda/kernels/chunk_panels.cuh"
 #include "engine/backends/cuda/kernels/fragments.cuh"
 #include "engine/backends/cuda/kernels/split_product.cuh"
 
@@ -13,20 +14,22 @@ constexpr int64_t kMostTokens = int64_t{4} * kPanelRows;
 template <typename Block, int Octets>
 struct MmaChunk {
   static constexpr int kTokens = Octets * kOctet;
-  static constexpr int kLines = kTokens;
   static constexpr int kWarps = 16;
   static constexpr int kBlocksPerProcessor = Octets == 1 && Block::kGroups == 1 ? 2 : 1;
 
   struct Shared {
-    float sums[kLines][kPanelRows + 4];  ///< The padding spreads a Patch over the banks.
+    float sums[kTokens][kPanelRows + 4];  ///< The padding spreads a Patch over the banks.
   };
 
   static __device__ __forceinline__ void sum(const Piece& piece, Shared& shared) {
-    const ChunkPanels<Block> panels(piece, piece.matrix, piece.chunk);
+    const auto blocks =
+        static_cast<int>(static_cast<uint64_t>(piece.width()) / kBlockValues<Block>);
+    const std::byte* rows = piece.matrix + int64_t{piece.panel} * blocks * sizeof(Panel<Block>);
+    const ChunkPanels<Block> panels(rows, blocks, piece.chunk);
     if (piece.chunk == threadIdx.y) {
       panels.prefetch();
     }
-    ChunkPanels<Block>(piece, piece.matrix, piece.next_chunk()).prefetch();
+    ChunkPanels<Block>(rows, blocks, piece.next_chunk()).prefetch();
     await_earlier_kernels();
 
     const auto* x =

@@ -4,9 +4,8 @@
 // A Chunk says how one warp works:
 //
 // - kTokens: the tokens of a task.
-// - kLines: the lines of 32 sums that it makes, one for each token, or a gate and an up.
 // - kWarps: the most warps of a block; and kBlocksPerProcessor, how many such blocks must fit.
-// - Shared: a warp's shared memory, with `sums[line][row]`.
+// - Shared: a warp's shared memory, with `sums[token][row]`.
 // - sum(piece, shared): fills those. It starts before earlier kernels are done, and awaits them.
 #pragma once
 
@@ -35,32 +34,9 @@ struct Piece {
   int chunk;
 };
 
-/// The panels of a quantised matrix that hold a chunk of a piece's rows.
-template <typename Block>
-struct ChunkPanels {
-  static constexpr int kMost = kChunk / kBlockValues<Block>;
-
-  __device__ ChunkPanels(const Piece& piece, const std::byte* matrix, int chunk) {
-    const auto blocks =
-        static_cast<int>(static_cast<uint64_t>(piece.width()) / kBlockValues<Block>);
-    first = reinterpret_cast<const Panel<Block>*>(matrix) +
-            (int64_t{piece.panel} * blocks + int64_t{chunk} * kMost);
-    count = min(kMost, blocks - chunk * kMost);
-  }
-
-  __device__ void prefetch() const {
-    if (threadIdx.x == 0 && count > 0) {
-      prefetch_weights(first, count * sizeof(Panel<Block>));
-    }
-  }
-
-  const Panel<Block>* first;
-  int count;
-};
-
-/// The lines whose totals one warp keeps.
+/// The tokens whose totals one warp keeps.
 template <typename Chunk>
-inline constexpr int kKeptLines = larger(Chunk::kLines / Chunk::kTokens, Chunk::kLines / 8);
+inline constexpr int kKeptLines = larger(1, Chunk::kTokens / 8);
 
 template <typename Chunk>
 __device__ __forceinline__ void add_chunks(Piece& piece, float (&totals)[1][kKeptLines<Chunk>]) {
@@ -75,7 +51,7 @@ __device__ __forceinline__ void add_chunks(Piece& piece, float (&totals)[1][kKep
       Chunk::sum(piece, shared[warp]);
     }
     __syncthreads();
-    if (first_line < Chunk::kLines) {
+    if (first_line < Chunk::kTokens) {
 #pragma unroll 4
       for (int chunk = 0; chunk < min(warps, chunks - first); ++chunk) {
 #pragma unroll
@@ -119,9 +95,7 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
       return;
     }
     if constexpr (Chunk::kTokens == 1) {
-      const float last = totals[0][Chunk::kLines - 1];
-      float total[1][1] = {{lineup.up != nullptr ? gate(totals[0][0], last) : totals[0][0]}};
-      y.store(lineup, total, place);
+      y.store(lineup, totals, place);
     } else {
       y.store(totals, place);
     }
@@ -134,7 +108,7 @@ void multiply_split(const KernelCall& call, const Lineup& lineup, const Outlet& 
   LOCKSTEP_ASSERT(Chunk::kTokens == 1 || !lineup.routed());
   const int64_t chunks = ceil_div(lineup.weight.width, kChunk);
   const int64_t rounds = ceil_div(chunks, Chunk::kWarps);
-  const int64_t warps = larger(ceil_div(chunks, rounds), Chunk::kLines / kKeptLines<Chunk>);
+  const int64_t warps = larger(ceil_div(chunks, rounds), Chunk::kTokens / kKeptLines<Chunk>);
   const int64_t tasks =
       ceil_div(lineup.weight.shape[0], kPanelRows) * ceil_div(lineup.places, Chunk::kTokens);
   launch(call, split_kernel<Chunk>,

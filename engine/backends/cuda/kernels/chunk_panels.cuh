@@ -1,0 +1,29 @@
+// The panels of a quantised matrix that hold one chunk of 32 rows.
+#pragma once
+
+#include "engine/backends/cuda/kernels/instructions.cuh"
+#include "engine/backends/cuda/panels.h"
+#include "engine/ops/orders.h"
+
+namespace lockstep::cuda {
+
+template <typename Block>
+struct ChunkPanels {
+  static constexpr int kMost = kChunk / kBlockValues<Block>;
+
+  /// Among the panels of those rows, which have so many `blocks`. The chunk may lie past them.
+  __device__ ChunkPanels(const std::byte* rows, int blocks, int chunk)
+      : first(reinterpret_cast<const Panel<Block>*>(rows) + chunk * kMost),
+        count(min(kMost, blocks - chunk * kMost)) {}
+
+  __device__ void prefetch() const {
+    if (threadIdx.x == 0 && count > 0) {
+      prefetch_weights(first, count * sizeof(Panel<Block>));
+    }
+  }
+
+  const Panel<Block>* first;
+  int count;
+};
+
+}  // namespace lockstep::cuda
