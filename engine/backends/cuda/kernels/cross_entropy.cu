@@ -10,47 +10,82 @@ namespace {
 using math::Partition;
 
 constexpr int kWarps = 4;
-constexpr int kChunksPerWarp = 4;
+constexpr int kChunksPerWarp = 8;
 constexpr int kSteps = kChunk / kWarp;
 
-/// One lane's logits of one chunk.
-struct Share {
-  __device__ Share(const View& logits, int64_t token, int64_t chunk)
-      : first(chunk * kChunk + threadIdx.x),
-        left(static_cast<int>(smaller(kChunk, logits.width - first))) {
-    const auto row = from_first<const float>(logits, token);
+/// One lane's elements of one chunk of a row.
+class Share {
+ public:
+  using Values = Several<float, kSteps>;
+
+  __device__ Share(int64_t width, int64_t chunk)
+      : first_(chunk * kChunk + threadIdx.x),
+        left_(static_cast<int>(smaller(kChunk, width - first_))) {}
+
+  __device__ int64_t first() const { return first_; }
+
+  /// Past the row's end, a logit that has no weight.
+  __device__ __forceinline__ Values read(Line<const float> row) const {
+    Values logits;
+    for (float& logit : logits.values) {
+      logit = -math::kInfinity;
+    }
+    for_each(row, [&](int step, const float& logit) { logits.values[step] = logit; });
+    return logits;
+  }
+
+  __device__ __forceinline__ void write(Line<float> row, const Values& values) const {
+    for_each(row, [&](int step, float& place) { place = values.values[step]; });
+  }
+
+ private:
+  /// These kernels are bound by their instructions, so a whole and dense share has fixed offsets.
+  template <typename Element, typename Visit>
+  __device__ __forceinline__ void for_each(Line<Element> row, const Visit& visit) const {
+    const bool plain = row.stride == sizeof(float) && left_ > kChunk - kWarp;
+    const auto visit_all = [&](int64_t stride, int left) {
+      const Line<Element> own{row.data + first_ * stride, kWarp * stride};
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      values[step] = has(step) ? row[step] : -math::kInfinity;
+      for (int step = 0; step < kSteps; ++step) {
+        if (step * kWarp < left) {
+          visit(step, own[step]);
+        }
+      }
+    };
+    plain ? visit_all(sizeof(float), kChunk) : visit_all(row.stride, left_);
+  }
+
+  int64_t first_;
+  int left_;
+};
+
+/// The chunks of a row that one warp has.
+struct Chunks {
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) const {
+#pragma unroll 1
+    for (int64_t chunk = first; chunk < end; chunk += kWarps) {
+      visit(chunk);
     }
   }
 
-  __device__ bool has(int step) const {
-    return step * kWarp < left;
-  }
-
-  /// A matrix's elements in the places of `values`.
-  template <typename Element>
-  __device__ Line<Element> from_first(const View& matrix, int64_t token) const {
-    return {matrix.data + token * matrix.strides[0] + first * matrix.step, kWarp * matrix.step};
-  }
-
   int64_t first;
-  int left;
-  float values[kSteps];  ///< Past the row's end, a logit that has no weight.
+  int64_t end;
 };
 
 template <typename Body>
 __global__ void __launch_bounds__(kWarp* kWarps)
     chunks_kernel(int64_t tasks, int64_t chunks, int64_t segments, Body body) {
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t token = task / segments;
     const int64_t first = task % segments * kWarps * kChunksPerWarp;
     const int64_t end = smaller(chunks, first + int64_t{kWarps} * kChunksPerWarp);
-    for (int64_t chunk = first + threadIdx.y; chunk < end; chunk += kWarps) {
-      body(token, chunk);
-    }
+    body(task / segments, Chunks{first + threadIdx.y, end});
   });
+}
+
+template <typename Element>
+__device__ Line<Element> row_of(const View& matrix, int64_t token) {
+  return {matrix.data + token * matrix.strides[0], matrix.step};
 }
 
 /// A call's operands, and the partitions in its scratch.
@@ -61,7 +96,7 @@ struct Work {
         chunks(ceil_div(logits.width, kChunk)),
         partitions(reinterpret_cast<Partition*>(call.scratch)) {}
 
-  /// Calls `body(token, chunk)` on the GPU, in one warp for each.
+  /// Calls `body(token, chunks)` on the GPU, so that each chunk is some warp's.
   template <typename Body>
   void for_each_chunk(const KernelCall& call, const Body& body) const {
     const int64_t segments = ceil_div(chunks, int64_t{kWarps} * kChunksPerWarp);
@@ -106,21 +141,24 @@ __global__ void rows_kernel(int64_t tokens, Work work, View losses) {
 
 void reduce_logits(const KernelCall& call, const View& losses) {
   const Work work(call);
-  work.for_each_chunk(call, [=] __device__(int64_t token, int64_t chunk) {
-    const Share share(work.logits, token, chunk);
-    float largest = math::kLowest;
-    for (const float logit : share.values) {
-      largest = math::maximum(logit, largest);
-    }
-    largest = warp_max(largest);
-    float lane = 0;
-    for (const float logit : share.values) {
-      lane += math::softmax_weight(logit - largest);
-    }
-    const float sum = warp_sum(lane);
-    if (threadIdx.x == 0) {
-      work.of_chunk(token, chunk) = {largest, sum};
-    }
+  work.for_each_chunk(call, [=] __device__(int64_t token, Chunks chunks) {
+    const auto row = row_of<const float>(work.logits, token);
+    chunks.for_each([&](int64_t chunk) {
+      const Share::Values logits = Share(work.logits.width, chunk).read(row);
+      float largest = math::kLowest;
+      for (const float logit : logits.values) {
+        largest = math::maximum(logit, largest);
+      }
+      largest = warp_max(largest);
+      float lane = 0;
+      for (const float logit : logits.values) {
+        lane += math::softmax_weight(logit - largest);
+      }
+      const float sum = warp_sum(lane);
+      if (threadIdx.x == 0) {
+        work.of_chunk(token, chunk) = {largest, sum};
+      }
+    });
   });
   launch(call, rows_kernel, {call.tokens, row_threads(work.chunks)}, work, losses);
 }
@@ -134,20 +172,22 @@ void cross_entropy_back(const KernelCall& call) {
   const Work work(call);
   const View gradients(call.inputs[0]);
   const View output(call.output);
-  work.for_each_chunk(call, [=] __device__(int64_t token, int64_t chunk) {
-    const Share share(work.logits, token, chunk);
+  work.for_each_chunk(call, [=] __device__(int64_t token, Chunks chunks) {
     const math::Probabilities probability(work.of_row(token));
     const float gradient = gradients.at<const float>(token);
     const int32_t target = work.targets.at<const int32_t>(token);
-    const auto ahead = static_cast<int32_t>(target - share.first);
-    const auto y = share.from_first<float>(output, token);
+    chunks.for_each([&](int64_t chunk) {
+      const Share share(work.logits.width, chunk);
+      Share::Values values = share.read(row_of<const float>(work.logits, token));
+      const auto ahead = static_cast<int32_t>(target - share.first());
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const float error = probability(share.values[step]) - (ahead == step * kWarp ? 1.0F : 0.0F);
-      if (share.has(step)) {
-        y[step] = target < 0 ? 0 : gradient * error;
+      for (int step = 0; step < kSteps; ++step) {
+        float& value = values.values[step];
+        const float error = probability(value) - (ahead == step * kWarp ? 1.0F : 0.0F);
+        value = math::select(target < 0, 0, gradient * error);
       }
-    }
+      share.write(row_of<float>(output, token), values);
+    });
   });
 }
 

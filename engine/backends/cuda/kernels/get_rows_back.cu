@@ -113,15 +113,45 @@ __global__ void sort_kernel(int64_t tasks, View indices, int64_t rows, SortedTok
   });
 }
 
+/// From so many tokens on, a row's sums need many loads in flight, whose registers would slow the
+/// other rows.
+constexpr int kLongList = 32;
+constexpr int kLongListWarps = 8;
+
 struct RowSums {
-  template <int Ahead>
-  __device__ __forceinline__ void write(int64_t row, Span span, Columns columns) const {
+  __device__ Line<const float> term(int32_t token) const {
+    return {gradient.data + token * gradient.strides[0], gradient.step};
+  }
+
+  __device__ __forceinline__ void write_short(int64_t row, Span span, Columns columns) const {
     float sums[kColumnsPerThread] = {};
     const int32_t* token = sorted.tokens + span.first;
-    add_terms<Ahead>(sums, columns, span.count, [&] {
-      return Line<const float>{gradient.data + *token++ * gradient.strides[0], gradient.step};
-    });
+    add_terms<1>(sums, columns, span.count, [&] { return term(*token++); });
     columns.for_each([&](int n, int64_t i) { output.at<float>(row, i) = sums[n]; });
+  }
+
+  /// For a whole warp to call. A sum is never -0, so adding zero for a term that is not there
+  /// changes no bit.
+  __device__ __forceinline__ float sum_long(Span span, int64_t column) const {
+    const auto token_from = [&](int64_t first) {
+      return sorted.tokens[span.first + smaller(first + threadIdx.x, span.count - 1)];
+    };
+    float sum = 0;
+    int32_t token = token_from(0);
+    for (int64_t first = 0; first < span.count; first += kWarp) {
+      float values[kWarp];
+#pragma unroll
+      for (int i = 0; i < kWarp; ++i) {
+        values[i] = term(__shfl_sync(kAllLanes, token, i))[column];
+      }
+      token = token_from(first + kWarp);
+      const auto left = static_cast<int>(span.count - first);
+#pragma unroll
+      for (int i = 0; i < kWarp; ++i) {
+        sum += i < left ? values[i] : 0;
+      }
+    }
+    return sum;
   }
 
   SortedTokens sorted;
@@ -129,8 +159,24 @@ struct RowSums {
   View output;
 };
 
-/// A common token's sum needs many loads in flight, whose registers would slow the other rows.
-constexpr int kLongList = 16;
+/// A thread has one column. Every long list covers a multiple of kLongList, and belongs to its
+/// first.
+__global__ void __launch_bounds__(kLongListWarps* kWarp, 4)
+    long_lists_kernel(int64_t tasks, View indices, RowSums sums) {
+  const int64_t segments = ceil_div(sums.output.width, int64_t{kLongListWarps} * kWarp);
+  for_each_task(tasks, [&](int64_t task) {
+    const int64_t place = task / segments * kLongList;
+    const int64_t column = (task % segments * kLongListWarps + threadIdx.y) * kWarp + threadIdx.x;
+    const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[place]);
+    const Span span = sums.sorted.spans[row];
+    if (span.count >= kLongList && place - span.first < kLongList) {
+      const float sum = sums.sum_long(span, smaller(column, sums.output.width - 1));
+      if (column < sums.output.width) {
+        sums.output.at<float>(row, column) = sum;
+      }
+    }
+  });
+}
 
 void get_rows_back(const KernelCall& call) {
   const int64_t rows = call.output.shape[0];
@@ -143,20 +189,12 @@ void get_rows_back(const KernelCall& call) {
 
   for_each_element(call, rows, sums.output.width, [=] __device__(int64_t row, Columns columns) {
     if (const Span span = sums.sorted.spans[row]; span.count < kLongList) {
-      sums.write<1>(row, span, columns);
+      sums.write_short(row, span, columns);
     }
   });
-
-  // Every long list covers a multiple of kLongList, and belongs to its first.
-  const int64_t marks = ceil_div(indices.width, kLongList);
-  for_each_element(call, marks, sums.output.width, [=] __device__(int64_t mark, Columns columns) {
-    const int64_t place = mark * kLongList;
-    const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[place]);
-    const Span span = sums.sorted.spans[row];
-    if (span.count >= kLongList && place - span.first < kLongList) {
-      sums.write<kLongList>(row, span, columns);
-    }
-  });
+  const int64_t tasks = ceil_div(indices.width, kLongList) *
+                        ceil_div(sums.output.width, int64_t{kLongListWarps} * kWarp);
+  launch(call, long_lists_kernel, {tasks, dim3(kWarp, kLongListWarps)}, indices, sums);
 }
 
 int64_t scratch_bytes(const KernelCall& call) {
