@@ -2,10 +2,13 @@
 """`transformers` as an engine for Lockstep, with logits alone. docs/protocol.md has the protocol.
 
 lockstep sweep -m hf:OWNER/NAME --engine exec:examples/transformers_engine.py -b 1,64 -c 64
+
+The `python3` on the path needs `pip install '.[torch]' transformers`.
 """
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +41,8 @@ def main() -> None:
         answer: dict[str, Any] = {}
         if request["request"] == "describe":
             answer = DESCRIPTION
+        elif request["request"] == "load" and not Path(request["model"]).is_dir():
+            answer = {"refused": "this engine reads only Hugging Face folders"}
         elif request["request"] == "load":
             torch.set_num_threads(int(request["setup"]["threads"]))
             model = transformers.AutoModelForCausalLM.from_pretrained(

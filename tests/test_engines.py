@@ -323,3 +323,9 @@ def test_the_example_agrees_with_our_engine():
     theirs = results_of(report, family=example)
     assert 0 < theirs[0]["gap"]["relative"] < 1e-5
     assert theirs[1]["accuracy"]["relative"] < 1e-5
+
+
+def test_the_example_refuses_a_file_that_it_cannot_read():
+    example = f"exec:{ROOT / 'examples' / 'transformers_engine.py'}"
+    words = ["-m", "synth:tiny", "--tokens", "1,2,3", "-o", "never.safetensors"]
+    assert "Hugging Face folders" in complaint("trace", *words, "--engine", example)
