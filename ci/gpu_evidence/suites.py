@@ -45,8 +45,10 @@ def goldens(program: Program) -> Json:
     unreached = [name for name, count in kernels.items() if count == 0]
     expect(not unreached, f"no case reached {', '.join(unreached)}")
 
-    rules = "matmul:cpu,attention:cpu,@1:cpu,add:cpu/logits:cpu"
+    rules = "matmul:cpu,attention:cpu,@0:cpu,add:cpu/logits:cpu"
     split = ["models", "--filter", "synth:tiny", "--batch", "7,all", "--threads", "2"]
+    # No host has every instruction set that the suite asks for.
+    split += ["--isa", program.ask("info", ["info"])["isas"][-1]]
     reports = [plain, program.run_suites("cuda-split", [*split, *on_gpu, "--place", rules])]
 
     def force(kernel: str) -> Json:
