@@ -328,4 +328,5 @@ def test_the_example_agrees_with_our_engine():
 def test_the_example_refuses_a_file_that_it_cannot_read():
     example = f"exec:{ROOT / 'examples' / 'transformers_engine.py'}"
     words = ["-m", "synth:tiny", "--tokens", "1,2,3", "-o", "never.safetensors"]
-    assert "Hugging Face folders" in complaint("trace", *words, "--engine", example)
+    refusal = complaint("trace", *words, "--engine", example, status=MACHINE_LACKS)
+    assert "Hugging Face folders" in refusal
