@@ -11,18 +11,15 @@ LOCKSTEP_INLINE T power_of_two(T n) {
   return low_bits_as_exponent(n + T(kRoundingShift + 127));
 }
 
-/// e^x as `series` times 2^n.
+/// Worst error over every float: 0.894 ulps, at 0x1.4cec68p+2.
 template <typename T>
-struct ExpFactors {
-  T series;
-  T n;
-};
-
-template <typename T>
-LOCKSTEP_INLINE ExpFactors<T> exp_factors(T x) {
+LOCKSTEP_INLINE T exp(T x) {
   constexpr float kLog2E = 0x1.715476p+0F;
   constexpr float kLn2High = 0x1.62e43p-1F;
   constexpr float kLn2Low = -0x1.05c61p-29F;
+
+  // Beyond these the result is 0 or infinity. A NaN passes through.
+  x = minimum(T(89.0F), maximum(T(-104.0F), x));
 
   // x = n ln 2 + r, with |r| <= ln 2 / 2.
   const T n = round_to_even(x * T(kLog2E));
@@ -35,14 +32,7 @@ LOCKSTEP_INLINE ExpFactors<T> exp_factors(T x) {
   series = fused(series, r, T(0x1.555492p-3F));
   series = fused(series, r, T(0x1.fffffcp-2F));
   series = fused(series, r, T(1.0F));
-  return {fused(series, r, T(1.0F)), n};
-}
-
-/// Worst error over every float: 0.894 ulps, at 0x1.4cec68p+2.
-template <typename T>
-LOCKSTEP_INLINE T exp(T x) {
-  // Beyond these the result is 0 or infinity. A NaN passes through.
-  const auto [series, n] = exp_factors(minimum(T(89.0F), maximum(T(-104.0F), x)));
+  series = fused(series, r, T(1.0F));
 
   // 2^n may not be a normal float, but its two halves are, and only the last product rounds.
   const T half = round_to_even(n * T(0.5F));
@@ -53,11 +43,10 @@ LOCKSTEP_INLINE T exp(T x) {
 /// would be subnormal, which is slow.
 inline constexpr float kWeightCutoff = -64;
 
-/// The bits of exp(x) for x <= 0, and 0 below the cutoff. In between, 2^n is a normal float.
+/// e^x for x <= 0, and 0 below the cutoff.
 template <typename T>
 LOCKSTEP_INLINE T softmax_weight(T x) {
-  const auto [series, n] = exp_factors(maximum(T(kWeightCutoff), x));
-  return select(x < T(kWeightCutoff), T(0.0F), series * power_of_two(n));
+  return select(x < T(kWeightCutoff), T(0.0F), exp(maximum(T(kWeightCutoff), x)));
 }
 
 }  // namespace lockstep::math

@@ -128,8 +128,7 @@ TEST(OverFloats, Exp) {
 }
 
 TEST(OverFloats, SoftmaxWeight) {
-  const auto error = [](float any) {
-    const float x = -std::abs(any);
+  const auto error = [](float x) {
     const float weight = softmax_weight(x);
     if (std::isnan(x)) {
       return wrong_unless(std::isnan(weight));
