@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`transformers` as an engine for Lockstep, with logits alone. docs/protocol.md has the protocol.
+"""`transformers` as an engine for Lockstep, with logits alone; see docs/reference/protocol.md.
 
 lockstep sweep -m hf:OWNER/NAME --engine exec:examples/transformers_engine.py -b 1,64 -c 64
 

@@ -1,5 +1,5 @@
-// llama.cpp as an engine for Lockstep: answers the requests of docs/protocol.md with libllama's
-// public API. `lockstep adapter` builds it.
+// llama.cpp as an engine for Lockstep: answers the requests of docs/reference/protocol.md with
+// libllama's public API. `lockstep adapter` builds it.
 #include <iostream>
 #include <memory>
 

@@ -1,4 +1,4 @@
-// A sequence outside any session, and the bytes that it is stored as (docs/state.md).
+// A sequence outside any session, and the bytes that it is stored as (docs/reference/state.md).
 #pragma once
 
 #include <optional>

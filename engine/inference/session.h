@@ -65,8 +65,8 @@ class Session {
   /// Of the last evaluation's `output`th token that wanted them.
   std::span<const float> logits(int64_t output) const;
 
-  // The state of sequences (docs/state.md). Bad input throws, and leaves the cache as it was. The
-  // first call that touches cells reserves a small buffer on each device.
+  // The state of sequences (docs/reference/state.md). Bad input throws, and leaves the cache as it
+  // was. The first call that touches cells reserves a small buffer on each device.
 
   int64_t length(int32_t sequence) const { return std::ssize(tokens(sequence)); }
   /// Those that its cells stand for. Valid until the sequence changes.

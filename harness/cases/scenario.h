@@ -1,5 +1,5 @@
 // A scenario: what happens to a prompt in a session, which must not change its logits.
-// docs/scenarios.md describes each kind.
+// docs/reference/scenarios.md describes each kind.
 #pragma once
 
 #include <string>

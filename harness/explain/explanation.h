@@ -1,4 +1,4 @@
-// What `explain` found. docs/explain.md describes each field.
+// What `explain` found. docs/reference/formats.md describes each field.
 #pragma once
 
 #include <cmath>

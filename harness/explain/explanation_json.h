@@ -1,4 +1,4 @@
-// explanation.json, which docs/explain.md describes.
+// explanation.json, which docs/reference/formats.md describes.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// What changed between two runs. docs/nightly.md describes each kind, and changes.json.
+// What changed between two runs. docs/nightly.md describes each kind.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// An outside engine that is running: our half of the protocol in docs/protocol.md.
+// An outside engine that is running: our half of the protocol in docs/reference/protocol.md.
 #pragma once
 
 #include "engine/inference/session.h"

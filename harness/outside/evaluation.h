@@ -22,7 +22,7 @@ struct Watch {
   std::vector<int64_t> operand_rows;  ///< Tokens of the evaluation.
 };
 
-/// One token's share of a node whose op the oracle knows. docs/protocol.md lists the parts.
+/// One token's share of a node whose op the oracle knows, as docs/reference/protocol.md lists it.
 struct NodeOperands {
   std::string name;
   std::string op;

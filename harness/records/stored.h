@@ -1,5 +1,5 @@
-// A problem in a safetensors file, as `explain` takes it from a model. docs/cases.md has the
-// layout.
+// A problem in a safetensors file, as `explain` takes it from a model.
+// docs/reference/case-files.md has the layout.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// What a run found. docs/results.md describes each field.
+// What a run found. docs/reference/formats.md describes each field.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// Traces as safetensors files, in the layout that docs/traces.md gives.
+// Traces as safetensors files, in the layout that docs/reference/traces.md gives.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-"""`python -m lockstep.report [--out DIR] DIR...` draws the pages that docs/reports.md describes."""
+"""`python -m lockstep.report [--out DIR] DIR...` draws the pages of docs/reference/reports.md."""
 
 import argparse
 import logging

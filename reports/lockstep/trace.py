@@ -1,4 +1,4 @@
-"""Reads and writes traces, in the layout that docs/traces.md gives.
+"""Reads and writes traces, in the layout that docs/reference/traces.md gives.
 
 An engine of any kind can be compared with Lockstep, or with itself, by writing one.
 """

@@ -17,7 +17,7 @@ from lockstep.results import LossChange
 from lockstep.series import CaseLosses
 
 BIAS_THRESHOLD = 3
-"""In standard errors, as docs/results.md defines bias."""
+"""In standard errors, as docs/reference/formats.md defines bias."""
 
 _NOISE = "#b8650a"
 
