@@ -30,13 +30,17 @@ SCENARIO = {"model": "synth:tiny", "type": "q8_0", "prompt_tokens": 66, "new_tok
 pytestmark = pytest.mark.skipif(not ADAPTER.exists(), reason="`lockstep adapter` has not been run")
 
 
+def preloadable(name, folder, llama_prefix):
+    library = folder / f"lib{name}.so"
+    flags = ["-shared", "-fPIC", f"-I{llama_prefix}/include"]
+    subprocess.run(["cc", *flags, ROOT / "tests" / f"{name}.c", "-o", library], check=True)
+    return str(library)
+
+
 @pytest.fixture(scope="module")
 def faults(tmp_path_factory, llama_prefix):
-    library = tmp_path_factory.mktemp("faults") / "libfaults.so"
-    source = ROOT / "tests" / "llama_faults.c"
-    flags = ["-shared", "-fPIC", f"-I{llama_prefix}/include"]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
-    return lambda fault: {"env.LD_PRELOAD": str(library), "env.FAULT": fault}
+    library = preloadable("llama_faults", tmp_path_factory.mktemp("faults"), llama_prefix)
+    return lambda fault: {"env.LD_PRELOAD": library, "env.FAULT": fault}
 
 
 def flags_of(axes):
@@ -226,6 +230,22 @@ def test_a_gpu_that_is_not_there_is_not_passed_over():
     assert "no llama.h" in complaint("adapter", ".")
 
 
+@pytest.mark.parametrize(
+    ("axes", "expected"),
+    [
+        ({"gpu-layers": 1}, "1 layers, split by layer, main 0, shares 0/0"),
+        ({"gpu-layers": 2, "split-mode": "row", "tensor-split": "3/1"}, "row, main 0, shares 3/1"),
+        ({"gpu-layers": 2, "split-mode": "none", "main-gpu": 1}, "split by none, main 1"),
+        ({"gpu-layers": 0, "split-mode": "none"}, "0 layers, split by layer"),
+    ],
+)
+def test_the_placement_reaches_libllama(axes, expected, tmp_path, llama_prefix):
+    stand_in = {"env.LD_PRELOAD": preloadable("llama_gpu", tmp_path, llama_prefix)}
+    words = ("-m", "synth:tiny", "-c", 16, "--chunks", 1, "-b", 4)
+    lockstep("sweep", *words, *flags_of(LLAMA | stand_in | axes))
+    assert expected in Path("placement.txt").read_text()
+
+
 @pytest.mark.parametrize("unified", ["on", "off"])
 def test_every_scenario_plays_and_keeps_its_cache(unified):
     kinds = ["neighbours", "chunks", "prefix", "drafts", "restore", "after", "shift", "load"]
@@ -252,7 +272,7 @@ def test_a_state_that_comes_back_wrong_is_a_bug(faults):
 
 
 def test_its_shift_scales_the_keys_of_a_yarn_model():
-    """A fault of this build of llama.cpp, which docs/audit.md describes."""
+    """A fault of this build of llama.cpp, which docs/reference/audit.md describes."""
     case = {"model": "synth:tiny-yarn", "scenario": "shift", "prompt_tokens": 20, "shifts": 2}
     report = lockstep_json("run", write_cases(case, setups=LLAMA | {"batch": 4}), status=1)
     assert report["results"][0]["reason"].startswith("state:")
