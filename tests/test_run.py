@@ -46,6 +46,13 @@ def test_edges_are_the_small_batches_the_powers_of_two_and_both_sides_of_tiles()
     assert max(distinct(report["results"], "batch")) == 70
 
 
+def test_a_single_setup_may_take_every_token_at_once():
+    setups = ("--setup", "batch=all", "--setup", "backend=blas,batch=all", "--setup", "batch=2")
+    report = lockstep_json("run", write_cases(MATMUL | {"tokens": 70}), *setups)
+    ran = {(result["family"], result["setup"]["batch"]) for result in report["results"]}
+    assert ran == {("cpu", 70), ("blas", 70), ("cpu", 2)}
+
+
 def test_every_instruction_set_runs_or_is_skipped(info):
     report = lockstep_json("run", write_cases(MATMUL), "--isa", "all")
     ran = results_of(report, status="passed")

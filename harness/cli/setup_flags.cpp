@@ -66,6 +66,17 @@ bool is_plain_cpu(const Setup& setup) {
   return setup.get("backend") == "cpu" && !setup.get("devices").starts_with("cpu");
 }
 
+/// One setup. Its batch may be "all", to which only a case gives a size.
+Grid single_setup(const std::string& text) {
+  std::vector<std::string> choices = split(text, ',');
+  if (std::erase(choices, "batch=all") == 0) {
+    return Grid::of(parse_setup(text, {}), registry());
+  }
+  Grid grid = Grid::of(choices.empty() ? Setup() : parse_setup(join(choices, ","), {}), registry());
+  grid.set("batch", {"all"}, registry());
+  return grid;
+}
+
 }  // namespace
 
 const BackendRegistry& registry() {
@@ -146,8 +157,7 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
   }
   std::vector<Grid> grids;
   for (const std::string& text : arguments.all("--setup")) {
-    grids.push_back(
-        with_context("--setup", [&] { return Grid::of(parse_setup(text, {}), registry()); }));
+    grids.push_back(with_context("--setup", [&] { return single_setup(text); }));
   }
   if (grids.empty()) {
     grids = usual;
