@@ -1,7 +1,9 @@
 """`sweep`: its rows, and its figures against `perplexity` and against numpy on `logits`."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,6 +144,22 @@ def test_the_tables_show_each_row():
             f"{figures['value']:.6f}",
         ] in rows
         assert all(f"{chunk['running']:.5f}" in printed for chunk in figures["chunks"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (("-f", "valley.txt"), "valley.txt"),
+        (("-p", "No two surveys agreed."), "a prompt"),
+        (("--tokens", token_list(TOKENS)), "token ids"),
+        ((), "s own text"),
+    ],
+)
+def test_the_overview_names_the_input(flags, named):
+    Path("valley.txt").write_text("The valley was measured three times.")
+    lockstep("sweep", *MODEL, *flags, "-c", 8, "--chunks", 1, "-b", 4, "--out", "results")
+    (line,) = re.findall(r"Input: (.*)</p>", Path("results/index.html").read_text())
+    assert named in line
 
 
 def peak_mebibytes(*words):

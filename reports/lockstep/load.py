@@ -103,6 +103,7 @@ def _standing(value: JsonValue) -> Standing:
 def _question(value: JsonValue) -> Question:
     return Question(
         files=tuple(value[key].text() for key in ("model", "text", "operands") if key in value),
+        text_file=value.optional("text", JsonValue.text),
         prompt=value.optional("prompt", JsonValue.text),
         token_ids=value.each("token_ids", JsonValue.count),
     )

@@ -1,4 +1,4 @@
-"""The contents of results.json, as docs/results.md describes them.
+"""The contents of results.json, as docs/reference/formats.md describes them.
 
 A number that the file gives as null, because it was not finite, is `math.inf` here.
 """
@@ -223,8 +223,18 @@ class Question:
     """The parts of a case's entry that are the user's own."""
 
     files: tuple[str, ...]
+    text_file: str | None
     prompt: str | None
     token_ids: tuple[int, ...]
+
+    @property
+    def source(self) -> str:
+        """Where a sweep's tokens came from."""
+        if self.token_ids:
+            return "token ids from the command line"
+        if self.prompt is not None:
+            return "a prompt from the command line or a pipe"
+        return self.text_file or "Lockstep's own text"
 
 
 @dataclass(frozen=True, slots=True)
