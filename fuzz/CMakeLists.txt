@@ -5,7 +5,7 @@ if(LOCKSTEP_FUZZ)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   target_link_libraries(fuzz PRIVATE lockstep_harness)
   # Vector kernels parse nothing, and take clang several minutes each to instrument.
-  foreach(isa avx2 avx512 amx neon)
+  foreach(isa avx2 avxvnni avx512 amx neon)
     if(TARGET lockstep_${isa})
       target_compile_options(lockstep_${isa} PRIVATE -fno-sanitize=all)
     endif()

@@ -36,12 +36,20 @@ bool may_use_amx() {
          ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-Routines with_matrix_unit(Routines routines, const MatrixRoutines& unit, const char* isa) {
+/// Clang's __builtin_cpu_supports has known it only since version 18.
+bool has_avx_vnni() {
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
+         (features & bit_AVXVNNI) != 0;
+}
+
+Routines with_products(Routines routines, const ProductRoutines& products, const char* isa) {
   routines.isa = isa;
   routines.only_products = true;
-  routines.quantised_tile = MatrixRoutines::kTileTokens;
-  for (size_t type = 0; type < std::size(unit.multiply); ++type) {
-    routines.weights[type].multiply = unit.multiply[type];
+  routines.quantised_tile = products.quantised_tile;
+  for (size_t type = 0; type < std::size(products.multiply); ++type) {
+    routines.weights[type].multiply = products.multiply[type];
   }
   return routines;
 }
@@ -49,6 +57,7 @@ Routines with_matrix_unit(Routines routines, const MatrixRoutines& unit, const c
 
 std::vector<Isa> probe() {
   Isa avx2{"avx2", "AVX2 and FMA"};
+  Isa avx_vnni{"avxvnni", "AVX-VNNI"};
   Isa avx512{"avx512", "AVX-512 F, BW, VL and VNNI"};
   Isa amx{"amx", "AMX-INT8, under Linux 5.16 or later"};
   Isa neon{"neon", "64-bit Arm's dot product instructions"};
@@ -56,18 +65,21 @@ std::vector<Isa> probe() {
   // Every processor with these two has F16C as well.
   avx2.supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   avx2.routines = &kAvx2Routines;
+  static const Routines kWithVnni = with_products(kAvx2Routines, kAvxVnniRoutines, "avxvnni");
+  avx_vnni.supported = avx2.supported && has_avx_vnni();
+  avx_vnni.routines = &kWithVnni;
   avx512.supported = avx2.supported && __builtin_cpu_supports("avx512f") &&
                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                      __builtin_cpu_supports("avx512vnni");
   avx512.routines = &kAvx512Routines;
-  static const Routines kWithAmx = with_matrix_unit(kAvx512Routines, kAmxRoutines, "amx");
+  static const Routines kWithAmx = with_products(kAvx512Routines, kAmxRoutines, "amx");
   amx.supported = avx512.supported && may_use_amx();
   amx.routines = &kWithAmx;
 #elif defined(__aarch64__)
   neon.supported = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   neon.routines = &kNeonRoutines;
 #endif
-  return {{"scalar", "", true}, avx2, avx512, amx, neon};
+  return {{"scalar", "", true}, avx2, avx_vnni, avx512, amx, neon};
 }
 
 const std::vector<Isa>& detect() {

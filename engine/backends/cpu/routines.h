@@ -147,17 +147,18 @@ struct Routines {
   AttentionRoutines attention_f16;
 };
 
-/// A matrix unit takes over the quantised products of a set of vector routines, and nothing else.
-struct MatrixRoutines {
-  static constexpr int64_t kTileTokens = 16;
-
+/// Instructions for integer dot products take over the quantised products of a set of vector
+/// routines, and nothing else.
+struct ProductRoutines {
+  int64_t quantised_tile;
   void (*multiply[static_cast<int>(DType::kI32)])(const Product& product);  ///< By DType, or null.
 };
 
 // Data, so that looking at a table runs none of its instructions.
 extern const Routines kAvx2Routines;
+extern const ProductRoutines kAvxVnniRoutines;
 extern const Routines kAvx512Routines;
-extern const MatrixRoutines kAmxRoutines;
+extern const ProductRoutines kAmxRoutines;
 extern const Routines kNeonRoutines;
 
 }  // namespace lockstep::cpu

@@ -125,7 +125,7 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         Product::kMaxTokens};
   if (quantised) {
-    kernel.token_tiles.push_back(2 * routines.quantised_tile);  // Past it, weights are staged.
+    kernel.token_tiles.push_back(2 * routines.quantised_tile);  // Past it, all types are staged.
   }
   table.add_vector(routines, std::move(kernel), vector_product);
 }

@@ -6,7 +6,7 @@
 namespace lockstep::cpu {
 namespace {
 
-constexpr int64_t kTokens = MatrixRoutines::kTileTokens;
+constexpr int64_t kTokens = 16;
 constexpr int64_t kLineBytes = kLanes * kQuad;
 
 /// The unit's eight registers, shaped for dot products of `length` bytes. They are not renamed, so
@@ -183,14 +183,14 @@ class MatrixProduct {
 };
 
 template <typename... Blocks>
-constexpr MatrixRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
-  MatrixRoutines table{};
+constexpr ProductRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
+  ProductRoutines table{.quantised_tile = kTokens};
   ((table.multiply[static_cast<int>(Blocks::kType)] = MatrixProduct<Blocks>::multiply), ...);
   return table;
 }
 
 }  // namespace
 
-constinit const MatrixRoutines kAmxRoutines = make_table(AllBlocks{});
+constinit const ProductRoutines kAmxRoutines = make_table(AllBlocks{});
 
 }  // namespace lockstep::cpu

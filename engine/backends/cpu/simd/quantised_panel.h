@@ -122,7 +122,7 @@ class PanelChunk {
   /// Callers spread this over their work, since a core has room for few requests.
   LOCKSTEP_INLINE void prefetch_past(int group) const {
     // A block's groups do not lie in the order in which they are read.
-    constexpr int64_t kToFirstLevel = 2048 + (Block::kGroups - 1) * kGroupBytes;
+    constexpr int64_t kToFirstLevel = S::kPrefetchBytes + (Block::kGroups - 1) * kGroupBytes;
     constexpr int64_t kToSecondLevel = kToFirstLevel + 6144;
     asm volatile("" ::: "memory");  // Or GCC gathers the requests of unrolled groups in one burst.
     for (int64_t offset = 0; offset < kGroupBytes; offset += 64) {

@@ -169,7 +169,9 @@ class QuantisedProductRoutines {
   }
 
   static void multiply(const Product& product) {
-    const bool staging_pays = product.tokens > 2 * S::kTileTokens;
+    // The K types cost more to unpack.
+    const bool staging_pays =
+        product.tokens > (Block::kGroups > 1 ? S::kMostUnstagedKTokens : 2 * S::kTileTokens);
     for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
       if (staging_pays) {
         multiply_staged(product, panel);
