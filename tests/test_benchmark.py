@@ -31,6 +31,17 @@ def test_a_row_has_our_median_and_that_of_the_peers_better_setting(llama_prefix)
     assert re.search(r"^llama.cpp for native: ggml .*, with .*, on ", printed, re.MULTILINE)
 
 
+def test_each_lesser_instruction_set_has_its_rows_and_its_own_peer(llama_prefix, info):
+    peers = [f"--{name}={llama_prefix}" for name in ("peer", "avx2-peer", "avxvnni-peer")]
+    benchmark("everyday", "--rounds", "1", "--threads", "1", *peers)
+    runs = json.loads(Path("work/runs.json").read_text())
+    isas = [re.search(r"isa=(\w+)", run["reported"]["setup"])[1] for run in runs[::3]]
+    builds = [re.search(r"/llama-(\w+) ", " ".join(run["arguments"]))[1] for run in runs[1::3]]
+    *lesser, best = info["isas"]
+    held = {(isa, isa) for isa in lesser if isa in ("avx2", "avxvnni")}
+    assert set(zip(isas, builds, strict=True)) == {(best, "native"), *held}
+
+
 def test_a_programs_peak_is_not_that_of_the_benchmark_itself():
     script = """
 import sys

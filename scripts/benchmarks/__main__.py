@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.arena import Arena
+from benchmarks.arena import HELD_ISAS, Arena
 from benchmarks.programs import ROOT, BenchmarkError
 from benchmarks.tables import TABLES
 
@@ -40,7 +40,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--rounds", type=positive, default=3, help="runs of each side, for a median (default: 3)")
     add("--shape", help="a synthetic model in place of the usual ones, such as 1b")
     add("--peer", type=path, help="your llama.cpp, as for `lockstep adapter`")
-    add("--avx2-peer", type=path, help="the same for the rows that are held to AVX2")
+    for isa, name in HELD_ISAS.items():
+        add(f"--{isa}-peer", type=path, help=f"the same for the rows that are held to {name}")
     add("--quantiser", type=path, help="your llama-quantize, which makes the Q4_K_M files")
     add("--program", type=path, default=path(program), help="default: build/lockstep")
     add("--work", type=path, default=ROOT / "build-benchmark", help="for models and runs.json")

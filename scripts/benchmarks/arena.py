@@ -13,13 +13,15 @@ from benchmarks import models
 from benchmarks.programs import Finished, Word, installed, run
 
 GPU_PEER = "llama.cpp=7700=cuda130*"
+# Instruction sets that both sides can be held to, by our name and by their makers'.
+HELD_ISAS = {"avxvnni": "AVX-VNNI", "avx2": "AVX2"}
 
 
 @dataclass(frozen=True)
 class Work:
     model: models.Model
     flags: tuple[Word, ...] = ()  # For `lockstep bench`, on both sides.
-    avx2: bool = False  # Whether both sides are held to it.
+    isa: str | None = None  # One of HELD_ISAS, or the machine's best.
     long: bool = False  # Too long to repeat.
 
 
@@ -62,7 +64,7 @@ class Arena:
         self.peers: dict[str, str] = {}  # What each build that was used says of itself.
         self.records: list[dict[str, Any]] = []  # Every run, for those who want the spread.
         self._options = options
-        self._adapters: dict[bool, Path] = {}
+        self._adapters: dict[str, Path] = {}
 
     def file(self, model: models.Model) -> Path:
         return models.make_file(model, self.program, self.folder, self._options.quantiser)
@@ -74,8 +76,9 @@ class Arena:
         shared: list[Word] = ["-m", self.file(work.model), "--repetitions", 1, *work.flags]
         if "--threads" not in work.flags:
             shared += ["--threads", self.threads]
-        ours = ["--backend", "cuda" if self.gpu else "cpu", *["--isa", "avx2"] * work.avx2]
-        peer: list[Word] = ["--engine", "llama.cpp", "--llama-build", self._adapter(work.avx2)]
+        ours = ["--backend", "cuda" if self.gpu else "cpu"]
+        ours += ["--isa", work.isa] if work.isa else []
+        peer: list[Word] = ["--engine", "llama.cpp", "--llama-build", self._adapter(work.isa)]
         peer += ["--gpu-layers", "all" if self.gpu else "0", "--flash-attention"]
         sides = [[*shared, *side] for side in (ours, [*peer, "on"], [*peer, "off"])]
         own, *theirs = self.by_turns(sides, 1 if work.long else self.rounds)
@@ -102,10 +105,10 @@ class Arena:
         )
         return done
 
-    def _adapter(self, avx2: bool) -> Path:
-        if avx2 not in self._adapters:
-            name = "cuda" if self.gpu else "avx2" if avx2 else "native"
-            folder = self._options.avx2_peer if avx2 else self._options.peer
+    def _adapter(self, isa: str | None) -> Path:
+        name = "cuda" if self.gpu else isa or "native"
+        if name not in self._adapters:
+            folder = getattr(self._options, f"{isa}_peer" if isa else "peer")
             if folder is None:
                 print(f"Preparing llama.cpp for {name}", file=sys.stderr, flush=True)
                 source = ("conda-package", GPU_PEER) if self.gpu else ("llama-source", name)
@@ -114,5 +117,5 @@ class Arena:
             built = run(self.program, "adapter", folder, "--output", path, "--json")
             facts = json.loads(built.output)["facts"]
             self.peers[name] = f"{facts['version']}, with {facts['core']}, on {facts['hardware']}"
-            self._adapters[avx2] = path
-        return self._adapters[avx2]
+            self._adapters[name] = path
+        return self._adapters[name]

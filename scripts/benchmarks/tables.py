@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from benchmarks import memory
-from benchmarks.arena import Arena, Contest, Work
+from benchmarks.arena import HELD_ISAS, Arena, Contest, Work
 from benchmarks.models import Model
 from benchmarks.programs import run
 
@@ -60,13 +60,13 @@ def _isas(arena: Arena) -> list[str]:
 def everyday(arena: Arena) -> Table:
     """512 tokens of prefill and 128 of decoding, in tokens a second"""
     yield ["model", *PREFILL, *DECODING, "of the limit"]
-    beyond_avx2 = not arena.gpu and "avx512" in _isas(arena)
-    for avx2 in [False, True] if beyond_avx2 else [False]:
+    below_best = [] if arena.gpu else _isas(arena)[:-1]
+    for isa in [None, *(held for held in HELD_ISAS if held in below_best)]:
         for model in _models(arena):
-            contest = arena.contest(Work(model, avx2=avx2))
+            contest = arena.contest(Work(model, isa=isa))
             weights = _planned_bytes(contest, "weights")
             share = contest.ours.speed("tg") * weights / _bandwidth(arena, weights)
-            name = f"{model}, AVX2" if avx2 else str(model)
+            name = f"{model}, {HELD_ISAS[isa]}" if isa else str(model)
             yield [name, *_speeds(contest, "pp"), *_speeds(contest, "tg"), f"{share:.0%}"]
 
 
