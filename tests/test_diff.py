@@ -182,6 +182,24 @@ def test_a_kernel_that_is_no_longer_reached_is_lost(record):
     assert kernel in change_of(diff(status=CHECK_FAILED), "coverage_lost", "")["detail"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ({"avx2": 2}, {"avx2": 0, "avxvnni": 2}, HELD),
+        ({"avx2": 0, "avxvnni": 2}, {"avx2": 2, "avxvnni": 0}, CHECK_FAILED),
+        ({"avx2": 2, "avxvnni": 2}, {"avx2": 0, "avxvnni": 2}, CHECK_FAILED),
+    ],
+    ids=["a better one takes over", "a worse one does", "the better one ran already"],
+)
+def test_a_kernel_may_hand_its_work_to_a_better_instruction_set(record, before, after, status):
+    for folder, counts in (("old", before), ("new", after)):
+        record("right", folder, "--case", "norm")
+        kernels = {f"cpu.{isa}.matmul_q8_0": count for isa, count in counts.items()}
+        rewrite(folder, lambda report, kernels=kernels: report.update(kernels=kernels))
+    lost = {("coverage_lost", "", "cpu")} if status == CHECK_FAILED else set()
+    assert sorted_changes(diff(status=status)) == lost
+
+
 def test_exact_bits_must_not_move_and_the_first_layer_is_named(record):
     record("right", "old")
     record("right", "new")

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
 #include "harness/history/movement.h"
 #include "harness/history/surroundings.h"
@@ -135,10 +136,29 @@ std::optional<Change> loss_in(const Lineup& lineup) {
   return change;
 }
 
+bool reaches(const Report& report, const std::string& kernel) {
+  const auto found = report.kernels.find(kernel);
+  return found != report.kernels.end() && found->second > 0;
+}
+
+/// Whether a CPU kernel's work has moved to its like for a better instruction set.
+bool is_superseded(const std::string& kernel, const Report& before, const Report& after) {
+  const std::vector<std::string> parts = split(kernel, '.');
+  if (parts.size() != 3 || parts[0] != "cpu") {
+    return false;
+  }
+  const std::vector<std::string> isas = cpu::isa_names();
+  return std::any_of(std::ranges::find(isas, parts[1]), isas.end(), [&](const std::string& isa) {
+    const std::string like = fmt::format("cpu.{}.{}", isa, parts[2]);
+    return reaches(after, like) && !reaches(before, like);
+  });
+}
+
 /// A kernel that is gone, with its backend or from the program, is not counted.
 void add_unreached_kernels(const Report& before, const Report& after, Changes& changes) {
   for (const auto& [kernel, count] : before.kernels) {
-    if (count > 0 && after.kernels.contains(kernel) && after.kernels.at(kernel) == 0) {
+    if (count > 0 && after.kernels.contains(kernel) && !reaches(after, kernel) &&
+        !is_superseded(kernel, before, after)) {
       changes.changes.push_back({.kind = ChangeKind::kCoverageLost,
                                  .family = kernel.substr(0, kernel.find('.')),
                                  .regression = true,
