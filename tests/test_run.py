@@ -47,7 +47,8 @@ def test_edges_are_the_small_batches_the_powers_of_two_and_both_sides_of_tiles()
 
 
 def test_a_single_setup_may_take_every_token_at_once():
-    setups = ("--setup", "batch=all", "--setup", "backend=blas,batch=all", "--setup", "batch=2")
+    texts = ("batch=all", "backend=blas,batch=all", "batch=all,batch=2")
+    setups = [f"--setup={text}" for text in texts]
     report = lockstep_json("run", write_cases(MATMUL | {"tokens": 70}), *setups)
     ran = {(result["family"], result["setup"]["batch"]) for result in report["results"]}
     assert ran == {("cpu", 70), ("blas", 70), ("cpu", 2)}

@@ -69,11 +69,17 @@ bool is_plain_cpu(const Setup& setup) {
 /// One setup. Its batch may be "all", to which only a case gives a size.
 Grid single_setup(const std::string& text) {
   std::vector<std::string> choices = split(text, ',');
-  if (std::erase(choices, "batch=all") == 0) {
-    return Grid::of(parse_setup(text, {}), registry());
+  bool all_at_once = false;
+  for (std::string& choice : choices) {
+    if (choice.starts_with("batch=")) {
+      all_at_once = choice == "batch=all";
+      choice = all_at_once ? "batch=1" : choice;
+    }
   }
-  Grid grid = Grid::of(choices.empty() ? Setup() : parse_setup(join(choices, ","), {}), registry());
-  grid.set("batch", {"all"}, registry());
+  Grid grid = Grid::of(parse_setup(join(choices, ","), {}), registry());
+  if (all_at_once) {
+    grid.set("batch", {"all"}, registry());
+  }
   return grid;
 }
 
