@@ -12,7 +12,7 @@
 enum ggml_backend_dev_type ggml_backend_dev_type(ggml_backend_dev_t device) {
   Dl_info caller;
   dladdr(__builtin_return_address(0), &caller);
-  if (strstr(caller.dli_fname, ".so") == NULL) {
+  if (strncmp(basename(caller.dli_fname), "lib", 3) != 0) {
     return GGML_BACKEND_DEVICE_TYPE_GPU;
   }
   return REAL(ggml_backend_dev_type)(device);

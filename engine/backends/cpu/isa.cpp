@@ -36,7 +36,7 @@ bool may_use_amx() {
          ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-/// Clang's __builtin_cpu_supports has known it only since version 18.
+/// Older versions of Clang have no name for this in __builtin_cpu_supports.
 bool has_avx_vnni() {
   unsigned unused = 0;
   unsigned features = 0;

@@ -89,7 +89,9 @@ struct Avx2 {
   using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 4;
-  static constexpr int kMostUnstagedKTokens = 4;
+  /// The K types cost so much to unpack that staging them beats a second pass.
+  static constexpr int kMostUnstagedKTokens = kTileTokens;
+  /// Half this distance slows decoding by a tenth on Zen 5.
   static constexpr int64_t kPrefetchBytes = 4096;
   /// On Zen 3 a second request for each line slows decoding.
   static constexpr bool kPrefetchesTwice = false;

@@ -76,7 +76,7 @@ struct Avx512 {
   using Longs = uint64_t __attribute__((vector_size(64)));
   static constexpr int kAccumulators = 24;
   static constexpr int kTileTokens = 8;
-  static constexpr int kMostUnstagedKTokens = 16;
+  static constexpr int kMostUnstagedKTokens = 2 * kTileTokens;
   static constexpr int64_t kPrefetchBytes = 2048;
   /// A Xeon reads memory faster when each line is first asked into its second cache.
   static constexpr bool kPrefetchesTwice = true;

@@ -89,7 +89,7 @@ struct Neon {
   using Longs = uint64_t __attribute__((vector_size(16)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 2;
-  static constexpr int kMostUnstagedKTokens = 4;
+  static constexpr int kMostUnstagedKTokens = 2 * kTileTokens;
   static constexpr int64_t kPrefetchBytes = 2048;
   static constexpr bool kPrefetchesTwice = false;
 

@@ -169,7 +169,9 @@ class QuantisedProductRoutines {
   }
 
   static void multiply(const Product& product) {
-    // The K types cost more to unpack.
+    static_assert(
+        S::kMostUnstagedKTokens == S::kTileTokens || S::kMostUnstagedKTokens == 2 * S::kTileTokens,
+        "the kernels declare no other edges to the harness");
     const bool staging_pays =
         product.tokens > (Block::kGroups > 1 ? S::kMostUnstagedKTokens : 2 * S::kTileTokens);
     for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
