@@ -20,10 +20,15 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
-// Counts what C++ code allocates, on any thread.
-[[gnu::noinline]] void* operator new(size_t bytes) {
+// Counts what C++ code allocates, on any thread. A sanitizer has its own of each form that is left
+// out, and its memory must not reach free().
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  void* memory = std::malloc(bytes + 1);
+  return std::malloc(bytes + 1);
+}
+
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  void* memory = operator new(bytes, std::nothrow);
   return memory != nullptr ? memory : throw std::bad_alloc();
 }
 
