@@ -22,8 +22,8 @@ def address(lane: Lane) -> None:
 def thread(lane: Lane) -> None:
     """The unit tests, and the quick suite on 2 and 5 threads, under ThreadSanitizer"""
     build = lane.build("lockstep", "unit_tests", flags=f"{FLAGS} -fsanitize=thread")
-    # OpenBLAS is not instrumented, so the hand-overs between its threads would look like races.
-    env = {"TSAN_OPTIONS": "halt_on_error=1:handle_segv=0", "OPENBLAS_NUM_THREADS": "1"}
+    suppressions = Path(__file__).resolve().with_name("thread.supp")
+    env = {"TSAN_OPTIONS": f"halt_on_error=1:handle_segv=0:suppressions='{suppressions}'"}
     _run(lane, build, env, ["--backend", "cpu", "--threads", "2,5"])
 
 
