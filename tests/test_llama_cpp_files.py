@@ -45,10 +45,15 @@ def test_a_converted_vocabulary_gives_the_same_ids(family):
     assert differing == []
 
 
+def without_betas(config):
+    scaling = config["rope_scaling"]
+    return config | {"rope_scaling": {key: scaling[key] for key in scaling if "beta" not in key}}
+
+
 # The keys are in the file, but llama.cpp runs these models as it would those beside them.
 READ_AS = {
     "mistral": MODELS["llama"],
-    "llama-yarn-tuned": MODELS["llama-yarn"] | {"head_dim": 32},
+    "llama-yarn-tuned": without_betas(MODELS["llama-yarn-tuned"]),
     "qwen3moe-unnormalised": MODELS["qwen3moe"],
 }
 
