@@ -33,14 +33,15 @@ include(cmake/seal.cmake)
 add_subdirectory(engine)
 add_subdirectory(reference)
 add_subdirectory(harness)
-add_subdirectory(adapters)
-add_subdirectory(emulator)
-add_subdirectory(fuzz)
+add_subdirectory(harness/adapters)
+add_subdirectory(engine/backends/cuda/emulator)
+add_subdirectory(ci/fuzz)
 include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)
-  # For the compiler's warnings and the linters; tests/test_install.py builds and runs them.
-  add_library(examples OBJECT EXCLUDE_FROM_ALL examples/logits.cpp examples/serve.cpp)
+  # For the compiler's warnings and the linters. The tests of packaging build and run them.
+  add_library(examples OBJECT EXCLUDE_FROM_ALL
+    engine/api/examples/logits.cpp engine/api/examples/serve.cpp)
   target_link_libraries(examples PRIVATE lockstep_options lockstep_sealed)
   add_dependencies(unit_tests examples)
 endif()

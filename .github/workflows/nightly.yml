@@ -211,5 +211,5 @@ jobs:
           path: |
             build/lane
             build/gpu
-            reference/gpu-record.json
+            ci/gpu-record.json
           overwrite: true

@@ -1,4 +1,4 @@
-"""Usage: fuzz_seeds.py FOLDER. Fills a subfolder for each parser of fuzz/parsers.cpp."""
+"""Usage: seeds.py FOLDER. Fills a subfolder for each parser of ci/fuzz/parsers.cpp."""
 
 import sys
 from pathlib import Path
@@ -17,20 +17,20 @@ SETUPS = [
 ]
 
 
-def gguf_header(name, weights, scratch):
+def gguf_header(name: str, weights: str, scratch: Path) -> bytes:
     lockstep("convert", "-m", f"synth:{name}", "--type", weights, "-o", scratch)
     return scratch.read_bytes()[: gguf.GGUFReader(scratch).data_offset]
 
 
-def operands(scratch):
+def operands(scratch: Path) -> bytes:
     """Those that `explain` leaves, of a model whose library is compared with the exact kernels."""
     sides = ("--a", "backend=cpu", "--b", "backend=blas", "--repeats", 2)
     lockstep("explain", "-m", "synth:tiny", "-c", 2, *sides, "--out", scratch)
     return (scratch / "operands.safetensors").read_bytes()
 
 
-def seeds(folder):
-    def stored(pattern):
+def seeds(folder: Path) -> dict[str, list[bytes]]:
+    def stored(pattern: str) -> list[bytes]:
         return [path.read_bytes() for path in sorted(ROOT.glob(pattern))]
 
     models = {"tiny": "q4_0", "tiny-gpt2": "f16", "tiny-yarn": "q8_0", "tiny-qwen3moe": "q4_k"}
@@ -44,11 +44,11 @@ def seeds(folder):
         "safetensors": [safetensors.numpy.save(tensors, {"a": "b"}), operands(folder / "why")],
         "tokenizer-json": [tokenizer.to_str().encode() for tokenizer in tokenizers],
         "sentencepiece": [pieces],
-        "cases": stored("tests/stored/*/cases.json") + stored("cases/[bmq]*.json"),
+        "cases": stored("harness/tests/stored/*/cases.json") + stored("cases/[bmq]*.json"),
         "setups": [setup.encode() for setup in SETUPS],
-        "traces": stored("tests/stored/*/trace.safetensors"),
-        "results": stored("tests/stored/*/results/results.json"),
-        "sequences": stored("tests/stored/*/sequence.bin"),
+        "traces": stored("harness/tests/stored/*/trace.safetensors"),
+        "results": stored("harness/tests/stored/*/results/results.json"),
+        "sequences": stored("harness/tests/stored/*/sequence.bin"),
         "texts": [text.encode(encoding) for encoding in ("utf-8-sig", "utf-16")],
     }
 

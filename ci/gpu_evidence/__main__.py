@@ -1,4 +1,4 @@
-"""Runs the steps that need a GPU, and records each in reference/gpu-record.json."""
+"""Runs the steps that need a GPU, and records each in ci/gpu-record.json."""
 
 import argparse
 import datetime

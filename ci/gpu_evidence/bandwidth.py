@@ -8,7 +8,7 @@ import torch
 
 from gpu_evidence.program import ROOT, Json, Program, expect
 
-FILE = ROOT / "examples" / "bandwidth.json"
+FILE = ROOT / "cases" / "examples" / "bandwidth.json"
 CALLS = 20
 LEAST_SHARE = 0.5
 

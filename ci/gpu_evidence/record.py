@@ -6,18 +6,22 @@ from pathlib import Path
 
 from gpu_evidence.program import ROOT, Json
 
-PATH = ROOT / "reference" / "gpu-record.json"
+PATH = ROOT / "ci" / "gpu-record.json"
 FORMAT = 1
+# Folders of the engine that no build for a GPU compiles into the program.
+_NOT_IN_THE_PROGRAM = {"emulator", "examples"}
 
 
 def sources_hash(root: Path = ROOT) -> str:
     """SHA-256 of the engine's sources and build files; its unit tests are no part of a result."""
     digest = hashlib.sha256()
-    for path in sorted(path for name in ("engine", "cmake") for path in (root / name).rglob("*")):
+    for path in sorted(path for top in ("engine", "cmake") for path in (root / top).rglob("*")):
+        name = path.relative_to(root)
         is_source = path.suffix in (".h", ".cpp", ".cu", ".cuh", ".cmake", ".txt")
-        if is_source and not path.stem.endswith("_test"):
+        is_test = path.stem.endswith("_test")
+        if is_source and not is_test and _NOT_IN_THE_PROGRAM.isdisjoint(name.parts):
             content = path.read_bytes()
-            digest.update(f"{path.relative_to(root).as_posix()} {len(content)}\n".encode())
+            digest.update(f"{name.as_posix()} {len(content)}\n".encode())
             digest.update(content)
     return digest.hexdigest()[:32]
 

@@ -104,7 +104,7 @@ def cublas(program: Program) -> Json:
 
 def headline(program: Program) -> Json:
     """One prompt sent 1,000 times has one completion on `cpu` and `cuda`, and the same."""
-    (case,) = json.loads((ROOT / "examples" / "load.json").read_text())["cases"]
+    (case,) = json.loads((ROOT / "cases" / "examples" / "load.json").read_text())["cases"]
     threads = max(1, len(os.sched_getaffinity(0)) // SHARDS)
 
     def run_alone(index: int) -> Json:

@@ -11,7 +11,7 @@ SUBJECTS = {"ops": ("ops", "backward"), "models": ("models", "--filter", "synth:
 
 
 def emulated(lane: Lane) -> None:
-    """The CUDA kernels against the goldens, compiled for the host and run under emulator/"""
+    """The CUDA kernels against the goldens, compiled for the host and run under the emulator"""
     lane.need("the setup", ROOT / "scripts" / "setup")
     settings = ["-DCMAKE_BUILD_TYPE=Release", "-DLOCKSTEP_EMULATE_CUDA=ON"]
     program = lane.build_with(settings, "lockstep") / "lockstep"

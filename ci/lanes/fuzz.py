@@ -13,9 +13,10 @@ def fuzz(lane: Lane) -> None:
     """Each of our parsers under libFuzzer, with ASan and UBSan, seeded from our own files"""
     lane.need("the setup", ROOT / "scripts" / "setup", "--test")
     lane.need("the setup", ROOT / "scripts" / "setup", "--fuzz")
-    env = {"LOCKSTEP_PROGRAM": str(lane.program()), "PYTHONPATH": str(ROOT / "reference")}
+    imports = f"{ROOT / 'reference'}:{ROOT / 'harness' / 'tests' / 'support'}"
+    env = {"LOCKSTEP_PROGRAM": str(lane.program()), "PYTHONPATH": imports}
     python = ROOT / ".venv" / "bin" / "python"
-    lane.need("the seeds", python, ROOT / "tests" / "fuzz_seeds.py", lane.folder, env=env)
+    lane.need("the seeds", python, ROOT / "ci" / "fuzz" / "seeds.py", lane.folder, env=env)
     flags = f"{FLAGS} -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
     settings = ["-DCMAKE_CXX_COMPILER=clang++-22", "-DCMAKE_BUILD_TYPE=Sanitize"]
     settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_FUZZ=ON"]

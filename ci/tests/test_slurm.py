@@ -17,6 +17,7 @@ from program import (
     MATMUL,
     PROGRAM,
     ROOT,
+    SUPPORT,
     lockstep,
     write_cases,
 )
@@ -73,7 +74,7 @@ def slurm(cluster, monkeypatch):
 def gate(workplace, tmp_path, monkeypatch):
     """Cases of equal cost, of which the last stops its shard while the returned file exists."""
     library = tmp_path / "libgate.so"
-    source = Path(__file__).with_name("gate.c")
+    source = SUPPORT / "gate.c"
     run("cc", "-O1", "-ffp-contract=off", "-shared", "-fPIC", source, "-o", library, "-lm")
     cases = [{**MATMUL, "name": f"product-{index}"} for index in range(7)]
     gated = {"backend": "blas", "blas-library": str(library), "batch": [1, "all"], "threads": 1}

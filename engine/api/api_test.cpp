@@ -1,4 +1,4 @@
-// The public header's promises. tests/test_install.py compares its logits with the command's.
+// The public header's promises. The tests of packaging compare its logits with the command's.
 #include <cfenv>
 #include <cstring>
 #include <future>

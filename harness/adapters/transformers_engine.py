@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """`transformers` as an engine for Lockstep, with logits alone; see docs/reference/protocol.md.
 
-lockstep sweep -m hf:OWNER/NAME --engine exec:examples/transformers_engine.py -b 1,64 -c 64
+lockstep sweep -m hf:OWNER/NAME --engine exec:harness/adapters/transformers_engine.py -b 1,64 -c 64
 
 The `python3` on the path needs `pip install '.[torch]' transformers`.
 """

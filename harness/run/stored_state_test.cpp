@@ -1,4 +1,4 @@
-// The saved sequences among the samples of tests/stored, which hold the tokens 1, 2 and 3.
+// The saved sequences in harness/tests/stored, which hold the tokens 1, 2 and 3.
 #include <gmock/gmock.h>
 
 #include "engine/backends/registry.h"
@@ -16,7 +16,7 @@ TEST(StoredSequences, OfEveryFormatGoOnAsIfUninterrupted) {
   Session plain(model, runtime, {});
   plain.evaluate(std::vector<BatchToken>{{1}, {2}, {3}, {4}});
   int formats = 0;
-  for (const auto& folder : std::filesystem::directory_iterator(home() / "tests" / "stored")) {
+  for (const auto& folder : std::filesystem::directory_iterator(home() / "harness/tests/stored")) {
     Session restored(model, runtime, {});
     restored.restore(0, parse_saved_sequence(read_file(folder.path() / "sequence.bin")));
     restored.evaluate(std::vector<BatchToken>{{4}});

@@ -1,4 +1,4 @@
-"""Traces in Python alone. tests/test_compare.py checks them against the program."""
+"""Traces in Python alone. harness/tests/cli/test_compare.py checks them against the program."""
 
 import json
 import re

@@ -1,5 +1,5 @@
 # A project of its own, built against an installed Lockstep:
-#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
+#   cmake -S engine/api/examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.16)
 project(lockstep_examples LANGUAGES CXX)
 

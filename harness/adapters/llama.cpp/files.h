@@ -9,7 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "adapters/llama.cpp/tensor.h"
+#include "harness/adapters/llama.cpp/tensor.h"
 
 namespace adapter {
 

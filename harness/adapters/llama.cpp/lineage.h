@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "adapters/llama.cpp/tensor.h"
+#include "harness/adapters/llama.cpp/tensor.h"
 
 namespace adapter {
 

@@ -3,7 +3,7 @@
 #include <iostream>
 #include <memory>
 
-#include "adapters/llama.cpp/session.h"
+#include "harness/adapters/llama.cpp/session.h"
 
 namespace adapter {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <llama-cpp.h>
 
-#include "adapters/llama.cpp/files.h"
+#include "harness/adapters/llama.cpp/files.h"
 
 namespace adapter {
 

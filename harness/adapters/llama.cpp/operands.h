@@ -5,8 +5,8 @@
 #include <cmath>
 #include <optional>
 
-#include "adapters/llama.cpp/files.h"
-#include "adapters/llama.cpp/lineage.h"
+#include "harness/adapters/llama.cpp/files.h"
+#include "harness/adapters/llama.cpp/lineage.h"
 
 namespace adapter {
 

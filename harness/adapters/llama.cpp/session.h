@@ -4,8 +4,8 @@
 #include <chrono>
 #include <map>
 
-#include "adapters/llama.cpp/model.h"
-#include "adapters/llama.cpp/watcher.h"
+#include "harness/adapters/llama.cpp/model.h"
+#include "harness/adapters/llama.cpp/watcher.h"
 
 namespace adapter {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "adapters/llama.cpp/operands.h"
 #include "engine/math/row_digest.h"
+#include "harness/adapters/llama.cpp/operands.h"
 
 namespace adapter {
 

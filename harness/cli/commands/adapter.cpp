@@ -40,7 +40,7 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
           "-I" + headers.string(),
           "-I" + ggml_headers.string(),
           "-DLOCKSTEP_LLAMA_BACKENDS=" + json_quote(libraries.string()),
-          home() / "adapters" / "llama.cpp" / "main.cpp",
+          home() / "harness" / "adapters" / "llama.cpp" / "main.cpp",
           "-o",
           output,
           libraries / "libllama.so",

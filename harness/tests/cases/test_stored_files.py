@@ -1,7 +1,7 @@
 """What users stored with an earlier format opens whole.
 
-tests/stored/N has a sample of each kind from format N. They are never written again: a new format
-adds a folder. harness/run/stored_state_test.cpp restores their saved sequences.
+harness/tests/stored/N has a sample of each kind from format N. They are never written again:
+a new format adds a folder. A unit test in C++ restores their saved sequences.
 """
 
 import shutil
@@ -12,7 +12,7 @@ from program import ROOT, distinct, lockstep, lockstep_json, read_results, resul
 
 from lockstep.trace import read_trace
 
-SAMPLES = sorted((ROOT / "tests" / "stored").iterdir())
+SAMPLES = sorted((ROOT / "harness" / "tests" / "stored").iterdir())
 CASES = 4
 
 

@@ -47,7 +47,7 @@ def short_home(tmp_path, monkeypatch):
     """A home whose quick suite keeps only its first case and its last, and their goldens."""
     home = tmp_path / "home"
     (home / "cases").mkdir(parents=True)
-    for path in ("adapters", "engine", "reports", "reference", "cases/default.txt"):
+    for path in ("harness", "engine", "reports", "reference", "cases/default.txt"):
         (home / path).symlink_to(ROOT / path)
     quick = json.loads((ROOT / "cases" / "quick.json").read_text())
     quick["cases"] = [quick["cases"][0], quick["cases"][-1]]

@@ -1,11 +1,7 @@
-"""The GPU backends on a machine that has none, and the record of the last run on one that had."""
-
-import json
+"""The GPU backends on a machine that has none."""
 
 import pytest
 from program import CHECK_FAILED, MACHINE_LACKS, complaint, lockstep_json
-
-from gpu_evidence import record
 
 GPU_BACKENDS = pytest.mark.parametrize("backend", ["cuda", "cublas"])
 
@@ -44,24 +40,3 @@ def test_asking_for_it_exits_with_3(backend):
         ("logits", "-m", "synth:tiny", "--tokens", "1", "--place", f"matmul:{backend}"),
     ):
         assert described(backend)["reason"] in complaint(*words, status=MACHINE_LACKS)
-
-
-def test_the_hash_follows_the_engine_and_not_its_tests(tmp_path):
-    (tmp_path / "engine").mkdir()
-    (tmp_path / "engine" / "kernel.cu").write_text("one")
-    first = record.sources_hash(tmp_path)
-    (tmp_path / "engine" / "kernel_test.cpp").write_text("a test")
-    assert record.sources_hash(tmp_path) == first
-    (tmp_path / "engine" / "kernel.cu").write_text("two")
-    assert record.sources_hash(tmp_path) != first
-
-
-def test_the_record_keeps_other_steps_and_tells_stale_from_current(tmp_path):
-    path = tmp_path / "record.json"
-    record.store("speed", {"passed": True, "sources": "old"}, path)
-    record.store("huge", {"passed": False, "sources": "new"}, path)
-    record.store("goldens", {"passed": True, "sources": "new"}, path)
-    steps = json.loads(path.read_text())["steps"]
-    names = ("goldens", "speed", "huge", "cublas")
-    states = [record.state_of(steps.get(name), "new") for name in names]
-    assert states == ["current", "for other sources", "failed", "never run"]

@@ -12,6 +12,7 @@ from program import (
     MACHINE_LACKS,
     NORM,
     ROOT,
+    SUPPORT,
     complaint,
     distinct,
     finding,
@@ -33,7 +34,7 @@ SCENARIOS = ["neighbours", "chunks", "prefix", "drafts", "restore", "after", "sh
 
 @pytest.fixture(autouse=True)
 def toy(workplace, monkeypatch):
-    shutil.copy(Path(__file__).with_name("toy_engine.py"), "toy")
+    shutil.copy(SUPPORT / "toy_engine.py", "toy")
     Path("alien.bin").write_bytes(b"no format of ours")
     Path("scratch").mkdir()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -316,7 +317,7 @@ def test_a_trace_has_the_engines_nodes():
 
 def test_the_example_agrees_with_our_engine():
     write_checkpoint(Path("model"), MODELS["llama"])
-    example = f"exec:{ROOT / 'examples' / 'transformers_engine.py'}"
+    example = f"exec:{ROOT / 'harness' / 'adapters' / 'transformers_engine.py'}"
     case = {"model": "model", "sequences": [20, 7], "order": "interleaved", "outputs": "sparse"}
     setups = {"engine": ["lockstep", example], "backend": "cpu", "batch": [3, "all"]}
     report = lockstep_json("run", write_cases(case | {"kv_type": "f32"}, setups=setups))
@@ -326,7 +327,7 @@ def test_the_example_agrees_with_our_engine():
 
 
 def test_the_example_refuses_a_file_that_it_cannot_read():
-    example = f"exec:{ROOT / 'examples' / 'transformers_engine.py'}"
+    example = f"exec:{ROOT / 'harness' / 'adapters' / 'transformers_engine.py'}"
     words = ["-m", "synth:tiny", "--tokens", "1,2,3", "-o", "never.safetensors"]
     refusal = complaint("trace", *words, "--engine", example, status=MACHINE_LACKS)
     assert "Hugging Face folders" in refusal

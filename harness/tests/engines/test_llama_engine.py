@@ -11,7 +11,7 @@ from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
     PROGRAM,
-    ROOT,
+    SUPPORT,
     complaint,
     distinct,
     finding,
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.skipif(not ADAPTER.exists(), reason="`lockstep adapter`
 def preloadable(name, folder, llama_prefix):
     library = folder / f"lib{name}.so"
     flags = ["-shared", "-fPIC", f"-I{llama_prefix}/include"]
-    subprocess.run(["cc", *flags, ROOT / "tests" / f"{name}.c", "-o", library], check=True)
+    subprocess.run(["cc", *flags, SUPPORT / f"{name}.c", "-o", library], check=True)
     return str(library)
 
 

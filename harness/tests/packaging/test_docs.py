@@ -7,7 +7,7 @@ from program import ROOT
 
 README = ROOT / "README.md"
 PAGES = sorted((ROOT / "docs").rglob("*.md"))
-SOURCE_FOLDERS = ("adapters", "ci", "engine", "examples", "harness", "reports", "scripts", "tests")
+SOURCE_FOLDERS = ("ci", "engine", "harness", "reports", "scripts")
 
 
 def prose(page):

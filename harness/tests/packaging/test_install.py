@@ -290,8 +290,9 @@ CONSUMERS = {
 
 @pytest.fixture(scope="module", params=CONSUMERS)
 def example(request, tmp_path_factory, from_cmake):
-    """`logits` of examples/, built by a project that knows only the prefix and has no CUDA."""
-    source = shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("consumer") / "source")
+    """The example `logits`, built by a project that knows only the prefix and has no CUDA."""
+    examples = ROOT / "engine" / "api" / "examples"
+    source = shutil.copytree(examples, tmp_path_factory.mktemp("consumer") / "source")
     settings = (f"-DCMAKE_PREFIX_PATH={from_cmake}", *CONSUMERS[request.param])
     call("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *settings)
     call("cmake", "--build", source / "build")

@@ -1,4 +1,4 @@
-"""Tests of the built program, which is $LOCKSTEP_PROGRAM or else build/lockstep."""
+"""Fixtures for tests of the built program, which is $LOCKSTEP_PROGRAM or else build/lockstep."""
 
 import functools
 import shutil
@@ -11,11 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("program")
 
-from program import PROGRAM, REAL_MODELS, ROOT, VENDOR, lockstep_json  # noqa: E402
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes minutes, or needs llama.cpp")
+from program import PROGRAM, REAL_MODELS, ROOT, SUPPORT, VENDOR, lockstep_json  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +50,7 @@ def real_model(request):
 def cblas(tmp_path_factory):
     """Compiles cblas.c with a behaviour, or with none to read it from $TEST_CBLAS at run time."""
     folder = tmp_path_factory.mktemp("cblas")
-    source = Path(__file__).with_name("cblas.c")
+    source = SUPPORT / "cblas.c"
 
     @functools.cache
     def compile_library(behaviour=None):

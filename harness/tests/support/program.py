@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parent.parent
+SUPPORT = Path(__file__).resolve().parent
+ROOT = SUPPORT.parents[2]
 PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build" / "lockstep")).absolute()
 
 HELD, CHECK_FAILED, BAD_INPUT, MACHINE_LACKS = range(4)

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "emulator/threads.h"
+#include "engine/backends/cuda/emulator/threads.h"
 
 #define __device__
 #define __global__

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <utility>
 
-#include "emulator/guarded.h"
-#include "emulator/threads.h"
+#include "engine/backends/cuda/emulator/guarded.h"
+#include "engine/backends/cuda/emulator/threads.h"
 
 namespace lockstep::emulator {
 namespace {

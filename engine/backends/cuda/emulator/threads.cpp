@@ -1,4 +1,4 @@
-#include "emulator/threads.h"
+#include "engine/backends/cuda/emulator/threads.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "emulator/guarded.h"
+#include "engine/backends/cuda/emulator/guarded.h"
 
 thread_local dim3 threadIdx;
 thread_local dim3 blockIdx;

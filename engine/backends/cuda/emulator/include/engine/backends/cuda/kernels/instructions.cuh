@@ -1,7 +1,7 @@
 // Stands in for the kernels' PTX. The file of this name in engine/ says what each function does.
 #pragma once
 
-#include "emulator/dialect.h"
+#include "engine/backends/cuda/emulator/dialect.h"
 #include "engine/base/several.h"
 
 namespace lockstep::cuda {

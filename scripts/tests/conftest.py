@@ -1,0 +1,3 @@
+"""Every test here has the fixtures of harness/tests/support."""
+
+from fixtures import *  # noqa: F403
