@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field, StrictBool
+
+from lockstep.documents import (
+    Count,
+    Display,
+    Number,
+    Size,
+    read_document,
+    read_head,
+    validate_document,
+)
 from lockstep.grouping import group_by
-from lockstep.json_value import JsonValue, read_document, read_head
-from lockstep.load import check_format, explained
-from lockstep.results import Explained
+from lockstep.results import Explained, Verdict
 
 
 @dataclass(frozen=True)
@@ -43,17 +53,17 @@ def kind_of(key: str) -> Kind:
 @dataclass(frozen=True)
 class Side:
     name: str
-    date: str
-    label: str | None
+    date: str = ""
+    label: str | None = None
 
 
 @dataclass(frozen=True)
 class EnvironmentChange:
     what: str
     fact: str
-    before: str
-    after: str
-    backends: tuple[str, ...]
+    before: Display
+    after: Display
+    backends: tuple[str, ...] = ()
     """Empty if it concerns all."""
 
     def concerns(self, backend: str) -> bool:
@@ -67,8 +77,8 @@ class EnvironmentChange:
 
 @dataclass(frozen=True)
 class Shift:
-    before: float
-    after: float
+    before: Size
+    after: Size
 
     @property
     def factor(self) -> float | None:
@@ -77,42 +87,42 @@ class Shift:
         return None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
     """What happened to one case of one family."""
 
     kind: str
     case: str
     family: str
-    regression: bool
-    results: int
-    setup: str | None
+    regression: StrictBool
+    results: Count
+    setup: str | None = None
     detail: str
-    since: str | None
-    accepted: str | None
-    first_layer: int | None
-    drift: Shift | None
-    error: Shift | None
-    replay: str | None
-    explanation: Explained | None
+    since: str | None = None
+    accepted: str | None = None
+    first_layer: Count | None = None
+    drift: Shift | None = None
+    error: Shift | None = None
+    replay: str | None = None
+    explanation: Explained | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Changes:
     """One changes.json, or the head of one, which has no entries."""
 
     command: str
-    verdict: str
-    old: Side | None
+    verdict: Verdict
+    old: Side | None = None
     new: Side
-    growth_limit: float | None
-    compared: int
-    same_bits: int
-    counts: Mapping[str, int]
-    problems: tuple[str, ...]
-    notes: tuple[str, ...]
-    environment: tuple[EnvironmentChange, ...]
-    entries: tuple[Change, ...]
+    growth_limit: Number | None = None
+    compared: Count = 0
+    same_bits: Count = 0
+    counts: Mapping[str, Count] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    environment: tuple[EnvironmentChange, ...] = ()
+    entries: Annotated[tuple[Change, ...], Field(validation_alias="changes")] = ()
 
     @property
     def tally(self) -> list[tuple[Kind, int]]:
@@ -129,70 +139,14 @@ class Changes:
         return [(kind_of(key), groups[key]) for key in keys if key in groups]
 
 
+def parse_changes(document: object) -> Changes:
+    return validate_document(Changes, document)
+
+
 def load_changes(path: Path) -> Changes:
     return read_document(path, parse_changes)
 
 
 def load_changes_head(path: Path) -> Changes:
-    head = read_head(path, "changes", parse_changes)
-    return head if head and head.counts else load_changes(path)
-
-
-def parse_changes(document: object) -> Changes:
-    root = JsonValue(document)
-    check_format(root)
-    return Changes(
-        command=root["command"].text(),
-        verdict=root["verdict"].one_of("passed", "failed"),
-        old=root.nullable("old", _side),
-        new=_side(root["new"]),
-        growth_limit=root.nullable("growth_limit", JsonValue.number),
-        compared=root.optional("compared", JsonValue.count) or 0,
-        same_bits=root.optional("same_bits", JsonValue.count) or 0,
-        counts=root.optional("counts", lambda counts: counts.mapping(JsonValue.count)) or {},
-        problems=root.each("problems", JsonValue.text),
-        notes=root.each("notes", JsonValue.text),
-        environment=root.each("environment", _environment_change),
-        entries=root.each("changes", _change),
-    )
-
-
-def _side(value: JsonValue) -> Side:
-    return Side(
-        name=value["name"].text(),
-        date=value.optional("date", JsonValue.text) or "",
-        label=value.optional("label", JsonValue.text),
-    )
-
-
-def _environment_change(value: JsonValue) -> EnvironmentChange:
-    return EnvironmentChange(
-        what=value["what"].text(),
-        fact=value["fact"].text(),
-        before=value["before"].display(),
-        after=value["after"].display(),
-        backends=value.each("backends", JsonValue.text),
-    )
-
-
-def _shift(value: JsonValue) -> Shift:
-    return Shift(before=value["before"].size(), after=value["after"].size())
-
-
-def _change(value: JsonValue) -> Change:
-    return Change(
-        kind=value["kind"].text(),
-        case=value["case"].text(),
-        family=value["family"].text(),
-        regression=value["regression"].flag(),
-        results=value["results"].count(),
-        setup=value.optional("setup", JsonValue.text),
-        detail=value["detail"].text(),
-        since=value.optional("since", JsonValue.text),
-        accepted=value.optional("accepted", JsonValue.text),
-        first_layer=value.optional("first_layer", JsonValue.count),
-        drift=value.optional("drift", _shift),
-        error=value.optional("error", _shift),
-        replay=value.optional("replay", JsonValue.text),
-        explanation=value.optional("explanation", explained),
-    )
+    """Reads no further than `changes`, unless the file's keys have been reordered."""
+    return read_head(path, "changes", lambda head: validate_document(Changes, head, "counts"))

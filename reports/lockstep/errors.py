@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class CommandError(Exception):
@@ -30,3 +32,12 @@ class MachineError(CommandError):
     """The machine lacks something that is required."""
 
     status = 3
+
+
+@contextmanager
+def imports_for(purpose: str) -> Iterator[None]:
+    """Around imports of packages that this Python may lack. `purpose` is a plural: "reports"."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MachineError(f"{sys.executable}: {purpose} need the module {error.name}") from error

@@ -3,19 +3,40 @@
 A number that the file gives as null, because it was not finite, is `math.inf` here.
 """
 
+import gc
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AliasChoices, AliasPath, Field, StrictBool, ValidateAs
+
+from lockstep.documents import (
+    Count,
+    Display,
+    Facts,
+    Number,
+    OptionalNumber,
+    OptionalSize,
+    Size,
+    read_document,
+    read_head,
+    validate_document,
+)
+
+Promise = Literal["exact", "bounded"]
+Verdict = Literal["passed", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
 class LossChange:
     """The paired change in negative log-likelihood, in nats a prediction."""
 
-    mean: float
-    standard_error: float
-    verdict: str
+    mean: Number
+    standard_error: Number
+    verdict: Literal["identical", "noise", "bias"]
 
     @property
     def finite(self) -> bool:
@@ -23,26 +44,41 @@ class LossChange:
 
 
 @dataclass(frozen=True, slots=True)
+class _ByPosition:
+    positions: tuple[Count, ...] = ()
+    relative: tuple[Number, ...] = ()
+
+    def paired(self) -> dict[int, float]:
+        if len(self.positions) != len(self.relative):
+            raise ValueError(f"{len(self.positions)} positions but {len(self.relative)} values")
+        return dict(zip(self.positions, self.relative, strict=True))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Difference:
     """How two outputs differ. The fields from `kl_mean` on belong to models.
 
     Of those, gradients have `by_layer` alone.
     """
 
-    against: str
-    values: int
-    differing: int
-    max_ulps: float
-    max_absolute: float
-    relative: float
-    kl_mean: float | None
-    kl_max: float | None
-    rows: int | None
-    flips: int | None
-    flip_margin: float | None
-    by_layer: tuple["Difference", ...]
-    by_position: Mapping[int, float]
-    loss_change: LossChange | None
+    against: str = ""
+    values: Count
+    differing: Count
+    max_ulps: Number
+    max_absolute: Number
+    relative: Size
+    kl_mean: OptionalNumber = None
+    kl_max: OptionalNumber = None
+    rows: Count | None = None
+    flips: Count | None = None
+    flip_margin: OptionalNumber = None
+    by_layer: Annotated[
+        tuple["Difference", ...], Field(validation_alias=AliasChoices("by_layer", "layers"))
+    ] = ()
+    by_position: Annotated[Mapping[int, float], ValidateAs(_ByPosition, _ByPosition.paired)] = (
+        field(default_factory=dict)
+    )
+    loss_change: LossChange | None = None
 
     @property
     def identical(self) -> bool:
@@ -57,34 +93,34 @@ class Difference:
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    passed: bool
-    excused: bool
+    passed: StrictBool
+    excused: StrictBool = False
     """It did not pass, but falls under a known variance."""
-    detail: str
+    detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Bound:
     """Errors as shares of what is allowed, so that 1 is the limit."""
 
-    worst: float
-    rms: float | None
-    node: str | None
+    worst: Size
+    rms: OptionalSize = None
+    node: Display | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Golden:
     state: str
-    environment: str | None
-    error: float | None
-    reason: str | None
+    environment: str | None = None
+    error: OptionalNumber = None
+    reason: str | None = None
     """Why it was last changed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Variance:
     reason: str
-    date: str
+    date: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,40 +136,40 @@ class ModelInput:
     model: str
     type: str
     kv_type: str
-    tokens: int
+    tokens: Count
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    alone: float
-    running: float
+    alone: Number
+    running: Number
 
 
 @dataclass(frozen=True, slots=True)
 class Perplexity:
-    value: float
-    standard_error: float
-    predictions: int
-    chunks: tuple[Chunk, ...]
+    value: Number
+    standard_error: Number
+    predictions: Count
+    chunks: tuple[Chunk, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Completions:
     """What the requests of a load drew, all from one prompt and one seed."""
 
-    distinct: int
-    distinct_logits: int
+    distinct: Count
+    distinct_logits: Count
     digest: str
     """Of the commonest."""
 
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
-    requests: int
-    events: int
-    reused: int
-    shift_error: float | None
-    completions: Completions | None
+    requests: Count
+    events: Count
+    reused: Count
+    shift_error: OptionalSize = None
+    completions: Completions | None = None
 
     @property
     def variety(self) -> tuple[int, int]:
@@ -143,40 +179,40 @@ class Scenario:
 
 @dataclass(frozen=True, slots=True)
 class Gradients:
-    losses: tuple[float, ...]
+    losses: tuple[Number, ...] = ()
     """At the start, and after each step of descent."""
-    derivative_error: float | None
+    derivative_error: OptionalSize = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """One case under one setup. The fields from `promise` on are empty if it did not run."""
 
     case: str
     subject: str
-    setup: Mapping[str, str]
-    batch: int | None
+    setup: Facts
+    batch: Annotated[Count | None, Field(validation_alias=AliasPath("setup", "batch"))] = None
     family: str
-    status: str
-    reason: str
-    replay: str | None
-    explanation: Explained | None
-    variance: Variance | None
-    promise: str | None
-    environment: str | None
-    state: Mapping[str, str]
-    kernels: tuple[str, ...]
-    digest: str | None
-    checks: tuple[Check, ...]
-    drift: Difference | None
-    gap: Difference | None
-    accuracy: Difference | None
-    bound: Bound | None
-    golden: Golden | None
-    input: ModelInput | None
-    perplexity: Perplexity | None
-    scenario: Scenario | None
-    gradients: Gradients | None
+    status: Literal["passed", "failed", "skipped"]
+    reason: str = ""
+    replay: str | None = None
+    explanation: Explained | None = None
+    variance: Variance | None = None
+    promise: Promise | None = None
+    environment: str | None = None
+    state: Facts = field(default_factory=dict)
+    kernels: tuple[str, ...] = ()
+    digest: str | None = None
+    checks: tuple[Check, ...] = ()
+    drift: Difference | None = None
+    gap: Difference | None = None
+    accuracy: Difference | None = None
+    bound: Bound | None = None
+    golden: Golden | None = None
+    input: ModelInput | None = None
+    perplexity: Perplexity | None = None
+    scenario: Scenario | None = None
+    gradients: Gradients | None = None
 
     @property
     def is_model(self) -> bool:
@@ -207,25 +243,30 @@ class Result:
         return ",".join(pair for pair in pairs if f",{pair}" not in self.family)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    passed: int
-    failed: int
-    skipped: int
-    seconds: float | None
-    verdict: str
-    problems: tuple[str, ...]
-    notes: tuple[str, ...]
+    passed: Count
+    failed: Count
+    skipped: Count
+    seconds: OptionalNumber = None
+    verdict: Verdict
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class CaseEntry:
     """The parts of a case's entry that are the user's own."""
 
-    files: tuple[str, ...]
-    text_file: str | None
-    prompt: str | None
-    token_ids: tuple[int, ...]
+    model: str | None = None
+    text: str | None = None
+    operands: str | None = None
+    prompt: str | None = None
+    token_ids: tuple[Count, ...] = ()
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(file for file in (self.model, self.text, self.operands) if file is not None)
 
     @property
     def source(self) -> str:
@@ -234,21 +275,21 @@ class Question:
             return "token ids from the command line"
         if self.prompt is not None:
             return "a prompt from the command line or a pipe"
-        return self.text_file or "Lockstep's own text"
+        return self.text or "Lockstep's own text"
 
 
 @dataclass(frozen=True, slots=True)
 class Standing:
     """A family's results in a few numbers, which are all that a trend needs."""
 
-    passed: int
-    failed: int
-    skipped: int
-    op_drift: float | None
-    model_drift: float | None
-    kl: float | None
-    bound: float | None
-    environments: tuple[str, ...]
+    passed: Count
+    failed: Count
+    skipped: Count
+    op_drift: OptionalSize = None
+    model_drift: OptionalSize = None
+    kl: OptionalNumber = None
+    bound: OptionalSize = None
+    environments: tuple[str, ...] = ()
 
     @property
     def ran(self) -> bool:
@@ -256,24 +297,39 @@ class Standing:
 
 
 @dataclass(frozen=True, slots=True)
+class _Shard:
+    index: Count
+    count: Count
+
+    def __str__(self) -> str:
+        return f"{self.index} of {self.count}"
+
+
+def _without_libraries(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: fact for name, fact in environment.items() if name != "libraries"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """One results.json, or the head of one, which has neither questions nor results."""
+    """One results.json, or the head of one, which has neither cases nor results."""
 
     command: str
-    seed: str | None
-    label: str | None
-    directory: str | None
-    shard: str | None
+    seed: Display | None = None
+    label: str | None = None
+    directory: str | None = None
+    shard: Annotated[str, ValidateAs(_Shard, str)] | None = None
     """Such as "2 of 8"."""
-    machines: tuple[Mapping[str, str], ...]
+    machines: tuple[Facts, ...] = ()
     """Where each shard of a merged run ran."""
-    environment: Mapping[str, str]
-    libraries: Mapping[str, Mapping[str, str]]
+    environment: Annotated[Facts, AfterValidator(_without_libraries)]
+    libraries: Annotated[
+        Mapping[str, Facts], Field(validation_alias=AliasPath("environment", "libraries"))
+    ] = field(default_factory=dict)
     summary: Summary
-    kernels: Mapping[str, int]
-    standings: Mapping[str, Standing] | None
-    questions: tuple[Question, ...]
-    results: tuple[Result, ...]
+    kernels: Mapping[str, Count] = field(default_factory=dict)
+    standings: Annotated[Mapping[str, Standing] | None, Field(validation_alias="families")] = None
+    questions: Annotated[tuple[CaseEntry, ...], Field(validation_alias="cases")] = ()
+    results: tuple[Result, ...] = ()
 
     @property
     def date(self) -> str:
@@ -282,3 +338,23 @@ class Run:
 
 def backend_of(family: str) -> str:
     return family.partition(",")[0]
+
+
+def parse_run(document: object) -> Run:
+    return validate_document(Run, document, "results")
+
+
+def load_run(path: Path) -> Run:
+    """Reads a results file, or raises an InputError that names it and the cause."""
+    # Millions of objects are made and none is in a cycle, so collecting would only cost time.
+    gc.disable()
+    try:
+        return read_document(path, parse_run)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def load_head(path: Path) -> Run:
+    """Reads no further than `cases`, unless the file's keys have been reordered."""
+    return read_head(path, "cases", lambda head: validate_document(Run, head, "families"))

@@ -9,15 +9,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
+from lockstep.documents import Count, FormatError, expected, parse_json, validate
 from lockstep.errors import InputError
 from lockstep.files import write_atomically
-from lockstep.json_value import JsonValue
 
 FORMAT = "lockstep-trace"
 VERSION = 1
@@ -183,16 +183,61 @@ def _lay_out(trace: Trace) -> tuple[dict[str, str], _Tensors]:
 def _check_format(metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise ValueError(f'not a trace: its metadata lacks "format": "{FORMAT}"')
-    version = JsonValue(metadata)["version"]
-    if version.raw != str(VERSION):
-        raise version.unexpected(f'"{VERSION}", the version that this Lockstep reads')
+    if metadata.get("version") != str(VERSION):
+        wanted = f'"{VERSION}", the version that this Lockstep reads'
+        raise ValueError(f"version: {expected(wanted, metadata.get('version'))}")
+
+
+@dataclass(frozen=True)
+class _KernelEntry:
+    name: str
+    first_row: Count
+
+
+@dataclass(frozen=True)
+class _NodeEntry:
+    """A node as the file's metadata describes it."""
+
+    name: str
+    rows: Literal["tokens", "outputs"]
+    op: str = ""
+    layer: Count | None = None
+    shape: tuple[Count, ...] = ()
+    kernels: tuple[_KernelEntry, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise FormatError(f"name: {expected('a name', self.name)}")
+        if len(self.shape) >= _MOST_AXES or 0 in self.shape:
+            wanted = f"at most {_MOST_AXES - 1} positive extents"
+            raise FormatError(f"shape: {expected(wanted, self.shape)}")
+
+    def node(self) -> Node:
+        kernels = tuple(Kernel(kernel.name, kernel.first_row) for kernel in self.kernels)
+        return Node(
+            self.name,
+            rows=self.rows,
+            op=self.op,
+            layer=self.layer,
+            shape=self.shape,
+            kernels=kernels,
+        )
+
+
+@dataclass(frozen=True)
+class _Metadata:
+    """The entries of the metadata that hold JSON."""
+
+    nodes: tuple[_NodeEntry, ...]
+    facts: dict[str, str] = field(default_factory=dict)
 
 
 def _parse(metadata: dict[str, str], tensors: _Tensors) -> Trace:
     """Takes each tensor out of `tensors`, so that strays are left over."""
-    lists = JsonValue({"nodes": json.loads(JsonValue(metadata)["nodes"].text())})
-    facts = JsonValue(json.loads(metadata.get("facts", "{}")), "facts").mapping(JsonValue.text)
-    trace = Trace(_take_rows(tensors, "tokens"), lists.each("nodes", _parse_node), facts=facts)
+    parsed = {key: parse_json(metadata[key]) for key in ("nodes", "facts") if key in metadata}
+    described = validate(_Metadata, parsed)
+    nodes = tuple(entry.node() for entry in described.nodes)
+    trace = Trace(_take_rows(tensors, "tokens"), nodes, facts=described.facts)
     if any(f"outputs/{column}" in tensors for column in _COLUMNS):
         trace.outputs = _take_rows(tensors, "outputs")
         if not set(_listed(trace.outputs)) <= set(_listed(trace.tokens)):
@@ -209,28 +254,6 @@ def _parse(metadata: dict[str, str], tensors: _Tensors) -> Trace:
     if tensors:
         raise ValueError(f"tensor {min(tensors)} is not the digests or values of a listed node")
     return trace
-
-
-def _parse_node(entry: JsonValue) -> Node:
-    def kernel(use: JsonValue) -> Kernel:
-        return Kernel(use["name"].text(), use["first_row"].count())
-
-    def layer(number: JsonValue) -> int | None:
-        return None if number.raw is None else number.count()
-
-    if not entry["name"].text():
-        raise entry["name"].unexpected("a name")
-    shape = entry.each("shape", JsonValue.count)
-    if len(shape) >= _MOST_AXES or 0 in shape:
-        raise entry["shape"].unexpected(f"at most {_MOST_AXES - 1} positive extents")
-    return Node(
-        entry["name"].text(),
-        rows=entry["rows"].one_of("tokens", "outputs"),
-        op=entry.optional("op", JsonValue.text) or "",
-        layer=entry.optional("layer", layer),
-        shape=shape,
-        kernels=entry.each("kernels", kernel),
-    )
 
 
 def _listed(rows: Rows) -> list[tuple[int, int, int]]:

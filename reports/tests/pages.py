@@ -79,8 +79,9 @@ class Page(HTMLParser):
         return [attributes["data-name"] for tag, attributes in self.tags if tag == "figure"]
 
 
-def run_command(folder):
-    environment = os.environ | {"PYTHONPATH": str(Path(lockstep.__file__).parent.parent)}
+def run_command(folder, *first_on_path):
+    path = (*first_on_path, Path(lockstep.__file__).parent.parent)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
     command = [sys.executable, "-m", "lockstep.report", str(folder)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 

@@ -3,7 +3,7 @@
 import hashlib
 
 from lockstep.families import families_of
-from lockstep.load import parse_run
+from lockstep.results import parse_run
 
 
 def difference(relative=0.0, against="backend=cpu,batch=1", **more):

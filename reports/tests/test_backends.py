@@ -2,7 +2,7 @@ import pytest
 from samples import difference, document, op_result, skipped
 
 from lockstep.backends import backends_of
-from lockstep.load import parse_run
+from lockstep.results import parse_run
 
 
 def backend_of(*results):

@@ -12,10 +12,10 @@ from matplotlib.image import imread
 from pages import Page, run_command
 
 from lockstep import report
-from lockstep.explanation.load import parse_explanation
+from lockstep.documents import FormatError
+from lockstep.explanation.contents import parse_explanation
 from lockstep.explanation.page import draw_figures
 from lockstep.figures import canvas
-from lockstep.json_value import FormatError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,7 +3,7 @@ import re
 from samples import document, family_of, model_result, op_result, skipped
 
 from lockstep.families import families_of
-from lockstep.load import parse_run
+from lockstep.results import parse_run
 
 
 def test_an_exact_family():

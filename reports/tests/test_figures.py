@@ -18,7 +18,7 @@ from lockstep.figures import canvas, shared_bits, shifts, workers
 from lockstep.figures.gallery import MOST_PANELS, change_figures, run_figures
 from lockstep.figures.scale import DriftScale
 from lockstep.figures.workers import draw_all
-from lockstep.load import parse_run
+from lockstep.results import parse_run
 
 
 def jobs_of(results, command="run"):

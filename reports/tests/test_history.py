@@ -121,6 +121,15 @@ def test_a_night_of_impossible_numbers_counts_as_damaged(tmp_path):
     assert "op_drift: expected a number that is not negative" in Page(tmp_path).text("verdict")
 
 
+def test_a_night_that_does_not_sum_up_its_families_counts_as_damaged(tmp_path):
+    content = night_document(0)
+    del content["families"]
+    write_night(tmp_path, 0, content)
+    write_night(tmp_path, 1)
+    draw(tmp_path)
+    assert "results.json: families: missing" in Page(tmp_path).text("verdict")
+
+
 def test_an_explanation_without_its_page_gets_one(tmp_path):
     night = write_night(tmp_path, 0)
     write_json(night / "explanations/a1/explanation.json", rounding())
@@ -138,9 +147,7 @@ def test_a_damaged_last_night_is_an_error(tmp_path, capsys):
 
 def test_of_several_folders_the_newest_gets_the_pages(tmp_path):
     for name, day in (("a", 5), ("b", 5), ("c", 1)):
-        content = night_document(day, label=name)
-        del content["families"]
-        write_json(tmp_path / name / "results.json", content)
+        write_json(tmp_path / name / "results.json", night_document(day, label=name))
     draw(tmp_path / "a", tmp_path / "b", tmp_path / "c", tmp_path / "c" / ".." / "c")
 
     assert [path.parent.name for path in tmp_path.glob("*/index.html")] == ["b"]

@@ -1,3 +1,4 @@
+import codecs
 import json
 import math
 
@@ -6,7 +7,7 @@ from night_samples import night_document, write_json
 from samples import difference, document, model_difference, model_result, op_result, skipped
 
 from lockstep.errors import InputError
-from lockstep.load import load_head, load_run, parse_run
+from lockstep.results import load_head, load_run, parse_run
 
 
 def test_reads_a_model_result():
@@ -59,6 +60,13 @@ def with_result(**changes):
         (json.dumps(document([]) | {"results": 3}), "results: expected a list, got 3"),
         (with_result(status="ok"), "results[1].status: expected passed, failed or skipped"),
         (with_result(setup={"batch": "eight"}), "results[1].setup.batch: expected a count"),
+        (with_result(setup=[]), "results[1].setup: expected an object, got []"),
+        (with_result(case=7), "results[1].case: expected a string, got 7"),
+        (
+            with_result(checks=[{"name": "a", "passed": 1}]),
+            "results[1].checks[0].passed: expected true or false, got 1",
+        ),
+        (json.dumps(document([], kernels={"cpu": -1})), "kernels.cpu: expected a count, got -1"),
         (with_result(bound={"worst": "0.1"}), "results[1].bound.worst: expected a number"),
         (
             with_result(drift=model_difference(by_position={"positions": [0], "relative": []})),
@@ -81,6 +89,37 @@ def test_a_head_is_read_without_the_rest(tmp_path):
     path.write_text(path.read_text()[:-200])
     head = load_head(path)
     assert (head.standings["blas"].op_drift, head.results) == (1e-7, ())
+
+
+def test_a_long_head_on_one_line_is_read_without_the_rest(tmp_path):
+    content = night_document(0, kernels={f"cpu.kernel{index}": 1 for index in range(20_000)})
+    path = tmp_path / "results.json"
+    path.write_text(json.dumps(content)[:-200])
+    head = load_head(path)
+    assert (len(head.kernels), head.standings["blas"].op_drift) == (20_000, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+    ],
+)
+def test_a_file_with_a_byte_order_mark_reads_like_a_clean_one(tmp_path, mark, encoding):
+    content = night_document(0, label="thé 🍵")
+    text = json.dumps(content, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    path = tmp_path / "results.json"
+    path.write_bytes(mark + text.encode(encoding))
+    assert load_run(path) == parse_run(content)
+    assert load_head(path).label == "thé 🍵"
+
+
+def test_half_a_surrogate_pair_is_replaced_and_a_whole_one_kept(tmp_path):
+    path = tmp_path / "results.json"
+    write_json(path, night_document(0, label="\ud800 🍵"))
+    assert load_run(path).label == load_head(path).label == "? 🍵"
 
 
 @pytest.mark.parametrize("indent", [None, 2, 4])

@@ -7,9 +7,9 @@ from night_samples import change, changes_document, night_document, standing, wr
 from pages import Page, draw
 from samples import document, model_difference, model_result, op_result, skipped
 
-from lockstep.load import parse_run
 from lockstep.privacy.scrubber import Scrubber
 from lockstep.privacy.secrets import secrets_of
+from lockstep.results import parse_run
 
 HOME = "/home/mallory/Secret Project"
 MODEL = f"{HOME}/models/tiny.gguf"

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import sys
 import urllib.parse
 
 import pytest
@@ -253,3 +254,12 @@ def test_stale_files_go_and_a_users_own_stay(render, tmp_path):
         *("results.json", "results.csv", "index.html", "cpu.html", "cpu-ops.png", "cpu-ops.svg"),
         *("my-ops.png", "cuda.html", "blas-before.html", "kept.svg"),
     }
+
+
+@pytest.mark.parametrize("module", ["pydantic", "matplotlib"])
+def test_a_missing_module_is_one_line_and_exit_3(tmp_path, module):
+    (tmp_path / "results.json").write_text(json.dumps(document([op_result()])))
+    (tmp_path / f"{module}.py").write_text(f"raise ModuleNotFoundError(name={module!r})")
+    done = run_command(tmp_path, tmp_path)
+    assert done.returncode == 3
+    assert done.stderr == f"error: {sys.executable}: reports need the module {module}\n"

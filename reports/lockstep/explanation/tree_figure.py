@@ -34,7 +34,7 @@ def draw_trees(orders: Orders) -> Picture | None:
     layouts = {
         side: lay_out_tree(order.terms, order.additions)
         for side, order in orders.sides.items()
-        if order.additions
+        if order.known and order.additions
     }
     if not layouts:
         return None

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from lockstep.changes import Changes, load_changes_head
 from lockstep.errors import InputError
-from lockstep.families import families_of
-from lockstep.load import load_head
-from lockstep.results import Run, Standing
+from lockstep.results import Run, Standing, load_head
 
 _NAME_OF_A_NIGHT = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
 
@@ -63,13 +61,10 @@ def by_date(nights: Sequence[Night]) -> list[Night]:
 
 def _read_night(folder: Path, with_changes: bool) -> Night:
     run = load_head(folder / "results.json")
-    standings = run.standings
-    if standings is None:
-        standings = {family.name: family.standing for family in families_of(run)}
     changes = load_changes_head(folder / "changes.json") if with_changes else None
     return Night(
         folder,
         replace(run, results=(), questions=()),
-        standings,
+        run.standings or {},
         changes and replace(changes, entries=()),
     )
