@@ -3,11 +3,11 @@
 import argparse
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import processes
 from lanes import arm, emulated, floats, fuzz, sanitizers, suites, summary
 from lanes.lane import ROOT, Lane
 
@@ -88,8 +88,7 @@ def main(words: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    # As an exception, so that the running command is ended too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    processes.raise_on_stop_signals()
     try:
         sys.exit(main(sys.argv[1:]))
     except KeyboardInterrupt:

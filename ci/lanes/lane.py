@@ -1,20 +1,18 @@
 """What a lane works with: a folder, a log, and commands that may fail."""
 
 import argparse
-import contextlib
 import os
 import shlex
 import shutil
-import signal
-import subprocess
 import time
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+import processes
+from processes import Word
 
-Word = str | int | Path
+ROOT = Path(__file__).resolve().parents[2]
 
 
 class LaneError(Exception):
@@ -112,29 +110,11 @@ class Lane:
     def _run(self, words: list[str], env: Mapping[str, str]) -> int:
         settings = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
         self._write(" ".join(["$", *settings, shlex.join(words)]))
+        left = self._deadline - time.monotonic()
         with self.log.open("a") as log:
-            process = subprocess.Popen(
-                words,
-                cwd=ROOT,
-                env={**os.environ, **env},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=0,
-            )
-        try:
-            return process.wait(self._deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            raise LaneError(f"not done within {self.options.timeout:g} s") from None
-        finally:
-            _end_group(process)
-
-
-def _end_group(leader: subprocess.Popen[bytes]) -> None:
-    """Asks first, since ninja's compilers have groups of their own, which only ninja can end."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(leader.pid, signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            leader.wait(10)
-        os.killpg(leader.pid, signal.SIGKILL)
-    leader.wait()
+            try:
+                return processes.run(
+                    words, cwd=ROOT, env=env, stdout=log, stderr=log, timeout=left
+                ).status
+            except TimeoutError:
+                raise LaneError(f"not done within {self.options.timeout:g} s") from None

@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+import processes
 from benchmarks.arena import HELD_ISAS, Arena
 from benchmarks.programs import ROOT, BenchmarkError
 from benchmarks.tables import TABLES
@@ -74,6 +75,7 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    processes.raise_on_stop_signals()
     try:
         main(sys.argv[1:])
     except (BenchmarkError, OSError) as error:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import card, models
-from benchmarks.programs import Finished, Word, installed, run
+from benchmarks.programs import Finished, installed, run
+from processes import Word
 
 GPU_PEER = "llama.cpp=7700=cuda130*"
 # Instruction sets that both sides can be held to, by our name and by their makers'.

@@ -1,10 +1,12 @@
 """How much of a GPU's memory a program takes, by the driver's count, so with CUDA's own."""
 
 import subprocess
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from benchmarks.programs import BenchmarkError, Finished, Word, run
+from benchmarks.programs import BenchmarkError, Finished, run
+from processes import Word
 
 QUERY = ("nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits")
 
@@ -22,9 +24,19 @@ def _used_bytes() -> int:
 def run_watched(*words: Word) -> Finished:
     """With the cards' peak in place of the host's. It is sampled, so it must last, and nothing
     else may use the cards."""
-    before = peak = _used_bytes()
-    with ThreadPoolExecutor(1) as pool:
-        program = pool.submit(run, *words)
-        while not wait([program], timeout=0.02).done:
+    before, ended = _used_bytes(), threading.Event()
+
+    def sample() -> int:
+        peak = before
+        while not ended.wait(0.02):
             peak = max(peak, _used_bytes())
-        return replace(program.result(), peak_bytes=peak - before)
+        return peak
+
+    # The program runs on the main thread, which is the one that a signal interrupts.
+    with ThreadPoolExecutor(1) as pool:
+        peak = pool.submit(sample)
+        try:
+            finished = run(*words)
+        finally:
+            ended.set()
+        return replace(finished, peak_bytes=peak.result() - before)

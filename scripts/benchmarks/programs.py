@@ -1,16 +1,14 @@
 """Running programs, and what they cost."""
 
-import os
 import shlex
-import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+import processes
+from processes import Word
 
-Word = str | int | Path
+ROOT = Path(__file__).resolve().parents[2]
 
 
 class BenchmarkError(Exception):
@@ -33,19 +31,15 @@ def run(*words: Word) -> Finished:
     command = [str(word) for word in words]
     _forget_own_peak()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
         try:
-            process = subprocess.Popen(command, stdout=output, stderr=errors)
+            ended = processes.run(command, stdout=output, stderr=errors)
         except OSError as error:
             raise BenchmarkError(f"{command[0]}: {error.strerror}") from None
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
-        if process.returncode != 0:
+        if ended.status != 0:
             raise BenchmarkError(f"{shlex.join(command)} failed:\n{errors.read()[-2000:].rstrip()}")
-        return Finished(output.read(), seconds, usage.ru_maxrss * 1024)
+        return Finished(output.read(), ended.seconds, ended.peak_bytes)
 
 
 def installed(script: str, *words: str) -> Path:

@@ -9,15 +9,14 @@ import os
 import re
 import sys
 import tempfile
-from itertools import zip_longest
 from pathlib import Path
 
-from bisection import search, shield
-from bisection.bench import BAD_INPUT, Bench, Bits, NoBitsError
-from bisection.git import GitError, git, resolve, title, worktree
+import processes
+from bisection.bench import Bench
+from bisection.git import GitError, git, resolve, worktree
+from bisection.search import CHECKOUT, complain
 
-CHECKOUT = Path(__file__).resolve().parents[2]
-FOUND, AMBIGUOUS, INTERRUPTED = 0, 1, 130
+INTERRUPTED = 130
 
 # Taken over from build/, so that the bits are those that the user saw, and ccache has the objects.
 SETTING = re.compile(
@@ -69,60 +68,6 @@ def make_bench(arguments: argparse.Namespace, scratch: str, good: str) -> Bench:
     )
 
 
-def describe(setup: str, before: Bits, after: Bits) -> list[str]:
-    if before == after:
-        return [f"{setup}: unchanged, {before.digest}"]
-    lines = [f"{setup}:"]
-    for word, bits in (("before", before), ("after", after)):
-        error = "" if bits.error is None else f", error against float64 {bits.error:.4g}"
-        lines.append(f"  {word:7}{bits.digest}{error}")
-    pairs = enumerate(zip_longest(before.layers, after.layers))
-    if moved := [layer for layer, (old, new) in pairs if old != new]:
-        lines.append(f"  first layer that moved: {moved[0]}")
-    elif before.layers:
-        lines.append("  no layer moved, only the logits")
-    if before.inputs != after.inputs:
-        lines.append("  the inputs changed too, so the arithmetic may not have")
-    return lines
-
-
-def report(bench: Bench, suspects: list[str], bad: str) -> None:
-    last = suspects[-1]
-    if len(suspects) == 1:
-        print(f"{bench.case} changed in {title(CHECKOUT, last)}")
-    else:
-        print(f"{bench.case} changed in one of these; all but the last were skipped:")
-        print("\n".join(f"  {title(CHECKOUT, commit)}" for commit in suspects))
-    base = git(CHECKOUT, "merge-base", bench.good, last)
-    for row in zip(bench.setups, bench.bits_at(base), bench.bits_at(last), strict=True):
-        print("\n".join(describe(*row)))
-    if bench.bits_at(last) != bench.bits_at(bad):
-        print(f"BAD has yet other bits: bisect again with {last[:12]} as GOOD.")
-
-
-def bisect(bench: Bench, bad: str) -> int:
-    ends = []
-    for name, commit in (("GOOD", bench.good), ("BAD", bad)):
-        try:
-            ends.append(bench.bits_at(commit))
-        except NoBitsError as error:
-            return complain(f"{name}, {title(CHECKOUT, commit)}: {error}", error.status)
-    if ends[0] == ends[1]:
-        digests = ", ".join(bits.digest for bits in ends[0])
-        return complain(f"GOOD and BAD give {bench.case} the same bits here: {digests}")
-    try:
-        suspects = search.suspects(bench, bad)
-        report(bench, suspects, bad)
-    except (GitError, NoBitsError) as error:
-        return complain(str(error))
-    return FOUND if len(suspects) == 1 else AMBIGUOUS
-
-
-def complain(message: str, status: int = BAD_INPUT) -> int:
-    print(f"error: {message}", file=sys.stderr)
-    return status
-
-
 def main() -> int:
     arguments = parse_arguments()
     good, bad = resolve(CHECKOUT, arguments.good), resolve(CHECKOUT, arguments.bad)
@@ -136,11 +81,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="lockstep-bisect-") as scratch:
         bench = make_bench(arguments, scratch, good)
         with worktree(CHECKOUT, bench.tree, good):
-            return shield.in_own_group(lambda: bisect(bench, bad))
+            # One process group holds every build and run, so none is left when the worktree goes.
+            search = [sys.executable, "-P", "-m", "bisection.search", bench.to_json(), bad]
+            try:
+                return processes.run(search).status
+            finally:
+                processes.ignore_stop_signals()
 
 
 if __name__ == "__main__":
-    shield.stop_by_exception()
+    processes.raise_on_stop_signals()
     try:
         sys.exit(main())
     except GitError as failure:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Self
 
 from bisection.git import git, title
 
@@ -32,7 +33,7 @@ class Bits:
 
 @dataclass(frozen=True)
 class Bench:
-    """Passes as JSON to each step of `git bisect run`. Paths are absolute."""
+    """Passes as JSON to the search and to each of its steps. Paths are absolute."""
 
     scratch: str
     directory: str  # The user's, for relative paths in a setup.
@@ -42,6 +43,13 @@ class Bench:
     definitions: list[str]  # For CMake.
     timeout: float
     good: str
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
 
     @property
     def tree(self) -> Path:

@@ -1,6 +1,5 @@
 """The command of `git bisect run`: says by its exit status whether HEAD's bits have moved."""
 
-import json
 import sys
 import traceback
 
@@ -28,7 +27,7 @@ def judge(bench: Bench) -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit(judge(Bench(**json.loads(sys.argv[1]))))
+        sys.exit(judge(Bench.from_json(sys.argv[1])))
     except Exception:
         # Python would exit with 1, which git takes for a verdict.
         traceback.print_exc()

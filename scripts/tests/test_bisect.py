@@ -83,7 +83,8 @@ def good(workplace, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     monkeypatch.setenv("RECORD", str(tmp_path))
     monkeypatch.setenv("PYTHON", sys.executable)
-    shutil.copy(ROOT / "scripts" / "bisect", "repo/scripts")
+    for name in ("bisect", "processes.py"):
+        shutil.copy(ROOT / "scripts" / name, "repo/scripts")
     shutil.copytree(ROOT / "scripts" / "bisection", "repo/scripts/bisection")
     Path("repo/scripts/build").touch(0o755)
     write_cases({**MODEL, "sequences": [3], "repeat": False, "every_node": False})
