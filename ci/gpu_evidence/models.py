@@ -94,15 +94,15 @@ def speed(program: Program) -> Json:
         words = ["bench", "-m", "synth:7b", "--type", weights, "--backend", "cuda", "-r", "5"]
         figures = program.ask(f"bench-{weights}", words)
         facts[weights] = {key: round(figures[key]) for key in FLOORS}
-    card = gpu_facts(program)["hardware"]
+    hardware = gpu_facts(program)["hardware"]
     for key, floor in FLOORS.items():
-        applies = "H100" in card or "H200" in card
+        applies = "H100" in hardware or "H200" in hardware
         expect(not applies or facts["q4_0"][key] >= floor, f"{key} is below {floor}: {facts}")
     return facts
 
 
 def gpu_facts(program: Program) -> Json:
-    """The card, the driver and cuBLAS."""
+    """The GPU, the driver and cuBLAS."""
     backends = {backend["name"]: backend for backend in program.ask("info", ["info"])["backends"]}
     expect(backends["cublas"]["available"], backends["cublas"].get("reason", ""))
     facts: Json = backends["cublas"]["facts"]

@@ -20,9 +20,9 @@ class StepError(Exception):
     """A step did not show what it is there to show."""
 
 
-def expect(condition: bool, complaint: str) -> None:
+def expect(condition: bool, message: str) -> None:
     if not condition:
-        raise StepError(complaint)
+        raise StepError(message)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def ops(program: Program) -> Json:
         cut = [*PRODUCTS, "--batch", ",".join(BATCHES)]
         for name, words in (("whole", ["--batch", "all"]), ("cut", cut)):
             run = ["run", "ops", "backward", "--backend", "cuda", "--require", "cuda", *words]
-            # The judge of gradients copies whole pages of a cache, with their dead cells.
+            # The oracle check of gradients copies whole pages of a cache, with their dead cells.
             summary = _clean(program, tool, name, [*run, "--poison", "on"])["summary"]
             expect(summary["skipped"] == 0, f"{tool} skipped some results")
             passed += summary["passed"]
@@ -62,7 +62,7 @@ def models(program: Program) -> Json:
     )
 
     def count_clean(tool: str) -> int:
-        # What cuBLAS does with its own memory and barriers is not ours to judge.
+        # What cuBLAS does with its own memory and barriers is not ours to check.
         backends = ("cuda", "cublas") if tool == "memcheck" else ("cuda",)
         runs = list(itertools.product(subjects, BATCHES, backends))
         for (model, weights), batch, backend in runs:

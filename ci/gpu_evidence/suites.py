@@ -69,7 +69,7 @@ def real_goldens(program: Program) -> Json:
 
 
 def ptx(program: Program) -> Json:
-    """So has the code that the driver compiles from PTX, as it will for a newer card."""
+    """So has the code that the driver compiles from PTX, as it will for a newer GPU."""
     words = ["quick", "--backend", "cuda", "--require", "cuda"]
     return all_matched(program.run_cases("ptx", words, under=["env", "CUDA_FORCE_PTX_JIT=1"]))
 
@@ -87,7 +87,7 @@ def cublas(program: Program) -> Json:
         words = [*suites, "--filter", "synth:", "--setup", f"backend=cublas,{setup}"]
         return program.run_cases(f"cublas-{name}", words, stores=True)
 
-    # The judge waits for every node, which scenarios cannot afford on a card that is shared.
+    # The oracle check waits for every node, which scenarios cannot afford on a GPU that is shared.
     reports.append(run_models("models", SUITES, "batch=7"))
     stateless = [suite for suite in SUITES if suite not in ("ops", "scenarios")]
     with ThreadPoolExecutor(1 if program.update_goldens else SHARDS) as pool:

@@ -29,10 +29,10 @@ def arm(lane: Lane) -> None:
     for name, subjects in SUBJECTS.items():
         words = ["run", *subjects, *setups, "--out", str(lane.folder / name)]
         if lane.check(name, *EMULATOR, program, *words):
-            judge_results(lane, name)
+            check_results(lane, name)
 
 
-def judge_results(lane: Lane, name: str) -> None:
+def check_results(lane: Lane, name: str) -> None:
     """A setup that the processor lacks is skipped, which fails nothing else."""
     results = json.loads((lane.folder / name / "results.json").read_text())["results"]
     passed = [r for r in results if r["setup"].get("isa") == "neon" and r["status"] == "passed"]

@@ -11,10 +11,10 @@ def every_float(lane: Lane) -> None:
     """Every float through each math function"""
     test = lane.build("base_test") / "tests" / "base_test"
     lane.check("the math tests", test, env={"LOCKSTEP_EVERY_FLOAT": "1"})
-    judge_walks(lane)
+    check_walks(lane)
 
 
-def judge_walks(lane: Lane) -> None:
+def check_walks(lane: Lane) -> None:
     """The tests pass on a sample too, so their word on how many floats they took is checked."""
     walks = WALK.findall(lane.output())
     if not walks:

@@ -39,10 +39,10 @@ def _run(lane: Lane, build: Path, env: dict[str, str], setups: list[str]) -> Non
     lane.check("the unit tests", *start, *ctest, build, env=env)
     suite = ["run", "quick", *setups, "--out"]
     lane.check("the quick suite", *start, build / "lockstep", *suite, lane.folder, env=env)
-    judge_reports(lane)
+    check_reports(lane)
 
 
-def judge_reports(lane: Lane) -> None:
+def check_reports(lane: Lane) -> None:
     """A report from a worker that a test expects to die fails nothing else."""
     output = re.sub(r"^\d+: ", "", lane.output(), flags=re.MULTILINE)  # ctest numbers its lines.
     for report in dict.fromkeys(REPORT.findall(output)):

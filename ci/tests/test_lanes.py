@@ -30,11 +30,11 @@ def drive(monkeypatch, lanes, *words):
     return driver.main(["--out", "out", *words]), Path("out/summary.md").read_text()
 
 
-def printing(text, judge):
+def printing(text, check):
     def work(lane):
         Path("text").write_text(text)
         lane.check("cat", "cat", Path("text").absolute())
-        judge(lane)
+        check(lane)
 
     return work
 
@@ -86,7 +86,7 @@ def test_no_kind_of_failure_stops_the_other_lanes(monkeypatch, tmp_path):
     ],
 )
 def test_a_sample_does_not_pass_for_every_float(monkeypatch, output, status):
-    assert drive(monkeypatch, {"floats": printing(output, floats.judge_walks)})[0] == status
+    assert drive(monkeypatch, {"floats": printing(output, floats.check_walks)})[0] == status
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_sanitizer_report_fails_its_lane_whatever_the_exit_status(
 
     def work(lane):
         lane.can(*sanitizers.launcher(lane), str(tmp_path / "fault"))
-        sanitizers.judge_reports(lane)
+        sanitizers.check_reports(lane)
 
     status, summary = drive(monkeypatch, {"sanitized": work})
     assert status == CHECK_FAILED

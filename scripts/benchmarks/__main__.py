@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import processes
-from benchmarks.arena import HELD_ISAS, Arena
 from benchmarks.programs import ROOT, BenchmarkError
+from benchmarks.runner import FORCED_ISAS, Runner
 from benchmarks.tables import TABLES
 
 UNAVAILABLE = 3
@@ -41,7 +41,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--rounds", type=positive, default=3, help="runs of each side, for a median (default: 3)")
     add("--shape", help="a synthetic model in place of the usual ones, such as 1b")
     add("--peer", type=path, help="your llama.cpp, as for `lockstep adapter`")
-    for isa, name in HELD_ISAS.items():
+    for isa, name in FORCED_ISAS.items():
         add(f"--{isa}-peer", type=path, help=f"the same for the rows that are held to {name}")
     add("--quantiser", type=path, help="your llama-quantize, which makes the Q4_K_M files")
     add("--program", type=path, default=path(program), help="default: build/lockstep")
@@ -49,28 +49,28 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words)
 
 
-def print_table(name: str, arena: Arena) -> None:
+def print_table(name: str, runner: Runner) -> None:
     print(f"{TABLES[name].__doc__}:\n")
-    for index, cells in enumerate(TABLES[name](arena)):
+    for index, cells in enumerate(TABLES[name](runner)):
         print(f"| {' | '.join(cells)} |", flush=True)
         if index == 0:
             print("|---|" + "--:|" * (len(cells) - 1))
-        (arena.folder / "runs.json").write_text(json.dumps(arena.records, indent=1))
+        (runner.folder / "runs.json").write_text(json.dumps(runner.records, indent=1))
     print()
 
 
 def main(words: list[str]) -> None:
     options = parse_arguments(words)
     options.work.mkdir(parents=True, exist_ok=True)
-    arena = Arena(options)
+    runner = Runner(options)
     for name in options.tables or TABLES:
-        print_table(name, arena)
-    reports = [record["reported"] for record in arena.records]
+        print_table(name, runner)
+    reports = [record["reported"] for record in runner.records]
     setups = [report["setup"] for report in reports if "plan" in report]
     isas = {word for setup in setups for word in setup.split(",") if word.startswith("isa=")}
     if isas:
         print(f"Lockstep ran with {' and '.join(sorted(isas))}.")
-    for name, facts in arena.peers.items():
+    for name, facts in runner.peers.items():
         print(f"llama.cpp for {name}: {facts}.")
 
 

@@ -12,9 +12,9 @@ import tempfile
 from pathlib import Path
 
 import processes
-from bisection.bench import Bench
 from bisection.git import GitError, git, resolve, worktree
-from bisection.search import CHECKOUT, complain
+from bisection.runner import CaseRunner
+from bisection.search import CHECKOUT, print_error
 
 INTERRUPTED = 130
 
@@ -50,13 +50,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def make_bench(arguments: argparse.Namespace, scratch: str, good: str) -> Bench:
+def make_runner(arguments: argparse.Namespace, scratch: str, good: str) -> CaseRunner:
     cache = CHECKOUT / "build" / "CMakeCache.txt"
     inherited = (
         [found[0] for found in SETTING.finditer(cache.read_text())] if cache.exists() else []
     )
     cases = Path(arguments.cases)
-    return Bench(
+    return CaseRunner(
         scratch=scratch,
         directory=str(Path.cwd()),
         cases=str(cases.absolute()) if cases.is_file() else arguments.cases,
@@ -72,17 +72,17 @@ def main() -> int:
     arguments = parse_arguments()
     good, bad = resolve(CHECKOUT, arguments.good), resolve(CHECKOUT, arguments.bad)
     if good == bad:
-        return complain("GOOD and BAD are the same commit")
+        return print_error("GOOD and BAD are the same commit")
     if git(CHECKOUT, "rev-list", "--max-count=1", good, "--not", bad):
-        return complain(f"GOOD ({arguments.good}) is not an ancestor of BAD ({arguments.bad})")
+        return print_error(f"GOOD ({arguments.good}) is not an ancestor of BAD ({arguments.bad})")
     # The worktree has no Python packages of its own, with which to fetch a model.
     if (python := CHECKOUT / ".venv" / "bin" / "python").exists():
         os.environ.setdefault("LOCKSTEP_PYTHON", str(python))
     with tempfile.TemporaryDirectory(prefix="lockstep-bisect-") as scratch:
-        bench = make_bench(arguments, scratch, good)
-        with worktree(CHECKOUT, bench.tree, good):
+        runner = make_runner(arguments, scratch, good)
+        with worktree(CHECKOUT, runner.tree, good):
             # One process group holds every build and run, so none is left when the worktree goes.
-            search = [sys.executable, "-P", "-m", "bisection.search", bench.to_json(), bad]
+            search = [sys.executable, "-P", "-m", "bisection.search", runner.to_json(), bad]
             try:
                 return processes.run(search).status
             finally:
@@ -94,6 +94,6 @@ if __name__ == "__main__":
     try:
         sys.exit(main())
     except GitError as failure:
-        sys.exit(complain(str(failure)))
+        sys.exit(print_error(str(failure)))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -53,14 +53,16 @@ print(run(sys.executable, "-c", "b'x' * (100 << 20)").peak_bytes >> 20)
     assert 100 <= int(printed) < 200
 
 
-def test_a_cards_peak_is_the_most_that_the_driver_counted_beyond_the_start(monkeypatch):
+def test_a_gpus_peak_is_the_most_that_the_driver_counted_beyond_the_start(monkeypatch):
     Path("nvidia-smi").write_text(f"#!/bin/sh\ncat '{Path.cwd()}/used'\n")
     Path("nvidia-smi").chmod(0o755)
     Path("used").write_text("7\n100\n")
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "scripts"))
     program = "for n in 900 300; do echo 7 $n >next; mv next used; sleep 1; done"
-    script = f"from benchmarks import card; print(card.run_watched('sh', '-c', {program!r}))"
+    script = (
+        f"from benchmarks import gpu_memory; print(gpu_memory.run_watched('sh', '-c', {program!r}))"
+    )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert f"peak_bytes={800 << 20})" in printed
 

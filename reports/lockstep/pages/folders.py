@@ -14,9 +14,9 @@ from lockstep.files import write_report
 from lockstep.history.nights import Damage, Night, by_date, night_folders, read_nights
 from lockstep.pages.diff import draw_diff
 from lockstep.pages.history import draw_history
+from lockstep.pages.inputs import PageInputs
 from lockstep.pages.links import relinked
 from lockstep.pages.run import draw_run
-from lockstep.pages.subject import Subject
 from lockstep.results import load_run
 
 
@@ -56,9 +56,9 @@ def _report_diff(folder: Path, out: Path) -> None:
 def _report_run(
     folder: Path, out: Path, nights: Sequence[Night] = (), damaged: Sequence[Damage] = ()
 ) -> None:
-    subject = _load_subject(folder, out, nights, damaged)
+    inputs = _load_inputs(folder, out, nights, damaged)
     _complete_explanations(folder, out)
-    write_report(out, draw_run(subject).files)
+    write_report(out, draw_run(inputs).files)
 
 
 def _complete_explanations(folder: Path, out: Path) -> None:
@@ -84,11 +84,11 @@ def _report_newest(folders: Sequence[Path], out: Path | None) -> None:
 
 def _report_history(folders: Sequence[Path], out: Path) -> None:
     last = folders[-1]
-    subject = _load_subject(last, out / last.name, *read_nights(folders, with_changes=True))
+    inputs = _load_inputs(last, out / last.name, *read_nights(folders, with_changes=True))
     _complete_explanations(last, out / last.name)
-    drawn = draw_run(subject)
+    drawn = draw_run(inputs)
     write_report(out / last.name, drawn.files)
-    write_report(out, draw_history(subject, drawn, out))
+    write_report(out, draw_history(inputs, drawn, out))
 
 
 def _load_changes(folder: Path, out: Path) -> Changes:
@@ -96,9 +96,9 @@ def _load_changes(folder: Path, out: Path) -> Changes:
     return replace(changes, entries=relinked(changes.entries, folder, out))
 
 
-def _load_subject(
+def _load_inputs(
     folder: Path, out: Path, nights: Sequence[Night], damaged: Sequence[Damage]
-) -> Subject:
+) -> PageInputs:
     run = load_run(folder / "results.json")
     run = replace(run, results=relinked(run.results, folder, out))
     changes = _load_changes(folder, out) if _has(folder, "changes.json") else None
@@ -106,4 +106,4 @@ def _load_subject(
         note = "changes.json in this folder is about another run, and is not shown."
         run = replace(run, summary=replace(run.summary, notes=(*run.summary.notes, note)))
         changes = None
-    return Subject(run, changes, nights, damaged)
+    return PageInputs(run, changes, nights, damaged)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lockstep.history.nights import Damage, Night
+from lockstep.pages.inputs import PageInputs
 from lockstep.pages.run import Drawn
-from lockstep.pages.subject import Subject
 from lockstep.pages.templates import render
 
 
@@ -20,15 +20,15 @@ class _Line:
     """To the folder of its pages, if they have been drawn."""
 
 
-def draw_history(subject: Subject, last: Drawn, out: Path) -> Mapping[str, bytes]:
+def draw_history(inputs: PageInputs, last: Drawn, out: Path) -> Mapping[str, bytes]:
     """The last night's pages are in `out` already, in a folder of its name."""
-    lines = [_Line(n.folder.name, n, None, _way(out, n.folder)) for n in subject.nights]
-    lines += [_Line(d.folder.name, None, d, _way(out, d.folder)) for d in subject.damaged]
+    lines = [_Line(n.folder.name, n, None, _way(out, n.folder)) for n in inputs.nights]
+    lines += [_Line(d.folder.name, None, d, _way(out, d.folder)) for d in inputs.damaged]
     lines.sort(key=lambda line: line.name, reverse=True)
     page = render(
         "history.html",
         lines=lines,
-        damaged=subject.damaged,
+        damaged=inputs.damaged,
         trends=last.trends,
         pictures=last.pictures,
     )

@@ -10,7 +10,7 @@ from lockstep.figures.canvas import Picture, figure_files
 from lockstep.figures.workers import draw_all
 from lockstep.history.trends import Trend, trends_of
 from lockstep.pages import data_tables
-from lockstep.pages.subject import Subject
+from lockstep.pages.inputs import PageInputs
 from lockstep.pages.templates import render
 from lockstep.privacy.public import public_changes, public_run, public_trend
 from lockstep.privacy.scrubber import Scrubber
@@ -27,11 +27,11 @@ class Drawn:
     pictures: Mapping[str, Picture]
 
 
-def draw_run(subject: Subject) -> Drawn:
-    scrub = Scrubber(secrets_of(subject.run, subject.changes, subject.nights))
-    run = public_run(subject.run, scrub)
-    changes = subject.changes and public_changes(subject.changes, scrub)
-    trends = [public_trend(trend, scrub) for trend in trends_of(subject.nights)]
+def draw_run(inputs: PageInputs) -> Drawn:
+    scrub = Scrubber(secrets_of(inputs.run, inputs.changes, inputs.nights))
+    run = public_run(inputs.run, scrub)
+    changes = inputs.changes and public_changes(inputs.changes, scrub)
+    trends = [public_trend(trend, scrub) for trend in trends_of(inputs.nights)]
     backends = backends_of(run)
     pictures = draw_all(
         gallery.trend_figures(trends)
@@ -47,18 +47,18 @@ def draw_run(subject: Subject) -> Drawn:
             backend=backend,
             changes=changes and _changes_of(backend, changes),
             trends=[trend for trend in trends if trend.backend == backend.name],
-            unread=len(subject.damaged),
+            unread=len(inputs.damaged),
             pictures=pictures,
         )
-    results = data_tables.results(subject.run.results)
+    results = data_tables.results(inputs.run.results)
     files["results.csv"] = results.csv().encode()
     files["index.html"] = render(
         "overview.html",
-        run=subject.run,
+        run=inputs.run,
         backends=backends,
-        changes=subject.changes,
+        changes=inputs.changes,
         trends=trends,
-        damaged=subject.damaged,
+        damaged=inputs.damaged,
         results=results,
         pictures=pictures,
     )

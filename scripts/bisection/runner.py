@@ -32,7 +32,7 @@ class Bits:
 
 
 @dataclass(frozen=True)
-class Bench:
+class CaseRunner:
     """Passes as JSON to the search and to each of its steps. Paths are absolute."""
 
     scratch: str

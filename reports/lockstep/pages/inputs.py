@@ -9,7 +9,7 @@ from lockstep.results import Run
 
 
 @dataclass(frozen=True)
-class Subject:
+class PageInputs:
     run: Run
     changes: Changes | None
     nights: Sequence[Night]

@@ -1,4 +1,4 @@
-"""Where the two engines meet: the same file, the same work, by turns."""
+"""Times both engines on the same file and the same workload, in alternating runs."""
 
 import argparse
 import json
@@ -9,24 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import card, models
+from benchmarks import gpu_memory, models
 from benchmarks.programs import Finished, installed, run
 from processes import Word
 
 GPU_PEER = "llama.cpp=7700=cuda130*"
 # Instruction sets that both sides can be held to, by our name and by their makers'.
-HELD_ISAS = {"avxvnni": "AVX-VNNI", "avx2": "AVX2"}
+FORCED_ISAS = {"avxvnni": "AVX-VNNI", "avx2": "AVX2"}
 
-Runner = Callable[..., Finished]
+Measure = Callable[..., Finished]
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     model: models.Model
     flags: tuple[Word, ...] = ()  # For `lockstep bench`, on both sides.
-    isa: str | None = None  # One of HELD_ISAS, or the machine's best.
+    isa: str | None = None  # One of FORCED_ISAS, or the machine's best.
     long: bool = False  # Too long to repeat.
-    watched: bool = False  # Its peak is that of the card's memory.
+    watched: bool = False  # Its peak is that of the GPU's memory.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Comparison:
     ours: Runs
     theirs: list[Runs]  # With flash attention, and without.
 
@@ -57,7 +57,7 @@ class Contest:
         return max(runs.speed(key) for runs in self.theirs)
 
 
-class Arena:
+class Runner:
     def __init__(self, options: argparse.Namespace) -> None:
         self.program: Path = options.program
         self.gpu: bool = options.gpu
@@ -76,32 +76,32 @@ class Arena:
     def model(self, shape: str, weights: str) -> models.Model:
         return models.Model(self.shape or shape, weights)
 
-    def contest(self, work: Work) -> Contest:
-        shared: list[Word] = ["-m", self.file(work.model), "--repetitions", 1, *work.flags]
-        if "--threads" not in work.flags:
+    def compare(self, workload: Workload) -> Comparison:
+        shared: list[Word] = ["-m", self.file(workload.model), "--repetitions", 1, *workload.flags]
+        if "--threads" not in workload.flags:
             shared += ["--threads", self.threads]
         ours = ["--backend", "cuda" if self.gpu else "cpu"]
-        ours += ["--isa", work.isa] if work.isa else []
-        peer: list[Word] = ["--engine", "llama.cpp", "--llama-build", self._adapter(work.isa)]
+        ours += ["--isa", workload.isa] if workload.isa else []
+        peer: list[Word] = ["--engine", "llama.cpp", "--llama-build", self._adapter(workload.isa)]
         peer += ["--gpu-layers", "all" if self.gpu else "0", "--flash-attention"]
         sides = [[*shared, *side] for side in (ours, [*peer, "on"], [*peer, "off"])]
-        runner = card.run_watched if work.watched else run
-        own, *theirs = self.by_turns(sides, 1 if work.long else self.rounds, runner)
-        return Contest(own, theirs)
+        measure = gpu_memory.run_watched if workload.watched else run
+        own, *theirs = self.interleaved(sides, 1 if workload.long else self.rounds, measure)
+        return Comparison(own, theirs)
 
-    def by_turns(
-        self, sides: Sequence[Sequence[Word]], rounds: int, runner: Runner = run
+    def interleaved(
+        self, sides: Sequence[Sequence[Word]], rounds: int, measure: Measure = run
     ) -> list[Runs]:
         """A machine's speed wanders, so each round runs every side."""
         runs = [Runs([]) for _ in sides]
         for _ in range(rounds):
             for words, each in zip(sides, runs, strict=True):
-                each.rounds.append(self.bench(*words, runner=runner))
+                each.rounds.append(self.bench(*words, measure=measure))
         return runs
 
-    def bench(self, *words: Word, runner: Runner = run) -> Finished:
+    def bench(self, *words: Word, measure: Measure = run) -> Finished:
         print("bench", *words, file=sys.stderr, flush=True)
-        done = runner(self.program, "bench", *words, "--json")
+        done = measure(self.program, "bench", *words, "--json")
         self.records.append(
             {
                 "arguments": [str(word) for word in words],

@@ -12,7 +12,7 @@ QUERY = ("nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits
 
 
 def _used_bytes() -> int:
-    """On all cards."""
+    """On all GPUs."""
     done = subprocess.run(QUERY, capture_output=True, text=True, check=False)
     mebibytes = done.stdout.split()
     if done.returncode != 0 or not all(word.isdecimal() for word in mebibytes):
@@ -22,8 +22,8 @@ def _used_bytes() -> int:
 
 
 def run_watched(*words: Word) -> Finished:
-    """With the cards' peak in place of the host's. It is sampled, so it must last, and nothing
-    else may use the cards."""
+    """With the GPUs' peak in place of the host's. It is sampled, so it must last, and nothing
+    else may use the GPUs."""
     before, ended = _used_bytes(), threading.Event()
 
     def sample() -> int:
