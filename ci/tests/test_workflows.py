@@ -30,7 +30,8 @@ def run_job(name, folder, **env):
     (folder / "scripts").mkdir(parents=True)
     for script in ("setup", "build"):
         (folder / "scripts" / script).symlink_to(shutil.which("true"))
-    (folder / "ci").symlink_to(ROOT / "ci")
+    for path in ("ci", "scripts/processes.py"):
+        (folder / path).symlink_to(ROOT / path)
     (folder / "build").mkdir(exist_ok=True)
     (folder / "build" / "lockstep").write_text(NARROWED)  # An artifact is not executable.
     env |= {"GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "output", "GITHUB_SHA": "c" * 40}
