@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/cases/entry.h"
-#include "harness/cases/suite.h"
+#include "engine/base/strings.h"
 #include "harness/outside/engine.h"
-#include "harness/results/json.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
 
 namespace lockstep {
 namespace {

@@ -3,10 +3,10 @@
 #include <gmock/gmock.h>
 
 #include "engine/base/testing.h"
-#include "harness/cases/suite.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/run/run.h"
 
 namespace lockstep::planted {
@@ -33,7 +33,11 @@ class PlantedInScenario : public testing::TestWithParam<Promise> {
     Case subject = *found;
     subject.grids = {Grid::of(Setup::parse("backend=suspect,threads=1,batch=32"), registry_)};
     report_ = run_cases({subject}, {.context = {.registry = &registry_}});
-    return report_.results.at(0).failed_checks();
+    std::set<std::string> names;
+    for (const CheckKind kind : report_.results.at(0).failed_checks()) {
+      names.emplace(name_of(kind));
+    }
+    return names;
   }
 
   Explanation explained(Verdict verdict, int64_t repeats = 2) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "engine/inference/session.h"
-#include "harness/cases/lexicon.h"
 #include "harness/outside/description.h"
 #include "harness/outside/evaluation.h"
-#include "harness/outside/program.h"
-#include "harness/support/json_text.h"
-#include "harness/support/scratch_folder.h"
+#include "harness/run/cases/lexicon.h"
+#include "harness/support/files.h"
+#include "harness/support/json.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 
@@ -17,11 +17,11 @@ std::filesystem::path llama_adapter_path(const std::string& build);
 /// Throws Unavailable for an adapter that is not built, and an InputError for a missing file.
 std::filesystem::path find_program(const Setup& setup);
 
-/// Every call may throw an EngineFailure; or Unavailable or an InputError, if the engine says so.
+/// Every call may throw a ProcessError; or Unavailable or an InputError, if the engine says so.
 class Engine {
  public:
   /// Starts the program that `setup` names, in the environment that it asks for.
-  Engine(const Setup& setup, int64_t patience);
+  Engine(const Setup& setup, int64_t timeout);
 
   const std::string& name() const { return name_; }
   const Description& description() const { return description_; }
@@ -45,10 +45,10 @@ class Engine {
   double time(std::span<const TraceRow> tokens, const std::vector<bool>& outputs, int64_t batch);
 
   /// One of the requests that act on a sequence in the cache.
-  void act(const char* kind, int32_t sequence, JsonObject details);
+  void act(const char* kind, int32_t sequence, Json details);
 
  private:
-  JsonValue ask(const char* kind, JsonObject request);
+  JsonValue ask(const char* kind, Json request);
   /// What is wrong with an answer is the engine's fault, and not the user's.
   template <typename Read>
   auto checked(const char* kind, const Read& read) const;
@@ -56,7 +56,7 @@ class Engine {
 
   std::string name_;
   ScratchFolder scratch_;
-  Program program_;
+  ChildProcess program_;
   Description description_;
   int64_t vocabulary_ = 0;
   int64_t context_ = 0;

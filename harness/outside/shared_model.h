@@ -1,9 +1,9 @@
 // A case's model for every engine that runs it. Ours may refuse it, if another does not.
 #pragma once
 
-#include "harness/cases/case.h"
-#include "harness/cases/lexicon.h"
 #include "harness/outside/engines.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/cases/lexicon.h"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ class SharedModel {
  public:
   /// `question` outlives it. Throws an InputError if our engine refuses the model, and no setup is
   /// an outside one.
-  SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t patience);
+  SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t timeout);
   ~SharedModel();
   SharedModel(const SharedModel&) = delete;
   SharedModel& operator=(const SharedModel&) = delete;

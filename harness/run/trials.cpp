@@ -87,7 +87,7 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     point.setup.is_outside() ? add_outside_point(point, tokens) : add_own_point(point, tokens);
   } catch (const Unavailable& error) {
     leave_out(Status::kSkipped, error.what());
-  } catch (const EngineFailure& error) {
+  } catch (const ProcessError& error) {
     leave_out(Status::kFailed, error.what());
   } catch (const InputError& error) {
     if (!context_.bad_case_fails) {
@@ -214,7 +214,7 @@ void Trials::attempt_outside(size_t index, double share, const std::function<voi
   guard(index, share, [&] {
     try {
       measure();
-    } catch (const EngineFailure& failure) {
+    } catch (const ProcessError& failure) {
       const std::string& family = (*this)[index].family;
       for (size_t later = index + 1; later < size() && failure.hung(); ++later) {
         if ((*this)[later].family == family) {
@@ -250,10 +250,10 @@ void Trials::guard(size_t index, double share, const std::function<void()>& meas
 
 void Trials::record(size_t index, Measurements measured, const KernelSet& kernels) {
   Result& result = (*this)[index];
-  measured.promise = "exact";
+  measured.promise = Promise::kExact;
   for (const auto& [name, promise] : kernels) {
     measured.kernels.push_back(name);
-    measured.promise = promise == Promise::kBounded ? "bounded" : measured.promise;
+    measured.promise = promise == Promise::kBounded ? Promise::kBounded : measured.promise;
   }
   if (result.setup.is_outside()) {
     describe_engine(result.setup, measured);
@@ -284,7 +284,7 @@ void Trials::describe_engine(const Setup& setup, Measurements& measured) {
   const Description& engine = engines_->describe(setup);
   const std::string key = environment_key("", engine.facts);
   outcome_.libraries[key] = engine.facts;
-  measured.promise = engine.exact ? "exact" : "bounded";
+  measured.promise = engine.exact ? Promise::kExact : Promise::kBounded;
   measured.environment = key;
   if (!measured.bound) {
     note(fmt::format("{} showed no node that could be judged, so no error bound was checked.",

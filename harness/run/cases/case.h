@@ -1,0 +1,147 @@
+// A case is a question, an op or a model with its inputs, and the setups under which to ask it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/formats/json.h"
+#include "engine/text/tokenizer.h"
+#include "engine/training/gradients_of.h"
+#include "harness/records/record.h"
+#include "harness/run/cases/scenario.h"
+#include "harness/setup/grid.h"
+
+namespace lockstep {
+
+/// How an op's operands and output lie in memory.
+enum class Layout : uint8_t {
+  kContiguous,
+  kPadded,    ///< Dense rows with gaps between them, at an address that no vector is aligned to.
+  kStrided,   ///< A gap after every element.
+  kPermuted,  ///< The axes in reverse order.
+  kInPlace,   ///< The output over the input that the op allows.
+  kFar,       ///< A first stride so long that the last row lies past element 2^31.
+  kRepeated,  ///< The tokens again and again in one batch, until a tensor passes 2^31 elements.
+};
+
+/// In the order of the enumeration.
+std::vector<std::string> layout_names();
+
+struct OpCase {
+  const Record* record = nullptr;
+  Parameters parameters;
+  Pattern pattern = Pattern::kNormal;
+  Layout layout = Layout::kContiguous;
+  int64_t tokens = 131;  ///< Past a tile of 128, and a multiple of none.
+  /// A file that holds the problem, in place of the parameters and the pattern.
+  std::optional<std::filesystem::path> stored;
+  bool stored_random = false;
+
+  /// Whether the inputs are independent and zero-mean, so that the RMS bound applies.
+  bool random_inputs() const { return stored ? stored_random : pattern == Pattern::kNormal; }
+
+  bool operator==(const OpCase& other) const = default;
+};
+
+/// The case's name and `seed` draw the inputs, unless they are stored.
+Problem make_problem(const std::string& name, const OpCase& question, int64_t seed);
+
+/// Seeded random tokens.
+struct RandomSequences {
+  std::vector<int64_t> lengths;
+  bool interleaved = false;
+  bool sparse_outputs = false;
+
+  bool operator==(const RandomSequences& other) const = default;
+};
+
+/// Text or tokens, cut and scored as perplexity is.
+struct ChunkedInput {
+  std::string name;  ///< The file or flag, for messages.
+  std::variant<std::string, std::vector<Token>> content;
+  int64_t chunk = 512;
+  int64_t chunks = 0;  ///< Zero: all.
+  bool raw = false;    ///< Whether a file's bytes were taken as they are.
+
+  bool operator==(const ChunkedInput& other) const = default;
+};
+
+/// Whether a model's name is a file or folder.
+inline bool names_a_path(const std::string& model) {
+  return !model.starts_with("hf:") && !model.starts_with("synth:");
+}
+
+/// A backward pass over the input's sequences or chunks, in place of their logits.
+struct Backward {
+  GradientsOf gradients = GradientsOf::kWeights;
+  int64_t steps = 0;  ///< Of gradient descent, after which the weights are the result.
+  float learning_rate = 0.1F;
+
+  bool operator==(const Backward& other) const = default;
+};
+
+/// In the order of GradientsOf.
+std::vector<std::string> gradients_names();
+
+struct ModelCase {
+  std::string model;
+  std::optional<DType> type;
+  DType kv_type = DType::kF16;
+  std::variant<RandomSequences, ChunkedInput, Scenario> input;
+  std::optional<Backward> backward;
+  bool repeat = true;
+  bool accuracy = true;    ///< Whether to run the whole model in float64.
+  bool every_node = true;  ///< Whether to judge every row of every node, or a sample.
+
+  bool is_scenario() const { return std::holds_alternative<Scenario>(input); }
+
+  bool operator==(const ModelCase& other) const = default;
+};
+
+/// What a case requires beyond the bounds: "kl", "flips" and "perplexity" limit its drift, and
+/// "growth" how far that may move.
+using Limits = std::map<std::string, double>;
+
+struct Case {
+  std::string name;
+  std::filesystem::path file;  ///< Empty for a sweep.
+  std::variant<OpCase, ModelCase> question;
+  std::vector<Grid> grids;
+  Limits limits;
+  std::map<std::string, std::string> hashes;  ///< Of a frozen case: "model" and "tokens".
+  std::optional<double> cost;                 ///< In place of the estimate.
+
+  /// Whether a whole model runs, as it does in a scenario too.
+  bool has_model() const { return std::holds_alternative<ModelCase>(question); }
+  bool is_scenario() const { return has_model() && std::get<ModelCase>(question).is_scenario(); }
+
+  bool has_gradients() const { return has_model() && std::get<ModelCase>(question).backward; }
+
+  /// The op's name, "model", "scenario" or "gradients".
+  std::string subject() const {
+    if (const auto* op = std::get_if<OpCase>(&question)) {
+      return std::string(op->record->op);
+    }
+    if (has_gradients()) {
+      return "gradients";
+    }
+    return is_scenario() ? "scenario" : "model";
+  }
+};
+
+/// The case's own, or else the usual one.
+double growth_limit(const Case& subject);
+
+/// Each refuses a limit on a figure that `subject` does not have.
+Limits read_limits(const JsonValue& json, const Case& subject);
+/// From "kl=1e-4,flips=0".
+Limits parse_limits(const std::string& text, const Case& subject);
+
+/// A finite number of at least `smallest`, or an InputError.
+double parse_real(const std::string& text, double smallest);
+
+}  // namespace lockstep

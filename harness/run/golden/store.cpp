@@ -1,0 +1,203 @@
+// Reads and writes a folder of goldens.
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "engine/base/file.h"
+#include "engine/ops/orders.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/run/golden/golden.h"
+#include "harness/support/files.h"
+#include "harness/support/json.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kFormat = 1;
+
+/// Four digits: the oracle's own last bits vary with the C library, and must not show in a diff.
+double rounded(double figure) {
+  return std::strtod(fmt::format("{:.3e}", figure).c_str(), nullptr);
+}
+
+std::optional<double> error_of(const Measurements& measured) {
+  if (!measured.accuracy) {
+    return std::nullopt;
+  }
+  return rounded(measured.accuracy->difference.relative);
+}
+
+/// Without the axes that the environment stands for, or that a library's bits may not follow.
+std::string key_of(const Setup& setup) {
+  if (setup.is_outside()) {
+    return setup.without("engine").without("llama-build").to_string();
+  }
+  Setup key = setup.without("isa").without("blas-library").without("blas-core").without_schedule();
+  // Only shares of rows give a library other shapes.
+  key = key.get("split-mode") == "row" ? key : key.without("tensor-split");
+  return (key.get("place").empty() ? key.without("backend") : key).to_string();
+}
+
+/// In the order of their names.
+std::set<fs::path> json_files_in(const fs::path& folder) {
+  std::set<fs::path> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() == ".json") {
+      files.insert(entry.path());
+    }
+  }
+  return files;
+}
+
+void write_if_changed(const fs::path& folder, const std::string& name, const Json& document) {
+  const fs::path file = folder / (name + ".json");
+  const std::string text = json_file(document, {"/environment", "/cases"});
+  if (!path_exists(file) || read_file(file) != text) {
+    make_folder(folder);
+    write_file(file, text);
+  }
+}
+
+template <typename Value>
+const Value* find_in(const std::map<std::string, Value>& entries, const std::string& key) {
+  const auto found = entries.find(key);
+  return found == entries.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+template <typename Visit>
+void fields(Visit& visit, Provenance& provenance) {
+  visit("numerics", provenance.numerics);
+  visit("inputs", provenance.inputs);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Golden& golden) {
+  fields(visit, golden.provenance);
+  visit("digest", golden.digest);
+  visit("error", golden.error);
+  visit("layers", golden.layers);
+  visit("reason", golden.reason);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Baseline::Group& group) {
+  visit("digest", group.digest);
+  visit("error", group.error);
+  visit("drift", group.drift);
+  visit("setups", group.setups);
+  visit("reason", group.reason);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Baseline& baseline) {
+  fields(visit, baseline.provenance);
+  visit("order", baseline.order);
+  visit("results", baseline.groups);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Variance& variance) {
+  visit("reason", variance.note.reason);
+  visit("date", variance.note.date);
+  visit("checks", variance.checks);
+  visit("levels", variance.levels);
+}
+
+Provenance Provenance::of(const Measurements& measured) {
+  return {kNumericsVersion, measured.inputs_digest};
+}
+
+Golden Golden::of(const Measurements& measured) {
+  return {Provenance::of(measured), measured.digest, error_of(measured), measured.layer_digests};
+}
+
+const Baseline::Group* Baseline::find(const Setup& setup) const {
+  const std::string key = key_of(setup);
+  const auto found = std::ranges::find_if(
+      groups, [&](const Group& group) { return std::ranges::count(group.setups, key) > 0; });
+  return found == groups.end() ? nullptr : &*found;
+}
+
+void Baseline::record(const Setup& setup, const Measurements& measured,
+                      const std::optional<std::string>& reason) {
+  if (provenance != Provenance::of(measured)) {
+    *this = {Provenance::of(measured)};
+  }
+  const std::string digest = short_digest(measured.digest);
+  if (const Group* known = find(setup); known != nullptr && known->digest == digest) {
+    return;
+  }
+  for (Group& group : groups) {
+    std::erase(group.setups, key_of(setup));
+  }
+  std::erase_if(groups, [](const Group& group) { return group.setups.empty(); });
+  const auto same = std::ranges::find(groups, digest, &Group::digest);
+  Group& group =
+      same != groups.end() ? *same : groups.emplace_back(Group{digest, error_of(measured)});
+  group.setups.push_back(key_of(setup));
+  group.drift = std::max(group.drift.value_or(0), rounded(measured.drift.difference.relative));
+  group.reason = reason ? reason : group.reason;
+}
+
+GoldenStore GoldenStore::read(const fs::path& folder) {
+  Digest digest;
+  const auto read_document = [&](const fs::path& file) {
+    const std::string text = read_file(file);
+    digest.add(text);
+    JsonValue document = JsonValue::parse(text, file);
+    document.expect_format(kFormat);
+    return document;
+  };
+  GoldenStore store;
+  for (const fs::path& file : json_files_in(folder / "digests")) {
+    read_value(read_document(file)["cases"], store.digests[file.stem()]);
+  }
+  for (const fs::path& file : json_files_in(folder / "baselines")) {
+    const JsonValue document = read_document(file);
+    read_value(document["environment"], store.baselines[file.stem()].facts);
+    read_value(document["cases"], store.baselines[file.stem()].cases);
+  }
+  if (path_exists(folder / "variances.json")) {
+    read_value(read_document(folder / "variances.json")["cases"], store.variances);
+  }
+  store.digest = digest.hex();
+  return store;
+}
+
+void GoldenStore::write(const fs::path& folder) const {
+  for (const auto& [subject, cases] : digests) {
+    write_if_changed(folder / "digests", subject, {{"format", kFormat}, {"cases", cases}});
+  }
+  for (const auto& [environment, set] : baselines) {
+    write_if_changed(folder / "baselines", environment,
+                     {{"format", kFormat}, {"environment", set.facts}, {"cases", set.cases}});
+  }
+  auto known = variances;
+  std::erase_if(known, [](const auto& entry) { return entry.second.empty(); });
+  if (!known.empty() || path_exists(folder / "variances.json")) {
+    write_if_changed(folder, "variances", {{"format", kFormat}, {"cases", known}});
+  }
+}
+
+bool GoldenStore::knows(const Result& result) const {
+  return golden(result) != nullptr || std::ranges::any_of(baselines, [&](const auto& entry) {
+           return entry.second.cases.contains(result.case_name);
+         });
+}
+
+const Golden* GoldenStore::golden(const Result& result) const {
+  const auto* cases = find_in(digests, result.subject);
+  return cases == nullptr ? nullptr : find_in(*cases, result.case_name);
+}
+
+const Baseline* GoldenStore::baseline(const std::string& environment, const Result& result) const {
+  const BaselineSet* set = find_in(baselines, environment);
+  return set == nullptr ? nullptr : find_in(set->cases, result.case_name);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,216 @@
+#include "harness/run/results/result.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "engine/backends/cpu/isa.h"
+#include "engine/base/error.h"
+#include "engine/base/machine.h"
+#include "engine/base/strings.h"
+#include "engine/ops/orders.h"
+#include "harness/support/home.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<std::string> concluding_problems(const Report& report) {
+  std::vector<std::string> problems;
+  if (report.cases.empty() && (!report.shard || report.shard->total == 0)) {
+    problems.emplace_back("there is no case to run, and a run of nothing does not pass");
+  } else if (!report.cases.empty() &&
+             report.count(Status::kSkipped) == std::ssize(report.results)) {
+    problems.emplace_back("every result was skipped, and a skip is not a pass");
+  }
+  // Another shard may reach it.
+  if (const std::optional<std::string>& forced = report.forced_kernel;
+      forced && !report.shard &&
+      (!report.kernels.contains(*forced) || report.kernels.at(*forced) == 0)) {
+    problems.push_back(
+        fmt::format("kernel {} never ran (`lockstep info --kernels` lists them)", *forced));
+  }
+  return problems;
+}
+
+std::vector<std::string> concluding_notes(const Report& report) {
+  std::vector<std::string> notes;
+  const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
+    return result.measured && result.measured->golden &&
+           result.measured->golden->state == GoldenStatus::kNew;
+  });
+  if (unknown > 0) {
+    notes.push_back(
+        fmt::format("Bounded results with no baseline for their environment, which are held to "
+                    "their bounds alone: {}.",
+                    unknown));
+  }
+  if (report.cases.empty() && report.shard && report.shard->total > 0) {
+    notes.emplace_back("There are more shards than cases, and none fell to this one.");
+  }
+  return notes;
+}
+
+}  // namespace
+
+Environment Environment::here() {
+#if defined(__clang__)
+  const char* compiler = __VERSION__;
+#else
+  const char* compiler = "GCC " __VERSION__;
+#endif
+  return {.lockstep = std::string(version()),
+          .build = build_digest(),
+          .numerics = kNumericsVersion,
+          .compiler = compiler,
+          .system = system_name(),
+          .processor = processor_name(),
+          .cores = available_cores(),
+          .isas = cpu::supported_isas()};
+}
+
+void Result::check(CheckKind kind, const std::string& failure) {
+  if (!measured) {
+    assertion_failed("only a setup that ran can be checked", __FILE__, __LINE__);
+  }
+  measured->checks.push_back(
+      {kind, failure.empty(), failure.empty() ? std::nullopt : std::optional(failure)});
+  if (status == Status::kFailed) {
+    return;
+  }
+  status = failure.empty() ? Status::kPassed : Status::kFailed;
+  if (!failure.empty()) {
+    reason = fmt::format("{}: {}", name_of(kind), failure);
+  }
+}
+
+std::set<CheckKind> Result::failed_checks() const {
+  std::set<CheckKind> kinds;
+  for (const Check& made : measured ? measured->checks : std::vector<Check>{}) {
+    if (!made.passed && !made.excused) {
+      kinds.insert(made.kind);
+    }
+  }
+  return kinds;
+}
+
+void Result::excuse(const std::set<CheckKind>& kinds) {
+  // A failure may also be an exception after the last check.
+  if (!measured || std::ranges::all_of(measured->checks, &Check::passed)) {
+    return;
+  }
+  status = Status::kPassed;
+  reason.reset();
+  for (Check& made : measured->checks) {
+    if (!made.passed && kinds.contains(made.kind)) {
+      made.excused = true;
+    } else if (!made.passed && !made.excused && !reason) {
+      status = Status::kFailed;
+      reason = fmt::format("{}: {}", name_of(made.kind), made.detail.value_or(""));
+    }
+  }
+}
+
+void Report::add(Outcome outcome) {
+  libraries.merge(outcome.libraries);
+  for (const std::string& kernel : outcome.offered_kernels) {
+    kernels.try_emplace(kernel, 0);
+  }
+  for (const std::string& text : outcome.notes) {
+    note(text);
+  }
+  for (Result& result : outcome.results) {
+    if (result.measured) {
+      for (const std::string& kernel : result.measured->kernels) {
+        ++kernels[kernel];
+      }
+    }
+    results.push_back(std::move(result));
+  }
+}
+
+void Report::note(const std::string& text) {
+  if (std::ranges::find(notes, text) == notes.end()) {
+    notes.push_back(text);
+  }
+}
+
+void Report::conclude() {
+  std::ranges::copy(concluding_problems(*this), std::back_inserter(problems));
+  std::ranges::copy(concluding_notes(*this), std::back_inserter(notes));
+}
+
+void Report::withdraw_conclusions() {
+  for (const std::string& problem : concluding_problems(*this)) {
+    std::erase(problems, problem);
+  }
+  for (const std::string& text : concluding_notes(*this)) {
+    std::erase(notes, text);
+  }
+}
+
+int64_t Report::count(Status status) const {
+  return std::ranges::count(results, status, &Result::status);
+}
+
+bool Report::passed() const {
+  return problems.empty() && count(Status::kFailed) == 0 &&
+         (count(Status::kPassed) > 0 || (shard && cases.empty()));
+}
+
+std::map<std::string, std::string> hashes_of(const Measurements& measured) {
+  const ModelInput input = measured.input.value_or(ModelInput{});
+  return {{"model", input.model_digest.value_or("")}, {"tokens", input.tokens_digest}};
+}
+
+Levels levels_of(const Measurements& measured) {
+  Levels levels = {{"drift", measured.drift.difference.relative}};
+  if (const std::optional<ModelEffect>& effect = measured.drift.effect) {
+    levels["kl"] = effect->kl_mean;
+    levels["flips"] = static_cast<double>(effect->flips);
+    if (effect->loss_change) {
+      levels["perplexity"] = std::abs(std::expm1(effect->loss_change->mean));
+    }
+  }
+  if (measured.accuracy) {
+    levels["error"] = measured.accuracy->difference.relative;
+  }
+  if (measured.bound) {
+    levels["bound"] = std::max(measured.bound->worst, measured.bound->rms.value_or(0));
+  }
+  for (auto& [name, level] : levels) {
+    level = std::isnan(level) ? HUGE_VAL : level;  // A NaN would lose every comparison.
+  }
+  return levels;
+}
+
+void raise_to(Levels& levels, const Levels& others) {
+  for (const auto& [name, level] : others) {
+    levels[name] = std::max(levels[name], level);
+  }
+}
+
+std::string describe_move(const std::string& figure, double before, double after) {
+  return fmt::format("{} {} from {} to {}", figure, after > before ? "grew" : "shrank",
+                     level_text(figure, before), level_text(figure, after));
+}
+
+std::string describe_growth(const Levels& before, const Levels& after, double limit) {
+  std::vector<std::string> moves;
+  for (const auto& [figure, level] : before) {
+    if (after.contains(figure) && has_grown(level, after.at(figure), limit)) {
+      moves.push_back(describe_move(figure, level, after.at(figure)));
+    }
+  }
+  return join(moves);
+}
+
+std::string small_number(double value) {
+  return value == 0 ? "0" : fmt::format("{:.2e}", value);
+}
+
+std::string level_text(const std::string& figure, double value) {
+  return figure == "flips" ? fmt::format("{:.0f}", value) : small_number(value);
+}
+
+}  // namespace lockstep

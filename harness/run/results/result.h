@@ -1,0 +1,307 @@
+// What a run found. docs/reference/formats.md describes each field.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/runtime/kernel.h"
+#include "harness/measure/comparison.h"
+#include "harness/measure/judgement.h"
+#include "harness/setup/setup.h"
+#include "harness/support/names.h"
+
+namespace lockstep {
+
+/// The program and the machine of a run.
+struct Environment {
+  std::string lockstep;  ///< The version.
+  std::string build;
+  int64_t numerics = 0;
+  std::string compiler;
+  std::string system;
+  std::string processor;
+  int64_t cores = 0;
+  std::vector<std::string> isas;
+
+  static Environment here();
+};
+
+using Facts = std::map<std::string, std::string>;
+
+/// The key of an environment starts with its backend's name.
+inline std::string backend_of_environment(const std::string& key) {
+  return key.substr(0, key.find('-'));
+}
+
+constexpr auto names_of(Promise /*promise*/) {
+  return name_table("exact", "bounded");
+}
+
+/// In alphabetical order, which is the order in which variances.json lists them.
+enum class CheckKind : uint8_t {
+  kBound,
+  kDerivative,
+  kDescent,
+  kExact,
+  kFinite,
+  kFrozen,
+  kGolden,
+  kGrowth,
+  kGuards,
+  kHit,
+  kLimit,
+  kPlain,
+  kPlan,
+  kRepeat,
+  kShift,
+  kState,
+  kVariance,
+};
+
+constexpr auto names_of(CheckKind /*kind*/) {
+  return name_table("bound", "derivative", "descent", "exact", "finite", "frozen", "golden",
+                    "growth", "guards", "hit", "limit", "plain", "plan", "repeat", "shift", "state",
+                    "variance");
+}
+
+struct Check {
+  CheckKind kind = CheckKind::kBound;
+  bool passed = false;
+  std::optional<std::string> detail;
+  std::optional<bool> excused;  ///< By a known variance.
+};
+
+enum class GoldenStatus : uint8_t {
+  kMissing,   ///< The store knows nothing of the case.
+  kOutdated,  ///< The golden is of other inputs, or of another numerics version.
+  kNew,       ///< A bounded result whose environment has no baseline for it.
+  kMatched,
+  kDiffers,
+};
+
+constexpr auto names_of(GoldenStatus /*status*/) {
+  return name_table("missing", "outdated", "new", "matched", "differs");
+}
+
+struct GoldenState {
+  GoldenStatus state = GoldenStatus::kMissing;
+  std::optional<std::string> environment;
+  std::optional<double> error;
+  std::optional<double> drift;
+  std::optional<std::string> reason;  ///< Why the golden was stored.
+};
+
+struct ModelInput {
+  std::string model;
+  std::string type;
+  std::string kv_type;
+  int64_t tokens = 0;
+  std::string tokens_digest;
+  std::optional<std::string> model_digest;
+};
+
+struct PerplexityFigures {
+  struct Chunk {
+    double alone = 0;
+    double running = 0;
+  };
+  double value = 0;
+  double standard_error = 0;
+  int64_t predictions = 0;
+  std::vector<Chunk> chunks;
+};
+
+/// The completions that the requests of a load scenario gave.
+struct Completions {
+  int64_t distinct = 0;
+  int64_t commonest = 0;        ///< How many requests got the commonest one.
+  int64_t distinct_logits = 0;  ///< Completions that differ in any bit of their logits.
+  std::string digest;           ///< Of the commonest's tokens.
+};
+
+struct ScenarioFigures {
+  std::string kind;
+  int64_t requests = 0;
+  int64_t evaluations = 0;
+  int64_t tokens = 0;
+  int64_t events = 0;
+  int64_t reused = 0;
+  std::optional<double> shift_error;
+  std::optional<Completions> completions;
+};
+
+struct GradientFigures {
+  std::string of;
+  std::vector<double> losses;  ///< At the start, and after each step.
+  std::optional<double> derivative_error;
+};
+
+/// The figures of a setup that ran.
+struct Measurements {
+  Promise promise = Promise::kBounded;  ///< Exact if every kernel that ran is.
+  std::optional<std::string> environment;
+  std::optional<Facts> state;
+  std::vector<std::string> kernels;
+  double seconds = 0;
+  std::string inputs_digest;
+  std::string digest;
+  std::optional<std::vector<std::string>> layer_digests;
+  std::vector<Check> checks;
+  Comparison drift;
+  std::optional<Comparison> gap;
+  std::optional<Comparison> accuracy;
+  std::optional<Judgement> bound;
+  std::optional<GoldenState> golden;
+  std::optional<ModelInput> input;
+  std::optional<PerplexityFigures> perplexity;
+  std::optional<ScenarioFigures> scenario;
+  std::optional<GradientFigures> gradients;
+
+  bool exact() const { return promise == Promise::kExact; }
+  /// Whether its bits are the same on every machine. An outside engine's exact ones are its own,
+  /// and are held to a baseline.
+  bool universal() const { return exact() && !environment; }
+};
+
+enum class Status : uint8_t { kPassed, kFailed, kSkipped };
+
+constexpr auto names_of(Status /*status*/) {
+  return name_table("passed", "failed", "skipped");
+}
+
+struct VarianceNote {
+  std::string reason;
+  std::string date;
+};
+
+struct ExplanationLink {
+  std::string folder;  ///< Below that of the results.
+  std::string verdict;
+};
+
+struct Result {
+  std::string case_name;
+  std::string subject;
+  Setup setup;
+  std::string family;
+  /// Nothing passes until it has been checked.
+  Status status = Status::kSkipped;
+  std::optional<std::string> reason;
+  std::optional<std::string> replay;
+  std::optional<Measurements> measured;
+  std::optional<VarianceNote> variance;
+  std::optional<ExplanationLink> explanation;
+
+  /// Records a check of a setup that ran. `failure` is empty if it passed.
+  void check(CheckKind kind, const std::string& failure);
+  /// The failed checks that no known variance excuses.
+  std::set<CheckKind> failed_checks() const;
+  /// Lets the failed checks of these kinds stand without failing the result.
+  void excuse(const std::set<CheckKind>& kinds);
+};
+
+/// All that one case gave.
+struct Outcome {
+  std::vector<Result> results;
+  std::map<std::string, Facts> libraries;
+  std::vector<std::string> offered_kernels;
+  std::vector<std::string> notes;
+};
+
+/// What a case asked, and how long it took.
+struct CaseRecord {
+  std::string name;
+  std::string entry;  ///< Of a case file, as JSON.
+  double seconds = 0;
+  std::optional<double> growth_limit;
+};
+
+inline constexpr int64_t kMostShards = 10'000;
+
+/// Which part of a run this is.
+struct Shard {
+  int64_t index = 1;  ///< From 1.
+  int64_t count = 1;
+  std::string plan;            ///< A digest of the whole run's cases, setups and goldens.
+  std::vector<int64_t> cases;  ///< Their places in the whole run.
+  int64_t total = 0;
+};
+
+struct ShardMachine {
+  int64_t shard = 0;
+  std::string processor;
+  std::string system;
+  int64_t cores = 0;
+};
+
+struct Report {
+  std::string command;
+  int64_t seed = 0;
+  std::optional<std::string> forced_kernel;
+  std::optional<std::string> label;
+  std::string directory;
+  Environment environment;
+  std::string date;
+  std::optional<Shard> shard;
+  std::vector<ShardMachine> machines;  ///< Of a merged run.
+  std::vector<CaseRecord> cases;
+  double seconds = 0;
+  std::vector<Result> results;
+  std::map<std::string, Facts> libraries;
+  std::map<std::string, int64_t> kernels;
+  std::vector<std::string> problems;
+  std::vector<std::string> notes;
+
+  void add(Outcome outcome);
+  void note(const std::string& text);
+  /// Adds the problems and notes that follow from the results as a whole.
+  void conclude();
+  /// Takes them out again, from a shard that is to join others.
+  void withdraw_conclusions();
+  int64_t count(Status status) const;
+  /// A run with no passed result has shown nothing, and does not pass; unless it is a shard to
+  /// which no case fell.
+  bool passed() const;
+};
+
+/// The hashes of a result's model and tokens, by the names that a case file gives them.
+std::map<std::string, std::string> hashes_of(const Measurements& measured);
+
+/// The figures that limits, known variances and earlier runs are compared with, by name. Each is
+/// present only if it was measured:
+///
+///   drift, kl, flips, perplexity   against the family's smallest batch; the last as a share
+///   error                          against float64
+///   bound                          the larger of the two scores
+using Levels = std::map<std::string, double>;
+
+Levels levels_of(const Measurements& measured);
+
+/// Keeps the larger of each.
+void raise_to(Levels& levels, const Levels& others);
+
+/// How many times larger a figure may become, unless a case or a flag says otherwise.
+inline constexpr double kUsualGrowthLimit = 1.5;
+
+/// Anything is growth from zero: bits that agreed no longer do.
+inline bool has_grown(double before, double after, double limit) {
+  return !(after <= limit * before);
+}
+
+/// "drift grew from 1.20e-07 to 3.10e-06".
+std::string describe_move(const std::string& figure, double before, double after);
+
+/// The same for each figure that has grown past `limit`; empty if none has.
+std::string describe_growth(const Levels& before, const Levels& after, double limit);
+
+/// "0" for nothing at all, so that it cannot be taken for something tiny.
+std::string small_number(double value);
+
+/// A count as one, and anything else as a small number.
+std::string level_text(const std::string& figure, double value);
+
+}  // namespace lockstep
