@@ -10,19 +10,19 @@ namespace {
 
 namespace keys = tokenizer_keys;
 
-void require_text(const JsonField& field, std::string_view expected) {
+void require_text(const JsonValue& field, std::string_view expected) {
   if (!field.is_text() || field.text() != expected) {
     field.reject_unsupported();
   }
 }
 
-void require_type(const JsonField& step, std::string_view type) {
+void require_type(const JsonValue& step, std::string_view type) {
   if (step["type"].text() != type) {
     step.reject_unsupported();
   }
 }
 
-void store_normalisers(const std::vector<JsonField>& steps, Metadata& metadata) {
+void store_normalisers(const std::vector<JsonValue>& steps, Metadata& metadata) {
   for (size_t i = 0; i + 1 < steps.size(); ++i) {
     if (i > 0) {
       steps[i].reject_unsupported();
@@ -30,17 +30,17 @@ void store_normalisers(const std::vector<JsonField>& steps, Metadata& metadata) 
     require_type(steps[i], "Prepend");
     require_text(steps[i]["prepend"], kSpaceMark);
   }
-  const JsonField& replace = steps.back();
+  const JsonValue& replace = steps.back();
   require_type(replace, "Replace");
   require_text(replace["pattern"]["String"], " ");
   require_text(replace["content"], kSpaceMark);
   metadata.set(keys::kAddSpacePrefix, steps.size() == 2);
 }
 
-void store_metaspace(const JsonField& step, Metadata& metadata) {
+void store_metaspace(const JsonValue& step, Metadata& metadata) {
   require_type(step, "Metaspace");
   require_text(step["replacement"], kSpaceMark);
-  const JsonField named = step["prepend_scheme"];
+  const JsonValue named = step["prepend_scheme"];
   const std::string scheme = named.is_null() ? "always" : named.text();
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     named.reject_unsupported();
@@ -58,9 +58,9 @@ void store_metaspace(const JsonField& step, Metadata& metadata) {
 
 }  // namespace
 
-void store_space_rules(const JsonField& tokenizer, Metadata& metadata) {
-  const std::vector<JsonField> normalisers = steps_of(tokenizer["normalizer"], "normalizers");
-  const std::vector<JsonField> cuts = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
+void store_space_rules(const JsonValue& tokenizer, Metadata& metadata) {
+  const std::vector<JsonValue> normalisers = steps_of(tokenizer["normalizer"], "normalizers");
+  const std::vector<JsonValue> cuts = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
   if (normalisers.empty() && cuts.empty()) {
     tokenizer["model"]["byte_fallback"].reject("no Replace or Metaspace step marks the spaces");
   }
@@ -72,7 +72,7 @@ void store_space_rules(const JsonField& tokenizer, Metadata& metadata) {
   if (const size_t allowed = normalisers.empty() ? 1 : 0; cuts.size() > allowed) {
     cuts[allowed].reject_unsupported();
   }
-  for (const JsonField& step : steps_of(tokenizer["decoder"], "decoders")) {
+  for (const JsonValue& step : steps_of(tokenizer["decoder"], "decoders")) {
     const std::string& type = step["type"].text();
     if (type != "Replace" && type != "Metaspace" && type != "ByteFallback" && type != "Fuse" &&
         type != "Strip") {

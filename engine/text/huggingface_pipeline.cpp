@@ -9,7 +9,7 @@ namespace lockstep {
 namespace {
 
 /// What a step of the pre-tokenizer cuts by, if it cuts.
-std::optional<std::string_view> pattern_of(const JsonField& step) {
+std::optional<std::string_view> pattern_of(const JsonValue& step) {
   const std::string& type = step["type"].text();
   if (type == "ByteLevel") {
     step["add_prefix_space"].require_unset();
@@ -32,10 +32,10 @@ std::optional<std::string_view> pattern_of(const JsonField& step) {
   return step["pattern"]["Regex"].text();
 }
 
-std::vector<std::string_view> patterns_of(const JsonField& pre_tokenizer) {
+std::vector<std::string_view> patterns_of(const JsonValue& pre_tokenizer) {
   std::vector<std::string_view> patterns;
   bool has_bytes = false;
-  for (const JsonField& step : steps_of(pre_tokenizer, "pretokenizers")) {
+  for (const JsonValue& step : steps_of(pre_tokenizer, "pretokenizers")) {
     if (has_bytes) {
       step.reject("a step after ByteLevel is not supported");
     }
@@ -50,19 +50,19 @@ std::vector<std::string_view> patterns_of(const JsonField& pre_tokenizer) {
   return patterns;
 }
 
-void add_template(const JsonField& processor, Framing& framing) {
+void add_template(const JsonValue& processor, Framing& framing) {
   int texts = 0;
-  processor["single"].for_each_element([&](const JsonField& item) {
+  processor["single"].for_each_element([&](const JsonValue& item) {
     if (!item["Sequence"].is_null()) {
       ++texts;
       return;
     }
-    const JsonField ids = processor["special_tokens"][item["SpecialToken"]["id"].text()]["ids"];
+    const JsonValue ids = processor["special_tokens"][item["SpecialToken"]["id"].text()]["ids"];
     if (ids.is_null()) {
       ids.reject("the template uses this token, but it is not defined");
     }
-    ids.for_each_element([&](const JsonField& id) {
-      std::optional<JsonField>& side = texts == 0 ? framing.before : framing.after;
+    ids.for_each_element([&](const JsonValue& id) {
+      std::optional<JsonValue>& side = texts == 0 ? framing.before : framing.after;
       if (side) {
         item.reject("more than one token on a side of the text is not supported");
       }
@@ -76,22 +76,22 @@ void add_template(const JsonField& processor, Framing& framing) {
 
 }  // namespace
 
-std::vector<JsonField> steps_of(const JsonField& stage, std::string_view list_key) {
+std::vector<JsonValue> steps_of(const JsonValue& stage, std::string_view list_key) {
   if (stage.is_null()) {
     return {};
   }
   if (stage["type"].text() != "Sequence") {
     return {stage};
   }
-  std::vector<JsonField> steps;
-  stage[list_key].for_each_element([&](const JsonField& element) {
-    const std::vector<JsonField> inner = steps_of(element, list_key);
+  std::vector<JsonValue> steps;
+  stage[list_key].for_each_element([&](const JsonValue& element) {
+    const std::vector<JsonValue> inner = steps_of(element, list_key);
     steps.insert(steps.end(), inner.begin(), inner.end());
   });
   return steps;
 }
 
-void check_bpe_model(const JsonField& model) {
+void check_bpe_model(const JsonValue& model) {
   // Old files leave the type out, and then only BPE has merges.
   const bool is_bpe =
       model["type"].is_null() ? !model["merges"].is_null() : model["type"].text() == "BPE";
@@ -107,16 +107,16 @@ void check_bpe_model(const JsonField& model) {
   }
 }
 
-const PreTokenizerInfo& recognise_pipeline(const JsonField& tokenizer) {
+const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer) {
   bool nfc = false;
-  for (const JsonField& step : steps_of(tokenizer["normalizer"], "normalizers")) {
+  for (const JsonValue& step : steps_of(tokenizer["normalizer"], "normalizers")) {
     if (step["type"].text() != "NFC") {
       step.reject_unsupported();
     }
     nfc = true;
   }
   const std::vector<std::string_view> patterns = patterns_of(tokenizer["pre_tokenizer"]);
-  for (const JsonField& step : steps_of(tokenizer["decoder"], "decoders")) {
+  for (const JsonValue& step : steps_of(tokenizer["decoder"], "decoders")) {
     if (step["type"].text() != "ByteLevel") {
       step.reject_unsupported();
     }
@@ -132,9 +132,9 @@ const PreTokenizerInfo& recognise_pipeline(const JsonField& tokenizer) {
       nfc ? "after" : "without", ignore_merges, join(pre_tokenizer_names())));
 }
 
-Framing read_framing(const JsonField& post_processor) {
+Framing read_framing(const JsonValue& post_processor) {
   Framing framing;
-  for (const JsonField& step : steps_of(post_processor, "processors")) {
+  for (const JsonValue& step : steps_of(post_processor, "processors")) {
     const std::string& type = step["type"].text();
     if (type == "TemplateProcessing") {
       add_template(step, framing);

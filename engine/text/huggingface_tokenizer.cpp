@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include <nlohmann/json.hpp>
-
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
@@ -26,35 +24,22 @@ bool is_there(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
-/// A JSON file. One that is missing reads as null.
-class Document {
- public:
-  explicit Document(const std::filesystem::path& path)
-      : value_(is_there(path) ? read_json(path) : nlohmann::json()), name_(path.string()) {}
-
-  JsonField root() const { return {value_, name_}; }
-  JsonField operator[](std::string_view key) const { return root()[key]; }
-
- private:
-  nlohmann::json value_;
-  std::string name_;
-};
-
+/// A file that is missing reads as null.
 struct Folder {
   explicit Folder(const std::filesystem::path& path)
-      : tokenizer(path / "tokenizer.json"),
-        tokenizer_config(path / "tokenizer_config.json"),
-        added_tokens(path / "added_tokens.json"),
-        special_tokens_map(path / "special_tokens_map.json"),
-        config(path / "config.json"),
-        generation_config(path / "generation_config.json") {}
+      : tokenizer(JsonValue::read_lenient(path / "tokenizer.json")),
+        tokenizer_config(JsonValue::read_lenient(path / "tokenizer_config.json")),
+        added_tokens(JsonValue::read_lenient(path / "added_tokens.json")),
+        special_tokens_map(JsonValue::read_lenient(path / "special_tokens_map.json")),
+        config(JsonValue::read_lenient(path / "config.json")),
+        generation_config(JsonValue::read_lenient(path / "generation_config.json")) {}
 
-  Document tokenizer;
-  Document tokenizer_config;
-  Document added_tokens;
-  Document special_tokens_map;
-  Document config;
-  Document generation_config;
+  JsonValue tokenizer;
+  JsonValue tokenizer_config;
+  JsonValue added_tokens;
+  JsonValue special_tokens_map;
+  JsonValue config;
+  JsonValue generation_config;
 };
 
 struct Role {
@@ -71,12 +56,12 @@ constexpr std::array<Role, 4> kRoles = {{
 }};
 
 /// "a b", whether the file has that or ["a", "b"].
-std::string read_merge(const JsonField& merge, const HuggingFaceVocabulary& vocabulary) {
+std::string read_merge(const JsonValue& merge, const HuggingFaceVocabulary& vocabulary) {
   std::vector<std::string> parts;
   if (merge.is_text()) {
     parts = split(merge.text(), ' ');
   } else {
-    merge.for_each_element([&](const JsonField& part) { parts.push_back(part.text()); });
+    merge.for_each_element([&](const JsonValue& part) { parts.push_back(part.text()); });
   }
   const std::string joined = join(parts, "");
   if (parts.size() != 2 || joined.find(' ') != std::string::npos) {
@@ -94,13 +79,13 @@ std::string read_merge(const JsonField& merge, const HuggingFaceVocabulary& voca
 /// vocabulary are left out: configs say "none" with -1, and keep the defaults of a larger model.
 std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int64_t rows) {
   std::vector<Token> tokens;
-  const auto take = [&](const JsonField& id) {
+  const auto take = [&](const JsonValue& id) {
     if (!id.is_null() && id.integer() >= 0 && id.integer() < rows) {
       tokens.push_back(static_cast<Token>(id.integer()));
     }
   };
-  for (const JsonField& ids : {folder.generation_config[field], folder.config[field]}) {
-    if (ids.is_array()) {
+  for (const JsonValue& ids : {folder.generation_config[field], folder.config[field]}) {
+    if (ids.is_list()) {
       ids.for_each_element(take);
     } else {
       take(ids);
@@ -111,8 +96,8 @@ std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int6
 
 std::optional<Token> token_in_role(const Folder& folder, const Role& role,
                                    const HuggingFaceVocabulary& vocabulary, int64_t rows) {
-  for (const Document* document : {&folder.tokenizer_config, &folder.special_tokens_map}) {
-    const JsonField name = (*document)[role.name_field];
+  for (const JsonValue* document : {&folder.tokenizer_config, &folder.special_tokens_map}) {
+    const JsonValue name = (*document)[role.name_field];
     if (name.is_null()) {
       continue;
     }
@@ -167,13 +152,13 @@ void store_other_ends(const Folder& folder, int64_t rows, Metadata& metadata) {
 
 void store_chat_template(const std::filesystem::path& path, const Folder& folder,
                          Metadata& metadata) {
-  const JsonField chat_template = folder.tokenizer_config["chat_template"];
+  const JsonValue chat_template = folder.tokenizer_config["chat_template"];
   if (const std::filesystem::path file = path / "chat_template.jinja"; is_there(file)) {
     metadata.set(keys::kChatTemplate, read_file(file));
   } else if (chat_template.is_text()) {
     metadata.set(keys::kChatTemplate, chat_template.text());
   } else {
-    chat_template.for_each_element([&](const JsonField& named) {
+    chat_template.for_each_element([&](const JsonValue& named) {
       if (named["name"].text() == "default") {
         metadata.set(keys::kChatTemplate, named["template"].text());
       }
@@ -195,23 +180,23 @@ std::vector<float> scores_of(const std::vector<std::string>& merges,
 }
 
 void store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata) {
-  const JsonField model = files.tokenizer["model"];
+  const JsonValue model = files.tokenizer["model"];
   check_bpe_model(model);
   const bool is_sentencepiece = model["byte_fallback"].flag();
   if (is_sentencepiece) {
     metadata.set(keys::kModel, std::string(kSentencePieceBpe));
-    store_space_rules(files.tokenizer.root(), metadata);
+    store_space_rules(files.tokenizer, metadata);
   } else {
     metadata.set(keys::kModel, std::string(kByteLevelBpe));
-    metadata.set(keys::kPre, std::string(recognise_pipeline(files.tokenizer.root()).name));
+    metadata.set(keys::kPre, std::string(recognise_pipeline(files.tokenizer).name));
     files.tokenizer_config["add_prefix_space"].require_unset();
   }
 
-  const HuggingFaceVocabulary tokens(files.tokenizer.root(), files.tokenizer_config.root(), rows);
+  const HuggingFaceVocabulary tokens(files.tokenizer, files.tokenizer_config, rows);
   tokens.store(metadata);
   std::vector<std::string> merges;
   model["merges"].for_each_element(
-      [&](const JsonField& merge) { merges.push_back(read_merge(merge, tokens)); });
+      [&](const JsonValue& merge) { merges.push_back(read_merge(merge, tokens)); });
   if (is_sentencepiece) {
     metadata.set(keys::kScores, scores_of(merges, tokens, rows));
   }
@@ -236,8 +221,8 @@ void store_tokenizer_model(const std::filesystem::path& path, const Folder& file
     }
   }
   scores.resize(rows);
-  const Document& config = files.tokenizer_config;
-  const HuggingFaceVocabulary tokens(file, config.root(), files.added_tokens.root(), rows);
+  const JsonValue& config = files.tokenizer_config;
+  const HuggingFaceVocabulary tokens(file, config, files.added_tokens, rows);
   tokens.store(metadata);
   metadata.set(keys::kModel, std::string(kSentencePieceBpe));
   metadata.set(keys::kScores, std::move(scores));

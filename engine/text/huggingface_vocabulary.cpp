@@ -15,9 +15,9 @@ namespace lockstep {
 namespace {
 
 /// The members of an object whose keys are token ids, in the order of the numbers.
-std::map<int64_t, JsonField> by_id(const JsonField& object) {
-  std::map<int64_t, JsonField> members;
-  object.for_each_member([&](const std::string& key, const JsonField& member) {
+std::map<int64_t, JsonValue> by_id(const JsonValue& object) {
+  std::map<int64_t, JsonValue> members;
+  object.for_each_member([&](const std::string& key, const JsonValue& member) {
     const std::optional<int64_t> id = parse_integer(key);
     if (!id) {
       member.reject("expected a token id as the key");
@@ -29,11 +29,11 @@ std::map<int64_t, JsonField> by_id(const JsonField& object) {
 
 }  // namespace
 
-HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonField& tokenizer, const JsonField& config,
+HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonValue& tokenizer, const JsonValue& config,
                                              int64_t rows)
     : spellings_(rows), types_(rows, TokenType::kUnused) {
   tokenizer["model"]["vocab"].for_each_member(
-      [&](const std::string& spelling, const JsonField& id) { insert(spelling, checked(id), id); });
+      [&](const std::string& spelling, const JsonValue& id) { insert(spelling, checked(id), id); });
   if (tokens_.empty()) {
     tokenizer["model"]["vocab"].reject("there are no tokens");
   }
@@ -44,12 +44,12 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonField& tokenizer, const J
   }
 
   tokenizer["added_tokens"].for_each_element(
-      [&](const JsonField& added) { add(added, checked(added["id"])); });
+      [&](const JsonValue& added) { add(added, checked(added["id"])); });
   add_from_config(config);
 }
 
-HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, const JsonField& config,
-                                             const JsonField& added_tokens, int64_t rows)
+HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, const JsonValue& config,
+                                             const JsonValue& added_tokens, int64_t rows)
     : spellings_(rows), types_(rows, TokenType::kUnused) {
   for (Token token = 0; token < std::ssize(file.pieces); ++token) {
     spellings_[token] = file.pieces[token].spelling;
@@ -58,7 +58,7 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, cons
   }
   add_from_config(config);
   // The older file of added tokens, which does not say which are special.
-  added_tokens.for_each_member([&](const std::string& spelling, const JsonField& id) {
+  added_tokens.for_each_member([&](const std::string& spelling, const JsonValue& id) {
     if (!find(spelling)) {
       insert(spelling, checked(id), id);
       types_[checked(id)] = TokenType::kUserDefined;
@@ -88,7 +88,7 @@ void HuggingFaceVocabulary::store(Metadata& metadata) const {
   }
 }
 
-Token HuggingFaceVocabulary::checked(int64_t id, const JsonField& place) const {
+Token HuggingFaceVocabulary::checked(int64_t id, const JsonValue& place) const {
   if (id < 0 || id >= std::ssize(types_)) {
     place.reject(fmt::format("token {} is outside the model's vocabulary of {}", id,
                              with_commas(std::ssize(types_))));
@@ -96,7 +96,7 @@ Token HuggingFaceVocabulary::checked(int64_t id, const JsonField& place) const {
   return static_cast<Token>(id);
 }
 
-void HuggingFaceVocabulary::insert(std::string_view spelling, Token token, const JsonField& place) {
+void HuggingFaceVocabulary::insert(std::string_view spelling, Token token, const JsonValue& place) {
   if (types_[token] != TokenType::kUnused) {
     place.reject(fmt::format(R"(id {} belongs to "{}")", token, printable(spellings_[token])));
   }
@@ -105,7 +105,7 @@ void HuggingFaceVocabulary::insert(std::string_view spelling, Token token, const
   tokens_.emplace(spelling, token);
 }
 
-void HuggingFaceVocabulary::add(const JsonField& added, Token token) {
+void HuggingFaceVocabulary::add(const JsonValue& added, Token token) {
   for (const char* option : {"lstrip", "rstrip", "single_word"}) {
     added[option].require_unset();
   }
@@ -131,7 +131,7 @@ void HuggingFaceVocabulary::add(const JsonField& added, Token token) {
 }
 
 // Where both files list a token, tokenizer.json decides.
-void HuggingFaceVocabulary::add_from_config(const JsonField& config) {
+void HuggingFaceVocabulary::add_from_config(const JsonValue& config) {
   for (const auto& [id, added] : by_id(config["added_tokens_decoder"])) {
     const Token token = checked(id, added);
     const bool is_added =
@@ -142,7 +142,7 @@ void HuggingFaceVocabulary::add_from_config(const JsonField& config) {
   }
 }
 
-void HuggingFaceVocabulary::mark_bytes(const JsonField& model) {
+void HuggingFaceVocabulary::mark_bytes(const JsonValue& model) {
   for (int byte = 0; byte < 256; ++byte) {
     if (const std::optional<Token> token = find(byte_piece(static_cast<uint8_t>(byte)))) {
       types_[*token] = TokenType::kByte;
@@ -153,7 +153,7 @@ void HuggingFaceVocabulary::mark_bytes(const JsonField& model) {
 }
 
 // GGUF cannot say that a byte without a token becomes the unknown token, rather than nothing.
-void HuggingFaceVocabulary::check_unknown_token(const JsonField& unknown) const {
+void HuggingFaceVocabulary::check_unknown_token(const JsonValue& unknown) const {
   if (unknown.is_null()) {
     return;
   }

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/text/huggingface_json.h"
+#include "engine/formats/json.h"
 #include "engine/text/sentencepiece_file.h"
 #include "engine/text/vocabulary.h"
 
@@ -19,27 +19,27 @@ namespace lockstep {
 class HuggingFaceVocabulary {
  public:
   /// From tokenizer.json and tokenizer_config.json, for an embedding with `rows` rows.
-  HuggingFaceVocabulary(const JsonField& tokenizer, const JsonField& config, int64_t rows);
+  HuggingFaceVocabulary(const JsonValue& tokenizer, const JsonValue& config, int64_t rows);
   /// From tokenizer.model, which has at most `rows` pieces, tokenizer_config.json and
   /// added_tokens.json.
-  HuggingFaceVocabulary(const SentencePieceFile& file, const JsonField& config,
-                        const JsonField& added_tokens, int64_t rows);
+  HuggingFaceVocabulary(const SentencePieceFile& file, const JsonValue& config,
+                        const JsonValue& added_tokens, int64_t rows);
 
   std::optional<Token> find(std::string_view spelling) const;
 
   /// The token that `id` holds, which must be within the embedding.
-  Token checked(const JsonField& id) const { return checked(id.integer(), id); }
+  Token checked(const JsonValue& id) const { return checked(id.integer(), id); }
 
   /// Sets the keys of the tokens and their types. Rows that have no token get an unused one.
   void store(Metadata& metadata) const;
 
  private:
-  Token checked(int64_t id, const JsonField& place) const;
-  void insert(std::string_view spelling, Token token, const JsonField& place);
-  void add(const JsonField& added, Token token);
-  void add_from_config(const JsonField& config);
-  void mark_bytes(const JsonField& model);
-  void check_unknown_token(const JsonField& unknown) const;
+  Token checked(int64_t id, const JsonValue& place) const;
+  void insert(std::string_view spelling, Token token, const JsonValue& place);
+  void add(const JsonValue& added, Token token);
+  void add_from_config(const JsonValue& config);
+  void mark_bytes(const JsonValue& model);
+  void check_unknown_token(const JsonValue& unknown) const;
 
   std::vector<std::string_view> spellings_;
   std::vector<TokenType> types_;

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "engine/formats/json.h"
 #include "harness/cases/case.h"
-#include "harness/support/json_value.h"
 
 namespace lockstep {
 

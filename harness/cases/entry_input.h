@@ -2,8 +2,8 @@
 // `stem`.
 #pragma once
 
+#include "engine/formats/json.h"
 #include "harness/cases/case.h"
-#include "harness/support/json_value.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/support/json_value.h"
+#include "engine/formats/json.h"
 
 namespace lockstep {
 

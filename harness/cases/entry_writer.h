@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "harness/cases/case.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 
@@ -14,9 +14,12 @@ std::string full_path(const std::filesystem::path& path);
 
 /// The case's name, question, hashes and limits, without its setups. An input that came from no
 /// regular file is written out.
-JsonObject write_entry(const Case& subject, const PathSpelling& spell = full_path);
+Json write_entry(const Case& subject, const PathSpelling& spell = full_path);
 
 /// The objects of its "setups".
-std::vector<JsonObject> write_grids(const Case& subject, const PathSpelling& spell);
+Json write_grids(const Case& subject, const PathSpelling& spell);
+
+/// The text of a case file with one entry.
+std::string case_file_text(const Json& document);
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "harness/support/json_value.h"
+#include "engine/formats/json.h"
 
 namespace lockstep {
 

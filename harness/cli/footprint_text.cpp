@@ -32,29 +32,22 @@ std::string footprint_text(const Footprint& footprint) {
   return text;
 }
 
-JsonObject footprint_json(const Footprint& footprint) {
-  JsonObject devices;
+Json footprint_json(const Footprint& footprint) {
+  Json devices = Json::object();
   for (const auto& [name, device] : footprint.devices) {
-    JsonObject entry;
-    entry.add("layers", std::vector<int64_t>(device.layers.begin(), device.layers.end()))
-        .add("bytes", device.bytes())
-        .add("weights", device.weights)
-        .add("dequantised", device.dequantised)
-        .add("kv_cache", device.kv_cache)
-        .add("scratch", device.scratch);
-    devices.add(name, entry);
+    devices[name] = {{"layers", device.layers},     {"bytes", device.bytes()},
+                     {"weights", device.weights},   {"dequantised", device.dequantised},
+                     {"kv_cache", device.kv_cache}, {"scratch", device.scratch}};
   }
-  JsonObject fallbacks;
+  Json fallbacks = Json::object();
   for (const auto& [backend, ops] : footprint.fallbacks) {
-    fallbacks.add(backend->name, std::vector<std::string>(ops.begin(), ops.end()));
+    fallbacks[backend->name] = ops;
   }
-  JsonObject object;
-  object.add("devices", devices)
-      .add("kernel_calls", footprint.kernel_calls)
-      .add("transfers", footprint.transfers)
-      .add("transferred_bytes", footprint.transferred_bytes)
-      .add("fallbacks", fallbacks);
-  return object;
+  return {{"devices", devices},
+          {"kernel_calls", footprint.kernel_calls},
+          {"transfers", footprint.transfers},
+          {"transferred_bytes", footprint.transferred_bytes},
+          {"fallbacks", fallbacks}};
 }
 
 }  // namespace lockstep::cli

@@ -4,12 +4,12 @@
 #include <string>
 
 #include "engine/runtime/footprint.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 
 /// Indented lines.
 std::string footprint_text(const Footprint& footprint);
-JsonObject footprint_json(const Footprint& footprint);
+Json footprint_json(const Footprint& footprint);
 
 }  // namespace lockstep::cli

@@ -103,6 +103,10 @@ Flag json_flag() {
   return {"--json", "", "", "Prints one JSON object instead"};
 }
 
+void print_json(const Json& object) {
+  fmt::print("{}\n", json_line(object));
+}
+
 ModelCase model_case(const Arguments& arguments) {
   return {.model = arguments.text("--model"),
           .type = arguments.parsed("--type", parse_weight_type),

@@ -8,6 +8,7 @@
 #include "harness/cases/case.h"
 #include "harness/cases/lexicon.h"
 #include "harness/cli/command.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 
@@ -22,6 +23,7 @@ Flags chunk_flags();
 /// The input flags, and a --ctx-size that cuts the input short.
 Flags leading_input_flags();
 Flag json_flag();
+void print_json(const Json& object);
 
 /// A case with the model and its types filled in.
 ModelCase model_case(const Arguments& arguments);

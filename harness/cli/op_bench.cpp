@@ -3,9 +3,10 @@
 #include <functional>
 
 #include "harness/cases/suite.h"
+#include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/run/problem_run.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
@@ -59,7 +60,7 @@ Exit bench_ops(const Arguments& arguments) {
     fmt::print("A copy moves {:.1f} GB/s.\n{:>10} {:>8} {:>8}  case\n", copy / 1e9, "ms", "GB/s",
                "of copy");
   }
-  std::vector<JsonObject> rows;
+  std::vector<Json> rows;
   for (const Case& subject : cases) {
     const auto& question = std::get<OpCase>(subject.question);
     const Problem problem =
@@ -67,16 +68,18 @@ Exit bench_ops(const Arguments& arguments) {
     const OpTiming timing = time_problem(problem, question.layout, calls, runtime);
     const int64_t bytes = bytes_moved(problem);
     const double bandwidth = static_cast<double>(bytes) / timing.seconds;
-    JsonObject& row = rows.emplace_back();
-    row.add("case", subject.name).add("kernel", timing.kernel).add("seconds", timing.seconds);
-    row.add("bytes", bytes).add("share", bandwidth / copy);
+    rows.push_back({{"case", subject.name},
+                    {"kernel", timing.kernel},
+                    {"seconds", timing.seconds},
+                    {"bytes", bytes},
+                    {"share", bandwidth / copy}});
     if (!json) {
       fmt::print("{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds, bandwidth / 1e9,
                  100 * bandwidth / copy, subject.name);
     }
   }
   if (json) {
-    fmt::print("{}\n", JsonObject().add("copy", copy).add("ops", rows).text());
+    print_json({{"copy", copy}, {"ops", rows}});
   }
   return kHeld;
 }

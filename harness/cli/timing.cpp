@@ -122,7 +122,7 @@ Speed measure(Engine& engine, const Load& load, int64_t repetitions) {
   for (int64_t run = 0; run <= repetitions; ++run) {
     seconds.push_back(engine.time(rows, outputs, load.batch));
     for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
-      engine.act("truncate", sequence, JsonObject().add("length", load.depth));
+      engine.act("truncate", sequence, {{"length", load.depth}});
     }
     progress.update(static_cast<double>(run + 1) / static_cast<double>(repetitions + 1));
   }

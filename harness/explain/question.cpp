@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/base/strings.h"
 #include "harness/cases/entry.h"
 #include "harness/cases/suite.h"
 #include "harness/outside/engine.h"

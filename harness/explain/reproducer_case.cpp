@@ -104,13 +104,14 @@ std::string case_file(const Candidate& candidate) {
   const Node node = site.problem.node();
   const std::vector<Setup> setups = {setup_for(candidate.sides[0], node),
                                      setup_for(candidate.sides[1], node)};
-  JsonObject entry;
-  entry.add("name", node.name()).add("op", name_of(node.op)).add("operands", kOperandsFile);
-  entry.add("layout", layout_names()[static_cast<size_t>(site.layout)]);
-  entry.add("setups", RawJson{json_list(setups, 6)});
-  JsonObject document;
-  document.add("format", 1).add("description", "One node, as `lockstep explain` found it.");
-  return document.add("cases", RawJson{enclose('[', {entry.text(4)}, ']', 2)}).text(0) + '\n';
+  const Json entry = {{"name", node.name()},
+                      {"op", name_of(node.op)},
+                      {"operands", kOperandsFile},
+                      {"layout", layout_names()[static_cast<size_t>(site.layout)]},
+                      {"setups", setups}};
+  return case_file_text({{"format", 1},
+                         {"description", "One node, as `lockstep explain` found it."},
+                         {"cases", Json::array({entry})}});
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/support/json_fields.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 
@@ -91,9 +91,9 @@ std::set<fs::path> json_files_in(const fs::path& folder) {
   return files;
 }
 
-void write_if_changed(const fs::path& folder, const std::string& name, const JsonObject& document) {
+void write_if_changed(const fs::path& folder, const std::string& name, const Json& document) {
   const fs::path file = folder / (name + ".json");
-  const std::string text = document.text(0) + '\n';
+  const std::string text = json_file(document, {"/environment", "/cases"});
   std::error_code ignored;
   if (!fs::exists(file, ignored) || read_file(file) != text) {
     make_folder(folder);
@@ -156,15 +156,15 @@ GoldenStore GoldenStore::read(const fs::path& folder) {
   };
   GoldenStore store;
   for (const fs::path& file : json_files_in(folder / "digests")) {
-    from_json(read_document(file)["cases"], store.digests[file.stem()]);
+    read_value(read_document(file)["cases"], store.digests[file.stem()]);
   }
   for (const fs::path& file : json_files_in(folder / "baselines")) {
     const JsonValue document = read_document(file);
-    from_json(document["environment"], store.baselines[file.stem()].facts);
-    from_json(document["cases"], store.baselines[file.stem()].cases);
+    read_value(document["environment"], store.baselines[file.stem()].facts);
+    read_value(document["cases"], store.baselines[file.stem()].cases);
   }
   if (std::error_code ignored; fs::exists(folder / "variances.json", ignored)) {
-    from_json(read_document(folder / "variances.json")["cases"], store.variances);
+    read_value(read_document(folder / "variances.json")["cases"], store.variances);
   }
   store.digest = digest.hex();
   return store;
@@ -172,20 +172,16 @@ GoldenStore GoldenStore::read(const fs::path& folder) {
 
 void GoldenStore::write(const fs::path& folder) const {
   for (const auto& [subject, cases] : digests) {
-    write_if_changed(folder / "digests", subject,
-                     JsonObject().add("format", kFormat).add("cases", RawJson{json_map(cases, 2)}));
+    write_if_changed(folder / "digests", subject, {{"format", kFormat}, {"cases", cases}});
   }
   for (const auto& [environment, set] : baselines) {
-    JsonObject document;
-    document.add("format", kFormat).add("environment", RawJson{json_map(set.facts, 2)});
     write_if_changed(folder / "baselines", environment,
-                     document.add("cases", RawJson{json_map(set.cases, 2)}));
+                     {{"format", kFormat}, {"environment", set.facts}, {"cases", set.cases}});
   }
   auto known = variances;
   std::erase_if(known, [](const auto& entry) { return entry.second.empty(); });
   if (std::error_code ignored; !known.empty() || fs::exists(folder / "variances.json", ignored)) {
-    write_if_changed(folder, "variances",
-                     JsonObject().add("format", kFormat).add("cases", RawJson{json_map(known, 2)}));
+    write_if_changed(folder, "variances", {{"format", kFormat}, {"cases", known}});
   }
 }
 

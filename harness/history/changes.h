@@ -21,12 +21,9 @@ enum class ChangeKind : uint8_t {
   kInputsChanged,
 };
 
-inline constexpr std::array<std::string_view, 9> kChangeKindNames = {
-    "new_failure", "still_failing", "drift_grew",     "coverage_lost", "bits_moved",
-    "fixed",       "drift_shrank",  "known_variance", "inputs_changed"};
-
-inline std::string_view name_of(ChangeKind kind) {
-  return kChangeKindNames.at(static_cast<size_t>(kind));
+constexpr auto names_of(ChangeKind /*kind*/) {
+  return name_table("new_failure", "still_failing", "drift_grew", "coverage_lost", "bits_moved",
+                    "fixed", "drift_shrank", "known_variance", "inputs_changed");
 }
 
 inline bool is_failure(ChangeKind kind) {

@@ -1,7 +1,7 @@
 #include "harness/history/changes_json.h"
 
 #include "harness/results/json.h"
-#include "harness/support/json_fields.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 
@@ -10,10 +10,6 @@ namespace {
 constexpr int kFormat = 1;
 
 }  // namespace
-
-std::string to_json(ChangeKind kind) {
-  return json_quote(name_of(kind));
-}
 
 template <typename Visit>
 void fields(Visit& visit, Move& move) {
@@ -64,30 +60,33 @@ void fields(Visit& visit, Hold& hold) {
 }
 
 std::string changes_json(const Changes& changes) {
-  JsonObject counts;
-  for (size_t kind = 0; kind < kChangeKindNames.size(); ++kind) {
-    counts.add(kChangeKindNames.at(kind), changes.count(static_cast<ChangeKind>(kind)));
+  Json counts;
+  for (const ChangeKind kind : enumerators<ChangeKind>()) {
+    counts[name_of(kind)] = changes.count(kind);
   }
-  counts.add("environment_changed", changes.environment.size());
-
-  JsonObject document;
-  document.add("format", kFormat).add("command", changes.command);
-  document.add("verdict", changes.passed() ? "passed" : "failed");
-  document.add("old", changes.before).add("new", changes.after);
-  document.add("growth_limit", changes.growth_limit);
-  document.add("compared", changes.compared).add("same_bits", changes.same_bits);
-  document.add("counts", counts).add("problems", changes.problems).add("notes", changes.notes);
-  document.add("environment", RawJson{json_list(changes.environment, 2)});
-  document.add("holds", RawJson{json_list(changes.holds, 2)});
-  // This comes last, so that a reader may stop before it.
-  document.add("changes", RawJson{json_list(changes.changes, 2)});
-  return document.text(0) + '\n';
+  counts["environment_changed"] = changes.environment.size();
+  // The changes come last, so that a reader may stop before them.
+  return json_file({{"format", kFormat},
+                    {"command", changes.command},
+                    {"verdict", changes.passed() ? Status::kPassed : Status::kFailed},
+                    {"old", changes.before},
+                    {"new", changes.after},
+                    {"growth_limit", changes.growth_limit},
+                    {"compared", changes.compared},
+                    {"same_bits", changes.same_bits},
+                    {"counts", counts},
+                    {"problems", changes.problems},
+                    {"notes", changes.notes},
+                    {"environment", changes.environment},
+                    {"holds", changes.holds},
+                    {"changes", changes.changes}},
+                   {"/environment", "/holds", "/changes"});
 }
 
 std::vector<Hold> read_holds(const JsonValue& document) {
   document.expect_format(kFormat);
   std::vector<Hold> holds;
-  from_json(document["holds"], holds);
+  read_value(document["holds"], holds);
   return holds;
 }
 

@@ -1,8 +1,8 @@
 // changes.json.
 #pragma once
 
+#include "engine/formats/json.h"
 #include "harness/history/changes.h"
-#include "harness/support/json_value.h"
 
 namespace lockstep {
 

@@ -124,8 +124,7 @@ void add_group(Group group, const Changes& changes, Page& page) {
 
 std::string verdict_line(const Changes& changes) {
   std::vector<std::string> parts;
-  for (size_t index = 0; index < kChangeKindNames.size(); ++index) {
-    const auto kind = static_cast<ChangeKind>(index);
+  for (const ChangeKind kind : enumerators<ChangeKind>()) {
     if (const int64_t count = changes.count(kind); count > 0) {
       parts.push_back(fmt::format("{} {}", words_of(kind), with_commas(count)));
     }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/formats/json.h"
 #include "harness/setup/setup.h"
-#include "harness/support/json_value.h"
 
 namespace lockstep {
 

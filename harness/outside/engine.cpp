@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "engine/base/strings.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
 #include "harness/trace/trace_file.h"
@@ -46,12 +47,14 @@ std::map<std::string, std::string> variables_of(const Setup& setup) {
   return variables;
 }
 
-std::vector<JsonObject> tokens_json(std::span<const TraceRow> tokens,
-                                    const std::vector<bool>& outputs) {
-  std::vector<JsonObject> rows(tokens.size());
+Json tokens_json(std::span<const TraceRow> tokens, const std::vector<bool>& outputs) {
+  Json rows = Json::array();
   for (size_t index = 0; index < tokens.size(); ++index) {
-    rows[index].add("sequence", tokens[index].sequence).add("position", tokens[index].position);
-    rows[index].add("id", tokens[index].token).add("output", outputs[index]);
+    const TraceRow& row = tokens[index];
+    rows.push_back({{"sequence", row.sequence},
+                    {"position", row.position},
+                    {"id", row.token},
+                    {"output", outputs[index]}});
   }
   return rows;
 }
@@ -99,13 +102,14 @@ auto Engine::checked(const char* kind, const Read& read) const {
 
 Engine::Engine(const Setup& setup, int64_t patience)
     : name_(setup.engine_name()), program_(find_program(setup), variables_of(setup), patience) {
-  const JsonValue answer = ask("describe", JsonObject().add("protocol", kProtocol));
+  const JsonValue answer = ask("describe", {{"protocol", kProtocol}});
   description_ = checked("describe", [&] { return Description::read(answer); });
   description_.facts.try_emplace("library", name_);
 }
 
-JsonValue Engine::ask(const char* kind, JsonObject request) {
-  const std::string line = program_.ask(request.add("request", kind).text());
+JsonValue Engine::ask(const char* kind, Json request) {
+  request["request"] = kind;
+  const std::string line = program_.ask(json_line(request));
   const JsonValue answer = checked(kind, [&] { return JsonValue::parse(line, "JSON"); });
   const auto said = [&](const char* key) {
     return fmt::format("{}: {}", name_, checked(kind, [&] { return answer[key].text(); }));
@@ -123,9 +127,9 @@ JsonValue Engine::ask(const char* kind, JsonObject request) {
 }
 
 void Engine::load(const fs::path& model, DType kv_type, const Setup& setup) {
-  JsonObject request;
-  request.add("model", fs::absolute(model).string()).add("kv_type", name_of(kv_type));
-  const JsonValue answer = ask("load", request.add("setup", description_.values(setup)));
+  const JsonValue answer = ask("load", {{"model", fs::absolute(model).string()},
+                                        {"kv_type", name_of(kv_type)},
+                                        {"setup", description_.values(setup)}});
   vocabulary_ = checked("load", [&] { return count_in(answer["vocabulary"], 1); });
   context_ = checked("load", [&] {
     return answer.find("context") ? count_in(answer["context"], 1)
@@ -137,8 +141,7 @@ EncodedText Engine::tokenize(const std::string& text, bool parse_special) {
   if (!has("tokenizer")) {
     refuse("{} has no tokenizer, and ours cannot read this model; give token ids", name_);
   }
-  const JsonValue answer =
-      ask("tokenize", JsonObject().add("text", text).add("special", parse_special));
+  const JsonValue answer = ask("tokenize", {{"text", text}, {"special", parse_special}});
   return checked("tokenize", [&] {
     EncodedText tokens;
     for (const JsonValue& id : answer["tokens"].list()) {
@@ -152,27 +155,27 @@ EncodedText Engine::tokenize(const std::string& text, bool parse_special) {
 }
 
 void Engine::start(const SessionLimits& limits, bool watched) {
-  JsonObject request;
-  request.add("batch", limits.batch).add("context", limits.context);
-  ask("start", request.add("sequences", limits.sequences).add("watched", watched));
+  ask("start", {{"batch", limits.batch},
+                {"context", limits.context},
+                {"sequences", limits.sequences},
+                {"watched", watched}});
 }
 
 Evaluation Engine::evaluate(std::span<const TraceRow> tokens, const std::vector<bool>& outputs,
                             const Watch& watch) {
   constexpr std::array kNodeWords = {"none", "layers", "all"};
   std::vector<fs::path> files;
-  std::vector<JsonObject> operands;
+  Json operands = Json::array();
   for (const int64_t row : has("operands") ? watch.operand_rows : std::vector<int64_t>{}) {
     files.push_back(scratch_ / fmt::format("operands-{}.safetensors", files.size()));
-    operands.push_back(JsonObject().add("row", row).add("file", files.back().string()));
+    operands.push_back({{"row", row}, {"file", files.back().string()}});
   }
   const fs::path trace = scratch_ / "trace.safetensors";
-  JsonObject request;
-  request.add("tokens", tokens_json(tokens, outputs))
-      .add("trace", trace.string())
-      .add("operands", operands);
-  request.add("nodes", kNodeWords.at(static_cast<size_t>(watch.nodes))).add("keep", watch.keep);
-  ask("evaluate", request);
+  ask("evaluate", {{"tokens", tokens_json(tokens, outputs)},
+                   {"trace", trace.string()},
+                   {"operands", operands},
+                   {"nodes", kNodeWords.at(static_cast<size_t>(watch.nodes))},
+                   {"keep", watch.keep}});
 
   // Each file goes once it is read, so that it cannot pass for the next one.
   return checked("evaluate", [&] {
@@ -206,12 +209,13 @@ void Engine::check_logits(Evaluation& evaluation, const std::vector<bool>& outpu
 double Engine::time(std::span<const TraceRow> tokens, const std::vector<bool>& outputs,
                     int64_t batch) {
   const JsonValue answer =
-      ask("time", JsonObject().add("tokens", tokens_json(tokens, outputs)).add("batch", batch));
+      ask("time", {{"tokens", tokens_json(tokens, outputs)}, {"batch", batch}});
   return checked("time", [&] { return answer["seconds"].real(); });
 }
 
-void Engine::act(const char* kind, int32_t sequence, JsonObject details) {
-  ask(kind, details.add("sequence", sequence));
+void Engine::act(const char* kind, int32_t sequence, Json details) {
+  details["sequence"] = sequence;
+  ask(kind, details);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include "harness/outside/description.h"
 #include "harness/outside/evaluation.h"
 #include "harness/outside/program.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/scratch_folder.h"
 
 namespace lockstep {
@@ -45,10 +45,10 @@ class Engine {
   double time(std::span<const TraceRow> tokens, const std::vector<bool>& outputs, int64_t batch);
 
   /// One of the requests that act on a sequence in the cache.
-  void act(const char* kind, int32_t sequence, JsonObject details);
+  void act(const char* kind, int32_t sequence, Json details);
 
  private:
-  JsonValue ask(const char* kind, JsonObject request);
+  JsonValue ask(const char* kind, Json request);
   /// What is wrong with an answer is the engine's fault, and not the user's.
   template <typename Read>
   auto checked(const char* kind, const Read& read) const;

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "engine/base/strings.h"
+#include "engine/formats/json.h"
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "engine/models/forward.h"
-#include "harness/support/json_value.h"
 
 namespace lockstep {
 namespace {

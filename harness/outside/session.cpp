@@ -64,20 +64,20 @@ int64_t OutsideSession::reuse_prefix(int32_t sequence, std::span<const Token> pr
 void OutsideSession::truncate(int32_t sequence, int64_t length) {
   Content& content = sequences_.at(sequence);
   if (engine_.has("cache") && length < std::ssize(content.tokens)) {
-    engine_.act("truncate", sequence, JsonObject().add("length", length));
+    engine_.act("truncate", sequence, {{"length", length}});
   }
   content.tokens.resize(length);
   content.unshifted = length <= content.unshifted ? INT64_MAX : content.unshifted;
 }
 
 void OutsideSession::save_as(int32_t sequence, const std::string& name) {
-  engine_.act("save", sequence, JsonObject().add("name", name));
+  engine_.act("save", sequence, {{"name", name}});
   saved_[name] = sequences_.at(sequence);
 }
 
 void OutsideSession::restore_from(int32_t sequence, const std::string& name) {
   truncate(sequence, 0);
-  engine_.act("restore", sequence, JsonObject().add("name", name));
+  engine_.act("restore", sequence, {{"name", name}});
   sequences_.at(sequence) = saved_.at(name);
 }
 
@@ -90,7 +90,7 @@ void OutsideSession::restore(int32_t sequence) {
 }
 
 void OutsideSession::shift(int32_t sequence, int64_t keep, int64_t discard) {
-  engine_.act("shift", sequence, JsonObject().add("keep", keep).add("discard", discard));
+  engine_.act("shift", sequence, {{"keep", keep}, {"discard", discard}});
   Content& content = sequences_.at(sequence);
   content.tokens.erase(content.tokens.begin() + keep, content.tokens.begin() + keep + discard);
   content.unshifted = smaller(content.unshifted, keep);

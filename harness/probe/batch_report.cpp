@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/ranges.h"
 #include "harness/support/table.h"
 
@@ -55,19 +55,21 @@ Table map_table(const BatchMap& map, const std::vector<int64_t>& tried) {
   return table;
 }
 
-JsonObject product_json(const ProbedProduct& product) {
-  std::vector<JsonObject> groups;
-  for (const BatchMap::Group& group : product.map.groups) {
-    groups.emplace_back()
-        .add("results", group.results)
-        .add("threads", group.threads)
-        .add("batches", group.batches);
+Json product_json(const ProbedProduct& product) {
+  const BatchMap& map = product.map;
+  Json groups = Json::array();
+  for (const BatchMap::Group& group : map.groups) {
+    groups.push_back(
+        {{"results", group.results}, {"threads", group.threads}, {"batches", group.batches}});
   }
-  JsonObject object;
-  object.add("type", name_of(product.weight.dtype)).add("rows", product.weight.shape[0]);
-  object.add("width", product.weight.shape[1]).add("roles", product.roles);
-  object.add("finite", product.map.finite).add("steady", product.map.steady);
-  return object.add("results", product.map.results).add("groups", groups);
+  return {{"type", name_of(product.weight.dtype)},
+          {"rows", product.weight.shape[0]},
+          {"width", product.weight.shape[1]},
+          {"roles", product.roles},
+          {"finite", map.finite},
+          {"steady", map.steady},
+          {"results", map.results},
+          {"groups", groups}};
 }
 
 }  // namespace
@@ -99,9 +101,9 @@ std::string probe_text(const std::vector<ProbedProduct>& products,
 
 std::string probe_json(const std::vector<ProbedProduct>& products, const std::string& setup,
                        const Facts& facts) {
-  std::vector<JsonObject> shapes(products.size());
+  std::vector<Json> shapes(products.size());
   std::ranges::transform(products, shapes.begin(), product_json);
-  return JsonObject().add("setup", setup).add("facts", facts).add("shapes", shapes).text() + '\n';
+  return json_line({{"setup", setup}, {"facts", facts}, {"shapes", shapes}}) + '\n';
 }
 
 }  // namespace lockstep

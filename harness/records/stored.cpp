@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "engine/base/strings.h"
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "harness/records/soundness.h"
-#include "harness/support/json_fields.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 namespace {
@@ -142,7 +143,7 @@ std::string tensor_name(size_t operand) {
 Operand read_operand(const JsonValue& json, const std::string& name, const SafetensorsFile& file) {
   const std::string word = json["type"].text();
   std::vector<int64_t> extents;
-  from_json(json["shape"], extents);
+  read_value(json["shape"], extents);
   if (extents.empty()) {
     json["shape"].refuse_as("at least one extent");
   }
@@ -189,34 +190,34 @@ StoredProblem parse(const SafetensorsFile& file) {
 }  // namespace
 
 std::string op_parameters(const Op& op) {
-  JsonObject object;
-  const auto field = [&](const char* key, const auto& value) { object.add(key, written(value)); };
+  Json object = Json::object();
+  const auto field = [&](const char* key, const auto& value) { object[key] = written(value); };
   std::visit([&](auto concrete) { parameters(field, concrete); }, op);
-  return object.text();
+  return json_line(object);
 }
 
 void write_problem(const StoredProblem& stored, const std::filesystem::path& path) {
   const Problem& problem = stored.problem;
   SafetensorsFile file;
-  std::vector<JsonObject> operands;
+  Json operands = Json::array();
   for (const Operand& operand : problem.operands) {
     const TensorType& type = operand.tensor.type();
     RawTensor& raw = file.tensors[tensor_name(operands.size())] = describe(type);
     raw.bytes = operand.tensor.bytes();
-    operands.emplace_back()
-        .add("kind", kind_names()[static_cast<size_t>(operand.kind)])
-        .add("type", name_of(type.dtype))
-        .add("shape", written(type.shape))
-        .add("pitch", operand.pitch);
+    operands.push_back({{"kind", kind_names()[static_cast<size_t>(operand.kind)]},
+                        {"type", name_of(type.dtype)},
+                        {"shape", written(type.shape)},
+                        {"pitch", operand.pitch}});
   }
-  JsonObject json;
-  json.add("op", name_of(problem.op)).add("parameters", RawJson{op_parameters(problem.op)});
-  json.add("role", problem.node().role);
+  Json json;
+  json.update(
+      {{"op", name_of(problem.op)}, {"parameters", Json::parse(op_parameters(problem.op))}});
+  json["role"] = problem.node().role;
   if (problem.layer != kNoLayer) {
-    json.add("layer", problem.layer);
+    json["layer"] = problem.layer;
   }
-  json.add("random", stored.random).add("operands", operands);
-  file.metadata = {{"format", kFormat}, {"version", kVersion}, {"problem", json.text()}};
+  json.update({{"random", stored.random}, {"operands", operands}});
+  file.metadata = {{"format", kFormat}, {"version", kVersion}, {"problem", json_line(json)}};
   write_safetensors(path, file);
 }
 

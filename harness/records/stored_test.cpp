@@ -93,7 +93,7 @@ TEST(StoredProblem, RefusesAnotherFormatOrVersion) {
 TEST(WrittenEntry, AsksWhatEachShippedCaseAsks) {
   for (const Case& subject : read_cases({"quick", "nightly", "huge"}, standard_backends())) {
     const std::vector<Case> again =
-        read_entry(JsonValue::parse(write_entry(subject).text(), "entry"), "results.json", {});
+        read_entry(JsonValue::parse(json_line(write_entry(subject)), "entry"), "results.json", {});
     ASSERT_EQ(again.size(), 1);
     EXPECT_EQ(again[0].name, subject.name);
     EXPECT_TRUE(again[0].question == subject.question) << subject.name;

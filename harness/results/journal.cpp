@@ -27,7 +27,7 @@ Journal::Journal(const fs::path& folder, const std::string& identity, bool resum
       file_(file_in_new(folder)),
       found_(fs::exists(file_)),
       lock_(file_, FileLock::Manner::kTry),
-      header_(JsonObject().add("format", kFormat).add("run", identity).text()) {
+      header_(json_line({{"format", kFormat}, {"run", identity}})) {
   if (!lock_.held()) {
     refuse("{}: another run is writing there", folder.string());
   }
@@ -91,9 +91,7 @@ size_t Journal::read() {
 }
 
 void Journal::append(const Entry& entry) {
-  JsonObject line;
-  line.add("seconds", entry.seconds).add("outcome", RawJson{pack_outcome(entry.outcome)});
-  write_through(line.text());
+  write_through(json_line({{"seconds", entry.seconds}, {"outcome", pack_outcome(entry.outcome)}}));
   ++entries_;
 }
 

@@ -3,51 +3,38 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/base/strings.h"
 #include "harness/results/overview.h"
 #include "harness/setup/axes.h"
-#include "harness/support/json_fields.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 
 namespace {
 
 constexpr int kFormat = 1;
-constexpr std::array<std::string_view, 3> kStatusNames = {"passed", "failed", "skipped"};
 
 }  // namespace
 
-std::string to_json(const Setup& setup) {
-  JsonObject object;
+void to_json(Json& json, const Setup& setup) {
+  json = Json::object();
   for (const auto& [axis, value] : setup.choices()) {
-    object.add(axis, RawJson{find_axis(axis).numeric ? value : json_quote(value)});
+    json[axis] = find_axis(axis).numeric ? Json(std::stoll(value)) : Json(value);
   }
-  return object.text();
 }
 
-void from_json(const JsonValue& json, Setup& setup) {
+void read_value(const JsonValue& json, Setup& setup) {
   for (const std::string& axis : json.keys()) {
     const std::string word = json[axis].word();
     json.blame([&] { setup.set(axis, word); });
   }
 }
 
-std::string to_json(Status status) {
-  return json_quote(kStatusNames.at(static_cast<size_t>(status)));
+void to_json(Json& json, const ExplanationLink& link) {
+  json = {{"folder", link.folder}, {"verdict", link.verdict}};
 }
 
-void from_json(const JsonValue& json, Status& status) {
-  const auto* found = std::ranges::find(kStatusNames, json.text());
-  if (found == kStatusNames.end()) {
-    json.refuse_as("passed, failed or skipped");
-  }
-  status = static_cast<Status>(found - kStatusNames.begin());
-}
-
-std::string to_json(const ExplanationLink& link) {
-  return JsonObject().add("folder", link.folder).add("verdict", link.verdict).text();
-}
-
-void from_json(const JsonValue& json, ExplanationLink& link) {
+void read_value(const JsonValue& json, ExplanationLink& link) {
   link = {json["folder"].text(), json["verdict"].text()};
   // It is copied from and to, and must not lead out of the results' folder.
   const std::vector<std::string> steps = split(link.folder, '/');
@@ -278,50 +265,52 @@ void fields(Visit& visit, FamilyOverview& family) {
   visit("environments", family.environments);
 }
 
-JsonObject describe_machine() {
-  return json_object(Environment::here());
+Json describe_machine() {
+  return Environment::here();
 }
 
 std::string results_json(const Report& report) {
-  JsonObject environment = json_object(report.environment);
-  environment.add("date", report.date).add("libraries", RawJson{json_map(report.libraries, 4)});
-
-  JsonObject summary;
-  for (const Status status : {Status::kPassed, Status::kFailed, Status::kSkipped}) {
-    summary.add(kStatusNames.at(static_cast<size_t>(status)), report.count(status));
-  }
-  summary.add("seconds", report.seconds)
-      .add("verdict", report.passed() ? Status::kPassed : Status::kFailed);
-  summary.add("problems", report.problems).add("notes", report.notes);
-
-  std::vector<std::string> entries;
-  JsonObject seconds;
+  Json environment = report.environment;
+  environment["date"] = report.date;
+  environment["libraries"] = report.libraries;
+  const Json summary = {{"passed", report.count(Status::kPassed)},
+                        {"failed", report.count(Status::kFailed)},
+                        {"skipped", report.count(Status::kSkipped)},
+                        {"seconds", report.seconds},
+                        {"verdict", report.passed() ? Status::kPassed : Status::kFailed},
+                        {"problems", report.problems},
+                        {"notes", report.notes}};
+  Json entries = Json::array();
+  Json::object_t seconds;
   for (const CaseRecord& record : report.cases) {
-    entries.push_back(record.entry);
-    seconds.add(record.name, record.seconds);
+    entries.push_back(Json::parse(record.entry));
+    seconds.emplace_back(record.name, record.seconds);  // A look-up would take linear time.
   }
-
-  JsonObject document;
-  document.add("format", kFormat).add("command", report.command).add("seed", report.seed);
-  document.add("kernel", report.forced_kernel).add("label", report.label);
-  document.add("directory", report.directory).add("shard", report.shard);
-  if (!report.machines.empty()) {
-    document.add("machines", report.machines);
-  }
-  document.add("environment", RawJson{environment.text(2)});
-  document.add("summary", RawJson{summary.text(2)});
-  document.add("families", RawJson{json_map(overview_of(report), 2)});
-  document.add("kernels", report.kernels).add("case_seconds", seconds);
-  // These two come last, so that a reader may stop before them.
-  document.add("cases", RawJson{enclose('[', entries, ']', 2)});
-  document.add("results", RawJson{json_list(report.results, 2)});
-  return document.text(0) + '\n';
+  const auto machines = report.machines.empty() ? std::nullopt : std::optional(report.machines);
+  // The cases and results come last, so that a reader may stop before them.
+  return json_file(
+      {{"format", kFormat},
+       {"command", report.command},
+       {"seed", report.seed},
+       {"kernel", report.forced_kernel},
+       {"label", report.label},
+       {"directory", report.directory},
+       {"shard", report.shard},
+       {"machines", machines},
+       {"environment", environment},
+       {"summary", summary},
+       {"families", overview_of(report)},
+       {"kernels", report.kernels},
+       {"case_seconds", seconds},
+       {"cases", entries},
+       {"results", report.results}},
+      {"/environment", "/environment/libraries", "/summary", "/families", "/cases", "/results"});
 }
 
 Report read_results(const JsonValue& document) {
   document.expect_format(kFormat);
   Report report;
-  FieldReader read(document);
+  FieldReader read{document};
   read("command", report.command);
   read("seed", report.seed);
   read("kernel", report.forced_kernel);
@@ -335,10 +324,10 @@ Report read_results(const JsonValue& document) {
     read("machines", report.machines);
   }
   report.date = document["environment"]["date"].text();
-  from_json(document["environment"]["libraries"], report.libraries);
+  read_value(document["environment"]["libraries"], report.libraries);
   report.seconds = document["summary"]["seconds"].real();
-  from_json(document["summary"]["problems"], report.problems);
-  from_json(document["summary"]["notes"], report.notes);
+  read_value(document["summary"]["problems"], report.problems);
+  read_value(document["summary"]["notes"], report.notes);
   for (const JsonValue& entry : document["cases"].list()) {
     CaseRecord& record = report.cases.emplace_back(CaseRecord{entry["name"].text(), entry.dump()});
     if (const std::optional<JsonValue> seconds = document["case_seconds"].find(record.name)) {
@@ -351,13 +340,13 @@ Report read_results(const JsonValue& document) {
   return report;
 }
 
-std::string pack_outcome(const Outcome& outcome) {
-  return to_json(outcome);
+Json pack_outcome(const Outcome& outcome) {
+  return outcome;
 }
 
 Outcome unpack_outcome(const JsonValue& packed) {
   Outcome outcome;
-  from_json(packed, outcome);
+  read_value(packed, outcome);
   return outcome;
 }
 

@@ -4,24 +4,23 @@
 #include <string>
 
 #include "harness/results/result.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 
 /// The version, the compiler, the processor and so on.
-JsonObject describe_machine();
+Json describe_machine();
 
-std::string to_json(const Setup& setup);
-std::string to_json(const ExplanationLink& link);
-void from_json(const JsonValue& json, ExplanationLink& link);
+void to_json(Json& json, const Setup& setup);
+void to_json(Json& json, const ExplanationLink& link);
+void read_value(const JsonValue& json, ExplanationLink& link);
 
 /// One result a line.
 std::string results_json(const Report& report);
 
 Report read_results(const JsonValue& document);
 
-/// On one line.
-std::string pack_outcome(const Outcome& outcome);
+Json pack_outcome(const Outcome& outcome);
 Outcome unpack_outcome(const JsonValue& packed);
 
 }  // namespace lockstep

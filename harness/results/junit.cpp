@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "harness/support/json_value.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 namespace {

@@ -11,6 +11,7 @@
 #include "harness/measure/judgement.h"
 #include "harness/results/environment.h"
 #include "harness/setup/setup.h"
+#include "harness/support/names.h"
 
 namespace lockstep {
 
@@ -109,6 +110,10 @@ struct Measurements {
 };
 
 enum class Status : uint8_t { kPassed, kFailed, kSkipped };
+
+constexpr auto names_of(Status /*status*/) {
+  return name_table("passed", "failed", "skipped");
+}
 
 struct VarianceNote {
   std::string reason;

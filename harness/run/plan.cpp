@@ -21,8 +21,8 @@ std::string digest_of(const std::vector<Case>& cases, const RunOptions& options)
   digest.add(fmt::format("{},{},{}", options.command, options.context.seed,
                          options.context.forced_kernel));
   for (const Case& subject : cases) {
-    digest.add(write_entry(subject, last_step).text())
-        .add(to_json(write_grids(subject, last_step)));
+    digest.add(json_line(write_entry(subject, last_step)))
+        .add(json_line(write_grids(subject, last_step)));
     const auto* model = std::get_if<ModelCase>(&subject.question);
     const auto* input = model != nullptr ? std::get_if<ChunkedInput>(&model->input) : nullptr;
     if (const auto* text = input != nullptr ? std::get_if<std::string>(&input->content) : nullptr) {
@@ -84,7 +84,7 @@ void RunPlan::take_shard(const std::vector<Case>& cases, Shard& shard) {
     plan.add(store != nullptr ? store->digest : "none");
   }
   const std::vector<std::vector<int64_t>> shards = balance(costs, shard.count);
-  shard.plan = short_digest(plan.add(to_json(shards)).hex());
+  shard.plan = short_digest(plan.add(json_line(shards)).hex());
   shard.cases = shards.at(shard.index - 1);
   shard.total = std::ssize(cases);
   for (const int64_t place : shard.cases) {

@@ -75,7 +75,7 @@ void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
   }
   add_replays(subject, plan.options(), entry.outcome);
   report.add(std::move(entry.outcome));
-  CaseRecord record{subject.name, write_entry(subject).text(), entry.seconds};
+  CaseRecord record{subject.name, json_line(write_entry(subject)), entry.seconds};
   if (subject.limits.contains("growth")) {
     record.growth_limit = growth_limit(subject);
   }

@@ -13,8 +13,8 @@ namespace {
 /// A worker sends lines: one of these letters, then JSON.
 enum Message : char { kSetup = 'S', kOutcome = 'O', kBadInput = 'B', kMissing = 'M' };
 
-void send(int descriptor, Message kind, const std::string& json) {
-  write_line(descriptor, static_cast<char>(kind) + json);
+void send(int descriptor, Message kind, const Json& json) {
+  write_line(descriptor, static_cast<char>(kind) + json_line(json));
 }
 
 Outcome single_result(const Case& subject, const Setup& setup, Status status,
@@ -77,8 +77,7 @@ void require(const Setup& setup, const RunContext& context) {
 int work(int descriptor, std::span<const Case> cases, RunContext context,
          const std::vector<Setup>& required) {
   context.on_setup = [&](const Setup& setup, double share) {
-    send(descriptor, kSetup,
-         JsonObject().add("setup", setup.to_string()).add("share", share).text());
+    send(descriptor, kSetup, {{"setup", setup.to_string()}, {"share", share}});
   };
   try {
     for (const Setup& setup : required) {
@@ -94,9 +93,9 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
       send(descriptor, kOutcome, pack_outcome(run_case(subject, context)));
     }
   } catch (const InputError& error) {
-    send(descriptor, kBadInput, to_json(error.what()));
+    send(descriptor, kBadInput, error.what());
   } catch (const Unavailable& error) {
-    send(descriptor, kMissing, to_json(error.what()));
+    send(descriptor, kMissing, error.what());
   }
   return EXIT_SUCCESS;
 }

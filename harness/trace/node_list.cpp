@@ -4,24 +4,23 @@
 #include <limits>
 
 #include "engine/formats/stored_tensors.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep {
 namespace {
 
-JsonObject node_json(const TracedNode& node) {
-  std::vector<JsonObject> kernels;
+Json node_json(const TracedNode& node) {
+  std::vector<Json> kernels;
   kernels.reserve(node.kernels.size());
   for (const TracedNode::KernelUse& use : node.kernels) {
-    kernels.push_back(JsonObject().add("name", use.name).add("first_row", use.first_row));
+    kernels.push_back({{"name", use.name}, {"first_row", use.first_row}});
   }
-  return JsonObject()
-      .add("name", node.name)
-      .add("op", node.op)
-      .add("layer", RawJson{node.layer == kNoLayer ? "null" : to_json(node.layer)})
-      .add("rows", node.per_output ? "outputs" : "tokens")
-      .add("shape", extents_of(node.row_shape))
-      .add("kernels", kernels);
+  return {{"name", node.name},
+          {"op", node.op},
+          {"layer", or_null(node.layer != kNoLayer, node.layer)},
+          {"rows", node.per_output ? "outputs" : "tokens"},
+          {"shape", extents_of(node.row_shape)},
+          {"kernels", kernels}};
 }
 
 int64_t integer_between(const JsonValue& json, int64_t smallest, int64_t largest) {
@@ -94,12 +93,12 @@ TracedNode parse_node(const JsonValue& json, const Trace& trace) {
 }  // namespace
 
 std::string node_list_json(const std::vector<TracedNode>& nodes) {
-  std::vector<JsonObject> objects;
+  std::vector<Json> objects;
   objects.reserve(nodes.size());
   for (const TracedNode& node : nodes) {
     objects.push_back(node_json(node));
   }
-  return to_json(objects);
+  return json_line(objects);
 }
 
 std::vector<TracedNode> parse_node_list(const std::string& text, const Trace& rows) {

@@ -8,7 +8,7 @@
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "engine/math/row_digest.h"
-#include "harness/support/json_fields.h"
+#include "harness/support/json.h"
 #include "harness/trace/node_list.h"
 
 namespace lockstep {
@@ -137,7 +137,8 @@ std::vector<Element> take_vector(Tensors& tensors, const std::string& name, cons
   }
   if (tensor->dtype != dtype || tensor->shape.size() != 1 ||
       (length && tensor->shape[0] != *length)) {
-    refuse_type(name, *tensor, fmt::format("{}[{}]", dtype, length ? to_json(*length) : "rows"));
+    refuse_type(name, *tensor,
+                fmt::format("{}[{}]", dtype, length ? std::to_string(*length) : "rows"));
   }
   std::vector<Element> elements(tensor->shape[0]);
   std::ranges::copy(tensor->bytes, std::as_writable_bytes(std::span(elements)).begin());
@@ -215,7 +216,7 @@ void take_numbers(Tensors& tensors, TracedNode& node, const std::vector<TraceRow
 Trace parse_trace(SafetensorsFile file) {
   Trace trace;
   if (file.metadata.contains("facts")) {
-    from_json(JsonValue::parse(file.metadata.at("facts"), "facts"), trace.facts);
+    read_value(JsonValue::parse(file.metadata.at("facts"), "facts"), trace.facts);
   }
   trace.tokens = take_rows(file.tensors, "tokens");
   const bool lists_outputs = std::ranges::any_of(kColumns, [&](const Column& column) {
@@ -247,7 +248,7 @@ void write_trace(const Trace& trace, const std::filesystem::path& path) {
   SafetensorsFile file;
   file.metadata = {{"format", std::string(kFormat)},
                    {"version", std::to_string(kVersion)},
-                   {"facts", to_json(trace.facts)},
+                   {"facts", json_line(trace.facts)},
                    {"nodes", node_list_json(trace.nodes)}};
   put_rows(file.tensors, "tokens", trace.tokens);
   put_rows(file.tensors, "outputs", trace.outputs);

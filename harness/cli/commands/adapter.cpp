@@ -1,6 +1,7 @@
 #include <cstdlib>
 
 #include "engine/base/file.h"
+#include "engine/base/strings.h"
 #include "harness/cli/model_flags.h"
 #include "harness/outside/engine.h"
 #include "harness/support/home.h"
@@ -39,7 +40,7 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
           "-I" + home().string(),
           "-I" + headers.string(),
           "-I" + ggml_headers.string(),
-          "-DLOCKSTEP_LLAMA_BACKENDS=" + json_quote(libraries.string()),
+          "-DLOCKSTEP_LLAMA_BACKENDS=" + json_line(libraries.string()),
           home() / "adapters" / "llama.cpp" / "main.cpp",
           "-o",
           output,
@@ -80,7 +81,7 @@ Exit run(const Arguments& arguments) {
 
   const Description::Words& facts = engine.description().facts;
   if (arguments.has("--json")) {
-    fmt::print("{}\n", JsonObject().add("file", output.string()).add("facts", facts).text());
+    print_json({{"file", output.string()}, {"facts", facts}});
   } else {
     fmt::print("{}: {}, on {}\n", output.string(), library_words(facts), facts.at("hardware"));
   }

@@ -7,7 +7,7 @@
 #include "harness/cli/setup_flags.h"
 #include "harness/cli/timing.h"
 #include "harness/outside/shared_model.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -45,13 +45,15 @@ Loads read_loads(const Arguments& arguments, const Setup& setup) {
 /// `more` and `footer` are what only one kind of engine has to say, as JSON and as text.
 template <typename... Timed>
 void measure_and_print(const Arguments& arguments, const Loads& loads, const std::string& heading,
-                       JsonObject more, const std::string& footer, Timed&... timed) {
+                       Json more, const std::string& footer, Timed&... timed) {
   const Speed prefill = measure(timed..., loads.prefill, loads.repetitions);
   const Speed decoding = measure(timed..., loads.decoding, loads.repetitions);
   if (arguments.has("--json")) {
-    more.add("pp", prefill.mean).add("pp_deviation", prefill.deviation);
-    fmt::print("{}\n",
-               more.add("tg", decoding.mean).add("tg_deviation", decoding.deviation).text());
+    more.update({{"pp", prefill.mean},
+                 {"pp_deviation", prefill.deviation},
+                 {"tg", decoding.mean},
+                 {"tg_deviation", decoding.deviation}});
+    print_json(more);
     return;
   }
   fmt::print("{}\n", heading);
@@ -81,11 +83,13 @@ void bench_ours(const Arguments& arguments, const Setup& setup, const Loads& loa
   const std::string in_effect =
       setup.in_effect(runtime, std::max<int64_t>(loads.prefill.tokens, 1)).to_string();
   const std::string_view type = name_of(main_type(model->source()));
-  JsonObject more;
-  more.add("type", type).add("setup", in_effect).add("plan", footprint_json(plan));
+  const Json more = {{"type", type},
+                     {"setup", in_effect},
+                     {"plan", footprint_json(plan)},
+                     {"resident_before", before},
+                     {"resident", resident}};
   measure_and_print(arguments, loads,
-                    fmt::format("{}, {}, with {}", model->source().name, type, in_effect),
-                    more.add("resident_before", before).add("resident", resident),
+                    fmt::format("{}, {}, with {}", model->source().name, type, in_effect), more,
                     fmt::format("{}  the process holds {} of the host's memory, {} before loading",
                                 footprint_text(plan), human_bytes(resident), human_bytes(before)),
                     *model, runtime);
@@ -101,7 +105,7 @@ void bench_outside(const Arguments& arguments, const Setup& setup, const Loads& 
   const std::string in_effect =
       description.in_effect(setup, std::max<int64_t>(loads.prefill.tokens, 1)).to_string();
   measure_and_print(arguments, loads, fmt::format("{}, with {}", question.model, in_effect),
-                    JsonObject().add("setup", in_effect).add("facts", description.facts),
+                    {{"setup", in_effect}, {"facts", description.facts}},
                     "  " + library_words(description.facts), engine);
 }
 

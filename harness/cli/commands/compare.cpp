@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "engine/base/strings.h"
 #include "harness/cli/growth_plot.h"
 #include "harness/cli/model_flags.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/table.h"
 #include "harness/trace/trace_file.h"
 
@@ -177,73 +178,65 @@ void print_text(const Compared& compared, const Arguments& arguments) {
 }
 
 /// Null stands for what a trace does not say.
-RawJson text_or_null(const std::string& text) {
-  return {text.empty() ? "null" : to_json(text)};
+Json text_or_null(const std::string& text) {
+  return or_null(!text.empty(), text);
 }
 
-JsonObject name_node(const TracedNode& node) {
-  return JsonObject()
-      .add("node", node.name)
-      .add("op", text_or_null(node.op))
-      .add("layer", RawJson{node.layer == kNoLayer ? "null" : to_json(node.layer)});
+Json name_node(const TracedNode& node) {
+  return {{"node", node.name},
+          {"op", text_or_null(node.op)},
+          {"layer", or_null(node.layer != kNoLayer, node.layer)}};
 }
 
-JsonObject first_json(const Compared& compared, const NodeDifference& first) {
+Json first_json(const Compared& compared, const NodeDifference& first) {
   const TracedNode& node = compared.a.nodes[first.node];
   const TracedNode& other = compared.b.nodes[first.node_in_b];
   const TraceRow& row = compared.a.rows_of(node)[first.first_row];
-  JsonObject kernels;
-  kernels.add("a", text_or_null(node.kernel_at(first.first_row)))
-      .add("b", text_or_null(other.kernel_at(first.first_row_in_b)));
-  return name_node(node)
-      .add("sequence", row.sequence)
-      .add("position", row.position)
-      .add("kernels", kernels);
+  Json object = name_node(node);
+  object.update({{"sequence", row.sequence}, {"position", row.position}});
+  object["kernels"] = {{"a", text_or_null(node.kernel_at(first.first_row))},
+                       {"b", text_or_null(other.kernel_at(first.first_row_in_b))}};
+  return object;
 }
 
-JsonObject node_json(const TracedNode& node, const NodeDifference& difference) {
-  JsonObject object = name_node(node);
-  object.add("rows", difference.rows).add("differing", difference.differing);
+Json node_json(const TracedNode& node, const NodeDifference& difference) {
+  Json object = name_node(node);
+  object.update({{"rows", difference.rows}, {"differing", difference.differing}});
   if (const std::optional<Difference>& values = difference.values) {
-    object.add("values", JsonObject()
-                             .add("values", values->values)
-                             .add("differing", values->differing)
-                             .add("share", values->share)
-                             .add("max_ulps", values->max_ulps)
-                             .add("max_absolute", values->max_absolute)
-                             .add("max_relative", values->max_relative)
-                             .add("relative", values->relative));
+    object["values"] = {{"values", values->values},
+                        {"differing", values->differing},
+                        {"share", values->share},
+                        {"max_ulps", values->max_ulps},
+                        {"max_absolute", values->max_absolute},
+                        {"max_relative", values->max_relative},
+                        {"relative", values->relative}};
   }
   return object;
 }
 
-JsonObject overlap_json(const Overlap& overlap) {
-  return JsonObject()
-      .add("shared", overlap.shared)
-      .add("only_in_a", overlap.only_in_a)
-      .add("only_in_b", overlap.only_in_b);
+Json overlap_json(const Overlap& overlap) {
+  return {{"shared", overlap.shared},
+          {"only_in_a", overlap.only_in_a},
+          {"only_in_b", overlap.only_in_b}};
 }
 
-std::string comparison_json(const Compared& compared) {
+Json comparison_json(const Compared& compared) {
   const TraceComparison& comparison = compared.comparison;
   const NodeDifference* first = comparison.first();
-  std::vector<JsonObject> nodes;
-  nodes.reserve(comparison.nodes.size());
+  Json nodes = Json::array();
   for (const NodeDifference& node : comparison.nodes) {
     nodes.push_back(node_json(compared.a.nodes[node.node], node));
   }
-  JsonObject coverage;
-  coverage.add("nodes", overlap_json(comparison.names).add("absent", comparison.absent))
-      .add("tokens", overlap_json(comparison.tokens))
-      .add("outputs", overlap_json(comparison.outputs));
-  JsonObject object;
-  object.add("verdict", first == nullptr ? "identical" : "different")
-      .add("first", RawJson{first == nullptr ? "null" : first_json(compared, *first).text()})
-      .add("a", compared.a.facts)
-      .add("b", compared.b.facts)
-      .add("coverage", coverage)
-      .add("nodes", nodes);
-  return object.text();
+  Json coverage = {{"nodes", overlap_json(comparison.names)},
+                   {"tokens", overlap_json(comparison.tokens)},
+                   {"outputs", overlap_json(comparison.outputs)}};
+  coverage["nodes"]["absent"] = comparison.absent;
+  return {{"verdict", first == nullptr ? "identical" : "different"},
+          {"first", first == nullptr ? Json() : first_json(compared, *first)},
+          {"a", compared.a.facts},
+          {"b", compared.b.facts},
+          {"coverage", coverage},
+          {"nodes", nodes}};
 }
 
 void plot(const Compared& compared, const std::string& file) {
@@ -251,7 +244,7 @@ void plot(const Compared& compared, const std::string& file) {
                            [](const NodeDifference& node) { return node.values.has_value(); })) {
     refuse("no node has its values in both traces; keep some, as with trace --keep layer_output");
   }
-  draw_growth(comparison_json(compared), file);
+  draw_growth(json_line(comparison_json(compared)), file);
 }
 
 Exit compare_files(const Arguments& arguments) {
@@ -268,7 +261,7 @@ Exit compare_files(const Arguments& arguments) {
     with_context("--plot", [&] { plot(compared, picture); });
   }
   if (arguments.has("--json")) {
-    fmt::print("{}\n", comparison_json(compared));
+    print_json(comparison_json(compared));
   } else {
     print_text(compared, arguments);
   }

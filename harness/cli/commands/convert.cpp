@@ -1,7 +1,8 @@
+#include "engine/base/strings.h"
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
 #include "harness/cli/model_flags.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
@@ -45,11 +46,7 @@ Exit convert(const Arguments& arguments) {
   warn_of_ignored_keys(model->config());
   const std::string_view type = name_of(main_type(source));
   if (arguments.has("--json")) {
-    fmt::print("{}\n", JsonObject()
-                           .add("file", path)
-                           .add("type", type)
-                           .add("tensors", source.tensors.size())
-                           .text());
+    print_json({{"file", path}, {"type", type}, {"tensors", source.tensors.size()}});
   } else {
     fmt::print("{}: {} tensors, {} of {} weights\n", path, source.tensors.size(),
                human_bytes(bytes), type);

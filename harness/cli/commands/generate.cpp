@@ -5,11 +5,12 @@
 #include <cstdio>
 #include <limits>
 
+#include "engine/base/strings.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/outside/generation.h"
 #include "harness/outside/shared_model.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -107,11 +108,13 @@ Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
     }
     return true;
   });
-  JsonObject result;
-  if (tokenizer != nullptr) {
-    result.add("text", tokenizer->decode(tokens));
+  if (json) {
+    const auto text =
+        tokenizer != nullptr ? std::optional(tokenizer->decode(tokens)) : std::nullopt;
+    print_json({{"text", text}, {"tokens", tokens}});
+  } else {
+    fmt::print("\n");
   }
-  fmt::print("{}\n", json ? result.add("tokens", tokens).text() : "");
   return kHeld;
 }
 

@@ -1,6 +1,7 @@
 // `golden update` and `golden diff`, which differ only in whether they write.
 #include <algorithm>
 
+#include "engine/base/strings.h"
 #include "harness/cases/suite.h"
 #include "harness/cli/case_flags.h"
 #include "harness/cli/model_flags.h"
@@ -8,7 +9,7 @@
 #include "harness/results/summary.h"
 #include "harness/run/acceptance.h"
 #include "harness/support/home.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -75,21 +76,20 @@ std::string error_text(std::optional<double> error) {
 void print_changes(const Arguments& arguments, const std::vector<GoldenChange>& changes,
                    const std::string& conclusion) {
   Table table{{"change", "case", "reference", "error before", "error after", "moved"}, {}, 3};
-  std::vector<JsonObject> objects;
+  std::vector<Json> objects;
   for (const GoldenChange& change : changes) {
     table.rows.push_back({change.what, change.case_name, change.reference,
                           error_text(change.error_before), error_text(change.error_after),
                           change.direction()});
-    JsonObject& object = objects.emplace_back();
-    object.add("change", change.what)
-        .add("case", change.case_name)
-        .add("reference", change.reference);
-    object.add("error_before", change.error_before)
-        .add("error_after", change.error_after)
-        .add("moved", change.direction());
+    objects.push_back({{"change", change.what},
+                       {"case", change.case_name},
+                       {"reference", change.reference},
+                       {"error_before", change.error_before},
+                       {"error_after", change.error_after},
+                       {"moved", change.direction()}});
   }
   if (arguments.has("--json")) {
-    fmt::print("{}\n", JsonObject().add("changes", objects).add("conclusion", conclusion).text());
+    print_json({{"changes", objects}, {"conclusion", conclusion}});
   } else {
     fmt::print("{}{}\n", changes.empty() ? "" : table.to_text(), conclusion);
   }

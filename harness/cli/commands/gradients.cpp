@@ -9,7 +9,7 @@
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -87,9 +87,11 @@ Exit gradients(const Arguments& arguments) {
   const int64_t tokens = pass.plan().capacity.tokens;
   const std::string in_effect = setup.in_effect(runtime, tokens, tokens).to_string();
   if (arguments.has("--json")) {
-    JsonObject object;
-    object.add("loss", loss).add("scale", scale).add("sequences", std::ssize(sequences));
-    fmt::print("{}\n", object.add("digest", digest.hex()).add("setup", in_effect).text());
+    print_json({{"loss", loss},
+                {"scale", scale},
+                {"sequences", sequences.size()},
+                {"digest", digest.hex()},
+                {"setup", in_effect}});
   } else {
     fmt::print("loss {:.6f}; the gradients of {} weights have digest {}, with {}\n", loss,
                with_commas(std::ssize(graph.gradients())), digest.hex(), in_effect);

@@ -4,6 +4,7 @@
 
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/machine.h"
+#include "engine/base/strings.h"
 #include "engine/models/open.h"
 #include "engine/models/synthetic.h"
 #include "harness/cases/suite.h"
@@ -17,7 +18,7 @@ namespace {
 
 /// The same facts for both kinds of output.
 struct Description {
-  JsonObject json;
+  Json json;
   std::string text;
 };
 
@@ -32,7 +33,7 @@ std::string facts_text(const Facts& facts) {
 Description describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions options,
                              bool with_kernels) {
   Description description;
-  description.json.add("name", entry.name).add("built", entry.built);
+  description.json.update({{"name", entry.name}, {"built", entry.built}});
   options.backend = entry.name;
   options.place.clear();
   try {
@@ -44,17 +45,15 @@ Description describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions
     facts.insert(backend.state.begin(), backend.state.end());
     std::vector<std::string> kernels;
     std::ranges::transform(backend.kernels, std::back_inserter(kernels), &Kernel::name);
-    description.json.add("available", true)
-        .add("promise", promise)
-        .add("facts", facts)
-        .add("kernels", kernels);
+    description.json.update(
+        {{"available", true}, {"promise", promise}, {"facts", facts}, {"kernels", kernels}});
     description.text =
         fmt::format("  {}: available, {}\n{}", entry.name, promise, facts_text(facts));
     description.text +=
         with_kernels ? fmt::format("      kernels:\n        {}\n", join(kernels, "\n        "))
                      : "";
   } catch (const Unavailable& error) {
-    description.json.add("available", false).add("reason", error.what());
+    description.json.update({{"available", false}, {"reason", error.what()}});
     description.text = fmt::format("  {}: unavailable: {}\n", entry.name, error.what());
   }
   return description;
@@ -74,7 +73,7 @@ void describe_types(const ModelSource& source, int64_t parameters, Description& 
     const double percent = 100 * static_cast<double>(count) / static_cast<double>(parameters);
     shares.push_back(percent < 0.1 ? type + " <0.1%" : fmt::format("{} {:.1f}%", type, percent));
   }
-  description.json.add("types", counts);
+  description.json["types"] = counts;
   description.text += fmt::format("  types: {}\n", join(shares));
 }
 
@@ -85,17 +84,16 @@ void describe_rope(const Model& model, Description& description) {
   const char* kind = kKinds.at(static_cast<size_t>(scaling.kind));
   const float magnitude = rope_table_of(config).magnitude;
   const bool divisors = model.source().tensors.contains("rope_freqs.weight");
-  JsonObject json;
-  json.add("width", config.rotary_width).add("base", config.rope_base).add("scaling", kind);
+  Json json = {{"width", config.rotary_width}, {"base", config.rope_base}, {"scaling", kind}};
   std::vector<std::string> words = {fmt::format("width {}", config.rotary_width),
                                     fmt::format("base {}", config.rope_base)};
   if (scaling.kind != RopeScaling::Kind::kNone) {
-    json.add("factor", scaling.factor);
+    json["factor"] = scaling.factor;
     words.push_back(fmt::format("{} scaling by {}", kind, scaling.factor));
   }
   if (scaling.kind == RopeScaling::Kind::kYarn) {
-    json.add("original_context", scaling.original_context);
-    json.add("beta_fast", scaling.fast_turns).add("beta_slow", scaling.slow_turns);
+    json["original_context"] = scaling.original_context;
+    json.update({{"beta_fast", scaling.fast_turns}, {"beta_slow", scaling.slow_turns}});
     words.back() += " from a context of " + with_commas(scaling.original_context);
     words.push_back(fmt::format("betas {} and {}", scaling.fast_turns, scaling.slow_turns));
   }
@@ -105,15 +103,16 @@ void describe_rope(const Model& model, Description& description) {
   if (divisors) {
     words.emplace_back("a divisor for each frequency");
   }
-  description.json.add("rope", json.add("magnitude", magnitude).add("divisors", divisors));
+  json.update({{"magnitude", magnitude}, {"divisors", divisors}});
+  description.json["rope"] = json;
   description.text += fmt::format("  rope: {}\n", join(words));
 }
 
 void describe_experts(const ModelConfig& config, Description& description) {
-  JsonObject json;
-  json.add("count", config.experts).add("chosen", config.chosen_experts);
-  json.add("width", config.expert_width).add("normalised", config.normalise_routes);
-  description.json.add("experts", json);
+  description.json["experts"] = {{"count", config.experts},
+                                 {"chosen", config.chosen_experts},
+                                 {"width", config.expert_width},
+                                 {"normalised", config.normalise_routes}};
   description.text += fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
                                   with_commas(config.experts), with_commas(config.expert_width),
                                   config.chosen_experts, config.normalise_routes ? "" : "not ");
@@ -128,8 +127,8 @@ Description describe_model(const Model& model) {
     bytes += tensor.type.bytes();
   }
   Description description;
-  description.json.add("architecture", config.architecture)
-      .add("type", name_of(main_type(model.source())));
+  description.json.update(
+      {{"architecture", config.architecture}, {"type", name_of(main_type(model.source()))}});
   description.text = fmt::format("Model {}: {}\n", model.source().name, config.architecture);
   describe_types(model.source(), parameters, description);
   const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
@@ -143,11 +142,11 @@ Description describe_model(const Model& model) {
                                                               {"vocabulary", config.vocabulary},
                                                               {"context", config.context}};
   for (const auto& [name, size] : sizes) {
-    description.json.add(name, size);
+    description.json[name] = size;
     description.text += fmt::format("  {}: {}\n", name, with_commas(size));
   }
   if (config.window > 0) {
-    description.json.add("window", config.window);
+    description.json["window"] = config.window;
     description.text += fmt::format("  window: {}\n", with_commas(config.window));
   }
   if (config.rotary_width > 0) {
@@ -162,35 +161,35 @@ Description describe_model(const Model& model) {
       roles.push_back(node.role);
     }
   }
-  description.json.add("roles", roles);
+  description.json["roles"] = roles;
   description.text += fmt::format("  roles, for --place: {}\n", join(roles));
   return description;
 }
 
 Exit info(const Arguments& arguments) {
   const RuntimeOptions options = read_setup(arguments).runtime_options();
-  JsonObject json = describe_machine();
+  Json json = describe_machine();
   std::string text = fmt::format(
       "Lockstep {}, numerics version {}\n{}, {} cores, with {}\nBackends:\n", version(),
       kNumericsVersion, processor_name(), available_cores(), join(cpu::supported_isas()));
-  std::vector<JsonObject> backends;
+  std::vector<Json> backends;
   for (const BackendRegistry::Entry& entry : registry().entries()) {
     const Description backend = describe_backend(entry, options, arguments.has("--kernels"));
     backends.push_back(backend.json);
     text += backend.text;
   }
-  json.add("backends", backends)
-      .add("suites", suite_names())
-      .add("synthetic_models", synthetic_names())
-      .add("ops", op_names());
+  json.update({{"backends", backends},
+               {"suites", suite_names()},
+               {"synthetic_models", synthetic_names()},
+               {"ops", op_names()}});
   text += fmt::format("Suites: {}\nSynthetic models: {}\n", join(suite_names()),
                       join(synthetic_names()));
   if (arguments.has("--model")) {
     const Description model = describe_model(*load_model(arguments));
-    json.add("model", model.json);
+    json["model"] = model.json;
     text += model.text;
   }
-  fmt::print("{}", arguments.has("--json") ? json.text() + '\n' : text);
+  fmt::print("{}", arguments.has("--json") ? json_line(json) + '\n' : text);
   return kHeld;
 }
 

@@ -3,7 +3,7 @@
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
@@ -42,11 +42,7 @@ Exit logits(const Arguments& arguments) {
 
   const std::string in_effect = setup.in_effect(runtime, count).to_string();
   if (arguments.has("--json")) {
-    JsonObject object;
-    object.add("shape", std::vector{count, vocabulary})
-        .add("digest", digest.hex())
-        .add("setup", in_effect);
-    fmt::print("{}\n", object.text());
+    print_json({{"shape", {count, vocabulary}}, {"digest", digest.hex()}, {"setup", in_effect}});
   } else {
     fmt::print("float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
                in_effect);

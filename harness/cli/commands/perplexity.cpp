@@ -1,25 +1,28 @@
 #include <cstdio>
 
+#include "engine/base/strings.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/run/workload.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
 namespace {
 
-void print_json(const Perplexity& result, const std::string& setup) {
+void print_perplexity(const Perplexity& result, const std::string& setup) {
   std::vector<double> running;
   std::vector<double> alone;
   for (const Perplexity::Chunk& chunk : result.chunks()) {
     running.push_back(chunk.running);
     alone.push_back(chunk.alone);
   }
-  JsonObject object;
-  object.add("ppl", result.value()).add("standard_error", result.standard_error());
-  object.add("chunks", running).add("chunks_alone", alone).add("predictions", result.predictions());
-  fmt::print("{}\n", object.add("setup", setup).text());
+  print_json({{"ppl", result.value()},
+              {"standard_error", result.standard_error()},
+              {"chunks", running},
+              {"chunks_alone", alone},
+              {"predictions", result.predictions()},
+              {"setup", setup}});
 }
 
 Exit perplexity(const Arguments& arguments) {
@@ -45,7 +48,7 @@ Exit perplexity(const Arguments& arguments) {
 
   const std::string in_effect = setup.in_effect(runtime, std::ssize(text.tokens())).to_string();
   if (json) {
-    print_json(result, in_effect);
+    print_perplexity(result, in_effect);
   } else {
     fmt::print("Perplexity {:.4f} +/- {:.4f} over {} predictions, with {}\n", result.value(),
                result.standard_error(), with_commas(result.predictions()), in_effect);

@@ -1,5 +1,5 @@
 #include "harness/cli/model_flags.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -8,11 +8,11 @@ Exit tokenize(const Arguments& arguments) {
   const std::unique_ptr<Model> model = load_model(arguments);
   const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(*model), false);
   if (arguments.has("--json")) {
-    fmt::print("{}\n", JsonObject().add("tokens", tokens).text());
+    print_json({{"tokens", tokens}});
     return kHeld;
   }
   for (const Token token : tokens) {
-    fmt::print("{:>7}  {}\n", token, json_quote(model->tokenizer().decode({&token, 1})));
+    fmt::print("{:>7}  {}\n", token, json_line(model->tokenizer().decode({&token, 1})));
   }
   return kHeld;
 }

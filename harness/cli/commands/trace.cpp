@@ -4,13 +4,14 @@
 #include <fnmatch.h>
 
 #include "engine/base/file.h"
+#include "engine/base/strings.h"
 #include "engine/models/open.h"
 #include "harness/cli/model_flags.h"
 #include "harness/cli/setup_flags.h"
 #include "harness/outside/shared_model.h"
 #include "harness/outside/tracing.h"
 #include "harness/support/home.h"
-#include "harness/support/json_text.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/trace/trace_file.h"
 #include "harness/trace/tracer.h"
@@ -128,12 +129,11 @@ Exit record(const Arguments& arguments) {
     fmt::print(stderr, "{}\n", *input.note);
   }
   if (arguments.has("--json")) {
-    JsonObject object;
-    object.add("tokens", count)
-        .add("nodes", trace.nodes.size())
-        .add("kept", kept)
-        .add("absent", absent);
-    fmt::print("{}\n", object.add("setup", in_effect).text());
+    print_json({{"tokens", count},
+                {"nodes", trace.nodes.size()},
+                {"kept", kept},
+                {"absent", absent},
+                {"setup", in_effect}});
   } else {
     fmt::print("{}: {} tokens, digests of {} nodes and values of {}, with {}\n", file, count,
                std::ssize(trace.nodes) - absent, kept, in_effect);
