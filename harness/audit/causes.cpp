@@ -62,7 +62,7 @@ Choices fewest_that_cure(Choices choices, const std::function<bool(const Choices
       return trial(some);
     } catch (const Unavailable&) {
       return false;
-    } catch (const EngineFailure&) {
+    } catch (const ProcessError&) {
       return false;
     }
   };

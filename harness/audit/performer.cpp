@@ -146,7 +146,7 @@ bool Performer::play_outside(const Setup& setup, const Script& script, Watch::No
     }
   }
   return true;
-} catch (const EngineFailure& failure) {
+} catch (const ProcessError& failure) {
   throw PartFailure(failure, setup);
 }
 
@@ -182,7 +182,7 @@ std::vector<Examination> Performer::examine(const Part& part, std::span<const Mo
   std::vector<Operands> captured;
   try {
     captured = capture(model_.engine(part.setup), part.scripts, part.setup.batch(), moments, pool_);
-  } catch (const EngineFailure& failure) {
+  } catch (const ProcessError& failure) {
     throw PartFailure(failure, part.setup);
   }
   const Bench bench{model_.weights_of(description(part.setup)), &pool_, options_.every_node};

@@ -17,10 +17,10 @@ struct Part {
   std::vector<Script> scripts;
 };
 
-/// An EngineFailure, with the setup that met it.
-struct PartFailure : EngineFailure {
-  PartFailure(const EngineFailure& failure, Setup failed)
-      : EngineFailure(failure), setup(std::move(failed)) {}
+/// A ProcessError, with the setup that met it.
+struct PartFailure : ProcessError {
+  PartFailure(const ProcessError& failure, Setup failed)
+      : ProcessError(failure), setup(std::move(failed)) {}
 
   Setup setup;
 };

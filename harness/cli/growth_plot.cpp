@@ -10,10 +10,7 @@ namespace lockstep::cli {
 void draw_growth(const std::string& comparison, const std::string& file) {
   const ScratchFolder scratch;
   write_file(scratch / "comparison.json", comparison);
-  const PythonResult result = run_python("growth", {scratch / "comparison.json", file});
-  if (result.status.code == kBadInput) {
-    throw InputError(result.last_line);
-  }
+  const CommandResult result = run_python("growth", {scratch / "comparison.json", file});
   if (!result.status.ok()) {
     throw Unavailable(result.last_line.empty()
                           ? "--plot: Python ended with " + result.status.describe()

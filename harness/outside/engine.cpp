@@ -95,7 +95,7 @@ auto Engine::checked(const char* kind, const Read& read) const {
   try {
     return read();
   } catch (const InputError& error) {
-    throw EngineFailure(
+    throw ProcessError(
         fmt::format("protocol: the answer of {} to {}: {}", name_, kind, error.what()));
   }
 }
@@ -121,7 +121,7 @@ JsonValue Engine::ask(const char* kind, Json request) {
     throw Unavailable(said("unavailable"));
   }
   if (answer.find("failed")) {
-    throw EngineFailure(said("failed"));
+    throw ProcessError(said("failed"));
   }
   return answer;
 }

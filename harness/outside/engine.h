@@ -5,8 +5,8 @@
 #include "harness/cases/lexicon.h"
 #include "harness/outside/description.h"
 #include "harness/outside/evaluation.h"
-#include "harness/outside/program.h"
 #include "harness/support/json.h"
+#include "harness/support/process.h"
 #include "harness/support/scratch_folder.h"
 
 namespace lockstep {
@@ -17,7 +17,7 @@ std::filesystem::path llama_adapter_path(const std::string& build);
 /// Throws Unavailable for an adapter that is not built, and an InputError for a missing file.
 std::filesystem::path find_program(const Setup& setup);
 
-/// Every call may throw an EngineFailure; or Unavailable or an InputError, if the engine says so.
+/// Every call may throw a ProcessError; or Unavailable or an InputError, if the engine says so.
 class Engine {
  public:
   /// Starts the program that `setup` names, in the environment that it asks for.
@@ -56,7 +56,7 @@ class Engine {
 
   std::string name_;
   ScratchFolder scratch_;
-  Program program_;
+  ChildProcess program_;
   Description description_;
   int64_t vocabulary_ = 0;
   int64_t context_ = 0;

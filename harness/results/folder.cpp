@@ -123,10 +123,7 @@ void draw_report(const std::vector<fs::path>& folders, const std::optional<fs::p
     words.insert(words.end(), {"--out", *out});
     arguments.insert(arguments.begin(), "--out=" + out->string());
   }
-  const PythonResult result = run_python("report", arguments);
-  if (result.status.code == 2 && !result.last_line.empty()) {
-    throw InputError(result.last_line);
-  }
+  const CommandResult result = run_python("report", arguments);
   if (!result.status.ok()) {
     throw Unavailable(
         fmt::format("index.html needs Python 3.11 with matplotlib and Jinja2, which ended with {}; "

@@ -87,7 +87,7 @@ void Trials::add_point(const Grid::Point& point, int64_t tokens, std::vector<Res
     point.setup.is_outside() ? add_outside_point(point, tokens) : add_own_point(point, tokens);
   } catch (const Unavailable& error) {
     leave_out(Status::kSkipped, error.what());
-  } catch (const EngineFailure& error) {
+  } catch (const ProcessError& error) {
     leave_out(Status::kFailed, error.what());
   } catch (const InputError& error) {
     if (!context_.bad_case_fails) {
@@ -214,7 +214,7 @@ void Trials::attempt_outside(size_t index, double share, const std::function<voi
   guard(index, share, [&] {
     try {
       measure();
-    } catch (const EngineFailure& failure) {
+    } catch (const ProcessError& failure) {
       const std::string& family = (*this)[index].family;
       for (size_t later = index + 1; later < size() && failure.hung(); ++later) {
         if ((*this)[later].family == family) {

@@ -69,7 +69,7 @@ void require(const Setup& setup, const RunContext& context) {
   }
   try {
     const Engine engine(setup, context.patience);
-  } catch (const EngineFailure&) {
+  } catch (const ProcessError&) {
     return;  // It is there, and its results will show this.
   }
 }

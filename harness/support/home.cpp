@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 
@@ -81,21 +82,15 @@ bool is_checkout() {
   return holds_sources(home());
 }
 
-PythonResult run_python(const std::string& module, const std::vector<std::string>& arguments) {
+CommandResult run_python(const std::string& module, const std::vector<std::string>& arguments) {
   // -P keeps the working folder off the path, where a user's own lockstep.py would hide ours.
   std::vector<std::string> words = {find_python(), "-P", "-m", "lockstep." + module};
   words.insert(words.end(), arguments.begin(), arguments.end());
-  const std::string path = python_path();
-
-  PythonResult result;
-  result.status = run_forked(
-      [&](int descriptor) {
-        ::dup2(descriptor, STDOUT_FILENO);
-        ::setenv("PYTHONPATH", path.c_str(), 1);
-        ::setenv("LOCKSTEP_ERRORS_TO_STDOUT", "1", 1);
-        return exec_program(words);
-      },
-      [&](const std::string& line) { result.last_line = line; });
+  CommandResult result =
+      run_program(words, {{"PYTHONPATH", python_path()}, {"LOCKSTEP_ERRORS_TO_STDOUT", "1"}});
+  if (result.status.code == 2 && !result.last_line.empty()) {
+    throw InputError(result.last_line);
+  }
   return result;
 }
 

@@ -32,14 +32,9 @@ inline std::filesystem::path default_text() {
   return suites_folder() / "default.txt";
 }
 
-struct PythonResult {
-  ExitStatus status;
-  std::string last_line;  ///< Its answer, or after a failure the cause.
-};
-
 /// Runs `python -m lockstep.MODULE` with $LOCKSTEP_PYTHON, which a wheel's launcher sets; or with
 /// the checkout's .venv, the virtual environment that the program is installed in, or python3.
-/// It shares our stderr.
-PythonResult run_python(const std::string& module, const std::vector<std::string>& arguments);
+/// Its last line is its answer, or the cause of its failure. Exit status 2 throws an InputError.
+CommandResult run_python(const std::string& module, const std::vector<std::string>& arguments);
 
 }  // namespace lockstep

@@ -69,7 +69,7 @@ bool is_well_formed(const std::vector<std::string>& parts) {
 }
 
 fs::path download(const std::string& name, const std::string& id) {
-  const PythonResult result = run_python("fetch", {id});
+  const CommandResult result = run_python("fetch", {id});
   if (result.status.ok()) {
     return result.last_line;
   }
@@ -78,9 +78,6 @@ fs::path download(const std::string& name, const std::string& id) {
         fmt::format("{} is not in the cache, and Python with huggingface_hub ended with {}; "
                     "{} installs it",
                     name, result.status.describe(), is_checkout() ? "scripts/setup" : "pip"));
-  }
-  if (result.status.code == 2) {
-    throw InputError(result.last_line);
   }
   throw Unavailable(result.last_line);
 }

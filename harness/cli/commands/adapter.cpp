@@ -53,8 +53,7 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
 }
 
 void compile(const std::vector<std::string>& words) {
-  const ExitStatus status = run_forked([&](int /*descriptor*/) { return exec_program(words); },
-                                       [](const std::string& /*line*/) {});
+  const ExitStatus status = run_program(words).status;
   if (!status.ok()) {
     throw Unavailable(fmt::format(
         "{} ended with {}; the adapter needs a C++20 compiler, nlohmann_json's headers and "
