@@ -1,5 +1,9 @@
-lockstep_library(harness FOLDERS support setup measure records cases results golden run trace outside scenarios probe explain audit history
-  LINKS lockstep_engine lockstep_oracle nlohmann_json::nlohmann_json)
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS *.in)
+lockstep_embed(${templates})
+
+lockstep_library(harness FOLDERS support setup measure records cases results golden run trace outside scenarios probe explain explain/reproducer audit history
+  LINKS lockstep_engine lockstep_oracle lockstep_embedded nlohmann_json::nlohmann_json)
 
 # How a program finds its data: once installed by a relative path, and until then by a note in the
 # build folder.

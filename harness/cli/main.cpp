@@ -53,6 +53,8 @@ void declare(CLI::App& app, const Flag& flag) {
       app.add_option(names)->description(help)->type_name(flag.value_name)->required(flag.required);
   if (flag.repeatable) {
     option->expected(1, -1)->allow_extra_args(option->get_positional())->take_all();
+  } else if (option->nonpositional()) {
+    option->take_all();  // So that collect() can refuse a second value.
   }
 }
 
@@ -72,6 +74,9 @@ Arguments collect(const CLI::App& app, const Command& command, const std::string
   for (const Flag& flag : command.flags) {
     if (const CLI::Option* option = app.get_option(flag.name); option->count() > 0) {
       values[flag.name] = flag.value_name.empty() ? std::vector<std::string>{} : option->results();
+      if (!flag.repeatable && values[flag.name].size() > 1) {
+        refuse("{} was given more than once", flag.name);
+      }
     }
   }
   return {program, std::move(values)};
@@ -151,9 +156,6 @@ Exit run(const std::string& program, std::vector<std::string> words) {
     root.exit(request);
     return kHeld;
   } catch (const CLI::ParseError& error) {
-    if (const std::string message = error.what(); message.find("At Most 1") != std::string::npos) {
-      refuse("{} was given more than once", split(message, ':').front());
-    }
     for (size_t index = 0; index < commands.size(); ++index) {
       refuse_unknown_flags(*apps[index], commands[index]);
     }

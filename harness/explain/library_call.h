@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/explain/reproducer/vendor_program.h"
 #include "harness/explain/site.h"
-#include "harness/explain/vendor_program.h"
 
 namespace lockstep {
 

@@ -8,85 +8,63 @@
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "engine/text/utf8.h"
 
 namespace lockstep {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr int64_t kLargestText = int64_t{256} << 20;
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// The byte order mark tells the order, and is dropped.
-std::string from_utf16(std::string bytes) {
-  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
+std::string last_line_number(std::string_view text) {
+  return with_commas(1 + std::ranges::count(text, '\n'));
+}
+
+/// To UTF-8. For UTF-16 the byte order mark tells the order, and is dropped.
+std::string decode(std::string bytes, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(converter) == -1) {
-    throw Unavailable("this system's C library cannot convert UTF-16");
+    throw Unavailable(fmt::format("this system's C library cannot convert {}", encoding));
   }
-  std::string text(bytes.size() / 2 * 3, '\0');
+  std::string text(bytes.size() + bytes.size() / 2, '\0');
   char* from = bytes.data();
   char* to = text.data();
   size_t unread = bytes.size();
   size_t room = text.size();
   ::iconv(converter, &from, &unread, &to, &room);
   ::iconv_close(converter);
-  if (unread > 0) {
-    refuse("the text begins as UTF-16, but is cut short or damaged at byte {}",
-           with_commas(from - bytes.data()));
-  }
   text.resize(text.size() - room);
+  if (const size_t zero = text.find('\0'); zero != std::string::npos) {
+    refuse(
+        "line {} has a zero byte, so this is no text, or UTF-32, or UTF-16 without a byte order "
+        "mark; save it as UTF-8, or if it is that already, keep the byte with --raw-text",
+        last_line_number(text.substr(0, zero)));
+  }
+  if (unread > 0) {
+    refuse(
+        "line {} has the byte 0x{:02X}, at byte {} of the file, which is not {} there; the text is "
+        "cut short or in another encoding, and must be saved as UTF-8",
+        last_line_number(text), static_cast<uint8_t>(*from), with_commas(from - bytes.data()),
+        encoding);
+  }
   return text;
-}
-
-int64_t line_of(std::string_view text, size_t offset) {
-  return 1 + std::ranges::count(text.substr(0, offset), '\n');
-}
-
-void check_utf8(std::string_view text) {
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
-    refuse(
-        "line {} has a zero byte, so this is no text, or UTF-16 without a byte order mark; save it "
-        "as UTF-8, or if it is that already, keep the byte with --raw-text",
-        with_commas(line_of(text, zero)));
-  }
-  if (const std::optional<int64_t> offset = find_invalid_utf8(text)) {
-    refuse(
-        "line {} has the byte 0x{:02X}, which is not UTF-8 there; the text is cut short or in "
-        "another encoding, such as Windows-1252 or Latin-1, and must be saved as UTF-8",
-        with_commas(line_of(text, *offset)), static_cast<uint8_t>(text[*offset]));
-  }
-}
-
-/// Returns whether there were any.
-bool drop_returns_before_newlines(std::string& text) {
-  size_t kept = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '\r' || text[at + 1] != '\n') {
-      text[kept++] = text[at];
-    }
-  }
-  const bool changed = kept < text.size();
-  text.resize(kept);
-  return changed;
 }
 
 }  // namespace
 
 CleanText clean_text(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
-    refuse("the text is UTF-32, and must be saved as UTF-8");
+  const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+  const std::string decoded = decode(std::move(bytes), is_utf16 ? "UTF-16" : "UTF-8");
+  const size_t start = !is_utf16 && decoded.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+  CleanText clean;
+  for (size_t at = start; at < decoded.size(); ++at) {
+    if (decoded[at] != '\r' || decoded[at + 1] != '\n') {
+      clean.text += decoded[at];
+    }
   }
-  CleanText clean{std::move(bytes)};
-  if (clean.text.starts_with("\xFF\xFE") || clean.text.starts_with("\xFE\xFF")) {
-    clean.text = from_utf16(std::move(clean.text));
-    clean.changes.emplace_back("converted from UTF-16");
-  } else if (clean.text.starts_with(kUtf8Mark)) {
-    clean.text.erase(0, kUtf8Mark.size());
-    clean.changes.emplace_back("dropped the byte order mark");
+  if (is_utf16 || start > 0) {
+    clean.changes.emplace_back(is_utf16 ? "converted from UTF-16" : "dropped the byte order mark");
   }
-  check_utf8(clean.text);
-  if (drop_returns_before_newlines(clean.text)) {
+  if (start + clean.text.size() < decoded.size()) {
     clean.changes.emplace_back("read CRLF as LF");
   }
   return clean;

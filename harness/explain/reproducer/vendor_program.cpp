@@ -1,12 +1,16 @@
-#include "harness/explain/vendor_program.h"
+// The fixed parts of a program are the .in files here; the shared ones are valid as C99 and as C++.
+// They call a LibraryProduct's a, b and c by the names x, w and y, since cuBLAS's A is our b.
+// cublas.cu.in mirrors engine/backends/cublas/library.cpp, and bound() in checks.c.in mirrors
+// oracle::SumErrors.
+#include "harness/explain/reproducer/vendor_program.h"
 
 #include <bit>
 #include <filesystem>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "harness/explain/vendor_text.h"
 #include "harness/support/process.h"
+#include "harness/support/text_file.h"
 #include "reference/oracle/narrowing.h"
 
 namespace lockstep {
@@ -19,7 +23,7 @@ int digits_of(const LibraryProduct& product) {
   return format ? format->digits : kFloatDigits;
 }
 
-// The seeds, mix() and seeded() have twins in vendor_text::kSeededMain.
+// The seeds, mix() and seeded() have twins in seeded_main.c.in.
 constexpr uint32_t kSeedOfA = 0x10000000U;
 constexpr uint32_t kSeedOfB = 0x20000000U;
 
@@ -260,16 +264,13 @@ std::string vendor_source(const VendorReport& report) {
     LOCKSTEP_ASSERT(call.product.routine == first.product.routine);
     LOCKSTEP_ASSERT(call.live_terms == first.live_terms && call.live_columns == first.live_columns);
   }
-  std::string source = opening_comment(report);
-  source += is_cblas(report) ? vendor_text::kCblasHead : vendor_text::kCublasHead;
-  source += vendor_text::kCallTail;
-  source += table(report);
-  source += constants(report);
-  source += vendor_text::kHelpers;
-  source += is_cblas(report) ? vendor_text::kCblasBody : vendor_text::kCublasBody;
-  source += vendor_text::kChecks;
-  source += report.operands_file.empty() ? vendor_text::kSeededMain : vendor_text::kFileMain;
-  return source;
+  const auto part = [](std::string_view name) { return fmt::format("\n{}", embedded_file(name)); };
+  constexpr std::string_view kMarker = "@CALLS@\n";
+  std::string routine = part(is_cblas(report) ? "cblas.c" : "cublas.cu");
+  routine.replace(routine.find(kMarker), kMarker.size(),
+                  table(report) + constants(report) + part("helpers.c"));
+  return opening_comment(report) + routine + part("checks.c") +
+         part(report.operands_file.empty() ? "seeded_main.c" : "file_main.c");
 }
 
 }  // namespace lockstep

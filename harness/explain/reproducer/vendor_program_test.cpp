@@ -1,4 +1,4 @@
-#include "harness/explain/vendor_program.h"
+#include "harness/explain/reproducer/vendor_program.h"
 
 #include <algorithm>
 #include <cmath>
