@@ -192,6 +192,12 @@ def test_the_schema_is_a_schema():
     Draft202012Validator.check_schema(SCHEMA)
 
 
+def test_the_schema_is_the_one_that_the_program_generates():
+    assert lockstep("info", "--schema").stdout == SCHEMA_FILE.read_text(), (
+        "cases/schema.json is stale: run `lockstep info --schema > cases/schema.json`"
+    )
+
+
 def test_the_shipped_suites_validate(info):
     files = set(SCHEMA_FILE.parent.glob("*.json")) - {SCHEMA_FILE}
     assert {file.stem for file in files} == set(info["suites"])

@@ -18,4 +18,7 @@ bool is_shipped(const std::filesystem::path& file);
 std::vector<Case> read_cases(const std::vector<std::string>& sources,
                              const BackendRegistry& registry);
 
+/// The text of cases/schema.json.
+std::string case_schema();
+
 }  // namespace lockstep

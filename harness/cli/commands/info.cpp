@@ -167,6 +167,10 @@ Description describe_model(const Model& model) {
 }
 
 Exit info(const Arguments& arguments) {
+  if (arguments.has("--schema")) {
+    fmt::print("{}", case_schema());
+    return kHeld;
+  }
   const RuntimeOptions options = read_setup(arguments).runtime_options();
   Json json = describe_machine();
   std::string text = fmt::format(
@@ -199,6 +203,7 @@ Command info_command() {
   const Flags own = {model_flag(false),
                      type_flag(),
                      {"--kernels", "", "", "Lists each backend's kernels"},
+                     {"--schema", "", "", "Prints the JSON Schema of case files instead"},
                      json_flag()};
   return {"info", "Describe this machine's backends, and a model", "lockstep info -m synth:135m",
           own + setup_flags(), info};
