@@ -33,7 +33,11 @@ class PlantedInScenario : public testing::TestWithParam<Promise> {
     Case subject = *found;
     subject.grids = {Grid::of(Setup::parse("backend=suspect,threads=1,batch=32"), registry_)};
     report_ = run_cases({subject}, {.context = {.registry = &registry_}});
-    return report_.results.at(0).failed_checks();
+    std::set<std::string> names;
+    for (const CheckKind kind : report_.results.at(0).failed_checks()) {
+      names.emplace(name_of(kind));
+    }
+    return names;
   }
 
   Explanation explained(Verdict verdict, int64_t repeats = 2) {

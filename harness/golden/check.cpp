@@ -37,21 +37,21 @@ std::string first_moved_layer(const Golden& golden, const Measurements& measured
 
 void settle(Result& result, Measurements& measured, GoldenState state, const std::string& failure) {
   measured.golden = std::move(state);
-  result.check("golden", failure);
+  result.check(CheckKind::kGolden, failure);
 }
 
 void check_exact(const GoldenStore& store, Result& result, Measurements& measured) {
   const Golden* golden = store.golden(result);
   if (golden == nullptr) {
-    settle(result, measured, {"missing"}, kMissing);
+    settle(result, measured, {GoldenStatus::kMissing}, kMissing);
   } else if (const std::string stale = staleness(golden->provenance, measured); !stale.empty()) {
-    settle(result, measured, {"outdated"}, stale);
+    settle(result, measured, {GoldenStatus::kOutdated}, stale);
   } else if (golden->digest != measured.digest || golden->layers != measured.layer_digests) {
-    settle(result, measured, {"differs", {}, golden->error},
+    settle(result, measured, {GoldenStatus::kDiffers, {}, golden->error},
            fmt::format("the digest is {}, not {}{}", short_digest(measured.digest),
                        short_digest(golden->digest), first_moved_layer(*golden, measured)));
   } else {
-    settle(result, measured, {"matched", {}, golden->error, {}, golden->reason}, "");
+    settle(result, measured, {GoldenStatus::kMatched, {}, golden->error, {}, golden->reason}, "");
   }
 }
 
@@ -59,7 +59,7 @@ void check_exact(const GoldenStore& store, Result& result, Measurements& measure
 /// of those the latest.
 GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& result,
                     const Measurements& measured) {
-  GoldenState state{"new"};
+  GoldenState state{GoldenStatus::kNew};
   std::pair<int64_t, int64_t> best = {-1, 0};
   for (const auto& [environment, set] : store.baselines) {
     const Baseline* baseline = store.baseline(environment, result);
@@ -70,7 +70,7 @@ GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& 
     });
     if (group != nullptr && std::pair(shared, baseline->order.value_or(0)) > best) {
       best = {shared, baseline->order.value_or(0)};
-      state = {"new", environment, group->error, group->drift};
+      state = {GoldenStatus::kNew, environment, group->error, group->drift};
     }
   }
   return state;
@@ -81,18 +81,21 @@ void check_bounded(const GoldenStore& store, const Facts& facts, Result& result,
   const Baseline* baseline = store.baseline(measured.environment.value_or(""), result);
   const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
   if (!store.knows(result)) {
-    settle(result, measured, {"missing"}, kMissing);
+    settle(result, measured, {GoldenStatus::kMissing}, kMissing);
   } else if (group == nullptr) {
     measured.golden = nearest(store, facts, result, measured);
   } else if (const std::string stale = staleness(baseline->provenance, measured); !stale.empty()) {
-    settle(result, measured, {"outdated"}, stale);
+    settle(result, measured, {GoldenStatus::kOutdated}, stale);
   } else if (group->digest != short_digest(measured.digest)) {
-    settle(result, measured, {"differs", measured.environment, group->error, group->drift},
+    settle(result, measured,
+           {GoldenStatus::kDiffers, measured.environment, group->error, group->drift},
            fmt::format("the digest is {}, but this library gave {} on this hardware before",
                        short_digest(measured.digest), group->digest));
   } else {
-    settle(result, measured,
-           {"matched", measured.environment, group->error, group->drift, group->reason}, "");
+    settle(
+        result, measured,
+        {GoldenStatus::kMatched, measured.environment, group->error, group->drift, group->reason},
+        "");
   }
 }
 
@@ -103,7 +106,7 @@ std::optional<Levels> nearest_levels(const Result& result) {
     return std::nullopt;
   }
   const GoldenState golden = result.measured->golden.value_or(GoldenState{});
-  if (golden.state != "new" || !golden.environment ||
+  if (golden.state != GoldenStatus::kNew || !golden.environment ||
       backend_of_environment(*golden.environment) !=
           backend_of_environment(result.measured->environment.value_or(""))) {
     return std::nullopt;
@@ -129,19 +132,14 @@ void check_growth(double limit, std::span<Result> results) {
     if (!result.measured || !nearest_levels(result)) {
       continue;
     }
-    const Levels levels = levels_of(*result.measured);
     const GoldenState golden = result.measured->golden.value_or(GoldenState{});
-    std::vector<std::string> moves;
-    for (const auto& [figure, before] : stored.at(result.family)) {
-      // The stored figure has four digits.
-      if (levels.contains(figure) && has_grown(before * 1.001, levels.at(figure), limit)) {
-        moves.push_back(describe_move(figure, before, levels.at(figure)));
-      }
-    }
-    result.check("growth", moves.empty()
-                               ? ""
-                               : fmt::format("{}, more than {} times the baseline of {}",
-                                             join(moves), limit, golden.environment.value_or("")));
+    // The stored figures have four digits.
+    const std::string moves =
+        describe_growth(stored.at(result.family), levels_of(*result.measured), limit * 1.001);
+    result.check(CheckKind::kGrowth,
+                 moves.empty() ? ""
+                               : fmt::format("{}, more than {} times the baseline of {}", moves,
+                                             limit, golden.environment.value_or("")));
   }
 }
 

@@ -61,8 +61,8 @@ struct BaselineSet {
 
 struct Variance {
   VarianceNote note;
-  std::vector<std::string> checks;  ///< That it excuses.
-  Levels levels;                    ///< The largest that its family had when it was recorded.
+  std::vector<CheckKind> checks;  ///< That it excuses.
+  Levels levels;                  ///< The largest that its family had when it was recorded.
 };
 
 struct GoldenStore {

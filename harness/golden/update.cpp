@@ -8,43 +8,45 @@
 namespace lockstep {
 namespace {
 
+using enum GoldenChange::Kind;
+
 constexpr const char* kExact = "exact";
 
+/// `change` for a reference that takes the place of an `old` one.
+GoldenChange replacing(GoldenChange change, const Golden& fresh, const Provenance& old,
+                       std::optional<double> old_error) {
+  change.kind = old == fresh.provenance ? kChanged : kRenewed;
+  change.error_before = old.inputs == fresh.provenance.inputs ? old_error : std::nullopt;
+  return change;
+}
+
 std::optional<GoldenChange> update_exact(GoldenStore& store, const Result& result,
-                                         const Measurements& measured,
+                                         const Golden& fresh,
                                          const std::optional<std::string>& reason) {
-  const Golden* old = store.golden(result);
-  const Golden fresh = Golden::of(measured);
-  GoldenChange change{result.case_name, kExact, "added", {}, fresh.error};
-  if (old != nullptr) {
+  GoldenChange change{result.case_name, kExact, kAdded, {}, fresh.error};
+  if (const Golden* old = store.golden(result)) {
     if (old->provenance == fresh.provenance && old->digest == fresh.digest &&
         old->layers == fresh.layers) {
       return std::nullopt;
     }
-    change.what = old->provenance == fresh.provenance ? "changed" : "renewed";
-    change.error_before =
-        old->provenance.inputs == fresh.provenance.inputs ? old->error : std::nullopt;
+    change = replacing(change, fresh, old->provenance, old->error);
   }
   (store.digests[result.subject][result.case_name] = fresh).reason = reason;
   return change;
 }
 
 std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Result& result,
-                                            const Measurements& measured) {
-  const std::string environment = measured.environment.value_or("");
+                                            const Golden& fresh, const std::string& environment) {
   const Baseline* old = before.baseline(environment, result);
   const Baseline::Group* group = old != nullptr ? old->find(result.setup) : nullptr;
-  const Golden fresh = Golden::of(measured);
-  GoldenChange change{result.case_name, environment, "added", {}, fresh.error};
-  if (group != nullptr) {
-    if (old->provenance == fresh.provenance && group->digest == short_digest(fresh.digest)) {
-      return std::nullopt;
-    }
-    change.what = old->provenance == fresh.provenance ? "changed" : "renewed";
-    change.error_before =
-        old->provenance.inputs == fresh.provenance.inputs ? group->error : std::nullopt;
+  const GoldenChange change{result.case_name, environment, kAdded, {}, fresh.error};
+  if (group == nullptr) {
+    return change;
   }
-  return change;
+  if (old->provenance == fresh.provenance && group->digest == short_digest(fresh.digest)) {
+    return std::nullopt;
+  }
+  return replacing(change, fresh, old->provenance, group->error);
 }
 
 std::optional<int64_t> next_order(const GoldenStore& before, const std::string& environment,
@@ -62,7 +64,7 @@ std::optional<int64_t> next_order(const GoldenStore& before, const std::string& 
 void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) {
   const auto same = std::find_if(changes.rbegin(), changes.rend(), [&](const GoldenChange& other) {
     return other.case_name == change.case_name && other.reference == change.reference &&
-           other.what == change.what;
+           other.kind == change.kind;
   });
   if (same == changes.rend()) {
     changes.push_back(change);
@@ -79,7 +81,7 @@ void prune(std::map<std::string, Entry>& entries, const std::string& reference,
     if (cases.contains(entry->first)) {
       ++entry;
     } else {
-      changes.push_back({entry->first, reference, "removed"});
+      changes.push_back({entry->first, reference, kRemoved});
       entry = entries.erase(entry);
     }
   }
@@ -93,7 +95,7 @@ bool GoldenChange::is_exact() const {
 
 std::string GoldenChange::direction() const {
   if (!error_before || !error_after) {
-    return what == "changed" && has_bits ? "not measured" : "";
+    return kind == kChanged && has_bits ? "not measured" : "";
   }
   if (*error_before == *error_after) {
     return "as far from the truth";
@@ -111,9 +113,11 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
       continue;
     }
     const Measurements& measured = *result.measured;
-    const std::optional<GoldenChange> change = measured.universal()
-                                                   ? update_exact(store, result, measured, reason)
-                                                   : baseline_change(before, result, measured);
+    const Golden fresh = Golden::of(measured);
+    const std::optional<GoldenChange> change =
+        measured.universal()
+            ? update_exact(store, result, fresh, reason)
+            : baseline_change(before, result, fresh, measured.environment.value_or(""));
     if (change) {
       merge_into(changes, *change);
     }

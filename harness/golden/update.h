@@ -8,9 +8,12 @@
 namespace lockstep {
 
 struct GoldenChange {
+  /// A golden is renewed if it was of other inputs, or of another numerics version.
+  enum class Kind : uint8_t { kAdded, kChanged, kRenewed, kRemoved };
+
   std::string case_name;
   std::string reference;  ///< "exact", a baseline's environment, a variance or a hash.
-  std::string what;  ///< "added", "changed", "renewed" (other numerics or inputs) or "removed".
+  Kind kind = Kind::kAdded;
   std::optional<double> error_before;
   std::optional<double> error_after;
   bool has_bits = true;  ///< False for a variance or a hash.
@@ -20,6 +23,10 @@ struct GoldenChange {
   /// "toward the truth", "away from the truth", or that it cannot be said.
   std::string direction() const;
 };
+
+constexpr auto names_of(GoldenChange::Kind /*kind*/) {
+  return name_table("added", "changed", "renewed", "removed");
+}
 
 /// Every result of `report` must have passed or been skipped. For a baseline the errors are the
 /// largest among the setups that moved.

@@ -10,8 +10,8 @@
 namespace lockstep {
 namespace {
 
-bool can_excuse(const std::string& check) {
-  return check == "limit" || check == "bound" || check == "repeat";
+bool can_excuse(CheckKind check) {
+  return check == CheckKind::kLimit || check == CheckKind::kBound || check == CheckKind::kRepeat;
 }
 
 const Variance* find_variance(const GoldenStore& store, const std::string& name,
@@ -22,16 +22,6 @@ const Variance* find_variance(const GoldenStore& store, const std::string& name,
   }
   const auto found = families->second.find(variance_family(setup));
   return found == families->second.end() ? nullptr : &found->second;
-}
-
-std::string growth_since(const Levels& known, const Levels& levels, double growth_limit) {
-  std::vector<std::string> moves;
-  for (const auto& [figure, before] : known) {
-    if (levels.contains(figure) && has_grown(before, levels.at(figure), growth_limit)) {
-      moves.push_back(describe_move(figure, before, levels.at(figure)));
-    }
-  }
-  return moves.empty() ? "" : "the known variance has grown: " + join(moves);
 }
 
 }  // namespace
@@ -53,10 +43,10 @@ void apply_variance(const GoldenStore& store, double growth_limit, Result& resul
     return;
   }
   const Levels levels = levels_of(*result.measured);
-  std::vector<std::string> excused = {"growth"};  // The variance's own levels take its place.
-  std::ranges::copy_if(variance->checks, std::back_inserter(excused), can_excuse);
-  if (std::ranges::count(excused, "repeat") > 0) {
-    excused.emplace_back("golden");  // Bits that do not repeat cannot match a baseline.
+  std::set<CheckKind> excused = {CheckKind::kGrowth};  // The variance's own levels take its place.
+  std::ranges::copy_if(variance->checks, std::inserter(excused, excused.end()), can_excuse);
+  if (excused.contains(CheckKind::kRepeat)) {
+    excused.insert(CheckKind::kGolden);  // Bits that do not repeat cannot match a baseline.
   }
   // Another core type drifts in its own way, and is held to its own earlier nights. But no core
   // type may be further outside the bound.
@@ -65,7 +55,9 @@ void apply_variance(const GoldenStore& store, double growth_limit, Result& resul
   result.variance = variance->note;
   result.excuse(excused);
   if (!known.empty()) {
-    result.check("variance", growth_since(known, levels, growth_limit));
+    const std::string growth = describe_growth(known, levels, growth_limit);
+    result.check(CheckKind::kVariance,
+                 growth.empty() ? "" : "the known variance has grown: " + growth);
   }
 }
 
@@ -73,8 +65,8 @@ bool is_excusable(const Result& result) {
   if (!result.measured || result.measured->exact()) {
     return false;
   }
-  const auto allows = [](const std::string& check) {
-    return check == "variance" || can_excuse(check);
+  const auto allows = [](CheckKind check) {
+    return check == CheckKind::kVariance || can_excuse(check);
   };
   const auto is_finite = [](const auto& level) { return std::isfinite(level.second); };
   return std::ranges::all_of(result.failed_checks(), allows) &&
@@ -84,29 +76,30 @@ bool is_excusable(const Result& result) {
 Variance variance_of(std::span<const Result> results, const Levels& limits,
                      const VarianceNote& note) {
   Levels levels;
-  std::set<std::string> checks;
+  std::set<CheckKind> checks;
   for (const Result& result : results) {
     if (!result.measured) {
       continue;
     }
     raise_to(levels, levels_of(*result.measured));
     for (const Check& check : result.measured->checks) {
-      if (!check.passed && can_excuse(check.name)) {
-        checks.insert(check.name);
+      if (!check.passed && can_excuse(check.kind)) {
+        checks.insert(check.kind);
       }
     }
   }
   // Beside drift and error, the figures that the excused checks looked at.
   std::erase_if(levels, [&](const auto& level) {
     const std::string& figure = level.first;
-    return figure != "drift" && figure != "error" && !checks.contains(figure) &&
-           !(checks.contains("limit") && limits.contains(figure));
+    return figure != "drift" && figure != "error" &&
+           !(checks.contains(CheckKind::kBound) && figure == "bound") &&
+           !(checks.contains(CheckKind::kLimit) && limits.contains(figure));
   });
   return {note, {checks.begin(), checks.end()}, levels};
 }
 
 void keep_earlier(Variance& variance, const Variance& earlier) {
-  std::set<std::string> checks(variance.checks.begin(), variance.checks.end());
+  std::set<CheckKind> checks(variance.checks.begin(), variance.checks.end());
   checks.insert(earlier.checks.begin(), earlier.checks.end());
   if (checks.size() > variance.checks.size()) {
     variance.checks.assign(checks.begin(), checks.end());

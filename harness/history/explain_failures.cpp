@@ -23,10 +23,11 @@ bool needs_explaining(const Result& result) {
   if (result.status != Status::kFailed || !result.measured) {
     return false;
   }
-  const bool differs = result.measured->golden.value_or(GoldenState{}).state == "differs";
-  const std::set<std::string> failed = result.failed_checks();
-  return std::ranges::any_of(failed, [&](const std::string& check) {
-    return check != "frozen" && (check != "golden" || differs);
+  const bool differs =
+      result.measured->golden.value_or(GoldenState{}).state == GoldenStatus::kDiffers;
+  const std::set<CheckKind> failed = result.failed_checks();
+  return std::ranges::any_of(failed, [&](CheckKind check) {
+    return check != CheckKind::kFrozen && (check != CheckKind::kGolden || differs);
   });
 }
 

@@ -67,10 +67,10 @@ std::optional<std::string> acceptance_of(const std::vector<Measured>& moved, boo
     const GoldenState golden = both.after.golden.value_or(GoldenState{});
     const std::optional<VarianceNote>& variance = both.pair.after.variance;
     const bool measured_against_it =
-        std::ranges::count(both.after.checks, "variance", &Check::name) > 0;
+        std::ranges::count(both.after.checks, CheckKind::kVariance, &Check::kind) > 0;
     if (variance && measured_against_it && both.pair.after.status == Status::kPassed) {
       accepted = variance->reason;
-    } else if (golden.state == "matched" && (golden.reason || !needs_reason)) {
+    } else if (golden.state == GoldenStatus::kMatched && (golden.reason || !needs_reason)) {
       accepted =
           golden.reason ? golden.reason : accepted.value_or("these bits are the stored ones");
     } else {

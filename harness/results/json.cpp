@@ -104,7 +104,7 @@ void fields(Visit& visit, Judgement& judgement) {
 
 template <typename Visit>
 void fields(Visit& visit, Check& check) {
-  visit("name", check.name);
+  visit("name", check.kind);
   visit("passed", check.passed);
   visit("detail", check.detail);
   visit("excused", check.excused);

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "engine/base/strings.h"
+
 namespace lockstep {
 
 Levels levels_of(const Measurements& measured) {
@@ -37,6 +39,16 @@ void raise_to(Levels& levels, const Levels& others) {
 std::string describe_move(const std::string& figure, double before, double after) {
   return fmt::format("{} {} from {} to {}", figure, after > before ? "grew" : "shrank",
                      level_text(figure, before), level_text(figure, after));
+}
+
+std::string describe_growth(const Levels& before, const Levels& after, double limit) {
+  std::vector<std::string> moves;
+  for (const auto& [figure, level] : before) {
+    if (after.contains(figure) && has_grown(level, after.at(figure), limit)) {
+      moves.push_back(describe_move(figure, level, after.at(figure)));
+    }
+  }
+  return join(moves);
 }
 
 std::string small_number(double value) {

@@ -31,6 +31,9 @@ inline bool has_grown(double before, double after, double limit) {
 /// "drift grew from 1.20e-07 to 3.10e-06".
 std::string describe_move(const std::string& figure, double before, double after);
 
+/// The same for each figure that has grown past `limit`; empty if none has.
+std::string describe_growth(const Levels& before, const Levels& after, double limit);
+
 /// "0" for nothing at all, so that it cannot be taken for something tiny.
 std::string small_number(double value);
 

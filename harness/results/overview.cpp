@@ -44,7 +44,7 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
       environments.insert(key);
     }
   }
-  overview.promise = exact ? "exact" : "bounded";
+  overview.promise = exact ? Promise::kExact : Promise::kBounded;
   overview.cases = std::ssize(cases);
   overview.drifting = std::ssize(drifting);
   overview.environments.assign(environments.begin(), environments.end());

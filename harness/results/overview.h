@@ -13,7 +13,7 @@ namespace lockstep {
 
 struct FamilyOverview {
   std::string backend;
-  std::optional<std::string> promise;  ///< Absent if nothing ran.
+  std::optional<Promise> promise;  ///< Absent if nothing ran.
   int64_t passed = 0;
   int64_t failed = 0;
   int64_t skipped = 0;

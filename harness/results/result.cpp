@@ -28,7 +28,8 @@ std::vector<std::string> concluding_problems(const Report& report) {
 std::vector<std::string> concluding_notes(const Report& report) {
   std::vector<std::string> notes;
   const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
-    return result.measured && result.measured->golden && result.measured->golden->state == "new";
+    return result.measured && result.measured->golden &&
+           result.measured->golden->state == GoldenStatus::kNew;
   });
   if (unknown > 0) {
     notes.push_back(
@@ -44,32 +45,32 @@ std::vector<std::string> concluding_notes(const Report& report) {
 
 }  // namespace
 
-void Result::check(const std::string& name, const std::string& failure) {
+void Result::check(CheckKind kind, const std::string& failure) {
   if (!measured) {
     assertion_failed("only a setup that ran can be checked", __FILE__, __LINE__);
   }
   measured->checks.push_back(
-      {name, failure.empty(), failure.empty() ? std::nullopt : std::optional(failure)});
+      {kind, failure.empty(), failure.empty() ? std::nullopt : std::optional(failure)});
   if (status == Status::kFailed) {
     return;
   }
   status = failure.empty() ? Status::kPassed : Status::kFailed;
   if (!failure.empty()) {
-    reason = fmt::format("{}: {}", name, failure);
+    reason = fmt::format("{}: {}", name_of(kind), failure);
   }
 }
 
-std::set<std::string> Result::failed_checks() const {
-  std::set<std::string> names;
+std::set<CheckKind> Result::failed_checks() const {
+  std::set<CheckKind> kinds;
   for (const Check& made : measured ? measured->checks : std::vector<Check>{}) {
     if (!made.passed && !made.excused) {
-      names.insert(made.name);
+      kinds.insert(made.kind);
     }
   }
-  return names;
+  return kinds;
 }
 
-void Result::excuse(const std::vector<std::string>& names) {
+void Result::excuse(const std::set<CheckKind>& kinds) {
   // A failure may also be an exception after the last check.
   if (!measured || std::ranges::all_of(measured->checks, &Check::passed)) {
     return;
@@ -77,11 +78,11 @@ void Result::excuse(const std::vector<std::string>& names) {
   status = Status::kPassed;
   reason.reset();
   for (Check& made : measured->checks) {
-    if (!made.passed && std::ranges::count(names, made.name) > 0) {
+    if (!made.passed && kinds.contains(made.kind)) {
       made.excused = true;
     } else if (!made.passed && !made.excused && !reason) {
       status = Status::kFailed;
-      reason = fmt::format("{}: {}", made.name, made.detail.value_or(""));
+      reason = fmt::format("{}: {}", name_of(made.kind), made.detail.value_or(""));
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/runtime/kernel.h"
 #include "harness/measure/comparison.h"
 #include "harness/measure/judgement.h"
 #include "harness/results/environment.h"
@@ -22,15 +23,58 @@ inline std::string backend_of_environment(const std::string& key) {
   return key.substr(0, key.find('-'));
 }
 
+constexpr auto names_of(Promise /*promise*/) {
+  return name_table("exact", "bounded");
+}
+
+/// In alphabetical order, which is the order in which variances.json lists them.
+enum class CheckKind : uint8_t {
+  kBound,
+  kDerivative,
+  kDescent,
+  kExact,
+  kFinite,
+  kFrozen,
+  kGolden,
+  kGrowth,
+  kGuards,
+  kHit,
+  kLimit,
+  kPlain,
+  kPlan,
+  kRepeat,
+  kShift,
+  kState,
+  kVariance,
+};
+
+constexpr auto names_of(CheckKind /*kind*/) {
+  return name_table("bound", "derivative", "descent", "exact", "finite", "frozen", "golden",
+                    "growth", "guards", "hit", "limit", "plain", "plan", "repeat", "shift", "state",
+                    "variance");
+}
+
 struct Check {
-  std::string name;
+  CheckKind kind = CheckKind::kBound;
   bool passed = false;
   std::optional<std::string> detail;
   std::optional<bool> excused;  ///< By a known variance.
 };
 
+enum class GoldenStatus : uint8_t {
+  kMissing,   ///< The store knows nothing of the case.
+  kOutdated,  ///< The golden is of other inputs, or of another numerics version.
+  kNew,       ///< A bounded result whose environment has no baseline for it.
+  kMatched,
+  kDiffers,
+};
+
+constexpr auto names_of(GoldenStatus /*status*/) {
+  return name_table("missing", "outdated", "new", "matched", "differs");
+}
+
 struct GoldenState {
-  std::string state;
+  GoldenStatus state = GoldenStatus::kMissing;
   std::optional<std::string> environment;
   std::optional<double> error;
   std::optional<double> drift;
@@ -84,7 +128,7 @@ struct GradientFigures {
 
 /// What a setup that ran has to show.
 struct Measurements {
-  std::string promise;  ///< "exact" if every kernel that ran is, else "bounded".
+  Promise promise = Promise::kBounded;  ///< Exact if every kernel that ran is.
   std::optional<std::string> environment;
   std::optional<Facts> state;
   std::vector<std::string> kernels;
@@ -103,7 +147,7 @@ struct Measurements {
   std::optional<ScenarioFigures> scenario;
   std::optional<GradientFigures> gradients;
 
-  bool exact() const { return promise == "exact"; }
+  bool exact() const { return promise == Promise::kExact; }
   /// Whether its bits are the same on every machine. An outside engine's exact ones are its own,
   /// and are held to a baseline.
   bool universal() const { return exact() && !environment; }
@@ -138,12 +182,12 @@ struct Result {
   std::optional<VarianceNote> variance;
   std::optional<ExplanationLink> explanation;
 
-  /// Records a check of a setup that ran. `failure` is empty if it held.
-  void check(const std::string& name, const std::string& failure);
+  /// Records a check of a setup that ran. `failure` is empty if it passed.
+  void check(CheckKind kind, const std::string& failure);
   /// Those that no known variance excuses.
-  std::set<std::string> failed_checks() const;
-  /// Lets the failed checks of these names stand without failing the result.
-  void excuse(const std::vector<std::string>& names);
+  std::set<CheckKind> failed_checks() const;
+  /// Lets the failed checks of these kinds stand without failing the result.
+  void excuse(const std::set<CheckKind>& kinds);
 };
 
 /// All that one case gave.

@@ -24,8 +24,9 @@ Table family_table(const Report& report, const std::vector<Family>& families) {
   for (const Family& family : families) {
     const FamilyOverview& overview = overviews.at(family.name);
     table.rows.push_back(
-        {family.name, overview.promise.value_or(""), with_commas(overview.passed + overview.failed),
-         with_commas(overview.failed), fmt::format("{} of {}", overview.drifting, overview.cases),
+        {family.name, family.exact() ? "exact" : "bounded",
+         with_commas(overview.passed + overview.failed), with_commas(overview.failed),
+         fmt::format("{} of {}", overview.drifting, overview.cases),
          small_number(std::max(overview.op_drift, overview.model_drift).value_or(0)),
          family.exact() || !overview.bound ? ""
                                            : fmt::format("{:.3g}", overview.bound.value_or(0))});

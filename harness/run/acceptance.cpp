@@ -29,7 +29,7 @@ class Acceptor {
     for (Result& result : results) {
       if (acceptance_.reason && result.measured) {
         take_hashes(subject, *result.measured);
-        result.excuse({"frozen"});
+        result.excuse({CheckKind::kFrozen});
       }
     }
     const auto has_failed = [](const Result& result) { return result.status == Status::kFailed; };
@@ -55,17 +55,18 @@ class Acceptor {
   std::vector<NewHash> hashes;
 
  private:
-  void list(const std::string& name, const std::string& reference, const std::string& what) {
-    changes.push_back({.case_name = name, .reference = reference, .what = what, .has_bits = false});
+  void list(const std::string& name, const std::string& reference, GoldenChange::Kind kind) {
+    changes.push_back({.case_name = name, .reference = reference, .kind = kind, .has_bits = false});
   }
 
   /// A wrong answer must not be accepted by the way, with a reason that was meant for a new text.
   bool may_excuse(const Result& result) const {
     const bool within_bound =
         result.measured && result.measured->bound.value_or(Judgement{}).holds();
-    const auto is_meant = [&](const std::string& check) {
-      return check == "limit" || acceptance_.excuses.contains(check) ||
-             (check == "variance" && (within_bound || acceptance_.excuses.contains("bound")));
+    const auto is_meant = [&](CheckKind check) {
+      return check == CheckKind::kLimit || acceptance_.excuses.contains(check) ||
+             (check == CheckKind::kVariance &&
+              (within_bound || acceptance_.excuses.contains(CheckKind::kBound)));
     };
     return is_excusable(result) && std::ranges::all_of(result.failed_checks(), is_meant);
   }
@@ -74,14 +75,18 @@ class Acceptor {
     const auto [entry, is_new] = store_.variances[subject.name].try_emplace(family, variance);
     keep_earlier(variance, entry->second);
     entry->second = variance;
+    std::vector<std::string> checks;
+    for (const CheckKind check : variance.checks) {
+      checks.emplace_back(name_of(check));
+    }
     std::vector<std::string> figures;
     for (const auto& [figure, level] : variance.levels) {
       figures.push_back(fmt::format("{} {}", figure, level_text(figure, level)));
     }
     list(subject.name,
-         fmt::format("known variance on {}, excusing {} at {}", family,
-                     join(variance.checks, " and "), join(figures)),
-         is_new ? "added" : "changed");
+         fmt::format("known variance on {}, excusing {} at {}", family, join(checks, " and "),
+                     join(figures)),
+         is_new ? GoldenChange::Kind::kAdded : GoldenChange::Kind::kChanged);
   }
 
   void apply(const Case& subject, std::span<Result> results) const {
@@ -100,7 +105,7 @@ class Acceptor {
           std::ranges::none_of(hashes, is_same)) {
         hashes.push_back(fresh);
         list(subject.name, fmt::format("{} hash in {}", fresh.which, subject.file.string()),
-             "changed");
+             GoldenChange::Kind::kChanged);
       }
     }
   }
@@ -109,7 +114,7 @@ class Acceptor {
     const auto families = store_.variances.find(result.case_name);
     if (acceptance_.prune && result.measured && families != store_.variances.end() &&
         families->second.erase(variance_family(result.setup)) > 0) {
-      list(result.case_name, "known variance on " + result.family, "removed");
+      list(result.case_name, "known variance on " + result.family, GoldenChange::Kind::kRemoved);
     }
   }
 

@@ -10,7 +10,7 @@ namespace lockstep {
 struct Acceptance {
   std::optional<std::string> reason;
   /// The checks that a new variance may excuse, beside `limit`.
-  std::set<std::string> excuses;
+  std::set<CheckKind> excuses;
   bool prune = false;  ///< Whether references that these cases do not need are removed.
   bool write = false;  ///< If not, it only says what would change.
 };

@@ -33,7 +33,7 @@ void check_demands(const Case& subject, Result& result) {
   const Levels levels = levels_of(measured);
   const std::string against = measured.drift.against;
   if (!subject.hashes.empty()) {
-    result.check("frozen", thawed(subject, measured));
+    result.check(CheckKind::kFrozen, thawed(subject, measured));
   }
   bool limited = false;
   std::vector<std::string> complaints;
@@ -46,9 +46,9 @@ void check_demands(const Case& subject, Result& result) {
     }
   }
   if (limited) {
-    result.check("limit", complaints.empty()
-                              ? ""
-                              : fmt::format("against {}, {}", against, join(complaints, "; ")));
+    result.check(
+        CheckKind::kLimit,
+        complaints.empty() ? "" : fmt::format("against {}, {}", against, join(complaints, "; ")));
   }
 }
 

@@ -75,12 +75,12 @@ class GradientCaseRun {
     trials_.record(index, std::move(measured), recording.kernels);
 
     if (!repeats || !nodes.same_bits) {
-      result.check("repeat", repeats ? "run a node at a time, it gave other bits"
-                                     : "a second run gave other bits");
+      result.check(CheckKind::kRepeat, repeats ? "run a node at a time, it gave other bits"
+                                               : "a second run gave other bits");
     } else if (question_.repeat) {
-      result.check("repeat", "");
+      result.check(CheckKind::kRepeat, "");
     }
-    result.check("bound", nodes.judgement.holds() ? "" : nodes.judgement.complaint());
+    result.check(CheckKind::kBound, nodes.judgement.holds() ? "" : nodes.judgement.complaint());
     check_values(recording, result);
   }
 
@@ -131,15 +131,15 @@ class GradientCaseRun {
 
   void check_values(const GradientRecording& recording, Result& result) const {
     const int64_t bad = recording.not_finite();
-    result.check("finite", bad == 0 ? "" : fmt::format("{} values are not finite", bad));
+    result.check(CheckKind::kFinite, bad == 0 ? "" : fmt::format("{} values are not finite", bad));
     if (derivative_error_) {
-      result.check("derivative", derivative_complaint(*derivative_error_));
+      result.check(CheckKind::kDerivative, derivative_complaint(*derivative_error_));
     }
     if (const std::vector<double>& losses = recording.losses; backward_.steps > 0) {
-      result.check("descent", losses.back() < losses.front()
-                                  ? ""
-                                  : fmt::format("the loss went from {:.6g} to {:.6g}",
-                                                losses.front(), losses.back()));
+      result.check(CheckKind::kDescent, losses.back() < losses.front()
+                                            ? ""
+                                            : fmt::format("the loss went from {:.6g} to {:.6g}",
+                                                          losses.front(), losses.back()));
     }
   }
 

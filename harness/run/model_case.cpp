@@ -289,19 +289,19 @@ class ModelCaseRun {
     trials_.record(index, std::move(measured), tally.kernels);
 
     if (!tally.repeats) {
-      result.check("repeat", "a second run gave other bits");
+      result.check(CheckKind::kRepeat, "a second run gave other bits");
     } else if (!tally.same_node_by_node) {
-      result.check("repeat",
+      result.check(CheckKind::kRepeat,
                    "run a node at a time, with no fusion, streams or replay, it gave other bits");
     } else if (question_.repeat) {
-      result.check("repeat", "");
+      result.check(CheckKind::kRepeat, "");
     }
     if (judged) {
-      result.check("bound", tally.judgement.holds() ? "" : tally.judgement.complaint());
+      result.check(CheckKind::kBound, tally.judgement.holds() ? "" : tally.judgement.complaint());
     }
-    result.check("finite", tally.not_finite == 0
-                               ? ""
-                               : fmt::format("{} logits are not finite", tally.not_finite));
+    result.check(
+        CheckKind::kFinite,
+        tally.not_finite == 0 ? "" : fmt::format("{} logits are not finite", tally.not_finite));
   }
 
   const ModelCase& question_;

@@ -86,17 +86,17 @@ class OpCaseRun {
     trials_.record(index, std::move(measured), run.kernels);
 
     const Difference change = compare<float>(again.values, run.values);
-    result.check("guards", run.trespass.empty() ? again.trespass : run.trespass);
+    result.check(CheckKind::kGuards, run.trespass.empty() ? again.trespass : run.trespass);
     result.check(
-        "repeat",
+        CheckKind::kRepeat,
         !change.first
             ? ""
             : fmt::format("{} values changed in a second run; value {} is {:.9g}, then {:.9g}",
                           change.differing, change.first->index, change.first->reference,
                           change.first->value));
-    result.check("bound", judgement.holds() ? "" : judgement.complaint());
+    result.check(CheckKind::kBound, judgement.holds() ? "" : judgement.complaint());
     if (derivative_error_) {
-      result.check("derivative", derivative_complaint(*derivative_error_));
+      result.check(CheckKind::kDerivative, derivative_complaint(*derivative_error_));
     }
   }
 

@@ -32,9 +32,9 @@ void check_plans(std::vector<Result>& results) {
     const std::string key = result.setup.without_schedule().to_string();
     const auto [first, added] = firsts.try_emplace(key, result.setup, measured->digest);
     if (const auto& [setup, digest] = first->second; !added) {
-      result.check("plan", digest == measured->digest
-                               ? ""
-                               : "the bits are not those of " + setup.to_string());
+      result.check(CheckKind::kPlan, digest == measured->digest
+                                         ? ""
+                                         : "the bits are not those of " + setup.to_string());
     }
   }
 }
@@ -52,7 +52,7 @@ void check_promises(std::vector<Result>& results) {
     if (const auto& [setup, first] = entry->second; !added) {
       const bool same =
           measured.digest == first->digest && measured.layer_digests == first->layer_digests;
-      result.check("exact", same ? "" : inexactness(measured, setup));
+      result.check(CheckKind::kExact, same ? "" : inexactness(measured, setup));
     }
   }
   check_plans(results);

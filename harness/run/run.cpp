@@ -48,16 +48,16 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
       continue;
     }
     std::vector<std::string> setups = {result.setup.to_string()};
-    const std::set<std::string> failed = result.failed_checks();
-    if (failed.contains("exact")) {
+    const std::set<CheckKind> failed = result.failed_checks();
+    if (failed.contains(CheckKind::kExact)) {
       const auto first_exact = std::ranges::find_if(outcome.results, [&](const Result& other) {
         return other.measured && other.measured->exact() &&
                other.setup.program() == result.setup.program();
       });
       setups.insert(setups.begin(), first_exact->setup.to_string());
     } else if (result.measured && result.measured->drift.against != setups.front() &&
-               (failed.contains("limit") || failed.contains("growth") ||
-                failed.contains("variance"))) {
+               (failed.contains(CheckKind::kLimit) || failed.contains(CheckKind::kGrowth) ||
+                failed.contains(CheckKind::kVariance))) {
       setups.insert(setups.begin(), result.measured->drift.against);
     }
     result.replay = options.replay(subject, setups);

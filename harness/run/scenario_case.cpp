@@ -147,15 +147,16 @@ class ScenarioCaseRun {
     record(index, performance, gap, judgement);
     if (shows_cache(seen) && shows_cache(expected)) {
       const std::optional<CacheComplaint> complaint = compare_caches(expected, seen);
-      result.check("state", complaint ? fmt::format("{}: {} ({})", complaint->node,
-                                                    complaint->words, suspect.occasion.words)
-                                      : "");
+      result.check(CheckKind::kState, complaint
+                                          ? fmt::format("{}: {} ({})", complaint->node,
+                                                        complaint->words, suspect.occasion.words)
+                                          : "");
     }
     if (question_.repeat) {
-      result.check("repeat", repeats ? "" : "a second run gave other bits");
+      result.check(CheckKind::kRepeat, repeats ? "" : "a second run gave other bits");
     }
     if (judgement) {
-      result.check("bound", judgement->holds() ? "" : judgement->complaint());
+      result.check(CheckKind::kBound, judgement->holds() ? "" : judgement->complaint());
     }
     check_values(performance, result);
   }
@@ -176,33 +177,34 @@ class ScenarioCaseRun {
   }
 
   static void check_values(const Performance& performance, Result& result) {
-    result.check("finite", performance.not_finite == 0
-                               ? ""
-                               : fmt::format("{} logits are not finite", performance.not_finite));
+    result.check(CheckKind::kFinite,
+                 performance.not_finite == 0
+                     ? ""
+                     : fmt::format("{} logits are not finite", performance.not_finite));
     if (result.measured && result.measured->exact()) {
-      result.check("plain", departure(performance, result.measured->drift));
+      result.check(CheckKind::kPlain, departure(performance, result.measured->drift));
     }
   }
 
   void add_checks(const Performance& performance, const Review& second, Result& result) const {
-    const auto check = [&](const std::string& name, bool was_made) {
+    const auto check = [&](CheckKind name, bool was_made) {
       const std::string complaint =
-          complaint_of(name, {&performance.cache_flaw, &second.rulings.flaw});
+          complaint_of(std::string(name_of(name)), {&performance.cache_flaw, &second.rulings.flaw});
       if (was_made || !complaint.empty()) {
         result.check(name, complaint);
       }
     };
     // The audit stops at its first flaw, after which its other checks prove nothing.
     const bool audited = performance.audited && !performance.cache_flaw;
-    check("state", audited);
-    check("hit", audited && script_.has(Action::Kind::kReuse));
-    check("shift", audited && script_.has(Action::Kind::kShift));
+    check(CheckKind::kState, audited);
+    check(CheckKind::kHit, audited && script_.has(Action::Kind::kReuse));
+    check(CheckKind::kShift, audited && script_.has(Action::Kind::kShift));
     if (second.digest != performance.digest) {
-      result.check("repeat", "a second run gave other bits");
+      result.check(CheckKind::kRepeat, "a second run gave other bits");
     } else {
-      check("repeat", question_.repeat);
+      check(CheckKind::kRepeat, question_.repeat);
     }
-    check("bound", !second.rulings.flaw);
+    check(CheckKind::kBound, !second.rulings.flaw);
   }
 
   const ModelCase& question_;

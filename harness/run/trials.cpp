@@ -250,10 +250,10 @@ void Trials::guard(size_t index, double share, const std::function<void()>& meas
 
 void Trials::record(size_t index, Measurements measured, const KernelSet& kernels) {
   Result& result = (*this)[index];
-  measured.promise = "exact";
+  measured.promise = Promise::kExact;
   for (const auto& [name, promise] : kernels) {
     measured.kernels.push_back(name);
-    measured.promise = promise == Promise::kBounded ? "bounded" : measured.promise;
+    measured.promise = promise == Promise::kBounded ? Promise::kBounded : measured.promise;
   }
   if (result.setup.is_outside()) {
     describe_engine(result.setup, measured);
@@ -284,7 +284,7 @@ void Trials::describe_engine(const Setup& setup, Measurements& measured) {
   const Description& engine = engines_->describe(setup);
   const std::string key = environment_key("", engine.facts);
   outcome_.libraries[key] = engine.facts;
-  measured.promise = engine.exact ? "exact" : "bounded";
+  measured.promise = engine.exact ? Promise::kExact : Promise::kBounded;
   measured.environment = key;
   if (!measured.bound) {
     note(fmt::format("{} showed no node that could be judged, so no error bound was checked.",

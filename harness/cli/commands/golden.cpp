@@ -23,14 +23,15 @@ std::string checked_reason(const std::string& text) {
   return text;
 }
 
-std::set<std::string> parse_excuses(const std::string& list) {
-  const std::vector<std::string> words = split(list, ',');
-  for (const std::string& word : words) {
+std::set<CheckKind> parse_excuses(const std::string& list) {
+  std::set<CheckKind> checks;
+  for (const std::string& word : split(list, ',')) {
     if (word != "bound" && word != "repeat") {
       refuse_unknown("check", word, {"bound", "repeat"});
     }
+    checks.insert(word == "bound" ? CheckKind::kBound : CheckKind::kRepeat);
   }
-  return {words.begin(), words.end()};
+  return checks;
 }
 
 Acceptance acceptance_of(const Arguments& arguments, bool write) {
@@ -38,7 +39,7 @@ Acceptance acceptance_of(const Arguments& arguments, bool write) {
     refuse("--excuse needs --reason");
   }
   return {arguments.parsed("--reason", checked_reason),
-          arguments.parsed("--excuse", parse_excuses).value_or(std::set<std::string>{}),
+          arguments.parsed("--excuse", parse_excuses).value_or(std::set<CheckKind>{}),
           arguments.has("--prune"), write};
 }
 
@@ -46,13 +47,14 @@ Acceptance acceptance_of(const Arguments& arguments, bool write) {
 std::string advice_on(const Report& report, const Acceptance& acceptance) {
   std::string advice;
   for (const Result& result : report.results) {
-    const std::set<std::string> failed = result.failed_checks();
+    const std::set<CheckKind> failed = result.failed_checks();
     if (!acceptance.reason &&
-        (failed.contains("frozen") || (is_excusable(result) && !failed.empty()))) {
+        (failed.contains(CheckKind::kFrozen) || (is_excusable(result) && !failed.empty()))) {
       advice = " --reason TEXT accepts a new model or text, or a broken limit as a known variance.";
     }
     if (is_excusable(result) && !failed.empty() && result.measured &&
-        (failed.contains("repeat") || !result.measured->bound.value_or(Judgement{}).holds())) {
+        (failed.contains(CheckKind::kRepeat) ||
+         !result.measured->bound.value_or(Judgement{}).holds())) {
       return " A library's known fault takes --reason TEXT, and --excuse bound or repeat.";
     }
   }
@@ -78,10 +80,10 @@ void print_changes(const Arguments& arguments, const std::vector<GoldenChange>& 
   Table table{{"change", "case", "reference", "error before", "error after", "moved"}, {}, 3};
   std::vector<Json> objects;
   for (const GoldenChange& change : changes) {
-    table.rows.push_back({change.what, change.case_name, change.reference,
+    table.rows.push_back({std::string(name_of(change.kind)), change.case_name, change.reference,
                           error_text(change.error_before), error_text(change.error_after),
                           change.direction()});
-    objects.push_back({{"change", change.what},
+    objects.push_back({{"change", change.kind},
                        {"case", change.case_name},
                        {"reference", change.reference},
                        {"error_before", change.error_before},
@@ -129,7 +131,7 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
   print_changes(arguments, changes, conclusion);
   // As in `run`, a bounded result with no baseline is new, and no failure.
   const bool differs = std::ranges::any_of(changes, [](const GoldenChange& change) {
-    return change.what != "added" || change.is_exact() || !change.has_bits;
+    return change.kind != GoldenChange::Kind::kAdded || change.is_exact() || !change.has_bits;
   });
   return !write && (differs || !std::filesystem::exists(folder)) ? kCheckFailed : kHeld;
 }

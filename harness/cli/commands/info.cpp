@@ -39,7 +39,7 @@ Description describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions
   try {
     const Runtime runtime(registry(), options);
     const Backend& backend = runtime.backends().at(entry.name);
-    const char* promise = backend.promise == Promise::kExact ? "exact" : "bounded";
+    const std::string_view promise = name_of(backend.promise);
     Facts facts = backend.environment;
     facts.insert(backend.settings.begin(), backend.settings.end());
     facts.insert(backend.state.begin(), backend.state.end());
