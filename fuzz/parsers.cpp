@@ -9,11 +9,10 @@
 #include "engine/inference/saved_sequence.h"
 #include "engine/models/open.h"
 #include "engine/text/huggingface_tokenizer.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/records/stored.h"
 #include "harness/results/json.h"
-#include "harness/support/scratch_folder.h"
-#include "harness/support/text_file.h"
+#include "harness/support/files.h"
 #include "harness/trace/trace_file.h"
 
 namespace lockstep {

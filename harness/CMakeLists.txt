@@ -15,7 +15,7 @@ foreach(folder . tests)
   file(WRITE ${PROJECT_BINARY_DIR}/${folder}/lockstep-checkout.txt ${PROJECT_SOURCE_DIR})
 endforeach()
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/commands/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(lockstep ${cli_sources})
 target_link_libraries(lockstep PRIVATE lockstep_harness CLI11::CLI11)
 # Nothing here is hot, and the parser's templates are slow to optimise.

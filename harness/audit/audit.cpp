@@ -82,7 +82,7 @@ Explanation audit_case(const Question& question, const ExplainOptions& options) 
     refuse("an outside engine runs only the forward pass of whole models");
   }
   const auto& asked = std::get<ModelCase>(subject.question);
-  SharedModel model(asked, {question.setups[0], question.setups[1]}, options.patience);
+  SharedModel model(asked, {question.setups[0], question.setups[1]}, options.timeout);
   Performer performer(model, options);
   const math::Random random(question.seed, subject.name);
   const auto* scenario = std::get_if<Scenario>(&asked.input);

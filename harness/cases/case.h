@@ -2,14 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "engine/formats/json.h"
 #include "engine/text/tokenizer.h"
 #include "engine/training/gradients_of.h"
-#include "harness/cases/limits.h"
 #include "harness/cases/scenario.h"
 #include "harness/records/record.h"
 #include "harness/setup/grid.h"
@@ -101,6 +102,10 @@ struct ModelCase {
   bool operator==(const ModelCase& other) const = default;
 };
 
+/// What a case requires beyond the bounds: "kl", "flips" and "perplexity" limit its drift, and
+/// "growth" how far that may move.
+using Limits = std::map<std::string, double>;
+
 struct Case {
   std::string name;
   std::filesystem::path file;  ///< Empty for a sweep.
@@ -130,5 +135,13 @@ struct Case {
 
 /// The case's own, or else the usual one.
 double growth_limit(const Case& subject);
+
+/// Each refuses a limit on a figure that `subject` does not have.
+Limits read_limits(const JsonValue& json, const Case& subject);
+/// From "kl=1e-4,flips=0".
+Limits parse_limits(const std::string& text, const Case& subject);
+
+/// A finite number of at least `smallest`, or an InputError.
+double parse_real(const std::string& text, double smallest);
 
 }  // namespace lockstep

@@ -4,10 +4,10 @@
 #include "engine/backends/blas/core_types.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/json.h"
-#include "harness/support/text_file.h"
 
 namespace lockstep {
 namespace {

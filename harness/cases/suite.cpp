@@ -1,13 +1,15 @@
-#include "harness/cases/suite.h"
-
+// Reads case files and suites, with their includes and setups.
 #include <algorithm>
+#include <limits>
 #include <set>
 
+#include "engine/backends/blas/backend.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
-#include "harness/cases/entry.h"
+#include "harness/cases/case_file.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
 
 namespace lockstep {
@@ -35,8 +37,7 @@ fs::path locate(const std::string& source, const fs::path& folder) {
   if (std::ranges::find(suites, source) != suites.end()) {
     return suites_folder() / (source + ".json");
   }
-  std::error_code ignored;
-  if (source.find_first_of("./") == std::string::npos && !fs::exists(folder / source, ignored)) {
+  if (source.find_first_of("./") == std::string::npos && !path_exists(folder / source)) {
     if (suites.empty()) {
       refuse(
           "there is no suite in {}; set LOCKSTEP_HOME to the folder that holds Lockstep's cases/",
@@ -158,6 +159,25 @@ class Reader {
   size_t named_ = 0;  ///< A case that is defined twice counts twice.
 };
 
+/// By the name of the file, since only a worker may load a library.
+bool is_plain_openblas(const Setup& setup) {
+  std::error_code ignored;
+  const std::string library = setup.get("blas-library");
+  const std::string file = std::filesystem::weakly_canonical(library, ignored).filename();
+  return setup.get("backend") == "blas" && setup.get("place").empty() &&
+         setup.get("blas-core").empty() && (library.empty() || file.starts_with("libopenblas"));
+}
+
+std::vector<std::string> extremes_of(const std::vector<std::string>& batches) {
+  if (std::ranges::count(batches, "edges") > 0) {
+    return {"1", "all"};
+  }
+  const auto [smallest, largest] = std::ranges::minmax(batches, {}, [](const std::string& word) {
+    return parse_integer(word).value_or(std::numeric_limits<int64_t>::max());
+  });
+  return {smallest, largest};
+}
+
 }  // namespace
 
 std::vector<std::string> suite_names() {
@@ -174,7 +194,7 @@ std::vector<std::string> suite_names() {
 
 bool is_shipped(const fs::path& file) {
   std::error_code ignored;
-  return fs::equivalent(fs::absolute(file, ignored).parent_path(), suites_folder(), ignored);
+  return same_file(fs::absolute(file, ignored).parent_path(), suites_folder());
 }
 
 std::vector<Case> read_cases(const std::vector<std::string>& sources,
@@ -184,6 +204,24 @@ std::vector<Case> read_cases(const std::vector<std::string>& sources,
     reader.read(locate(source, ""));
   }
   return reader.take();
+}
+
+void add_core_types(Case& subject, const BackendRegistry& registry) {
+  const bool is_model = subject.has_model();
+  if (!is_model && !blas::calls_library(subject.subject())) {
+    return;
+  }
+  for (const Grid& grid : subject.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      if (is_plain_openblas(point.setup)) {
+        Grid widened = Grid::of(point.setup, registry);
+        widened.set("batch", is_model ? extremes_of(point.batches) : point.batches, registry);
+        widened.set("blas-core", {"all"}, registry);
+        subject.grids.push_back(std::move(widened));
+        return;
+      }
+    }
+  }
 }
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@
 namespace lockstep::cli {
 
 /// The exit statuses.
-enum Exit : uint8_t { kHeld = 0, kCheckFailed = 1, kBadInput = 2, kMachineLacks = 3 };
+enum Exit : uint8_t { kSuccess = 0, kCheckFailed = 1, kBadInput = 2, kMachineLacks = 3 };
 
 struct Flag {
   std::string name;        ///< "--model"; without dashes, the words that follow the command.

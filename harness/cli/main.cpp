@@ -154,7 +154,7 @@ Exit run(const std::string& program, std::vector<std::string> words) {
     root.parse(words);
   } catch (const CLI::Success& request) {
     root.exit(request);
-    return kHeld;
+    return kSuccess;
   } catch (const CLI::ParseError& error) {
     for (size_t index = 0; index < commands.size(); ++index) {
       refuse_unknown_flags(*apps[index], commands[index]);

@@ -1,17 +1,19 @@
-#include "harness/cli/model_flags.h"
-
+// The flags that name a model and its input.
 #include <limits>
 
 #include "engine/base/strings.h"
 #include "engine/formats/gguf_shards.h"
+#include "harness/cli/flags.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/hub.h"
 #include "harness/support/progress.h"
-#include "harness/support/text_file.h"
 
 namespace lockstep::cli {
 namespace {
+
+namespace fs = std::filesystem;
 
 std::vector<Token> parse_tokens(const std::string& list) {
   std::vector<Token> tokens;
@@ -114,7 +116,6 @@ ModelCase model_case(const Arguments& arguments) {
 }
 
 std::string output_file(const Arguments& arguments) {
-  namespace fs = std::filesystem;
   const std::string output = arguments.text("--output");
   const fs::path model = arguments.text("--model");
   std::vector<fs::path> inputs = gguf_shard_paths(model);
@@ -127,7 +128,7 @@ std::string output_file(const Arguments& arguments) {
   }
   inputs.emplace_back(arguments.text("--file"));
   for (const fs::path& input : inputs) {
-    if (fs::is_regular_file(input, ignored) && fs::equivalent(input, output, ignored)) {
+    if (is_file(input) && same_file(input, output)) {
       refuse("--output: {} is an input of this command, and would be replaced", printable(output));
     }
   }

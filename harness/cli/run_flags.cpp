@@ -1,17 +1,47 @@
-#include "harness/cli/run_flags.h"
-
+// The flags that choose cases, run them and publish their results.
 #include <algorithm>
 #include <limits>
 
+#include <fnmatch.h>
+
+#include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/cases/suite.h"
-#include "harness/cli/case_flags.h"
-#include "harness/cli/publish.h"
+#include "harness/cases/case_file.h"
+#include "harness/cli/flags.h"
+#include "harness/history/history.h"
+#include "harness/results/folder.h"
+#include "harness/results/json.h"
+#include "harness/results/summary.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
+#include "harness/support/process.h"
 
 namespace lockstep::cli {
 namespace {
+
+constexpr int64_t kDefaultTimeout = 600;
+
+bool is_selected(const Arguments& arguments, const std::string& name) {
+  const auto matches = [&](const std::string& pattern) {
+    return name.find(pattern) != std::string::npos ||
+           ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+  };
+  const bool narrowed = arguments.has("--filter") || arguments.has("--case");
+  return !narrowed || std::ranges::any_of(arguments.all("--filter"), matches) ||
+         std::ranges::count(arguments.all("--case"), name) > 0;
+}
+
+std::string replay_command(const Arguments& arguments, const Case& subject,
+                           const std::vector<std::string>& setups) {
+  const std::string source = is_shipped(subject.file) ? subject.file.stem() : subject.file;
+  std::vector<std::string> words = {arguments.program(), "run", source, "--case", subject.name};
+  for (const std::vector<std::string>& more :
+       {setup_words(setups), arguments.repeat({"--seed", "--kernel", "--golden", "--timeout"})}) {
+    words.insert(words.end(), more.begin(), more.end());
+  }
+  return shell_join(words);
+}
 
 Shard parse_shard(const std::string& text) {
   const std::vector<std::string> numbers = split(text, '/');
@@ -27,6 +57,82 @@ Shard parse_shard(const std::string& text) {
 }
 
 }  // namespace
+
+Flag every_core_flag() {
+  return {"--every-core", "", "", "Adds OpenBLAS under each core type, as `nightly` does"};
+}
+
+Flag timeout_flag() {
+  return {
+      "--timeout", "", "SECONDS",
+      fmt::format(
+          "A setup that finishes no step for this long hangs, and fails (default: {}; 0: never)",
+          kDefaultTimeout)};
+}
+
+int64_t timeout_seconds(const Arguments& arguments) {
+  return arguments.count("--timeout", kDefaultTimeout, 0);
+}
+
+Flags case_flags(const std::string& usual_suite) {
+  const Flags own = {
+      {"suites", "", "SUITE|FILE",
+       fmt::format("{}, or a case file (default: {})", join(suite_names()), usual_suite), false,
+       true},
+      {"--filter", "", "PATTERN",
+       "Only cases whose name contains this; * matches anything; may be repeated", false, true},
+      {"--case", "", "NAME", "Only the case of exactly this name; may be repeated", false, true},
+      {"--require", "", "BACKEND,...",
+       "Exits with 3 if this backend or engine is unavailable, rather than skip it", false, true},
+      timeout_flag()};
+  return own + grid_flags();
+}
+
+std::vector<Case> selected_cases(const Arguments& arguments, const std::string& usual_suite,
+                                 bool every_core) {
+  read_grids(arguments, {});  // A bad flag is an error even if no case is left for it.
+  std::vector<Case> cases = read_cases(
+      arguments.has("suites") ? arguments.all("suites") : std::vector{usual_suite}, registry());
+  for (const std::string& name : arguments.all("--case")) {
+    if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
+      refuse("--case: no case is called \"{}\"", printable(name));
+    }
+  }
+  std::erase_if(cases, [&](const Case& subject) { return !is_selected(arguments, subject.name); });
+  for (Case& subject : cases) {
+    subject.grids = read_grids(arguments, subject.grids);
+    if (every_core) {
+      add_core_types(subject, registry());
+    }
+  }
+  return cases;
+}
+
+RunOptions case_options(const Arguments& arguments) {
+  RunOptions options{.context = {.registry = &registry(), .timeout = timeout_seconds(arguments)}};
+  for (const std::string& list : arguments.all("--require")) {
+    for (const std::string& name : split(list, ',')) {
+      with_context("--require", [&] {
+        const bool is_engine = lowercase(name) == "llama.cpp" || name.starts_with(kProgramPrefix);
+        options.required.push_back(
+            is_engine ? Setup().set("engine", name)
+                      : Setup().set("backend", registry().find(lowercase(name)).name));
+      });
+    }
+  }
+  options.replay = [&arguments](const Case& subject, const std::vector<std::string>& setups) {
+    return replay_command(arguments, subject, setups);
+  };
+  return options;
+}
+
+std::vector<std::string> setup_words(const std::vector<std::string>& setups) {
+  std::vector<std::string> words;
+  for (const std::string& setup : setups) {
+    words.insert(words.end(), {"--setup", setup});
+  }
+  return words;
+}
 
 Flags run_flags(const std::string& usual_suite) {
   const Flags own = {
@@ -49,9 +155,7 @@ RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
   const int64_t seed = arguments.count("--seed", 0, 0, std::numeric_limits<int64_t>::max());
   options.context.seed = seed;
   options.shard = arguments.parsed("--shard", parse_shard);
-  if (std::error_code ignored;
-      arguments.has("--golden") &&
-      !std::filesystem::is_directory(arguments.text("--golden"), ignored)) {
+  if (arguments.has("--golden") && !is_folder(arguments.text("--golden"))) {
     refuse("--golden: there is no folder {}; `lockstep golden update` makes one",
            arguments.text("--golden"));
   }
@@ -92,6 +196,53 @@ Report run_with_notes(const RunPlan& plan, Journal* journal) {
         "them, and `run FILE --golden DIR` compares.");
   }
   return report;
+}
+
+Flags publish_flags() {
+  return {{"--out", "-o", "DIR", "Writes results.json, junit.xml, summary.md and index.html here"},
+          {"--json", "", "", "Prints results.json instead of the summary"}};
+}
+
+void prepare_output(const Arguments& arguments) {
+  if (arguments.has("--out")) {
+    with_context("--out", [&] {
+      History::check_outside(arguments.text("--out"));
+      check_replaceable(arguments.text("--out"), {"results.json", "changes.json", "junit.xml",
+                                                  "summary.md", "results.csv", "index.html"});
+      make_folder(arguments.text("--out"));
+    });
+  }
+}
+
+Exit publish(const Arguments& arguments, const Report& report, Journal* journal) {
+  const bool json = arguments.has("--json");
+  fmt::print("{}", json ? results_json(report)
+                        : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
+  const Exit status = report.passed() ? kSuccess : kCheckFailed;
+  if (!arguments.has("--out")) {
+    return status;
+  }
+  write_results(report, arguments.text("--out"));
+  if (journal != nullptr) {
+    journal->remove();
+  }
+  return publish_page(arguments, arguments.text("--out"), status);
+}
+
+Exit publish_page(const Arguments& arguments, const std::filesystem::path& folder, Exit status,
+                  const std::optional<std::filesystem::path>& start) {
+  try {
+    draw_report({folder});
+  } catch (const Unavailable& error) {
+    if (status == kSuccess) {
+      throw;
+    }
+    fmt::print(stderr, "error: {}\n", error.what());  // The failed check decides the status.
+    return status;
+  }
+  fmt::print(arguments.has("--json") ? stderr : stdout, "Report: {}\n",
+             (start.value_or(folder) / "index.html").string());
+  return status;
 }
 
 }  // namespace lockstep::cli

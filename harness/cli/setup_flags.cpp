@@ -1,10 +1,10 @@
-#include "harness/cli/setup_flags.h"
-
+// A flag for each setup axis.
 #include <algorithm>
 #include <functional>
 
 #include "engine/backends/registry.h"
 #include "engine/base/strings.h"
+#include "harness/cli/flags.h"
 #include "harness/outside/engine.h"
 #include "harness/setup/axes.h"
 

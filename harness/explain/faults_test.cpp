@@ -8,7 +8,7 @@
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
 #include "engine/training/gradient_graph.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"

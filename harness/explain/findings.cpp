@@ -8,7 +8,7 @@
 #include "harness/explain/outside_wording.h"
 #include "harness/explain/phrases.h"
 #include "harness/explain/wording.h"
-#include "harness/support/ranges.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {

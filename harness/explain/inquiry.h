@@ -18,7 +18,7 @@ struct ExplainOptions {
   /// Whole runs of each side. Absent: as many as time allows, up to kEnoughRepeats.
   std::optional<int64_t> repeats;
   bool every_node = false;  ///< Whether the oracle judges every value, and not a sample.
-  int64_t patience = 0;     ///< Seconds that an outside engine may take to answer. Zero: any.
+  int64_t timeout = 0;      ///< Seconds that an outside engine may take to answer. Zero: any.
   /// Where the reproducer goes. Absent: none is made.
   std::optional<std::filesystem::path> folder;
   std::string program = "lockstep";  ///< For the commands that are proposed.

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
-#include "harness/support/ranges.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include "engine/base/file.h"
 #include "engine/base/testing.h"
 #include "engine/runtime/forwarding.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"

@@ -4,8 +4,7 @@
 #include <set>
 
 #include "engine/base/strings.h"
-#include "harness/cases/entry.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/outside/engine.h"
 #include "harness/results/json.h"
 

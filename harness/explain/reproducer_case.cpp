@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "engine/base/file.h"
-#include "harness/cases/entry_writer.h"
+#include "harness/cases/case_file.h"
 #include "harness/explain/problem_parts.h"
 #include "harness/explain/repeats.h"
 #include "harness/explain/reproducer.h"

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "engine/base/testing.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"

@@ -1,11 +1,14 @@
-#include "harness/golden/check.h"
-
+// Compares results with their goldens, baselines and known variances.
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
+#include "harness/golden/golden.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/setup/axes.h"
 
 namespace lockstep {
 namespace {
@@ -35,7 +38,8 @@ std::string first_moved_layer(const Golden& golden, const Measurements& measured
              : fmt::format("; layer {} is the first to differ", moved - golden.layers->begin());
 }
 
-void settle(Result& result, Measurements& measured, GoldenState state, const std::string& failure) {
+void record_golden(Result& result, Measurements& measured, GoldenState state,
+                   const std::string& failure) {
   measured.golden = std::move(state);
   result.check(CheckKind::kGolden, failure);
 }
@@ -43,15 +47,16 @@ void settle(Result& result, Measurements& measured, GoldenState state, const std
 void check_exact(const GoldenStore& store, Result& result, Measurements& measured) {
   const Golden* golden = store.golden(result);
   if (golden == nullptr) {
-    settle(result, measured, {GoldenStatus::kMissing}, kMissing);
+    record_golden(result, measured, {GoldenStatus::kMissing}, kMissing);
   } else if (const std::string stale = staleness(golden->provenance, measured); !stale.empty()) {
-    settle(result, measured, {GoldenStatus::kOutdated}, stale);
+    record_golden(result, measured, {GoldenStatus::kOutdated}, stale);
   } else if (golden->digest != measured.digest || golden->layers != measured.layer_digests) {
-    settle(result, measured, {GoldenStatus::kDiffers, {}, golden->error},
-           fmt::format("the digest is {}, not {}{}", short_digest(measured.digest),
-                       short_digest(golden->digest), first_moved_layer(*golden, measured)));
+    record_golden(result, measured, {GoldenStatus::kDiffers, {}, golden->error},
+                  fmt::format("the digest is {}, not {}{}", short_digest(measured.digest),
+                              short_digest(golden->digest), first_moved_layer(*golden, measured)));
   } else {
-    settle(result, measured, {GoldenStatus::kMatched, {}, golden->error, {}, golden->reason}, "");
+    record_golden(result, measured, {GoldenStatus::kMatched, {}, golden->error, {}, golden->reason},
+                  "");
   }
 }
 
@@ -81,18 +86,18 @@ void check_bounded(const GoldenStore& store, const Facts& facts, Result& result,
   const Baseline* baseline = store.baseline(measured.environment.value_or(""), result);
   const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
   if (!store.knows(result)) {
-    settle(result, measured, {GoldenStatus::kMissing}, kMissing);
+    record_golden(result, measured, {GoldenStatus::kMissing}, kMissing);
   } else if (group == nullptr) {
     measured.golden = nearest(store, facts, result, measured);
   } else if (const std::string stale = staleness(baseline->provenance, measured); !stale.empty()) {
-    settle(result, measured, {GoldenStatus::kOutdated}, stale);
+    record_golden(result, measured, {GoldenStatus::kOutdated}, stale);
   } else if (group->digest != short_digest(measured.digest)) {
-    settle(result, measured,
-           {GoldenStatus::kDiffers, measured.environment, group->error, group->drift},
-           fmt::format("the digest is {}, but this library gave {} on this hardware before",
-                       short_digest(measured.digest), group->digest));
+    record_golden(result, measured,
+                  {GoldenStatus::kDiffers, measured.environment, group->error, group->drift},
+                  fmt::format("the digest is {}, but this library gave {} on this hardware before",
+                              short_digest(measured.digest), group->digest));
   } else {
-    settle(
+    record_golden(
         result, measured,
         {GoldenStatus::kMatched, measured.environment, group->error, group->drift, group->reason},
         "");
@@ -119,6 +124,20 @@ std::optional<Levels> nearest_levels(const Result& result) {
     }
   }
   return levels;
+}
+
+bool can_excuse(CheckKind check) {
+  return check == CheckKind::kLimit || check == CheckKind::kBound || check == CheckKind::kRepeat;
+}
+
+const Variance* find_variance(const GoldenStore& store, const std::string& name,
+                              const Setup& setup) {
+  const auto families = store.variances.find(name);
+  if (families == store.variances.end()) {
+    return nullptr;
+  }
+  const auto found = families->second.find(variance_family(setup));
+  return found == families->second.end() ? nullptr : &found->second;
 }
 
 }  // namespace
@@ -152,6 +171,90 @@ void check_golden(const GoldenStore& store, const Facts& facts, Result& result) 
     check_exact(store, result, measured);
   } else {
     check_bounded(store, facts, result, measured);
+  }
+}
+
+std::string variance_family(const Setup& setup) {
+  if (setup.get("engine").starts_with(kProgramPrefix)) {
+    return Setup(setup).set("engine", std::string(kProgramPrefix) + setup.engine_name()).family();
+  }
+  const std::filesystem::path library = setup.get("blas-library");
+  return Setup(setup).set("blas-library", library.filename().string()).family();
+}
+
+void apply_variance(const GoldenStore& store, double growth_limit, Result& result) {
+  const Variance* own = find_variance(store, result.case_name, result.setup);
+  const Variance* variance =
+      own != nullptr ? own
+                     : find_variance(store, result.case_name, result.setup.without("blas-core"));
+  if (variance == nullptr || !result.measured || result.measured->exact()) {
+    return;
+  }
+  const Levels levels = levels_of(*result.measured);
+  std::set<CheckKind> excused = {CheckKind::kGrowth};  // The variance's own levels take its place.
+  std::ranges::copy_if(variance->checks, std::inserter(excused, excused.end()), can_excuse);
+  if (excused.contains(CheckKind::kRepeat)) {
+    excused.insert(CheckKind::kGolden);  // Bits that do not repeat cannot match a baseline.
+  }
+  // Another core type drifts in its own way, and is held to its own earlier nights. But no core
+  // type may be further outside the bound.
+  Levels known = variance->levels;
+  std::erase_if(known, [&](const auto& level) { return own == nullptr && level.first != "bound"; });
+  result.variance = variance->note;
+  result.excuse(excused);
+  if (!known.empty()) {
+    const std::string growth = describe_growth(known, levels, growth_limit);
+    result.check(CheckKind::kVariance,
+                 growth.empty() ? "" : "the known variance has grown: " + growth);
+  }
+}
+
+bool is_excusable(const Result& result) {
+  if (!result.measured || result.measured->exact()) {
+    return false;
+  }
+  const auto allows = [](CheckKind check) {
+    return check == CheckKind::kVariance || can_excuse(check);
+  };
+  const auto is_finite = [](const auto& level) { return std::isfinite(level.second); };
+  return std::ranges::all_of(result.failed_checks(), allows) &&
+         std::ranges::all_of(levels_of(*result.measured), is_finite);
+}
+
+Variance variance_of(std::span<const Result> results, const Levels& limits,
+                     const VarianceNote& note) {
+  Levels levels;
+  std::set<CheckKind> checks;
+  for (const Result& result : results) {
+    if (!result.measured) {
+      continue;
+    }
+    raise_to(levels, levels_of(*result.measured));
+    for (const Check& check : result.measured->checks) {
+      if (!check.passed && can_excuse(check.kind)) {
+        checks.insert(check.kind);
+      }
+    }
+  }
+  // Beside drift and error, the figures that the excused checks looked at.
+  std::erase_if(levels, [&](const auto& level) {
+    const std::string& figure = level.first;
+    return figure != "drift" && figure != "error" &&
+           !(checks.contains(CheckKind::kBound) && figure == "bound") &&
+           !(checks.contains(CheckKind::kLimit) && limits.contains(figure));
+  });
+  return {note, {checks.begin(), checks.end()}, levels};
+}
+
+void keep_earlier(Variance& variance, const Variance& earlier) {
+  std::set<CheckKind> checks(variance.checks.begin(), variance.checks.end());
+  checks.insert(earlier.checks.begin(), earlier.checks.end());
+  if (checks.size() > variance.checks.size()) {
+    variance.checks.assign(checks.begin(), checks.end());
+    raise_to(variance.levels, earlier.levels);
+  }
+  if (variance.checks != earlier.checks) {
+    variance.note.reason = earlier.note.reason + "; " + variance.note.reason;
   }
 }
 

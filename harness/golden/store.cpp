@@ -1,55 +1,16 @@
-#include "harness/golden/store.h"
-
+// Reads and writes a folder of goldens.
 #include <algorithm>
 #include <cstdlib>
 #include <set>
 
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
+#include "harness/golden/golden.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/support/files.h"
 #include "harness/support/json.h"
 
 namespace lockstep {
-
-template <typename Visit>
-void fields(Visit& visit, Provenance& provenance) {
-  visit("numerics", provenance.numerics);
-  visit("inputs", provenance.inputs);
-}
-
-template <typename Visit>
-void fields(Visit& visit, Golden& golden) {
-  fields(visit, golden.provenance);
-  visit("digest", golden.digest);
-  visit("error", golden.error);
-  visit("layers", golden.layers);
-  visit("reason", golden.reason);
-}
-
-template <typename Visit>
-void fields(Visit& visit, Baseline::Group& group) {
-  visit("digest", group.digest);
-  visit("error", group.error);
-  visit("drift", group.drift);
-  visit("setups", group.setups);
-  visit("reason", group.reason);
-}
-
-template <typename Visit>
-void fields(Visit& visit, Baseline& baseline) {
-  fields(visit, baseline.provenance);
-  visit("order", baseline.order);
-  visit("results", baseline.groups);
-}
-
-template <typename Visit>
-void fields(Visit& visit, Variance& variance) {
-  visit("reason", variance.note.reason);
-  visit("date", variance.note.date);
-  visit("checks", variance.checks);
-  visit("levels", variance.levels);
-}
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,8 +55,7 @@ std::set<fs::path> json_files_in(const fs::path& folder) {
 void write_if_changed(const fs::path& folder, const std::string& name, const Json& document) {
   const fs::path file = folder / (name + ".json");
   const std::string text = json_file(document, {"/environment", "/cases"});
-  std::error_code ignored;
-  if (!fs::exists(file, ignored) || read_file(file) != text) {
+  if (!path_exists(file) || read_file(file) != text) {
     make_folder(folder);
     write_file(file, text);
   }
@@ -108,6 +68,45 @@ const Value* find_in(const std::map<std::string, Value>& entries, const std::str
 }
 
 }  // namespace
+
+template <typename Visit>
+void fields(Visit& visit, Provenance& provenance) {
+  visit("numerics", provenance.numerics);
+  visit("inputs", provenance.inputs);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Golden& golden) {
+  fields(visit, golden.provenance);
+  visit("digest", golden.digest);
+  visit("error", golden.error);
+  visit("layers", golden.layers);
+  visit("reason", golden.reason);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Baseline::Group& group) {
+  visit("digest", group.digest);
+  visit("error", group.error);
+  visit("drift", group.drift);
+  visit("setups", group.setups);
+  visit("reason", group.reason);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Baseline& baseline) {
+  fields(visit, baseline.provenance);
+  visit("order", baseline.order);
+  visit("results", baseline.groups);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Variance& variance) {
+  visit("reason", variance.note.reason);
+  visit("date", variance.note.date);
+  visit("checks", variance.checks);
+  visit("levels", variance.levels);
+}
 
 Provenance Provenance::of(const Measurements& measured) {
   return {kNumericsVersion, measured.inputs_digest};
@@ -163,7 +162,7 @@ GoldenStore GoldenStore::read(const fs::path& folder) {
     read_value(document["environment"], store.baselines[file.stem()].facts);
     read_value(document["cases"], store.baselines[file.stem()].cases);
   }
-  if (std::error_code ignored; fs::exists(folder / "variances.json", ignored)) {
+  if (path_exists(folder / "variances.json")) {
     read_value(read_document(folder / "variances.json")["cases"], store.variances);
   }
   store.digest = digest.hex();
@@ -180,7 +179,7 @@ void GoldenStore::write(const fs::path& folder) const {
   }
   auto known = variances;
   std::erase_if(known, [](const auto& entry) { return entry.second.empty(); });
-  if (std::error_code ignored; !known.empty() || fs::exists(folder / "variances.json", ignored)) {
+  if (!known.empty() || path_exists(folder / "variances.json")) {
     write_if_changed(folder, "variances", {{"format", kFormat}, {"cases", known}});
   }
 }

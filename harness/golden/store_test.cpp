@@ -1,9 +1,8 @@
-#include "harness/golden/store.h"
-
 #include <gtest/gtest.h>
 
+#include "harness/golden/golden.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
-#include "harness/support/scratch_folder.h"
 
 namespace lockstep {
 namespace {

@@ -4,11 +4,13 @@
 #include <array>
 #include <set>
 
-#include "harness/results/levels.h"
+#include "engine/formats/json.h"
+#include "harness/results/result.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 
-/// In the order in which people want to hear of them.
+/// The most important first.
 enum class ChangeKind : uint8_t {
   kNewFailure,
   kStillFailing,
@@ -38,7 +40,7 @@ struct Move {
   double after = 0;
 };
 
-/// Of one case and family.
+/// A change in one case and family.
 struct Change {
   ChangeKind kind = ChangeKind::kNewFailure;
   std::string case_name;  ///< Empty for a kernel that is no longer reached.
@@ -60,8 +62,9 @@ struct Change {
   CaseFamily place() const { return {case_name, family}; }
 };
 
-/// How a place of the earlier run lines up with the later run, which may call its family otherwise.
-struct Link {
+/// A case and family of the earlier run, and its name in the later run, where the family may
+/// differ.
+struct CaseMatch {
   CaseFamily earlier;
   CaseFamily later;
   bool was_right = false;   ///< It had numbers, and no failure.
@@ -69,8 +72,10 @@ struct Link {
   bool complete = false;    ///< All did.
 };
 
-/// A case and family that later nights compare with `night`, which has it under these names.
-struct Hold {
+/// The last night on which a case and family was right, with the names that it had then. Later
+/// nights are compared with that night until the case is right again, so that a regression cannot
+/// become normal by lasting, or pass while its case does not run.
+struct LastGood {
   std::string case_name;
   std::string family;
   std::string night;
@@ -114,12 +119,34 @@ struct Changes {
   std::vector<std::string> notes;
   std::vector<EnvironmentChange> environment;
   std::vector<Change> changes;
-  std::vector<Hold> holds;  ///< Of a night.
-  std::vector<Link> links;  ///< Not stored.
+  std::vector<LastGood> last_good;  ///< Only a night has these.
+  std::vector<CaseMatch> matches;   ///< Not stored.
 
   int64_t count(ChangeKind kind) const;
   int64_t regressions() const;
   bool passed() const { return problems.empty() && regressions() == 0; }
 };
+
+/// The text of changes.json.
+std::string changes_json(const Changes& changes);
+
+std::vector<LastGood> read_last_good(const JsonValue& document);
+
+/// "FAILED: 2 new failures, drift grew in 1, environment changed".
+std::string verdict_line(const Changes& changes);
+
+/// Everything below the verdict. Long lists are cut short.
+Page summarise(const Changes& changes);
+
+/// "drift grew in matmul/f32 on blas: drift grew from ...".
+std::string one_line(const Change& change);
+
+/// Sorts the differences between two runs into kinds, from their results alone.
+/// Without an earlier run, `before` is empty, and every failure is new. The names and the command
+/// are left to the caller. A failure that `before` had too is no regression.
+Changes compare_runs(const Report& before, const Report& after, const ChangeRules& rules);
+
+/// By kind, regressions first; and otherwise as they are.
+void sort_changes(std::vector<Change>& changes);
 
 }  // namespace lockstep

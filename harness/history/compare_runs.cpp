@@ -1,58 +1,244 @@
-#include "harness/history/compare_runs.h"
-
+// Compares two runs: failures, coverage, bits, drift and error.
 #include <algorithm>
 
 #include <fmt/core.h>
 
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
-#include "harness/history/movement.h"
-#include "harness/history/surroundings.h"
+#include "harness/history/changes.h"
+#include "harness/history/pairing.h"
 #include "harness/setup/axes.h"
 
 namespace lockstep {
 namespace {
 
+struct MovementInput {
+  const Report& before;
+  const Report& after;
+  const PairedCase& paired;
+  double growth_limit;
+  bool trust_baselines;
+};
+
+/// A pair of results that had the same inputs.
+struct MeasuredPair {
+  const ResultPair& pair;
+  const Measurements& before;
+  const Measurements& after;
+
+  bool moved() const {
+    return before.digest != after.digest || before.layer_digests != after.layer_digests;
+  }
+};
+
+std::optional<int64_t> first_moved_layer(const std::vector<MeasuredPair>& moved) {
+  std::optional<int64_t> first;
+  for (const MeasuredPair& both : moved) {
+    const std::vector<std::string> none;
+    const std::vector<std::string> layers = both.before.layer_digests.value_or(none);
+    const auto differing =
+        std::ranges::mismatch(layers, both.after.layer_digests.value_or(layers)).in1;
+    if (const int64_t layer = differing - layers.begin(); differing != layers.end()) {
+      first = std::min(first.value_or(layer), layer);
+    }
+  }
+  return first;
+}
+
+/// From the text of its setup, which may have axes that this program does not know.
+std::string reference_batch(const Measurements& measured) {
+  const std::vector<std::string> choices = split(measured.drift.against, ',');
+  const auto batch = std::ranges::find_if(
+      choices, [](const std::string& choice) { return choice.starts_with("batch="); });
+  return batch == choices.end() ? "" : *batch;
+}
+
+/// The largest before and after, among the pairs that have the figure on both sides.
+std::optional<Move> move_of(const std::vector<MeasuredPair>& pairs, const std::string& figure) {
+  std::optional<Move> move;
+  for (const MeasuredPair& both : pairs) {
+    const Levels before = levels_of(both.before);
+    const Levels after = levels_of(both.after);
+    // Drift from another batch size is another figure.
+    const bool alike =
+        figure != "drift" || reference_batch(both.before) == reference_batch(both.after);
+    if (alike && before.contains(figure) && after.contains(figure)) {
+      const Move known = move.value_or(Move{});
+      move = {std::max(known.before, before.at(figure)), std::max(known.after, after.at(figure))};
+    }
+  }
+  return move;
+}
+
+/// Why the new bits are no regression, if someone has stored them or a variance covers them.
+std::optional<std::string> acceptance_of(const std::vector<MeasuredPair>& moved,
+                                         bool needs_reason) {
+  std::optional<std::string> accepted;
+  for (const MeasuredPair& both : moved) {
+    const GoldenState golden = both.after.golden.value_or(GoldenState{});
+    const std::optional<VarianceNote>& variance = both.pair.after.variance;
+    const bool measured_against_it =
+        std::ranges::count(both.after.checks, CheckKind::kVariance, &Check::kind) > 0;
+    if (variance && measured_against_it && both.pair.after.status == Status::kPassed) {
+      accepted = variance->reason;
+    } else if (golden.state == GoldenStatus::kMatched && (golden.reason || !needs_reason)) {
+      accepted =
+          golden.reason ? golden.reason : accepted.value_or("these bits are the stored ones");
+    } else {
+      return std::nullopt;
+    }
+  }
+  return accepted;
+}
+
+/// " (OpenBLAS version: 0.3.21 to 0.3.30)".
+std::string cause_of(const MovementInput& input, const ResultPair& pair) {
+  std::vector<std::string> causes;
+  std::ranges::transform(library_changes(input.before, input.after, pair),
+                         std::back_inserter(causes), &EnvironmentChange::to_string);
+  return causes.empty() ? "" : fmt::format(" ({})", join(causes, "; "));
+}
+
+Change bits_change(const PairedCase& paired, const std::vector<MeasuredPair>& all,
+                   const std::vector<MeasuredPair>& moved) {
+  Change change{.kind = ChangeKind::kBitsMoved,
+                .case_name = paired.case_name,
+                .family = paired.family,
+                .results = std::ssize(moved),
+                .setup = moved.front().pair.after.setup.to_string(),
+                .detail = fmt::format("{} of {} results have other bits", moved.size(), all.size()),
+                .first_layer = first_moved_layer(moved),
+                .drift = move_of(all, "drift"),
+                .error = move_of(all, "error")};
+  if (change.first_layer) {
+    change.detail += fmt::format(", from layer {} on", *change.first_layer);
+  } else if (moved.front().after.layer_digests) {
+    change.detail += ", in the logits alone";
+  }
+  return change;
+}
+
+/// Growth of either figure outweighs shrinking of the other.
+std::optional<Change> drift_change(Change change, double limit) {
+  for (const ChangeKind kind : {ChangeKind::kDriftGrew, ChangeKind::kDriftShrank}) {
+    std::vector<std::string> moves;
+    for (const auto& [figure, move] :
+         {std::pair("drift", change.drift), std::pair("error", change.error)}) {
+      if (move && (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit)
+                                                  : has_grown(move->after, move->before, limit))) {
+        moves.push_back(describe_move(figure, move->before, move->after));
+      }
+    }
+    if (!moves.empty()) {
+      change.kind = kind;
+      change.detail = join(moves);
+      return change;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Adds the changes of the kinds bits_moved, drift_grew, drift_shrank and inputs_changed, and
+/// counts the results that it compared.
+void add_movement(const MovementInput& input, Changes& changes) {
+  const PairedCase& paired = input.paired;
+  std::vector<MeasuredPair> all;
+  int64_t other_inputs = 0;
+  for (const ResultPair& pair : paired.pairs) {
+    const std::optional<Measurements>& before = pair.before.measured;
+    const std::optional<Measurements>& after = pair.after.measured;
+    if (!before || !after) {
+      continue;
+    }
+    if (before->inputs_digest == after->inputs_digest) {
+      all.push_back({pair, *before, *after});
+    } else {
+      ++other_inputs;
+    }
+  }
+  if (other_inputs > 0) {
+    changes.changes.push_back(
+        {.kind = ChangeKind::kInputsChanged,
+         .case_name = paired.case_name,
+         .family = paired.family,
+         .results = other_inputs,
+         .detail = "the model or the inputs differ, so the bits say nothing"});
+  }
+  std::vector<MeasuredPair> moved;
+  std::ranges::copy_if(all, std::back_inserter(moved), &MeasuredPair::moved);
+  changes.compared += std::ssize(all);
+  changes.same_bits += std::ssize(all) - std::ssize(moved);
+  if (moved.empty()) {
+    return;
+  }
+
+  const bool exact = std::ranges::any_of(moved, [](const MeasuredPair& both) {
+    return both.before.universal() && both.after.universal();
+  });
+  // Bits that move as a failure comes or goes are already reported with that failure.
+  const bool passing = std::ranges::all_of(moved, [](const MeasuredPair& both) {
+    return both.pair.before.status == Status::kPassed && both.pair.after.status == Status::kPassed;
+  });
+  const bool failing = std::ranges::any_of(
+      moved, [](const MeasuredPair& both) { return both.pair.after.status == Status::kFailed; });
+  Change bits = bits_change(paired, all, moved);
+  const std::string cause = cause_of(input, moved.front().pair);
+  if (std::optional<Change> drift = drift_change(bits, input.growth_limit);
+      drift && !exact && (drift->kind == ChangeKind::kDriftGrew || !failing)) {
+    if (drift->kind == ChangeKind::kDriftGrew) {
+      drift->accepted = acceptance_of(moved, !input.trust_baselines);
+      drift->regression = !drift->accepted;
+    }
+    drift->detail += cause;
+    changes.changes.push_back(std::move(*drift));
+  }
+  bits.accepted = acceptance_of(moved, !exact);
+  bits.regression = exact && passing && !bits.accepted;
+  bits.detail += cause;
+  changes.changes.push_back(std::move(bits));
+}
+
 bool has_failed(const Result* result) {
   return result->status == Status::kFailed;
 }
 
-Change change_in(const Lineup& lineup, ChangeKind kind, const Result& example, int64_t results) {
+Change change_in(const PairedCase& paired, ChangeKind kind, const Result& example,
+                 int64_t results) {
   return {.kind = kind,
-          .case_name = lineup.case_name,
-          .family = lineup.family,
+          .case_name = paired.case_name,
+          .family = paired.family,
           .results = results,
           .setup = example.setup.to_string()};
 }
 
 /// A result that fails in a way in which it did not before, if there is one.
-const Result* newly_failed(const Lineup& lineup) {
+const Result* newly_failed(const PairedCase& paired) {
   const auto has_crashed = [](const Result* result) { return !result->measured; };
-  const auto crash = std::ranges::find_if(lineup.after, has_crashed);
-  if (crash != lineup.after.end() && std::ranges::none_of(lineup.before, has_crashed)) {
+  const auto crash = std::ranges::find_if(paired.after, has_crashed);
+  if (crash != paired.after.end() && std::ranges::none_of(paired.before, has_crashed)) {
     return *crash;
   }
-  for (const auto& [before, after] : lineup.pairs) {
+  for (const auto& [before, after] : paired.pairs) {
     const bool same_checks = std::ranges::includes(before.failed_checks(), after.failed_checks());
     if (has_failed(&after) && (!has_failed(&before) || !same_checks)) {
       return &after;
     }
   }
-  const auto first = std::ranges::find_if(lineup.after, has_failed);
-  return first != lineup.after.end() && std::ranges::none_of(lineup.before, has_failed) ? *first
+  const auto first = std::ranges::find_if(paired.after, has_failed);
+  return first != paired.after.end() && std::ranges::none_of(paired.before, has_failed) ? *first
                                                                                         : nullptr;
 }
 
-std::optional<Change> failure_in(const Lineup& lineup) {
-  const auto first = std::ranges::find_if(lineup.after, has_failed);
-  if (first == lineup.after.end()) {
+std::optional<Change> failure_in(const PairedCase& paired) {
+  const auto first = std::ranges::find_if(paired.after, has_failed);
+  if (first == paired.after.end()) {
     return std::nullopt;
   }
-  const Result* fresh = newly_failed(lineup);
+  const Result* fresh = newly_failed(paired);
   const Result& example = fresh != nullptr ? *fresh : **first;
   Change change =
-      change_in(lineup, fresh != nullptr ? ChangeKind::kNewFailure : ChangeKind::kStillFailing,
-                example, std::ranges::count_if(lineup.after, has_failed));
+      change_in(paired, fresh != nullptr ? ChangeKind::kNewFailure : ChangeKind::kStillFailing,
+                example, std::ranges::count_if(paired.after, has_failed));
   change.regression = fresh != nullptr;
   change.detail = example.reason.value_or("");
   change.replay = example.replay;
@@ -61,18 +247,18 @@ std::optional<Change> failure_in(const Lineup& lineup) {
 }
 
 /// Of a family in which nothing fails. A failure that merely did not run again is not fixed.
-std::optional<Change> fix_in(const Lineup& lineup) {
+std::optional<Change> fix_in(const PairedCase& paired) {
   const auto is_open = [](const Result* lost) { return has_failed(lost) && lost->measured; };
-  const auto first = std::ranges::find_if(lineup.before, has_failed);
-  if (first == lineup.before.end() || lineup.after.empty() ||
-      std::ranges::any_of(lineup.lost, is_open) || lineup.after.front()->variance) {
+  const auto first = std::ranges::find_if(paired.before, has_failed);
+  if (first == paired.before.end() || paired.after.empty() ||
+      std::ranges::any_of(paired.lost, is_open) || paired.after.front()->variance) {
     return std::nullopt;
   }
-  Change change = change_in(lineup, ChangeKind::kFixed, **first,
-                            std::ranges::count_if(lineup.before, has_failed));
+  Change change = change_in(paired, ChangeKind::kFixed, **first,
+                            std::ranges::count_if(paired.before, has_failed));
   change.detail = "it had failed with " + (*first)->reason.value_or("");
-  // The very bits that failed now pass: nothing was mended, but they were stored.
-  for (const ResultPair& pair : lineup.pairs) {
+  // The very bits that failed now pass: nothing was fixed, but they were stored.
+  for (const ResultPair& pair : paired.pairs) {
     const std::optional<Measurements>& before = pair.before.measured;
     const std::optional<Measurements>& after = pair.after.measured;
     if (has_failed(&pair.before) && before && after && before->digest == after->digest) {
@@ -82,12 +268,12 @@ std::optional<Change> fix_in(const Lineup& lineup) {
   return change;
 }
 
-std::optional<Change> variance_in(const Lineup& lineup) {
+std::optional<Change> variance_in(const PairedCase& paired) {
   const auto is_known = [](const Result* result) { return result->variance.has_value(); };
-  for (const Result* result : lineup.after) {
+  for (const Result* result : paired.after) {
     if (result->variance) {
-      Change change = change_in(lineup, ChangeKind::kKnownVariance, *result,
-                                std::ranges::count_if(lineup.after, is_known));
+      Change change = change_in(paired, ChangeKind::kKnownVariance, *result,
+                                std::ranges::count_if(paired.after, is_known));
       change.detail =
           fmt::format("{} (recorded on {})", result->variance->reason, result->variance->date);
       return change;
@@ -98,35 +284,35 @@ std::optional<Change> variance_in(const Lineup& lineup) {
 
 /// A skipped setup is as it was asked for. It lacks the axes that a runtime would have filled in,
 /// and has those that its backend would have dropped. A case that could not start has one for all.
-bool stands_for(const Result& skipped, const Result& lost, const Lineup& lineup) {
-  return !lineup.case_ran || std::ranges::all_of(axes(), [&](const Axis& axis) {
+bool stands_for(const Result& skipped, const Result& lost, const PairedCase& paired) {
+  return !paired.case_ran || std::ranges::all_of(axes(), [&](const Axis& axis) {
     const std::string asked = skipped.setup.get(axis.name);
     const std::string had = lost.setup.get(axis.name);
     return asked == had || (asked.empty() && !axis.names_family) ||
-           (had.empty() && axis.reported && lineup.after.empty());
+           (had.empty() && axis.reported && paired.after.empty());
   });
 }
 
-std::optional<Change> loss_in(const Lineup& lineup) {
-  std::vector<const Result*> lost = lineup.lost;
+std::optional<Change> loss_in(const PairedCase& paired) {
+  std::vector<const Result*> lost = paired.lost;
   std::erase_if(lost, [](const Result* result) { return !result->measured; });
-  const auto unguarded = std::ranges::find_if(lineup.pairs, [](const ResultPair& pair) {
+  const auto unguarded = std::ranges::find_if(paired.pairs, [](const ResultPair& pair) {
     return pair.before.measured && pair.after.measured && pair.before.measured->golden &&
            !pair.after.measured->golden && pair.after.measured->exact() &&
            pair.before.measured->inputs_digest == pair.after.measured->inputs_digest;
   });
-  if (lost.empty() && unguarded == lineup.pairs.end()) {
+  if (lost.empty() && unguarded == paired.pairs.end()) {
     return std::nullopt;
   }
   Change change =
-      change_in(lineup, ChangeKind::kCoverageLost, lost.empty() ? unguarded->after : *lost.front(),
-                lost.empty() ? std::ssize(lineup.pairs) : std::ssize(lost));
+      change_in(paired, ChangeKind::kCoverageLost, lost.empty() ? unguarded->after : *lost.front(),
+                lost.empty() ? std::ssize(paired.pairs) : std::ssize(lost));
   change.regression = true;
   change.detail = lost.empty() ? "no longer compared with a golden" : "no longer in the run";
   change.still_wanted = lost.empty();
-  for (const Result* skipped : lineup.skipped) {
+  for (const Result* skipped : paired.skipped) {
     const auto is_skipped = [&](const Result* result) {
-      return stands_for(*skipped, *result, lineup);
+      return stands_for(*skipped, *result, paired);
     };
     if (std::ranges::any_of(lost, is_skipped)) {
       change.detail = "now skipped: " + skipped->reason.value_or("");
@@ -141,7 +327,7 @@ bool reaches(const Report& report, const std::string& kernel) {
   return found != report.kernels.end() && found->second > 0;
 }
 
-/// Whether a CPU kernel's work has moved to its like for a better instruction set.
+/// Whether a CPU kernel's work has moved to the same kernel for a better instruction set.
 bool is_superseded(const std::string& kernel, const Report& before, const Report& after) {
   const std::vector<std::string> parts = split(kernel, '.');
   if (parts.size() != 3 || parts[0] != "cpu") {
@@ -169,20 +355,20 @@ void add_unreached_kernels(const Report& before, const Report& after, Changes& c
 }
 
 /// One for each family of the earlier run.
-void add_links(const Lineup& lineup, std::vector<Link>& links) {
+void add_matches(const PairedCase& paired, std::vector<CaseMatch>& matches) {
   const auto same_inputs = [](const ResultPair& pair) {
     return pair.before.measured && pair.after.measured &&
            pair.before.measured->inputs_digest == pair.after.measured->inputs_digest;
   };
-  const int64_t compared = std::ranges::count_if(lineup.pairs, same_inputs);
+  const int64_t compared = std::ranges::count_if(paired.pairs, same_inputs);
   std::set<std::string> families;
-  for (const Result* result : lineup.before) {
+  for (const Result* result : paired.before) {
     if (families.insert(result->family).second) {
-      links.push_back({.earlier = {lineup.case_name, result->family},
-                       .later = {lineup.case_name, lineup.family},
-                       .was_right = std::ranges::none_of(lineup.before, has_failed),
-                       .comparable = compared > 0,
-                       .complete = compared == std::ssize(lineup.before)});
+      matches.push_back({.earlier = {paired.case_name, result->family},
+                         .later = {paired.case_name, paired.family},
+                         .was_right = std::ranges::none_of(paired.before, has_failed),
+                         .comparable = compared > 0,
+                         .complete = compared == std::ssize(paired.before)});
     }
   }
 }
@@ -215,23 +401,23 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
       broken.insert(result.case_name);
     }
   }
-  const std::vector<Lineup> lineups = line_up(before, after);
-  for (const Lineup& lineup : lineups) {
-    const std::optional<Change> failure = failure_in(lineup);
-    // What a crash has kept from running is no news of its own.
+  const std::vector<PairedCase> paired_cases = pair_runs(before, after);
+  for (const PairedCase& paired : paired_cases) {
+    const std::optional<Change> failure = failure_in(paired);
+    // Results that a crash kept from running are not also reported as lost.
     const bool crashed =
-        broken.contains(lineup.case_name) ||
-        std::ranges::any_of(lineup.after, [](const Result* result) { return !result->measured; });
+        broken.contains(paired.case_name) ||
+        std::ranges::any_of(paired.after, [](const Result* result) { return !result->measured; });
     for (const std::optional<Change>& change :
-         {failure, failure ? std::nullopt : fix_in(lineup), variance_in(lineup),
-          crashed ? std::nullopt : loss_in(lineup)}) {
+         {failure, failure ? std::nullopt : fix_in(paired), variance_in(paired),
+          crashed ? std::nullopt : loss_in(paired)}) {
       if (change) {
         changes.changes.push_back(*change);
       }
     }
-    const double limit = limits.try_emplace(lineup.case_name, rules.growth_limit).first->second;
-    add_movement({before, after, lineup, limit, rules.trust_baselines}, changes);
-    add_links(lineup, changes.links);
+    const double limit = limits.try_emplace(paired.case_name, rules.growth_limit).first->second;
+    add_movement({before, after, paired, limit, rules.trust_baselines}, changes);
+    add_matches(paired, changes.matches);
   }
   add_unreached_kernels(before, after, changes);
   std::set<std::string> processors = processors_of(before);
@@ -239,7 +425,7 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
   apply_allowances(rules, processors.size() > 1, changes.changes);
   sort_changes(changes.changes);
   if (!before.results.empty()) {
-    changes.environment = environment_changes(before, after, lineups);
+    changes.environment = environment_changes(before, after, paired_cases);
     if (before.environment.build != after.environment.build) {
       changes.notes.emplace_back("The two runs are of different builds of Lockstep.");
     }

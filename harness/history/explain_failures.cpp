@@ -1,5 +1,4 @@
-#include "harness/history/explain_failures.h"
-
+// Runs `explain` on the failures of a run, each in a process of its own.
 #include <algorithm>
 #include <cstdlib>
 #include <random>
@@ -8,8 +7,9 @@
 #include "harness/explain/explanation_files.h"
 #include "harness/explain/question.h"
 #include "harness/history/changes.h"
+#include "harness/history/history.h"
 #include "harness/results/folder.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/files.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"
 
@@ -78,7 +78,7 @@ void take_earlier(const std::vector<Failure>& failures, const fs::path& from, co
       continue;
     }
     const std::optional<ExplanationLink>& explanation = same->second.results.front()->explanation;
-    if (std::error_code ignored; explanation && fs::exists(from / explanation->folder, ignored)) {
+    if (explanation && path_exists(from / explanation->folder)) {
       copy_files(from / explanation->folder, to / explanation->folder);
       link(failure, *explanation);
     }
@@ -101,17 +101,18 @@ void put_variety_first(std::vector<Failure>& failures) {
 /// In the child. It works inside the folder, so that the commands that it proposes still hold when
 /// that has been moved. It sends one line: the verdict, or after a failure the cause.
 int explain_here(const Report& report, const CaseFamily& place, const fs::path& folder,
-                 const FailureExplaining& how, int descriptor) {
+                 const ExplainFailuresOptions& settings, int descriptor) {
   try {
     Question question = question_about(report, place.first, place.second);
     question.notes.emplace_back("The commands here are to be run in this explanation's folder.");
-    const bool on_path = how.program.find('/') == std::string::npos;
+    const bool on_path = settings.program.find('/') == std::string::npos;
     const ExplainOptions options{
-        .registry = how.registry,
+        .registry = settings.registry,
         .forced_kernel = question.forced_kernel,
-        .patience = how.patience,
+        .timeout = settings.timeout,
         .folder = ".",
-        .program = on_path ? how.program : fs::absolute(how.program).lexically_normal().string(),
+        .program =
+            on_path ? settings.program : fs::absolute(settings.program).lexically_normal().string(),
         .on_progress = [](double /*share*/, const std::string& /*step*/) { heartbeat(); }};
     make_folder(folder);
     fs::current_path(folder);
@@ -126,15 +127,17 @@ int explain_here(const Report& report, const CaseFamily& place, const fs::path& 
 }
 
 void explain_failure(Report& report, const Failure& failure, const fs::path& folder,
-                     const FailureExplaining& how) {
+                     const ExplainFailuresOptions& settings) {
   const CaseFamily& place = failure.place;
   // Shards and nights must not clash, and a page that is sent on shows this name.
   std::random_device random;
   const std::string name = fmt::format("explanations/{:08x}{:08x}", random(), random());
   std::string answer;
   const ExitStatus status = run_forked(
-      [&](int descriptor) { return explain_here(report, place, folder / name, how, descriptor); },
-      [&](const std::string& line) { answer = line; }, how.patience);
+      [&](int descriptor) {
+        return explain_here(report, place, folder / name, settings, descriptor);
+      },
+      [&](const std::string& line) { answer = line; }, settings.timeout);
   if (!status.ok()) {
     fs::remove_all(folder / name);
     const std::string end = status.hung ? "it hung" : "it ended with " + status.describe();
@@ -153,29 +156,30 @@ void explain_failure(Report& report, const Failure& failure, const fs::path& fol
 
 }  // namespace
 
-void explain_failures(Report& report, const fs::path& folder, const FailureExplaining& how) {
+void explain_failures(Report& report, const fs::path& folder,
+                      const ExplainFailuresOptions& settings) {
   std::vector<Failure> failures = failures_in(report);
   const auto is_explained = [](const Failure& failure) {
     return failure.results.front()->explanation.has_value();
   };
   std::erase_if(failures, is_explained);
-  if (how.earlier && !failures.empty()) {
-    take_earlier(failures, *how.earlier, folder);
+  if (settings.earlier && !failures.empty()) {
+    take_earlier(failures, *settings.earlier, folder);
     std::erase_if(failures, is_explained);
   }
   put_variety_first(failures);
-  if (std::ssize(failures) > how.most) {
+  if (std::ssize(failures) > settings.most) {
     report.note(fmt::format(
         "Past --max-explanations, {} failures were not explained; `lockstep explain DIR CASE` "
         "explains one.",
-        std::ssize(failures) - how.most));
-    failures.resize(how.most);
+        std::ssize(failures) - settings.most));
+    failures.resize(settings.most);
   }
   Progress progress("explain");
   double done = 0;
   for (const Failure& failure : failures) {
     progress.update(done++ / static_cast<double>(failures.size()), failure.place.first);
-    explain_failure(report, failure, folder, how);
+    explain_failure(report, failure, folder, settings);
   }
 }
 

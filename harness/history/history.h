@@ -1,16 +1,23 @@
-// A history is a plain folder with a folder of results for each night. A night is put together out
-// of sight and appears whole, by one rename, so readers and other writers never see half of one.
+// Nightly runs: their folder, their verdicts, and the explanations of their failures.
 #pragma once
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 #include <vector>
 
-#include "harness/results/journal.h"
+#include "harness/history/changes.h"
+#include "harness/results/folder.h"
+#include "harness/results/result.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 
+class BackendRegistry;
+
+/// A plain folder with a folder of results for each night. A night is put together in a hidden
+/// folder and appears by one rename, so readers and other writers never see half of one.
 class History {
  public:
   /// Makes the folder if it is missing.
@@ -43,10 +50,35 @@ class History {
 
  private:
   static constexpr const char* kLockName = ".lockstep-history";
-  std::filesystem::path workshop() const { return folder_ / ".unfinished"; }
-  void remove_forgotten() const;
+  std::filesystem::path staging_folder() const { return folder_ / ".unfinished"; }
+  void remove_abandoned() const;
 
   std::filesystem::path folder_;
 };
+
+/// Compares tonight's run with the night before, and with each last good night. A night that cannot
+/// be read is ignored, with a note.
+Changes compare_night(const History& history, const Report& tonight, const ChangeRules& rules);
+
+/// Writes results.json and changes.json, and a junit.xml and a summary.md of both.
+void write_night(const Report& tonight, const Changes& changes,
+                 const std::filesystem::path& folder);
+
+/// The changes, and then the run.
+Page summarise_night(const Report& tonight, const Changes& changes);
+
+struct ExplainFailuresOptions {
+  const BackendRegistry* registry = nullptr;
+  std::string program;
+  int64_t timeout = 0;
+  int64_t most = 0;  ///< New explanations; the failures beyond them get a note.
+  /// An earlier run, whose explanation serves for a failure that has not changed since.
+  std::optional<std::filesystem::path> earlier;
+};
+
+/// One explanation for each case and family that has failed and has none, in `folder`/explanations.
+/// Its results then link to it. If an explanation fails, the report gets a note instead.
+void explain_failures(Report& report, const std::filesystem::path& folder,
+                      const ExplainFailuresOptions& settings);
 
 }  // namespace lockstep

@@ -1,9 +1,11 @@
-// Lines up the results of two runs, which may have had other libraries, processors or core counts.
+// Pairs the results of two runs, which may have had other libraries, processors or core counts,
+// and lists how their environments differ.
 #pragma once
 
 #include <map>
 #include <vector>
 
+#include "harness/history/changes.h"
 #include "harness/results/result.h"
 
 namespace lockstep {
@@ -14,7 +16,7 @@ struct ResultPair {
 };
 
 /// The results of one case in one family, named as the later run names it.
-struct Lineup {
+struct PairedCase {
   std::string case_name;
   std::string family;
   std::vector<const Result*> before;  ///< Those that ran.
@@ -30,6 +32,17 @@ struct Lineup {
 
 /// Results pair by setup. What is left over then pairs without regard to the axes that follow the
 /// machine, if there is only one candidate on each side. In the later run's order of cases.
-std::vector<Lineup> line_up(const Report& before, const Report& after);
+std::vector<PairedCase> pair_runs(const Report& before, const Report& after);
+
+/// Several, if its shards ran on unlike machines.
+std::set<std::string> processors_of(const Report& report);
+
+/// What changed in the library that a pair of results ran on; nothing for exact results.
+std::vector<EnvironmentChange> library_changes(const Report& before, const Report& after,
+                                               const ResultPair& pair);
+
+/// What changed in the machine, the libraries and the driver, each change once.
+std::vector<EnvironmentChange> environment_changes(const Report& before, const Report& after,
+                                                   const std::vector<PairedCase>& paired_cases);
 
 }  // namespace lockstep

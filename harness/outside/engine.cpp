@@ -8,6 +8,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/trace/trace_file.h"
 
@@ -15,11 +16,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 /// A bare name that is no file here is looked for on the PATH.
 fs::path find_executable(const fs::path& named) {
@@ -100,8 +96,8 @@ auto Engine::checked(const char* kind, const Read& read) const {
   }
 }
 
-Engine::Engine(const Setup& setup, int64_t patience)
-    : name_(setup.engine_name()), program_(find_program(setup), variables_of(setup), patience) {
+Engine::Engine(const Setup& setup, int64_t timeout)
+    : name_(setup.engine_name()), program_(find_program(setup), variables_of(setup), timeout) {
   const JsonValue answer = ask("describe", {{"protocol", kProtocol}});
   description_ = checked("describe", [&] { return Description::read(answer); });
   description_.facts.try_emplace("library", name_);

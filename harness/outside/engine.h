@@ -5,9 +5,9 @@
 #include "harness/cases/lexicon.h"
 #include "harness/outside/description.h"
 #include "harness/outside/evaluation.h"
+#include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/support/process.h"
-#include "harness/support/scratch_folder.h"
 
 namespace lockstep {
 
@@ -21,7 +21,7 @@ std::filesystem::path find_program(const Setup& setup);
 class Engine {
  public:
   /// Starts the program that `setup` names, in the environment that it asks for.
-  Engine(const Setup& setup, int64_t patience);
+  Engine(const Setup& setup, int64_t timeout);
 
   const std::string& name() const { return name_; }
   const Description& description() const { return description_; }

@@ -19,7 +19,7 @@ void Engines::start(const Setup& setup) {
   stop();
   loaded_.reset();
   launch_ = launch_of(setup);
-  engine_ = std::make_unique<Engine>(setup, patience_);
+  engine_ = std::make_unique<Engine>(setup, timeout_);
   descriptions_.try_emplace(launch_, engine_->description());
 }
 

@@ -9,7 +9,7 @@ namespace lockstep {
 
 class Engines {
  public:
-  explicit Engines(int64_t patience) : patience_(patience) {}
+  explicit Engines(int64_t timeout) : timeout_(timeout) {}
 
   /// Asks the program, unless it has been asked in this environment.
   const Description& describe(const Setup& setup);
@@ -23,7 +23,7 @@ class Engines {
  private:
   void start(const Setup& setup);
 
-  int64_t patience_;
+  int64_t timeout_;
   std::map<std::string, Description> descriptions_;  ///< By launch.
   std::unique_ptr<Engine> engine_;
   std::string launch_;           ///< The program and its environment.

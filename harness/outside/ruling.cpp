@@ -6,7 +6,7 @@
 #include <set>
 
 #include "engine/math/random.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 #include "reference/oracle/classes.h"
 
 namespace lockstep {

@@ -5,8 +5,8 @@
 
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
-#include "harness/support/heartbeat.h"
 #include "harness/support/hub.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 
@@ -24,8 +24,8 @@ std::vector<Setup> outside_setups(const Case& subject) {
   return setups;
 }
 
-SharedModel::SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t patience)
-    : question_(question), setups_(std::move(setups)), engines_(patience) {
+SharedModel::SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t timeout)
+    : question_(question), setups_(std::move(setups)), engines_(timeout) {
   std::erase_if(setups_, [](const Setup& setup) { return !setup.is_outside(); });
   if (!setups_.empty() && !question.model.starts_with("synth:")) {
     path_ = find_or_download(question.model);

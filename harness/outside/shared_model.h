@@ -14,7 +14,7 @@ class SharedModel {
  public:
   /// `question` outlives it. Throws an InputError if our engine refuses the model, and no setup is
   /// an outside one.
-  SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t patience);
+  SharedModel(const ModelCase& question, std::vector<Setup> setups, int64_t timeout);
   ~SharedModel();
   SharedModel(const SharedModel&) = delete;
   SharedModel& operator=(const SharedModel&) = delete;

@@ -105,8 +105,8 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
     for (const int64_t batch : probe.batches) {
       const std::vector<int64_t> results = prober.results_at(batch, runtime);
       batches_by_results[results].push_back(batch);
-      map.steady =
-          map.steady && (batch > kLargestRepeated || prober.results_at(batch, runtime) == results);
+      map.repeatable = map.repeatable &&
+                       (batch > kLargestRepeated || prober.results_at(batch, runtime) == results);
       done += static_cast<double>(batch);
       if (probe.on_progress) {
         probe.on_progress(done / total);

@@ -23,7 +23,7 @@ struct BatchMap {
 
   int64_t results = 0;
   bool finite = true;
-  bool steady = true;  ///< Whether each of the smaller batches gave the same in a second call.
+  bool repeatable = true;  ///< Whether each of the smaller batches gave the same in a second call.
   std::vector<Group> groups;
 };
 

@@ -1,5 +1,4 @@
-#include "harness/probe/order_words.h"
-
+// Describes an order of summation in a few words.
 #include <algorithm>
 #include <bit>
 #include <optional>

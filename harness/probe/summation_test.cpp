@@ -9,7 +9,6 @@
 
 #include "engine/math/random.h"
 #include "engine/tensor/half.h"
-#include "harness/probe/order_words.h"
 #include "harness/probe/sum_tree.h"
 
 namespace lockstep {

@@ -5,9 +5,7 @@
 #include "engine/backends/registry.h"
 #include "engine/base/testing.h"
 #include "engine/formats/safetensors.h"
-#include "harness/cases/entry.h"
-#include "harness/cases/entry_writer.h"
-#include "harness/cases/suite.h"
+#include "harness/cases/case_file.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "engine/base/strings.h"
-#include "harness/results/overview.h"
+#include "harness/results/summary.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 

@@ -1,6 +1,7 @@
 // What a run found. docs/reference/formats.md describes each field.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -10,11 +11,24 @@
 #include "engine/runtime/kernel.h"
 #include "harness/measure/comparison.h"
 #include "harness/measure/judgement.h"
-#include "harness/results/environment.h"
 #include "harness/setup/setup.h"
 #include "harness/support/names.h"
 
 namespace lockstep {
+
+/// The program and the machine of a run.
+struct Environment {
+  std::string lockstep;  ///< The version.
+  std::string build;
+  int64_t numerics = 0;
+  std::string compiler;
+  std::string system;
+  std::string processor;
+  int64_t cores = 0;
+  std::vector<std::string> isas;
+
+  static Environment here();
+};
 
 using Facts = std::map<std::string, std::string>;
 
@@ -78,7 +92,7 @@ struct GoldenState {
   std::optional<std::string> environment;
   std::optional<double> error;
   std::optional<double> drift;
-  std::optional<std::string> reason;  ///< For which it was stored.
+  std::optional<std::string> reason;  ///< Why the golden was stored.
 };
 
 struct ModelInput {
@@ -101,11 +115,11 @@ struct PerplexityFigures {
   std::vector<Chunk> chunks;
 };
 
-/// What the requests of a load drew.
+/// The completions that the requests of a load scenario gave.
 struct Completions {
   int64_t distinct = 0;
-  int64_t commonest = 0;        ///< How many requests got that one.
-  int64_t distinct_logits = 0;  ///< Counts those apart that differ in any bit of their logits.
+  int64_t commonest = 0;        ///< How many requests got the commonest one.
+  int64_t distinct_logits = 0;  ///< Completions that differ in any bit of their logits.
   std::string digest;           ///< Of the commonest's tokens.
 };
 
@@ -126,7 +140,7 @@ struct GradientFigures {
   std::optional<double> derivative_error;
 };
 
-/// What a setup that ran has to show.
+/// The figures of a setup that ran.
 struct Measurements {
   Promise promise = Promise::kBounded;  ///< Exact if every kernel that ran is.
   std::optional<std::string> environment;
@@ -184,7 +198,7 @@ struct Result {
 
   /// Records a check of a setup that ran. `failure` is empty if it passed.
   void check(CheckKind kind, const std::string& failure);
-  /// Those that no known variance excuses.
+  /// The failed checks that no known variance excuses.
   std::set<CheckKind> failed_checks() const;
   /// Lets the failed checks of these kinds stand without failing the result.
   void excuse(const std::set<CheckKind>& kinds);
@@ -253,5 +267,41 @@ struct Report {
   /// which no case fell.
   bool passed() const;
 };
+
+/// The hashes of a result's model and tokens, by the names that a case file gives them.
+std::map<std::string, std::string> hashes_of(const Measurements& measured);
+
+/// The figures that limits, known variances and earlier runs are compared with, by name. Each is
+/// present only if it was measured:
+///
+///   drift, kl, flips, perplexity   against the family's smallest batch; the last as a share
+///   error                          against float64
+///   bound                          the larger of the two scores
+using Levels = std::map<std::string, double>;
+
+Levels levels_of(const Measurements& measured);
+
+/// Keeps the larger of each.
+void raise_to(Levels& levels, const Levels& others);
+
+/// How many times larger a figure may become, unless a case or a flag says otherwise.
+inline constexpr double kUsualGrowthLimit = 1.5;
+
+/// Anything is growth from zero: bits that agreed no longer do.
+inline bool has_grown(double before, double after, double limit) {
+  return !(after <= limit * before);
+}
+
+/// "drift grew from 1.20e-07 to 3.10e-06".
+std::string describe_move(const std::string& figure, double before, double after);
+
+/// The same for each figure that has grown past `limit`; empty if none has.
+std::string describe_growth(const Levels& before, const Levels& after, double limit);
+
+/// "0" for nothing at all, so that it cannot be taken for something tiny.
+std::string small_number(double value);
+
+/// A count as one, and anything else as a small number.
+std::string level_text(const std::string& figure, double value);
 
 }  // namespace lockstep

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
-#include "harness/results/levels.h"
-#include "harness/results/overview.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/results/result.h"
+#include "harness/setup/axes.h"
+#include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
@@ -87,7 +90,7 @@ void add_skips(const Report& report, Page& page) {
   }
 }
 
-/// The first failure of each case: the others of that case are mostly its echoes.
+/// The first failure of each case: its other failures mostly have the same cause.
 void add_failures(const Report& report, Page& page) {
   std::set<std::string> cases;
   int64_t unseen = report.count(Status::kFailed);
@@ -105,6 +108,192 @@ void add_failures(const Report& report, Page& page) {
         fmt::format("{} more failures are in the results.json that --out or --json gives.",
                     with_commas(unseen)));
   }
+}
+
+void raise(std::optional<double>& largest, double value) {
+  largest = std::max(largest.value_or(0), value);
+}
+
+void add_measurements(const Report& report, const Family& family, FamilyOverview& overview) {
+  const bool exact = family.exact();
+  std::set<std::string> cases;
+  std::set<std::string> drifting;
+  std::set<std::string> environments;
+  for (const auto& [result, measured] : family.members) {
+    cases.insert(result.case_name);
+    if (measured.drift.difference.differing > 0) {
+      drifting.insert(result.case_name);
+    }
+    const Levels levels = levels_of(measured);
+    raise(measured.drift.effect || measured.gradients ? overview.model_drift : overview.op_drift,
+          levels.at("drift"));
+    if (levels.contains("kl")) {
+      raise(overview.kl, levels.at("kl"));
+    }
+    if (const std::optional<Judgement>& bound = measured.bound;
+        bound && measured.exact() == exact) {
+      raise(overview.bound, bound->worst);
+    }
+    if (const std::optional<std::string>& environment = measured.environment) {
+      environments.insert(*environment);
+    }
+  }
+  // An exact result names no environment, but its GPU has one.
+  for (const auto& [key, facts] : report.libraries) {
+    if (exact && !facts.contains("library") && backend_of_environment(key) == overview.backend) {
+      environments.insert(key);
+    }
+  }
+  overview.promise = exact ? Promise::kExact : Promise::kBounded;
+  overview.cases = std::ssize(cases);
+  overview.drifting = std::ssize(drifting);
+  overview.environments.assign(environments.begin(), environments.end());
+}
+
+/// The batch size, and whatever else varies within the family: "16", or "16 threads=2".
+std::string label(const Family& family, const Setup& setup) {
+  std::string text = setup.get("batch");
+  for (const Axis& axis : axes()) {
+    const auto differs = [&](const Family::Member& other) {
+      return other.result.setup.get(axis.name) != setup.get(axis.name);
+    };
+    if (axis.name != "batch" && !setup.get(axis.name).empty() &&
+        std::ranges::any_of(family.members, differs)) {
+      text += fmt::format(" {}={}", axis.name, setup.get(axis.name));
+    }
+  }
+  return text;
+}
+
+std::vector<std::string> with_comparison_header(std::vector<std::string> cells) {
+  cells.insert(cells.end(), {"max logit diff", "mean KL", "flips", "change in loss", "verdict"});
+  return cells;
+}
+
+std::vector<std::string> with_comparison(std::vector<std::string> cells,
+                                         const Comparison& comparison) {
+  const ModelEffect effect = comparison.effect.value_or(ModelEffect{});
+  const LossChange change = effect.loss_change.value_or(LossChange{});
+  const bool identical = comparison.difference.differing == 0;
+  cells.insert(
+      cells.end(),
+      {small_number(comparison.difference.max_absolute), small_number(effect.kl_mean),
+       with_commas(effect.flips),
+       identical ? "0" : fmt::format("{:+.2e} +/- {:.1e}", change.mean, change.standard_error),
+       change.verdict});
+  return cells;
+}
+
+std::string describe(const Report& report, const Family& family) {
+  const Measurements& first = family.members.front().measured;
+  std::string text = fmt::format("{} ({}", family.name, family.exact() ? "exact" : "bounded");
+  if (first.environment) {
+    const Facts& facts = report.libraries.at(*first.environment);
+    for (const char* key : {"library", "version", "core"}) {
+      text +=
+          facts.contains(key)
+              ? fmt::format("{} {}", key == std::string_view("version") ? "" : ",", facts.at(key))
+              : "";
+    }
+  }
+  std::set<std::string> digests;
+  for (const Family::Member& member : family.members) {
+    digests.insert(member.measured.digest);
+  }
+  const std::string finding = digests.size() == 1
+                                  ? "the same bits in every row"
+                                  : fmt::format("{} different results", digests.size());
+  return fmt::format("{}): {}", text, finding);
+}
+
+void add_family(const Report& report, const Family& family, Page& page) {
+  Table drift{with_comparison_header({"batch", "digest", "perplexity"})};
+  Table chunks{{"chunk"}};
+  for (const auto& [result, measured] : family.members) {
+    const PerplexityFigures perplexity = measured.perplexity.value_or(PerplexityFigures{});
+    const std::string name = label(family, result.setup);
+    drift.rows.push_back(with_comparison(
+        {name, short_digest(measured.digest), fmt::format("{:.6f}", perplexity.value)},
+        measured.drift));
+    chunks.header.push_back("b=" + name);
+    for (size_t chunk = 0; chunk < perplexity.chunks.size(); ++chunk) {
+      if (chunks.rows.size() == chunk) {
+        chunks.rows.push_back({std::to_string(chunk + 1)});
+      }
+      chunks.rows[chunk].push_back(fmt::format("{:.5f}", perplexity.chunks[chunk].running));
+    }
+  }
+  page.heading(describe(report, family));
+  page.paragraph("Running perplexity after each chunk:");
+  page.table(chunks);
+  page.paragraph(fmt::format("Drift against {}:", family.members.front().measured.drift.against));
+  page.table(drift);
+}
+
+/// One row for each family that has this figure.
+void add_across_families(const std::vector<Family>& families,
+                         std::optional<Comparison> Measurements::*figure, std::string_view title,
+                         Page& page) {
+  Table table{with_comparison_header({"family"}), {}, 1};
+  std::string against;
+  for (const Family& family : families) {
+    if (const std::optional<Comparison>& comparison = family.members.front().measured.*figure) {
+      table.rows.push_back(with_comparison({family.name}, *comparison));
+      against = comparison->against;
+    }
+  }
+  if (!table.rows.empty()) {
+    page.heading(fmt::format("{} against {}", title, against));
+    page.table(table);
+  }
+}
+
+/// For text and attributes alike. XML cannot hold most control characters at all, nor U+FFFE and
+/// U+FFFF.
+std::string escape(const std::string& text) {
+  std::string escaped;
+  for (const char letter : valid_utf8(text)) {
+    if ((letter == '\xBE' || letter == '\xBF') && escaped.ends_with("\xEF\xBF")) {
+      escaped += '\xBD';
+    } else if (std::string_view("&<>\"'\n").find(letter) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", static_cast<int>(letter));
+    } else {
+      escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+    }
+  }
+  return escaped;
+}
+
+std::string test_case(const std::string& group, const std::string& name, const Result& result) {
+  const std::string start =
+      fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.6f}")", escape(group),
+                  escape(name), result.measured ? result.measured->seconds : 0);
+  const std::string reason = escape(result.reason.value_or(""));
+  if (result.status == Status::kSkipped) {
+    return fmt::format("{}><skipped message=\"{}\"/></testcase>\n", start, reason);
+  }
+  if (result.status == Status::kFailed) {
+    return fmt::format("{}><failure message=\"{}\">{}</failure></testcase>\n", start, reason,
+                       escape(result.replay.value_or("")));
+  }
+  if (result.variance) {
+    return fmt::format("{}><system-out>known variance: {}</system-out></testcase>\n", start,
+                       escape(result.variance->reason));
+  }
+  return start + "/>\n";
+}
+
+std::string counts(std::span<const Result> results, size_t further_failures) {
+  return fmt::format(
+      R"(tests="{}" failures="{}" errors="0" skipped="{}")", results.size() + further_failures,
+      std::ranges::count(results, Status::kFailed, &Result::status) + further_failures,
+      std::ranges::count(results, Status::kSkipped, &Result::status));
+}
+
+std::string test_suite(const std::string& name, const std::string& attributes,
+                       const std::string& body) {
+  return fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", escape(name), attributes,
+                     body);
 }
 
 }  // namespace
@@ -162,6 +351,77 @@ Page summarise(const Report& report) {
     page.paragraph("Problem: " + problem);
   }
   return page;
+}
+
+std::map<std::string, FamilyOverview> overview_of(const Report& report) {
+  std::map<std::string, FamilyOverview> overviews;
+  for (const Result& result : report.results) {
+    FamilyOverview& overview = overviews[result.family];
+    overview.backend = split(result.family, ',').front();
+    overview.passed += result.status == Status::kPassed ? 1 : 0;
+    overview.failed += result.status == Status::kFailed ? 1 : 0;
+    overview.skipped += result.status == Status::kSkipped ? 1 : 0;
+  }
+  for (const Family& family : families_of(report)) {
+    add_measurements(report, family, overviews.at(family.name));
+  }
+  return overviews;
+}
+
+void add_sweep_tables(const Report& report, Page& page) {
+  const std::vector<Family> families = families_of(report);
+  if (families.empty()) {
+    return;
+  }
+  const Measurements& first = families.front().members.front().measured;
+  const ModelInput input = first.input.value_or(ModelInput{});
+  const PerplexityFigures perplexity = first.perplexity.value_or(PerplexityFigures{});
+  page.paragraph(
+      fmt::format("{}, {} weights, {} cache; chunks: {}, tokens: {}, predictions scored: {}",
+                  input.model, input.type, input.kv_type, perplexity.chunks.size(),
+                  with_commas(input.tokens), with_commas(perplexity.predictions)));
+  for (const Family& family : families) {
+    add_family(report, family, page);
+  }
+  add_across_families(families, &Measurements::gap, "Gap between backends,", page);
+  if (families.size() > 1 && input.type.starts_with('q') &&
+      !families.back().members.front().result.setup.is_outside()) {
+    page.paragraph(
+        "On quantised weights the exact kernels round activations to int8 and a library does not.\n"
+        "That makes most of a gap between them, which is not the library's drift.");
+  }
+  add_across_families(families, &Measurements::accuracy, "Accuracy", page);
+  page.paragraph(
+      "The change in loss is the mean paired change in negative log-likelihood, with its standard\n"
+      "error. It is bias beyond three standard errors, and noise within them.");
+}
+
+std::string junit_xml(const Report& report, std::vector<std::string> complaints) {
+  complaints.insert(complaints.begin(), report.problems.begin(), report.problems.end());
+  std::string suites;
+  for (auto first = report.results.begin(); first != report.results.end();) {
+    const std::string& name = first->case_name;
+    std::string body;
+    auto end = first;
+    for (; end != report.results.end() && end->case_name == name; ++end) {
+      body += test_case(name, end->setup.to_string(), *end);
+    }
+    suites += test_suite(name, counts({first, end}, 0), body);
+    first = end;
+  }
+
+  // A reader of this file alone must see that a run of nothing failed.
+  std::string problems;
+  for (const std::string& problem : complaints) {
+    problems += test_case("run", problem, {.status = Status::kFailed, .reason = problem});
+  }
+  if (!problems.empty()) {
+    suites += test_suite("run", counts({}, complaints.size()), problems);
+  }
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {} "
+      "time=\"{:.3f}\">\n{}</testsuites>\n",
+      counts(report.results, complaints.size()), report.seconds, suites);
 }
 
 }  // namespace lockstep

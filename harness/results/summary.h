@@ -1,8 +1,13 @@
-// A report in words: what the terminal shows, and summary.md.
+// A report for people and for CI: the terminal's summary, summary.md and junit.xml.
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "harness/results/result.h"
-#include "harness/support/page.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 
@@ -33,5 +38,29 @@ struct Family {
 };
 
 std::vector<Family> families_of(const Report& report);
+
+/// A few figures for each family. They stand early in results.json, so that a trend over many
+/// nights need not read all results.
+struct FamilyOverview {
+  std::string backend;
+  std::optional<Promise> promise;  ///< Absent if nothing ran.
+  int64_t passed = 0;
+  int64_t failed = 0;
+  int64_t skipped = 0;
+  int64_t cases = 0;
+  int64_t drifting = 0;  ///< Cases.
+  // The largest of each.
+  std::optional<double> op_drift;
+  std::optional<double> model_drift;
+  std::optional<double> kl;
+  std::optional<double> bound;  ///< In a bounded family, of its bounded results.
+  std::vector<std::string> environments;
+};
+
+std::map<std::string, FamilyOverview> overview_of(const Report& report);
+
+/// A test suite for each case, and a test for each setup. Each of `complaints` and of the report's
+/// problems is one more failed test.
+std::string junit_xml(const Report& report, std::vector<std::string> complaints = {});
 
 }  // namespace lockstep

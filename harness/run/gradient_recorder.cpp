@@ -6,7 +6,7 @@
 
 #include "engine/training/descent.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 #include "reference/oracle/differences.h"
 
 namespace lockstep {

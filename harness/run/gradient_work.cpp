@@ -1,7 +1,7 @@
 #include "harness/run/gradient_work.h"
 
 #include "engine/base/portable.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 namespace {

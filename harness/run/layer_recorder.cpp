@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/models/forward.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 

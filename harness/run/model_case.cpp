@@ -78,7 +78,7 @@ class ModelCaseRun {
  public:
   ModelCaseRun(const Case& subject, const ModelCase& question, const RunContext& context)
       : question_(question),
-        model_(question, outside_setups(subject), context.patience),
+        model_(question, outside_setups(subject), context.timeout),
         workload_(model_.lexicon(), question, math::Random(context.seed, subject.name)),
         trials_(subject, context, workload_.tokens(), 1, &model_.engines()),
         tallies_(trials_.size()),

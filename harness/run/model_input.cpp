@@ -7,8 +7,8 @@
 #include "engine/formats/gguf_shards.h"
 #include "engine/models/open.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/support/heartbeat.h"
 #include "harness/support/hub.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 namespace {

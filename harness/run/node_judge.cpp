@@ -5,7 +5,7 @@
 
 #include "engine/math/random.h"
 #include "engine/runtime/transfer.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 namespace {

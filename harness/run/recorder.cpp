@@ -5,7 +5,7 @@
 
 #include "harness/measure/difference.h"
 #include "harness/run/layer_recorder.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 #include "reference/oracle/graph.h"
 
 namespace lockstep {

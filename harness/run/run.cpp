@@ -1,21 +1,261 @@
 #include "harness/run/run.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
+#include <span>
 
-#include "harness/cases/entry_writer.h"
-#include "harness/golden/check.h"
-#include "harness/golden/variance.h"
-#include "harness/results/journal.h"
-#include "harness/run/cost.h"
-#include "harness/run/demands.h"
-#include "harness/run/resume.h"
-#include "harness/run/workers.h"
+#include "engine/base/strings.h"
+#include "harness/cases/case.h"
+#include "harness/cases/case_file.h"
+#include "harness/golden/golden.h"
+#include "harness/outside/engine.h"
+#include "harness/results/folder.h"
+#include "harness/results/json.h"
+#include "harness/results/result.h"
+#include "harness/run/cases.h"
+#include "harness/run/trials.h"
+#include "harness/support/files.h"
+#include "harness/support/home.h"
+#include "harness/support/process.h"
 #include "harness/support/progress.h"
-#include "harness/support/stamps.h"
 
 namespace lockstep {
 namespace {
+
+std::string hash_mismatches(const Case& subject, const Measurements& measured) {
+  std::vector<std::string> complaints;
+  for (const auto& [which, hash] : hashes_of(measured)) {
+    if (subject.hashes.contains(which) && subject.hashes.at(which) != hash) {
+      complaints.push_back(fmt::format("the hash of the {} is {}, but {} was frozen", which, hash,
+                                       printable(subject.hashes.at(which))));
+    }
+  }
+  return complaints.empty() ? ""
+                            : join(complaints, "; ") + "; `golden update --reason` accepts that";
+}
+
+/// `frozen`: the model and the tokens have the case's hashes. `limit`: the drift is within its
+/// limits.
+void check_hashes_and_limits(const Case& subject, Result& result) {
+  if (!result.measured) {
+    return;
+  }
+  const Measurements& measured = *result.measured;
+  const Levels levels = levels_of(measured);
+  const std::string against = measured.drift.against;
+  if (!subject.hashes.empty()) {
+    result.check(CheckKind::kFrozen, hash_mismatches(subject, measured));
+  }
+  bool limited = false;
+  std::vector<std::string> complaints;
+  for (const auto& [figure, limit] : subject.limits) {
+    const auto level = levels.find(figure);
+    limited = limited || level != levels.end();
+    if (level != levels.end() && level->second > limit) {
+      complaints.push_back(fmt::format("{} is {}, over the limit of {}", figure,
+                                       level_text(figure, level->second), limit));
+    }
+  }
+  if (limited) {
+    result.check(
+        CheckKind::kLimit,
+        complaints.empty() ? "" : fmt::format("against {}, {}", against, join(complaints, "; ")));
+  }
+}
+
+/// The facts of each backend that the results' families use now, and of their libraries together.
+std::set<Facts> facts_now(std::span<const Journal::Entry> entries, const RunContext& context) {
+  std::set<Facts> facts;
+  std::set<std::string> families;
+  for (const Journal::Entry& entry : entries) {
+    for (const Result& result : entry.outcome.results) {
+      if (!result.measured || !families.insert(result.family).second) {
+        continue;
+      }
+      if (result.setup.is_outside()) {
+        facts.insert(Engine(result.setup, context.timeout).description().facts);
+        continue;
+      }
+      const Runtime runtime(*context.registry, result.setup.runtime_options());
+      Facts libraries;
+      for (const auto& [name, backend] : runtime.backends()) {
+        facts.insert(backend.environment);
+        if (backend.promise == Promise::kBounded) {
+          libraries.insert(backend.environment.begin(), backend.environment.end());
+        }
+      }
+      facts.insert(libraries);
+    }
+  }
+  return facts;
+}
+
+/// False if a library, a driver or a device that they ran on has been replaced since.
+bool same_libraries(std::span<const Journal::Entry> entries, const RunContext& context) {
+  const auto check = [&](int /*descriptor*/) {
+    try {
+      const std::set<Facts> now = facts_now(entries, context);
+      const auto is_current = [&](const Journal::Entry& entry) {
+        return std::ranges::all_of(entry.outcome.libraries, [&](const auto& library) {
+          return now.contains(library.second);
+        });
+      };
+      return std::ranges::all_of(entries, is_current) ? EXIT_SUCCESS : EXIT_FAILURE;
+    } catch (const std::exception&) {
+      return EXIT_FAILURE;
+    }
+  };
+  // Only a child may load a library.
+  return run_forked(
+             check, [](const std::string& /*line*/) {}, context.timeout)
+      .ok();
+}
+
+struct WorkerEvents {
+  /// A case has begun a setup, and has `share` of its work behind it.
+  std::function<void(const Case&, const std::string& setup, double share)> on_setup;
+  std::function<void(const Case&, Outcome)> on_outcome;
+};
+
+/// A worker sends lines: one of these letters, then JSON.
+enum Message : char { kSetup = 'S', kOutcome = 'O', kBadInput = 'B', kMissing = 'M' };
+
+void send(int descriptor, Message kind, const Json& json) {
+  write_line(descriptor, static_cast<char>(kind) + json_line(json));
+}
+
+Outcome single_result(const Case& subject, const Setup& setup, Status status,
+                      const std::string& reason) {
+  return {{{subject.name, subject.subject(), setup, setup.family(), status, reason}}};
+}
+
+std::string cause_of(const ExitStatus& status, int64_t timeout) {
+  return status.hung
+             ? fmt::format("hang: the worker finished no step in {} s, and was killed", timeout)
+             : "crash: the worker ended with " + status.describe();
+}
+
+Setup first_setup(const Case& subject) {
+  return subject.grids.front().points().front().setup;
+}
+
+Outcome run_case(const Case& subject, const RunContext& context) {
+  try {
+    if (const auto* op = std::get_if<OpCase>(&subject.question)) {
+      return run_op_case(subject, *op, context);
+    }
+    const auto& question = std::get<ModelCase>(subject.question);
+    if (question.backward) {
+      return run_gradient_case(subject, question, context);
+    }
+    return question.is_scenario() ? run_scenario_case(subject, question, context)
+                                  : run_model_case(subject, question, context);
+  } catch (const InputError& error) {
+    if (context.bad_case_fails) {
+      return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+    }
+    if (subject.file.empty()) {
+      throw;
+    }
+    refuse("{}: case {}: {}", subject.file.string(), subject.name, error.what());
+  } catch (const Unavailable& error) {
+    return single_result(subject, first_setup(subject), Status::kSkipped, error.what());
+  } catch (const std::bad_alloc&) {
+    return single_result(subject, first_setup(subject), Status::kSkipped,
+                         "the machine ran out of memory");
+  } catch (const std::exception& error) {
+    return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+  }
+}
+
+/// Throws Unavailable if the machine lacks it.
+void require(const Setup& setup, const RunContext& context) {
+  if (!setup.is_outside()) {
+    const Runtime runtime(*context.registry, setup.runtime_options());
+    return;
+  }
+  try {
+    const Engine engine(setup, context.timeout);
+  } catch (const ProcessError&) {
+    return;  // It is there, and its results will show this.
+  }
+}
+
+int work(int descriptor, std::span<const Case> cases, RunContext context,
+         const std::vector<Setup>& required) {
+  context.on_setup = [&](const Setup& setup, double share) {
+    send(descriptor, kSetup, {{"setup", setup.to_string()}, {"share", share}});
+  };
+  try {
+    for (const Setup& setup : required) {
+      try {
+        require(setup, context);
+      } catch (const Unavailable& error) {
+        throw Unavailable(fmt::format("{} {} is required, but {}",
+                                      setup.is_outside() ? "engine" : "backend", setup.family(),
+                                      error.what()));
+      }
+    }
+    for (const Case& subject : cases) {
+      send(descriptor, kOutcome, pack_outcome(run_case(subject, context)));
+    }
+  } catch (const InputError& error) {
+    send(descriptor, kBadInput, error.what());
+  } catch (const Unavailable& error) {
+    send(descriptor, kMissing, error.what());
+  }
+  return EXIT_SUCCESS;
+}
+
+/// Runs the cases in a worker process. A setup that crashes or hangs is reported, and a new worker
+/// goes on. The caller loads no library and starts no thread, so it is always safe to fork. Throws
+/// an InputError for a case that is bad input, and Unavailable for a missing `required` backend.
+void run_in_workers(std::span<const Case> cases, RunContext context,
+                    const std::vector<Setup>& required, const WorkerEvents& events) {
+  std::string running;  // The setup.
+
+  const auto finish_case = [&](Outcome outcome) {
+    events.on_outcome(cases.front(), std::move(outcome));
+    cases = cases.subspan(1);
+    running.clear();
+  };
+  const auto receive = [&](const std::string& line) {
+    if (line[0] == kOutcome) {
+      finish_case(unpack_outcome(JsonValue::parse(line.substr(1), "a worker's results")));
+      return;
+    }
+    const JsonValue message = JsonValue::parse(line.substr(1), "a worker's message");
+    if (line[0] == kBadInput) {
+      throw InputError(message.text());
+    }
+    if (line[0] == kMissing) {
+      throw Unavailable(message.text());
+    }
+    running = message["setup"].text();
+    events.on_setup(cases.front(), running, message["share"].real());
+  };
+  do {
+    const ExitStatus status =
+        run_forked([&](int descriptor) { return work(descriptor, cases, context, required); },
+                   receive, context.timeout);
+    if (cases.empty()) {
+      return;
+    }
+    const Setup setup = running.empty() ? first_setup(cases.front()) : Setup::parse(running);
+    Outcome crash =
+        single_result(cases.front(), setup, Status::kFailed, cause_of(status, context.timeout));
+    if (status.hung) {
+      context.hangs[setup.family()].insert(cases.front().name);
+    }
+    if (running.empty()) {
+      finish_case(std::move(crash));
+    } else {
+      context.crashes.push_back(crash.results.front());  // The case starts again without it.
+      running.clear();
+    }
+  } while (!cases.empty());
+}
 
 void compare_with_goldens(const Case& subject, const GoldenStore& store, bool kernel_forced,
                           Outcome& outcome) {
@@ -68,7 +308,7 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
 void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
   const Case& subject = plan.cases().at(report.cases.size());
   for (Result& result : entry.outcome.results) {
-    check_demands(subject, result);
+    check_hashes_and_limits(subject, result);
   }
   if (const GoldenStore* store = plan.goldens_of(subject)) {
     compare_with_goldens(subject, *store, report.forced_kernel.has_value(), entry.outcome);
@@ -94,7 +334,7 @@ Report blank_report(const RunPlan& plan) {
     report.forced_kernel = options.context.forced_kernel;
   }
   for (const std::filesystem::path& folder : plan.golden_folders()) {
-    if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
+    if (!is_folder(folder)) {
       report.problems.push_back(
           fmt::format("the folder of goldens, {}, does not exist", folder.string()));
     }

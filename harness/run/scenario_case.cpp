@@ -47,7 +47,7 @@ class ScenarioCaseRun {
  public:
   ScenarioCaseRun(const Case& subject, const ModelCase& question, const RunContext& context)
       : question_(question),
-        model_(question, outside_setups(subject), context.patience),
+        model_(question, outside_setups(subject), context.timeout),
         scripts_(write_scripts(model_.lexicon(), std::get<Scenario>(question.input),
                                math::Random(context.seed, subject.name))),
         script_(scripts_.eventful),

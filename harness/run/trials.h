@@ -12,7 +12,7 @@ namespace lockstep {
 
 class Engines;
 
-/// Each hang takes the whole of the patience, so after this many a family is given up.
+/// Each hang takes the whole of the timeout, so after this many a family is given up.
 inline constexpr int64_t kMostHangs = 3;
 
 struct RunContext {
@@ -26,7 +26,7 @@ struct RunContext {
   /// The cases in which each family has hung.
   std::map<std::string, std::set<std::string>> hangs;
   /// Seconds without a heartbeat after which a worker hangs. Zero: never.
-  int64_t patience = 0;
+  int64_t timeout = 0;
   /// Whether bad input, such as a model or a library that is gone, fails its case or its setup
   /// instead of ending the run.
   bool bad_case_fails = false;

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "engine/math/row_digest.h"
-#include "harness/support/heartbeat.h"
+#include "harness/support/process.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {

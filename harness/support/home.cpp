@@ -1,25 +1,24 @@
 #include "harness/support/home.h"
 
+#include <array>
 #include <cstdlib>
+#include <ctime>
 
 #include <unistd.h>
 
+#include "engine/base/digest.h"
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "harness/support/files.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 bool holds_sources(const fs::path& folder) {
-  return is_there(folder / "CMakeLists.txt") && is_there(folder / "cases" / "quick.json");
+  return path_exists(folder / "CMakeLists.txt") && path_exists(folder / "cases" / "quick.json");
 }
 
 fs::path find_home() {
@@ -28,7 +27,7 @@ fs::path find_home() {
     return folder.parent_path();
   }
   // CMake leaves this note in a build folder, which may lie anywhere, and never installs it.
-  if (const fs::path note = folder / "lockstep-checkout.txt"; is_there(note)) {
+  if (const fs::path note = folder / "lockstep-checkout.txt"; path_exists(note)) {
     return read_file(note);
   }
   return (folder / LOCKSTEP_INSTALLED_HOME).lexically_normal();
@@ -40,7 +39,7 @@ std::string find_python() {
   }
   for (const fs::path& environment : {home() / ".venv", program_folder().parent_path()}) {
     const fs::path python = environment / "bin" / "python";
-    if (is_there(environment / "pyvenv.cfg") && ::access(python.c_str(), X_OK) == 0) {
+    if (path_exists(environment / "pyvenv.cfg") && ::access(python.c_str(), X_OK) == 0) {
       return python;
     }
   }
@@ -50,7 +49,7 @@ std::string find_python() {
 /// A wheel has no `reports` folder: its package is where its own Python looks already.
 std::string python_path() {
   std::vector<std::string> folders;
-  if (const fs::path reports = home() / "reports"; is_there(reports)) {
+  if (const fs::path reports = home() / "reports"; path_exists(reports)) {
     folders.push_back(reports);
   }
   if (const char* inherited = std::getenv("PYTHONPATH"); inherited != nullptr && *inherited != 0) {
@@ -92,6 +91,19 @@ CommandResult run_python(const std::string& module, const std::vector<std::strin
     throw InputError(result.last_line);
   }
   return result;
+}
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  ::gmtime_r(&now, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
+}
+
+const std::string& build_digest() {
+  static const std::string kDigest = Digest().add(read_file("/proc/self/exe")).hex().substr(0, 16);
+  return kDigest;
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// What is installed beside the program: suites, goldens and the Python package.
+// This program: its version, and the suites, goldens and Python package installed beside it.
 #pragma once
 
 #include <filesystem>
@@ -36,5 +36,11 @@ inline std::filesystem::path default_text() {
 /// the checkout's .venv, the virtual environment that the program is installed in, or python3.
 /// Its last line is its answer, or the cause of its failure. Exit status 2 throws an InputError.
 CommandResult run_python(const std::string& module, const std::vector<std::string>& arguments);
+
+/// "2026-12-25T14:32:27Z".
+std::string utc_now();
+
+/// A digest of this program's own file.
+const std::string& build_digest();
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include "engine/formats/gguf_shards.h"
 #include "engine/formats/safetensors_shards.h"
 #include "engine/models/open.h"
+#include "harness/support/files.h"
 #include "harness/support/home.h"
 
 namespace lockstep {
@@ -27,16 +28,12 @@ fs::path cache_folder() {
   return {};
 }
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 /// Whether the snapshot has the weights, in one file or in all that its index names.
 bool has_weights(const fs::path& snapshot) {
   try {
-    return std::ranges::all_of(safetensors_files(snapshot),
-                               [&](const std::string& file) { return is_there(snapshot / file); });
+    return std::ranges::all_of(safetensors_files(snapshot), [&](const std::string& file) {
+      return path_exists(snapshot / file);
+    });
   } catch (const InputError&) {
     return false;
   }
@@ -45,19 +42,19 @@ bool has_weights(const fs::path& snapshot) {
 /// Only a model that is surely whole. Any other goes to huggingface_hub, which knows better.
 std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
   const fs::path repository = cache_folder() / fmt::format("models--{}--{}", parts[0], parts[1]);
-  std::error_code ignored;
-  if (!fs::is_regular_file(repository / "refs" / "main", ignored)) {
+  if (!is_file(repository / "refs" / "main")) {
     return std::nullopt;
   }
   fs::path path =
       repository / "snapshots" / split(read_file(repository / "refs" / "main"), '\n')[0];
   if (parts.size() == 2) {
-    const bool is_whole =
-        is_there(path / "config.json") && is_there(path / "tokenizer.json") && has_weights(path);
+    const bool is_whole = path_exists(path / "config.json") &&
+                          path_exists(path / "tokenizer.json") && has_weights(path);
     return is_whole ? std::optional(path) : std::nullopt;
   }
   path /= join({parts.begin() + 2, parts.end()}, "/");
-  return std::ranges::all_of(gguf_shard_paths(path), is_there) ? std::optional(path) : std::nullopt;
+  return std::ranges::all_of(gguf_shard_paths(path), path_exists) ? std::optional(path)
+                                                                  : std::nullopt;
 }
 
 bool is_well_formed(const std::vector<std::string>& parts) {
@@ -85,9 +82,8 @@ fs::path download(const std::string& name, const std::string& id) {
 /// OWNER/NAME, where there is no folder OWNER.
 bool looks_like_hub_name(const std::string& name) {
   const std::vector<std::string> parts = split(name, '/');
-  std::error_code ignored;
   return parts.size() == 2 && is_well_formed(parts) && !name.ends_with(".gguf") &&
-         name.find(':') == std::string::npos && !fs::exists(parts[0], ignored);
+         name.find(':') == std::string::npos && !path_exists(parts[0]);
 }
 
 }  // namespace

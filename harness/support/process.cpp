@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <new>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -19,7 +24,6 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "harness/support/heartbeat.h"
 
 namespace lockstep {
 namespace {
@@ -66,6 +70,27 @@ std::string last_line_of(std::string_view text) {
   std::string line(text.substr(text.rfind('\n') + 1, kLongest));
   std::erase_if(line, [](unsigned char letter) { return letter < ' '; });
   return line;
+}
+
+using Counter = std::atomic<uint64_t>;
+
+Counter& shared_counter() {
+  static Counter* const kCounter = [] {
+    void* page =
+        ::mmap(nullptr, sizeof(Counter), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return page == MAP_FAILED ? throw std::bad_alloc() : new (page) Counter(0);
+  }();
+  return *kCounter;
+}
+
+// A signal handler can format nothing, so the line is ready beforehand.
+std::array<char, 512> notice;
+size_t notice_length = 0;
+
+void on_crash(int /*signal*/) {
+  const ssize_t written = ::write(STDERR_FILENO, notice.data(), notice_length);
+  static_cast<void>(written);
+  std::_Exit(EXIT_FAILURE);
 }
 
 }  // namespace
@@ -290,6 +315,25 @@ std::string shell_join(const std::vector<std::string>& words) {
     quoted.push_back(plain ? word : fmt::format("'{}'", join(split(word, '\''), "'\\''")));
   }
   return join(quoted, " ");
+}
+
+void heartbeat() {
+  shared_counter().fetch_add(1, std::memory_order_relaxed);
+}
+
+uint64_t heartbeats() {
+  return shared_counter().load(std::memory_order_relaxed);
+}
+
+void notice_crashes_while(const std::string& step) {
+  const char* start = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";  // Over a progress bar.
+  notice_length =
+      fmt::format_to_n(notice.data(), notice.size(),
+                       "{}error: a kernel or library crashed while {:.400}\n", start, step)
+          .size;
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
+    std::signal(signal, on_crash);
+  }
 }
 
 }  // namespace lockstep

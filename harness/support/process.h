@@ -1,4 +1,4 @@
-// Child processes.
+// Child processes, and what happens when a process hangs or crashes.
 #pragma once
 
 #include <cstdint>
@@ -100,5 +100,16 @@ void write_line(int descriptor, const std::string& text);
 
 /// Words as a shell would read them back.
 std::string shell_join(const std::vector<std::string>& words);
+
+/// Says that a step of the work is done, so that a parent can tell a slow child from one that
+/// hangs. It is cheap enough to call for every node.
+void heartbeat();
+
+/// The beats so far, of this process and of all that it forks after the first call.
+uint64_t heartbeats();
+
+/// From now on a fatal signal prints "error: a kernel or library crashed while `step`", and
+/// exits as for a failed check.
+void notice_crashes_while(const std::string& step);
 
 }  // namespace lockstep

@@ -9,8 +9,8 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "harness/support/files.h"
 #include "harness/support/process.h"
-#include "harness/support/text_file.h"
 #include "reference/oracle/narrowing.h"
 
 namespace lockstep {

@@ -1,0 +1,194 @@
+// Writes cases as entries of a case file.
+#include <algorithm>
+
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+#include "harness/cases/case_file.h"
+#include "harness/setup/axes.h"
+#include "harness/support/files.h"
+#include "harness/support/home.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// With the few digits of the float, where a double would show 0.1F as 0.10000000149011612.
+Json shortest(float value) {
+  return Json::parse(fmt::format("{}", value));
+}
+
+void add_question(const OpCase& question, const PathSpelling& spell, Json& entry) {
+  entry["op"] = question.record->op;
+  if (question.stored) {
+    entry["operands"] = spell(*question.stored);
+  } else {
+    Json& parameters = entry["parameters"] = Json::object();
+    for (const Parameter& parameter : question.record->parameters) {
+      const std::string& value = question.parameters.word(parameter.name);
+      const bool is_word = parameter.kind == Parameter::Kind::kWord;
+      parameters[parameter.name] = is_word ? Json(value) : Json::parse(value);
+    }
+    entry["tokens"] = question.tokens;
+    entry["inputs"] = pattern_names()[static_cast<size_t>(question.pattern)];
+  }
+  entry["layout"] = layout_names()[static_cast<size_t>(question.layout)];
+}
+
+void add_input(const RandomSequences& input, const PathSpelling& /*spell*/, Json& entry) {
+  entry["sequences"] = input.lengths;
+  if (input.interleaved) {
+    entry["order"] = "interleaved";
+  }
+  if (input.sparse_outputs) {
+    entry["outputs"] = "sparse";
+  }
+}
+
+void add_input(const ChunkedInput& input, const PathSpelling& spell, Json& entry) {
+  if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
+    entry["token_ids"] = *tokens;
+  } else if (!is_file(input.name) || input.name.starts_with("/dev/")) {
+    entry["prompt"] = std::get<std::string>(input.content);
+  } else if (input.name != default_text()) {
+    entry["text"] = spell(input.name);
+    if (input.raw) {
+      entry["raw_text"] = true;
+    }
+  }
+  entry["chunk"] = input.chunk;
+  if (input.chunks > 0) {
+    entry["chunks"] = input.chunks;
+  }
+}
+
+void add_input(const Scenario& scenario, const PathSpelling& /*spell*/, Json& entry) {
+  constexpr std::array kPromptKeys = {"prompt_tokens", "prompt", "token_ids"};
+  entry["scenario"] = scenario.name();
+  std::visit([&](const auto& prompt) { entry[kPromptKeys.at(scenario.prompt.index())] = prompt; },
+             scenario.prompt);
+  for (const auto& [key, count] :
+       {std::pair("new_tokens", scenario.new_tokens), std::pair("requests", scenario.requests),
+        std::pair("slots", scenario.slots), std::pair("shifts", scenario.shifts)}) {
+    if (scenario.takes(key)) {
+      entry[key] = count;
+    }
+  }
+  if (scenario.takes("sampling")) {
+    const Sampling& sampling = scenario.sampling;
+    entry["sampling"] = {{"temperature", shortest(sampling.temperature)},
+                         {"top_p", shortest(sampling.top_p)},
+                         {"min_p", shortest(sampling.min_p)},
+                         {"top_k", sampling.top_k},
+                         {"seed", sampling.seed}};
+  }
+}
+
+void add_question(const ModelCase& question, const PathSpelling& spell, Json& entry) {
+  entry["model"] = names_a_path(question.model) ? spell(question.model) : question.model;
+  if (question.type) {
+    entry["type"] = name_of(*question.type);
+  }
+  entry["kv_type"] = name_of(question.kv_type);
+  std::visit([&](const auto& input) { add_input(input, spell, entry); }, question.input);
+  if (const std::optional<Backward>& backward = question.backward) {
+    entry["gradients"] = gradients_names()[static_cast<size_t>(backward->gradients)];
+    if (backward->steps > 0) {
+      entry["steps"] = backward->steps;
+      entry["learning_rate"] = shortest(backward->learning_rate);
+    }
+  }
+  entry["repeat"] = question.repeat;
+  if (!question.is_scenario()) {
+    entry["accuracy"] = question.accuracy;
+  }
+  entry["every_node"] = question.every_node;
+}
+
+}  // namespace
+
+std::string full_path(const fs::path& path) {
+  return fs::absolute(path).lexically_normal();
+}
+
+Json write_entry(const Case& subject, const PathSpelling& spell) {
+  Json entry;
+  entry["name"] = subject.name;
+  std::visit([&](const auto& question) { add_question(question, spell, entry); }, subject.question);
+  if (!subject.hashes.empty()) {
+    entry["hashes"] = subject.hashes;
+  }
+  if (!subject.limits.empty()) {
+    entry["limits"] = subject.limits;
+  }
+  return entry;
+}
+
+Json write_grids(const Case& subject, const PathSpelling& spell) {
+  Json objects = Json::array();
+  for (const Grid& grid : subject.grids) {
+    // A case file reads a missing backend as all of them, and a missing batch as the edges.
+    std::map<std::string, std::vector<std::string>> lists = grid.lists();
+    lists.try_emplace("backend", 1, Setup().get("backend"));
+    if (!grid.has_our_engine()) {
+      lists.erase("backend");
+    }
+    lists["batch"] = grid.batches();
+    std::vector<std::string> names;
+    std::ranges::transform(axes(), std::back_inserter(names),
+                           [](const Axis& axis) { return std::string(axis.name); });
+    std::ranges::copy_if(grid.listed_axes(), std::back_inserter(names), is_open_axis);
+    Json& object = objects.emplace_back(Json::object());
+    for (const std::string& axis : names) {
+      Json values;
+      for (const std::string& word : lists[axis]) {
+        const std::optional<int64_t> number =
+            find_axis(axis).numeric ? parse_integer(word) : std::nullopt;
+        values.push_back(number ? Json(*number) : Json(with_file_spelt(axis, word, {}, spell)));
+      }
+      if (!values.empty()) {
+        object[axis] = values.size() == 1 ? values.front() : values;
+      }
+    }
+  }
+  return objects;
+}
+
+std::string case_file_text(const Json& document) {
+  return json_file(document, {"/cases", "/cases/0", "/cases/0/setups"});
+}
+
+void write_frozen(const Case& subject) {
+  const fs::path folder = fs::weakly_canonical(fs::absolute(subject.file).parent_path());
+  const PathSpelling from_file = [&](const fs::path& path) -> std::string {
+    if (path.is_absolute()) {
+      return path;
+    }
+    // The last step stays as it is: it may be a link that is meant to be pointed elsewhere.
+    const fs::path whole = fs::absolute(path).lexically_normal();
+    return (fs::weakly_canonical(whole.parent_path()) / whole.filename())
+        .lexically_proximate(folder);
+  };
+  Json entry = write_entry(subject, from_file);
+  entry["setups"] = write_grids(subject, from_file);
+  write_file(subject.file, case_file_text({{"format", 1}, {"cases", Json::array({entry})}}));
+}
+
+void replace_hash(const Case& subject, const std::string& which, const std::string& fresh) {
+  std::string text = read_file(subject.file);
+  const std::string stale = json_line(subject.hashes.at(which));
+  const size_t first = text.find(stale);
+  if (first == std::string::npos && text.find(json_line(fresh)) != std::string::npos) {
+    return;  // An entry with lists stands for several cases, and an earlier one has replaced it.
+  }
+  // Other cases of the file may have the same hash, and may not have been run.
+  const size_t named = text.find(json_line(subject.name));
+  const size_t place = text.rfind(stale) == first ? first : text.find(stale, named);
+  if (place == std::string::npos) {
+    refuse("{}: cannot tell where the {} hash of {} stands; set it to \"{}\" by hand",
+           subject.file.string(), which, subject.name, fresh);
+  }
+  write_file(subject.file, text.replace(place, stale.size(), json_line(fresh)));
+}
+
+}  // namespace lockstep

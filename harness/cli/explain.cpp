@@ -1,0 +1,160 @@
+#include "engine/base/file.h"
+#include "engine/models/open.h"
+#include "harness/audit/audit.h"
+#include "harness/cli/flags.h"
+#include "harness/explain/explanation_files.h"
+#include "harness/explain/explanation_json.h"
+#include "harness/explain/question.h"
+#include "harness/explain/reproducer.h"
+#include "harness/explain/wording.h"
+#include "harness/results/folder.h"
+#include "harness/support/files.h"
+#include "harness/support/process.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr Both<const char*> kSideFlags = {"--a", "--b"};
+
+/// The axis flags apply to both sides, under whatever a side names itself. A side that names an
+/// engine, or leaves one, keeps only the batch of its `usual` setup.
+Setup side_setup(const Arguments& arguments, size_t side, const Setup& usual) {
+  const std::string own = "," + arguments.text(kSideFlags[side]);
+  const auto names = [&](const std::string& axis) {
+    return arguments.has("--" + axis) || own.find("," + axis + "=") != std::string::npos;
+  };
+  const bool afresh = names("engine") || (usual.is_outside() && names("backend"));
+  const Setup shared = read_setup(arguments, afresh ? Setup().with("batch", usual) : usual);
+  return arguments
+      .parsed(kSideFlags[side], [&](const std::string& text) { return parse_setup(text, shared); })
+      .value_or(shared);
+}
+
+Explanation explain_model(const Arguments& arguments, const ExplainOptions& options) {
+  constexpr int64_t kUsualTokens = 512;
+  if (!arguments.has("--model") || !arguments.has("--a") || !arguments.has("--b")) {
+    refuse(
+        "give a model and two setups, as in -m MODEL --a batch=1 --b batch=8, or a folder of "
+        "results and a case (see --help)");
+  }
+  const Both<Setup> setups = {side_setup(arguments, 0, {}), side_setup(arguments, 1, {})};
+  // Before a model is fetched for a backend or an engine that is not there.
+  for (const Setup& setup : setups) {
+    setup.is_outside() ? void(find_program(setup)) : void(make_side(setup, 1, options));
+  }
+  const int64_t usual = larger(kUsualTokens, larger(setups[0].batch(), setups[1].batch()));
+  const auto name_of_model = [](const Model& model) {
+    return fmt::format("{}, {}", model.source().name, name_of(main_type(model.source())));
+  };
+  LeadingTokens input;
+  Explanation explanation;
+  if (setups[0].is_outside() || setups[1].is_outside()) {
+    const ModelCase question = model_case(arguments);
+    SharedModel model(question, {setups[0], setups[1]}, options.timeout);
+    input = leading_tokens(arguments, model.lexicon(), usual);
+    explanation = audit(model.is_ours() ? name_of_model(model.ours()) : question.model, model,
+                        input.schedule, setups, options);
+  } else {
+    const std::unique_ptr<Model> model = load_model(arguments);
+    input = leading_tokens(arguments, lexicon_of(*model), usual);
+    explanation =
+        explain(*model_subject(name_of_model(*model), *model, input.schedule), setups, options);
+  }
+  if (input.note) {
+    explanation.notes.push_back(*input.note);
+  }
+  return explanation;
+}
+
+Explanation explain_recorded(const Arguments& arguments, ExplainOptions options) {
+  const std::vector<std::string> stray = arguments.repeat(
+      {"--type", "--kv-type", "--file", "--raw-text", "--prompt", "--tokens", "--ctx-size"});
+  if (!stray.empty()) {
+    refuse("{} does not go with a case, which has its own model and input", stray.front());
+  }
+  Question question = find_question(arguments.text("source"), arguments.text("case"), registry());
+  if (arguments.has("--model")) {
+    auto* model = std::get_if<ModelCase>(&question.subject.question);
+    if (model == nullptr) {
+      refuse("--model does not go with an op case");
+    }
+    model->model = arguments.text("--model");
+    question.notes.push_back(fmt::format("The case ran on {}.", model->model));
+  }
+  for (const size_t side : kSides) {
+    question.setups[side] = side_setup(arguments, side, question.setups[side]);
+  }
+  options.forced_kernel = arguments.text("--kernel", question.forced_kernel);
+  return explain_case(question, options);
+}
+
+/// It may hold an earlier explanation, but nothing else that this one would replace.
+void prepare_folder(const std::filesystem::path& folder, const std::filesystem::path& source) {
+  for (const std::filesystem::path& file : reproducer_files(folder)) {
+    if (same_file(source, file) || same_file(source, folder)) {
+      refuse("{} is what is being explained, and would be replaced; choose another folder",
+             file.string());
+    }
+    if (!path_exists(folder / "explanation.json")) {
+      refuse("{} is not from an earlier explanation, and would be replaced", file.string());
+    }
+  }
+  if (path_exists(folder / "results.json")) {
+    refuse("{} holds a run's results, whose page this would replace; choose another, such as {}",
+           folder.string(), (folder / "explained").string());
+  }
+  check_replaceable(folder, {"explanation.json", "explanation.txt", "index.html"});
+  make_folder(folder);
+}
+
+Exit run(const Arguments& arguments) {
+  Progress progress("explain");
+  ExplainOptions options{.registry = &registry(),
+                         .forced_kernel = arguments.text("--kernel"),
+                         .every_node = arguments.has("--every-node"),
+                         .timeout = timeout_seconds(arguments),
+                         .program = arguments.program()};
+  options.on_progress = [&](double share, const std::string& step) {
+    progress.update(share, step);
+    notice_crashes_while(step);
+  };
+  if (arguments.has("--repeats")) {
+    options.repeats = arguments.count("--repeats", 0, 2);
+  }
+  if (arguments.has("--out")) {
+    options.folder = arguments.text("--out");
+    with_context("--out", [&] { prepare_folder(*options.folder, arguments.text("source")); });
+  }
+  const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
+                                                          : explain_model(arguments, options);
+  fmt::print("{}", arguments.has("--json") ? explanation_json(explanation)
+                                           : explanation_text(explanation));
+  const Exit status = explanation.passed() ? kSuccess : kCheckFailed;
+  if (!options.folder) {
+    return status;
+  }
+  write_explanation(explanation, *options.folder);
+  return publish_page(arguments, *options.folder, status);
+}
+
+}  // namespace
+
+Command explain_command() {
+  const Flags own = {
+      {"source", "", "DIR|FILE", "A folder of results, a case file or a suite, instead of --model"},
+      {"case", "", "CASE", "The case in it; not needed if there is one, or one that failed"},
+      {"--a", "", "SETUP", "One side, such as backend=blas,batch=1"},
+      {"--b", "", "SETUP", "The other side. The axis flags below apply to both"},
+      {"--out", "-o", "DIR", "Writes a page, explanation.json and a reproducer here"},
+      json_flag(),
+      {"--repeats", "", "N", "Whole runs of each side (default: up to 100, as time allows)"},
+      {"--every-node", "", "", "Judges every value against the oracle, and not a sample; slow"},
+      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
+      {"--timeout", "", "SECONDS", "That an outside engine may take to answer (default: 600)"}};
+  return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",
+          "lockstep explain -m synth:tiny -c 64 --backend blas --a batch=1 --b batch=64 --out why",
+          own + model_flags(false) + leading_input_flags() + setup_flags(), run};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,303 @@
+// The commands that use a model without checking it: `logits`, `perplexity`, `gradients`,
+// `tokenize` and `convert`.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <limits>
+
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
+#include "engine/formats/gguf.h"
+#include "engine/formats/npy.h"
+#include "engine/formats/safetensors.h"
+#include "engine/inference/session.h"
+#include "engine/models/open.h"
+#include "engine/training/gradient_pass.h"
+#include "harness/cli/flags.h"
+#include "harness/measure/fingerprint.h"
+#include "harness/run/workload.h"
+#include "harness/support/json.h"
+#include "harness/support/progress.h"
+
+namespace lockstep::cli {
+namespace {
+
+Exit logits(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const std::unique_ptr<Model> model = load_model(arguments);
+  std::vector<BatchToken> tokens;
+  for (const Token token : input_tokens(arguments, lexicon_of(*model))) {
+    tokens.push_back({token});
+  }
+
+  const int64_t count = std::ssize(tokens);
+  const int64_t vocabulary = model->config().vocabulary;
+  std::optional<NpyWriter> file;
+  if (arguments.has("--output")) {
+    file.emplace(output_file(arguments), count, vocabulary);
+  }
+
+  Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime, model->config());
+  Session session(*model, runtime, limits_for(tokens, setup.batch()));
+  Digest digest;
+  Progress progress("logits");
+  session.stream(tokens, [&](Place place, std::span<const float> row) {
+    add_rows(digest, row, row.size());
+    if (file) {
+      file->append_row(row);
+    }
+    progress.update((place.position + 1) / static_cast<double>(count));
+  });
+  if (file) {
+    file->commit();
+  }
+
+  const std::string in_effect = setup.in_effect(runtime, count).to_string();
+  if (arguments.has("--json")) {
+    print_json({{"shape", {count, vocabulary}}, {"digest", digest.hex()}, {"setup", in_effect}});
+  } else {
+    fmt::print("float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
+               in_effect);
+  }
+  return kSuccess;
+}
+
+void print_perplexity(const Perplexity& result, const std::string& setup) {
+  std::vector<double> running;
+  std::vector<double> alone;
+  for (const Perplexity::Chunk& chunk : result.chunks()) {
+    running.push_back(chunk.running);
+    alone.push_back(chunk.alone);
+  }
+  print_json({{"ppl", result.value()},
+              {"standard_error", result.standard_error()},
+              {"chunks", running},
+              {"chunks_alone", alone},
+              {"predictions", result.predictions()},
+              {"setup", setup}});
+}
+
+Exit perplexity(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const ChunkedInput input = chunked_input(arguments);
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const ChunkedText text = chunk_input(lexicon_of(*model), input);
+  Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime, model->config());
+  const bool json = arguments.has("--json");
+
+  Progress progress("perplexity");
+  const Perplexity result =
+      measure_perplexity(*model, runtime, text, setup.batch(), [&](const Perplexity& so_far) {
+        if (!json) {
+          progress.erase();
+          fmt::print("[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
+          std::fflush(stdout);
+        }
+        progress.update(static_cast<double>(so_far.chunks().size()) /
+                        static_cast<double>(text.chunks()));
+      });
+
+  const std::string in_effect = setup.in_effect(runtime, std::ssize(text.tokens())).to_string();
+  if (json) {
+    print_perplexity(result, in_effect);
+  } else {
+    fmt::print("Perplexity {:.4f} +/- {:.4f} over {} predictions, with {}\n", result.value(),
+               result.standard_error(), with_commas(result.predictions()), in_effect);
+  }
+  return kSuccess;
+}
+
+/// The last may be short.
+std::vector<Sequence> read_sequences(const Arguments& arguments, Model& model) {
+  constexpr int64_t kUsualLength = 512;
+  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(model), false);
+  const int64_t length =
+      arguments.count("--ctx-size", smaller(kUsualLength, model.config().context), 2);
+  const int64_t most = arguments.count("--chunks", std::ssize(tokens));
+  std::vector<Sequence> sequences;
+  for (std::span left(tokens); !left.empty() && std::ssize(sequences) < most;) {
+    const auto sequence = left.first(smaller(length, std::ssize(left)));
+    sequences.emplace_back(sequence.begin(), sequence.end());
+    left = left.subspan(sequence.size());
+  }
+  return sequences;
+}
+
+double parse_scale(const std::string& text) {
+  const double scale = parse_real(text, 0);
+  if (scale > std::numeric_limits<float>::max()) {
+    refuse("{} is past the range of F32", printable(text));
+  }
+  return scale;
+}
+
+RawTensor stored(const Shape& shape, std::span<const float> values) {
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  RawTensor tensor{.dtype = "F32", .bytes = {bytes.begin(), bytes.end()}};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    tensor.shape.push_back(shape[axis]);
+  }
+  return tensor;
+}
+
+Exit gradients(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  if (arguments.has("--batch") || arguments.has("--ubatch")) {
+    refuse(
+        "--batch does not apply: weight gradients are sums over the batch, which is all the "
+        "chunks");
+  }
+  const std::optional<double> given_scale = arguments.parsed("--scale", parse_scale);
+  if (arguments.has("--output")) {
+    const std::string file = output_file(arguments);
+    with_context("--output", [&] { const AtomicFile writable(file); });
+  }
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const std::vector<Sequence> sequences = read_sequences(arguments, *model);
+  const GradientGraph graph(*model, longest_of(sequences), GradientsOf::kWeights);
+  const auto scale = static_cast<float>(given_scale.value_or(mean_scale(sequences)));
+
+  Runtime runtime(registry(), setup.runtime_options());
+  warn_of_idle_choices(setup, runtime, model->config());
+  GradientPass pass(graph, model->weights(), runtime, std::ssize(sequences));
+  const double loss = pass.run(sequences, scale);
+
+  Digest digest;
+  SafetensorsFile file;
+  int64_t not_finite = 0;
+  for (const GradientGraph::Gradient& gradient : graph.gradients()) {
+    const std::span<const float> values = pass.values(gradient.value);
+    add_rows(digest, values, values.size());
+    not_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
+    if (arguments.has("--output")) {
+      file.tensors[gradient.name] =
+          stored(model->source().tensors.at(gradient.name).type.shape, values);
+    }
+  }
+  if (arguments.has("--output")) {
+    write_safetensors(arguments.text("--output"), file);
+  }
+  const int64_t tokens = pass.plan().capacity.tokens;
+  const std::string in_effect = setup.in_effect(runtime, tokens, tokens).to_string();
+  if (arguments.has("--json")) {
+    print_json({{"loss", loss},
+                {"scale", scale},
+                {"sequences", sequences.size()},
+                {"digest", digest.hex()},
+                {"setup", in_effect}});
+  } else {
+    fmt::print("loss {:.6f}; the gradients of {} weights have digest {}, with {}\n", loss,
+               with_commas(std::ssize(graph.gradients())), digest.hex(), in_effect);
+  }
+  if (not_finite > 0) {
+    fmt::print(stderr, "{} of the gradients' values are not finite.\n", with_commas(not_finite));
+  }
+  return not_finite > 0 ? kCheckFailed : kSuccess;
+}
+
+Exit tokenize(const Arguments& arguments) {
+  const std::unique_ptr<Model> model = load_model(arguments);
+  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(*model), false);
+  if (arguments.has("--json")) {
+    print_json({{"tokens", tokens}});
+    return kSuccess;
+  }
+  for (const Token token : tokens) {
+    fmt::print("{:>7}  {}\n", token, json_line(model->tokenizer().decode({&token, 1})));
+  }
+  return kSuccess;
+}
+
+/// The file has keys for these, which llama.cpp does not read for our architectures.
+void warn_of_ignored_keys(const ModelConfig& config) {
+  const auto warn = [](const std::string& instead) {
+    fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
+  };
+  if (config.window > 0 && config.window < config.context) {
+    warn(fmt::format("ignores the sliding window of {}, and attends to the whole context",
+                     config.window));
+  }
+  const RopeScaling& scaling = config.rope_scaling;
+  const RopeScaling usual;
+  if (scaling.kind == RopeScaling::Kind::kYarn &&
+      (scaling.fast_turns != usual.fast_turns || scaling.slow_turns != usual.slow_turns)) {
+    warn(
+        fmt::format("takes YaRN's betas as {} and {}, unless given --yarn-beta-fast {} "
+                    "--yarn-beta-slow {}",
+                    usual.fast_turns, usual.slow_turns, scaling.fast_turns, scaling.slow_turns));
+  }
+  if (config.experts > 0 && !config.normalise_routes) {
+    warn("normalises the chosen experts' weights, which this model does not");
+  }
+}
+
+Exit convert(const Arguments& arguments) {
+  const std::string path = output_file(arguments);
+  const std::unique_ptr<Model> model = load_model(arguments);
+  ModelSource source = model->source();
+  complete_metadata(source);
+  Progress progress("convert");
+  int64_t bytes = 0;
+  write_gguf(source, path, [&](int64_t done, int64_t total) {
+    bytes = total;
+    progress.update(static_cast<double>(done) / static_cast<double>(total));
+  });
+  progress.erase();
+  warn_of_ignored_keys(model->config());
+  const std::string_view type = name_of(main_type(source));
+  if (arguments.has("--json")) {
+    print_json({{"file", path}, {"type", type}, {"tensors", source.tensors.size()}});
+  } else {
+    fmt::print("{}: {} tensors, {} of {} weights\n", path, source.tensors.size(),
+               human_bytes(bytes), type);
+  }
+  return kSuccess;
+}
+
+}  // namespace
+
+Command logits_command() {
+  const Flags own = {{"--output", "-o", "FILE", "Writes float32 [tokens, vocabulary] as .npy"},
+                     json_flag()};
+  return {"logits", "Compute every token's logits, and their digest",
+          "lockstep logits -m synth:tiny --tokens 1,2,3 -o logits.npy",
+          model_flags() + input_flags() + own + setup_flags(), logits};
+}
+
+Command perplexity_command() {
+  return {"perplexity",
+          "Measure perplexity as llama-perplexity does, with the running value after each chunk",
+          "lockstep perplexity -m synth:tiny --chunks 2",
+          model_flags() + chunk_flags() + Flags{json_flag()} + setup_flags(), perplexity};
+}
+
+Command gradients_command() {
+  const Flags own = {
+      {"--scale", "", "X", "Multiplies the sum of the tokens' losses (default: makes it a mean)"},
+      {"--output", "-o", "FILE", "Writes each weight's gradient as safetensors, by its GGUF name"},
+      json_flag()};
+  return {"gradients", "Compute the loss of next-token prediction, and every weight's gradient",
+          "lockstep gradients -m synth:tiny --type f32 --tokens 1,2,3 -o gradients.safetensors",
+          model_flags() + chunk_flags() + own + setup_flags(), gradients};
+}
+
+Command tokenize_command() {
+  return {"tokenize", "Print the tokens of a text, each with its spelling",
+          "lockstep tokenize -m synth:tiny -p 'the tea is hot'",
+          Flags{model_flag()} + input_flags() + Flags{json_flag()}, tokenize};
+}
+
+Command convert_command() {
+  return {"convert",
+          "Write a model as a GGUF file that llama.cpp loads",
+          "lockstep convert -m synth:tiny --type q8_0 -o tiny.gguf",
+          {model_flag(),
+           type_flag(),
+           {"--output", "-o", "FILE", "The file to write", true},
+           json_flag()},
+          convert};
+}
+
+}  // namespace lockstep::cli

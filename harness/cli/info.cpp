@@ -1,0 +1,306 @@
+// `info` and `adapter`: what this machine has, and adding llama.cpp to it.
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <map>
+
+#include "engine/backends/cpu/isa.h"
+#include "engine/base/file.h"
+#include "engine/base/machine.h"
+#include "engine/base/strings.h"
+#include "engine/models/open.h"
+#include "engine/models/synthetic.h"
+#include "harness/cases/case_file.h"
+#include "harness/cli/flags.h"
+#include "harness/outside/engine.h"
+#include "harness/results/json.h"
+#include "harness/support/files.h"
+#include "harness/support/home.h"
+
+namespace lockstep::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The same facts for both kinds of output.
+struct InfoSection {
+  Json json;
+  std::string text;
+};
+
+std::string facts_text(const Facts& facts) {
+  std::string text;
+  for (const auto& [key, value] : facts) {
+    text += value.empty() ? "" : fmt::format("      {}: {}\n", key, value);
+  }
+  return text;
+}
+
+InfoSection describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions options,
+                             bool with_kernels) {
+  InfoSection description;
+  description.json.update({{"name", entry.name}, {"built", entry.built}});
+  options.backend = entry.name;
+  options.place.clear();
+  try {
+    const Runtime runtime(registry(), options);
+    const Backend& backend = runtime.backends().at(entry.name);
+    const std::string_view promise = name_of(backend.promise);
+    Facts facts = backend.environment;
+    facts.insert(backend.settings.begin(), backend.settings.end());
+    facts.insert(backend.state.begin(), backend.state.end());
+    std::vector<std::string> kernels;
+    std::ranges::transform(backend.kernels, std::back_inserter(kernels), &Kernel::name);
+    description.json.update(
+        {{"available", true}, {"promise", promise}, {"facts", facts}, {"kernels", kernels}});
+    description.text =
+        fmt::format("  {}: available, {}\n{}", entry.name, promise, facts_text(facts));
+    description.text +=
+        with_kernels ? fmt::format("      kernels:\n        {}\n", join(kernels, "\n        "))
+                     : "";
+  } catch (const Unavailable& error) {
+    description.json.update({{"available", false}, {"reason", error.what()}});
+    description.text = fmt::format("  {}: unavailable: {}\n", entry.name, error.what());
+  }
+  return description;
+}
+
+/// Each type's share of the parameters, the largest first.
+void describe_types(const ModelSource& source, int64_t parameters, InfoSection& description) {
+  std::map<std::string, int64_t> counts;
+  for (const auto& [name, tensor] : source.tensors) {
+    counts[std::string(name_of(tensor.type.dtype))] += tensor.type.shape.elements();
+  }
+  std::vector<std::pair<std::string, int64_t>> ranked(counts.begin(), counts.end());
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& one, const auto& other) { return one.second > other.second; });
+  std::vector<std::string> shares;
+  for (const auto& [type, count] : ranked) {
+    const double percent = 100 * static_cast<double>(count) / static_cast<double>(parameters);
+    shares.push_back(percent < 0.1 ? type + " <0.1%" : fmt::format("{} {:.1f}%", type, percent));
+  }
+  description.json["types"] = counts;
+  description.text += fmt::format("  types: {}\n", join(shares));
+}
+
+void describe_rope(const Model& model, InfoSection& description) {
+  constexpr std::array<const char*, 3> kKinds = {"none", "linear", "yarn"};
+  const ModelConfig& config = model.config();
+  const RopeScaling& scaling = config.rope_scaling;
+  const char* kind = kKinds.at(static_cast<size_t>(scaling.kind));
+  const float magnitude = rope_table_of(config).magnitude;
+  const bool divisors = model.source().tensors.contains("rope_freqs.weight");
+  Json json = {{"width", config.rotary_width}, {"base", config.rope_base}, {"scaling", kind}};
+  std::vector<std::string> words = {fmt::format("width {}", config.rotary_width),
+                                    fmt::format("base {}", config.rope_base)};
+  if (scaling.kind != RopeScaling::Kind::kNone) {
+    json["factor"] = scaling.factor;
+    words.push_back(fmt::format("{} scaling by {}", kind, scaling.factor));
+  }
+  if (scaling.kind == RopeScaling::Kind::kYarn) {
+    json["original_context"] = scaling.original_context;
+    json.update({{"beta_fast", scaling.fast_turns}, {"beta_slow", scaling.slow_turns}});
+    words.back() += " from a context of " + with_commas(scaling.original_context);
+    words.push_back(fmt::format("betas {} and {}", scaling.fast_turns, scaling.slow_turns));
+  }
+  if (magnitude != 1) {
+    words.push_back(fmt::format("magnitude {:.4g}", magnitude));
+  }
+  if (divisors) {
+    words.emplace_back("a divisor for each frequency");
+  }
+  json.update({{"magnitude", magnitude}, {"divisors", divisors}});
+  description.json["rope"] = json;
+  description.text += fmt::format("  rope: {}\n", join(words));
+}
+
+void describe_experts(const ModelConfig& config, InfoSection& description) {
+  description.json["experts"] = {{"count", config.experts},
+                                 {"chosen", config.chosen_experts},
+                                 {"width", config.expert_width},
+                                 {"normalised", config.normalise_routes}};
+  description.text += fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
+                                  with_commas(config.experts), with_commas(config.expert_width),
+                                  config.chosen_experts, config.normalise_routes ? "" : "not ");
+}
+
+InfoSection describe_model(const Model& model) {
+  const ModelConfig& config = model.config();
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : model.source().tensors) {
+    parameters += tensor.type.shape.elements();
+    bytes += tensor.type.bytes();
+  }
+  InfoSection description;
+  description.json.update(
+      {{"architecture", config.architecture}, {"type", name_of(main_type(model.source()))}});
+  description.text = fmt::format("Model {}: {}\n", model.source().name, config.architecture);
+  describe_types(model.source(), parameters, description);
+  const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
+                                                              {"bytes", bytes},
+                                                              {"layers", config.layers},
+                                                              {"width", config.width},
+                                                              {"hidden_width", config.hidden_width},
+                                                              {"heads", config.heads},
+                                                              {"kv_heads", config.kv_heads},
+                                                              {"head_width", config.head_width},
+                                                              {"vocabulary", config.vocabulary},
+                                                              {"context", config.context}};
+  for (const auto& [name, size] : sizes) {
+    description.json[name] = size;
+    description.text += fmt::format("  {}: {}\n", name, with_commas(size));
+  }
+  if (config.window > 0) {
+    description.json["window"] = config.window;
+    description.text += fmt::format("  window: {}\n", with_commas(config.window));
+  }
+  if (config.rotary_width > 0) {
+    describe_rope(model, description);
+  }
+  if (config.experts > 0) {
+    describe_experts(config, description);
+  }
+  std::vector<std::string> roles;
+  for (const Node& node : model.graph().nodes()) {
+    if (node.layer <= 0) {
+      roles.push_back(node.role);
+    }
+  }
+  description.json["roles"] = roles;
+  description.text += fmt::format("  roles, for --place: {}\n", join(roles));
+  return description;
+}
+
+Exit info(const Arguments& arguments) {
+  if (arguments.has("--schema")) {
+    fmt::print("{}", case_schema());
+    return kSuccess;
+  }
+  const RuntimeOptions options = read_setup(arguments).runtime_options();
+  Json json = describe_machine();
+  std::string text = fmt::format(
+      "Lockstep {}, numerics version {}\n{}, {} cores, with {}\nBackends:\n", version(),
+      kNumericsVersion, processor_name(), available_cores(), join(cpu::supported_isas()));
+  std::vector<Json> backends;
+  for (const BackendRegistry::Entry& entry : registry().entries()) {
+    const InfoSection backend = describe_backend(entry, options, arguments.has("--kernels"));
+    backends.push_back(backend.json);
+    text += backend.text;
+  }
+  json.update({{"backends", backends},
+               {"suites", suite_names()},
+               {"synthetic_models", synthetic_names()},
+               {"ops", op_names()}});
+  text += fmt::format("Suites: {}\nSynthetic models: {}\n", join(suite_names()),
+                      join(synthetic_names()));
+  if (arguments.has("--model")) {
+    const InfoSection model = describe_model(*load_model(arguments));
+    json["model"] = model.json;
+    text += model.text;
+  }
+  fmt::print("{}", arguments.has("--json") ? json_line(json) + '\n' : text);
+  return kSuccess;
+}
+
+/// The first of the `places` in `root` that has `file`.
+fs::path folder_with(const fs::path& root, const std::vector<std::string>& places,
+                     const std::string& file) {
+  for (const std::string& place : places) {
+    if (path_exists(root / place / file)) {
+      return fs::canonical(root / place);
+    }
+  }
+  refuse(
+      "{}: there is no {} in {}; give the prefix of an installed llama.cpp, or a checkout that is "
+      "built with shared libraries",
+      root.string(), file, join(places));
+}
+
+std::vector<std::string> compiler_command(const fs::path& root, const fs::path& output) {
+  const std::vector<std::string> include = {"include", "ggml/include", "../include",
+                                            "../ggml/include"};
+  const fs::path headers = folder_with(root, include, "llama.h");
+  const fs::path ggml_headers = folder_with(root, include, "ggml.h");
+  const fs::path libraries = folder_with(root, {"lib", "lib64", "build/bin", "bin"}, "libllama.so");
+  const char* compiler = std::getenv("CXX");
+  // Its libraries may need a newer C++ library than the system's, which then lies beside them.
+  return {compiler != nullptr ? compiler : "c++",
+          "-std=c++20",
+          "-O1",
+          "-Wno-deprecated-declarations",
+          "-I" + home().string(),
+          "-I" + headers.string(),
+          "-I" + ggml_headers.string(),
+          "-DLOCKSTEP_LLAMA_BACKENDS=" + json_line(libraries.string()),
+          home() / "adapters" / "llama.cpp" / "main.cpp",
+          "-o",
+          output,
+          libraries / "libllama.so",
+          libraries / "libggml.so",
+          libraries / "libggml-base.so",
+          "-Wl,--allow-shlib-undefined",
+          "-Xlinker",
+          "-rpath=" + libraries.string()};
+}
+
+void compile(const std::vector<std::string>& words) {
+  const ExitStatus status = run_program(words).status;
+  if (!status.ok()) {
+    throw Unavailable(fmt::format(
+        "{} ended with {}; the adapter needs a C++20 compiler, nlohmann_json's headers and "
+        "llama.cpp b7700 or later",
+        words.front(), status.describe()));
+  }
+}
+
+Exit build_adapter(const Arguments& arguments) {
+  const std::string name = arguments.text("--name");
+  if (name.find_first_of("/,") != std::string::npos || name == "default") {
+    refuse("--name: expected a word without commas or slashes, and not \"default\"");
+  }
+  const fs::path output = arguments.text("--output", llama_adapter_path(name));
+  const ScratchFolder scratch;
+  const std::vector<std::string> command =
+      compiler_command(arguments.text("folder"), scratch / "adapter");
+  AtomicFile program(output);
+  compile(command);
+  const Engine engine(Setup().set("engine", "exec:" + (scratch / "adapter").string()), 0);
+  program.write(read_file(scratch / "adapter"));
+  program.commit();
+  fs::permissions(output, fs::status(scratch / "adapter").permissions());
+
+  const Description::Words& facts = engine.description().facts;
+  if (arguments.has("--json")) {
+    print_json({{"file", output.string()}, {"facts", facts}});
+  } else {
+    fmt::print("{}: {}, on {}\n", output.string(), library_words(facts), facts.at("hardware"));
+  }
+  return kSuccess;
+}
+
+}  // namespace
+
+Command info_command() {
+  const Flags own = {model_flag(false),
+                     type_flag(),
+                     {"--kernels", "", "", "Lists each backend's kernels"},
+                     {"--schema", "", "", "Prints the JSON Schema of case files instead"},
+                     json_flag()};
+  return {"info", "Describe this machine's backends, and a model", "lockstep info -m synth:135m",
+          own + setup_flags(), info};
+}
+
+Command adapter_command() {
+  return {
+      "adapter",
+      "Build engine=llama.cpp against your llama.cpp, and put it beside this program",
+      "lockstep adapter llama.cpp --name mine",
+      {{"folder", "", "FOLDER", "Where llama.cpp is installed, or a checkout that is built", true},
+       {"--name", "", "NAME", "Keeps it beside the usual one, for llama-build=NAME"},
+       {"--output", "-o", "FILE", "Puts it there instead, for llama-build=FILE"},
+       json_flag()},
+      build_adapter};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "engine/base/file.h"
+#include "engine/base/machine.h"
+#include "harness/cases/case_file.h"
+#include "harness/cli/flags.h"
+#include "harness/explain/effect.h"
+#include "harness/golden/golden.h"
+#include "harness/support/files.h"
+#include "harness/support/process.h"
+
+namespace lockstep::cli {
+namespace {
+
+Case sweep_case(const Arguments& arguments) {
+  ModelCase question = model_case(arguments);
+  question.input = chunked_input(arguments);
+  question.repeat = arguments.has("--repeat");
+  question.accuracy = arguments.has("--accuracy");
+  question.every_node = arguments.has("--every-node");
+  Grid usual;
+  usual.set("batch", {"1", "16", "512"}, registry());
+  const std::string name = question.type
+                               ? fmt::format("{}/{}", question.model, name_of(*question.type))
+                               : question.model;
+  Case subject{.name = name, .question = question, .grids = read_grids(arguments, {usual})};
+  arguments.parsed("--limit", [&](const std::string& text) {
+    return subject.limits = parse_limits(text, subject);
+  });
+  return subject;
+}
+
+/// Names the case after its file, and pins what would otherwise follow the machine.
+void prepare_freezing(const Arguments& arguments, Case& subject) {
+  subject.file = arguments.text("--save-case");
+  if (path_exists(subject.file)) {
+    refuse(
+        "--save-case would replace {}; `golden update --reason` accepts a change in a frozen case",
+        subject.file.string());
+  }
+  with_context("--save-case",
+               [&] { make_folder(std::filesystem::absolute(subject.file).parent_path()); });
+  subject.name = subject.file.stem();
+  subject.limits.try_emplace("growth", kUsualGrowthLimit);
+  for (Grid& grid : subject.grids) {
+    if (!grid.has("threads")) {
+      grid.set("threads", {std::to_string(available_cores())}, registry());
+    }
+  }
+  if (arguments.has("--golden")) {
+    GoldenStore::read(arguments.text("--golden"));  // A bad file is found before the work.
+  }
+}
+
+/// Writes the case, and with --golden its references. The report's notes say what to do next.
+void freeze(const Arguments& arguments, Case subject, Report& report) {
+  for (const Result& result : report.results) {
+    if (result.measured) {
+      subject.hashes = hashes_of(*result.measured);
+    }
+  }
+  if (subject.hashes.empty()) {
+    report.note("No setup ran to its end, so no case was saved.");
+    return;
+  }
+  write_frozen(subject);
+  const std::string folder = arguments.text("--golden", "goldens");
+  const std::string words = shell_join({subject.file, "--golden", folder});
+  if (arguments.has("--golden") && report.passed() &&
+      accept_run({subject}, report, folder, {.write = true})) {
+    report.note(
+        fmt::format("The case and its goldens are saved; `lockstep run {}` checks them.", words));
+  } else {
+    report.note(
+        fmt::format("The case is saved; `lockstep golden update {}` stores its goldens.", words));
+  }
+}
+
+std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
+  std::vector<std::string> words = arguments.repeat(
+      {"--model", "--type", "--kv-type", "--file", "--raw-text", "--prompt", "--tokens",
+       "--ctx-size", "--chunks", "--repeat", "--every-node", "--limit", "--timeout"});
+  words.insert(words.begin(), {arguments.program(), "sweep"});
+  return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
+}
+
+bool drifts_far(const Result& result) {
+  const auto far = [](const std::optional<Comparison>& comparison) {
+    return comparison && comparison->effect && comparison->effect->kl_mean > kLargeDivergence;
+  };
+  return result.measured && result.measured->bound &&
+         (far(result.measured->drift) || far(result.measured->gap));
+}
+
+Exit sweep(const Arguments& arguments) {
+  Case subject = sweep_case(arguments);
+  if (arguments.has("--save-case")) {
+    prepare_freezing(arguments, subject);
+  } else if (arguments.has("--golden")) {
+    refuse("--golden goes with --save-case; `run FILE --golden DIR` checks a saved case");
+  }
+  RunOptions options{.command = "sweep",
+                     .context = {.registry = &registry(), .timeout = timeout_seconds(arguments)}};
+  options.replay = [&](const Case&, const std::vector<std::string>& setups) {
+    return replay_command(arguments, setups);
+  };
+  // A backend that was asked for by name is not one to skip.
+  for (const Grid& grid : subject.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      if (arguments.text("--backend") != "all") {
+        options.required.push_back(point.setup.without("isa").without("blas-core"));
+      }
+    }
+  }
+  prepare_output(arguments);
+
+  Report report = run_cases({subject}, options);
+  if (!arguments.has("--every-node") && std::ranges::any_of(report.results, drifts_far)) {
+    report.note(
+        fmt::format("A mean KL above {} is more than rounding usually gives, and only a sample of "
+                    "each node was "
+                    "judged. Run again with --every-node --chunks 1.",
+                    kLargeDivergence));
+  }
+  if (report.count(Status::kSkipped) == std::ssize(report.results)) {
+    throw Unavailable(report.results.front().reason.value_or(""));
+  }
+  if (arguments.has("--save-case")) {
+    freeze(arguments, subject, report);
+  }
+  return publish(arguments, report);
+}
+
+}  // namespace
+
+Command sweep_command() {
+  const Flags own = {
+      {"--repeat", "", "", "Runs each setup twice, and checks that it agrees with itself"},
+      {"--every-node", "", "",
+       "Judges all of every node against the oracle, and not a sample; slow"},
+      {"--accuracy", "", "", "Also runs the model in float64, and measures each setup against it"},
+      {"--limit", "", "NAME=X,...",
+       "Fails on more drift than this: kl, flips, perplexity (a share)"},
+      {"--save-case", "", "FILE",
+       "Freezes the sweep as a case file, with hashes of model and tokens"},
+      {"--golden", "", "DIR", "With --save-case, stores its references here"},
+      timeout_flag()};
+  return {
+      "sweep",
+      "Run a model over batch sizes and backends, and show the drift (default batches: 1,16,512)",
+      "lockstep sweep -m synth:tiny --type q8_0 -b 1,2,16,512 --backend cpu,blas --out results",
+      model_flags() + chunk_flags() + publish_flags() + own + grid_flags(), sweep};
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,100 @@
+#include "harness/support/text.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "engine/base/error.h"
+#include "engine/base/strings.h"
+#include "harness/support/json.h"
+
+namespace lockstep {
+namespace {
+
+std::string markdown_row(const std::vector<std::string>& cells) {
+  std::string line = "|";
+  for (const std::string& cell : cells) {
+    line += fmt::format(" {} |", escape_markdown(cell));
+  }
+  return line + '\n';
+}
+
+}  // namespace
+
+std::string Table::to_text() const {
+  std::vector<std::vector<std::string>> lines = rows;
+  lines.insert(lines.begin(), header);
+  std::vector<size_t> widths(header.size());
+  for (const std::vector<std::string>& cells : lines) {
+    for (size_t column = 0; column < cells.size(); ++column) {
+      widths[column] = std::max(widths[column], cells[column].size());
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& cells : lines) {
+    std::string line;
+    for (size_t column = 0; column < cells.size(); ++column) {
+      const std::string padding(widths[column] - cells[column].size(), ' ');
+      line += column < left_aligned ? fmt::format("  {}{}", cells[column], padding)
+                                    : fmt::format("  {}{}", padding, cells[column]);
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+std::string Table::to_markdown() const {
+  std::string text = markdown_row(header) + "|";
+  for (size_t column = 0; column < header.size(); ++column) {
+    text += column < left_aligned ? "---|" : "--:|";
+  }
+  text += '\n';
+  for (const std::vector<std::string>& cells : rows) {
+    text += markdown_row(cells);
+  }
+  return text;
+}
+
+std::string escape_markdown(const std::string& text) {
+  constexpr std::string_view kActive = "\\`*_[]<>|&~$!#";
+  std::string escaped;
+  for (const char letter : valid_utf8(text)) {
+    if (kActive.find(letter) != std::string_view::npos) {
+      escaped += '\\';
+    }
+    escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+  }
+  return escaped;
+}
+
+std::vector<std::string> ranges_of(std::span<const int64_t> numbers) {
+  std::vector<std::string> ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) {
+      ++last;
+    }
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return ranges;
+}
+
+std::vector<int64_t> parse_ranges(const std::string& text, int64_t largest) {
+  std::set<int64_t> numbers;
+  for (const std::string& range : split(text, ',')) {
+    const std::vector<std::string> ends = split(range, '-');
+    const int64_t first = parse_integer(ends.front()).value_or(0);
+    const int64_t last = parse_integer(ends.back()).value_or(0);
+    if (ends.size() > 2 || first < 1 || last < first || last > largest) {
+      refuse("expected a number or a range such as 1-8, within 1 to {}, got \"{}\"",
+             with_commas(largest), printable(range));
+    }
+    for (int64_t number = first; number <= last; ++number) {
+      numbers.insert(number);
+    }
+  }
+  return {numbers.begin(), numbers.end()};
+}
+
+}  // namespace lockstep
