@@ -9,9 +9,9 @@
 #include "engine/inference/saved_sequence.h"
 #include "engine/models/open.h"
 #include "engine/text/huggingface_tokenizer.h"
-#include "harness/cases/case_file.h"
 #include "harness/records/stored.h"
-#include "harness/results/json.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
 #include "harness/support/files.h"
 #include "harness/trace/trace_file.h"
 

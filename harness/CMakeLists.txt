@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS *.in)
 lockstep_embed(${templates})
 
-lockstep_library(harness FOLDERS support setup measure records cases results golden run trace outside scenarios probe explain explain/reproducer audit history
+lockstep_library(harness FOLDERS support setup measure records run run/cases run/results run/golden trace outside scenarios explain/probe explain explain/reproducer audit history
   LINKS lockstep_engine lockstep_oracle lockstep_embedded nlohmann_json::nlohmann_json)
 
 # How a program finds its data: once installed by a relative path, and until then by a note in the

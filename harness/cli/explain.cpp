@@ -7,7 +7,7 @@
 #include "harness/explain/question.h"
 #include "harness/explain/reproducer.h"
 #include "harness/explain/wording.h"
-#include "harness/results/folder.h"
+#include "harness/run/results/folder.h"
 #include "harness/support/files.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"

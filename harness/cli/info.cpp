@@ -10,10 +10,10 @@
 #include "engine/base/strings.h"
 #include "engine/models/open.h"
 #include "engine/models/synthetic.h"
-#include "harness/cases/case_file.h"
 #include "harness/cli/flags.h"
 #include "harness/outside/engine.h"
-#include "harness/results/json.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 

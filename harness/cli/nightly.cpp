@@ -3,13 +3,13 @@
 
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/cases/case.h"
-#include "harness/cases/case_file.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
 #include "harness/history/changes.h"
 #include "harness/history/history.h"
-#include "harness/results/folder.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/folder.h"
 #include "harness/support/files.h"
 
 namespace lockstep::cli {

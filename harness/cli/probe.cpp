@@ -8,7 +8,7 @@
 #include "engine/base/strings.h"
 #include "engine/runtime/runtime.h"
 #include "harness/cli/flags.h"
-#include "harness/probe/batch_map.h"
+#include "harness/explain/probe/batch_map.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "engine/base/strings.h"
-#include "harness/cases/case_file.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
-#include "harness/golden/golden.h"
-#include "harness/results/folder.h"
-#include "harness/results/summary.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/golden/golden.h"
+#include "harness/run/results/folder.h"
+#include "harness/run/results/summary.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/json.h"

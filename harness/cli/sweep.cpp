@@ -2,10 +2,10 @@
 
 #include "engine/base/file.h"
 #include "engine/base/machine.h"
-#include "harness/cases/case_file.h"
 #include "harness/cli/flags.h"
 #include "harness/explain/effect.h"
-#include "harness/golden/golden.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/process.h"
 

@@ -9,8 +9,8 @@
 #include "engine/base/portable.h"
 #include "engine/graph/graph.h"
 #include "engine/runtime/backend.h"
+#include "harness/explain/probe/summation.h"
 #include "harness/explain/side.h"
-#include "harness/probe/summation.h"
 
 namespace lockstep {
 

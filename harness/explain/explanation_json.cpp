@@ -1,7 +1,7 @@
 #include "harness/explain/explanation_json.h"
 
 #include "harness/explain/wording.h"
-#include "harness/results/json.h"
+#include "harness/run/results/json.h"
 #include "harness/trace/trace.h"
 
 namespace lockstep {

@@ -8,11 +8,11 @@
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
 #include "engine/training/gradient_graph.h"
-#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
-#include "harness/results/folder.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/folder.h"
 #include "harness/run/run.h"
 
 namespace lockstep::planted {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "harness/explain/library_call.h"
+#include "harness/explain/probe/summation.h"
 #include "harness/explain/survey.h"
-#include "harness/probe/summation.h"
 
 namespace lockstep {
 

@@ -5,11 +5,11 @@
 #include "engine/base/file.h"
 #include "engine/base/testing.h"
 #include "engine/runtime/forwarding.h"
-#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
-#include "harness/results/folder.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/folder.h"
 #include "harness/run/run.h"
 
 namespace lockstep::planted {

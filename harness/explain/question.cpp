@@ -4,9 +4,9 @@
 #include <set>
 
 #include "engine/base/strings.h"
-#include "harness/cases/case_file.h"
 #include "harness/outside/engine.h"
-#include "harness/results/json.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
 
 namespace lockstep {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
 #include "harness/explain/explain.h"
-#include "harness/results/result.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

@@ -1,12 +1,12 @@
 #include <numeric>
 
 #include "engine/base/file.h"
-#include "harness/cases/case_file.h"
 #include "harness/explain/problem_parts.h"
 #include "harness/explain/repeats.h"
 #include "harness/explain/reproducer.h"
 #include "harness/records/stored.h"
-#include "harness/results/json.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
 #include "harness/support/process.h"
 
 namespace lockstep {

@@ -3,10 +3,10 @@
 #include <gmock/gmock.h>
 
 #include "engine/base/testing.h"
-#include "harness/cases/case_file.h"
 #include "harness/explain/planted_faults.h"
 #include "harness/explain/question.h"
 #include "harness/explain/wording.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/run/run.h"
 
 namespace lockstep::planted {

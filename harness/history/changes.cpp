@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
-#include "harness/results/json.h"
+#include "harness/run/results/json.h"
 #include "harness/support/json.h"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/formats/json.h"
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 #include "harness/support/text.h"
 
 namespace lockstep {

@@ -8,7 +8,7 @@
 #include "harness/explain/question.h"
 #include "harness/history/changes.h"
 #include "harness/history/history.h"
-#include "harness/results/folder.h"
+#include "harness/run/results/folder.h"
 #include "harness/support/files.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"

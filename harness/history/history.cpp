@@ -8,9 +8,9 @@
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/history/changes.h"
-#include "harness/results/folder.h"
-#include "harness/results/json.h"
-#include "harness/results/summary.h"
+#include "harness/run/results/folder.h"
+#include "harness/run/results/json.h"
+#include "harness/run/results/summary.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "harness/history/changes.h"
-#include "harness/results/folder.h"
-#include "harness/results/result.h"
+#include "harness/run/results/folder.h"
+#include "harness/run/results/result.h"
 #include "harness/support/text.h"
 
 namespace lockstep {

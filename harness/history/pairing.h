@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/history/changes.h"
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engine/inference/session.h"
-#include "harness/cases/lexicon.h"
 #include "harness/outside/description.h"
 #include "harness/outside/evaluation.h"
+#include "harness/run/cases/lexicon.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/support/process.h"

@@ -1,9 +1,9 @@
 // A case's model for every engine that runs it. Ours may refuse it, if another does not.
 #pragma once
 
-#include "harness/cases/case.h"
-#include "harness/cases/lexicon.h"
 #include "harness/outside/engines.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/cases/lexicon.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include "engine/backends/registry.h"
 #include "engine/base/testing.h"
 #include "engine/formats/safetensors.h"
-#include "harness/cases/case_file.h"
+#include "harness/run/cases/case_file.h"
 
 namespace lockstep {
 namespace {

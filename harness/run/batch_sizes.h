@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/runtime/runtime.h"
-#include "harness/cases/case.h"
+#include "harness/run/cases/case.h"
 
 namespace lockstep {
 

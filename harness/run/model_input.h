@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engine/models/model.h"
-#include "harness/cases/case.h"
 #include "harness/outside/shared_model.h"
-#include "harness/results/result.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <functional>
 
-#include "harness/golden/golden.h"
-#include "harness/results/folder.h"
+#include "harness/run/golden/golden.h"
+#include "harness/run/results/folder.h"
 #include "harness/run/trials.h"
 
 namespace lockstep {

@@ -11,7 +11,7 @@
 #include "engine/base/testing.h"
 #include "engine/runtime/fused_ops.h"
 #include "engine/tensor/half.h"
-#include "harness/cases/case_file.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/support/home.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/runtime/device.h"
-#include "harness/cases/case.h"
+#include "harness/run/cases/case.h"
 
 namespace lockstep {
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "engine/runtime/runtime.h"
-#include "harness/cases/case.h"
-#include "harness/results/result.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

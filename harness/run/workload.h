@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "engine/inference/perplexity.h"
-#include "harness/cases/case.h"
-#include "harness/cases/lexicon.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/cases/lexicon.h"
 
 namespace lockstep {
 

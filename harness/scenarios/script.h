@@ -6,8 +6,8 @@
 
 #include "engine/math/random.h"
 #include "engine/models/model.h"
-#include "harness/cases/lexicon.h"
-#include "harness/cases/scenario.h"
+#include "harness/run/cases/lexicon.h"
+#include "harness/run/cases/scenario.h"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/formats/json.h"
-#include "harness/cases/case.h"
+#include "harness/run/cases/case.h"
 #include "harness/support/json.h"
 
 namespace lockstep {

@@ -11,8 +11,8 @@
 #include "engine/formats/json.h"
 #include "engine/text/tokenizer.h"
 #include "engine/training/gradients_of.h"
-#include "harness/cases/scenario.h"
 #include "harness/records/record.h"
+#include "harness/run/cases/scenario.h"
 #include "harness/setup/grid.h"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/probe/summation.h"
+#include "harness/explain/probe/summation.h"
 
 namespace lockstep {
 

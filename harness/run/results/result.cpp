@@ -1,4 +1,4 @@
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 #include "harness/support/files.h"
 
 namespace lockstep {

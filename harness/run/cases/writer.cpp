@@ -3,7 +3,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/cases/case_file.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"

@@ -1,4 +1,4 @@
-#include "harness/cases/case.h"
+#include "harness/run/cases/case.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,7 +7,7 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "harness/records/stored.h"
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 namespace {

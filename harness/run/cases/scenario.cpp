@@ -1,4 +1,4 @@
-#include "harness/cases/scenario.h"
+#include "harness/run/cases/scenario.h"
 
 #include <tuple>
 

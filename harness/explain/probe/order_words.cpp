@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "harness/probe/sum_tree.h"
+#include "harness/explain/probe/sum_tree.h"
 
 namespace lockstep {
 namespace {

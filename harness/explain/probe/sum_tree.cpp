@@ -1,4 +1,4 @@
-#include "harness/probe/sum_tree.h"
+#include "harness/explain/probe/sum_tree.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "harness/results/summary.h"
+#include "harness/run/results/summary.h"
 
 #include <algorithm>
 #include <set>
@@ -8,7 +8,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/measure/fingerprint.h"
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"

@@ -1,10 +1,10 @@
-#include "harness/results/json.h"
+#include "harness/run/results/json.h"
 
 #include <algorithm>
 #include <array>
 
 #include "engine/base/strings.h"
-#include "harness/results/summary.h"
+#include "harness/run/results/summary.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 

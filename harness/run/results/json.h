@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "harness/results/result.h"
+#include "harness/run/results/result.h"
 #include "harness/support/json.h"
 
 namespace lockstep {

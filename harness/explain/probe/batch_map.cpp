@@ -1,4 +1,4 @@
-#include "harness/probe/batch_map.h"
+#include "harness/explain/probe/batch_map.h"
 
 #include <algorithm>
 #include <cmath>

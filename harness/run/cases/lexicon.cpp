@@ -1,4 +1,4 @@
-#include "harness/cases/lexicon.h"
+#include "harness/run/cases/lexicon.h"
 
 #include "engine/models/input_limits.h"
 #include "engine/models/model.h"

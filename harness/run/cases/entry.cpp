@@ -8,9 +8,9 @@
 
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
-#include "harness/cases/case.h"
-#include "harness/cases/case_file.h"
 #include "harness/records/stored.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"

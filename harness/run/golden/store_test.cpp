@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "harness/golden/golden.h"
+#include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 

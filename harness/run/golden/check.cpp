@@ -6,8 +6,8 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
-#include "harness/golden/golden.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/run/golden/golden.h"
 #include "harness/setup/axes.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "harness/results/folder.h"
+#include "harness/run/results/folder.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -10,8 +10,8 @@
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/results/json.h"
-#include "harness/results/summary.h"
+#include "harness/run/results/json.h"
+#include "harness/run/results/summary.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/text.h"

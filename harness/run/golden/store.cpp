@@ -5,8 +5,8 @@
 
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
-#include "harness/golden/golden.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"
 

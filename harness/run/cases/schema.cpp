@@ -4,7 +4,7 @@
 #include "engine/backends/blas/core_types.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
-#include "harness/cases/case_file.h"
+#include "harness/run/cases/case_file.h"
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"

@@ -4,9 +4,9 @@
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/cases/case_file.h"
-#include "harness/golden/golden.h"
 #include "harness/measure/fingerprint.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 

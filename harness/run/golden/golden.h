@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
-#include "harness/results/result.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/results/result.h"
 
 namespace lockstep {
 

@@ -1,4 +1,4 @@
-#include "harness/probe/summation.h"
+#include "harness/explain/probe/summation.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 
 #include "engine/math/random.h"
 #include "engine/tensor/half.h"
-#include "harness/probe/sum_tree.h"
+#include "harness/explain/probe/sum_tree.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "harness/probe/summation.h"
+#include "harness/explain/probe/summation.h"
 
 #include <algorithm>
 #include <cmath>
@@ -17,7 +17,7 @@
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
 #include "engine/math/random.h"
-#include "harness/probe/sum_tree.h"
+#include "harness/explain/probe/sum_tree.h"
 
 namespace lockstep {
 namespace {
