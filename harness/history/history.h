@@ -14,6 +14,8 @@
 
 namespace lockstep {
 
+class BackendRegistry;
+
 /// A plain folder with a folder of results for each night. A night is put together in a hidden
 /// folder and appears by one rename, so readers and other writers never see half of one.
 class History {
@@ -37,13 +39,13 @@ class History {
   /// one that a killed run of this identity left, if there is any.
   std::unique_ptr<Journal> claim(const std::string& identity, bool resume) const;
 
-  /// The name that a night added now will have; it sorts after all others. LastGood the lock.
+  /// The name that a night added now will have; it sorts after all others. Hold the lock.
   std::string next_name() const;
 
-  /// Makes a claimed folder a night. LastGood the lock.
+  /// Makes a claimed folder a night. Hold the lock.
   void add(Journal& claimed, const std::string& name) const;
 
-  /// Removes all nights but the last `count` and those that are `needed`. LastGood the lock.
+  /// Removes all nights but the last `count` and those that are `needed`. Hold the lock.
   void prune(size_t count, const std::set<std::string>& needed) const;
 
  private:
@@ -65,8 +67,6 @@ void write_night(const Report& tonight, const Changes& changes,
 /// The changes, and then the run.
 Page summarise_night(const Report& tonight, const Changes& changes);
 
-class BackendRegistry;
-
 struct ExplainFailuresOptions {
   const BackendRegistry* registry = nullptr;
   std::string program;
@@ -77,7 +77,7 @@ struct ExplainFailuresOptions {
 };
 
 /// One explanation for each case and family that has failed and has none, in `folder`/explanations.
-/// Its results then link to it. An explanation that cannot be had leaves a note, and stops nothing.
+/// Its results then link to it. If an explanation fails, the report gets a note instead.
 void explain_failures(Report& report, const std::filesystem::path& folder,
                       const ExplainFailuresOptions& settings);
 
