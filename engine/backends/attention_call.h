@@ -21,19 +21,19 @@ struct AttentionCall {
         scale(call.parameters<Attention>().scale),
         window(call.parameters<Attention>().window) {
     constexpr int64_t kWidest = std::numeric_limits<int32_t>::max();
-    window = window > 0 ? smaller(window, kWidest) : kWidest;
+    window = window > 0 ? min64(window, kWidest) : kWidest;
   }
 
   int64_t tokens() const { return queries.shape[0]; }
   int64_t heads() const { return queries.shape[1]; }
   int64_t kv_heads() const { return keys.shape[1]; }
   int64_t group() const { return heads() / kv_heads(); }
-  int64_t head_width() const { return queries.shape[2]; }
+  int64_t head_dim() const { return queries.shape[2]; }
   /// The most keys that any token can see.
   int64_t max_keys() const { return page_table.shape[1] * kPageSize; }
 
   // A token sees the keys from its first to before its end.
-  int64_t first_key(int64_t token) const { return larger(0, end_key(token) - window); }
+  int64_t first_key(int64_t token) const { return max64(0, end_key(token) - window); }
   int64_t end_key(int64_t token) const { return int64_t{positions.at<const int32_t>(token)} + 1; }
   int64_t sequence(int64_t token) const { return sequences.at<const int32_t>(token); }
   int64_t page(int64_t token, int64_t block) const {
@@ -59,7 +59,7 @@ struct AttentionCall {
       const auto sequence = sequence_of(first);
       for (int64_t token = first; token < count && sequence_of(token) == sequence; ++token) {
         ++run.tokens;
-        run.keys = larger(run.keys, visible_of(token));
+        run.keys = max64(run.keys, visible_of(token));
       }
       return run;
     }

@@ -10,16 +10,16 @@
 namespace lockstep {
 
 /// `Layout` has kRows; kUnitWords, the run of one row's quants that stays together; and
-/// slot(row), the place of a row's details and scales.
+/// slot(row), the place of a row's aux and scales.
 template <typename Block, typename Layout>
 struct alignas(4 * Layout::kUnitWords) BlockPanel {
   static constexpr int kRows = Layout::kRows;
   static constexpr int kUnitWords = Layout::kUnitWords;
 
   // These have an entry for each row, at its slot.
-  LOCKSTEP_INLINE const uint32_t* details(int64_t index) const { return &extras[index * kRows]; }
+  LOCKSTEP_INLINE const uint32_t* aux(int64_t index) const { return &extras[index * kRows]; }
   LOCKSTEP_INLINE const Half* scales(int64_t index) const {
-    return reinterpret_cast<const Half*>(details(kDetails<Block>)) + index * kRows;
+    return reinterpret_cast<const Half*>(aux(kAuxBytes<Block>)) + index * kRows;
   }
 
   void put(int row, const Block& block) {
@@ -29,19 +29,19 @@ struct alignas(4 * Layout::kUnitWords) BlockPanel {
     }
     auto* bytes = reinterpret_cast<std::byte*>(extras);
     const int64_t slot = Layout::slot(row);
-    if constexpr (kDetails<Block> != 0) {
-      for (int64_t index = 0; index < kDetails<Block>; ++index) {
-        __builtin_memcpy(bytes + 4 * (index * kRows + slot), block.details + 4 * index, 4);
+    if constexpr (kAuxBytes<Block> != 0) {
+      for (int64_t index = 0; index < kAuxBytes<Block>; ++index) {
+        __builtin_memcpy(bytes + 4 * (index * kRows + slot), block.aux + 4 * index, 4);
       }
     }
     for (int64_t index = 0; index < kScales<Block>; ++index) {
-      __builtin_memcpy(bytes + 2 * ((2 * kDetails<Block> + index) * kRows + slot),
+      __builtin_memcpy(bytes + 2 * ((2 * kAuxBytes<Block> + index) * kRows + slot),
                        &block.scales[index], 2);
     }
   }
 
   uint32_t quants[4 * kPieces<Block> / kUnitWords][kRows][kUnitWords];
-  uint32_t extras[(2 * kDetails<Block> + kScales<Block>)*kRows / 2];
+  uint32_t extras[(2 * kAuxBytes<Block> + kScales<Block>)*kRows / 2];
 };
 
 /// One row of a panel.
@@ -61,8 +61,8 @@ struct PanelRow : RowReader {
     const int index = 4 * piece + word;
     return panel->quants[index / Layout::kUnitWords][lane][index % Layout::kUnitWords];
   }
-  LOCKSTEP_INLINE uint32_t detail(int index) const {
-    return panel->details(index)[Layout::slot(lane)];
+  LOCKSTEP_INLINE uint32_t aux_word(int index) const {
+    return panel->aux(index)[Layout::slot(lane)];
   }
   LOCKSTEP_INLINE uint32_t scale_bits(int index) const { return half(index).bits; }
   LOCKSTEP_INLINE float scale(int index) const { return widen(half(index)); }

@@ -17,14 +17,14 @@ struct GroupOperand {
 /// The multiples of two halves' dot products add up to less than 2^24, and so exactly.
 template <typename Block, typename T>
 LOCKSTEP_INLINE T add_group(T sum, const GroupFactors<T>& factors, const GroupOperand<T>& x) {
-  using math::fused;
+  using math::fma;
   T integer = x.dots[0];
   if constexpr (Block::kHalved) {
-    integer = fused(x.dots[1], factors.multipliers[1], integer * factors.multipliers[0]);
+    integer = fma(x.dots[1], factors.multipliers[1], integer * factors.multipliers[0]);
   }
-  sum = fused(integer, factors.scale * x.scale, sum);
+  sum = fma(integer, factors.scale * x.scale, sum);
   for (int part = 0; part < Block::kOffsets; ++part) {
-    sum = fused(factors.offsets[part], x.sums[part], sum);
+    sum = fma(factors.offsets[part], x.sums[part], sum);
   }
   return sum;
 }

@@ -5,7 +5,7 @@
 
 #include "engine/base/portable.h"
 #include "engine/runtime/kernel.h"
-#include "engine/runtime/library_product.h"
+#include "engine/runtime/library_gemm.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
@@ -14,10 +14,10 @@ namespace lockstep {
 /// drift with the batch size is the library's own.
 inline int64_t library_panel_rows(const Shape& weight, int64_t values) {
   constexpr int64_t kMultiple = 256;
-  return smaller(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
+  return min64(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
 }
 
-/// What a product is for; see LibraryProduct.
+/// What a product is for; see LibraryGemm.
 struct Purpose {
   std::string_view stage;
   int64_t first_token = 0;
@@ -30,19 +30,19 @@ struct Purpose {
 template <typename Describe, typename Multiply>
 void observed(const KernelCall& call, const Purpose& purpose, const Describe& describe,
               const Multiply& multiply) {
-  if (call.products == nullptr) {
+  if (call.gemm_observer == nullptr) {
     multiply();
     return;
   }
-  LibraryProduct product = describe();
+  LibraryGemm product = describe();
   product.stage = purpose.stage;
   product.first_token = purpose.first_token;
   product.first_column = call.first_column + purpose.first_column;
   product.first_head = purpose.first_head;
   product.head_step = purpose.head_step;
-  call.products->before(product, *call.stream);
+  call.gemm_observer->before(product, *call.stream);
   multiply();
-  call.products->after(product, *call.stream);
+  call.gemm_observer->after(product, *call.stream);
 }
 
 /// Whether a library can take the rows along one axis of this view as they lie.

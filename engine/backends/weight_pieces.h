@@ -31,7 +31,7 @@ class WeightPieces {
     pool.for_each(matrices_ * pieces, [&](int64_t task, int /*worker*/) {
       const int64_t matrix = task / pieces;
       const int64_t first = task % pieces * piece_rows_;
-      load(matrix * rows_ + first, smaller(piece_rows_, rows_ - first),
+      load(matrix * rows_ + first, min64(piece_rows_, rows_ - first),
            matrix * matrix_bytes_ + first * row_bytes_);
     });
   }

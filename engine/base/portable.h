@@ -28,11 +28,13 @@ LOCKSTEP_INLINE constexpr int64_t round_up(int64_t count, int64_t step) {
   return ceil_div(count, step) * step;
 }
 
-LOCKSTEP_INLINE constexpr int64_t smaller(int64_t a, int64_t b) {
+// These are not called min and max, which would hide CUDA's 32-bit functions from the kernels.
+
+LOCKSTEP_INLINE constexpr int64_t min64(int64_t a, int64_t b) {
   return a < b ? a : b;
 }
 
-LOCKSTEP_INLINE constexpr int64_t larger(int64_t a, int64_t b) {
+LOCKSTEP_INLINE constexpr int64_t max64(int64_t a, int64_t b) {
   return a > b ? a : b;
 }
 

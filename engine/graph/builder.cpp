@@ -56,9 +56,9 @@ ValueId GraphBuilder::split_heads(ValueId x, int64_t heads) {
   Value view = whole_view(x);
   const Shape shape = view.type.shape;
   LOCKSTEP_ASSERT(shape.rank() == 2 && shape.width() % heads == 0);
-  const int64_t head_width = shape.width() / heads;
-  view.type.shape = {shape[0], heads, head_width};
-  view.strides = {view.strides[0], head_width * view.strides[1], view.strides[1]};
+  const int64_t head_dim = shape.width() / heads;
+  view.type.shape = {shape[0], heads, head_dim};
+  view.strides = {view.strides[0], head_dim * view.strides[1], view.strides[1]};
   return add(view);
 }
 

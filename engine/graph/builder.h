@@ -27,7 +27,7 @@ class GraphBuilder {
 
   /// [rows, width] to columns [first, first + count).
   ValueId columns(ValueId x, int64_t first, int64_t count);
-  /// [rows, heads * head_width] to [rows, heads, head_width].
+  /// [rows, heads * head_dim] to [rows, heads, head_dim].
   ValueId split_heads(ValueId x, int64_t heads);
   /// The reverse, for heads that follow one another.
   ValueId merge_heads(ValueId x);

@@ -21,7 +21,7 @@ std::string verdict(const Op& op, const std::vector<TensorType>& inputs) {
 }
 
 TEST(Ops, InferOverSymbols) {
-  const std::vector<TensorType> inputs = {{DType::kQ8, {67, 64}}, f32({kTokens, 64})};
+  const std::vector<TensorType> inputs = {{DType::kQ8_0, {67, 64}}, f32({kTokens, 64})};
   EXPECT_EQ(infer(Matmul{}, inputs), f32({kTokens, 67}));
   EXPECT_EQ(verdict(Add{}, {f32({kTokens, 3, 8}), f32({kTokens, 1, 8})}), "accepted");
   EXPECT_EQ(verdict(Softmax{}, {f32({2, 8})}), "accepted");
@@ -31,7 +31,7 @@ TEST(Ops, InferOverSymbols) {
 TEST(Ops, NameTheOpAndTheBadValue) {
   EXPECT_EQ(verdict(Matmul{}, {f32({4, 64}), f32({kTokens, 32})}),
             "matmul: x must be f32[tokens, 64], but is f32[tokens, 32]");
-  EXPECT_THAT(verdict(Matmul{}, {{DType::kQ4, {4, 48}}, f32({1, 48})}),
+  EXPECT_THAT(verdict(Matmul{}, {{DType::kQ4_0, {4, 48}}, f32({1, 48})}),
               HasSubstr("not whole blocks of 32"));
   EXPECT_THAT(verdict(Matmul{}, {f32({4, 64})}), HasSubstr("cannot take 1 inputs"));
   EXPECT_THAT(verdict(Add{}, {f32({kTokens, 8}), f32({kOutputs, 8})}),

@@ -60,7 +60,7 @@ class SlowStream final : public ForwardingStream {
 };
 
 TEST(Waits, HoldWhicheverStreamIsSlow) {
-  Model model(open_model("synth:tiny", DType::kQ8));
+  Model model(open_model("synth:tiny", DType::kQ8_0));
   const std::vector<uint64_t> expected = digests_with(model, {});
   for (const char* mode : {"layer", "row"}) {
     for (int slow = 0; slow < (mode == std::string("row") ? 2 : 6); ++slow) {
@@ -74,7 +74,7 @@ TEST(Waits, HoldWhicheverStreamIsSlow) {
                                        [&](const std::shared_ptr<Device>& device, int /*copy*/) {
                                          return std::make_shared<ForwardingDevice>(device, wrap);
                                        })});
-      Model own(open_model("synth:tiny", DType::kQ8));
+      Model own(open_model("synth:tiny", DType::kQ8_0));
       EXPECT_EQ(
           digests_with(own, {.threads = 1, .devices = "cpu/cpu", .split_mode = mode}, registry),
           expected);

@@ -32,18 +32,18 @@ std::vector<Token> generate(Model& model, Runtime& runtime, std::span<const Toke
     pending.push_back({token, 0, pending.size() + 1 == prompt.size()});
   }
   SessionLimits limits = limits_for(pending, generation.batch);
-  limits.context += larger(generation.count - 1, 0);  // The last token is never evaluated.
+  limits.context += max64(generation.count - 1, 0);  // The last token is never evaluated.
   const std::optional<ContextShift>& shift = generation.shift;
   if (shift) {
     check_shift(*shift, model, std::ssize(prompt));
-    limits.context = smaller(limits.context, shift->context);
+    limits.context = min64(limits.context, shift->context);
   }
   Session session(model, runtime, limits);
 
   std::vector<Token> tokens;
   while (std::ssize(tokens) < generation.count) {
     if (shift && session.length(0) == shift->context) {
-      session.shift(0, shift->keep, larger((shift->context - shift->keep) / 2, 1));
+      session.shift(0, shift->keep, max64((shift->context - shift->keep) / 2, 1));
     }
     Token next = 0;
     session.stream(pending, [&](Place, std::span<const float> logits) {

@@ -17,7 +17,7 @@ void upload_values(Stream& stream, const TensorView& view, std::span<const Eleme
 }
 
 std::span<const int32_t> batch_at(std::span<const int32_t> cells, int64_t first) {
-  return cells.subspan(first, smaller(KvCache::kCellsAtOnce, std::ssize(cells) - first));
+  return cells.subspan(first, min64(KvCache::kCellsAtOnce, std::ssize(cells) - first));
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ Tensor KvCache::read(int layer, Part part, std::span<const int32_t> cells) {
   const Staging& buffer = buffers_.at(write.device);
   const DType dtype = write.call.output.dtype;
   Tensor content({dtype, {std::ssize(cells), buffer.rows.shape[1], buffer.rows.shape[2]}});
-  give_and_finish(streams_, [&] {
+  submit_and_synchronise(streams_, [&] {
     for (int64_t first = 0; first < std::ssize(cells); first += kCellsAtOnce) {
       const std::span<const int32_t> batch = batch_at(cells, first);
       upload_values(*buffer.stream, buffer.from, batch);
@@ -107,7 +107,7 @@ Tensor KvCache::read(int layer, Part part, std::span<const int32_t> cells) {
 void KvCache::write(int layer, Part part, std::span<const int32_t> cells, const Tensor& content) {
   const Post& write = layers_.at(layer).writes[part];
   const Staging& buffer = buffers_.at(write.device);
-  give_and_finish(streams_, [&] {
+  submit_and_synchronise(streams_, [&] {
     for (int64_t first = 0; first < std::ssize(cells); first += kCellsAtOnce) {
       const std::span<const int32_t> batch = batch_at(cells, first);
       const std::vector<float> rows =
@@ -123,7 +123,7 @@ void KvCache::move(const CellMoves& moves, int32_t turn) {
   if (moves.from.empty()) {
     return;
   }
-  give_and_finish(streams_, [&] {
+  submit_and_synchronise(streams_, [&] {
     if (turn != 0) {
       share_rotation(turn);
     }

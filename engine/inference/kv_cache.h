@@ -24,7 +24,7 @@ class KvCache {
   /// Reserves those buffers. `plan`, its memory at `addresses` and `runtime` outlive the cache.
   KvCache(const Plan& plan, const Plan::Addresses& addresses, Runtime& runtime);
 
-  /// [cells, kv_heads, head_width], in the cache's type and with one NaN for all devices.
+  /// [cells, kv_heads, head_dim], in the cache's type and with one NaN for all devices.
   Tensor read(int layer, Part part, std::span<const int32_t> cells);
   void write(int layer, Part part, std::span<const int32_t> cells, const Tensor& content);
 
@@ -36,7 +36,7 @@ class KvCache {
   struct Staging {
     Stream* stream = nullptr;
     Buffer memory;
-    TensorView rows;   ///< F32 [kCellsAtOnce, kv_heads, head_width]
+    TensorView rows;   ///< F32 [kCellsAtOnce, kv_heads, head_dim]
     TensorView from;   ///< I32 [kCellsAtOnce]
     TensorView to;     ///< The same.
     TensorView table;  ///< F32 [1, 2, pairs]

@@ -157,7 +157,7 @@ PageTable::Shift PageTable::shift(int64_t sequence, int64_t keep, int64_t discar
   }
   drop_pages(sequence, remaining);  // Only now, since the moves still read them.
   state.tokens.erase(state.tokens.begin() + keep, state.tokens.begin() + keep + discard);
-  state.lineage.shifted_from = smaller(keep, state.lineage.shifted_from.value_or(keep));
+  state.lineage.shifted_from = min64(keep, state.lineage.shifted_from.value_or(keep));
   result.moved.to = cells(sequence, keep, remaining);
   return result;
 }
@@ -168,7 +168,7 @@ PageTable::Match PageTable::longest_match(std::span<const Token> tokens) const {
   std::vector<Match> candidates;
   for (int32_t index = 0; index < pages(); ++index) {
     const Page& page = pages_[index];
-    const auto wanted = tokens.subspan(smaller(page.block * kPageSize, std::ssize(tokens)));
+    const auto wanted = tokens.subspan(min64(page.block * kPageSize, std::ssize(tokens)));
     const auto offered = std::span(page.tokens).first(page.offered);
     if (const int64_t equal = std::ranges::mismatch(offered, wanted).in1 - offered.begin();
         equal > 0) {

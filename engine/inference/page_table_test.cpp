@@ -173,7 +173,7 @@ class PageTableTwin {
       const auto serves = [](const Cell& cell, Token wanted) {
         return !cell.moved && cell.token == wanted;
       };
-      live = larger(live, std::ranges::mismatch(list, tokens, serves).in1 - list.begin());
+      live = max64(live, std::ranges::mismatch(list, tokens, serves).in1 - list.begin());
     }
     apply(table_.reuse(slot, tokens));
     ASSERT_GE(table_.length(slot), live);

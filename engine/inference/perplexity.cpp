@@ -47,20 +47,20 @@ ChunkedText::ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::opt
         "smaller \"chunk\")",
         with_commas(std::ssize(tokens_)), with_commas(chunk_size));
   }
-  tokens_.resize((limit > 0 ? smaller(limit, chunks()) : chunks()) * chunk_size);
+  tokens_.resize((limit > 0 ? min64(limit, chunks()) : chunks()) * chunk_size);
   for (int64_t chunk = 0; bos && chunk < chunks(); ++chunk) {
     tokens_[chunk * chunk_size] = *bos;
   }
 }
 
 int64_t ChunkedText::chunks_per_batch(int64_t batch) const {
-  return smaller(chunks(),
-                 static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, chunk_size_))));
+  return min64(chunks(),
+               static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, chunk_size_))));
 }
 
 std::vector<BatchToken> ChunkedText::schedule(int64_t first, int64_t count) const {
   std::vector<BatchToken> batch;
-  for (int32_t sequence = 0; sequence < smaller(count, chunks() - first); ++sequence) {
+  for (int32_t sequence = 0; sequence < min64(count, chunks() - first); ++sequence) {
     for (int64_t position = 0; position < chunk_size_; ++position) {
       const bool scored = position >= first_scored() && position + 1 < chunk_size_;
       batch.push_back({tokens_[(first + sequence) * chunk_size_ + position], sequence, scored});

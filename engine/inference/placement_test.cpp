@@ -48,9 +48,9 @@ class CountingStream final : public ForwardingStream {
     ++ledger_.copies;
     ForwardingStream::copy(rows);
   }
-  std::unique_ptr<Tape> record(const std::function<void()>& give) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
     ++ledger_.tapes;
-    return ForwardingStream::record(give);
+    return ForwardingStream::capture(give);
   }
 
  private:
@@ -124,7 +124,7 @@ class Devices : public testing::TestWithParam<Kind> {
 
   Ledger ledger_;
   BackendRegistry registry_ = counted();
-  Model model_{open_model("synth:tiny", DType::kQ4)};
+  Model model_{open_model("synth:tiny", DType::kQ4_0)};
 };
 
 INSTANTIATE_TEST_SUITE_P(Placement, Devices, testing::ValuesIn(kinds_here()),
@@ -132,7 +132,7 @@ INSTANTIATE_TEST_SUITE_P(Placement, Devices, testing::ValuesIn(kinds_here()),
 
 TEST_P(Devices, EveryCombinationHasThePlainBitsAndLeavesTheGraphAlone) {
   for (const auto& [name, type] :
-       {std::pair("synth:tiny", DType::kQ4), std::pair("synth:tiny-gpt2", DType::kF32)}) {
+       {std::pair("synth:tiny", DType::kQ4_0), std::pair("synth:tiny-gpt2", DType::kF32)}) {
     Model model(open_model(name, type));
     const std::string graph = describe(model.graph());
     const auto expected = digests_with(model, {.threads = 1, .fusion = false, .reuse = false});
@@ -178,7 +178,7 @@ TEST_P(Devices, ExpertsOnTheHostHaveThePlainBitsUnderEverySwitch) {
 }
 
 TEST_P(Devices, LeaveTheExpertsAloneOnTheHostAndRecordTheRest) {
-  Model model(open_model("synth:tiny-mixtral", DType::kQ8));
+  Model model(open_model("synth:tiny-mixtral", DType::kQ8_0));
   const int64_t expert_bytes =
       3 * model.source().tensors.at("blk.0.ffn_up_exps.weight").type.bytes();
   for (int64_t layers = 0; layers <= 2; ++layers) {
@@ -293,7 +293,7 @@ TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
 }
 
 TEST_P(Devices, TheLibrarysBitsDoNotDependOnItsCacheOrItsStreams) {
-  for (const DType type : {DType::kQ4, DType::kF16, DType::kF32}) {
+  for (const DType type : {DType::kQ4_0, DType::kF16, DType::kF32}) {
     for (const char* precision : {"f32", "tf32", "f16"}) {
       Model model(open_model("synth:tiny", type));
       RuntimeOptions options = on(GetParam().one, {.precision = precision, .streams = false});

@@ -166,21 +166,21 @@ TEST(RandomGraphs, HaveTheScalarBitsUnderAnyPlan) {
 ModelSource random_model(Random& random) {
   ModelConfig config{.architecture = one_of<std::string>(random, {"llama", "qwen3", "qwen3moe"}),
                      .layers = 1 + random.below(2),
-                     .width = 32 * (1 + random.below(8)),
-                     .hidden_width = 32 * (1 + random.below(8)),
+                     .hidden_size = 32 * (1 + random.below(8)),
+                     .intermediate_size = 32 * (1 + random.below(8)),
                      .kv_heads = 1 + random.below(3),
-                     .head_width = 8 * (1 + random.below(10)),
+                     .head_dim = 8 * (1 + random.below(10)),
                      .vocabulary = 2 + random.below(100),
                      .context = 512};
   config.heads = config.kv_heads * one_of<int64_t>(random, {1, 2, 3, 4, 7, 13});
-  config.rotary_width = config.head_width;
+  config.rotary_dim = config.head_dim;
   if (config.architecture == "llama" && random.below(2) == 0) {
     config.window = 1 + random.below(200);
   }
   if (config.architecture == "qwen3moe") {
     config.experts = 2 + random.below(6);
     config.chosen_experts = 1 + random.below(config.experts);
-    config.expert_width = config.hidden_width;
+    config.expert_intermediate_size = config.intermediate_size;
   }
   ModelSource source = make_synthetic(config);
   for (auto& [name, tensor] : source.tensors) {
@@ -201,7 +201,7 @@ std::vector<uint64_t> digests_of(Model& model, const RuntimeOptions& options,
   std::vector<uint64_t> digests;
   while (!tokens.empty()) {
     const int64_t size = 1 + random.below(one_of<int64_t>(random, {4, 4, 4, 20, kBatch}));
-    const auto batch = tokens.first(smaller(size, std::ssize(tokens)));
+    const auto batch = tokens.first(min64(size, std::ssize(tokens)));
     session.stream(batch, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
     tokens = tokens.subspan(batch.size());
   }

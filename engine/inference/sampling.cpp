@@ -116,7 +116,7 @@ Candidate last_needed(Candidates candidates, int64_t needed) {
 void keep_nucleus(Candidates& candidates, double largest, double share) {
   const int64_t total = weigh(candidates, largest, 1);
   const int64_t needed =
-      smaller(total, static_cast<int64_t>(std::ceil(share * static_cast<double>(total))));
+      min64(total, static_cast<int64_t>(std::ceil(share * static_cast<double>(total))));
   // Tokens this light cannot, all together, weigh more than what is left out.
   const int64_t light = (total - needed) / std::ssize(candidates);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < light; });
@@ -176,7 +176,7 @@ Token sample(std::span<const float> logits, const Sampling& sampling, int64_t in
   math::Random random(sampling.seed, "sample");
   random.skip(index);
   int64_t point =
-      smaller(total - 1, static_cast<int64_t>(random.uniform() * static_cast<double>(total)));
+      min64(total - 1, static_cast<int64_t>(random.uniform() * static_cast<double>(total)));
   return std::ranges::find_if(
              candidates,
              [&](const Candidate& candidate) { return (point -= candidate.weight) < 0; })

@@ -161,7 +161,7 @@ void check_saved(const SavedSequence& saved, const Model& model, const ModelIden
     refuse("the saved sequence is shifted from position {}, but has {} tokens", *saved.shifted_from,
            length);
   }
-  const TensorType expected{model.kv_type(), {length, config.kv_heads, config.head_width}};
+  const TensorType expected{model.kv_type(), {length, config.kv_heads, config.head_dim}};
   for (const std::vector<Tensor>* layers : {&saved.keys, &saved.values}) {
     if (std::ssize(*layers) != config.layers) {
       refuse("the saved sequence has {} layers, but the model has {}", layers->size(),

@@ -30,7 +30,7 @@ bool is_exact(const Plan& plan) {
   bool exact = true;
   plan.for_each_node([&](const Step& step, Device& /*device*/) {
     for (const Kernel* kernel : step.dispatch.kernels()) {
-      exact = exact && kernel->promise == Promise::kExact;
+      exact = exact && kernel->guarantee == Guarantee::kExact;
     }
   });
   return exact;
@@ -92,7 +92,7 @@ void Session::evaluate(std::span<const BatchToken> batch) {
 
 void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink) {
   for (int64_t first = 0; first < std::ssize(tokens); first += limits_.batch) {
-    evaluate(tokens.subspan(first, smaller(limits_.batch, std::ssize(tokens) - first)));
+    evaluate(tokens.subspan(first, min64(limits_.batch, std::ssize(tokens) - first)));
     for (int64_t output = 0; output < std::ssize(output_places_); ++output) {
       sink(output_places_[output], logits(output));
     }
@@ -223,21 +223,21 @@ const ModelIdentity& Session::identity() {
 }
 
 void check_shiftable(const Model& model) {
-  if (model.config().rotary_width == 0) {
+  if (model.config().rotary_dim == 0) {
     refuse("{} has no RoPE, which a context shift needs", model.source().name);
   }
 }
 
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch) {
-  SessionLimits limits{.batch = smaller(batch, std::ssize(tokens)), .outputs = 1, .context = 1};
+  SessionLimits limits{.batch = min64(batch, std::ssize(tokens)), .outputs = 1, .context = 1};
   std::vector<int64_t> lengths(1);
   int64_t outputs = 0;
   for (int64_t index = 0; index < std::ssize(tokens); ++index) {
     const BatchToken& entry = tokens[index];
-    lengths.resize(larger(std::ssize(lengths), entry.sequence + 1));
-    limits.context = larger(limits.context, ++lengths[entry.sequence]);
+    lengths.resize(max64(std::ssize(lengths), entry.sequence + 1));
+    limits.context = max64(limits.context, ++lengths[entry.sequence]);
     outputs = (index % batch == 0 ? 0 : outputs) + (entry.output ? 1 : 0);
-    limits.outputs = larger(limits.outputs, outputs);
+    limits.outputs = max64(limits.outputs, outputs);
   }
   limits.sequences = std::ssize(lengths);
   return limits;

@@ -98,7 +98,7 @@ class Session {
   /// Whether it holds a cell that a shift has moved.
   bool shifted(int32_t sequence) const;
 
-  /// F32 [length, kv_heads, head_width].
+  /// F32 [length, kv_heads, head_dim].
   Tensor keys(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kKeys); }
   Tensor values(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kValues); }
 

@@ -81,7 +81,7 @@ class EachModel : public testing::TestWithParam<std::tuple<const char*, DType>> 
 
 INSTANTIATE_TEST_SUITE_P(Session, EachModel,
                          testing::Combine(testing::Values("synth:tiny", "synth:tiny-gpt2"),
-                                          testing::Values(DType::kF32, DType::kQ4)));
+                                          testing::Values(DType::kF32, DType::kQ4_0)));
 
 TEST_P(EachModel, AllocatesNothingInAnEvaluation) {
   for (const char* backend : {"cpu", "blas"}) {

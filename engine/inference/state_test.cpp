@@ -92,7 +92,7 @@ class State : public testing::TestWithParam<Hardware> {
              .tensor_split = "1/1"}};
   }
 
-  Model model_{open_model("synth:tiny", DType::kQ8)};
+  Model model_{open_model("synth:tiny", DType::kQ8_0)};
   const Tokens text_ = random_tokens(200);
   const Digests plain_ = Rig(model_).feed(0, text_);
 };
@@ -187,7 +187,7 @@ TEST_P(State, AShiftGivesTheSameBitsEverywhereAndLeavesSharedPagesAlone) {
 
 TEST_P(State, WindowsAndExpertsGoThroughEveryChangeOfState) {
   for (const char* name : {"synth:tiny-mistral", "synth:tiny-qwen3moe"}) {
-    Model model(open_model(name, DType::kQ8));
+    Model model(open_model(name, DType::kQ8_0));
     Rig host(model);
     host.feed(0, part(text_, 0, 130));
     host.session.shift(0, 3, 40);
@@ -363,7 +363,7 @@ TEST_F(Saved, BelongsToAModelAndNotToItsFile) {
   EXPECT_EQ(verdict(saved_by(open_model(folder / "tiny.gguf"))), "accepted");
 
   EXPECT_THAT(verdict(saved_by(open_model("synth:tiny-gpt2"))), HasSubstr("a gpt2 model"));
-  EXPECT_THAT(verdict(saved_by(open_model("synth:tiny", DType::kQ4))), HasSubstr("q4_0 weights"));
+  EXPECT_THAT(verdict(saved_by(open_model("synth:tiny", DType::kQ4_0))), HasSubstr("q4_0 weights"));
   EXPECT_THAT(verdict(saved_by(open_model("synth:tiny"), DType::kF32)), HasSubstr("cache of f32"));
   EXPECT_THAT(verdict(saved_by(open_model("synth:tiny"), DType::kF16, 6)),
               HasSubstr("6 tokens passes the session's context of 5"));

@@ -16,7 +16,7 @@ template <typename T>
 LOCKSTEP_INLINE T gelu(T x) {
   constexpr float kLinear = -0x1.988454p+0F;  // -2 sqrt(2 / pi)
   constexpr float kCubic = -0x1.2444f2p-4F;   // That times 0.044715.
-  return x / (T(1.0F) + exp(x * fused(x * x, T(kCubic), T(kLinear))));
+  return x / (T(1.0F) + exp(x * fma(x * x, T(kCubic), T(kLinear))));
 }
 
 }  // namespace lockstep::math

@@ -19,7 +19,7 @@ struct Fold {
   }
 
   LOCKSTEP_INLINE T operator()(T running, T block) const {
-    return fused(block, take, running * keep);
+    return fma(block, take, running * keep);
   }
 };
 

@@ -28,16 +28,16 @@ LOCKSTEP_INLINE ExpParts<T> exp_parts(T x, float least) {
 
   // x = n ln 2 + r, with |r| <= ln 2 / 2.
   const T n = round_to_even(x * T(kLog2E));
-  const T r = fused(n, T(-kLn2Low), fused(n, T(-kLn2High), x));
+  const T r = fma(n, T(-kLn2Low), fma(n, T(-kLn2High), x));
 
   // A minimax fit of e^r, with a relative error of 3.1e-9.
   T series = T(0x1.6a2416p-10F);
-  series = fused(series, r, T(0x1.1239f2p-7F));
-  series = fused(series, r, T(0x1.5558f2p-5F));
-  series = fused(series, r, T(0x1.555492p-3F));
-  series = fused(series, r, T(0x1.fffffcp-2F));
-  series = fused(series, r, T(1.0F));
-  return {fused(series, r, T(1.0F)), n};
+  series = fma(series, r, T(0x1.1239f2p-7F));
+  series = fma(series, r, T(0x1.5558f2p-5F));
+  series = fma(series, r, T(0x1.555492p-3F));
+  series = fma(series, r, T(0x1.fffffcp-2F));
+  series = fma(series, r, T(1.0F));
+  return {fma(series, r, T(1.0F)), n};
 }
 
 /// Worst error over every float: 0.894 ulps, at 0x1.4cec68p+2.

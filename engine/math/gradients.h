@@ -14,8 +14,7 @@ LOCKSTEP_INLINE T silu_gradient(T gradient, T x) {
   const T large = T(1.0F) / (T(1.0F) + power);
   const T small = power * large;
   const auto negative = x < T(0.0F);
-  const T slope =
-      select(negative, small, large) * fused(x, select(negative, large, small), T(1.0F));
+  const T slope = select(negative, small, large) * fma(x, select(negative, large, small), T(1.0F));
   return gradient * slope;
 }
 
@@ -35,7 +34,7 @@ class NormGradient {
 
   template <typename T>
   LOCKSTEP_INLINE T operator()(T gradient, T x) const {
-    return fused(x, T(pull_), gradient) * T(factor_);
+    return fma(x, T(pull_), gradient) * T(factor_);
   }
 
  private:

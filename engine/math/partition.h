@@ -14,7 +14,7 @@ struct Partition {
 
   /// A lane's sum in the reduction over chunks, after it takes in this one.
   LOCKSTEP_INLINE float add_to(float lane, float row_largest) const {
-    return fused(sum, softmax_weight(largest - row_largest), lane);
+    return fma(sum, softmax_weight(largest - row_largest), lane);
   }
 
   /// Of a whole row. It is rounded once.

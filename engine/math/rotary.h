@@ -26,8 +26,8 @@ LOCKSTEP_INLINE double scaled_frequency(const Table& table, int64_t pair, float 
 
 /// Turns the point (first, second) by an angle.
 LOCKSTEP_INLINE void rotate(float& first, float& second, float cos, float sin) {
-  const float turned = fused(first, cos, -(second * sin));
-  second = fused(second, cos, first * sin);
+  const float turned = fma(first, cos, -(second * sin));
+  second = fma(second, cos, first * sin);
   first = turned;
 }
 

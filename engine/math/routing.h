@@ -19,7 +19,7 @@ LOCKSTEP_INLINE uint64_t expert_rank(float score, int64_t expert) {
 /// The expert that a route names. No value, NaN included, leads outside the weights.
 LOCKSTEP_INLINE int64_t routed_expert(float number, int64_t experts) {
   const auto last = static_cast<float>(experts - 1);
-  return number > 0 ? smaller(static_cast<int32_t>(number < last ? number : last), experts - 1) : 0;
+  return number > 0 ? min64(static_cast<int32_t>(number < last ? number : last), experts - 1) : 0;
 }
 
 }  // namespace lockstep::math

@@ -12,7 +12,7 @@ inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLowest = -0x1.fffffep127F;
 
 /// a * b + c, rounded once.
-LOCKSTEP_INLINE float fused(float a, float b, float c) {
+LOCKSTEP_INLINE float fma(float a, float b, float c) {
   return __builtin_fmaf(a, b, c);
 }
 

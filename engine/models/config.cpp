@@ -116,8 +116,8 @@ RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t con
   }
   if (scaling.kind == RopeScaling::Kind::kYarn) {
     scaling.original_context = keys.size("rope.scaling.original_context_length", context);
-    scaling.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", scaling.fast_turns);
-    scaling.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", scaling.slow_turns);
+    scaling.beta_fast = keys.positive("rope.scaling.yarn_beta_fast", scaling.beta_fast);
+    scaling.beta_slow = keys.positive("rope.scaling.yarn_beta_slow", scaling.beta_slow);
   } else if (scaling.factor == 1) {
     scaling.kind = RopeScaling::Kind::kNone;
   }
@@ -136,8 +136,8 @@ void write_scaling(const RopeScaling& scaling, const Keys& keys, Metadata& metad
   if (scaling.kind == RopeScaling::Kind::kYarn) {
     metadata.set(keys("rope.scaling.original_context_length"),
                  static_cast<uint32_t>(scaling.original_context));
-    metadata.set(keys("rope.scaling.yarn_beta_fast"), scaling.fast_turns);
-    metadata.set(keys("rope.scaling.yarn_beta_slow"), scaling.slow_turns);
+    metadata.set(keys("rope.scaling.yarn_beta_fast"), scaling.beta_fast);
+    metadata.set(keys("rope.scaling.yarn_beta_slow"), scaling.beta_slow);
   }
 }
 
@@ -145,7 +145,8 @@ void read_experts(const Metadata& metadata, const Keys& keys, ModelConfig& confi
   config.experts = keys.size("expert_count", {}, Route::kMaxExperts);
   config.chosen_experts = keys.size("expert_used_count", {}, config.experts);
   const bool own_width = keys.is_set("expert_feed_forward_length");
-  config.expert_width = keys.size(own_width ? "expert_feed_forward_length" : "feed_forward_length");
+  config.expert_intermediate_size =
+      keys.size(own_width ? "expert_feed_forward_length" : "feed_forward_length");
   config.normalise_routes = metadata.flag(keys("expert_weights_norm")).value_or(true);
 }
 
@@ -170,31 +171,32 @@ ModelConfig read_config(const ModelSource& source) {
 
   ModelConfig config{.architecture = *name};
   config.layers = keys.size("block_count", {}, kMostLayers);
-  config.width = keys.size("embedding_length");
+  config.hidden_size = keys.size("embedding_length");
   if (keys.is_set("expert_count")) {
     read_experts(source.metadata, keys, config);
   }
   const bool all_mixed = config.experts > 0 && !keys.is_set("feed_forward_length");
-  config.hidden_width = all_mixed ? config.expert_width : keys.size("feed_forward_length");
+  config.intermediate_size =
+      all_mixed ? config.expert_intermediate_size : keys.size("feed_forward_length");
   config.heads = keys.size("attention.head_count");
   config.kv_heads = keys.size("attention.head_count_kv", config.heads);
-  config.head_width = keys.size("attention.key_length", config.width / config.heads);
-  if (keys.size("attention.value_length", config.head_width) != config.head_width) {
-    refuse("{} must be that of the keys, {}", keys("attention.value_length"), config.head_width);
+  config.head_dim = keys.size("attention.key_length", config.hidden_size / config.heads);
+  if (keys.size("attention.value_length", config.head_dim) != config.head_dim) {
+    refuse("{} must be that of the keys, {}", keys("attention.value_length"), config.head_dim);
   }
   config.vocabulary = embedding_rows(source);
   config.context = keys.size("context_length");
   config.epsilon = keys.real(architecture.epsilon_key, config.epsilon);
   if (architecture.rotary) {
-    config.rotary_width = keys.size("rope.dimension_count", config.head_width, config.head_width);
+    config.rotary_dim = keys.size("rope.dimension_count", config.head_dim, config.head_dim);
     config.rope_base = keys.positive("rope.freq_base", config.rope_base);
     config.rope_scaling = read_scaling(source.metadata, keys, config.context);
   }
   if (keys.is_set("attention.sliding_window")) {
     config.window = keys.size("attention.sliding_window");
   }
-  if (config.rotary_width % 2 != 0) {
-    refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_width);
+  if (config.rotary_dim % 2 != 0) {
+    refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_dim);
   }
   return config;
 }
@@ -207,17 +209,17 @@ void write_config(const ModelConfig& config, Metadata& metadata) {
   };
   metadata.set("general.architecture", config.architecture);
   set_size("block_count", config.layers);
-  set_size("embedding_length", config.width);
-  set_size("feed_forward_length", config.hidden_width);
+  set_size("embedding_length", config.hidden_size);
+  set_size("feed_forward_length", config.intermediate_size);
   set_size("attention.head_count", config.heads);
   set_size("attention.head_count_kv", config.kv_heads);
-  set_size("attention.key_length", config.head_width);
-  set_size("attention.value_length", config.head_width);
+  set_size("attention.key_length", config.head_dim);
+  set_size("attention.value_length", config.head_dim);
   set_size("vocab_size", config.vocabulary);
   set_size("context_length", config.context);
   metadata.set(keys(architecture.epsilon_key), config.epsilon);
   if (architecture.rotary) {
-    set_size("rope.dimension_count", config.rotary_width);
+    set_size("rope.dimension_count", config.rotary_dim);
     metadata.set(keys("rope.freq_base"), config.rope_base);
     write_scaling(config.rope_scaling, keys, metadata);
   }
@@ -227,7 +229,7 @@ void write_config(const ModelConfig& config, Metadata& metadata) {
   if (config.experts > 0) {
     set_size("expert_count", config.experts);
     set_size("expert_used_count", config.chosen_experts);
-    set_size("expert_feed_forward_length", config.expert_width);
+    set_size("expert_feed_forward_length", config.expert_intermediate_size);
     metadata.set(keys("expert_weights_norm"), config.normalise_routes);
   }
 }

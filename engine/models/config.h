@@ -14,28 +14,28 @@ class Metadata;
 struct ModelConfig {
   std::string architecture;
   int64_t layers = 0;
-  int64_t width = 0;
-  int64_t hidden_width = 0;  ///< Of the feed-forward network.
+  int64_t hidden_size = 0;
+  int64_t intermediate_size = 0;  ///< Of the feed-forward network.
   int64_t heads = 0;
   int64_t kv_heads = 0;
-  int64_t head_width = 0;
+  int64_t head_dim = 0;
   int64_t vocabulary = 0;
   int64_t context = 0;  ///< The positions that it was trained on.
   float epsilon = 1e-5F;
-  int64_t rotary_width = 0;  ///< The values of a head that RoPE turns; zero without RoPE.
+  int64_t rotary_dim = 0;  ///< The values of a head that RoPE turns; zero without RoPE.
   float rope_base = 10000;
   RopeScaling rope_scaling;
   int64_t window = 0;  ///< The keys that a token sees; zero for all.
 
   int64_t experts = 0;  ///< Zero: no layer is a mixture.
   int64_t chosen_experts = 0;
-  int64_t expert_width = 0;  ///< Of an expert's feed-forward network.
+  int64_t expert_intermediate_size = 0;  ///< Of an expert's feed-forward network.
   bool normalise_routes = true;
 };
 
 /// With its scaling. Any divisors of the frequencies are a tensor of the model.
 inline RopeTable rope_table_of(const ModelConfig& config) {
-  return scaled({.pairs = config.rotary_width / 2, .base = config.rope_base}, config.rope_scaling);
+  return scaled({.pairs = config.rotary_dim / 2, .base = config.rope_base}, config.rope_scaling);
 }
 
 /// Reads and checks the keys. The vocabulary is the rows of the embedding.

@@ -25,7 +25,7 @@ class Decoder {
  private:
   ValueId attention(ValueId x, ValueId rotations) {
     const auto project = [&](const char* name, int64_t heads) {
-      return pass_.split_heads(pass_.linear(name, x, heads * config_.head_width), heads);
+      return pass_.split_heads(pass_.linear(name, x, heads * config_.head_dim), heads);
     };
     ValueId queries = project("attn_q", config_.heads);
     ValueId keys = project("attn_k", config_.kv_heads);
@@ -36,14 +36,15 @@ class Decoder {
     }
     queries = pass_.apply("rope_q", Rope{style_.rope}, {queries, rotations});
     keys = pass_.apply("rope_k", Rope{style_.rope}, {keys, rotations});
-    return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.width);
+    return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.hidden_size);
   }
 
   ValueId feed_forward(ValueId x) {
-    ValueId gate = pass_.linear("ffn_gate", x, config_.hidden_width);
-    const ValueId up = pass_.linear("ffn_up", x, config_.hidden_width);
+    ValueId gate = pass_.linear("ffn_gate", x, config_.intermediate_size);
+    const ValueId up = pass_.linear("ffn_up", x, config_.intermediate_size);
     gate = pass_.apply("ffn_activation", Silu{}, {gate});
-    return pass_.linear("ffn_down", pass_.apply("ffn_gated", Mul{}, {gate, up}), config_.width);
+    return pass_.linear("ffn_down", pass_.apply("ffn_gated", Mul{}, {gate, up}),
+                        config_.hidden_size);
   }
 
   /// Each token goes through the networks of a few experts, and their results are weighed.
@@ -53,11 +54,11 @@ class Decoder {
     const ValueId routes = pass_.apply(
         "ffn_routes", Route{config_.chosen_experts, config_.normalise_routes}, {scores});
 
-    ValueId gate = pass_.expert_linear("gate", x, routes, config_.expert_width);
-    const ValueId up = pass_.expert_linear("up", x, routes, config_.expert_width);
+    ValueId gate = pass_.expert_linear("gate", x, routes, config_.expert_intermediate_size);
+    const ValueId up = pass_.expert_linear("up", x, routes, config_.expert_intermediate_size);
     gate = pass_.apply("expert_activation", Silu{}, {gate});
     const ValueId gated = pass_.apply("expert_gated", Mul{}, {gate, up});
-    const ValueId down = pass_.expert_linear("down", gated, routes, config_.width);
+    const ValueId down = pass_.expert_linear("down", gated, routes, config_.hidden_size);
     return pass_.apply("expert_sum", ExpertSum{}, {down, routes});
   }
 

@@ -60,8 +60,8 @@ void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig&
   const auto original = static_cast<float>(scaling.original_context);
   scaling.factor =
       checkpoint.positive(key("factor"), static_cast<float>(config.context) / original);
-  scaling.fast_turns = checkpoint.positive(key("beta_fast"), scaling.fast_turns);
-  scaling.slow_turns = checkpoint.positive(key("beta_slow"), scaling.slow_turns);
+  scaling.beta_fast = checkpoint.positive(key("beta_fast"), scaling.beta_fast);
+  scaling.beta_slow = checkpoint.positive(key("beta_slow"), scaling.beta_slow);
 
   const float above = checkpoint.real(key("mscale"), 0);
   const float below = checkpoint.real(key("mscale_all_dim"), 0);
@@ -74,14 +74,14 @@ void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig&
   scaling.attention_factor = static_cast<float>(magnitude / yarn_magnitude(scaling.factor));
   // Model cards have their users add the scaling, and leave the stated context as it was.
   config.context =
-      larger(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
+      max64(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
 }
 
 void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
   const RopeKeys key(checkpoint);
   const std::string type = key.type();
   checkpoint.expect(key("partial_rotary_factor"), {"1", "1.0"});
-  config.rotary_width = config.head_width;
+  config.rotary_dim = config.head_dim;
   config.rope_base = checkpoint.positive(key("rope_theta"), config.rope_base);
 
   if (type == "linear") {
@@ -92,8 +92,8 @@ void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
     const Llama3Scaling scaling{
         .factor = checkpoint.positive(key("factor")),
         .original_context = static_cast<double>(key.original_context(config.context)),
-        .fast_turns = checkpoint.positive(key("high_freq_factor")),
-        .slow_turns = checkpoint.positive(key("low_freq_factor"))};
+        .beta_fast = checkpoint.positive(key("high_freq_factor")),
+        .beta_slow = checkpoint.positive(key("low_freq_factor"))};
     checkpoint.add("rope_freqs.weight", frequency_divisors(rope_table_of(config), scaling));
   }
 }
@@ -101,15 +101,15 @@ void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
 void import_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
   checkpoint.expect("hidden_act", {R"("silu")", R"("swish")"});
   config.layers = checkpoint.size("num_hidden_layers");
-  config.width = checkpoint.size("hidden_size");
-  config.hidden_width = checkpoint.size("intermediate_size");
+  config.hidden_size = checkpoint.size("hidden_size");
+  config.intermediate_size = checkpoint.size("intermediate_size");
   config.heads = checkpoint.size("num_attention_heads");
   const bool assumed = config.kv_heads > 0 && !checkpoint.mentions("num_key_value_heads");
   config.kv_heads =
       checkpoint.size("num_key_value_heads", assumed ? config.kv_heads : config.heads);
-  config.head_width =
-      checkpoint.size("head_dim", config.head_width > 0 ? config.head_width
-                                                        : larger(config.width / config.heads, 1));
+  config.head_dim = checkpoint.size("head_dim", config.head_dim > 0
+                                                    ? config.head_dim
+                                                    : max64(config.hidden_size / config.heads, 1));
   config.vocabulary = checkpoint.size("vocab_size");
   config.context = checkpoint.size("max_position_embeddings", config.context);
   config.epsilon = checkpoint.real("rms_norm_eps", config.epsilon);
@@ -117,9 +117,10 @@ void import_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
     config.experts =
         checkpoint.size("num_experts", checkpoint.size("num_local_experts", config.experts));
     config.chosen_experts = checkpoint.size("num_experts_per_tok", config.chosen_experts);
-    config.expert_width =
-        checkpoint.size("moe_intermediate_size",
-                        config.expert_width > 0 ? config.expert_width : config.hidden_width);
+    config.expert_intermediate_size =
+        checkpoint.size("moe_intermediate_size", config.expert_intermediate_size > 0
+                                                     ? config.expert_intermediate_size
+                                                     : config.intermediate_size);
   }
 }
 
@@ -158,7 +159,7 @@ void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const Decod
   const std::string from = fmt::format("layers.{}.", layer);
   const std::string to = fmt::format("blk.{}.", layer);
   const auto reorder = [&](const TensorSource& tensor) {
-    return style.rope == RopeStyle::kAdjacent ? adjacent_pairs(tensor, config.head_width) : tensor;
+    return style.rope == RopeStyle::kAdjacent ? adjacent_pairs(tensor, config.head_dim) : tensor;
   };
   checkpoint.take(from + "input_layernorm", to + "attn_norm");
   checkpoint.take(from + "self_attn.q_proj", to + "attn_q", reorder);

@@ -17,7 +17,7 @@ Forward::Forward(const ModelConfig& config, DType kv_type, WeightCatalogue catal
               .output_rows = input("output_rows", {DType::kI32, {kOutputs}})} {}
 
 ValueId Forward::embed(const std::string& name, int64_t rows, ValueId indices) {
-  return apply(name, GetRows{}, {tensor(name + ".weight", {rows, config_.width}), indices});
+  return apply(name, GetRows{}, {tensor(name + ".weight", {rows, config_.hidden_size}), indices});
 }
 
 ValueId Forward::linear(const std::string& name, ValueId x, int64_t output_width) {
@@ -49,7 +49,7 @@ ValueId Forward::norm(const std::string& name, const Op& op, ValueId x) {
 
 ValueId Forward::attend(ValueId queries, ValueId keys, ValueId values) {
   const int64_t heads = config_.kv_heads;
-  const int64_t width = config_.head_width;
+  const int64_t width = config_.head_dim;
   // A page's keys lie side by side, so that lanes can run across them.
   const ValueId key_cache =
       transposed(state(qualified("keys"), {kv_type_, {kPages, heads, width, kPageSize}}), 2, 3);
@@ -77,7 +77,7 @@ ValueId Forward::select_outputs(ValueId x) {
 ValueId Forward::logits(ValueId x) {
   const std::string name = catalogue_.has("output.weight") ? "output.weight" : "token_embd.weight";
   return apply(std::string(kLogitsRole), Matmul{},
-               {tensor(name, {config_.vocabulary, config_.width}), x});
+               {tensor(name, {config_.vocabulary, config_.hidden_size}), x});
 }
 
 std::string Forward::qualified(const std::string& name) const {

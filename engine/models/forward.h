@@ -53,7 +53,7 @@ class Forward : public GraphBuilder {
   ValueId norm(const std::string& name, const Op& op, ValueId x);
 
   /// Stores this layer's keys and values, and attends over the cache. The operands are
-  /// [tokens, heads, head_width], and the result is [tokens, heads * head_width].
+  /// [tokens, heads, head_dim], and the result is [tokens, heads * head_dim].
   ValueId attend(ValueId queries, ValueId keys, ValueId values);
 
   ValueId finish_layer(ValueId residual, ValueId update);

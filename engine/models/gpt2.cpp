@@ -8,7 +8,7 @@ namespace lockstep {
 namespace {
 
 ValueId attention(Forward& pass, const ModelConfig& config, ValueId x) {
-  const int64_t width = config.heads * config.head_width;
+  const int64_t width = config.heads * config.head_dim;
   const ValueId projected = pass.linear("attn_qkv", x, 3 * width);
   const auto part = [&](int64_t index) {
     return pass.split_heads(pass.columns(projected, index * width, width), config.heads);
@@ -16,12 +16,12 @@ ValueId attention(Forward& pass, const ModelConfig& config, ValueId x) {
   const ValueId queries = part(0);
   const ValueId keys = part(1);
   const ValueId values = part(2);
-  return pass.linear("attn_output", pass.attend(queries, keys, values), config.width);
+  return pass.linear("attn_output", pass.attend(queries, keys, values), config.hidden_size);
 }
 
 ValueId feed_forward(Forward& pass, const ModelConfig& config, ValueId x) {
-  const ValueId up = pass.linear("ffn_up", x, config.hidden_width);
-  return pass.linear("ffn_down", pass.apply("ffn_activation", Gelu{}, {up}), config.width);
+  const ValueId up = pass.linear("ffn_up", x, config.intermediate_size);
+  return pass.linear("ffn_down", pass.apply("ffn_activation", Gelu{}, {up}), config.hidden_size);
 }
 
 ValueId forward(Forward& pass, const ModelConfig& config) {
@@ -45,11 +45,11 @@ ModelConfig import_config(const Checkpoint& checkpoint) {
   checkpoint.expect("scale_attn_by_inverse_layer_idx", {"false"});
   ModelConfig config{.architecture = "gpt2"};
   config.layers = checkpoint.size("n_layer");
-  config.width = checkpoint.size("n_embd");
-  config.hidden_width = checkpoint.size("n_inner", 4 * config.width);
+  config.hidden_size = checkpoint.size("n_embd");
+  config.intermediate_size = checkpoint.size("n_inner", 4 * config.hidden_size);
   config.heads = checkpoint.size("n_head");
   config.kv_heads = config.heads;
-  config.head_width = config.width / config.heads;
+  config.head_dim = config.hidden_size / config.heads;
   config.vocabulary = checkpoint.size("vocab_size");
   config.context = checkpoint.size("n_positions", 1024);
   config.epsilon = checkpoint.real("layer_norm_epsilon", 1e-5F);

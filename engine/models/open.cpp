@@ -34,23 +34,23 @@ ModelSource read_source(const std::string& name) {
 DType short_block_type(DType type) {
   switch (type) {
     case DType::kQ4K:
-      return DType::kQ5;
+      return DType::kQ5_0;
     case DType::kQ5K:
-      return DType::kQ5Offset;
+      return DType::kQ5_1;
     case DType::kQ6K:
-      return DType::kQ8;
+      return DType::kQ8_0;
     default:
-      return DType::kIq4;
+      return DType::kIq4Nl;
   }
 }
 
 /// llama.cpp's number for a file that is all of one type.
 uint32_t file_type_of(DType type) {
   const std::map<DType, uint32_t> file_types = {
-      {DType::kF32, 0},  {DType::kF16, 1},    {DType::kQ4, 2},       {DType::kQ4Offset, 3},
-      {DType::kQ8, 7},   {DType::kQ5, 8},     {DType::kQ5Offset, 9}, {DType::kQ2K, 10},
-      {DType::kQ3K, 11}, {DType::kQ4K, 14},   {DType::kQ5K, 16},     {DType::kQ6K, 18},
-      {DType::kIq4, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
+      {DType::kF32, 0},    {DType::kF16, 1},    {DType::kQ4_0, 2}, {DType::kQ4_1, 3},
+      {DType::kQ8_0, 7},   {DType::kQ5_0, 8},   {DType::kQ5_1, 9}, {DType::kQ2K, 10},
+      {DType::kQ3K, 11},   {DType::kQ4K, 14},   {DType::kQ5K, 16}, {DType::kQ6K, 18},
+      {DType::kIq4Nl, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
   return file_types.contains(type) ? file_types.at(type) : 0;
 }
 

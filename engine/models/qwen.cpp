@@ -26,12 +26,12 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   checkpoint.expect("dual_chunk_attention_config", {"null"});
   ModelConfig config{.kv_heads = 32, .context = 32768, .epsilon = 1e-6F};
   if (Style.architecture == kQwen3Style.architecture) {
-    config.head_width = 128;
+    config.head_dim = 128;
   } else if (Style.architecture == kQwen3MoeStyle.architecture) {
     config.kv_heads = 4;
     config.experts = 128;
     config.chosen_experts = 8;
-    config.expert_width = 768;
+    config.expert_intermediate_size = 768;
     config.normalise_routes = checkpoint.flag("norm_topk_prob", false);
   }
   return import_decoder(checkpoint, config, Style);

@@ -17,7 +17,7 @@ TensorSource stack_of(const TensorType& type, Read read) {
             const int64_t rows = type.shape[1];
             for (int64_t done = 0; done < count;) {
               const int64_t row = first + done;
-              const int64_t run = smaller(count - done, rows - row % rows);
+              const int64_t run = min64(count - done, rows - row % rows);
               read(row / rows, row % rows, run, destination + done * type.row_bytes());
               done += run;
             }
@@ -61,7 +61,7 @@ TensorSource transposed_matrix(const TensorSource& source) {
                 TensorView::contiguous({type.dtype, {count, type.shape[1]}}, destination);
             constexpr int64_t kBand = 64;
             for (int64_t row = 0; row < type.shape[1]; row += kBand) {
-              const int64_t rows = smaller(kBand, type.shape[1] - row);
+              const int64_t rows = min64(kBand, type.shape[1] - row);
               std::vector<std::byte> bytes = source.read(row, rows);
               const TensorView band =
                   TensorView::contiguous({type.dtype, {rows, type.shape[0]}}, bytes.data());
@@ -71,14 +71,13 @@ TensorSource transposed_matrix(const TensorSource& source) {
           }};
 }
 
-TensorSource adjacent_pairs(const TensorSource& source, int64_t head_width) {
-  if (source.type.shape[0] % head_width != 0 || head_width % 2 != 0 ||
-      source.type.shape.rank() > 2) {
-    refuse("{} is not whole heads of {}", source.type.to_string(), head_width);
+TensorSource adjacent_pairs(const TensorSource& source, int64_t head_dim) {
+  if (source.type.shape[0] % head_dim != 0 || head_dim % 2 != 0 || source.type.shape.rank() > 2) {
+    refuse("{} is not whole heads of {}", source.type.to_string(), head_dim);
   }
-  const auto stored_index = [head_width](int64_t index) {
-    const int64_t within = index % head_width;
-    return index - within + within / 2 + within % 2 * (head_width / 2);
+  const auto stored_index = [head_dim](int64_t index) {
+    const int64_t within = index % head_dim;
+    return index - within + within / 2 + within % 2 * (head_dim / 2);
   };
   return {source.type,
           [source, stored_index](int64_t first, int64_t count, std::byte* destination) {

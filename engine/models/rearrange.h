@@ -12,7 +12,7 @@ namespace lockstep {
 TensorSource transposed_matrix(const TensorSource& source);
 
 /// Reorders each head's rows from RoPE's half-split pairs to adjacent ones.
-TensorSource adjacent_pairs(const TensorSource& source, int64_t head_width);
+TensorSource adjacent_pairs(const TensorSource& source, int64_t head_dim);
 
 /// Matrices of one type as [matrices, rows, width].
 TensorSource stacked(std::vector<TensorSource> matrices);

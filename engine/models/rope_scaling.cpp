@@ -25,8 +25,8 @@ RopeTable scaled(RopeTable table, const RopeScaling& scaling) {
     return pairs * math::log64(context / (2 * std::numbers::pi * turns)) / math::log64(table.base);
   };
   // The limit is the last value of a head and not the last pair, as every implementation has it.
-  const double end = std::min(std::ceil(pair_with(scaling.slow_turns)), 2 * pairs - 1);
-  table.ramp_start = static_cast<float>(std::max(std::floor(pair_with(scaling.fast_turns)), 0.0));
+  const double end = std::min(std::ceil(pair_with(scaling.beta_slow)), 2 * pairs - 1);
+  table.ramp_start = static_cast<float>(std::max(std::floor(pair_with(scaling.beta_fast)), 0.0));
   table.ramp_end = std::max(static_cast<float>(end), table.ramp_start + 1);
   table.magnitude = static_cast<float>(scaling.attention_factor * yarn_magnitude(scaling.factor));
   return table;
@@ -38,9 +38,9 @@ TensorSource frequency_divisors(const RopeTable& table, const Llama3Scaling& sca
     const double turns = scaling.original_context *
                          math::rotary_frequency(table.base, pair, table.pairs) /
                          (2 * std::numbers::pi);
-    double kept = turns > scaling.slow_turns ? 1 : 0;
-    if (turns > scaling.slow_turns && turns < scaling.fast_turns) {
-      kept = (turns - scaling.slow_turns) / (scaling.fast_turns - scaling.slow_turns);
+    double kept = turns > scaling.beta_slow ? 1 : 0;
+    if (turns > scaling.beta_slow && turns < scaling.beta_fast) {
+      kept = (turns - scaling.beta_slow) / (scaling.beta_fast - scaling.beta_slow);
     }
     divisors.values<float>()[pair] = static_cast<float>(1 / (kept + (1 - kept) / scaling.factor));
   }

@@ -16,11 +16,11 @@ struct RopeScaling {
   /// Multiplies queries and keys, under YaRN on top of yarn_magnitude(factor).
   float attention_factor = 1;
 
-  // YaRN leaves alone the pairs that turn more than `fast_turns` times in the original context, and
-  // slows down in full those that turn less than `slow_turns` times.
+  // YaRN leaves alone the pairs that turn more than `beta_fast` times in the original context, and
+  // slows down in full those that turn less than `beta_slow` times.
   int64_t original_context = 0;
-  float fast_turns = 32;
-  float slow_turns = 1;
+  float beta_fast = 32;
+  float beta_slow = 1;
 };
 
 /// 1 + weight ln(factor) / 10, for a factor above 1.
@@ -29,13 +29,13 @@ double yarn_magnitude(double factor, double weight = 1);
 /// `table` with the scaling applied.
 RopeTable scaled(RopeTable table, const RopeScaling& scaling);
 
-/// Llama 3 slows down by `factor` the pairs that turn less than `slow_turns` times in the original
-/// context, leaves alone those above `fast_turns`, and blends between.
+/// Llama 3 slows down by `factor` the pairs that turn less than `beta_slow` times in the original
+/// context, leaves alone those above `beta_fast`, and blends between.
 struct Llama3Scaling {
   double factor;
   double original_context;
-  double fast_turns;
-  double slow_turns;
+  double beta_fast;
+  double beta_slow;
 };
 
 /// The tensor that GGUF stores for it: a divisor for each frequency of `table`.

@@ -26,23 +26,23 @@ struct Recipe {
 ModelConfig tiny(const char* architecture, int64_t layers) {
   return {.architecture = architecture,
           .layers = layers,
-          .width = 128,
-          .hidden_width = 352,
+          .hidden_size = 128,
+          .intermediate_size = 352,
           .heads = 4,
           .kv_heads = 2,
-          .head_width = 32,
+          .head_dim = 32,
           .vocabulary = 515,
           .context = 2048,
-          .rotary_width = 32};
+          .rotary_dim = 32};
 }
 
 /// Qwen 3's heads do not add up to its width, and here its rows are whole blocks of 256.
 ModelConfig tiny_qwen3(const char* architecture) {
   ModelConfig config = tiny(architecture, 2);
-  config.width = 256;
-  config.hidden_width = 256;
+  config.hidden_size = 256;
+  config.intermediate_size = 256;
   config.heads = 8;
-  config.head_width = config.rotary_width = 64;
+  config.head_dim = config.rotary_dim = 64;
   config.rope_base = 1e6F;
   return config;
 }
@@ -50,18 +50,18 @@ ModelConfig tiny_qwen3(const char* architecture) {
 ModelConfig with_experts(ModelConfig config, int64_t experts, int64_t chosen, int64_t width) {
   config.experts = experts;
   config.chosen_experts = chosen;
-  config.hidden_width = config.expert_width = width;
+  config.intermediate_size = config.expert_intermediate_size = width;
   return config;
 }
 
 std::vector<Recipe> tiny_recipes() {
   const ModelConfig gpt2{.architecture = "gpt2",
                          .layers = 2,
-                         .width = 96,
-                         .hidden_width = 384,
+                         .hidden_size = 96,
+                         .intermediate_size = 384,
                          .heads = 2,
                          .kv_heads = 2,
-                         .head_width = 48,
+                         .head_dim = 48,
                          .vocabulary = 515,
                          .context = 1024};
   ModelConfig mistral = tiny("llama", 2);
@@ -69,8 +69,8 @@ std::vector<Recipe> tiny_recipes() {
   ModelConfig yarn = tiny("qwen2", 2);
   yarn.rope_scaling = {.kind = RopeScaling::Kind::kYarn, .factor = 8, .original_context = 256};
   ModelConfig wide = tiny("llama", 1);
-  wide.width = 8480;
-  wide.hidden_width = 96;
+  wide.hidden_size = 8480;
+  wide.intermediate_size = 96;
   const std::vector<std::string_view> qwen2_biases = {"attn_q.bias", "attn_k.bias", "attn_v.bias"};
   return {
       {"tiny", tiny("llama", 3), {"output.weight"}},
@@ -90,46 +90,46 @@ std::vector<Recipe> tiny_recipes() {
 std::vector<Recipe> recipes() {
   const ModelConfig small{.architecture = "llama",
                           .layers = 30,
-                          .width = 576,
-                          .hidden_width = 1536,
+                          .hidden_size = 576,
+                          .intermediate_size = 1536,
                           .heads = 9,
                           .kv_heads = 3,
-                          .head_width = 64,
+                          .head_dim = 64,
                           .vocabulary = 49152,
                           .context = 8192,
-                          .rotary_width = 64,
+                          .rotary_dim = 64,
                           .rope_base = 100000};
   const ModelConfig medium{.architecture = "llama",
                            .layers = 16,
-                           .width = 2048,
-                           .hidden_width = 8192,
+                           .hidden_size = 2048,
+                           .intermediate_size = 8192,
                            .heads = 32,
                            .kv_heads = 8,
-                           .head_width = 64,
+                           .head_dim = 64,
                            .vocabulary = 128256,
                            .context = 131072,
-                           .rotary_width = 64,
+                           .rotary_dim = 64,
                            .rope_base = 500000};
   const ModelConfig large{.architecture = "llama",
                           .layers = 32,
-                          .width = 4096,
-                          .hidden_width = 11008,
+                          .hidden_size = 4096,
+                          .intermediate_size = 11008,
                           .heads = 32,
                           .kv_heads = 32,
-                          .head_width = 128,
+                          .head_dim = 128,
                           .vocabulary = 32000,
                           .context = 4096,
-                          .rotary_width = 128};
+                          .rotary_dim = 128};
   const ModelConfig sparse{.architecture = "qwen3moe",
                            .layers = 48,
-                           .width = 2048,
+                           .hidden_size = 2048,
                            .heads = 32,
                            .kv_heads = 4,
-                           .head_width = 128,
+                           .head_dim = 128,
                            .vocabulary = 151936,
                            .context = 40960,
                            .epsilon = 1e-6F,
-                           .rotary_width = 128,
+                           .rotary_dim = 128,
                            .rope_base = 1e6F};
   std::vector<Recipe> all = tiny_recipes();
   all.push_back({"135m", small});
@@ -198,7 +198,7 @@ ModelSource cook(const Recipe& recipe) {
   };
   const auto require = [&](const std::string& name, const Shape& shape) {
     constexpr Llama3Scaling kLlama3{
-        .factor = 8, .original_context = 256, .fast_turns = 4, .slow_turns = 1};
+        .factor = 8, .original_context = 256, .beta_fast = 4, .beta_slow = 1};
     source.tensors[name] = name == "rope_freqs.weight"
                                ? frequency_divisors(rope_table_of(recipe.config), kLlama3)
                                : random_tensor(name, shape);

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-/// Causal attention of queries [tokens, heads, head_width] over a paged cache. Token t sees keys 0
+/// Causal attention of queries [tokens, heads, head_dim] over a paged cache. Token t sees keys 0
 /// to positions[t] of its own sequence, key p being in slot p % 64 of page
 /// page_table[sequences[t], p / 64]. Consecutive heads share a KV head. A token at position -1 sees
 /// nothing, and gives zeros.
@@ -16,7 +16,7 @@ struct Attention {
   static constexpr std::string_view kName = "attention";
   static constexpr Aliasing kAliasing = Aliasing::kNever;
   /// A score is one chunk of a float product.
-  static constexpr int64_t kMaxHeadWidth = kChunk;
+  static constexpr int64_t kMaxHeadDim = kChunk;
   enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequenceIds, kPageTable };
   float scale = 1;
   int64_t window = 0;  ///< If positive, a token sees only this many keys, its own the last.
@@ -37,8 +37,8 @@ struct Attention {
     if (queries.shape[1] % keys.shape[1] != 0) {
       refuse("{} heads cannot share {} KV heads evenly", queries.shape[1], keys.shape[1]);
     }
-    if (keys.shape[3] > kMaxHeadWidth) {
-      refuse("heads of {} values are wider than the limit of {}", keys.shape[3], kMaxHeadWidth);
+    if (keys.shape[3] > kMaxHeadDim) {
+      refuse("heads of {} values are wider than the limit of {}", keys.shape[3], kMaxHeadDim);
     }
     return queries;
   }

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// The reverse of CacheWrite: y [tokens, kv_heads, head_width] is what the cache holds in `cells`.
+/// The reverse of CacheWrite: y [tokens, kv_heads, head_dim] is what the cache holds in `cells`.
 struct CacheRead {
   static constexpr std::string_view kName = "cache_read";
   static constexpr Aliasing kAliasing = Aliasing::kNever;

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// Stores x [tokens, kv_heads, head_width] in the cache, rounded to its type: token t goes to slot
+/// Stores x [tokens, kv_heads, head_dim] in the cache, rounded to its type: token t goes to slot
 /// cells[t] % 64 of page cells[t] / 64. No two tokens have the same cell. The result is the cache,
 /// so whatever reads it comes after the write.
 struct CacheWrite {

@@ -21,7 +21,7 @@ void expect_matrix(std::string_view operand, const TensorType& type);
 /// F32 values that repeat to fill `target`.
 void expect_broadcast(std::string_view operand, const TensorType& type, const Shape& target);
 
-/// F16 or F32 [pages, kv_heads, 64, head_width].
+/// F16 or F32 [pages, kv_heads, 64, head_dim].
 void expect_cache(std::string_view operand, const TensorType& type);
 
 /// A finite parameter that is not negative.

@@ -20,7 +20,7 @@ std::string library_words(const Facts& environment);
 
 struct Backend {
   std::string name;
-  Promise promise = Promise::kExact;
+  Guarantee guarantee = Guarantee::kExact;
   std::string exact_sibling;  ///< Of a bounded backend: the exact one on the same device.
   std::string host_sibling;   ///< Of a GPU backend: its like for the layers that stay on the host.
   std::shared_ptr<Device> device;  ///< Where it runs unless told otherwise.

@@ -13,7 +13,7 @@ namespace {
 bool is_tapeable(const Segment& segment) {
   constexpr size_t kFewestSteps = 4;
   const auto is_ours = [](const Step& step) {
-    return step.dispatch.kernels().front()->promise == Promise::kExact;
+    return step.dispatch.kernels().front()->guarantee == Guarantee::kExact;
   };
   return segment.device->queues() && segment.steps.size() >= kFewestSteps &&
          std::ranges::all_of(segment.steps, is_ours);
@@ -64,7 +64,7 @@ void Executor::run(int64_t tokens, int64_t outputs) {
     bind(tokens, outputs);
   }
   const std::optional<size_t> taped_shape = shape_to_tape(tokens, outputs);
-  give_and_finish(streams_, [&] {
+  submit_and_synchronise(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       give_segment(index, taped_shape);
     }
@@ -112,22 +112,22 @@ void Executor::give_segment(size_t index, std::optional<size_t> taped_shape) {
   if (segment.transfer) {
     give_transfer(*segment.transfer, stream);
   } else if (runner.tapeable && taped_shape) {
-    std::unique_ptr<Tape>& tape = runner.tapes[*taped_shape];
+    std::unique_ptr<CapturedGraph>& tape = runner.tapes[*taped_shape];
     if (!tape) {
-      tape = stream.record([&] { give_steps(segment, runner); });
+      tape = stream.capture([&] { give_steps(segment, runner); });
     }
     tape->play();
   } else {
     give_steps(segment, runner);
   }
   if (runner.done) {
-    stream.mark(*runner.done);
+    stream.record(*runner.done);
   }
 }
 
 void Executor::give_steps(const Segment& segment, Runner& runner) {
   const auto order = [&](int first_lane, int second_lane) {
-    runner.lanes[first_lane]->mark(*runner.forks[first_lane]);
+    runner.lanes[first_lane]->record(*runner.forks[first_lane]);
     runner.lanes[second_lane]->wait(*runner.forks[first_lane]);
   };
   auto region = segment.regions.begin();
@@ -176,7 +176,7 @@ void Executor::give_transfer(const Transfer& transfer, Stream& stream) {
 }
 
 void Executor::rerun(Observer& observer) {
-  give_and_finish(streams_, [&] {
+  submit_and_synchronise(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       const Segment& segment = plan_.segments[index];
       Stream& stream = *runners_[index].lanes.front();

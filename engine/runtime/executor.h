@@ -69,7 +69,7 @@ class Executor {
     std::unique_ptr<Event> done;                ///< Null unless a segment waits for this one.
     std::vector<KernelCall> calls;              ///< Of each step, for `counts_`.
     bool tapeable = false;
-    std::map<size_t, std::unique_ptr<Tape>> tapes;  ///< By shape.
+    std::map<size_t, std::unique_ptr<CapturedGraph>> tapes;  ///< By shape.
   };
 
   std::optional<size_t> shape_to_tape(int64_t tokens, int64_t outputs);

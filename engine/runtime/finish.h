@@ -12,7 +12,7 @@ namespace lockstep {
 /// Calls `give`, and waits for `streams`. Whatever fails, no stream is left working in memory that
 /// the caller may then free.
 template <typename Give>
-void give_and_finish(std::span<Stream* const> streams, const Give& give) {
+void submit_and_synchronise(std::span<Stream* const> streams, const Give& give) {
   std::exception_ptr failure;
   const auto attempt = [&](const auto& action) {
     try {

@@ -9,8 +9,8 @@ void add_step(const Step& step, Footprint::OnDevice& device, Footprint& footprin
     device.layers.insert(step.node->layer);
   }
   footprint.kernel_calls += step.elided || step.kind == Step::Kind::kGathered ? 0 : 1;
-  if (step.backend->promise == Promise::kBounded &&
-      step.dispatch.kernels().front()->promise == Promise::kExact) {
+  if (step.backend->guarantee == Guarantee::kBounded &&
+      step.dispatch.kernels().front()->guarantee == Guarantee::kExact) {
     footprint.fallbacks[step.backend].emplace(name_of(step.node->op));
   }
 }

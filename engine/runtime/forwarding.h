@@ -35,10 +35,10 @@ class ForwardingStream : public Stream {
   }
   int threads() const override { return inner_->threads(); }
   void finish() override { inner_->finish(); }
-  void mark(Event& event) override { inner_->mark(event); }
+  void record(Event& event) override { inner_->record(event); }
   void wait(Event& event) override { inner_->wait(event); }
-  std::unique_ptr<Tape> record(const std::function<void()>& give) override {
-    return inner_->record(give);
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
+    return inner_->capture(give);
   }
 
  private:

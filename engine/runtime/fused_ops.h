@@ -11,10 +11,10 @@ namespace lockstep::fused {
 inline constexpr std::string_view kScaledNorm = "norm+scale";
 
 /// (weight, x, addend, addend?): a product, plus a bias, a residual, or both in turn.
-inline constexpr std::string_view kProductSum = "matmul+add";
+inline constexpr std::string_view kMatmulAdd = "matmul+add";
 
 /// (gate weight, x, up weight): silu(x gate^T) * (x up^T), for two weights of one type.
-inline constexpr std::string_view kGatedProduct = "matmul+gate";
+inline constexpr std::string_view kGatedMatmul = "matmul+gate";
 
 /// (gate, up): silu(gate) * up.
 inline constexpr std::string_view kGate = "silu+mul";

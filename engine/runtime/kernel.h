@@ -11,13 +11,13 @@
 
 #include "engine/ops/op.h"
 #include "engine/runtime/device.h"
-#include "engine/runtime/narrowing.h"
+#include "engine/runtime/downcast.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
 
 struct Node;
-class ProductObserver;
+class GemmObserver;
 
 /// The arguments of one kernel run. While a plan is made, the pointers are null.
 struct KernelCall {
@@ -33,8 +33,8 @@ struct KernelCall {
   Stream* stream = nullptr;
   /// Its kernels may start before the stream's earlier ones end, if they then await those.
   bool may_start_early = false;
-  int64_t first_column = 0;             ///< Of a split product's part, for `products` alone.
-  ProductObserver* products = nullptr;  ///< Null unless the kernel is being studied.
+  int64_t first_column = 0;               ///< Of a split product's part, for `gemm_observer` alone.
+  GemmObserver* gemm_observer = nullptr;  ///< Null unless the kernel is being studied.
 
   template <typename Concrete>
   const Concrete& parameters() const {
@@ -42,7 +42,7 @@ struct KernelCall {
   }
 };
 
-enum class Promise : uint8_t {
+enum class Guarantee : uint8_t {
   kExact,    ///< The bits of the scalar kernel, whatever the setup.
   kBounded,  ///< Within an error bound derived from the op.
 };
@@ -65,8 +65,8 @@ struct Kernel {
   std::function<bool(const KernelCall&)> accepts;
   /// Bytes needed for this call and for any with fewer tokens. Absent: none.
   std::function<int64_t(const KernelCall&)> scratch;
-  Promise promise = Promise::kExact;
-  Narrowing narrowing = Narrowing::kNone;
+  Guarantee guarantee = Guarantee::kExact;
+  Downcast downcast = Downcast::kNone;
   /// Dispatch goes on to the next kernel above this count. The kernel is still right there.
   int64_t max_tokens = std::numeric_limits<int64_t>::max();
   /// Token counts at which its tiling changes, for the harness to test both sides of.

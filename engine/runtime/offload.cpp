@@ -203,7 +203,7 @@ int64_t Offload::end_of_share(size_t index, int64_t count) const {
 
 Device* Offload::device_for(const Node& node) const {
   const Depth depth = node.depth;
-  const int64_t offloaded = smaller(layers_.value_or(depth.layers), depth.layers);
+  const int64_t offloaded = min64(layers_.value_or(depth.layers), depth.layers);
   const int64_t place = depth.layer - (depth.layers - offloaded);
   if (devices_.empty() || place < 0 || (node.serves_experts() && depth.layer < cpu_moe_layers_)) {
     return nullptr;
@@ -227,7 +227,7 @@ std::vector<std::pair<Device*, RowRange>> Offload::split_rows(const Op& op, cons
   int64_t first = 0;
   for (size_t index = 0; index < devices_.size(); ++index) {
     const int64_t end =
-        smaller(rows, kRowMultiple * end_of_share(index, ceil_div(rows, kRowMultiple)));
+        min64(rows, kRowMultiple * end_of_share(index, ceil_div(rows, kRowMultiple)));
     if (end > first) {
       parts.emplace_back(devices_[index].get(), RowRange{first, end - first});
     }

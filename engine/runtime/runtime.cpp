@@ -69,14 +69,14 @@ void Runtime::gather_settings() {
     }
     if (backend.device->queues() || (name == options_.backend && !offload_.devices().empty())) {
       settings_["streams"] = on_or_off(options_.streams);
-      if (backend.promise == Promise::kExact) {
+      if (backend.guarantee == Guarantee::kExact) {
         settings_["cuda-graphs"] = on_or_off(options_.cuda_graphs);
       }
     }
   }
 }
 
-Seat Runtime::seat_of(const Node& node) const {
+DeviceSlot Runtime::device_slot_of(const Node& node) const {
   Device* device = offload_.device_for(node);
   const bool left_behind = device == nullptr && offload_.main_device() != nullptr;
   const Backend& backend = backends_.at(

@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// Who computes a node, and where.
-struct Seat {
+struct DeviceSlot {
   const Backend* backend;
   Device* device;
 };
@@ -33,8 +33,8 @@ class Runtime {
   /// The setup axes that something here obeys, with the values in effect.
   const Facts& settings() const { return settings_; }
 
-  Seat seat_of(const Node& node) const;
-  const Backend& backend_for(const Node& node) const { return *seat_of(node).backend; }
+  DeviceSlot device_slot_of(const Node& node) const;
+  const Backend& backend_for(const Node& node) const { return *device_slot_of(node).backend; }
 
   ThreadPool& pool() { return pool_; }
   /// Lane 0 is a device's main stream. The others serve branches that run at once.

@@ -22,9 +22,9 @@ class Event {
 };
 
 /// Work that was recorded with its arguments: on a GPU, a CUDA graph.
-class Tape {
+class CapturedGraph {
  public:
-  virtual ~Tape() = default;
+  virtual ~CapturedGraph() = default;
   /// Gives all of it to the stream that recorded it.
   virtual void play() = 0;
 };
@@ -62,7 +62,7 @@ class Stream {
   // These add each token's math::row_digest() to `digests`, in this device's memory.
   /// Of contiguous F32 [tokens, ...].
   virtual void digest_rows(const TensorView& values, uint64_t* digests) = 0;
-  /// Of the [kv_heads, head_width] values that a KV cache holds in each of `cells`.
+  /// Of the [kv_heads, head_dim] values that a KV cache holds in each of `cells`.
   virtual void digest_cells(const TensorView& cache, const TensorView& cells,
                             uint64_t* digests) = 0;
 
@@ -72,13 +72,13 @@ class Stream {
   // The rest is for devices that queue their work.
 
   /// `event` is of this stream's device.
-  virtual void mark(Event& event) = 0;
+  virtual void record(Event& event) = 0;
   /// Later work begins after the event's last mark. It is of any device of this kind.
   virtual void wait(Event& event) = 0;
 
   /// Keeps the work that `give` gives, and runs none. That may spread to the device's other streams
   /// by events, if it ends on this one; it may not make the host wait.
-  virtual std::unique_ptr<Tape> record(const std::function<void()>& give) = 0;
+  virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) = 0;
 };
 
 }  // namespace lockstep

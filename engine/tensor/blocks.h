@@ -1,7 +1,7 @@
 // Quantised blocks as GGUF stores them: where each format keeps its bits. groups.h reads them.
 //
 // A block is one or eight groups of 32 weights. Each weight has a level, an unsigned number of a
-// few bits in `quants`. A group's factors come from `scales`, and in some formats from `details`.
+// few bits in `quants`. A group's factors come from `scales`, and in some formats from `aux`.
 //
 // The factors are written once for any Reader (see groups.h), which may hold many rows at a time.
 #pragma once
@@ -37,7 +37,7 @@ struct BlockFormat {
   static constexpr DType kType = Type;
   static constexpr int kGroups = Groups;
   static constexpr int kLowBits = LowBits;    ///< In the plane low(group, half).
-  static constexpr int kHighBits = HighBits;  ///< In high(group, half), or else in `details`.
+  static constexpr int kHighBits = HighBits;  ///< In high(group, half), or else in `aux`.
   /// With none, the integer is the level less the middle of its range; else it is the level.
   static constexpr int kOffsets = 0;
   static constexpr bool kHalved = false;
@@ -66,7 +66,7 @@ struct NibbleFormat : BlockFormat<Type, 1, 4, HighBits> {
 };
 
 /// The bytes are signed, and a file may hold -128.
-struct BlockQ8 : BlockFormat<DType::kQ8, 1, 8> {
+struct BlockQ8_0 : BlockFormat<DType::kQ8_0, 1, 8> {
   static LOCKSTEP_INLINE BitPlane low(int /*group*/, int half) { return {half, 0}; }
 
   template <typename Reader>
@@ -78,29 +78,29 @@ struct BlockQ8 : BlockFormat<DType::kQ8, 1, 8> {
   uint8_t quants[32];
 };
 
-struct BlockQ4 : NibbleFormat<DType::kQ4, 0, 0> {
+struct BlockQ4_0 : NibbleFormat<DType::kQ4_0, 0, 0> {
   Half scales[1];
   uint8_t quants[16];
 };
 
-struct BlockQ4Offset : NibbleFormat<DType::kQ4Offset, 0, 1> {
+struct BlockQ4_1 : NibbleFormat<DType::kQ4_1, 0, 1> {
   Half scales[2];
   uint8_t quants[16];
 };
 
-struct BlockQ5 : NibbleFormat<DType::kQ5, 1, 0> {
+struct BlockQ5_0 : NibbleFormat<DType::kQ5_0, 1, 0> {
   Half scales[1];
-  uint8_t details[4];  ///< Bit i is the high bit of weight i.
+  uint8_t aux[4];  ///< Bit i is the high bit of weight i.
   uint8_t quants[16];
 };
 
-struct BlockQ5Offset : NibbleFormat<DType::kQ5Offset, 1, 1> {
+struct BlockQ5_1 : NibbleFormat<DType::kQ5_1, 1, 1> {
   Half scales[2];
-  uint8_t details[4];
+  uint8_t aux[4];
   uint8_t quants[16];
 };
 
-struct BlockIq4 : NibbleFormat<DType::kIq4, 0, 0> {
+struct BlockIq4Nl : NibbleFormat<DType::kIq4Nl, 0, 0> {
   static constexpr bool kTabled = true;
 
   Half scales[1];
@@ -121,9 +121,9 @@ struct SixBitFormat : BlockFormat<Type, 8, 4, HighBits> {
 
   template <typename Reader>
   static LOCKSTEP_INLINE auto multiple(const Reader& block, int group, int which) {
-    const auto four = group < 4 ? block.detail(which)
-                                : ((block.detail(2) >> (4 * which)) & 0x0F0F0F0FU) |
-                                      ((block.detail(which) >> 2) & 0x30303030U);
+    const auto four = group < 4 ? block.aux_word(which)
+                                : ((block.aux_word(2) >> (4 * which)) & 0x0F0F0F0FU) |
+                                      ((block.aux_word(which) >> 2) & 0x30303030U);
     return block.scale(which) * Reader::real(bit_field(four, group % 4 * 8, 6));
   }
 
@@ -136,13 +136,13 @@ struct SixBitFormat : BlockFormat<Type, 8, 4, HighBits> {
 
 struct BlockQ4K : SixBitFormat<DType::kQ4K, 0> {
   Half scales[2];
-  uint8_t details[12];
+  uint8_t aux[12];
   uint8_t quants[128];
 };
 
 struct BlockQ5K : SixBitFormat<DType::kQ5K, 1> {
   Half scales[2];
-  uint8_t details[12];
+  uint8_t aux[12];
   uint8_t quants[160];
 };
 
@@ -159,7 +159,7 @@ struct BlockQ6K : BlockFormat<DType::kQ6K, 8, 4, 2> {
   template <typename Reader>
   static LOCKSTEP_INLINE FactorsOf<Reader> factors(const Reader& block, int group) {
     const typename Reader::Float middle(128.0F);
-    const auto pair = (block.detail(group / 2) ^ 0x80808080U) >> (group % 2 * 16);
+    const auto pair = (block.aux_word(group / 2) ^ 0x80808080U) >> (group % 2 * 16);
     return {block.scale(0),
             {},
             {Reader::real(bit_field(pair, 0, 8)) - middle,
@@ -167,7 +167,7 @@ struct BlockQ6K : BlockFormat<DType::kQ6K, 8, 4, 2> {
   }
 
   uint8_t quants[192];
-  uint8_t details[16];  ///< A signed multiplier for each half group.
+  uint8_t aux[16];  ///< A signed multiplier for each half group.
   Half scales[1];
 };
 
@@ -182,8 +182,8 @@ struct BlockQ3K : BlockFormat<DType::kQ3K, 8, 2, 1> {
   template <typename Reader>
   static LOCKSTEP_INLINE FactorsOf<Reader> factors(const Reader& block, int group) {
     const typename Reader::Float middle(32.0F);
-    const auto four = ((block.detail(group / 2 % 2) >> (group / 4 * 4)) & 0x0F0F0F0FU) |
-                      (((block.detail(2) >> (group / 2 * 2)) & 0x03030303U) << 4);
+    const auto four = ((block.aux_word(group / 2 % 2) >> (group / 4 * 4)) & 0x0F0F0F0FU) |
+                      (((block.aux_word(2) >> (group / 2 * 2)) & 0x03030303U) << 4);
     return {block.scale(0),
             {},
             {Reader::real(bit_field(four, group % 2 * 16, 8)) - middle,
@@ -191,7 +191,7 @@ struct BlockQ3K : BlockFormat<DType::kQ3K, 8, 2, 1> {
   }
 
   uint8_t quants[96];
-  uint8_t details[12];  ///< 16 multipliers plus 32: their low four bits, then their high two.
+  uint8_t aux[12];  ///< 16 multipliers plus 32: their low four bits, then their high two.
   Half scales[1];
 };
 
@@ -205,7 +205,7 @@ struct BlockQ2K : BlockFormat<DType::kQ2K, 8, 2> {
 
   template <typename Reader>
   static LOCKSTEP_INLINE FactorsOf<Reader> factors(const Reader& block, int group) {
-    const auto pair = block.detail(group / 2) >> (group % 2 * 16);
+    const auto pair = block.aux_word(group / 2) >> (group % 2 * 16);
     const auto unit = typename Reader::Float(-0.0F) - block.scale(1);
     return {
         block.scale(0),
@@ -213,7 +213,7 @@ struct BlockQ2K : BlockFormat<DType::kQ2K, 8, 2> {
         {Reader::real(bit_field(pair, 0, 4)), Reader::real(bit_field(pair, 8, 4))}};
   }
 
-  uint8_t details[16];  ///< For each half group: a multiplier, and above it that of the offset.
+  uint8_t aux[16];  ///< For each half group: a multiplier, and above it that of the offset.
   uint8_t quants[64];
   Half scales[2];
 };
@@ -225,13 +225,13 @@ struct BlockIq4Xs : BlockFormat<DType::kIq4Xs, 8, 4> {
 
   template <typename Reader>
   static LOCKSTEP_INLINE FactorsOf<Reader> factors(const Reader& block, int group) {
-    const auto multiple = bit_field(block.detail(0), 4 * group, 4) |
+    const auto multiple = bit_field(block.aux_word(0), 4 * group, 4) |
                           (bit_field(block.scale_bits(1), 2 * group, 2) << 4);
     return {block.scale(0) * (Reader::real(multiple) - typename Reader::Float(32.0F))};
   }
 
-  Half scales[2];      ///< The second is no number: it holds the multiples' high two bits.
-  uint8_t details[4];  ///< The low four bits of each group's multiple, plus 32.
+  Half scales[2];  ///< The second is no number: it holds the multiples' high two bits.
+  uint8_t aux[4];  ///< The low four bits of each group's multiple, plus 32.
   uint8_t quants[128];
 };
 
@@ -239,8 +239,8 @@ template <typename... Blocks>
 struct BlockList {};
 
 /// Every format, in the order of DType.
-using AllBlocks = BlockList<BlockQ8, BlockQ4, BlockQ4Offset, BlockQ5, BlockQ5Offset, BlockQ2K,
-                            BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, BlockIq4, BlockIq4Xs>;
+using AllBlocks = BlockList<BlockQ8_0, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2K,
+                            BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, BlockIq4Nl, BlockIq4Xs>;
 
 template <typename Stored>
 struct Tag {

@@ -12,17 +12,17 @@ enum class DType : uint8_t {
   kF32,
   kF16,
   kBf16,
-  kQ8,        ///< Q8_0
-  kQ4,        ///< Q4_0
-  kQ4Offset,  ///< Q4_1
-  kQ5,        ///< Q5_0
-  kQ5Offset,  ///< Q5_1
+  kQ8_0,
+  kQ4_0,
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
   kQ2K,
   kQ3K,
   kQ4K,
   kQ5K,
   kQ6K,
-  kIq4,  ///< IQ4_NL
+  kIq4Nl,
   kIq4Xs,
   kI32,  ///< Last: the types before it are those of weights.
 };

@@ -3,7 +3,7 @@
 // A Reader holds a block of one row, or of many in the lanes of its types Word and Float:
 //
 //   quants(piece, word)   four bytes of a piece
-//   detail(index)         four bytes of `details`
+//   aux_word(index)         four bytes of `aux`
 //   scale(index)          one of `scales`, widened; scale_bits(index) gives it as it is
 //   real(word)            a small integer as a float
 //   look_up(word)         for each byte below 16, that entry of kLevelTable
@@ -30,7 +30,8 @@ template <typename Block>
 inline constexpr int kScales = sizeof(Block::scales) / sizeof(Half);
 
 template <typename Block>
-inline constexpr int kDetails = (sizeof(Block) - sizeof(Block::quants) - sizeof(Block::scales)) / 4;
+inline constexpr int kAuxBytes = (sizeof(Block) - sizeof(Block::quants) - sizeof(Block::scales)) /
+                                 4;
 
 template <typename Block>
 inline constexpr int kLevelBits = Block::kTabled ? 8 : Block::kLowBits + Block::kHighBits;
@@ -61,7 +62,7 @@ LOCKSTEP_INLINE typename Reader::Word group_levels(const Reader& block, int grou
     return low;
   } else if constexpr (Block::kGroups == 1) {
     // The product has four copies of the bits, 7 apart, so bit b of the four lands on 8 b + 4.
-    const auto four = bit_field(block.detail(0), 16 * half + 4 * word, 4);
+    const auto four = bit_field(block.aux_word(0), 16 * half + 4 * word, 4);
     return low | ((four * 0x02040810U) & 0x10101010U);
   } else {
     return low |
@@ -118,7 +119,7 @@ struct FileReader : RowReader {
   explicit FileReader(const Block& stored) : block(stored) {}
 
   uint32_t quants(int piece, int word) const { return word_at(block.quants, 4 * piece + word); }
-  uint32_t detail(int index) const { return word_at(block.details, index); }
+  uint32_t aux_word(int index) const { return word_at(block.aux, index); }
   float scale(int index) const { return widen(block.scales[index]); }
   uint32_t scale_bits(int index) const { return block.scales[index].bits; }
 

@@ -48,7 +48,7 @@ void put_level(Block& block, int index, int32_t level) {
   };
   put(Block::low(group, half), Block::kLowBits, level);
   if constexpr (Block::kHighBits > 0 && Block::kGroups == 1) {
-    put_bits(block.details[index / 8], index % 8, 1, level >> Block::kLowBits);
+    put_bits(block.aux[index / 8], index % 8, 1, level >> Block::kLowBits);
   } else if constexpr (Block::kHighBits > 0) {
     put(Block::high(group, half), Block::kHighBits, level >> Block::kLowBits);
   }
@@ -89,7 +89,7 @@ Range range_of(Values values) {
   }
 }
 
-void quantise(Values values, BlockQ8& block) {
+void quantise(Values values, BlockQ8_0& block) {
   const float scale = std::abs(extreme_of(values)) / 127;
   const float reciprocal = reciprocal_or_zero(scale);
   block.scales[0] = narrow<Half>(scale);
@@ -125,31 +125,31 @@ constexpr int kMultipleBits = Block::kType == DType::kQ6K ? 8
 template <typename Block>
 void put_multiples(Block& block, int run, std::array<int32_t, 2> multiples) {
   for (int which = 0; which < 2; ++which) {
-    uint8_t& byte = block.details[4 * which + run % 4];
+    uint8_t& byte = block.aux[4 * which + run % 4];
     if (run < 4) {
       put_bits(byte, 0, 6, multiples[which]);
     } else {
-      put_bits(block.details[4 + run], 4 * which, 4, multiples[which]);
+      put_bits(block.aux[4 + run], 4 * which, 4, multiples[which]);
       put_bits(byte, 6, 2, multiples[which] >> 4);
     }
   }
 }
 
 void put_multiples(BlockQ6K& block, int run, std::array<int32_t, 2> multiples) {
-  put_bits(block.details[run], 0, 8, multiples[0] ^ 0x80);
+  put_bits(block.aux[run], 0, 8, multiples[0] ^ 0x80);
 }
 
 void put_multiples(BlockQ3K& block, int run, std::array<int32_t, 2> multiples) {
-  put_bits(block.details[run % 8], run / 8 * 4, 4, multiples[0]);
-  put_bits(block.details[8 + run % 4], run / 4 * 2, 2, multiples[0] >> 4);
+  put_bits(block.aux[run % 8], run / 8 * 4, 4, multiples[0]);
+  put_bits(block.aux[8 + run % 4], run / 4 * 2, 2, multiples[0] >> 4);
 }
 
 void put_multiples(BlockQ2K& block, int run, std::array<int32_t, 2> multiples) {
-  put_bits(block.details[run], 0, 8, multiples[0] | multiples[1] << 4);
+  put_bits(block.aux[run], 0, 8, multiples[0] | multiples[1] << 4);
 }
 
 void put_multiples(BlockIq4Xs& block, int run, std::array<int32_t, 2> multiples) {
-  put_bits(block.details[run / 2], run % 2 * 4, 4, multiples[0]);
+  put_bits(block.aux[run / 2], run % 2 * 4, 4, multiples[0]);
   block.scales[1].bits = static_cast<uint16_t>(block.scales[1].bits | multiples[0] >> 4 << 2 * run);
 }
 

@@ -56,8 +56,8 @@ TEST(Blocks, KeepValuesThatLieOnTheirGrid) {
     q8[i] = static_cast<float>(127 - 8 * i) / 4;
     q4[i] = static_cast<float>(i * 7 % 16 - 8) / 4;
   }
-  EXPECT_EQ(through(DType::kQ8, q8), q8);
-  EXPECT_EQ(through(DType::kQ4, q4), q4);
+  EXPECT_EQ(through(DType::kQ8_0, q8), q8);
+  EXPECT_EQ(through(DType::kQ4_0, q4), q4);
 }
 
 TEST(Blocks, NeverDivideByZero) {
@@ -78,10 +78,10 @@ TEST(Blocks, NeverDivideByZero) {
 /// Values that end at 3 span at most 6, and rounding to a step leaves an RMS of step / sqrt(12).
 /// Each run has a size of its own, so a multiple in the wrong place would show.
 TEST(Blocks, LoseNoMoreThanTheirStep) {
-  const std::map<DType, int> bits = {{DType::kQ8, 8},  {DType::kQ4, 4},       {DType::kQ4Offset, 4},
-                                     {DType::kQ5, 5},  {DType::kQ5Offset, 5}, {DType::kQ2K, 2},
-                                     {DType::kQ3K, 3}, {DType::kQ4K, 4},      {DType::kQ5K, 5},
-                                     {DType::kQ6K, 6}, {DType::kIq4, 4},      {DType::kIq4Xs, 4}};
+  const std::map<DType, int> bits = {{DType::kQ8_0, 8}, {DType::kQ4_0, 4},  {DType::kQ4_1, 4},
+                                     {DType::kQ5_0, 5}, {DType::kQ5_1, 5},  {DType::kQ2K, 2},
+                                     {DType::kQ3K, 3},  {DType::kQ4K, 4},   {DType::kQ5K, 5},
+                                     {DType::kQ6K, 6},  {DType::kIq4Nl, 4}, {DType::kIq4Xs, 4}};
   math::Random random(0, "weights");
   std::vector<float> values(16384);
   std::vector<float> sizes(values.size() / kBlockSize);

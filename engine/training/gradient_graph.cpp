@@ -111,7 +111,7 @@ std::map<ValueId, Tensor> GradientGraph::inputs_for(std::span<const Sequence> se
         input(id).values<int32_t>()[index * length_ + position] = static_cast<int32_t>(value);
       };
       // Padding is multiplied by zero, so it repeats a token whose embedding is in play anyway.
-      set(inputs_.tokens, size == 0 ? 0 : sequence[smaller(position, size - 1)]);
+      set(inputs_.tokens, size == 0 ? 0 : sequence[min64(position, size - 1)]);
       set(inputs_.positions, position);
       set(inputs_.sequences, index);
       set(inputs_.cells, index * counts.blocks * kPageSize + position);
@@ -139,15 +139,15 @@ Tensor GradientGraph::mask() const {
 float mean_scale(std::span<const Sequence> sequences) {
   int64_t predictions = 0;
   for (const Sequence& sequence : sequences) {
-    predictions += larger(std::ssize(sequence) - 1, 0);
+    predictions += max64(std::ssize(sequence) - 1, 0);
   }
-  return 1 / static_cast<float>(larger(predictions, 1));
+  return 1 / static_cast<float>(max64(predictions, 1));
 }
 
 int64_t longest_of(std::span<const Sequence> sequences) {
   int64_t longest = 0;
   for (const Sequence& sequence : sequences) {
-    longest = larger(longest, std::ssize(sequence));
+    longest = max64(longest, std::ssize(sequence));
   }
   return longest;
 }

@@ -158,7 +158,7 @@ TEST(BackwardOps, RefuseOperandsThatDoNotFit) {
   EXPECT_THAT(verdict(OutProd{}, {floats({4, 6, 5, 2}), floats({2, 4, 5, 7})}),
               HasSubstr("do not fit"));
   EXPECT_THAT(verdict(OutProd{}, {floats({5, 2}), floats({6, 7})}), HasSubstr("do not fit"));
-  EXPECT_THAT(verdict(OutProd{}, {floats({5, 2}), {DType::kQ8, {5, 32}}}),
+  EXPECT_THAT(verdict(OutProd{}, {floats({5, 2}), {DType::kQ8_0, {5, 32}}}),
               HasSubstr("must be f32"));
   EXPECT_THAT(verdict(BroadcastBack{{4, 0}}, {floats({6, 8})}), HasSubstr("axis 0"));
   EXPECT_THAT(verdict(BroadcastBack{{0, 4}}, {floats({6, 8})}), HasSubstr("axis 1"));

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 #include "reference/oracle/softmax.h"
 
@@ -44,8 +44,8 @@ struct Scores {
 };
 
 /// A product's bounds, with one more rounding for the scale.
-Scores score(const Visible& visible, int64_t width, double scale, Narrowing narrowing) {
-  const SumErrors errors(static_cast<double>(width + 1), narrowing);
+Scores score(const Visible& visible, int64_t width, double scale, Downcast downcast) {
+  const SumErrors errors(static_cast<double>(width + 1), downcast);
   Scores scores;
   for (const double* key : visible.keys) {
     double sum = 0;
@@ -68,16 +68,16 @@ Scores score(const Visible& visible, int64_t width, double scale, Narrowing narr
 /// An error in a key's weight moves y toward or away from that key's value. The two sums then round
 /// in any order, once for each key and twice for each fold. Probabilities that are narrowed
 /// for the second product are no input, so that rounding counts as an error and not as a step.
-void attend(const Visible& visible, int64_t width, double scale, Narrowing narrowing, Truth& truth,
+void attend(const Visible& visible, int64_t width, double scale, Downcast downcast, Truth& truth,
             int64_t first) {
   const size_t keys = visible.keys.size();
   const auto folds = static_cast<double>(visible.blocks);
-  const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, narrowing);
-  const std::optional<NarrowFormat> format = format_of(narrowing);
+  const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, downcast);
+  const std::optional<DowncastFormat> format = format_of(downcast);
   const double narrow_unit = format ? format->unit() : 0;
   const double narrow_underflow = format ? format->underflow() : 0;
   const double own_roundings = kExpRoundings * (1 + folds);
-  const Scores scores = score(visible, width, scale, narrowing);
+  const Scores scores = score(visible, width, scale, downcast);
   const SoftmaxWeights weights(scores.values, scores.errors, own_roundings);
 
   double* y = &truth.result.values[first];
@@ -113,12 +113,12 @@ void attend(const Visible& visible, int64_t width, double scale, Narrowing narro
 }  // namespace
 
 Truth compute(const Attention& op, const Question& given) {
-  const Narrowing narrowing = given.declared.value_or(Narrowing::kNone);
+  const Downcast downcast = given.declared.value_or(Downcast::kNone);
   Question inputs = given;
   std::array<Array, 3> narrowed;
   for (const size_t input : {Attention::kQueries, Attention::kKeys, Attention::kValues}) {
-    if (format_of(narrowing)) {
-      narrowed[input] = narrow_values(given[input], narrowing);
+    if (format_of(downcast)) {
+      narrowed[input] = downcast_values(given[input], downcast);
       inputs.inputs[input] = &narrowed[input];
     }
   }
@@ -127,7 +127,7 @@ Truth compute(const Attention& op, const Question& given) {
   truth.rms_units = truth.bounds;
   inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
     attend(gather(inputs, op.window, row / shape[1], row % shape[1]), shape.width(), op.scale,
-           narrowing, truth, row * shape.width());
+           downcast, truth, row * shape.width());
   });
   return truth;
 }

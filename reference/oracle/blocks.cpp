@@ -62,15 +62,15 @@ StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) 
   const DTypeInfo& type = info(dtype);
   const Cursor at{blocks + index / type.block_size * type.block_bytes, index % type.block_size};
   switch (dtype) {
-    case DType::kQ8:
+    case DType::kQ8_0:
       return {at.half(0) * at.signed_byte(2 + at.i)};
-    case DType::kQ4:
+    case DType::kQ4_0:
       return {at.half(0) * (at.field(2, 16, 4) - 8)};
-    case DType::kQ4Offset:
+    case DType::kQ4_1:
       return {at.half(0) * at.field(4, 16, 4), at.half(2)};
-    case DType::kQ5:
+    case DType::kQ5_0:
       return {at.half(0) * (at.field(6, 16, 4) + 16 * at.field(2, 1, 1) - 16)};
-    case DType::kQ5Offset:
+    case DType::kQ5_1:
       return {at.half(0) * (at.field(8, 16, 4) + 16 * at.field(4, 1, 1)), at.half(2)};
     case DType::kQ2K:
       return {at.half(80) * at.bits(at.i / 16, 0, 4) * at.field(16, 32, 2),
@@ -84,7 +84,7 @@ StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) 
     case DType::kQ6K:
       return {at.half(208) * at.signed_byte(192 + at.i / 16) *
               (at.field(0, 64, 4) + 16 * at.field(128, 32, 2) - 32)};
-    case DType::kIq4:
+    case DType::kIq4Nl:
       return {at.half(0) * non_linear(at.field(2, 16, 4))};
     default:
       LOCKSTEP_ASSERT(dtype == DType::kIq4Xs);
@@ -93,7 +93,7 @@ StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) 
 }
 
 bool has_offsets(DType dtype) {
-  return dtype == DType::kQ4Offset || dtype == DType::kQ5Offset || dtype == DType::kQ2K ||
+  return dtype == DType::kQ4_1 || dtype == DType::kQ5_1 || dtype == DType::kQ2K ||
          dtype == DType::kQ4K || dtype == DType::kQ5K;
 }
 

@@ -22,7 +22,7 @@ Array magnitudes(Array array) {
   return array;
 }
 
-Truth product(const Array& weight, const Array& x, std::optional<Narrowing> declared,
+Truth product(const Array& weight, const Array& x, std::optional<Downcast> declared,
               ThreadPool& pool) {
   return compute(Matmul{}, {{&weight, &x}, declared, &pool});
 }
@@ -65,7 +65,7 @@ Truth int8_product(const Array& weight, const Array& x, Int8Blocks blocks, Threa
       doubts.values[i] = from_tie <= 8 * kUnit * std::abs(level) ? stored : 0;
     }
   }
-  Truth truth = widened(product(weight, rounded, Narrowing::kNone, pool),
+  Truth truth = widened(product(weight, rounded, Downcast::kNone, pool),
                         product(magnitudes(weight), doubts, {}, pool), 1);
   if (!blocks.f16_scale || weight.offsets.empty()) {
     return truth;
@@ -85,7 +85,7 @@ Truth with_f16_sums(Truth truth, int64_t terms) {
 }
 
 Truth product_envelope(const Array& weight, const Array& x, ThreadPool& pool) {
-  Truth truth = product(weight, x, Narrowing::kNone, pool);
+  Truth truth = product(weight, x, Downcast::kNone, pool);
   if (!is_quantised(weight.type.dtype)) {
     // Below 2^-14, F16 has steps of one size.
     Array sizes = magnitudes(x);
@@ -118,7 +118,7 @@ Array paged(const Array& cells) {
 }
 
 Truth attend(const Array& queries, const Array& keys, const Array& values, float scale,
-             Narrowing narrowing, ThreadPool& pool) {
+             Downcast downcast, ThreadPool& pool) {
   const Array token{{DType::kF32, {1, queries.rows(), queries.width()}}, queries.values};
   const Array paged_keys = paged(keys);
   const Array paged_values = paged(values);
@@ -130,7 +130,7 @@ Truth attend(const Array& queries, const Array& keys, const Array& values, float
   }
   return compute(
       Attention{scale},
-      {{&token, &paged_keys, &paged_values, &position, &sequence, &pages}, narrowing, &pool});
+      {{&token, &paged_keys, &paged_values, &position, &sequence, &pages}, downcast, &pool});
 }
 
 /// What attention's sums pass through, which F16 would round.
@@ -174,8 +174,8 @@ struct PartialSums {
 PrecisionClasses product_classes(const Array& weight, const Array& x, bool f16_outputs,
                                  ThreadPool& pool) {
   PrecisionClasses classes{.envelope = [&] { return product_envelope(weight, x, pool); }};
-  const auto add_float = [&](std::string_view name, Narrowing narrowing) {
-    classes.known.push_back({name, [&, narrowing] { return product(weight, x, narrowing, pool); }});
+  const auto add_float = [&](std::string_view name, Downcast downcast) {
+    classes.known.push_back({name, [&, downcast] { return product(weight, x, downcast, pool); }});
   };
   const auto add_int8 = [&](std::string_view name, Int8Blocks blocks) {
     if (is_quantised(weight.type.dtype) && x.width() % static_cast<int64_t>(blocks.size) == 0) {
@@ -183,35 +183,34 @@ PrecisionClasses product_classes(const Array& weight, const Array& x, bool f16_o
           {name, [&, blocks] { return int8_product(weight, x, blocks, pool); }});
     }
   };
-  add_float("f32", Narrowing::kNone);
+  add_float("f32", Downcast::kNone);
   add_int8("int8/32", {32, true});
   add_int8("int8/32 with an f32 scale", {32, false});
   add_int8("int8/256", {256, false});
   // The two differ only in range, so the weights' type decides which is the likelier.
   if (weight.type.dtype == DType::kF32) {
-    add_float("tf32", Narrowing::kTf32);
+    add_float("tf32", Downcast::kTf32);
   }
-  add_float("f16", Narrowing::kF16);
-  add_float("bf16", Narrowing::kBf16);
+  add_float("f16", Downcast::kF16);
+  add_float("bf16", Downcast::kBf16);
   if (f16_outputs || weight.type.dtype == DType::kF16) {
     classes.known.push_back(
         {"f16 with f16 sums",
-         [&] { return with_f16_sums(product(weight, x, Narrowing::kF16, pool), x.width()); },
-         true});
+         [&] { return with_f16_sums(product(weight, x, Downcast::kF16, pool), x.width()); }, true});
   }
   return classes;
 }
 
 PrecisionClasses attention_classes(const Array& queries, const Array& keys, const Array& values,
                                    float scale, ThreadPool& pool) {
-  const auto under = [&, scale](Narrowing narrowing) {
-    return attend(queries, keys, values, scale, narrowing, pool);
+  const auto under = [&, scale](Downcast downcast) {
+    return attend(queries, keys, values, scale, downcast, pool);
   };
   // Each key adds to the output, and may rescale it.
   const double roundings = 2 * static_cast<double>(keys.shape()[1]) + 2;
   const auto f16_sums = [&, scale, under, roundings] {
     const PartialSums sums(queries, keys, values, scale);
-    Truth truth = under(Narrowing::kF16);
+    Truth truth = under(Downcast::kF16);
     for (size_t i = 0; i < truth.rms_units.size(); ++i) {
       const double size = std::sqrt(sums.squares[i] + std::pow(truth.result.values[i], 2));
       truth.rms_units[i] += std::sqrt(roundings) * (kF16Unit * size + kF16Underflow);
@@ -220,8 +219,8 @@ PrecisionClasses attention_classes(const Array& queries, const Array& keys, cons
   };
   const auto envelope = [&, scale, under, roundings] {
     const PartialSums sums(queries, keys, values, scale);
-    Truth truth = widened(under(Narrowing::kF16),
-                          attend(queries, keys, magnitudes(values), scale, Narrowing::kF16, pool),
+    Truth truth = widened(under(Downcast::kF16),
+                          attend(queries, keys, magnitudes(values), scale, Downcast::kF16, pool),
                           2 * std::expm1(4 * kF16Unit * sums.score_terms));
     // The sum of any run of cells is the difference of two partial sums.
     for (size_t i = 0; i < truth.bounds.size(); ++i) {
@@ -229,8 +228,8 @@ PrecisionClasses attention_classes(const Array& queries, const Array& keys, cons
     }
     return truth;
   };
-  return {{{"f32", [under] { return under(Narrowing::kNone); }},
-           {"f16", [under] { return under(Narrowing::kF16); }},
+  return {{{"f32", [under] { return under(Downcast::kNone); }},
+           {"f16", [under] { return under(Downcast::kF16); }},
            {"f16 with f16 sums", f16_sums, true}},
           envelope};
 }
@@ -239,7 +238,7 @@ PrecisionClasses row_classes(const Op& op, const Array& x, ThreadPool& pool) {
   // A fast exponential is off by about one ulp for each unit of its argument.
   constexpr double kFunctionRoundings = 256;
   const auto scaled = [&, op](double unit) {
-    Truth truth = evaluate(op, {{&x}, Narrowing::kNone, &pool});
+    Truth truth = evaluate(op, {{&x}, Downcast::kNone, &pool});
     const double any_order =
         (static_cast<double>(x.width()) + kFunctionRoundings) / reduction_depth(x.width());
     for (double& bound : truth.bounds) {

@@ -17,7 +17,7 @@ SoftmaxWeights weights_of(const Array& logits, int64_t token) {
 /// The relative error of a row's sum: a reduction within each chunk, and one over the chunks.
 double sum_error(const SoftmaxWeights& weights, int64_t width) {
   const double depth =
-      reduction_depth(smaller(width, kChunk)) + reduction_depth(ceil_div(width, kChunk));
+      reduction_depth(min64(width, kChunk)) + reduction_depth(ceil_div(width, kChunk));
   return weights.sum_error + roundings(depth) * (1 + weights.sum_error);
 }
 

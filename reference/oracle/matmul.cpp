@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "reference/oracle/blocks.h"
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 
 namespace lockstep::oracle {
@@ -22,14 +22,14 @@ double dot(const double* a, const double* b, int64_t count) {
 class Products {
  public:
   Products(const Question& inputs, const Shape& shape)
-      : narrowing_(inputs.declared.value_or(Narrowing::kNone)),
+      : downcast_(inputs.declared.value_or(Downcast::kNone)),
         bounded_(inputs.declared.has_value()),
-        narrowed_weight_(format_of(narrowing_) ? narrow_weights(inputs[0]) : Array{}),
-        weight_(format_of(narrowing_) ? narrowed_weight_ : inputs[0]),
-        x_(narrow_values(inputs[1], narrowing_)),
-        errors_(static_cast<double>(x_.width()), narrowing_),
+        narrowed_weight_(format_of(downcast_) ? narrow_weights(inputs[0]) : Array{}),
+        weight_(format_of(downcast_) ? narrowed_weight_ : inputs[0]),
+        x_(downcast_values(inputs[1], downcast_)),
+        errors_(static_cast<double>(x_.width()), downcast_),
         truth_(blank(shape)) {
-    if (narrowing_ == Narrowing::kInt8Activations) {
+    if (downcast_ == Downcast::kInt8Activations) {
       // When the product of two block scales underflows, the integers multiply its error.
       errors_.underflow *= 127 * largest_integer(weight_.type.dtype);
     }
@@ -52,7 +52,7 @@ class Products {
       weight.values[i] = round_to_f32(weight.values[i]);
     }
     weight.offsets.clear();
-    return narrow_values(std::move(weight), narrowing_);
+    return downcast_values(std::move(weight), downcast_);
   }
 
   /// A weight's offset makes a term of its own, which may cancel the other.
@@ -81,7 +81,7 @@ class Products {
     truth_.rms_units[at] = kUnit * std::sqrt(errors_.variance * (squares + y * y));
   }
 
-  Narrowing narrowing_;
+  Downcast downcast_;
   bool bounded_;
   Array narrowed_weight_;
   const Array& weight_;
@@ -143,7 +143,7 @@ Truth compute(const Matmul& /*op*/, const Question& inputs) {
   constexpr int64_t kTaskRows = 16;
   inputs.pool->for_each(ceil_div(rows, kTaskRows), [&](int64_t task, int /*worker*/) {
     for (int64_t token = 0; token < inputs[1].rows(); ++token) {
-      for (int64_t row = task * kTaskRows; row < smaller(rows, (task + 1) * kTaskRows); ++row) {
+      for (int64_t row = task * kTaskRows; row < min64(rows, (task + 1) * kTaskRows); ++row) {
         products.set(token * rows + row, token, row);
       }
     }

@@ -22,7 +22,7 @@ inline double roundings(double count) {
 inline double reduction_depth(int64_t width) {
   constexpr int64_t kFolds = 5;
   return static_cast<double>(
-      smaller(width, kChunk / kReductionLanes + kFolds + ceil_div(width, kChunk)));
+      min64(width, kChunk / kReductionLanes + kFolds + ceil_div(width, kChunk)));
 }
 
 /// Zeros of this shape, with bounds of zero.

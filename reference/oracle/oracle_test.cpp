@@ -5,7 +5,7 @@
 
 #include "engine/graph/builder.h"
 #include "reference/oracle/differences.h"
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -21,7 +21,7 @@ Array array(const Shape& shape, std::vector<double> values) {
 
 Truth ask(const Op& op, const std::vector<Array>& inputs) {
   ThreadPool pool(1);
-  Question question{.declared = Narrowing::kNone, .pool = &pool};
+  Question question{.declared = Downcast::kNone, .pool = &pool};
   for (const Array& input : inputs) {
     question.inputs.push_back(&input);
   }
@@ -37,7 +37,7 @@ TEST(Oracle, DecodesBlocks) {
   q4[0] = std::byte{0x00};
   q4[1] = std::byte{0xB8};  // The scale is -0.5.
   q4[3] = std::byte{0xF0};
-  const Array values = decode({DType::kQ4, {32}}, q4);
+  const Array values = decode({DType::kQ4_0, {32}}, q4);
   EXPECT_EQ(values.values[0], 0);
   EXPECT_EQ(values.values[1], 4);
   EXPECT_EQ(values.values[17], -3.5);
@@ -51,7 +51,7 @@ TEST(Oracle, RoundsToFormats) {
 }
 
 TEST(Oracle, TakesTheInt8StepWithTiesToEven) {
-  const Array x = narrow_values(array({1, 32}, {254, 1, 3, -5.2}), Narrowing::kInt8Activations);
+  const Array x = downcast_values(array({1, 32}, {254, 1, 3, -5.2}), Downcast::kInt8Activations);
   EXPECT_THAT(std::vector(x.values.begin(), x.values.begin() + 4), ElementsAre(254, 0, 4, -6));
 }
 

@@ -12,7 +12,7 @@ Truth compute(const BroadcastBack& op, const Question& inputs) {
   const int64_t terms = from.rows() / to.rows();
   const double along_rows = to.width() == from.width() ? 0 : reduction_depth(from.width());
   const double error = roundings(
-      along_rows + static_cast<double>(smaller(terms, kChunk) + ceil_div(terms, kChunk) - 2));
+      along_rows + static_cast<double>(min64(terms, kChunk) + ceil_div(terms, kChunk) - 2));
   Truth truth = blank(to);
   for (int64_t i = 0; i < from.elements(); ++i) {
     int64_t rest = i;

@@ -25,7 +25,7 @@ struct Question {
   std::vector<const Array*> inputs;
   /// What the kernel under judgement declares. The oracle then takes those steps too, and rounds to
   /// the cache's type. Absent: nothing at all is rounded, and no bounds are needed.
-  std::optional<Narrowing> declared;
+  std::optional<Downcast> declared;
   ThreadPool* pool;
 
   const Array& operator[](size_t index) const { return *inputs[index]; }

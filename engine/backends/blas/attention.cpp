@@ -21,19 +21,19 @@ void widen_line(const Context& context, DType dtype, const std::byte* line, int6
   }
 }
 
-/// `keys` is [head_width, keys] and `values` is [keys, head_width], as in the cache's pages.
+/// `keys` is [head_dim, keys] and `values` is [keys, head_dim], as in the cache's pages.
 void gather(const Context& context, const AttentionCall& call, const Run& run, int64_t kv_head,
             const Matrix& keys, const Matrix& values) {
   for (int64_t first = 0; first < run.keys; first += kPageSize) {
     const int64_t page = call.page(run.first, first / kPageSize);
-    const int64_t count = smaller(kPageSize, run.keys - first);
-    for (int64_t i = 0; i < call.head_width(); ++i) {
+    const int64_t count = min64(kPageSize, run.keys - first);
+    for (int64_t i = 0; i < call.head_dim(); ++i) {
       widen_line(context, call.keys.dtype, &call.keys.at<std::byte>(page, kv_head, 0, i), count,
                  keys.data + i * keys.stride + first);
     }
     for (int64_t key = 0; key < count; ++key) {
       widen_line(context, call.values.dtype, &call.values.at<std::byte>(page, kv_head, key),
-                 call.head_width(), values.data + (first + key) * values.stride);
+                 call.head_dim(), values.data + (first + key) * values.stride);
     }
   }
 }
@@ -43,7 +43,7 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
                    const Matrix& scores, ThreadPool& pool) {
   constexpr int64_t kTaskTokens = 16;
   pool.for_each(ceil_div(run.tokens, kTaskTokens), [&](int64_t task, int /*worker*/) {
-    for (int64_t t = task * kTaskTokens; t < smaller(run.tokens, (task + 1) * kTaskTokens); ++t) {
+    for (int64_t t = task * kTaskTokens; t < min64(run.tokens, (task + 1) * kTaskTokens); ++t) {
       float* line = scores.data + t * scores.stride;
       float* row = line + call.first_key(run.first + t);
       const int64_t visible = call.end_key(run.first + t) - call.first_key(run.first + t);
@@ -62,7 +62,7 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
 
 void attend(const Context& context, const KernelCall& kernel_call, const AttentionCall& call,
             const Run& run) {
-  const int64_t width = call.head_width();
+  const int64_t width = call.head_dim();
   const Matrix keys{reinterpret_cast<float*>(kernel_call.scratch), width, run.keys, run.keys};
   const Matrix values{keys.data + width * call.max_keys(), run.keys, width, width};
   const Matrix scores{values.data + width * call.max_keys(), run.tokens, run.keys, run.keys};
@@ -103,7 +103,7 @@ bool accepts(const KernelCall& kernel_call) {
 
 int64_t scratch(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  return (2 * call.head_width() + call.tokens()) * call.max_keys() * int64_t{sizeof(float)};
+  return (2 * call.head_dim() + call.tokens()) * call.max_keys() * int64_t{sizeof(float)};
 }
 
 }  // namespace
@@ -114,7 +114,7 @@ Kernel attention_kernel(const Context& context) {
           .run = [context](const KernelCall& call) { attend_all(context, call); },
           .accepts = accepts,
           .scratch = scratch,
-          .promise = Promise::kBounded};
+          .guarantee = Guarantee::kBounded};
 }
 
 }  // namespace lockstep::blas

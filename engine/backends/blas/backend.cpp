@@ -17,7 +17,7 @@ Backend make_backend(const RuntimeOptions& options) {
 
   Backend backend = cpu::make_backend(options);
   backend.exact_sibling = std::exchange(backend.name, "blas");
-  backend.promise = Promise::kBounded;
+  backend.guarantee = Guarantee::kBounded;
   backend.kernels.insert(backend.kernels.begin(),
                          {matmul_kernel(context), cpu::by_expert(matmul_kernel(context)),
                           attention_kernel(context), out_prod_kernel(context)});

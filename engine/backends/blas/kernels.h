@@ -30,9 +30,7 @@ inline void multiply(const Context& context, const KernelCall& call, const Purpo
   };
   observed(
       call, purpose,
-      [&] {
-        return LibraryProduct{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b};
-      },
+      [&] { return LibraryGemm{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b}; },
       [&] { context.library->multiply(a, false, b, transpose_b, c); });
 }
 

@@ -31,7 +31,7 @@ void run(const Context& context, const KernelCall& call) {
   const Matrix x = rows_of(call.inputs[1], 0, call.tokens);
   context.library->use_threads(context.threads);
   for (int64_t first = 0; first < weight.shape[0]; first += panel_rows(weight)) {
-    const int64_t count = smaller(panel_rows(weight), weight.shape[0] - first);
+    const int64_t count = min64(panel_rows(weight), weight.shape[0] - first);
     multiply(context, call, {.first_column = first}, x, panel_of(context, call, first, count), true,
              rows_of(call.output.slice(1, first, count), 0, call.tokens));
   }
@@ -86,7 +86,7 @@ Kernel matmul_kernel(const Context& context) {
           .run = [context](const KernelCall& call) { run(context, call); },
           .accepts = accepts,
           .scratch = scratch,
-          .promise = Promise::kBounded,
+          .guarantee = Guarantee::kBounded,
           .dequantiser = dequantiser(context)};
 }
 

@@ -42,7 +42,7 @@ Kernel out_prod_kernel(const Context& context) {
           .run = [context](const KernelCall& call) { run(context, call); },
           .accepts = accepts,
           .scratch = scratch,
-          .promise = Promise::kBounded};
+          .guarantee = Guarantee::kBounded};
 }
 
 }  // namespace lockstep::blas

@@ -53,7 +53,7 @@ class CpuDevice final : public Device {
       }
       const std::vector<std::byte> stored = source.read(first, count);
       for (int64_t row = 0; row < count; row += kLanes) {
-        pack_panel(type, &stored[row * row_bytes], smaller(kLanes, count - row),
+        pack_panel(type, &stored[row * row_bytes], min64(kLanes, count - row),
                    destination + row * row_bytes);
       }
     });

@@ -16,7 +16,7 @@ void for_each_token(int64_t tokens, int64_t width, uint64_t* digests, ThreadPool
   constexpr int64_t kValuesPerTask = 8192;
   const int64_t task_tokens = ceil_div(kValuesPerTask, width);
   pool.for_each(ceil_div(tokens, task_tokens), [&](int64_t task, int /*worker*/) {
-    for (int64_t t = task * task_tokens; t < smaller(tokens, (task + 1) * task_tokens); ++t) {
+    for (int64_t t = task * task_tokens; t < min64(tokens, (task + 1) * task_tokens); ++t) {
       digests[t] += digest(t);
     }
   });

@@ -35,7 +35,7 @@ Buffer mapped(int64_t bytes) {
 }  // namespace
 
 Buffer allocate_host_memory(int64_t bytes) {
-  const int64_t size = round_up(larger(bytes, 1), kAlignment);
+  const int64_t size = round_up(max64(bytes, 1), kAlignment);
   if (size < kLarge) {
     return from_heap(size);
   }

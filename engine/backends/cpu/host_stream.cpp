@@ -39,10 +39,10 @@ class HostStream final : public Stream {
   }
 
   void finish() override {}
-  void mark(Event& /*event*/) override {}
+  void record(Event& /*event*/) override {}
   void wait(Event& event) override { event.finish(); }
 
-  std::unique_ptr<Tape> record(const std::function<void()>& /*give*/) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*give*/) override {
     throw std::logic_error("the host's stream cannot hold work back");
   }
 

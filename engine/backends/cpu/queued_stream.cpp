@@ -41,7 +41,7 @@ class QueuedEvent final : public Event {
 };
 
 /// Each entry gives one task to some stream.
-class QueuedTape final : public Tape {
+class QueuedTape final : public CapturedGraph {
  public:
   void add(Task give) { entries_.push_back(std::move(give)); }
 
@@ -102,14 +102,14 @@ class QueuedStream final : public Stream {
 
   void finish() override {
     LOCKSTEP_ASSERT(open_tape == nullptr);
-    mark(idle_);
+    record(idle_);
     idle_.finish();
     if (error_) {
       std::rethrow_exception(std::exchange(error_, nullptr));
     }
   }
 
-  void mark(Event& event) override {
+  void record(Event& event) override {
     now_or_on_tape([this, queued = static_cast<QueuedEvent*>(&event)] {
       enqueue([queued, mark = queued->new_mark()] { queued->reach(mark); });
     });
@@ -121,7 +121,7 @@ class QueuedStream final : public Stream {
     });
   }
 
-  std::unique_ptr<Tape> record(const std::function<void()>& give_all) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give_all) override {
     auto tape = std::make_unique<QueuedTape>();
     open_tape = tape.get();
     try {

@@ -70,7 +70,7 @@ struct AttentionTile {
   Cache keys;
   Cache values;
   const int32_t* pages;
-  int64_t head_width;  ///< A multiple of 16.
+  int64_t head_dim;  ///< A multiple of 16.
   float scale;
 };
 

@@ -11,12 +11,12 @@ using Run = AttentionCall::Run;
 
 /// Each holds a matrix for each KV head.
 struct Stages {
-  Stages(const AttentionCall& call, int64_t tokens, int64_t key_count, Narrowing precision,
+  Stages(const AttentionCall& call, int64_t tokens, int64_t key_count, Downcast precision,
          OperandLayout& layout)
-      : keys(layout.add(precision, call.kv_heads(), key_count, call.head_width())),
-        values(layout.add(precision, call.kv_heads(), key_count, call.head_width())),
-        queries(layout.add(precision, call.kv_heads(), tokens, call.head_width())),
-        scores(layout.add(Narrowing::kNone, call.kv_heads(), tokens, key_count)),
+      : keys(layout.add(precision, call.kv_heads(), key_count, call.head_dim())),
+        values(layout.add(precision, call.kv_heads(), key_count, call.head_dim())),
+        queries(layout.add(precision, call.kv_heads(), tokens, call.head_dim())),
+        scores(layout.add(Downcast::kNone, call.kv_heads(), tokens, key_count)),
         probabilities(layout.add(precision, call.kv_heads(), tokens, key_count)) {}
 
   Operand keys;
@@ -77,10 +77,10 @@ __global__ void softmax_kernel(int64_t rows, cuda::AttentionViews views, Run run
 }
 
 void attend(const KernelCall& kernel_call, const AttentionCall& call, const Run& run,
-            Narrowing precision) {
+            Downcast precision) {
   const cuda::AttentionViews views(call);
   // A run that sees nothing gets one key of zeros, with no weight.
-  const int64_t keys = larger(run.keys, 1);
+  const int64_t keys = max64(run.keys, 1);
   OperandLayout layout(kernel_call.scratch);
   const Stages stages(call, run.tokens, keys, precision, layout);
   const auto gather = call.keys.dtype == DType::kF16 ? gather_cache<Half> : gather_cache<float>;
@@ -103,7 +103,7 @@ void attend(const KernelCall& kernel_call, const AttentionCall& call, const Run&
   }
 }
 
-void attend_all(const KernelCall& kernel_call, Narrowing precision) {
+void attend_all(const KernelCall& kernel_call, Downcast precision) {
   const AttentionCall call(kernel_call);
   RunFinder finder(kernel_call);
   for (int64_t first = 0; first < call.tokens();) {
@@ -113,7 +113,7 @@ void attend_all(const KernelCall& kernel_call, Narrowing precision) {
   }
 }
 
-int64_t scratch_bytes(const KernelCall& kernel_call, Narrowing precision) {
+int64_t scratch_bytes(const KernelCall& kernel_call, Downcast precision) {
   const AttentionCall call(kernel_call);
   OperandLayout layout(nullptr);
   const Stages largest(call, call.tokens(), call.max_keys(), precision, layout);
@@ -122,14 +122,14 @@ int64_t scratch_bytes(const KernelCall& kernel_call, Narrowing precision) {
 
 }  // namespace
 
-Kernel attention_kernel(Narrowing precision) {
+Kernel attention_kernel(Downcast precision) {
   return {.name = "cublas.attention",
           .op = Attention::kName,
           .run = [precision](const KernelCall& call) { attend_all(call, precision); },
           .accepts = [](const KernelCall& call) { return is_library_matrix(call.output); },
           .scratch = [precision](const KernelCall& call) { return scratch_bytes(call, precision); },
-          .promise = Promise::kBounded,
-          .narrowing = precision};
+          .guarantee = Guarantee::kBounded,
+          .downcast = precision};
 }
 
 }  // namespace lockstep::cublas

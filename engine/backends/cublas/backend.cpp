@@ -8,11 +8,11 @@
 namespace lockstep::cublas {
 
 Backend make_backend(const RuntimeOptions& options) {
-  const Narrowing precision = parse_precision(options.precision);
+  const Downcast precision = parse_precision(options.precision);
   Backend backend = cuda::make_backend(options);
   backend.exact_sibling = std::exchange(backend.name, "cublas");
   backend.host_sibling = "blas";
-  backend.promise = Promise::kBounded;
+  backend.guarantee = Guarantee::kBounded;
   backend.kernels.insert(backend.kernels.begin(),
                          {matmul_kernel(precision), expert_matmul_kernel(precision),
                           attention_kernel(precision), out_prod_kernel(precision)});

@@ -56,7 +56,7 @@ void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
       cudaStream_t stream = cuda::stream_of(kernel_call);
       cuda::check(cudaMemcpyAsync(counts.data(),
                                   scratch.sorter.counts() + expert * LineupSorter::kStretches,
-                                  smaller(kWindow, call.experts() - expert) * sizeof(counts[0]),
+                                  min64(kWindow, call.experts() - expert) * sizeof(counts[0]),
                                   cudaMemcpyDeviceToHost, stream),
                   "copying the experts' counts from the GPU");
       cuda::check(cudaStreamSynchronize(stream), "waiting for the GPU");
@@ -77,7 +77,7 @@ void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
 
 }  // namespace
 
-Kernel expert_matmul_kernel(Narrowing precision) {
+Kernel expert_matmul_kernel(Downcast precision) {
   const Kernel matmul = matmul_kernel(precision);
   const auto scratch = [matmul](const KernelCall& call) {
     return GatheredScratch(call, ExpertCall(call, cuda::kPanelRows), matmul).parts.bytes();
@@ -86,8 +86,8 @@ Kernel expert_matmul_kernel(Narrowing precision) {
           .op = ExpertMatmul::kName,
           .run = [matmul](const KernelCall& call) { multiply_gathered(matmul, call); },
           .scratch = scratch,
-          .promise = Promise::kBounded,
-          .narrowing = precision};
+          .guarantee = Guarantee::kBounded,
+          .downcast = precision};
 }
 
 }  // namespace lockstep::cublas

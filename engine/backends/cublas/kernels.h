@@ -6,17 +6,17 @@
 
 namespace lockstep::cublas {
 
-Kernel matmul_kernel(Narrowing precision);
-Kernel expert_matmul_kernel(Narrowing precision);
-Kernel attention_kernel(Narrowing precision);
-Kernel out_prod_kernel(Narrowing precision);
+Kernel matmul_kernel(Downcast precision);
+Kernel expert_matmul_kernel(Downcast precision);
+Kernel attention_kernel(Downcast precision);
+Kernel out_prod_kernel(Downcast precision);
 
 /// The type in which the library is given operands of this precision.
-inline DType operand_type(Narrowing precision) {
-  if (precision == Narrowing::kF16) {
+inline DType operand_type(Downcast precision) {
+  if (precision == Downcast::kF16) {
     return DType::kF16;
   }
-  return precision == Narrowing::kBf16 ? DType::kBf16 : DType::kF32;
+  return precision == Downcast::kBf16 ? DType::kBf16 : DType::kF32;
 }
 
 }  // namespace lockstep::cublas

@@ -52,7 +52,7 @@ class Library {
     const cublasOperation_t on_b = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const int terms = to_int(transpose_a ? a.rows : a.columns);
     const cublasComputeType_t compute =
-        precision == Narrowing::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+        precision == Downcast::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     const float one = 1;
     const float zero = 0;
     if (batches == 1) {
@@ -149,7 +149,7 @@ const Facts& library_facts() {
 }
 
 void multiply(const KernelCall& call, const Purpose& purpose, const Product& product) {
-  LOCKSTEP_ASSERT(!product.transpose_a || call.products == nullptr);
+  LOCKSTEP_ASSERT(!product.transpose_a || call.gemm_observer == nullptr);
   const auto view = [&](const Matrix& matrix) {
     TensorView result = TensorView::contiguous(
         {matrix.dtype, {product.batches, matrix.rows, matrix.columns}}, matrix.data);
@@ -158,10 +158,10 @@ void multiply(const KernelCall& call, const Purpose& purpose, const Product& pro
     return result;
   };
   const auto describe = [&] {
-    return LibraryProduct{Routine::kCublasGemm, {},
-                          view(product.a),      view(product.b),
-                          view(product.c),      product.transpose_b,
-                          product.precision};
+    return LibraryGemm{Routine::kCublasGemm, {},
+                       view(product.a),      view(product.b),
+                       view(product.c),      product.transpose_b,
+                       product.precision};
   };
   observed(call, purpose, describe, [&] {
     cudaStream_t stream = cuda::stream_of(call);

@@ -29,8 +29,8 @@ struct Product {
   bool transpose_b;
   Matrix c;  ///< F32, and summed in F32.
   int64_t batches = 1;
-  Narrowing precision = Narrowing::kNone;  ///< That `a` and `b` have been narrowed to.
-  bool transpose_a = false;                ///< No observer is shown such a product.
+  Downcast precision = Downcast::kNone;  ///< That `a` and `b` have been narrowed to.
+  bool transpose_a = false;              ///< No observer is shown such a product.
 };
 
 /// Its version and workspace, and the GPU's facts. Throws Unavailable if either is missing.

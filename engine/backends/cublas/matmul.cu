@@ -10,8 +10,8 @@ int64_t panel_rows(const TensorView& weight) {
   return library_panel_rows(weight.shape, int64_t{1} << 26);
 }
 
-bool needs_no_copy(const TensorView& view, Narrowing precision) {
-  return view.dtype == operand_type(precision) && precision != Narrowing::kTf32 &&
+bool needs_no_copy(const TensorView& view, Downcast precision) {
+  return view.dtype == operand_type(precision) && precision != Downcast::kTf32 &&
          is_library_matrix(view);
 }
 
@@ -27,7 +27,7 @@ void convert(const KernelCall& call, const cuda::View& source, int64_t first,
 
 /// Some rows of a view as the library takes them: where they lie, or copied into `layout`.
 Matrix prepare(const KernelCall& call, const TensorView& view, int64_t first, int64_t rows,
-               Narrowing precision, OperandLayout& layout) {
+               Downcast precision, OperandLayout& layout) {
   if (needs_no_copy(view, precision)) {
     return matrix_at(view, first, rows);
   }
@@ -37,7 +37,7 @@ Matrix prepare(const KernelCall& call, const TensorView& view, int64_t first, in
   return operand.matrix;
 }
 
-Matrix panel_of(const KernelCall& call, int64_t first, int64_t rows, Narrowing precision,
+Matrix panel_of(const KernelCall& call, int64_t first, int64_t rows, Downcast precision,
                 OperandLayout layout) {
   const TensorView& weight = call.inputs[0];
   if (call.dequantised == nullptr) {
@@ -49,7 +49,7 @@ Matrix panel_of(const KernelCall& call, int64_t first, int64_t rows, Narrowing p
   return panel;
 }
 
-Dequantiser dequantiser(Narrowing precision) {
+Dequantiser dequantiser(Downcast precision) {
   const auto bytes = [precision](const TensorView& weight) {
     OperandLayout layout(nullptr, 0);
     layout.add(precision, 1, needs_no_copy(weight, precision) ? 0 : weight.shape[0],
@@ -60,16 +60,16 @@ Dequantiser dequantiser(Narrowing precision) {
     OperandLayout layout(call.dequantised, 0);
     prepare(call, call.inputs[0], 0, call.inputs[0].shape[0], precision, layout);
   };
-  return {precision == Narrowing::kTf32 ? "tf32" : std::string(name_of(operand_type(precision))),
+  return {precision == Downcast::kTf32 ? "tf32" : std::string(name_of(operand_type(precision))),
           bytes, fill};
 }
 
-void run(const KernelCall& call, Narrowing precision) {
+void run(const KernelCall& call, Downcast precision) {
   const TensorView& weight = call.inputs[0];
   OperandLayout layout(call.scratch);
   const Matrix x = prepare(call, call.inputs[1], 0, call.tokens, precision, layout);
   for (int64_t first = 0; first < weight.shape[0]; first += panel_rows(weight)) {
-    const int64_t rows = smaller(panel_rows(weight), weight.shape[0] - first);
+    const int64_t rows = min64(panel_rows(weight), weight.shape[0] - first);
     multiply(call, {.first_column = first},
              {.a = x,
               .b = panel_of(call, first, rows, precision, layout),
@@ -79,7 +79,7 @@ void run(const KernelCall& call, Narrowing precision) {
   }
 }
 
-int64_t scratch_bytes(const KernelCall& call, Narrowing precision) {
+int64_t scratch_bytes(const KernelCall& call, Downcast precision) {
   const TensorView& weight = call.inputs[0];
   OperandLayout layout(nullptr);
   layout.add(precision, 1, needs_no_copy(call.inputs[1], precision) ? 0 : call.tokens,
@@ -91,14 +91,14 @@ int64_t scratch_bytes(const KernelCall& call, Narrowing precision) {
 
 }  // namespace
 
-Kernel matmul_kernel(Narrowing precision) {
+Kernel matmul_kernel(Downcast precision) {
   return {.name = "cublas.matmul",
           .op = Matmul::kName,
           .run = [precision](const KernelCall& call) { run(call, precision); },
           .accepts = [](const KernelCall& call) { return is_library_matrix(call.output); },
           .scratch = [precision](const KernelCall& call) { return scratch_bytes(call, precision); },
-          .promise = Promise::kBounded,
-          .narrowing = precision,
+          .guarantee = Guarantee::kBounded,
+          .downcast = precision,
           .dequantiser = dequantiser(precision)};
 }
 

@@ -16,18 +16,18 @@ __device__ __forceinline__ float round_to_tf32(float value) {
 
 struct Operand {
   Matrix matrix;
-  Narrowing precision;
+  Downcast precision;
 
   /// Counting rows through all the matrices of a batch.
   __device__ void store(int64_t row, int64_t column, float value) const {
     const int64_t at = row * matrix.stride + column;
-    if (precision == Narrowing::kF16) {
+    if (precision == Downcast::kF16) {
       static_cast<Half*>(matrix.data)[at] = narrow<Half>(value);
-    } else if (precision == Narrowing::kBf16) {
+    } else if (precision == Downcast::kBf16) {
       static_cast<BFloat*>(matrix.data)[at] = narrow<BFloat>(value);
     } else {
       static_cast<float*>(matrix.data)[at] =
-          precision == Narrowing::kTf32 ? round_to_tf32(value) : value;
+          precision == Downcast::kTf32 ? round_to_tf32(value) : value;
     }
   }
 };
@@ -40,7 +40,7 @@ class OperandLayout {
       : memory_(memory), bytes_(start) {}
 
   /// Rows start at multiples of eight elements, which the tensor-core kernels prefer.
-  Operand add(Narrowing precision, int64_t batches, int64_t rows, int64_t columns) {
+  Operand add(Downcast precision, int64_t batches, int64_t rows, int64_t columns) {
     const DType dtype = operand_type(precision);
     const int64_t stride = round_up(columns, 8);
     const Operand operand{{memory_ == nullptr ? nullptr : memory_ + bytes_, dtype, rows, columns,

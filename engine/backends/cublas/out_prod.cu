@@ -7,8 +7,8 @@
 namespace lockstep::cublas {
 namespace {
 
-bool needs_copy(const TensorView& view, Narrowing precision) {
-  return view.dtype != operand_type(precision) || precision == Narrowing::kTf32 ||
+bool needs_copy(const TensorView& view, Downcast precision) {
+  return view.dtype != operand_type(precision) || precision == Downcast::kTf32 ||
          !holds_library_matrices(view);
 }
 
@@ -25,7 +25,7 @@ void convert(const KernelCall& call, const TensorView& view, const Operand& oper
 }
 
 /// A view of four axes as the library takes it. With null memory in `layout`, nothing is copied.
-TensorView prepare(const KernelCall& call, const TensorView& view, Narrowing precision,
+TensorView prepare(const KernelCall& call, const TensorView& view, Downcast precision,
                    OperandLayout& layout) {
   if (!needs_copy(view, precision)) {
     return view;
@@ -40,8 +40,8 @@ TensorView prepare(const KernelCall& call, const TensorView& view, Narrowing pre
       .slice(3, 0, shape[3]);
 }
 
-void run(KernelCall call, Narrowing precision) {
-  call.products = nullptr;
+void run(KernelCall call, Downcast precision) {
+  call.gemm_observer = nullptr;
   const OuterCall outer(call);
   OperandLayout layout(call.scratch);
   const TensorView first = prepare(call, outer.first, precision, layout);
@@ -65,7 +65,7 @@ void run(KernelCall call, Narrowing precision) {
   }
 }
 
-int64_t scratch_bytes(const KernelCall& call, Narrowing precision) {
+int64_t scratch_bytes(const KernelCall& call, Downcast precision) {
   const OuterCall outer(call);
   OperandLayout layout(nullptr);
   prepare(call, outer.first, precision, layout);
@@ -75,14 +75,14 @@ int64_t scratch_bytes(const KernelCall& call, Narrowing precision) {
 
 }  // namespace
 
-Kernel out_prod_kernel(Narrowing precision) {
+Kernel out_prod_kernel(Downcast precision) {
   return {.name = "cublas.out_prod",
           .op = OutProd::kName,
           .run = [precision](const KernelCall& call) { run(call, precision); },
           .accepts = [](const KernelCall& call) { return holds_library_matrices(call.output); },
           .scratch = [precision](const KernelCall& call) { return scratch_bytes(call, precision); },
-          .promise = Promise::kBounded,
-          .narrowing = precision};
+          .guarantee = Guarantee::kBounded,
+          .downcast = precision};
 }
 
 }  // namespace lockstep::cublas

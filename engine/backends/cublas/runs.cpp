@@ -17,11 +17,11 @@ int64_t RunFinder::fetch(int64_t token) {
     for (const auto& [input, host] : {std::pair(Attention::kPositions, &positions_),
                                       std::pair(Attention::kSequenceIds, &sequences_)}) {
       const TensorView& view = call_.inputs[input];
-      cuda::check(cudaMemcpy2DAsync(host->data(), sizeof(int32_t), &view.at<int32_t>(start_),
-                                    view.strides[0], sizeof(int32_t),
-                                    smaller(kWindow, call_.tokens - start_), cudaMemcpyDeviceToHost,
-                                    stream),
-                  "copying indices from the GPU");
+      cuda::check(
+          cudaMemcpy2DAsync(host->data(), sizeof(int32_t), &view.at<int32_t>(start_),
+                            view.strides[0], sizeof(int32_t), min64(kWindow, call_.tokens - start_),
+                            cudaMemcpyDeviceToHost, stream),
+          "copying indices from the GPU");
     }
     cuda::check(cudaStreamSynchronize(stream), "waiting for the GPU");
   }

@@ -52,7 +52,7 @@ class GpuDevice final : public Device {
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
     select_card(ordinal_);
     void* memory = nullptr;
-    const cudaError_t status = cudaMalloc(&memory, larger(bytes, 1));
+    const cudaError_t status = cudaMalloc(&memory, max64(bytes, 1));
     if (status == cudaErrorMemoryAllocation) {
       static_cast<void>(cudaGetLastError());  // Or the next launch would be blamed.
       out_of_memory(bytes, purpose);
@@ -65,7 +65,7 @@ class GpuDevice final : public Device {
   Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
     void* memory = nullptr;
     select_card(ordinal_);
-    check(cudaHostAlloc(&memory, larger(bytes, 1), cudaHostAllocPortable),
+    check(cudaHostAlloc(&memory, max64(bytes, 1), cudaHostAllocPortable),
           fmt::format("pinning {} for {}", human_bytes(bytes), purpose).c_str());
     return {static_cast<std::byte*>(memory),
             [](std::byte* data) { static_cast<void>(cudaFreeHost(data)); }};
@@ -116,7 +116,7 @@ class GpuDevice final : public Device {
     cudaMemPool_t pool = nullptr;
     void* memory = nullptr;
     if (cudaDeviceGetDefaultMemPool(&pool, ordinal_) != cudaSuccess ||
-        cudaMallocFromPoolAsync(&memory, larger(bytes, 1), pool, nullptr) != cudaSuccess) {
+        cudaMallocFromPoolAsync(&memory, max64(bytes, 1), pool, nullptr) != cudaSuccess) {
       static_cast<void>(cudaGetLastError());  // Or the next launch would be blamed.
       return allocate(bytes, "the weights");
     }

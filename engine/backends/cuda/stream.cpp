@@ -85,7 +85,7 @@ class GpuStream final : public Stream {
 
   void finish() override { check(cudaStreamSynchronize(enter()), "waiting for the GPU"); }
 
-  void mark(Event& event) override {
+  void record(Event& event) override {
     check(cudaEventRecord(static_cast<GpuEvent&>(event).handle(), enter()), "marking a stream");
   }
 
@@ -94,7 +94,7 @@ class GpuStream final : public Stream {
           "ordering two streams");
   }
 
-  std::unique_ptr<Tape> record(const std::function<void()>& give) override;
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override;
 
  private:
   int ordinal_;
@@ -102,7 +102,7 @@ class GpuStream final : public Stream {
   Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
 };
 
-class GpuTape final : public Tape {
+class GpuTape final : public CapturedGraph {
  public:
   GpuTape(const GpuStream& stream, cudaGraph_t graph) : stream_(stream) {
     cudaGraphExec_t executable = nullptr;
@@ -119,7 +119,7 @@ class GpuTape final : public Tape {
   Owned<cudaGraphExec_t> executable_{nullptr, cudaGraphExecDestroy};
 };
 
-std::unique_ptr<Tape> GpuStream::record(const std::function<void()>& give) {
+std::unique_ptr<CapturedGraph> GpuStream::capture(const std::function<void()>& give) {
   check(cudaStreamBeginCapture(enter(), cudaStreamCaptureModeThreadLocal), "recording a graph");
   std::exception_ptr failure;
   try {

@@ -8,12 +8,12 @@ namespace lockstep {
 namespace {
 
 /// State never moves, so every node that touches it follows the first that reads it.
-std::vector<Seat> seat_nodes(const Graph& graph, const Runtime& runtime) {
+std::vector<DeviceSlot> seat_nodes(const Graph& graph, const Runtime& runtime) {
   with_context("place", [&] { runtime.placement().check_against(graph); });
-  std::vector<Seat> seats;
-  std::map<ValueId, Seat> state_readers;
+  std::vector<DeviceSlot> seats;
+  std::map<ValueId, DeviceSlot> state_readers;
   for (const Node& node : graph.nodes()) {
-    seats.push_back(runtime.seat_of(node));
+    seats.push_back(runtime.device_slot_of(node));
     for (const ValueId input : node.inputs) {
       if (graph.root_of(input).origin == Origin::kState &&
           aliasing_of(node.op) != Aliasing::kAlways) {
@@ -44,7 +44,7 @@ class SegmentBuilder {
     plan.inputs = define(plan.input_offsets.begin()->first, &host);
   }
 
-  void add_whole(const Node& node, Seat seat) {
+  void add_whole(const Node& node, DeviceSlot seat) {
     Step step{&node, seat.backend};
     for (const ValueId input : node.inputs) {
       step.inputs.push_back({input, fetch(input, seat.device)});
@@ -54,7 +54,8 @@ class SegmentBuilder {
   }
 
   /// Every device gets its input and its product before any part is gathered, so all work at once.
-  void add_split(const Node& node, Seat home, std::vector<std::pair<Device*, RowRange>> parts) {
+  void add_split(const Node& node, DeviceSlot home,
+                 std::vector<std::pair<Device*, RowRange>> parts) {
     std::ranges::stable_partition(parts,
                                   [&](const auto& part) { return part.first != home.device; });
     const Argument x{node.inputs[1], fetch(node.inputs[1], home.device)};
@@ -150,11 +151,11 @@ class SegmentBuilder {
 
 void assign_devices(Plan& plan, const Runtime& runtime, Device& host) {
   const Graph& graph = *plan.graph;
-  const std::vector<Seat> seats = seat_nodes(graph, runtime);
+  const std::vector<DeviceSlot> seats = seat_nodes(graph, runtime);
   SegmentBuilder builder(plan, host);
   for (size_t index = 0; index < seats.size(); ++index) {
     const Node& node = graph.nodes()[index];
-    const Seat seat = seats[index];
+    const DeviceSlot seat = seats[index];
     std::vector<std::pair<Device*, RowRange>> parts;
     if (const Value& first = graph.value(node.inputs[0]); first.origin == Origin::kWeight) {
       parts = runtime.offload().split_rows(node.op, *seat.device, first.type.shape[0]);

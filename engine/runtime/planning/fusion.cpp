@@ -59,10 +59,10 @@ std::vector<Group> candidates(Steps steps) {
     if (steps[0].node->inputs[1] == steps[1].node->inputs[1] && reads(steps, 2, 0, 0) &&
         reads(steps, 3, 0, 2) && reads(steps, 3, 1, 1)) {
       group.inputs.push_back(steps[1].inputs[0]);
-      groups.push_back({fused::kGatedProduct, 4, group.inputs});
+      groups.push_back({fused::kGatedMatmul, 4, group.inputs});
     }
   } else if (is<Matmul>(steps, 0)) {
-    group.op = fused::kProductSum;
+    group.op = fused::kMatmulAdd;
     while (group.steps < 3 && extend<Add>(group, steps)) {
       groups.push_back(group);
     }
@@ -102,7 +102,8 @@ class Fuser {
   /// A fused kernel has the bits of exact ones, so it can stand in for no other.
   bool may_replace(const Step& step, const Step& last) const {
     const auto replaceable = [&](const Kernel* kernel) {
-      return kernel->promise == Promise::kExact && kernel->name != runtime_.options().forced_kernel;
+      return kernel->guarantee == Guarantee::kExact &&
+             kernel->name != runtime_.options().forced_kernel;
     };
     const bool may_vanish = readers_.at(step.node->output) == 1 && !(kept_ && kept_(*step.node));
     const auto shape_of = [&](const Step& any) { return graph_.value(any.node->output).type; };

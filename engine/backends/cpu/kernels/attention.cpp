@@ -12,22 +12,22 @@ namespace {
 struct Sums {
   float max = math::kLowest;
   float weight = 0;
-  std::array<float, Attention::kMaxHeadWidth> values{};
+  std::array<float, Attention::kMaxHeadDim> values{};
 };
 
 template <typename Element>
 Sums block_sums(const AttentionCall& call, int64_t token, int64_t head, int64_t block) {
   const int64_t page = call.page(token, block);
   const int64_t kv_head = head / call.group();
-  const int64_t first = larger(0, call.first_key(token) - block * kPageSize);
-  const int64_t end = smaller(kPageSize, call.end_key(token) - block * kPageSize);
+  const int64_t first = max64(0, call.first_key(token) - block * kPageSize);
+  const int64_t end = min64(kPageSize, call.end_key(token) - block * kPageSize);
   Sums sums;
   std::array<float, kPageSize> scores;
   for (int64_t key = first; key < end; ++key) {
     float dot = 0;
-    for (int64_t i = 0; i < call.head_width(); ++i) {
+    for (int64_t i = 0; i < call.head_dim(); ++i) {
       const float element = widen(call.keys.at<const Element>(page, kv_head, key, i));
-      dot = math::fused(call.queries.at<const float>(token, head, i), element, dot);
+      dot = math::fma(call.queries.at<const float>(token, head, i), element, dot);
     }
     scores[key] = dot * call.scale;
     sums.max = math::maximum(scores[key], sums.max);
@@ -35,9 +35,9 @@ Sums block_sums(const AttentionCall& call, int64_t token, int64_t head, int64_t 
   for (int64_t key = first; key < end; ++key) {
     const float weight = math::softmax_weight(scores[key] - sums.max);
     sums.weight += weight;
-    for (int64_t i = 0; i < call.head_width(); ++i) {
+    for (int64_t i = 0; i < call.head_dim(); ++i) {
       const float element = widen(call.values.at<const Element>(page, kv_head, key, i));
-      sums.values[i] = math::fused(weight, element, sums.values[i]);
+      sums.values[i] = math::fma(weight, element, sums.values[i]);
     }
   }
   return sums;
@@ -55,11 +55,11 @@ void attention_scalar(const KernelCall& kernel_call) {
       const Sums sums = sum_block(call, token, head, block);
       const auto fold = math::Fold<float>::advance(running.max, sums.max);
       running.weight = fold(running.weight, sums.weight);
-      for (int64_t i = 0; i < call.head_width(); ++i) {
+      for (int64_t i = 0; i < call.head_dim(); ++i) {
         running.values[i] = fold(running.values[i], sums.values[i]);
       }
     }
-    for (int64_t i = 0; i < call.head_width(); ++i) {
+    for (int64_t i = 0; i < call.head_dim(); ++i) {
       call.output.at<float>(token, head, i) = math::normalise(running.values[i], running.weight);
     }
   });
@@ -90,10 +90,10 @@ class QueryRuns {
   void for_each_tile(int64_t run, const Action& action) const {
     const int64_t kv_head = run / runs_;
     const int64_t first = run % runs_ * AttentionTile::kMaxRows;
-    const int64_t end = smaller(queries_, first + AttentionTile::kMaxRows);
+    const int64_t end = min64(queries_, first + AttentionTile::kMaxRows);
     AttentionTile tile{.keys = head_of(call_.keys, kv_head, 3),
                        .values = head_of(call_.values, kv_head, 2),
-                       .head_width = call_.head_width(),
+                       .head_dim = call_.head_dim(),
                        .scale = call_.scale};
     for (int64_t query = first; query < end; ++query) {
       const int64_t token = query / call_.group();
@@ -134,7 +134,7 @@ constexpr int64_t kMostSplitTokens = 4;
 int64_t split_scratch(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
   return bytes_of(DType::kF32, call.tokens() * call.heads() * (call.max_keys() / kPageSize) *
-                                   (call.head_width() + AttentionTile::kExtraSums));
+                                   (call.head_dim() + AttentionTile::kExtraSums));
 }
 
 void attention_split(const Routines& routines, const KernelCall& kernel_call) {
@@ -145,10 +145,10 @@ void attention_split(const Routines& routines, const KernelCall& kernel_call) {
   ThreadPool& pool = pool_of(kernel_call);
   int64_t blocks = 0;
   for (int64_t token = 0; token < call.tokens(); ++token) {
-    blocks = larger(blocks, ceil_div(call.end_key(token), kPageSize));
+    blocks = max64(blocks, ceil_div(call.end_key(token), kPageSize));
   }
   const int64_t span =
-      larger(kFewestBlocks, blocks / ceil_div(kTasksPerThread * pool.threads(), runs.count()));
+      max64(kFewestBlocks, blocks / ceil_div(kTasksPerThread * pool.threads(), runs.count()));
   const int64_t spans = ceil_div(blocks, span);
   if (spans <= 1) {
     attention_vector(routines, kernel_call);
@@ -156,13 +156,13 @@ void attention_split(const Routines& routines, const KernelCall& kernel_call) {
   }
   const auto sums_after = [&](int64_t queries) {
     return reinterpret_cast<float*>(kernel_call.scratch) +
-           queries * blocks * (call.head_width() + AttentionTile::kExtraSums);
+           queries * blocks * (call.head_dim() + AttentionTile::kExtraSums);
   };
   const AttentionRoutines& attention = routines_for(routines, call);
   pool.for_each(runs.count() * spans, [&](int64_t task, int /*worker*/) {
     const int64_t first = task % spans * span;
     runs.for_each_tile(task / spans, [&](const AttentionTile& tile, int64_t before) {
-      attention.sum_blocks(tile, first, smaller(blocks, first + span), sums_after(before));
+      attention.sum_blocks(tile, first, min64(blocks, first + span), sums_after(before));
     });
   });
   pool.for_each(runs.count(), [&](int64_t run, int /*worker*/) {
@@ -174,7 +174,7 @@ void attention_split(const Routines& routines, const KernelCall& kernel_call) {
 
 bool suits_vectors(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  return call.head_width() % kLanes == 0 && call.has_native_cache() &&
+  return call.head_dim() % kLanes == 0 && call.has_native_cache() &&
          call.queries.has_dense_rows() && call.output.has_dense_rows() &&
          call.page_table.has_dense_rows();
 }

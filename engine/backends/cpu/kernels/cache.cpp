@@ -48,7 +48,7 @@ void cache_write_vector(const Routines& routines, const KernelCall& call) {
   for_each_cell<Half>(call, call.inputs[1], call.output, [&](Row<float> x, Row<Half> cell) {
     std::array<Half, kChunk> halves;
     for (int64_t first = 0; first < x.size; first += kChunk) {
-      const int64_t count = smaller(kChunk, x.size - first);
+      const int64_t count = min64(kChunk, x.size - first);
       routines.to_halves(&x[first], halves.data(), count);
       for (int64_t i = 0; i < count; ++i) {
         cell[first + i] = halves[i];

@@ -38,7 +38,7 @@ Partition row_partition(const Routines* routines, const KernelCall& call, int64_
                          chunks_in_row(call));
   float largest = math::kLowest;
   for (int64_t first = 0; first < logits.size; first += kChunk) {
-    const int64_t count = smaller(kChunk, logits.size - first);
+    const int64_t count = min64(kChunk, logits.size - first);
     Partition& chunk = chunks[first / kChunk];
     chunk = routines != nullptr ? routines->gradients.partition(&logits[first], count)
                                 : chunk_partition(logits, first, count);

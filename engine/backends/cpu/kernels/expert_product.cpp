@@ -110,7 +110,7 @@ struct VectorScratch {
     for (int64_t expert = 0; expert < experts; ++expert) {
       const int64_t end = lineup.starts[expert + 1];
       for (int64_t first = lineup.starts[expert]; first < end; first += Product::kMaxTokens) {
-        parties[count++] = {expert, first, smaller(Product::kMaxTokens, end - first)};
+        parties[count++] = {expert, first, min64(Product::kMaxTokens, end - first)};
       }
     }
     return count;
@@ -151,7 +151,7 @@ void multiply_vector(const Routines& routines, const KernelCall& kernel_call) {
     const Product product{
         .weights = matrix.data + first_row / (matrix.packed ? kLanes : 1) * stride,
         .weight_stride = stride,
-        .rows = smaller(Product::kMaxRows, call.rows() - first_row),
+        .rows = min64(Product::kMaxRows, call.rows() - first_row),
         .width = call.width(),
         .x = scratch.x + party.first * scratch.x_stride,
         .x_stride = scratch.x_stride,
@@ -172,7 +172,7 @@ void multiply_vector(const Routines& routines, const KernelCall& kernel_call) {
 void add_vector_kernel(KernelTable& table, const Routines& routines, bool quantised) {
   Kernel kernel{.name = quantised ? "expert_matmul_quantised" : "expert_matmul_float",
                 .op = ExpertMatmul::kName,
-                .narrowing = quantised ? Narrowing::kInt8Activations : Narrowing::kNone,
+                .downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone,
                 .token_tiles = {Product::kMaxTokens}};
   kernel.accepts = [quantised](const KernelCall& call) {
     return is_quantised(call.inputs[0].dtype) == quantised && accepts_vector_product(call);
@@ -190,8 +190,8 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, bool quanti
 Kernel by_expert(const Kernel& matmul) {
   Kernel kernel{.name = std::string(matmul.name).insert(matmul.name.find(Matmul::kName), "expert_"),
                 .op = ExpertMatmul::kName,
-                .promise = matmul.promise,
-                .narrowing = matmul.narrowing};
+                .guarantee = matmul.guarantee,
+                .downcast = matmul.downcast};
   kernel.run = [matmul](const KernelCall& call) { multiply_gathered(matmul, call); };
   kernel.accepts = [matmul](const KernelCall& call) {
     return matmul.accepts(ExpertCall(call, kLanes).product(call, 0, 1, nullptr, nullptr));

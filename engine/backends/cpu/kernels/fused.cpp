@@ -102,8 +102,8 @@ void add_product_kernel(KernelTable& table, const Routines& routines, std::strin
 void add_fused_kernels(KernelTable& table) {
   // Scalar kernels are there to state the orders, one op at a time.
   for (const Routines* routines : table.vector_sets) {
-    add_product_kernel(table, *routines, fused::kProductSum, accepts_sum, product_sum);
-    add_product_kernel(table, *routines, fused::kGatedProduct, accepts_gated, gated_product);
+    add_product_kernel(table, *routines, fused::kMatmulAdd, accepts_sum, product_sum);
+    add_product_kernel(table, *routines, fused::kGatedMatmul, accepts_gated, gated_product);
     if (!routines->only_products) {
       table.add_vector(*routines, {.op = fused::kScaledNorm, .accepts = all_rows_dense},
                        scaled_norm);

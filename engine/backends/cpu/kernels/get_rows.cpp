@@ -12,7 +12,7 @@ void get_rows_scalar(const KernelCall& call) {
     const auto y = call.output.row<float>(token);
     std::array<float, kChunk> values;
     for (int64_t first = 0; first < y.size; first += kChunk) {
-      const int64_t count = smaller(kChunk, y.size - first);
+      const int64_t count = min64(kChunk, y.size - first);
       decode_columns(call.inputs[0], row, first, count, values.data());
       for (int64_t i = 0; i < count; ++i) {
         y[first + i] = values[i];

@@ -29,14 +29,14 @@ void float_scalar(const KernelCall& call) {
   const int64_t width = weight.shape.width();
   for_each_row(call, weight.shape, [&](int64_t row) {
     for (int64_t first = 0; first < width; first += kChunk) {
-      const int64_t count = smaller(kChunk, width - first);
+      const int64_t count = min64(kChunk, width - first);
       std::array<float, kChunk> weights;
       decode_columns(weight, row, first, count, weights.data());
       for (int64_t token = 0; token < call.tokens; ++token) {
         const auto x = call.inputs[1].row<const float>(token);
         float chunk = 0;
         for (int64_t i = 0; i < count; ++i) {
-          chunk = math::fused(x[first + i], weights[i], chunk);
+          chunk = math::fma(x[first + i], weights[i], chunk);
         }
         auto& total = call.output.at<float>(token, row);
         total = (first == 0 ? 0 : total) + chunk;
@@ -83,7 +83,7 @@ float quantised_dot(const TensorView& weight, int64_t row, const PlainBlock* x) 
   float total = 0;
   for (int64_t first = 0; first < blocks; first += kChunkBlocks) {
     float chunk = 0;
-    for (int64_t b = first; b < smaller(blocks, first + kChunkBlocks); ++b) {
+    for (int64_t b = first; b < min64(blocks, first + kChunkBlocks); ++b) {
       chunk = add_block(chunk, block_at<Block>(weight, row, b * kBlockSize), x[b]);
     }
     total += chunk;
@@ -121,7 +121,7 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype
   };
   const bool quantised = is_quantised(dtype);
   kernel.scratch = vector_product_scratch(routines);
-  kernel.narrowing = quantised ? Narrowing::kInt8Activations : Narrowing::kNone;
+  kernel.downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone;
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         Product::kMaxTokens};
   if (quantised) {
@@ -179,7 +179,7 @@ std::vector<Kernel> scalar_product_kernels() {
            .run = quantised_scalar,
            .accepts = [](const KernelCall& call) { return is_quantised(call.inputs[0].dtype); },
            .scratch = scalar_scratch,
-           .narrowing = Narrowing::kInt8Activations},
+           .downcast = Downcast::kInt8Activations},
           {.name = "matmul_float",
            .op = Matmul::kName,
            .run = float_scalar,

@@ -21,7 +21,7 @@ void norm_scalar(const KernelCall& call) {
       mean = sum / static_cast<float>(x.size);
     }
     const float squares = reduce_row(
-        x.size, [&](float lane, int64_t i) { return math::fused(x[i] - mean, x[i] - mean, lane); });
+        x.size, [&](float lane, int64_t i) { return math::fma(x[i] - mean, x[i] - mean, lane); });
     const float factor = math::norm_factor(squares, x.size, call.parameters<Norm>().epsilon);
     for (int64_t i = 0; i < x.size; ++i) {
       y[i] = (x[i] - mean) * factor;

@@ -28,14 +28,14 @@ void out_prod_scalar(const KernelCall& call) {
     const TensorView b = by_term(outer.matrix(outer.second, index), outer.op.second_transposed);
     const auto total = outer.matrix(outer.output, index).row<float>(row);
     for (int64_t start = 0; start < total.size; start += kStrip) {
-      const int64_t count = smaller(kStrip, total.size - start);
+      const int64_t count = min64(kStrip, total.size - start);
       for (int64_t first = 0; first < outer.terms(); first += kChunk) {
         std::array<float, kStrip> chunk{};
         std::array<float, kStrip> factors;
-        for (int64_t k = first; k < smaller(outer.terms(), first + kChunk); ++k) {
+        for (int64_t k = first; k < min64(outer.terms(), first + kChunk); ++k) {
           decode_columns(b, k, start, count, factors.data());
           for (int64_t i = 0; i < count; ++i) {
-            chunk[i] = math::fused(a.at<const float>(k, row), factors[i], chunk[i]);
+            chunk[i] = math::fma(a.at<const float>(k, row), factors[i], chunk[i]);
           }
         }
         for (int64_t i = 0; i < count; ++i) {
@@ -98,7 +98,7 @@ void multiply_tile(const Routines& routines, const OuterCall& outer, int64_t ind
   const TensorView b = outer.matrix(outer.second, index);
   std::fill_n(staging.totals, rows.count * kTileColumns, 0.0F);
   for (int64_t first = 0; first < outer.terms(); first += kChunk) {
-    const Span terms{first, smaller(kChunk, outer.terms() - first)};
+    const Span terms{first, min64(kChunk, outer.terms() - first)};
     const bool turn = !outer.op.first_transposed;
     if (turn) {
       copy_turned(routines, a, terms, rows, staging.first);
@@ -130,8 +130,8 @@ void out_prod_vector(const Routines& routines, const KernelCall& call) {
   pool_of(call).for_each(outer.matrices() * tiles, [&](int64_t task, int worker) {
     const int64_t row = task % tiles / across * kTileRows;
     const int64_t column = task % across * kTileColumns;
-    multiply_tile(routines, outer, task / tiles, {row, smaller(kTileRows, outer.rows() - row)},
-                  {column, smaller(kTileColumns, outer.columns() - column)},
+    multiply_tile(routines, outer, task / tiles, {row, min64(kTileRows, outer.rows() - row)},
+                  {column, min64(kTileColumns, outer.columns() - column)},
                   reinterpret_cast<Staging*>(call.scratch)[worker]);
   });
 }

@@ -40,9 +40,9 @@ void for_each_tile(const Routines& routines, const KernelCall& call, const Actio
                      multiply};
     Product& product = tile.product;
     product.weights += tile.first_row / (weight.packed ? kLanes : 1) * whole.weight_stride;
-    product.rows = smaller(task_rows, whole.rows - tile.first_row);
+    product.rows = min64(task_rows, whole.rows - tile.first_row);
     product.x += tile.first_token * whole.x_stride;
-    product.tokens = smaller(Product::kMaxTokens, whole.tokens - tile.first_token);
+    product.tokens = min64(Product::kMaxTokens, whole.tokens - tile.first_token);
     product.y += tile.first_token * whole.y_stride + tile.first_row;
     product.scratch = quantised ? nullptr : whole.scratch + worker * Product::kScratchFloats;
     action(tile);

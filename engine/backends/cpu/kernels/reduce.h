@@ -14,7 +14,7 @@ float reduce_row(int64_t width, const Step& step) {
   float total = 0;
   for (int64_t first = 0; first < width; first += kChunk) {
     std::array<float, kReductionLanes> lanes{};
-    for (int64_t i = first; i < smaller(width, first + kChunk); ++i) {
+    for (int64_t i = first; i < min64(width, first + kChunk); ++i) {
       lanes[i % kReductionLanes] = step(lanes[i % kReductionLanes], i);
     }
     for (int64_t half = kReductionLanes / 2; half > 0; half /= 2) {

@@ -50,8 +50,8 @@ void expert_sum_scalar(const KernelCall& call) {
     for (int64_t i = 0; i < x.shape[2]; ++i) {
       float sum = 0;
       for (int64_t slot = 0; slot < x.shape[1]; ++slot) {
-        sum = math::fused(x.at<const float>(token, slot, i),
-                          call.inputs[1].at<const float>(token, 1, slot), sum);
+        sum = math::fma(x.at<const float>(token, slot, i),
+                        call.inputs[1].at<const float>(token, 1, slot), sum);
       }
       call.output.at<float>(token, i) = sum;
     }

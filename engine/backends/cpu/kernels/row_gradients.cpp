@@ -9,7 +9,7 @@ namespace {
 using Values = Row<const float>;
 
 float dot(Values a, Values b) {
-  return reduce_row(a.size, [&](float lane, int64_t i) { return math::fused(a[i], b[i], lane); });
+  return reduce_row(a.size, [&](float lane, int64_t i) { return math::fma(a[i], b[i], lane); });
 }
 
 // Each gives the function from a row's elements to its result's.

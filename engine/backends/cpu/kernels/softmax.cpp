@@ -41,7 +41,7 @@ void softmax_row(Row<const float> x, const Row<const float>* mask, Row<float> y,
   // Starting from a finite number keeps a hidden row clear of infinity minus infinity.
   float largest = math::kLowest;
   for (int64_t i = 0; i < y.size; ++i) {
-    y[i] = math::fused(x[i], scale, mask != nullptr ? (*mask)[i] * slope : 0.0F);
+    y[i] = math::fma(x[i], scale, mask != nullptr ? (*mask)[i] * slope : 0.0F);
     largest = math::maximum(y[i], largest);
   }
   for (int64_t i = 0; i < y.size; ++i) {

@@ -33,16 +33,16 @@ void broadcast_back_scalar(const KernelCall& call) {
   const Shape& shape = call.output.shape;
   const Grouping grouping(terms, shape);
   const int64_t strips = ceil_div(shape.width(), kStrip);
-  const int64_t cost = grouping.terms() * smaller(kStrip, shape.width());
+  const int64_t cost = grouping.terms() * min64(kStrip, shape.width());
   for_each_row(call, {shape.rows() * strips, cost}, [&](int64_t task) {
     const int64_t start = task % strips * kStrip;
-    const int64_t count = smaller(kStrip, shape.width() - start);
+    const int64_t count = min64(kStrip, shape.width() - start);
     const auto total = call.output.row<float>(task / strips);
     Row<const float> term = terms.row<const float>(0);
     Grouping::Cursor at = grouping.find(task / strips, 0);
     for (int64_t first = 0; first < grouping.terms(); first += kChunk) {
       std::array<float, kStrip> chunk{};
-      for (int64_t left = smaller(kChunk, grouping.terms() - first); left > 0; --left) {
+      for (int64_t left = min64(kChunk, grouping.terms() - first); left > 0; --left) {
         term.data = terms.data + at.offset;
         for (int64_t i = 0; i < count; ++i) {
           chunk[i] += term[start + i];
@@ -73,7 +73,7 @@ void get_rows_back_scalar(const KernelCall& call) {
     for (int64_t token = 0; token < gradient.shape[0]; ++token) {
       const auto term = gradient.row<const float>(token);
       const auto sum = call.output.row<float>(call.inputs[1].at<const int32_t>(token));
-      for (int64_t i = strip * kStrip; i < smaller(width, (strip + 1) * kStrip); ++i) {
+      for (int64_t i = strip * kStrip; i < min64(width, (strip + 1) * kStrip); ++i) {
         sum[i] += term[i];
       }
     }

@@ -40,7 +40,7 @@ void for_each_row(const KernelCall& call, const Shape& shape, const Action& acti
   const int64_t rows = shape.rows();
   const int64_t task_rows = ceil_div(kValuesPerTask, shape.width());
   pool_of(call).for_each(ceil_div(rows, task_rows), [&](int64_t task, int /*worker*/) {
-    for (int64_t row = task * task_rows; row < smaller(rows, (task + 1) * task_rows); ++row) {
+    for (int64_t row = task * task_rows; row < min64(rows, (task + 1) * task_rows); ++row) {
       action(row);
     }
   });

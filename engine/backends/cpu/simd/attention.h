@@ -54,10 +54,10 @@ class AttentionRoutine {
     routine.finish();
   }
 
-  explicit AttentionRoutine(const AttentionTile& tile) : tile_(tile), width_(tile.head_width) {
+  explicit AttentionRoutine(const AttentionTile& tile) : tile_(tile), width_(tile.head_dim) {
     for (int64_t row = 0; row < tile.rows; ++row) {
       __builtin_memcpy(queries_ + row * width_, tile.queries[row], width_ * sizeof(float));
-      blocks_ = larger(blocks_, ceil_div(tile.end_keys[row], kPageSize));
+      blocks_ = max64(blocks_, ceil_div(tile.end_keys[row], kPageSize));
     }
     __builtin_memset(running_values_, 0, tile.rows * width_ * sizeof(float));
   }
@@ -74,7 +74,7 @@ class AttentionRoutine {
     weigh();
     add_weights();
     sum_values(reinterpret_cast<const Element*>(values),
-               page(tile_.keys, smaller(block + 1, blocks_ - 1)) - values);
+               page(tile_.keys, min64(block + 1, blocks_ - 1)) - values);
   }
 
   /// Calls `visit(floats, offset, count)` for what fold() needs of a block, with its place among
@@ -92,11 +92,11 @@ class AttentionRoutine {
   bool count_keys(int64_t block) {
     most_keys_ = 0;
     for (int64_t row = 0; row < tile_.rows; ++row) {
-      const int64_t first = larger(0, tile_.first_keys[row] - block * kPageSize);
-      const int64_t end = smaller(kPageSize, tile_.end_keys[row] - block * kPageSize);
+      const int64_t first = max64(0, tile_.first_keys[row] - block * kPageSize);
+      const int64_t end = min64(kPageSize, tile_.end_keys[row] - block * kPageSize);
       skipped_[row] = first < end ? first : 0;
       keys_[row] = first < end ? end : 0;
-      most_keys_ = larger(most_keys_, keys_[row]);
+      most_keys_ = max64(most_keys_, keys_[row]);
     }
     return most_keys_ > 0;
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/backends/cpu/simd/x86.h"
-#include "engine/base/several.h"
+#include "engine/base/small_vector.h"
 
 namespace lockstep::cpu {
 // Each file that includes the layer has flags of its own, and must share no code with another.
@@ -39,7 +39,7 @@ LOCKSTEP_INLINE Floats operator<(Floats a, Floats b) {
   return {_mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ), _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ)};
 }
 
-LOCKSTEP_INLINE Floats fused(Floats a, Floats b, Floats c) {
+LOCKSTEP_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return {_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
 
@@ -85,7 +85,7 @@ LOCKSTEP_INLINE __m256i pinned(__m256i sum) {
 struct Avx2 {
   using Vec = Floats;
   using Words = uint32_t __attribute__((vector_size(32)));
-  using Lanes = Several<Words, 2>;  ///< A word for each of 16 lanes.
+  using Lanes = SmallVector<Words, 2>;  ///< A word for each of 16 lanes.
   using Longs = uint64_t __attribute__((vector_size(32)));
   static constexpr int kAccumulators = 6;
   static constexpr int kTileTokens = 4;
@@ -237,7 +237,7 @@ struct Avx2 {
   static LOCKSTEP_INLINE void dots(const Group& group, int part, const ActivationBlock<Block>* x,
                                    int64_t stride, Vec (&result)[Tokens]) {
     constexpr int kSteps = kBlockSize / kQuad / kGroupParts<Block>;
-    constexpr int kRun = smaller(kSteps, larger(1, 128 >> kLevelBits<Block>));
+    constexpr int kRun = min64(kSteps, max64(1, 128 >> kLevelBits<Block>));
     __m256i sums[Tokens][2] = {};
     __m256i pairs[Tokens][2] = {};
 #pragma GCC unroll 8

@@ -37,7 +37,7 @@ LOCKSTEP_INLINE __mmask16 operator<(Floats a, Floats b) {
   return _mm512_cmp_ps_mask(a.lanes, b.lanes, _CMP_LT_OQ);
 }
 
-LOCKSTEP_INLINE Floats fused(Floats a, Floats b, Floats c) {
+LOCKSTEP_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return Floats(_mm512_fmadd_ps(a.lanes, b.lanes, c.lanes));
 }
 
@@ -58,7 +58,7 @@ LOCKSTEP_INLINE Floats low_bits_as_exponent(Floats x) {
 }
 
 LOCKSTEP_INLINE __mmask16 lanes_below(int64_t count) {
-  return static_cast<__mmask16>((1U << smaller(count, kLanes)) - 1);
+  return static_cast<__mmask16>((1U << min64(count, kLanes)) - 1);
 }
 
 LOCKSTEP_INLINE __m256 lower_half(Floats x) {

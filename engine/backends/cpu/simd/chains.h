@@ -30,7 +30,7 @@ struct ChainRoutines {
         const Vec column = S::load(lanes);
 #pragma GCC unroll 6
         for (int r = 0; r < Rows; ++r) {
-          sums[r][v] = fused(Vec(a[r * job.a_stride + k]), column, sums[r][v]);
+          sums[r][v] = fma(Vec(a[r * job.a_stride + k]), column, sums[r][v]);
         }
       }
     }

@@ -42,7 +42,7 @@ struct DigestRoutine {
     }
     Longs sums{};
     int64_t i = 0;
-    for (; i + kWords <= smaller(count, (1 << 30) - 1); i += kWords) {
+    for (; i + kWords <= min64(count, (1 << 30) - 1); i += kWords) {
       Words bits;
       __builtin_memcpy(&bits, x + i, sizeof(bits));
       sums += terms(bits, counts);

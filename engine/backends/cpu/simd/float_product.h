@@ -22,7 +22,7 @@ struct FloatProductRoutines {
                          to + column * to_stride + row, to_stride);
       }
       for (; column < columns; ++column) {
-        for (int64_t r = row; r < smaller(rows, row + 8); ++r) {
+        for (int64_t r = row; r < min64(rows, row + 8); ++r) {
           to[column * to_stride + r] = from[r * from_stride + column];
         }
       }
@@ -41,8 +41,8 @@ struct FloatProductRoutines {
       job.b_stride = kChunk * kLanes;
       for (int64_t v = 0; v < job.vectors; ++v) {
         transpose(weights + v * kLanes * stride + first, stride,
-                  smaller(kLanes, product.rows - v * kLanes), job.length,
-                  staging + v * job.b_stride, kLanes);
+                  min64(kLanes, product.rows - v * kLanes), job.length, staging + v * job.b_stride,
+                  kLanes);
       }
     } else {
       job.b = weights + first * kLanes;
@@ -64,7 +64,7 @@ struct FloatProductRoutines {
                         .add_to_y = true};
     for (int64_t first = 0; first < product.width; first += kChunk) {
       job.a = reinterpret_cast<const float*>(product.x) + first;
-      job.length = smaller(kChunk, product.width - first);
+      job.length = min64(kChunk, product.width - first);
       aim(job, product, first, staging);
       ChainRoutines<S, Element>::run(job);
     }
@@ -79,7 +79,7 @@ struct FloatProductRoutines {
     constexpr int64_t kColumns = 64;
     alignas(64) float widened[kColumns * kLanes];
     for (int64_t first = 0; first < width; first += kColumns) {
-      const int64_t count = smaller(kColumns, width - first);
+      const int64_t count = min64(kColumns, width - first);
       for (int64_t k = 0; k < count; ++k) {
         S::store(widened + k * kLanes,
                  S::load(reinterpret_cast<const Element*>(panel) + (first + k) * kLanes));

@@ -14,7 +14,7 @@ struct RowGradientRoutines {
 
   static LOCKSTEP_INLINE float dot(const float* a, const float* b, int64_t width) {
     return Rows::reduce(width,
-                        [&](Vec lanes, Window at) { return fused(at.load(a), at.load(b), lanes); });
+                        [&](Vec lanes, Window at) { return fma(at.load(a), at.load(b), lanes); });
   }
 
   [[gnu::flatten]] static void silu(const float* gradient, const float* x, float* y,

@@ -2,7 +2,7 @@
 #include <arm_neon.h>
 
 #include "engine/backends/cpu/simd/make_routines.h"
-#include "engine/base/several.h"
+#include "engine/base/small_vector.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -24,7 +24,7 @@ struct Floats {
   float32x4_t quarters[4];
 };
 
-using Word4s = Several<uint32x4_t, 4>;
+using Word4s = SmallVector<uint32x4_t, 4>;
 
 template <typename Result, typename Quarter>
 LOCKSTEP_INLINE Result by_quarters(const Quarter& quarter) {
@@ -53,7 +53,7 @@ LOCKSTEP_INLINE Word4s operator<(Floats a, Floats b) {
   return by_quarters<Word4s>([&](int64_t i) { return vcltq_f32(a[i], b[i]); });
 }
 
-LOCKSTEP_INLINE Floats fused(Floats a, Floats b, Floats c) {
+LOCKSTEP_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return by_quarters<Floats>([&](int64_t i) { return vfmaq_f32(c[i], a[i], b[i]); });
 }
 
@@ -127,14 +127,14 @@ struct Neon {
 
   static LOCKSTEP_INLINE Vec load_first(const float* x, int64_t count) {
     float lanes[kLanes] = {};
-    __builtin_memcpy(lanes, x, smaller(count, kLanes) * sizeof(float));
+    __builtin_memcpy(lanes, x, min64(count, kLanes) * sizeof(float));
     return load(lanes);
   }
 
   static LOCKSTEP_INLINE void store_first(float* y, Vec value, int64_t count) {
     float lanes[kLanes];
     store(lanes, value);
-    __builtin_memcpy(y, lanes, smaller(count, kLanes) * sizeof(float));
+    __builtin_memcpy(y, lanes, min64(count, kLanes) * sizeof(float));
   }
 
   static LOCKSTEP_INLINE Vec keep_first(Vec value, int64_t count, Vec others) {

@@ -21,7 +21,7 @@ struct LaneReader {
   LOCKSTEP_INLINE Word quants(int piece, int word) const {
     return S::load_words(panel.quants[4 * piece + word][0]);
   }
-  LOCKSTEP_INLINE Word detail(int index) const { return S::load_words(panel.details(index)); }
+  LOCKSTEP_INLINE Word aux_word(int index) const { return S::load_words(panel.aux(index)); }
   LOCKSTEP_INLINE Float scale(int index) const { return S::load(panel.scales(index)); }
   LOCKSTEP_INLINE Word scale_bits(int index) const { return S::load_bits(panel.scales(index)); }
   static LOCKSTEP_INLINE Float real(Word integers) { return S::to_floats(integers); }
@@ -107,7 +107,7 @@ class PanelChunk {
  public:
   LOCKSTEP_INLINE PanelChunk(const std::byte* panel, int64_t width, int64_t first_group)
       : start_(panel + first_group * kGroupBytes),
-        groups_(static_cast<int>(smaller(kChunkGroups, width / kBlockSize - first_group))) {}
+        groups_(static_cast<int>(min64(kChunkGroups, width / kBlockSize - first_group))) {}
 
   LOCKSTEP_INLINE int groups() const {
     return Block::kGroups == kChunkGroups ? kChunkGroups : groups_;

@@ -56,7 +56,7 @@ struct RowRoutines {
     for (int64_t first = 0; first < width; first += kChunk) {
       Vec low(0.0F);
       Vec high(0.0F);
-      for (int64_t i = first; i < smaller(width, first + kChunk); i += kReductionLanes) {
+      for (int64_t i = first; i < min64(width, first + kChunk); i += kReductionLanes) {
         low = step(low, Window{i, width - i});
         if (i + kLanes < width) {
           high = step(high, Window{i + kLanes, width - i - kLanes});
@@ -76,7 +76,7 @@ struct RowRoutines {
   }
 
   [[gnu::flatten]] static void add_scaled(const float* x, float factor, float* y, int64_t count) {
-    sweep(count, [&](Window at) { at.store(y, fused(at.load(x), Vec(factor), at.load(y))); });
+    sweep(count, [&](Window at) { at.store(y, fma(at.load(x), Vec(factor), at.load(y))); });
   }
 
   static void silu(const float* x, float* y, int64_t count) {
@@ -96,7 +96,7 @@ struct RowRoutines {
     }
     const float squares = reduce(width, [&](Vec lanes, Window at) {
       const Vec centred = at.clip(at.load(x) - mean, 0);
-      return fused(centred, centred, lanes);
+      return fma(centred, centred, lanes);
     });
     const Vec factor(math::norm_factor(squares, width, epsilon));
     sweep(width, [&](Window at) { at.store(y, (at.load(x) - mean) * factor); });
@@ -107,7 +107,7 @@ struct RowRoutines {
     Vec largest(math::kLowest);
     sweep(width, [&](Window at) {
       const Vec bias = mask != nullptr ? at.load(mask) * Vec(slope) : Vec(0.0F);
-      const Vec score = fused(at.load(x), Vec(scale), bias);
+      const Vec score = fma(at.load(x), Vec(scale), bias);
       largest = maximum(at.clip(score, math::kLowest), largest);
       at.store(y, score);
     });

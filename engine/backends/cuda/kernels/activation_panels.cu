@@ -19,7 +19,7 @@ __global__ void quantise_kernel(int64_t tasks, const __grid_constant__ Lineup li
     const int64_t member = lineup.member(place);
     const int64_t first = task % chunks * kChunk + int64_t{lane} * kValuesPerLane;
     const QuantisedQuarter quarter = quantise_quarter<Offsets>(
-        x.row<const float>(larger(member, 0)), first, member >= 0 && first < x.width);
+        x.row<const float>(max64(member, 0)), first, member >= 0 && first < x.width);
     if (first < x.width) {
       auto& panel = panels[place / kPanelRows * (x.width / kBlockSize) + first / kBlockSize];
       const auto token = static_cast<int>(place % kPanelRows);

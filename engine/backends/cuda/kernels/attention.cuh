@@ -19,7 +19,7 @@ struct AttentionViews {
         scale(call.scale),
         window(static_cast<int>(call.window)),
         group(static_cast<int>(call.group())),
-        width(static_cast<int>(call.head_width())) {}
+        width(static_cast<int>(call.head_dim())) {}
 
   // A token sees the keys from its first to before its end.
   __device__ int first_key(int64_t token) const { return max(0, end_key(token) - window); }
@@ -44,7 +44,7 @@ struct AttentionViews {
 
 /// How many of a sequence's first `keys` lie in a block.
 __device__ __forceinline__ int keys_in_block(int keys, int64_t block) {
-  return static_cast<int>(larger(0, smaller(kPageSize, keys - block * kPageSize)));
+  return static_cast<int>(max64(0, min64(kPageSize, keys - block * kPageSize)));
 }
 
 }  // namespace lockstep::cuda

@@ -17,19 +17,19 @@ void sum_terms(const KernelCall& call, const TensorView& terms, const Shape& sha
   const View source(terms);
   const View output(sums);
   const int64_t rows = shape.rows();
-  for_each_element(
-      call, sums.shape.rows(), output.width, [=] __device__(int64_t row, Columns columns) {
-        const int64_t first = row / rows * span;
-        Grouping::Cursor at = grouping.find(row % rows, first);
-        float totals[kColumnsPerThread] = {};
-        add_terms<kAhead>(totals, columns, smaller(span, grouping.terms() - first), [&] {
-          const Line<const float> term{source.data + at.offset, source.step};
-          grouping.advance(at);
-          return term;
-        });
-        const auto y = output.row<float>(row);
-        columns.for_each([&](int n, int64_t i) { y[i] = totals[n]; });
-      });
+  for_each_element(call, sums.shape.rows(), output.width,
+                   [=] __device__(int64_t row, Columns columns) {
+                     const int64_t first = row / rows * span;
+                     Grouping::Cursor at = grouping.find(row % rows, first);
+                     float totals[kColumnsPerThread] = {};
+                     add_terms<kAhead>(totals, columns, min64(span, grouping.terms() - first), [&] {
+                       const Line<const float> term{source.data + at.offset, source.step};
+                       grouping.advance(at);
+                       return term;
+                     });
+                     const auto y = output.row<float>(row);
+                     columns.for_each([&](int n, int64_t i) { y[i] = totals[n]; });
+                   });
 }
 
 __global__ void __launch_bounds__(kWarp* kMostRowWarps, 4)

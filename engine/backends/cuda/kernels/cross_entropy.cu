@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kWarp* kWarps, kBlocksPerProcessor)
     chunks_kernel(int64_t tasks, int64_t chunks, int64_t segments, Body body) {
   for_each_task(tasks, [&](int64_t task) {
     const int64_t first = task % segments * kWarps * kChunksPerWarp;
-    const int64_t end = smaller(chunks, first + int64_t{kWarps} * kChunksPerWarp);
+    const int64_t end = min64(chunks, first + int64_t{kWarps} * kChunksPerWarp);
     body(task / segments, Chunks{first + threadIdx.y, end});
   });
 }

@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerProcessor)
       return lineup.x.row<const float>(member < 0 ? leader : member);
     };
     const auto row_of = [&, matrix = lineup.matrix_of(leader)](int i) {
-      const int64_t row = smaller(first_row + i, weight.shape[0] - 1);
+      const int64_t row = min64(first_row + i, weight.shape[0] - 1);
       return Line<const Element>{matrix + row * weight.strides[0], weight.step};
     };
     typename Tile::Totals totals = {};
@@ -70,10 +70,10 @@ void multiply_in(const KernelCall& call, const Lineup& lineup, const Outlet& out
 /// A larger tile takes fewer instructions a product, but may leave processors idle. One large tile
 /// does not keep a processor busy, and takes nearly as long as two.
 constexpr auto* fastest(Extent output, int64_t processors) {
-  const int64_t large = Large::kMicroseconds * larger(2, output.waves(kExtent<Large>, processors));
+  const int64_t large = Large::kMicroseconds * max64(2, output.waves(kExtent<Large>, processors));
   const int64_t medium = Medium::kMicroseconds * output.waves(kExtent<Medium>, processors);
   const int64_t small = Small::kMicroseconds * output.waves(kExtent<Small>, processors);
-  if (large <= smaller(medium, small)) {
+  if (large <= min64(medium, small)) {
     return &multiply_in<Large>;
   }
   return medium <= small ? &multiply_in<Medium> : &multiply_in<Small>;

@@ -60,7 +60,7 @@ class FloatTile {
     columns.fetch(team() * kChunk, terms);
     for (int64_t round = 0; round < terms; round += kRound) {
       const int64_t chunk = round + team() * kChunk;
-      const auto longest = static_cast<int>(smaller(kChunk, terms - round));
+      const auto longest = static_cast<int>(min64(kChunk, terms - round));
       float sums[kChains] = {};
 #pragma unroll 1
       for (int done = 0; done < longest; done += kShape.depth) {
@@ -125,7 +125,7 @@ class FloatTile {
         const int r = i / kOwn;
         const int c = r % 2 == 0 ? i % kOwn : kOwn - 1 - i % kOwn;
         float& sum = sums[r * kOwn + c];
-        sum = math::fused(a[r / 4].values[r % 4], b[c / 4].values[c % 4], sum);
+        sum = math::fma(a[r / 4].values[r % 4], b[c / 4].values[c % 4], sum);
       }
     }
   }

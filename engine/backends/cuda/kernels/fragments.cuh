@@ -84,8 +84,8 @@ struct FragmentReader {
     return last_words;
   }
 
-  LOCKSTEP_INLINE Word detail(int index) const {
-    const uint4 words = reinterpret_cast<const uint4*>(panel.details(index))[lane / 4];
+  LOCKSTEP_INLINE Word aux_word(int index) const {
+    const uint4 words = reinterpret_cast<const uint4*>(panel.aux(index))[lane / 4];
     return bit_cast<Word>(words);
   }
 
@@ -141,7 +141,7 @@ class GroupWeights {
  public:
   __device__ __forceinline__ GroupWeights(const Panel<Block>& panel, int group) {
     const FragmentReader<Block, Memory> block{panel, threadIdx.x};
-    if constexpr (Block::kType == DType::kQ8) {
+    if constexpr (Block::kType == DType::kQ8_0) {
       Memory::template load<4, false>(panel.quants, words_);
     } else {
       for (int half = 0; half < 2; ++half) {

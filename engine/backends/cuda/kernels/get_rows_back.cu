@@ -28,7 +28,7 @@ __device__ __forceinline__ int32_t scan_stretch(const View& indices, int64_t fir
                                                 int32_t (&cursors)[kOwnRows], const Visit& visit) {
   constexpr int64_t kAhead = 8;
   const int64_t length = ceil_div(indices.width, kStretches);
-  const int64_t end = smaller(indices.width, (threadIdx.y + 1) * length);
+  const int64_t end = min64(indices.width, (threadIdx.y + 1) * length);
   int32_t earlier = 0;
   for (int64_t first = threadIdx.y * length; first < end; first += kAhead * kWarp) {
     int64_t slots[kAhead];
@@ -134,7 +134,7 @@ struct RowSums {
   /// changes no bit.
   __device__ __forceinline__ float sum_long(Span span, int64_t column) const {
     const auto token_from = [&](int64_t first) {
-      return sorted.tokens[span.first + smaller(first + threadIdx.x, span.count - 1)];
+      return sorted.tokens[span.first + min64(first + threadIdx.x, span.count - 1)];
     };
     float sum = 0;
     int32_t token = token_from(0);
@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kLongListWarps* kWarp, 4)
     const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[place]);
     const Span span = sums.sorted.spans[row];
     if (span.count >= kLongList && place - span.first < kLongList) {
-      const float sum = sums.sum_long(span, smaller(column, sums.output.width - 1));
+      const float sum = sums.sum_long(span, min64(column, sums.output.width - 1));
       if (column < sums.output.width) {
         sums.output.at<float>(row, column) = sum;
       }

@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/base/several.h"
+#include "engine/base/small_vector.h"
 
 namespace lockstep::cuda {
 
 template <typename T>
-using Four = Several<T, 4>;
+using Four = SmallVector<T, 4>;
 
 /// The block's memory of Launch::shared_bytes.
 template <typename T>

@@ -91,7 +91,7 @@ __device__ __forceinline__ Four<uint32_t> signed_high_nibbles(Four<uint32_t> wor
 /// Four integers, times 2^kLevelShift, as signed bytes. Q4_0 has a shorter way.
 template <typename Block, typename Reader>
 __device__ __forceinline__ auto signed_weights(const Reader& block, int group, int half, int word) {
-  if constexpr (Block::kType == DType::kQ4) {
+  if constexpr (Block::kType == DType::kQ4_0) {
     return signed_high_nibbles(block.quants(0, word) << (4 - Block::low(group, half).shift));
   } else {
     return (group_levels<Block>(block, group, half, word)

@@ -22,7 +22,7 @@ __device__ __forceinline__ int lanes_before(unsigned lanes) {
 
 /// Neighbouring elements, which are moved up to 16 bytes at a time.
 template <typename Element, int Count>
-struct alignas(smaller(16, Count * sizeof(Element))) Pack {
+struct alignas(min64(16, Count * sizeof(Element))) Pack {
   Element values[Count];
 };
 
@@ -157,13 +157,12 @@ void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), cons
   }
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      .gridDim = static_cast<unsigned>(smaller(shape.tasks, kMostBlocks)),
-      .blockDim = shape.threads,
-      .dynamicSmemBytes = shape.shared_bytes,
-      .stream = stream,
-      .attrs = &early,
-      .numAttrs = call.may_start_early && card.starts_early ? 1U : 0U};
+  const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(min64(shape.tasks, kMostBlocks)),
+                                  .blockDim = shape.threads,
+                                  .dynamicSmemBytes = shape.shared_bytes,
+                                  .stream = stream,
+                                  .attrs = &early,
+                                  .numAttrs = call.may_start_early && card.starts_early ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, shape.tasks, arguments...), "launching a kernel");
 }
 
@@ -234,7 +233,7 @@ void for_each_element(const KernelCall& call, int64_t rows, int64_t width, const
   // While the card has threads to spare, the time is that of one thread's instructions. So a
   // narrow row, such as a head, then has a thread for each column.
   const int64_t each = rows * width <= card_of(call).processors * kThreads ? 1 : kColumnsPerThread;
-  const int64_t across = smaller(kThreads, round_up(ceil_div(width, each), kWarp));
+  const int64_t across = min64(kThreads, round_up(ceil_div(width, each), kWarp));
   const int64_t down = kThreads / across;
   const int64_t segments = ceil_div(width, across * kColumnsPerThread);
   launch(call, columns_kernel<Body>, {ceil_div(rows, down) * segments, dim3(across, down)}, rows,

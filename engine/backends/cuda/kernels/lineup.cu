@@ -13,7 +13,7 @@ template <typename Visit>
 __device__ __forceinline__ int32_t scan_stretch(const Lineup& lineup, int64_t assignments,
                                                 int64_t expert, const Visit& visit) {
   const int64_t length = round_up(ceil_div(assignments, kStretches), kWarp);
-  const int64_t end = smaller(assignments, (threadIdx.y + 1) * length);
+  const int64_t end = min64(assignments, (threadIdx.y + 1) * length);
   int32_t count = 0;
   for (int64_t first = threadIdx.y * length; first < end; first += kWarp) {
     const int64_t assignment = first + threadIdx.x;
@@ -67,7 +67,7 @@ __global__ void place_kernel(int64_t experts, const __grid_constant__ Lineup lin
 
 /// Each expert that has any assignment may leave most of a tile empty.
 int64_t most_places(const ExpertCall& call) {
-  const int64_t padding = smaller(call.experts(), call.assignments()) * (kLineupTile - 1);
+  const int64_t padding = min64(call.experts(), call.assignments()) * (kLineupTile - 1);
   const int64_t places = (call.assignments() + padding) / kLineupTile * kLineupTile;
   if (places > std::numeric_limits<int32_t>::max()) {
     refuse("{} tokens with {} experts each are too many for one evaluation", call.output.shape[0],

@@ -18,7 +18,7 @@ struct Factor {
   template <typename Element>
   __device__ __forceinline__ auto from(int64_t outer, int64_t inner, int64_t first) const {
     return [this, outer, inner, first](int i) {
-      const int64_t line = smaller(first + i, lines.shape[2] - 1);
+      const int64_t line = min64(first + i, lines.shape[2] - 1);
       return Line<const Element>{&lines.at<std::byte>(outer, inner, line), lines.step};
     };
   }

@@ -23,11 +23,11 @@ struct PageCut {
 /// Calls `action(PageCut{})` for the least cut that holds a head, in slabs of up to 16 KiB.
 template <typename Action>
 void with_page_cut(const AttentionCall& call, const Action& action) {
-  static_assert(Attention::kMaxHeadWidth == 256);
+  static_assert(Attention::kMaxHeadDim == 256);
   const bool halves = call.keys.dtype == DType::kF16;
-  if (call.head_width() <= 64) {
+  if (call.head_dim() <= 64) {
     halves ? action(PageCut<Half, 64, 1>{}) : action(PageCut<float, 64, 1>{});
-  } else if (call.head_width() <= 128) {
+  } else if (call.head_dim() <= 128) {
     halves ? action(PageCut<Half, 128, 1>{}) : action(PageCut<float, 64, 2>{});
   } else {
     halves ? action(PageCut<Half, 128, 2>{}) : action(PageCut<float, 64, 4>{});

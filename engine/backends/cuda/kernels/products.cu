@@ -10,7 +10,7 @@ Kernel kernel_of(const ProductMethod& method, std::string name, std::string_view
               [quantised = method.quantised](const KernelCall& call) {
                 return is_quantised(call.inputs[0].dtype) == quantised;
               },
-          .narrowing = method.quantised ? Narrowing::kInt8Activations : Narrowing::kNone,
+          .downcast = method.quantised ? Downcast::kInt8Activations : Downcast::kNone,
           .max_tokens = method.max_tokens,
           .token_tiles = method.token_tiles};
 }
@@ -40,7 +40,7 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& 
 
   Kernel sum = kernel;
   sum.name += "+add";
-  sum.op = fused::kProductSum;
+  sum.op = fused::kMatmulAdd;
   sum.run = [=](const KernelCall& call) {
     Outlet outlet(call.output);
     for (size_t input = 2; input < call.input_count; ++input) {
@@ -52,7 +52,7 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& 
 
   Kernel gated = kernel;
   gated.name += "+gate";
-  gated.op = fused::kGatedProduct;
+  gated.op = fused::kGatedMatmul;
   gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
     return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
   };

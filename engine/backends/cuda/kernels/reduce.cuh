@@ -14,7 +14,7 @@ static_assert(kReductionLanes == kWarp);
 
 /// A warp for each chunk, up to the limit.
 inline dim3 row_threads(int64_t width) {
-  return {kWarp, static_cast<unsigned>(smaller(kMostRowWarps, ceil_div(width, kChunk)))};
+  return {kWarp, static_cast<unsigned>(min64(kMostRowWarps, ceil_div(width, kChunk)))};
 }
 
 /// Addition commutes, so every lane ends with the sum of the exact order's tree.
@@ -111,7 +111,7 @@ __device__ __forceinline__ float reduce_row(int64_t width, const Read& read, con
     float lane = 0;
     sweep_chunk(first + threadIdx.y * kChunk, width, read,
                 [&](int64_t /*i*/, auto value) { lane = step(lane, value); });
-    const auto chunks = static_cast<int>(smaller(blockDim.y, ceil_div(width - first, kChunk)));
+    const auto chunks = static_cast<int>(min64(blockDim.y, ceil_div(width - first, kChunk)));
     total = across_warps(warp_sum(lane), chunks, total,
                          [](float chunk, float sum) { return sum + chunk; });
   }

@@ -49,7 +49,7 @@ void rope(const KernelCall& call) {
       return item >= pairs || !adjacent ? item + pairs : 2 * item + 1;
     };
     const auto read = [&](int64_t item) {
-      const int64_t pair = smaller(item, pairs - 1);
+      const int64_t pair = min64(item, pairs - 1);
       return RopeItem{input.at<const float>(token, head, first_of(item)),
                       input.at<const float>(token, head, second_of(item)),
                       table.at<const float>(token, 0, pair), table.at<const float>(token, 1, pair)};

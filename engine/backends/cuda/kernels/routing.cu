@@ -66,8 +66,8 @@ void expert_sum(const KernelCall& call) {
     const auto weigh = [&](int64_t i) {
       float sum = 0;
       for (int64_t slot = 0; slot < routes.width; ++slot) {
-        sum = math::fused(x.at<const float>(token, slot, i), routes.at<const float>(token, 1, slot),
-                          sum);
+        sum = math::fma(x.at<const float>(token, slot, i), routes.at<const float>(token, 1, slot),
+                        sum);
       }
       return sum;
     };

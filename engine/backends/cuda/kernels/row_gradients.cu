@@ -11,7 +11,7 @@ namespace {
 __device__ auto rule_for(RmsNormBack op, Line<const float> x, int64_t width, float dot) {
   const float squares = reduce_row(
       width, [&](int64_t i) { return x[i]; },
-      [](float lane, float value) { return math::fused(value, value, lane); });
+      [](float lane, float value) { return math::fma(value, value, lane); });
   return math::NormGradient(squares, dot, width, op.epsilon);
 }
 
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
     const auto y = output.row<float>(row);
     const auto read = [&](int64_t i) { return float2{gradient[i], x[i]}; };
     const float dot = reduce_row(output.width, read, [](float lane, float2 pair) {
-      return math::fused(pair.x, pair.y, lane);
+      return math::fma(pair.x, pair.y, lane);
     });
     const auto rule = rule_for(op, x, output.width, dot);
     sweep_row(output.width, read, [&](int64_t i, float2 pair) { y[i] = rule(pair.x, pair.y); });

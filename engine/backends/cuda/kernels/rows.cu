@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
              static_cast<float>(width);
     }
     const float squares = reduce_row(width, read, [&](float lane, float value) {
-      return math::fused(value - mean, value - mean, lane);
+      return math::fma(value - mean, value - mean, lane);
     });
     const float factor = math::norm_factor(squares, width, epsilon);
     const auto write = [&](int64_t i, NormTerms terms) {
@@ -108,7 +108,7 @@ __global__ void softmax_kernel(int64_t rows, View input, View masks, View output
     softmax_row(
         input.width,
         [&](int64_t i) {
-          return math::fused(x[i], scale, masks.data != nullptr ? mask[i] * slope : 0.0F);
+          return math::fma(x[i], scale, masks.data != nullptr ? mask[i] * slope : 0.0F);
         },
         [&](int64_t i, float probability) { y[i] = probability; });
   });

@@ -51,8 +51,8 @@ struct Query {
 #pragma unroll 16
         for (int line = 0; line < lines; ++line) {
           const auto pair = widen_pack(pack_at<2>(&slab.keys[line][key]));
-          dots[0] = math::fused(own.query[start + line], pair.values[0], dots[0]);
-          dots[1] = math::fused(own.query[start + line], pair.values[1], dots[1]);
+          dots[0] = math::fma(own.query[start + line], pair.values[0], dots[0]);
+          dots[1] = math::fma(own.query[start + line], pair.values[1], dots[1]);
         }
       });
     }
@@ -86,7 +86,7 @@ struct Query {
           const auto some = widen_pack(pack_at<kOwn>(&slab.values[key][dimension]));
           weight += own.weights[key];
           for (int i = 0; i < kOwn; ++i) {
-            values[i] = math::fused(own.weights[key], some.values[i], values[i]);
+            values[i] = math::fma(own.weights[key], some.values[i], values[i]);
           }
         }
         for (int i = 0; i < kOwn; ++i) {
@@ -189,7 +189,7 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
     float weight = 0;
     float value = 0;
     for (int64_t first = call.first_key(token) / kPageSize; first < end; first += kWarp) {
-      const auto count = static_cast<int>(smaller(kWarp, end - first));
+      const auto count = static_cast<int>(min64(kWarp, end - first));
       const float* own = sums.at(first + min(count - 1, static_cast<int>(threadIdx.x)), row);
       const float2 block{own[0], own[1]};
       const float* values = sums.at(first, row) + BlockSums::kValuesStart + dimension;
@@ -213,14 +213,14 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
 /// For every block that the page table has room for: how many are live is known only on the GPU.
 int64_t bytes_per_token(const AttentionCall& call) {
   return call.heads() * (call.max_keys() / kPageSize) *
-         (BlockSums::kValuesStart + call.head_width()) * int64_t{sizeof(float)};
+         (BlockSums::kValuesStart + call.head_dim()) * int64_t{sizeof(float)};
 }
 
 /// In a long context the tokens take turns with the scratch.
 int64_t tokens_at_once(const AttentionCall& call) {
   constexpr int64_t kBudget = 128 << 20;
   constexpr int64_t kFewest = 8;
-  return smaller(call.tokens(), larger(kFewest, kBudget / bytes_per_token(call)));
+  return min64(call.tokens(), max64(kFewest, kBudget / bytes_per_token(call)));
 }
 
 int64_t scratch_bytes(const KernelCall& kernel_call) {
@@ -241,16 +241,16 @@ template <typename Cut>
 void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   const AttentionViews views(call);
   const int64_t parts = ceil_div(call.group(), kMostWarps);
-  const int64_t warps = larger(kFewestWarps, ceil_div(call.group(), parts));
+  const int64_t warps = max64(kFewestWarps, ceil_div(call.group(), parts));
   const size_t shared_bytes =
       sizeof(Shared<Cut>) - (kMostWarps - warps) * sizeof(typename Shared<Cut>::Own);
   for (int64_t first = 0; first < call.tokens(); first += tokens_at_once(call)) {
-    const int64_t tokens = smaller(tokens_at_once(call), call.tokens() - first);
+    const int64_t tokens = min64(tokens_at_once(call), call.tokens() - first);
     const BlockSums sums{reinterpret_cast<float*>(kernel_call.scratch), first,
                          tokens * call.heads(), views.width};
     const int64_t units = tokens * call.kv_heads() * ceil_div(call.group(), warps);
     const int64_t stripes =
-        smaller(call.max_keys() / kPageSize, stripes_for(units, card_of(kernel_call)));
+        min64(call.max_keys() / kPageSize, stripes_for(units, card_of(kernel_call)));
     launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
            views, static_cast<int>(stripes), sums);
     launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,

@@ -19,8 +19,8 @@ struct HeldBlock : RowReader {
       pieces[piece] = __ldcs(reinterpret_cast<const uint4*>(panel.quants[piece][lane]));
     }
 #pragma unroll
-    for (int index = 0; index < kDetails<Block>; ++index) {
-      details[index] = panel.details(index)[PanelLayout::slot(lane)];
+    for (int index = 0; index < kAuxBytes<Block>; ++index) {
+      aux[index] = panel.aux(index)[PanelLayout::slot(lane)];
     }
 #pragma unroll
     for (int index = 0; index < kScales<Block>; ++index) {
@@ -35,8 +35,8 @@ struct HeldBlock : RowReader {
   LOCKSTEP_INLINE uint32_t quants(int piece, int word) const {
     return word_of(pieces[piece], word);
   }
-  LOCKSTEP_INLINE uint32_t detail(int index) const {
-    return details[index];
+  LOCKSTEP_INLINE uint32_t aux_word(int index) const {
+    return aux[index];
   }
   LOCKSTEP_INLINE float scale(int index) const {
     return widen(scales[index]);
@@ -46,7 +46,7 @@ struct HeldBlock : RowReader {
   }
 
   uint4 pieces[kPieces<Block>];
-  uint32_t details[larger(kDetails<Block>, 1)];
+  uint32_t aux[max64(kAuxBytes<Block>, 1)];
   Half scales[kScales<Block>];
 };
 

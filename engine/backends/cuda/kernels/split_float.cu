@@ -38,7 +38,7 @@ struct FloatChunk {
       const auto line = [&](int step) {
         const int64_t row = piece.first_row() + int64_t{step} * kRowsAtOnce + threadIdx.x / kPacks;
         return Line<const Element>{
-            piece.matrix + smaller(row, weight.shape[0] - 1) * weight.strides[0], weight.step};
+            piece.matrix + min64(row, weight.shape[0] - 1) * weight.strides[0], weight.step};
       };
       if (first + kWarp <= weight.width && line(0).is_packed() &&
           weight.strides[0] % sizeof(weights[0]) == 0) {
@@ -85,7 +85,7 @@ struct FloatChunk {
       for (int token = 0; token < Tokens; ++token) {
         const Pack<float, 4> x = shared.x[token][pack];
         for (int k = 0; k < 4; ++k) {
-          sums[token] = math::fused(x.values[k], weights.values[k], sums[token]);
+          sums[token] = math::fma(x.values[k], weights.values[k], sums[token]);
         }
       }
     }
@@ -93,7 +93,7 @@ struct FloatChunk {
 
   static __device__ __forceinline__ void sum(const Piece& piece, Shared& shared) {
     await_earlier_kernels();
-    const int64_t end = smaller(piece.width(), piece.first_column() + kChunk);
+    const int64_t end = min64(piece.width(), piece.first_column() + kChunk);
     float sums[Tokens] = {};
     Fetched fetched;
 #pragma unroll 1

@@ -36,7 +36,7 @@ struct Piece {
 
 /// The tokens whose totals one warp keeps.
 template <typename Chunk>
-inline constexpr int kKeptLines = larger(1, Chunk::kTokens / 8);
+inline constexpr int kKeptLines = max64(1, Chunk::kTokens / 8);
 
 template <typename Chunk>
 __device__ __forceinline__ void add_chunks(Piece& piece, float (&totals)[1][kKeptLines<Chunk>]) {
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(Chunk::kWarps* kWarp, Chunk::kBlocksPerProcess
                 lineup.x.row<float>(first_token).data,
                 static_cast<int>(task / tiles),
                 first_token,
-                static_cast<int>(smaller(Chunk::kTokens, lineup.places - first_token))};
+                static_cast<int>(min64(Chunk::kTokens, lineup.places - first_token))};
     float totals[1][kKeptLines<Chunk>] = {};
     add_chunks<Chunk>(piece, totals);
 
@@ -108,7 +108,7 @@ void multiply_split(const KernelCall& call, const Lineup& lineup, const Outlet& 
   LOCKSTEP_ASSERT(Chunk::kTokens == 1 || !lineup.routed());
   const int64_t chunks = ceil_div(lineup.weight.width, kChunk);
   const int64_t rounds = ceil_div(chunks, Chunk::kWarps);
-  const int64_t warps = larger(ceil_div(chunks, rounds), Chunk::kTokens / kKeptLines<Chunk>);
+  const int64_t warps = max64(ceil_div(chunks, rounds), Chunk::kTokens / kKeptLines<Chunk>);
   const int64_t tasks =
       ceil_div(lineup.weight.shape[0], kPanelRows) * ceil_div(lineup.places, Chunk::kTokens);
   launch(call, split_kernel<Chunk>,

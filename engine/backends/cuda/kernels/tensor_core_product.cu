@@ -20,7 +20,7 @@ class Tile {
   static constexpr int kBlocksPerProcessor = kTokens == kLineupTile ? 2 : 1;
   using Activations = ActivationPanel<Block::kOffsets>;
 
-  static constexpr int kStageGroups = larger(4, Block::kGroups);
+  static constexpr int kStageGroups = max64(4, Block::kGroups);
   static constexpr int kStages = kStageGroups == 4 ? 3 : 2;
   static_assert(kChunkBlocks % kStageGroups == 0);
 
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(Tile<Block, Columns, Own>::kWarps* kWarp,
     const int64_t row_panel = task / token_tiles * kRowPanels + Work::row_panel();
     const int64_t token_panel = task % token_tiles * Work::kTokenPanels + Work::column() * Own;
     // A warp past the last row works on the last panel, and stores nothing.
-    const int64_t stored_panel = smaller(row_panel, (lineup.weight.shape[0] - 1) / kPanelRows);
+    const int64_t stored_panel = min64(row_panel, (lineup.weight.shape[0] - 1) / kPanelRows);
     const auto* weights = reinterpret_cast<const Panel<Block>*>(lineup.matrix_of(leader));
     Patch<kOctets> totals[Own] = {};
     Work(weights + stored_panel * (groups / Block::kGroups), x + token_panel * groups, groups)

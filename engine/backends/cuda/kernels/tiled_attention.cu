@@ -138,7 +138,7 @@ class Tile {
     const int own_end = taking ? shared_.end_keys[own_row()] : 0;
     Running running;
     for (int block = walk.first; walk.has(block); ++block) {
-      attend_block(pages, static_cast<int>(larger(0, own_end - block * kPageSize)), running);
+      attend_block(pages, static_cast<int>(max64(0, own_end - block * kPageSize)), running);
     }
     store(running, taking);
   }
@@ -159,7 +159,7 @@ class Tile {
         if (takes(row, line)) {
 #pragma unroll
           for (int i = 0; i < kCount; ++i) {
-            sums[row][i] = math::fused(factor.values[row], some.values[i], sums[row][i]);
+            sums[row][i] = math::fma(factor.values[row], some.values[i], sums[row][i]);
           }
         }
       }
@@ -303,7 +303,7 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   static_assert(sizeof(Shared) <= kMostSharedBytes);
   const int64_t units = ceil_div(call.tokens() * call.group(), Tile<Cut>::kRows) * call.kv_heads();
   const int64_t sequences = call.page_table.shape[0];
-  const int64_t shares = smaller(sequences, ceil_div(4 * card_of(kernel_call).processors, units));
+  const int64_t shares = min64(sequences, ceil_div(4 * card_of(kernel_call).processors, units));
   launch(kernel_call, tile_kernel<Cut>, {units * shares, dim3(kWarp, kWarps), sizeof(Shared)},
          AttentionViews(call), static_cast<int>(shares));
 }

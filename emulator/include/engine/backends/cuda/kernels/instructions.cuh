@@ -2,12 +2,12 @@
 #pragma once
 
 #include "emulator/dialect.h"
-#include "engine/base/several.h"
+#include "engine/base/small_vector.h"
 
 namespace lockstep::cuda {
 
 template <typename T>
-using Four = Several<T, 4>;
+using Four = SmallVector<T, 4>;
 
 using emulator::await_earlier_kernels;
 using emulator::commit_copies;
@@ -55,11 +55,11 @@ inline Four<uint32_t> load_matrices(const void* row) {
 inline Four<int32_t> multiply_bytes(uint4 rows, uint2 column, int32_t start) {
   struct Fragments {
     Four<int32_t> rows;
-    Several<int32_t, 2> column;
+    SmallVector<int32_t, 2> column;
   };
   const unsigned lane = emulator::lane();
   const emulator::Meeting all(
-      ~0U, Fragments{bit_cast<Four<int32_t>>(rows), bit_cast<Several<int32_t, 2>>(column)});
+      ~0U, Fragments{bit_cast<Four<int32_t>>(rows), bit_cast<SmallVector<int32_t, 2>>(column)});
   Four<int32_t> dots{{start, start, start, start}};
   for (unsigned i = 0; i < 4; ++i) {
     for (unsigned word = 0; word < 4; ++word) {

@@ -1,4 +1,4 @@
-// A few values that take every operation together, for code that is written for one.
+// A short vector with elementwise operators, so that code written for one integer runs on several.
 #pragma once
 
 #include <cstdint>
@@ -8,43 +8,43 @@
 namespace lockstep {
 
 template <typename T, int Count>
-struct Several {
-  friend LOCKSTEP_INLINE Several operator|(Several a, Several b) {
+struct SmallVector {
+  friend LOCKSTEP_INLINE SmallVector operator|(SmallVector a, SmallVector b) {
     for (int i = 0; i < Count; ++i) {
       a.values[i] |= b.values[i];
     }
     return a;
   }
 
-  friend LOCKSTEP_INLINE Several operator*(Several a, uint32_t factor) {
+  friend LOCKSTEP_INLINE SmallVector operator*(SmallVector a, uint32_t factor) {
     for (T& each : a.values) {
       each *= factor;
     }
     return a;
   }
 
-  friend LOCKSTEP_INLINE Several operator&(Several a, uint32_t mask) {
+  friend LOCKSTEP_INLINE SmallVector operator&(SmallVector a, uint32_t mask) {
     for (T& each : a.values) {
       each &= mask;
     }
     return a;
   }
 
-  friend LOCKSTEP_INLINE Several operator^(Several a, uint32_t mask) {
+  friend LOCKSTEP_INLINE SmallVector operator^(SmallVector a, uint32_t mask) {
     for (T& each : a.values) {
       each ^= mask;
     }
     return a;
   }
 
-  friend LOCKSTEP_INLINE Several operator<<(Several a, int count) {
+  friend LOCKSTEP_INLINE SmallVector operator<<(SmallVector a, int count) {
     for (T& each : a.values) {
       each <<= count;
     }
     return a;
   }
 
-  friend LOCKSTEP_INLINE Several operator>>(Several a, int count) {
+  friend LOCKSTEP_INLINE SmallVector operator>>(SmallVector a, int count) {
     for (T& each : a.values) {
       each >>= count;
     }

@@ -1,4 +1,4 @@
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,22 +24,22 @@ void round_to_int8(std::span<double> block) {
 
 }  // namespace
 
-double NarrowFormat::unit() const {
+double DowncastFormat::unit() const {
   return std::ldexp(1, -digits);
 }
 
-double NarrowFormat::underflow() const {
+double DowncastFormat::underflow() const {
   return std::ldexp(1, 1 - max_exponent - digits);
 }
 
-std::optional<NarrowFormat> format_of(Narrowing narrowing) {
-  switch (narrowing) {
-    case Narrowing::kTf32:
-      return NarrowFormat{11, 127};
-    case Narrowing::kF16:
-      return NarrowFormat{11, 15};
-    case Narrowing::kBf16:
-      return NarrowFormat{8, 127};
+std::optional<DowncastFormat> format_of(Downcast downcast) {
+  switch (downcast) {
+    case Downcast::kTf32:
+      return DowncastFormat{11, 127};
+    case Downcast::kF16:
+      return DowncastFormat{11, 15};
+    case Downcast::kBf16:
+      return DowncastFormat{8, 127};
     default:
       return std::nullopt;
   }
@@ -47,9 +47,9 @@ std::optional<NarrowFormat> format_of(Narrowing narrowing) {
 
 /// In float32, K terms in any order are off by at most K u sum|t|, with an RMS below
 /// u sqrt(K (sum(t^2) + y^2)).
-SumErrors::SumErrors(double terms, Narrowing narrowing)
+SumErrors::SumErrors(double terms, Downcast downcast)
     : worst(roundings(terms)), variance(terms), underflow(terms * kUnderflow) {
-  if (format_of(narrowing)) {
+  if (format_of(downcast)) {
     // A tensor core cuts each term to the last place of its group's largest, and then the group's
     // sum: 2u each time. The cuts of the sums, one for every eight terms, all go one way and so add
     // up.
@@ -59,14 +59,14 @@ SumErrors::SumErrors(double terms, Narrowing narrowing)
   }
 }
 
-Array narrow_values(Array x, Narrowing narrowing) {
-  if (const std::optional<NarrowFormat> format = format_of(narrowing)) {
+Array downcast_values(Array x, Downcast downcast) {
+  if (const std::optional<DowncastFormat> format = format_of(downcast)) {
     for (double& value : x.values) {
       value = round_to_format(value, format->digits, format->max_exponent);
     }
   }
   constexpr size_t kBlock = 32;
-  if (narrowing == Narrowing::kInt8Activations) {
+  if (downcast == Downcast::kInt8Activations) {
     for (size_t first = 0; first < x.values.size(); first += kBlock) {
       round_to_int8(std::span(x.values).subspan(first, kBlock));
     }

@@ -1,15 +1,15 @@
-// The steps by which a kernel may declare that it narrows its inputs, and what they do to a sum.
+// The downcasts that a kernel may declare for its inputs, and what they do to the error of a sum.
 #pragma once
 
 #include <optional>
 
-#include "engine/runtime/narrowing.h"
+#include "engine/runtime/downcast.h"
 #include "reference/oracle/array.h"
 
 namespace lockstep::oracle {
 
 /// A float format with fewer bits than float32, whose products tensor cores may sum.
-struct NarrowFormat {
+struct DowncastFormat {
   int digits;
   int max_exponent;
 
@@ -18,15 +18,15 @@ struct NarrowFormat {
   double underflow() const;
 };
 
-std::optional<NarrowFormat> format_of(Narrowing narrowing);
+std::optional<DowncastFormat> format_of(Downcast downcast);
 
-/// The activations of a product, or under a NarrowFormat either operand, as a kernel that declares
-/// `narrowing` sees them.
-Array narrow_values(Array x, Narrowing narrowing);
+/// The activations of a matmul, or under a DowncastFormat either operand, as a kernel that declares
+/// `downcast` sees them.
+Array downcast_values(Array x, Downcast downcast);
 
-/// The errors of a sum of products, under the arithmetic that goes with a narrowing.
+/// The errors of a sum of products, under the arithmetic that goes with a downcast.
 struct SumErrors {
-  SumErrors(double terms, Narrowing narrowing);
+  SumErrors(double terms, Downcast downcast);
 
   double worst;      ///< Times the sum of the terms' magnitudes.
   double variance;   ///< Times sum(t^2) + y^2, it is the square of the RMS unit, in roundings.

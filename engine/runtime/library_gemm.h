@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "engine/runtime/device.h"
-#include "engine/runtime/narrowing.h"
+#include "engine/runtime/downcast.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
@@ -15,19 +15,19 @@ enum class Routine : uint8_t {
   kCublasGemm,  ///< cublasGemmEx, or for several matrices cublasGemmStridedBatchedEx.
 };
 
-/// Attention's products. Between them lies its softmax, from the first's `c` to the second's `a`.
+/// Attention's two GEMMs. Its softmax turns the `c` of the scores into the `a` of the values.
 inline constexpr std::string_view kScoresStage = "scores";
 inline constexpr std::string_view kValuesStage = "values";
 
 /// c = a b, or a b^T. The views are [matrices, rows, columns], with dense rows, on the device.
-struct LibraryProduct {
+struct LibraryGemm {
   Routine routine;
   std::string_view stage;  ///< Empty in a matmul.
   TensorView a;
   TensorView b;
   TensorView c;
   bool transpose_b = false;
-  Narrowing precision = Narrowing::kNone;
+  Downcast precision = Downcast::kNone;
 
   // Where `c` lies in the kernel's work.
   int64_t first_token = 0;
@@ -37,11 +37,11 @@ struct LibraryProduct {
 };
 
 /// It may read and overwrite the operands, through `stream`.
-class ProductObserver {
+class GemmObserver {
  public:
-  virtual ~ProductObserver() = default;
-  virtual void before(const LibraryProduct& product, Stream& stream) = 0;
-  virtual void after(const LibraryProduct& product, Stream& stream) = 0;
+  virtual ~GemmObserver() = default;
+  virtual void before(const LibraryGemm& gemm, Stream& stream) = 0;
+  virtual void after(const LibraryGemm& gemm, Stream& stream) = 0;
 };
 
 }  // namespace lockstep
