@@ -2,6 +2,7 @@
 
 #include "engine/backends/blas/backend.h"
 #include "engine/backends/cpu/backend.h"
+#include "engine/backends/cpu/device.h"
 #include "engine/backends/cublas/backend.h"
 #include "engine/backends/cuda/backend.h"
 
@@ -25,6 +26,10 @@ BackendRegistry standard_backends() {
   registry.add({"cublas", absent, false});
 #endif
   return registry;
+}
+
+Device& host_device() {
+  return *cpu::host_device();
 }
 
 }  // namespace lockstep

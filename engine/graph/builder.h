@@ -22,6 +22,8 @@ class GraphBuilder {
   int layer() const { return layer_; }
 
   ValueId apply(const std::string& role, const Op& op, const std::vector<ValueId>& inputs);
+  /// The node that the last apply() added.
+  NodeId last_node() const { return static_cast<NodeId>(graph_.nodes_.size() - 1); }
 
   // Views cost nothing. Only their first extent may be a Symbol.
 
@@ -48,7 +50,7 @@ class GraphBuilder {
  private:
   ValueId add_root(Origin origin, const std::string& name, const TensorType& type);
   ValueId add(Value value);
-  /// A view of all of `x`, to be narrowed and added.
+  /// A view of all of `x`, for the caller to adjust and add.
   Value whole_view(ValueId x) const;
 
   Graph graph_;

@@ -11,6 +11,7 @@
 namespace lockstep {
 
 enum class ValueId : int32_t {};
+enum class NodeId : int32_t {};
 
 /// Where a value's memory comes from.
 enum class Origin : uint8_t {
@@ -59,6 +60,7 @@ class Graph {
  public:
   /// In an order in which they can run.
   const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& node(NodeId id) const { return nodes_[static_cast<size_t>(id)]; }
   const std::vector<Value>& values() const { return values_; }
   const Value& value(ValueId id) const { return values_[static_cast<size_t>(id)]; }
   const Value& root_of(ValueId id) const { return value(value(id).root); }

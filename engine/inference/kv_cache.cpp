@@ -5,8 +5,9 @@
 #include <limits>
 
 #include "engine/base/portable.h"
-#include "engine/runtime/finish.h"
+#include "engine/runtime/submit.h"
 #include "engine/runtime/transfer.h"
+#include "engine/tensor/half.h"
 
 namespace lockstep {
 namespace {
@@ -20,173 +21,195 @@ std::span<const int32_t> batch_at(std::span<const int32_t> cells, int64_t first)
   return cells.subspan(first, min64(KvCache::kCellsAtOnce, std::ssize(cells) - first));
 }
 
+template <typename Element>
+void canonicalise_nans(std::span<Element> values) {
+  std::ranges::replace_if(
+      values, [](Element value) { return std::isnan(widen(value)); },
+      narrow<Element>(std::numeric_limits<float>::quiet_NaN()));
+}
+
 }  // namespace
 
-KvCache::KvCache(const Plan& plan, const Plan::Addresses& addresses, Runtime& runtime) {
-  std::map<ValueId, Post> producers;
-  std::vector<const Node*> attentions;
+KvCache::KvCache(const StateSpec& state, const Plan& plan, const Plan::Addresses& addresses,
+                 Runtime& runtime)
+    : graph_(*plan.graph) {
+  std::map<const Node*, std::pair<const Step*, Device*>> steps;
   plan.for_each_node([&](const Step& step, Device& device) {
-    producers[step.node->output] = {&step, plan.call(step, plan.capacity, addresses), &device};
-    if (std::holds_alternative<Attention>(step.node->op)) {
-      attentions.push_back(step.node);
-    }
+    steps[step.node] = {&step, &device};
   });
+  const auto step_of = [&](NodeId node) {
+    const auto [step, device] = steps.at(&graph_.node(node));
+    return StepRef{step, plan.call(*step, plan.capacity, addresses), device};
+  };
 
-  for (const Node* attention : attentions) {
-    Layer layer{{producers.at(attention->inputs[Attention::kKeys]),
-                 producers.at(attention->inputs[Attention::kValues])}};
-    const auto source = producers.find(layer.writes[kKeys].step->node->inputs[1]);
-    if (source != producers.end() && std::holds_alternative<Rope>(source->second.step->node->op)) {
-      layer.rope = source->second.step->node;
-      const Post& table = producers.at(layer.rope->inputs[1]);
-      LOCKSTEP_ASSERT(table_.step == nullptr || table_.step == table.step);
-      table_ = table;
+  int64_t cell_values = 0;
+  for (const KvState& layer : state.kv) {
+    layers_.push_back({Store{layer.keys, step_of(layer.keys.writer), layer.rotation},
+                       Store{layer.values, step_of(layer.values.writer)}});
+    for (const Store& store : layers_.back()) {
+      cell_values = max64(cell_values, store.tensor.heads * store.tensor.head_dim);
     }
-    layers_.push_back(layer);
+    if (layer.rotation) {
+      const NodeId node = layer.rotation->table;
+      RopeTable table = std::get<RopeTable>(graph_.node(node).op);
+      table.magnitude = 1;
+      tables_.emplace(node, Table{step_of(node), table});
+    }
   }
 
-  if (table_.step != nullptr) {
-    rotation_ = table_.step->node->op;
-    std::get<RopeTable>(rotation_).magnitude = 1;
-    add_buffer(*table_.device, runtime);
+  for (const auto& [node, table] : tables_) {
+    add_staging(*table.source.device, cell_values, runtime);
   }
-  for (const Layer& layer : layers_) {
-    for (const Post& write : layer.writes) {
-      add_buffer(*write.device, runtime);
+  for (const auto& layer : layers_) {
+    for (const Store& store : layer) {
+      add_staging(*store.writer.device, cell_values, runtime);
     }
   }
 }
 
-void KvCache::add_buffer(Device& device, Runtime& runtime) {
-  if (buffers_.contains(&device)) {
+void KvCache::add_staging(Device& device, int64_t cell_values, Runtime& runtime) {
+  if (staging_.contains(&device)) {
     return;
   }
-  const Shape& cache = layers_.front().writes[kKeys].call.output.shape;
-  const int64_t pairs = table_.step == nullptr ? 1 : table_.call.output.shape.width();
+  Staging& staging = staging_[&device];
   const TensorType indices{DType::kI32, {kCellsAtOnce}};
-  Staging& buffer = buffers_[&device];
-  const std::array<std::pair<TensorView*, TensorType>, 4> tensors = {
-      {{&buffer.rows, {DType::kF32, {kCellsAtOnce, cache[1], cache[3]}}},
-       {&buffer.from, indices},
-       {&buffer.to, indices},
-       {&buffer.table, {DType::kF32, {1, 2, pairs}}}}};
+  std::vector<std::pair<TensorView*, TensorType>> tensors = {
+      {&staging.rows, {DType::kF32, {kCellsAtOnce, cell_values}}},
+      {&staging.from, indices},
+      {&staging.to, indices}};
+  for (const auto& [node, table] : tables_) {
+    const int64_t pairs = std::get<RopeTable>(table.op).pairs;
+    tensors.emplace_back(&staging.tables[node], TensorType{DType::kF32, {1, 2, pairs}});
+  }
   int64_t bytes = 0;
   for (const auto& [view, type] : tensors) {
     bytes += round_up(type.bytes(), kAlignment);
   }
-  buffer.stream = streams_.emplace_back(&runtime.stream(device));
-  buffer.memory = device.allocate(bytes, "moving cells of the KV cache");
-  std::byte* next = buffer.memory.get();
+  staging.stream = streams_.emplace_back(&runtime.stream(device));
+  staging.memory = device.allocate(bytes, "moving cells of the KV cache");
+  std::byte* next = staging.memory.get();
   for (const auto& [view, type] : tensors) {
     *view = TensorView::contiguous(type, next);
     next += round_up(type.bytes(), kAlignment);
   }
 }
 
-Tensor KvCache::read(int layer, Part part, std::span<const int32_t> cells) {
-  const Post& write = layers_.at(layer).writes[part];
-  const Staging& buffer = buffers_.at(write.device);
-  const DType dtype = write.call.output.dtype;
-  Tensor content({dtype, {std::ssize(cells), buffer.rows.shape[1], buffer.rows.shape[2]}});
+Tensor KvCache::read(size_t index, Part part, std::span<const int32_t> cells) {
+  const Store& store = layers_.at(index)[part];
+  const Staging& staging = staging_.at(store.writer.device);
+  const DType dtype = store.tensor.dtype;
+  Tensor content(store.tensor.type_for(std::ssize(cells)));
   submit_and_synchronise(streams_, [&] {
     for (int64_t first = 0; first < std::ssize(cells); first += kCellsAtOnce) {
       const std::span<const int32_t> batch = batch_at(cells, first);
-      upload_values(*buffer.stream, buffer.from, batch);
-      Tensor rows = download(load(write, std::ssize(batch)), *buffer.stream);
-      // Devices differ in the sign and payload of the NaN that they make.
-      std::ranges::replace_if(
-          rows.values<float>(), [](float value) { return std::isnan(value); },
-          std::numeric_limits<float>::quiet_NaN());
-      info(dtype).encode(rows.values<float>().data(), rows.shape().elements(),
-                         &content.view().at<std::byte>(first));
+      const TensorView rows = staged_rows(store, dtype, std::ssize(batch));
+      upload_values(*staging.stream, staging.from, batch);
+      gather(store, rows);
+      staging.stream->download(&content.view().at<std::byte>(first), rows.data,
+                               rows.type().bytes());
     }
   });
+  if (dtype == DType::kF16) {
+    canonicalise_nans(content.values<Half>());
+  } else if (dtype == DType::kF32) {
+    canonicalise_nans(content.values<float>());
+  }
   return content;
 }
 
-void KvCache::write(int layer, Part part, std::span<const int32_t> cells, const Tensor& content) {
-  const Post& write = layers_.at(layer).writes[part];
-  const Staging& buffer = buffers_.at(write.device);
+void KvCache::write(size_t index, Part part, std::span<const int32_t> cells,
+                    const Tensor& content) {
+  const Store& store = layers_.at(index)[part];
+  const Staging& staging = staging_.at(store.writer.device);
+  LOCKSTEP_ASSERT(content.type() == store.tensor.type_for(std::ssize(cells)));
   submit_and_synchronise(streams_, [&] {
     for (int64_t first = 0; first < std::ssize(cells); first += kCellsAtOnce) {
       const std::span<const int32_t> batch = batch_at(cells, first);
-      const std::vector<float> rows =
-          Tensor(content.view().slice(0, first, std::ssize(batch))).to_floats();
-      upload_values<float>(*buffer.stream, buffer.rows, rows);
-      upload_values(*buffer.stream, buffer.to, batch);
-      store(write, std::ssize(batch));
+      const TensorView rows = staged_rows(store, store.tensor.dtype, std::ssize(batch));
+      staging.stream->upload(rows.data, &content.view().at<std::byte>(first), rows.type().bytes());
+      upload_values(*staging.stream, staging.to, batch);
+      scatter(store, rows);
     }
   });
 }
 
-void KvCache::move(const CellMoves& moves, int32_t turn) {
+void KvCache::move(const CellMoves& moves, int32_t position_delta) {
   if (moves.from.empty()) {
     return;
   }
   submit_and_synchronise(streams_, [&] {
-    if (turn != 0) {
-      share_rotation(turn);
+    if (position_delta != 0) {
+      fill_tables(position_delta);
     }
     // A batch is read whole before it is written, so cells may move down onto those just read.
     for (int64_t first = 0; first < std::ssize(moves.from); first += kCellsAtOnce) {
-      move_batch(batch_at(moves.from, first), batch_at(moves.to, first), turn != 0);
+      const std::span<const int32_t> from = batch_at(moves.from, first);
+      for (const auto& [device, staging] : staging_) {
+        upload_values(*staging.stream, staging.from, from);
+        upload_values(*staging.stream, staging.to, batch_at(moves.to, first));
+      }
+      for (const auto& layer : layers_) {
+        for (const Store& store : layer) {
+          move_batch(store, std::ssize(from), position_delta != 0);
+        }
+      }
     }
   });
 }
 
-void KvCache::move_batch(std::span<const int32_t> from, std::span<const int32_t> to, bool turns) {
-  const int64_t count = std::ssize(from);
-  for (const auto& [device, buffer] : buffers_) {
-    upload_values(*buffer.stream, buffer.from, from);
-    upload_values(*buffer.stream, buffer.to, to);
-  }
-  for (const Layer& layer : layers_) {
-    for (const Part part : {kKeys, kValues}) {
-      const Post& write = layer.writes[part];
-      const TensorView rows = load(write, count);
-      if (turns && part == kKeys && layer.rope != nullptr) {
-        const TensorView& table = buffers_.at(write.device).table;
-        const std::array inputs{rows, table.broadcast({count, 2, table.shape.width()})};
-        run(write, *layer.rope, layer.rope->op, inputs, rows, count);
-      }
-      store(write, count);
+/// Computes each table's row for one position, and copies it to every device. A table is computed
+/// on the device that computes it for the model, since its frequency divisors are there.
+void KvCache::fill_tables(int32_t position_delta) {
+  for (const auto& [node, table] : tables_) {
+    const Staging& home = staging_.at(table.source.device);
+    upload_values<int32_t>(*home.stream, home.from, {&position_delta, 1});
+    auto inputs = table.source.call.inputs;
+    inputs[0] = home.from.slice(0, 0, 1);
+    run(table.source, graph_.node(node), table.op,
+        std::span(inputs).first(table.source.call.input_count), home.tables.at(node), 1);
+    const Tensor row = download(home.tables.at(node), *home.stream);
+    for (const auto& [device, staging] : staging_) {
+      upload_values(*staging.stream, staging.tables.at(node), row.values<float>());
     }
   }
 }
 
-/// Makes the table of one position where the model makes its own, beside any divisors that it has.
-void KvCache::share_rotation(int32_t turn) {
-  LOCKSTEP_ASSERT(table_.step != nullptr);
-  const Staging& home = buffers_.at(table_.device);
-  upload_values<int32_t>(*home.stream, home.from, {&turn, 1});
-  auto inputs = table_.call.inputs;
-  inputs[0] = home.from.slice(0, 0, 1);
-  run(table_, *table_.step->node, rotation_, std::span(inputs).first(table_.call.input_count),
-      home.table, 1);
-  const Tensor table = download(home.table, *home.stream);
-  for (const auto& [device, buffer] : buffers_) {
-    upload_values(*buffer.stream, buffer.table, table.values<float>());
+void KvCache::move_batch(const Store& store, int64_t count, bool rotate) const {
+  const std::optional<KeyRotation> rotation = rotate ? store.rotation : std::nullopt;
+  const TensorView rows = staged_rows(store, rotation ? DType::kF32 : store.tensor.dtype, count);
+  gather(store, rows);
+  if (rotation) {
+    const TensorView& table = staging_.at(store.writer.device).tables.at(rotation->table);
+    const std::array inputs{rows, table.broadcast({count, 2, table.shape.width()})};
+    const Node& rope = graph_.node(rotation->rope);
+    run(store.writer, rope, rope.op, inputs, rows, count);
   }
+  scatter(store, rows);
 }
 
-/// From the cells in `from` to the rows, which it returns.
-TensorView KvCache::load(const Post& write, int64_t count) const {
-  const Staging& buffer = buffers_.at(write.device);
-  const TensorView rows = buffer.rows.slice(0, 0, count);
-  const std::array inputs{write.call.output, buffer.from.slice(0, 0, count)};
-  run(write, *write.step->node, read_, inputs, rows, count);
-  return rows;
+TensorView KvCache::staged_rows(const Store& store, DType dtype, int64_t count) const {
+  return TensorView::contiguous({dtype, store.tensor.type_for(count).shape},
+                                staging_.at(store.writer.device).rows.data);
 }
 
-/// From the rows to the cells in `to`.
-void KvCache::store(const Post& write, int64_t count) const {
-  const Staging& buffer = buffers_.at(write.device);
-  const TensorView& cache = write.call.output;
-  const std::array inputs{cache, buffer.rows.slice(0, 0, count), buffer.to.slice(0, 0, count)};
-  run(write, *write.step->node, write.step->node->op, inputs, cache, count);
+/// Fills `rows` from the cells that Staging::from lists.
+void KvCache::gather(const Store& store, const TensorView& rows) const {
+  const StepRef& writer = store.writer;
+  const int64_t count = rows.shape[0];
+  const std::array inputs{writer.call.output, staging_.at(writer.device).from.slice(0, 0, count)};
+  run(writer, *writer.step->node, read_, inputs, rows, count);
 }
 
-void KvCache::run(const Post& post, const Node& node, const Op& op,
+/// Stores `rows` in the cells that Staging::to lists.
+void KvCache::scatter(const Store& store, const TensorView& rows) const {
+  const StepRef& writer = store.writer;
+  const int64_t count = rows.shape[0];
+  const TensorView& cache = writer.call.output;
+  const std::array inputs{cache, rows, staging_.at(writer.device).to.slice(0, 0, count)};
+  run(writer, *writer.step->node, writer.step->node->op, inputs, cache, count);
+}
+
+void KvCache::run(const StepRef& where, const Node& node, const Op& op,
                   std::span<const TensorView> inputs, const TensorView& output,
                   int64_t tokens) const {
   KernelCall call{.op = &op,
@@ -194,9 +217,9 @@ void KvCache::run(const Post& post, const Node& node, const Op& op,
                   .input_count = inputs.size(),
                   .output = output,
                   .tokens = tokens,
-                  .stream = buffers_.at(post.device).stream};
+                  .stream = staging_.at(where.device).stream};
   std::ranges::copy(inputs, call.inputs.begin());
-  const Dispatch dispatch(*post.step->backend, call);
+  const Dispatch dispatch(*where.step->backend, call);
   const Kernel& kernel = dispatch.select(tokens);
   LOCKSTEP_ASSERT(kernel.scratch_bytes(call) == 0);
   call.stream->run(kernel, call);

@@ -4,7 +4,6 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/backends/cpu/device.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/backends/registry.h"
 #include "engine/base/strings.h"
@@ -78,8 +77,8 @@ class RandomGraph {
     Weights weights(
         [&](const std::string& name) -> const TensorSource& { return sources_.at(name); });
     Executor executor(
-        make_plan(graph_, {.tokens = std::ranges::max(tokens)}, runtime, *cpu::host_device()),
-        runtime, weights);
+        make_plan(graph_, {.tokens = std::ranges::max(tokens)}, runtime, host_device()), runtime,
+        weights);
     Random random(0, "inputs");
     std::vector<uint64_t> digests;
     for (const int64_t count : tokens) {
@@ -182,7 +181,7 @@ ModelSource random_model(Random& random) {
     config.chosen_experts = 1 + random.below(config.experts);
     config.expert_intermediate_size = config.intermediate_size;
   }
-  ModelSource source = make_synthetic(config);
+  ModelSource source = make_synthetic(config, find_architecture(config.architecture));
   for (auto& [name, tensor] : source.tensors) {
     if (tensor.type.shape.rank() > 1 && !name.ends_with("ffn_gate_inp.weight")) {
       tensor = converted(tensor, weight_type(random, tensor.type.shape.width()));

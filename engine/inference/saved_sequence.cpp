@@ -1,5 +1,7 @@
 #include "engine/inference/saved_sequence.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -14,7 +16,13 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "LOCKSEQ\n";
-constexpr int64_t kFormat = 1;
+/// Format 1 has one shape of cell for all tensors, and is written whenever that is enough.
+constexpr int64_t kUniformFormat = 1;
+/// Format 2 has the shape of its cells before each tensor.
+constexpr int64_t kPerTensorFormat = 2;
+/// Within these limits, the bytes of a tensor fit in 63 bits.
+constexpr int64_t kMostTokens = int64_t{1} << 28;
+constexpr int64_t kLargestSize = int64_t{1} << 16;
 constexpr int64_t kPreambleBytes = 24;  // The magic, the format and the size of the whole.
 constexpr int64_t kChecksumBytes = 32;
 
@@ -92,8 +100,25 @@ class FieldReader {
   std::string_view left_;
 };
 
-/// The fields between the preamble and the checksum, once both are found good.
-std::string_view open_envelope(std::string_view bytes) {
+/// The shape of one cell: [heads, head_dim].
+using CellShape = std::array<int64_t, 2>;
+
+CellShape cell_shape_of(const Tensor& tensor) {
+  return {tensor.shape()[1], tensor.shape()[2]};
+}
+
+CellShape read_cell_shape(FieldReader& fields) {
+  return {fields.count("number of heads", 1, kLargestSize),
+          fields.count("head dim", 1, kLargestSize)};
+}
+
+struct Envelope {
+  int64_t format;
+  std::string_view fields;  ///< The bytes between the preamble and the checksum.
+};
+
+/// Checks the preamble and the checksum.
+Envelope open_envelope(std::string_view bytes) {
   const int64_t size = std::ssize(bytes);
   if (!bytes.starts_with(kMagic)) {
     refuse("not a saved sequence: it does not begin with LOCKSEQ");
@@ -102,9 +127,10 @@ std::string_view open_envelope(std::string_view bytes) {
     refuse("the saved sequence is cut short: it has only {} bytes", size);
   }
   FieldReader preamble(bytes.substr(kMagic.size()));
-  if (const int64_t format = preamble.integer(); format != kFormat) {
-    refuse("the saved sequence has format {}, but this version of Lockstep reads format {}", format,
-           kFormat);
+  const int64_t format = preamble.integer();
+  if (format != kUniformFormat && format != kPerTensorFormat) {
+    refuse("the saved sequence has format {}, but this version of Lockstep reads format {} or {}",
+           format, kUniformFormat, kPerTensorFormat);
   }
   if (const int64_t whole = preamble.integer(); whole != size) {
     refuse("the saved sequence is {}: it has {} bytes, and should have {}",
@@ -114,7 +140,7 @@ std::string_view open_envelope(std::string_view bytes) {
   if (Digest().add(covered).hex() != bytes.substr(covered.size())) {
     refuse("the saved sequence is damaged: its checksum does not match");
   }
-  return covered.substr(kPreambleBytes);
+  return {format, covered.substr(kPreambleBytes)};
 }
 
 void check_identity(const ModelIdentity& saved, const ModelIdentity& own, const std::string& name) {
@@ -155,68 +181,81 @@ ModelIdentity identify(const Model& model) {
 void check_saved(const SavedSequence& saved, const Model& model, const ModelIdentity& identity) {
   check_identity(saved.model, identity, model.source().name);
   model.check_tokens(saved.tokens);
-  const ModelConfig& config = model.config();
   const int64_t length = std::ssize(saved.tokens);
   if (saved.shifted_from && (*saved.shifted_from < 0 || *saved.shifted_from >= length)) {
     refuse("the saved sequence is shifted from position {}, but has {} tokens", *saved.shifted_from,
            length);
   }
-  const TensorType expected{model.kv_type(), {length, config.kv_heads, config.head_dim}};
-  for (const std::vector<Tensor>* layers : {&saved.keys, &saved.values}) {
-    if (std::ssize(*layers) != config.layers) {
-      refuse("the saved sequence has {} layers, but the model has {}", layers->size(),
-             config.layers);
+  const std::vector<KvState>& layers = model.state_spec().kv;
+  const auto check_tensors = [&](const std::vector<Tensor>& tensors, PagedTensor KvState::*part) {
+    if (tensors.size() != layers.size()) {
+      refuse("the saved sequence has {} layers, but the model has {}", tensors.size(),
+             layers.size());
     }
-    for (const Tensor& layer : *layers) {
-      if (layer.type() != expected) {
-        refuse("a layer of the saved sequence is {}, but should be {}", layer.type().to_string(),
-               expected.to_string());
+    for (size_t index = 0; index < layers.size(); ++index) {
+      const TensorType expected = (layers[index].*part).type_for(length);
+      if (tensors[index].type() != expected) {
+        refuse("a layer of the saved sequence is {}, but should be {}",
+               tensors[index].type().to_string(), expected.to_string());
       }
     }
-  }
+  };
+  check_tensors(saved.keys, &KvState::keys);
+  check_tensors(saved.values, &KvState::values);
 }
 
 std::string serialise(const SavedSequence& saved) {
   LOCKSTEP_ASSERT(!saved.keys.empty() && saved.keys.size() == saved.values.size());
-  const TensorType& type = saved.keys.front().type();
+  std::vector<const Tensor*> tensors;
+  for (size_t layer = 0; layer < saved.keys.size(); ++layer) {
+    tensors.insert(tensors.end(), {&saved.keys[layer], &saved.values[layer]});
+  }
+  const CellShape first_shape = cell_shape_of(*tensors.front());
+  const bool uniform = std::ranges::all_of(
+      tensors, [&](const Tensor* tensor) { return cell_shape_of(*tensor) == first_shape; });
+
   std::string header;
   const ModelIdentity& model = saved.model;
   for (const std::string& text :
        {model.architecture, model.weight_type, model.kv_type, model.fingerprint}) {
     put_text(header, text);
   }
-  for (const int64_t value :
-       {std::ssize(saved.tokens), std::ssize(saved.keys), type.shape[1], type.shape[2],
-        saved.shifted_from.value_or(-1), int64_t{saved.exact ? kNumericsVersion : 0}}) {
-    put_integer(header, value);
+  put_integer(header, std::ssize(saved.tokens));
+  put_integer(header, std::ssize(saved.keys));
+  if (uniform) {
+    put_values<int64_t>(header, first_shape);
   }
+  put_integer(header, saved.shifted_from.value_or(-1));
+  put_integer(header, saved.exact ? kNumericsVersion : 0);
   put_values<Token>(header, saved.tokens);
 
-  const int64_t size = kPreambleBytes + std::ssize(header) +
-                       2 * std::ssize(saved.keys) * type.bytes() + kChecksumBytes;
+  int64_t size = kPreambleBytes + std::ssize(header) + kChecksumBytes;
+  for (const Tensor* tensor : tensors) {
+    size += (uniform ? 0 : int64_t{sizeof(CellShape)}) + tensor->type().bytes();
+  }
   std::string bytes(kMagic);
   bytes.reserve(size);
-  put_integer(bytes, kFormat);
+  put_integer(bytes, uniform ? kUniformFormat : kPerTensorFormat);
   put_integer(bytes, size);
   bytes += header;
-  for (size_t layer = 0; layer < saved.keys.size(); ++layer) {
-    put_values<std::byte>(bytes, saved.keys[layer].bytes());
-    put_values<std::byte>(bytes, saved.values[layer].bytes());
+  for (const Tensor* tensor : tensors) {
+    if (!uniform) {
+      put_values<int64_t>(bytes, cell_shape_of(*tensor));
+    }
+    put_values<std::byte>(bytes, tensor->bytes());
   }
   bytes += Digest().add(bytes).hex();
   return bytes;
 }
 
 SavedSequence parse_saved_sequence(std::string_view bytes) {
-  // Within these limits, the bytes of a layer fit in 63 bits.
-  constexpr int64_t kMostTokens = int64_t{1} << 28;
-  constexpr int64_t kLargestSize = int64_t{1} << 16;
-  FieldReader fields(open_envelope(bytes));
+  const Envelope envelope = open_envelope(bytes);
+  const bool uniform = envelope.format == kUniformFormat;
+  FieldReader fields(envelope.fields);
   SavedSequence saved{.model = {fields.text(), fields.text(), fields.text(), fields.text()}};
   const int64_t length = fields.count("length", 0, kMostTokens);
   const int64_t layers = fields.count("number of layers", 1, kLargestSize);
-  const int64_t heads = fields.count("number of heads", 1, kLargestSize);
-  const int64_t width = fields.count("head width", 1, kLargestSize);
+  const CellShape common_shape = uniform ? read_cell_shape(fields) : CellShape{};
   if (const int64_t first = fields.count("first shifted position", -1, length - 1); first >= 0) {
     saved.shifted_from = first;
   }
@@ -224,10 +263,14 @@ SavedSequence parse_saved_sequence(std::string_view bytes) {
 
   const Tensor tokens = fields.tensor({DType::kI32, {length}});
   saved.tokens.assign(tokens.values<Token>().begin(), tokens.values<Token>().end());
-  const TensorType type{parse_cache_type(saved.model.kv_type), {length, heads, width}};
+  const DType dtype = parse_cache_type(saved.model.kv_type);
+  const auto read_tensor = [&] {
+    const CellShape cell = uniform ? common_shape : read_cell_shape(fields);
+    return fields.tensor({dtype, {length, cell[0], cell[1]}});
+  };
   for (int64_t layer = 0; layer < layers; ++layer) {
-    saved.keys.push_back(fields.tensor(type));
-    saved.values.push_back(fields.tensor(type));
+    saved.keys.push_back(read_tensor());
+    saved.values.push_back(read_tensor());
   }
   if (fields.left() > 0) {
     refuse("the saved sequence is damaged: {} bytes follow its last layer", fields.left());

@@ -29,7 +29,7 @@ struct SavedSequence {
   std::vector<Token> tokens;
   std::optional<int64_t> shifted_from;  ///< The first position that a shift has changed.
   bool exact = true;                    ///< Whether only today's exact orders made it.
-  /// Of each layer, in the cache's type: [tokens, kv_heads, head_dim].
+  /// For each of StateSpec::kv, in the cache's type: [tokens, heads, head_dim].
   std::vector<Tensor> keys;
   std::vector<Tensor> values;
 };

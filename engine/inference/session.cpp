@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/backends/cpu/device.h"
+#include "engine/backends/registry.h"
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
 
@@ -43,7 +43,7 @@ Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits,
     : model_(model),
       runtime_(runtime),
       limits_(checked(limits, model)),
-      executor_(make_plan(model.graph(), capacity_of(limits), runtime, *cpu::host_device(), kept),
+      executor_(make_plan(model.graph(), capacity_of(limits), runtime, host_device(), kept),
                 runtime, model.weights()),
       pages_(limits.sequences, limits.context),
       growth_(limits.sequences) {
@@ -150,9 +150,9 @@ SavedSequence Session::save(int32_t sequence) {
                       .shifted_from = lineage.shifted_from,
                       .exact = is_exact(plan()) && !lineage.foreign};
   const std::vector<int32_t> cells = pages_.cells(sequence, 0, std::ssize(held));
-  for (int layer = 0; layer < model_.config().layers; ++layer) {
-    saved.keys.push_back(cache().read(layer, KvCache::kKeys, cells));
-    saved.values.push_back(cache().read(layer, KvCache::kValues, cells));
+  for (size_t index = 0; index < model_.state_spec().kv.size(); ++index) {
+    saved.keys.push_back(cache().read(index, KvCache::kKeys, cells));
+    saved.values.push_back(cache().read(index, KvCache::kValues, cells));
   }
   return saved;
 }
@@ -165,9 +165,9 @@ void Session::restore(int32_t sequence, const SavedSequence& saved) {
   pages_.assign(sequence, saved.tokens,
                 {.shifted_from = saved.shifted_from, .foreign = !saved.exact && is_exact(plan())});
   const std::vector<int32_t> cells = pages_.cells(sequence, 0, length(sequence));
-  for (int layer = 0; layer < model_.config().layers; ++layer) {
-    store.write(layer, KvCache::kKeys, cells, saved.keys[layer]);
-    store.write(layer, KvCache::kValues, cells, saved.values[layer]);
+  for (size_t index = 0; index < model_.state_spec().kv.size(); ++index) {
+    store.write(index, KvCache::kKeys, cells, saved.keys[index]);
+    store.write(index, KvCache::kValues, cells, saved.values[index]);
   }
 }
 
@@ -194,10 +194,8 @@ bool Session::shifted(int32_t sequence) const {
 }
 
 Tensor Session::floats(int32_t sequence, int layer, KvCache::Part part) {
-  if (layer < 0 || layer >= model_.config().layers) {
-    refuse("layer {} is not among the model's {}", layer, model_.config().layers);
-  }
-  const Tensor stored = cache().read(layer, part, pages_.cells(sequence, 0, length(sequence)));
+  const size_t index = model_.state_spec().kv_index(layer);
+  const Tensor stored = cache().read(index, part, pages_.cells(sequence, 0, length(sequence)));
   return Tensor::from_floats({DType::kF32, stored.shape()}, stored.to_floats());
 }
 
@@ -215,7 +213,8 @@ void Session::check_fits(std::string_view what, int64_t count) const {
 }
 
 KvCache& Session::cache() {
-  return cache_ ? *cache_ : cache_.emplace(plan(), executor_.addresses(), runtime_);
+  return cache_ ? *cache_
+                : cache_.emplace(model_.state_spec(), plan(), executor_.addresses(), runtime_);
 }
 
 const ModelIdentity& Session::identity() {
@@ -223,7 +222,8 @@ const ModelIdentity& Session::identity() {
 }
 
 void check_shiftable(const Model& model) {
-  if (model.config().rotary_dim == 0) {
+  const auto rotates = [](const KvState& layer) { return layer.rotation.has_value(); };
+  if (std::ranges::none_of(model.state_spec().kv, rotates)) {
     refuse("{} has no RoPE, which a context shift needs", model.source().name);
   }
 }

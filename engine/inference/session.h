@@ -91,14 +91,14 @@ class Session {
   /// prefixes like any other, unless a bounded backend made it and this session is exact.
   void restore(int32_t sequence, const SavedSequence& saved);
 
-  /// Drops positions [keep, keep + discard), moves the later ones down and turns their keys. From
+  /// Drops positions [keep, keep + discard), moves the later ones down and rotates their keys. From
   /// `keep` on, the sequence never serves a prefix again; the cells before are untouched, and do.
   /// With nothing to drop or nothing to move, it is a truncation. Refused without RoPE.
   void shift(int32_t sequence, int64_t keep, int64_t discard);
   /// Whether it holds a cell that a shift has moved.
   bool shifted(int32_t sequence) const;
 
-  /// F32 [length, kv_heads, head_dim].
+  /// F32 [length, heads, head_dim], with the sizes that the layer's KvState declares.
   Tensor keys(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kKeys); }
   Tensor values(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kValues); }
 

@@ -13,6 +13,9 @@
 #include "engine/math/random.h"
 #include "engine/math/row_digest.h"
 #include "engine/models/open.h"
+#include "engine/models/synthetic.h"
+#include "engine/runtime/transfer.h"
+#include "engine/training/gradient_graph.h"
 
 namespace lockstep {
 namespace {
@@ -65,6 +68,57 @@ struct Rig {
   Runtime runtime;
   Session session;
 };
+
+/// Layers 0 and 3 are Llama's. Layer 1 has other heads, a window and a RoPE table of its own, and
+/// layer 2 has the widest cells and no RoPE.
+LayerConfig mixed_layer(const ModelConfig& config, int layer) {
+  if (layer == 1) {
+    const RopeTable table{.pairs = 8, .base = 100, .magnitude = 1.25F};
+    return {.heads = 3,
+            .kv_heads = 1,
+            .head_dim = 48,
+            .window = 70,
+            .attention_scale = 0.1F,
+            .rope = LayerRope{table, RopeStyle::kHalfSplit}};
+  }
+  if (layer == 2) {
+    return {.heads = 3, .kv_heads = 3, .head_dim = 64, .attention_scale = 0.125F};
+  }
+  return kLlama.layer_config(config, layer);
+}
+
+Model mixed_model(DType kv_type) {
+  static const Architecture kMixed = [] {
+    Architecture architecture = kLlama;
+    architecture.layer_config = mixed_layer;
+    return architecture;
+  }();
+  ModelConfig config = read_config(open_model("synth:tiny"));
+  config.layers = 4;
+  return Model(make_synthetic(config, kMixed), kv_type, &kMixed);
+}
+
+/// Rotates each head of `keys` by `positions`, in float64.
+std::vector<float> rotated(std::vector<float> keys, const LayerConfig& layer, int positions) {
+  if (!layer.rope) {
+    return keys;
+  }
+  const RopeTable& table = layer.rope->table;
+  const bool adjacent = layer.rope->style == RopeStyle::kAdjacent;
+  for (int64_t head = 0; head < std::ssize(keys); head += layer.head_dim) {
+    for (int64_t pair = 0; pair < table.pairs; ++pair) {
+      const double exponent = -static_cast<double>(pair) / static_cast<double>(table.pairs);
+      const double angle = positions * std::pow(static_cast<double>(table.base), exponent);
+      float& real = keys[head + (adjacent ? 2 * pair : pair)];
+      float& imaginary = keys[head + (adjacent ? 2 * pair + 1 : pair + table.pairs)];
+      const double x = real;
+      const double y = imaginary;
+      real = static_cast<float>(x * std::cos(angle) - y * std::sin(angle));
+      imaginary = static_cast<float>(y * std::cos(angle) + x * std::sin(angle));
+    }
+  }
+  return keys;
+}
 
 struct Hardware {
   const char* name;
@@ -206,6 +260,78 @@ TEST_P(State, WindowsAndExpertsGoThroughEveryChangeOfState) {
   }
 }
 
+TEST_P(State, LayersOfDifferentShapesAreCopiedSavedAndRestored) {
+  const Tokens text = random_tokens(300);
+  for (const DType kv_type : {DType::kF16, DType::kF32}) {
+    Model model = mixed_model(kv_type);
+    Rig host(model);
+    const Digests plain = host.feed(0, text);
+    host.session.truncate(0, 290);
+    const std::string saved = host.state(0);
+    EXPECT_EQ(saved[8], 2) << "the format";
+    for (const RuntimeOptions& options : placements()) {
+      Rig rig(model, options);
+      rig.session.restore(2, parse_saved_sequence(saved));
+      EXPECT_TRUE(rig.state(2) == saved);
+      ASSERT_EQ(rig.session.reuse_prefix(1, text), 290);
+      EXPECT_EQ(rig.feed(1, part(text, 290, 300)), part(plain, 290, 300));
+      rig.session.truncate(1, 100);
+      EXPECT_EQ(rig.feed(1, part(text, 100, 110)), part(plain, 100, 110));
+      EXPECT_EQ(rig.feed(2, part(text, 290, 300)), part(plain, 290, 300));
+    }
+  }
+}
+
+TEST_P(State, AShiftRotatesEachLayerByItsOwnTable) {
+  Model model = mixed_model(DType::kF32);
+  for (const RuntimeOptions& options : placements()) {
+    Rig rig(model, options);
+    rig.feed(0, random_tokens(300));
+    const SavedSequence before = rig.session.save(0);
+    rig.session.shift(0, 0, 7);
+    for (int layer = 0; layer < 4; ++layer) {
+      const LayerConfig& config = model.layers()[layer];
+      const auto kept = [](const Tensor& all) { return Tensor(all.view().slice(0, 7, 293)); };
+      const Tensor keys = rig.session.keys(0, layer);
+      ASSERT_EQ(keys.shape(), Shape({293, config.kv_heads, config.head_dim}));
+      EXPECT_THAT(keys.to_floats(),
+                  testing::Pointwise(testing::FloatNear(config.rope ? 2e-6F : 0),
+                                     rotated(kept(before.keys[layer]).to_floats(), config, -7)))
+          << layer;
+      EXPECT_TRUE(rig.session.values(0, layer).bytes() == kept(before.values[layer]).bytes());
+    }
+  }
+}
+
+// A conversion to F32 and back would turn every NaN into one, so the cells are read directly.
+TEST_P(State, RestoredAndCopiedCellsKeepEveryBit) {
+  struct CacheReader final : Observer {
+    void before(const Node& node, const Kernel& /*kernel*/, const KernelCall& call) override {
+      if (node.name() == "blk.1.cache_v") {
+        cache = download(call.inputs[0], *call.stream);
+      }
+    }
+    void after(const Node& /*node*/, const Kernel& /*kernel*/,
+               const KernelCall& /*call*/) override {}
+    Tensor cache;
+  };
+  constexpr uint16_t kSignallingNan = 0xFC01;
+  for (const RuntimeOptions& options : placements()) {
+    Rig rig(model_, options);
+    rig.feed(0, part(text_, 0, 10));
+    SavedSequence saved = rig.session.save(0);
+    saved.values[1].values<uint16_t>()[5] = kSignallingNan;
+    rig.session.clear();
+    rig.session.restore(0, saved);
+    ASSERT_EQ(rig.session.reuse_prefix(1, text_), 10);
+    rig.feed(1, {text_[10]});
+    CacheReader reader;
+    rig.session.reevaluate(reader);
+    EXPECT_EQ(std::ranges::count(reader.cache.values<uint16_t>(), kSignallingNan), 2);
+    EXPECT_EQ(rig.session.save(1).values[1].values<uint16_t>()[5], 0x7E00) << "the saved NaN";
+  }
+}
+
 TEST_P(State, WhatALibraryComputedServesNoPrefixInAnExactSession) {
   Rig library(model_, {.backend = GetParam().library});
   library.feed(0, part(text_, 0, 100));
@@ -238,6 +364,21 @@ TEST_P(State, ASeedGivesTheSameTextEverywhere) {
   }
 }
 
+TEST(Layers, ShareEqualRopeTablesAndSetTheirOwnAttention) {
+  const Model model = mixed_model(DType::kF16);
+  std::vector<std::string> tables;
+  for (const KvState& layer : model.state_spec().kv) {
+    tables.push_back(layer.rotation ? model.graph().node(layer.rotation->table).name() : "none");
+  }
+  EXPECT_THAT(tables, testing::ElementsAre("rope_table", "rope_table_1", "none", "rope_table"));
+
+  const auto node = std::ranges::find(model.graph().nodes(), "blk.1.attention", &Node::name);
+  EXPECT_EQ(std::get<Attention>(node->op).window, 70);
+  EXPECT_EQ(std::get<Attention>(node->op).scale, 0.1F);
+  EXPECT_THAT(refusal([&] { GradientGraph(model, 8, GradientsOf::kWeights); }),
+              HasSubstr("the same attention window"));
+}
+
 // The first layer's keys depend on nothing but their tokens and positions.
 TEST(Shift, GivesTheFirstLayerTheKeysOfTheNewPositionsUnderEveryKindOfRope) {
   for (const char* name : {"tiny", "tiny-qwen2", "tiny-qwen3", "tiny-llama3", "tiny-yarn"}) {
@@ -256,7 +397,7 @@ TEST(Shift, GivesTheFirstLayerTheKeysOfTheNewPositionsUnderEveryKindOfRope) {
   }
 }
 
-TEST(Shift, TurnsTheKeysAndMovesTheValuesOfEveryLayer) {
+TEST(Shift, RotatesTheKeysAndMovesTheValuesOfEveryLayer) {
   Model model(open_model("synth:tiny"), DType::kF32);
   Rig rig(model);
   rig.feed(0, random_tokens(100));
@@ -388,6 +529,28 @@ TEST_F(Saved, IsRefusedWhenCutShortOrDamagedAnywhere) {
                                                          : "checksum"));
     ASSERT_THAT(verdict(good_.substr(0, index)), HasSubstr(index < 8 ? "not a" : "cut short"));
   }
+}
+
+TEST(SavedPerTensor, IsRefusedWithAnotherShapeOfCell) {
+  Model model = mixed_model(DType::kF16);
+  Rig rig(model);
+  rig.feed(0, {1, 2});
+  const std::string good = rig.state(0);
+  const std::string fingerprint = identify(model).fingerprint;
+  // Four integers and two tokens lie between the fingerprint and the first shape.
+  const size_t shape = good.find(fingerprint) + fingerprint.size() + 40;
+  const auto verdict = [&](int64_t heads, int64_t head_dim) {
+    std::string bytes = good.substr(0, good.size() - 32);
+    std::memcpy(&bytes[shape], &heads, sizeof(heads));
+    std::memcpy(&bytes[shape + 8], &head_dim, sizeof(head_dim));
+    bytes += Digest().add(bytes).hex();
+    return refusal([&] { rig.session.restore(1, parse_saved_sequence(bytes)); });
+  };
+  EXPECT_EQ(verdict(2, 32), "accepted");
+  EXPECT_THAT(verdict(1, 64), HasSubstr("is f16[2, 1, 64], but should be f16[2, 2, 32]"));
+  EXPECT_THAT(verdict(0, 32), HasSubstr("its number of heads is 0"));
+  EXPECT_THAT(verdict(2, int64_t{1} << 62), HasSubstr("its head dim is"));
+  EXPECT_THAT(verdict(65536, 65536), HasSubstr("passes its end"));
 }
 
 TEST_F(Saved, IsCheckedEvenWithARightChecksum) {

@@ -1,11 +1,11 @@
-// The table of architectures. Each has a forward pass, and Hugging Face's names for its parts.
+// The table of architectures. Each declares its layers, and has a forward pass and Hugging Face's
+// names for its parts.
 #pragma once
 
 #include <array>
 #include <string_view>
 
-#include "engine/graph/graph.h"
-#include "engine/models/config.h"
+#include "engine/models/layers.h"
 
 namespace lockstep {
 
@@ -17,6 +17,7 @@ struct Architecture {
   std::array<std::string_view, 3> model_types;  ///< Hugging Face's names, and then blanks.
   std::string_view epsilon_key;
   bool rotary;  ///< Whether it uses RoPE, and so has its keys.
+  LayerConfig (*layer_config)(const ModelConfig& config, int layer);
   ValueId (*forward)(Forward& pass, const ModelConfig& config);  ///< Returns the logits.
   /// Reads config.json, and takes each tensor under its GGUF name.
   ModelConfig (*import_checkpoint)(Checkpoint& checkpoint);

@@ -10,10 +10,10 @@ class Decoder {
 
   ValueId logits() {
     ValueId x = pass_.embed("token_embd", config_.vocabulary, pass_.inputs().tokens);
-    const ValueId rotations = pass_.rotations();
+    pass_.add_rope_tables();
     for (int layer = 0; layer < config_.layers; ++layer) {
       pass_.enter_layer(layer);
-      const ValueId attended = attention(pass_.norm("attn_norm", norm_, x), rotations);
+      const ValueId attended = attention(pass_.norm("attn_norm", norm_, x));
       x = pass_.apply("attn_residual", Add{}, {x, attended});
       const ValueId normed = pass_.norm("ffn_norm", norm_, x);
       const bool mixed = config_.experts > 0 && !pass_.has("ffn_gate.weight");
@@ -23,19 +23,18 @@ class Decoder {
   }
 
  private:
-  ValueId attention(ValueId x, ValueId rotations) {
+  ValueId attention(ValueId x) {
+    const LayerConfig& layer = pass_.layer_config();
     const auto project = [&](const char* name, int64_t heads) {
-      return pass_.split_heads(pass_.linear(name, x, heads * config_.head_dim), heads);
+      return pass_.split_heads(pass_.linear(name, x, heads * layer.head_dim), heads);
     };
-    ValueId queries = project("attn_q", config_.heads);
-    ValueId keys = project("attn_k", config_.kv_heads);
-    const ValueId values = project("attn_v", config_.kv_heads);
+    ValueId queries = project("attn_q", layer.heads);
+    ValueId keys = project("attn_k", layer.kv_heads);
+    const ValueId values = project("attn_v", layer.kv_heads);
     if (style_.head_norms) {
       queries = pass_.norm("attn_q_norm", norm_, queries);
       keys = pass_.norm("attn_k_norm", norm_, keys);
     }
-    queries = pass_.apply("rope_q", Rope{style_.rope}, {queries, rotations});
-    keys = pass_.apply("rope_k", Rope{style_.rope}, {keys, rotations});
     return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.hidden_size);
   }
 
@@ -69,6 +68,12 @@ class Decoder {
 };
 
 }  // namespace
+
+LayerConfig decoder_layer(const ModelConfig& config, const DecoderStyle& style) {
+  LayerConfig layer = default_layer(config);
+  layer.rope = {rope_table_of(config), style.rope};
+  return layer;
+}
 
 ValueId decoder_forward(Forward& pass, const ModelConfig& config, const DecoderStyle& style) {
   return Decoder(pass, config, style).logits();

@@ -14,6 +14,9 @@ struct DecoderStyle {
   bool head_norms = false;  ///< Whether each head's query and key is normed before RoPE.
 };
 
+/// Every layer of these architectures has the same configuration.
+LayerConfig decoder_layer(const ModelConfig& config, const DecoderStyle& style);
+
 /// Returns the logits.
 ValueId decoder_forward(Forward& pass, const ModelConfig& config, const DecoderStyle& style);
 

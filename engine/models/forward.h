@@ -3,9 +3,10 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "engine/graph/builder.h"
-#include "engine/models/config.h"
+#include "engine/models/architecture.h"
 
 namespace lockstep {
 
@@ -32,9 +33,15 @@ struct WeightCatalogue {
 
 class Forward : public GraphBuilder {
  public:
-  Forward(const ModelConfig& config, DType kv_type, WeightCatalogue catalogue);
+  Forward(const Architecture& architecture, const ModelConfig& config, DType kv_type,
+          WeightCatalogue catalogue);
 
   const ModelInputs& inputs() const { return inputs_; }
+  const std::vector<LayerConfig>& layers() const { return layers_; }
+  /// That of the current layer.
+  const LayerConfig& layer_config() const { return layers_.at(layer()); }
+  /// The state that the layers so far have declared.
+  const StateSpec& state_spec() const { return state_; }
 
   /// Whether the model has this tensor, in the current layer.
   bool has(const std::string& name) const { return catalogue_.has(qualified(name)); }
@@ -47,13 +54,15 @@ class Forward : public GraphBuilder {
 
   /// x times the matrices of ffn_`name`_exps.weight that `routes` choose.
   ValueId expert_linear(const std::string& name, ValueId x, ValueId routes, int64_t output_width);
-  /// RoPE's table for the tokens' positions, with rope_freqs.weight where the model has it.
-  ValueId rotations();
+  /// Computes each distinct RoPE table of the layers for the tokens' positions, with the divisors
+  /// in rope_freqs.weight where the model has them. Call it before the first layer.
+  void add_rope_tables();
   /// `op`, then times `name`.weight, plus `name`.bias where the model has one.
   ValueId norm(const std::string& name, const Op& op, ValueId x);
 
-  /// Stores this layer's keys and values, and attends over the cache. The operands are
-  /// [tokens, heads, head_dim], and the result is [tokens, heads * head_dim].
+  /// Applies this layer's RoPE if it has one, declares and stores its keys and values, and attends
+  /// over the cache. The operands are [tokens, heads, head_dim], and the result is
+  /// [tokens, heads * head_dim].
   ValueId attend(ValueId queries, ValueId keys, ValueId values);
 
   ValueId finish_layer(ValueId residual, ValueId update);
@@ -71,11 +80,17 @@ class Forward : public GraphBuilder {
   std::string qualified(const std::string& name) const;
   ValueId tensor(const std::string& name, const Shape& shape);
   ValueId add_bias(const std::string& name, ValueId x);
+  ValueId output_of(NodeId node) const { return graph().node(node).output; }
+  std::optional<NodeId> find_rope_table(const RopeTable& table) const;
+  PagedTensor store(const std::string& role, ValueId cache, ValueId x);
 
   ModelConfig config_;
   DType kv_type_;
   WeightCatalogue catalogue_;
   ModelInputs inputs_;
+  std::vector<LayerConfig> layers_;
+  std::vector<NodeId> rope_tables_;
+  StateSpec state_;
   bool every_token_ = false;
 };
 

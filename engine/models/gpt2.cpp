@@ -7,11 +7,16 @@
 namespace lockstep {
 namespace {
 
+LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
+  return default_layer(config);
+}
+
 ValueId attention(Forward& pass, const ModelConfig& config, ValueId x) {
-  const int64_t width = config.heads * config.head_dim;
+  const LayerConfig& layer = pass.layer_config();
+  const int64_t width = layer.heads * layer.head_dim;
   const ValueId projected = pass.linear("attn_qkv", x, 3 * width);
   const auto part = [&](int64_t index) {
-    return pass.split_heads(pass.columns(projected, index * width, width), config.heads);
+    return pass.split_heads(pass.columns(projected, index * width, width), layer.heads);
   };
   const ValueId queries = part(0);
   const ValueId keys = part(1);
@@ -27,8 +32,8 @@ ValueId feed_forward(Forward& pass, const ModelConfig& config, ValueId x) {
 ValueId forward(Forward& pass, const ModelConfig& config) {
   const LayerNorm norm{config.epsilon};
   ValueId x = pass.embed("token_embd", config.vocabulary, pass.inputs().tokens);
-  const ValueId places = pass.embed("position_embd", config.context, pass.inputs().positions);
-  x = pass.apply("embedding", Add{}, {x, places});
+  const ValueId positions = pass.embed("position_embd", config.context, pass.inputs().positions);
+  x = pass.apply("embedding", Add{}, {x, positions});
   for (int layer = 0; layer < config.layers; ++layer) {
     pass.enter_layer(layer);
     const ValueId attended = attention(pass, config, pass.norm("attn_norm", norm, x));
@@ -81,6 +86,7 @@ constinit const Architecture kGpt2{.name = "gpt2",
                                    .model_types = {"gpt2"},
                                    .epsilon_key = "attention.layer_norm_epsilon",
                                    .rotary = false,
+                                   .layer_config = layer_config,
                                    .forward = forward,
                                    .import_checkpoint = import_checkpoint};
 

@@ -7,6 +7,10 @@ namespace {
 
 constexpr DecoderStyle kStyle{.architecture = "llama", .rope = RopeStyle::kAdjacent};
 
+LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
+  return decoder_layer(config, kStyle);
+}
+
 ValueId forward(Forward& pass, const ModelConfig& config) {
   return decoder_forward(pass, config, kStyle);
 }
@@ -34,6 +38,7 @@ constinit const Architecture kLlama{.name = kStyle.architecture,
                                     .model_types = {"llama", "mistral", "mixtral"},
                                     .epsilon_key = "attention.layer_norm_rms_epsilon",
                                     .rotary = true,
+                                    .layer_config = layer_config,
                                     .forward = forward,
                                     .import_checkpoint = import_checkpoint};
 

@@ -30,7 +30,7 @@ void check_divisors(const ModelSource& source) {
 
 }  // namespace
 
-Model::Model(ModelSource source, DType kv_type)
+Model::Model(ModelSource source, DType kv_type, const Architecture* architecture)
     : source_(std::move(source)),
       kv_type_(kv_type),
       weights_([this](const std::string& name) -> const TensorSource& {
@@ -38,6 +38,8 @@ Model::Model(ModelSource source, DType kv_type)
       }) {
   with_context(source_.name, [&] {
     config_ = read_config(source_);
+    architecture_ =
+        architecture != nullptr ? architecture : &find_architecture(config_.architecture);
     build_graph();
   });
   check_divisors(source_);
@@ -58,9 +60,11 @@ void Model::build_graph() {
     used.insert(name);
     return type.dtype;
   };
-  Forward pass(config_, kv_type_, {has, require});
-  const ValueId logits = find_architecture(config_.architecture).forward(pass, config_);
+  Forward pass(*architecture_, config_, kv_type_, {has, require});
+  const ValueId logits = architecture_->forward(pass, config_);
   inputs_ = pass.inputs();
+  layers_ = pass.layers();
+  state_ = pass.state_spec();
   graph_ = std::move(pass).finish({logits});
 
   // To run without a tensor would be to give other numbers than the model's, in silence.

@@ -13,12 +13,17 @@ namespace lockstep {
 class Model {
  public:
   /// Checks every key and tensor shape, and reads no weights yet.
-  explicit Model(ModelSource source, DType kv_type = DType::kF16);
+  /// `architecture`, which outlives the model, replaces the one that the source names.
+  explicit Model(ModelSource source, DType kv_type = DType::kF16,
+                 const Architecture* architecture = nullptr);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
   const ModelSource& source() const { return source_; }
   const ModelConfig& config() const { return config_; }
+  const Architecture& architecture() const { return *architecture_; }
+  const std::vector<LayerConfig>& layers() const { return layers_; }
+  const StateSpec& state_spec() const { return state_; }
   DType kv_type() const { return kv_type_; }
   const Graph& graph() const { return graph_; }
   const ModelInputs& inputs() const { return inputs_; }
@@ -38,6 +43,9 @@ class Model {
   ModelSource source_;
   DType kv_type_;
   ModelConfig config_;
+  const Architecture* architecture_ = nullptr;
+  std::vector<LayerConfig> layers_;
+  StateSpec state_;
   Graph graph_;
   ModelInputs inputs_{};
   Weights weights_;

@@ -11,6 +11,11 @@ constexpr DecoderStyle kQwen3Style{.architecture = "qwen3", .head_norms = true};
 constexpr DecoderStyle kQwen3MoeStyle{.architecture = "qwen3moe", .head_norms = true};
 
 template <const DecoderStyle& Style>
+LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
+  return decoder_layer(config, Style);
+}
+
+template <const DecoderStyle& Style>
 ValueId forward(Forward& pass, const ModelConfig& config) {
   return decoder_forward(pass, config, Style);
 }
@@ -43,6 +48,7 @@ constexpr Architecture architecture(std::string_view model_type) noexcept {
           .model_types = {model_type},
           .epsilon_key = "attention.layer_norm_rms_epsilon",
           .rotary = true,
+          .layer_config = layer_config<Style>,
           .forward = forward<Style>,
           .import_checkpoint = import_checkpoint<Style>};
 }

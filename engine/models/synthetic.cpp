@@ -190,7 +190,7 @@ void add_vocabulary(int64_t size, Metadata& metadata) {
 }
 
 /// The forward pass itself says which tensors there are.
-ModelSource cook(const Recipe& recipe) {
+ModelSource generate(const Recipe& recipe, const Architecture& architecture) {
   ModelSource source{.name = "synth:" + recipe.name};
   const auto has = [&](const std::string& name) {
     return std::ranges::any_of(recipe.optional,
@@ -204,8 +204,8 @@ ModelSource cook(const Recipe& recipe) {
                                : random_tensor(name, shape);
     return DType::kF32;
   };
-  Forward pass(recipe.config, DType::kF32, {has, require});
-  find_architecture(recipe.config.architecture).forward(pass, recipe.config);
+  Forward pass(architecture, recipe.config, DType::kF32, {has, require});
+  architecture.forward(pass, recipe.config);
 
   write_config(recipe.config, source.metadata);
   source.metadata.set("general.name", source.name);
@@ -228,14 +228,14 @@ std::vector<std::string> synthetic_names() {
 ModelSource make_synthetic(const std::string& name) {
   for (const Recipe& recipe : recipes()) {
     if (recipe.name == lowercase(name)) {
-      return cook(recipe);
+      return generate(recipe, find_architecture(recipe.config.architecture));
     }
   }
   refuse_unknown("synthetic model", name, synthetic_names());
 }
 
-ModelSource make_synthetic(const ModelConfig& config) {
-  return cook({config.architecture, config});
+ModelSource make_synthetic(const ModelConfig& config, const Architecture& architecture) {
+  return generate({config.architecture, config}, architecture);
 }
 
 }  // namespace lockstep

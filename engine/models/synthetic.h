@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/formats/model_source.h"
-#include "engine/models/config.h"
+#include "engine/models/architecture.h"
 
 namespace lockstep {
 
@@ -15,7 +15,7 @@ std::vector<std::string> synthetic_names();
 /// activations and scores near 1; scales are near 1 and biases near 0.
 ModelSource make_synthetic(const std::string& name);
 
-/// The same for any sizes, with only the tensors that its architecture must have.
-ModelSource make_synthetic(const ModelConfig& config);
+/// The same for any sizes, with only the tensors that the architecture must have.
+ModelSource make_synthetic(const ModelConfig& config, const Architecture& architecture);
 
 }  // namespace lockstep

@@ -8,6 +8,8 @@
 namespace lockstep {
 
 /// The reverse of CacheWrite: y [tokens, kv_heads, head_dim] is what the cache holds in `cells`.
+///
+/// In a graph y is F32. The kernels also take y in the cache's own type, and then copy its bytes.
 struct CacheRead {
   static constexpr std::string_view kName = "cache_read";
   static constexpr Aliasing kAliasing = Aliasing::kNever;

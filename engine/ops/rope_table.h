@@ -24,6 +24,8 @@ struct RopeTable {
   float ramp_end = 0;
   float magnitude = 1;
 
+  bool operator==(const RopeTable& other) const = default;
+
   TensorType infer(const TensorType& positions) const {
     expect_type("positions", positions, {DType::kI32, {positions.shape[0]}});
     if (pairs < 1) {

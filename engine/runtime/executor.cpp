@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/runtime/finish.h"
+#include "engine/runtime/submit.h"
 
 namespace lockstep {
 namespace {

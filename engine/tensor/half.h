@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "engine/base/portable.h"
 
@@ -76,6 +77,16 @@ LOCKSTEP_INLINE BFloat narrow<BFloat>(float value) {
   const uint32_t bits = bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
   return {static_cast<uint16_t>(is_nan ? (bits >> 16U) | 0x40U : round_off_bits(bits, 16))};
+}
+
+/// From one float type to another. Within one type it keeps every bit, those of a NaN included.
+template <typename To, typename From>
+LOCKSTEP_INLINE To convert_float(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else {
+    return narrow<To>(widen(value));
+  }
 }
 
 }  // namespace lockstep

@@ -6,7 +6,6 @@
 #include "engine/base/portable.h"
 #include "engine/graph/gradients.h"
 #include "engine/math/scalar.h"
-#include "engine/models/architecture.h"
 
 namespace lockstep {
 namespace {
@@ -60,8 +59,15 @@ GradientGraph::GradientGraph(const Model& model, int64_t length, GradientsOf wan
     refuse("a loss needs a sequence of two tokens or more");
   }
   model.check_length(length);
+  // The backward pass has one attention mask for all layers.
+  const std::vector<LayerConfig>& layers = model.layers();
+  if (std::ranges::count(layers, layers.front().window, &LayerConfig::window) !=
+      std::ssize(layers)) {
+    refuse("{}: gradients need every layer to have the same attention window", model.source().name);
+  }
   const ModelConfig& config = model.config();
-  Forward pass(config, model.kv_type(), float_weights_of(model.source().tensors));
+  Forward pass(model.architecture(), config, model.kv_type(),
+               float_weights_of(model.source().tensors));
   pass.want_every_token();
   inputs_ = pass.inputs();
   targets_ = pass.input("targets", {DType::kI32, {kTokens}});
@@ -69,7 +75,7 @@ GradientGraph::GradientGraph(const Model& model, int64_t length, GradientsOf wan
   mask_ = pass.input("mask", {DType::kF32, {length, length}});
 
   with_context(model.source().name, [&] {
-    const ValueId logits = find_architecture(config.architecture).forward(pass, config);
+    const ValueId logits = model.architecture().forward(pass, config);
     losses_ = pass.apply("loss", CrossEntropy{}, {logits, targets_});
     gradients_ = (wanted == GradientsOf::kWeights ? learned_weights : layer_inputs)(pass.graph());
     std::vector<ValueId> values(gradients_.size());
@@ -125,7 +131,8 @@ std::map<ValueId, Tensor> GradientGraph::inputs_for(std::span<const Sequence> se
 }
 
 Tensor GradientGraph::mask() const {
-  const int64_t window = model_.config().window > 0 ? model_.config().window : length_;
+  const int64_t declared = model_.layers().front().window;
+  const int64_t window = declared > 0 ? declared : length_;
   Tensor mask(graph_.value(mask_).type);
   for (int64_t query = 0; query < length_; ++query) {
     for (int64_t key = 0; key < length_; ++key) {

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/backends/cpu/device.h"
+#include "engine/backends/registry.h"
 
 namespace lockstep {
 
 GradientPass::GradientPass(const GradientGraph& graph, Weights& weights, Runtime& runtime,
                            int64_t sequences, const NodeFilter& kept)
     : graph_(graph),
-      executor_(
-          make_plan(graph.graph(), graph.counts_for(sequences), runtime, *cpu::host_device(), kept),
-          runtime, weights) {}
+      executor_(make_plan(graph.graph(), graph.counts_for(sequences), runtime, host_device(), kept),
+                runtime, weights) {}
 
 double GradientPass::run(std::span<const Sequence> sequences, float scale) {
   LOCKSTEP_ASSERT(std::ssize(sequences) == plan().capacity.sequences);

@@ -20,7 +20,7 @@ void get_rows(const KernelCall& call) {
   with_matrix_type(call.inputs[0].dtype, [&](auto type) { get_rows_of(call, type); });
 }
 
-template <typename Element>
+template <typename Stored, typename Element>
 void write_cells(const KernelCall& call) {
   const View x(call.inputs[1]);
   const View cells(call.inputs[2]);
@@ -30,15 +30,15 @@ void write_cells(const KernelCall& call) {
                      const int64_t token = row / x.shape[1];
                      const int64_t head = row % x.shape[1];
                      const int64_t cell = cells.at<const int32_t>(token);
-                     columns.map([&](int64_t i) { return x.at<const float>(token, head, i); },
-                                 [&](int64_t i, float value) {
-                                   cache.at<Element>(cell / kPageSize, head, cell % kPageSize, i) =
-                                       narrow<Element>(value);
+                     columns.map([&](int64_t i) { return x.at<const Element>(token, head, i); },
+                                 [&](int64_t i, Element value) {
+                                   cache.at<Stored>(cell / kPageSize, head, cell % kPageSize, i) =
+                                       convert_float<Stored>(value);
                                  });
                    });
 }
 
-template <typename Element>
+template <typename Stored, typename Element>
 void read_cells(const KernelCall& call) {
   const View cache(call.inputs[0]);
   const View cells(call.inputs[1]);
@@ -50,18 +50,32 @@ void read_cells(const KernelCall& call) {
         const int64_t cell = cells.at<const int32_t>(token);
         columns.map(
             [&](int64_t i) {
-              return cache.at<const Element>(cell / kPageSize, head, cell % kPageSize, i);
+              return cache.at<const Stored>(cell / kPageSize, head, cell % kPageSize, i);
             },
-            [&](int64_t i, Element value) { y.at<float>(token, head, i) = widen(value); });
+            [&](int64_t i, Stored value) {
+              y.at<Element>(token, head, i) = convert_float<Element>(value);
+            });
       });
 }
 
 void cache_read(const KernelCall& call) {
-  (call.inputs[0].dtype == DType::kF16 ? read_cells<Half> : read_cells<float>)(call);
+  if (call.inputs[0].dtype == DType::kF32) {
+    read_cells<float, float>(call);
+  } else if (call.output.dtype == DType::kF32) {
+    read_cells<Half, float>(call);
+  } else {
+    read_cells<Half, Half>(call);
+  }
 }
 
 void cache_write(const KernelCall& call) {
-  (call.output.dtype == DType::kF16 ? write_cells<Half> : write_cells<float>)(call);
+  if (call.output.dtype == DType::kF32) {
+    write_cells<float, float>(call);
+  } else if (call.inputs[1].dtype == DType::kF32) {
+    write_cells<Half, float>(call);
+  } else {
+    write_cells<Half, Half>(call);
+  }
 }
 
 }  // namespace
