@@ -41,6 +41,7 @@ void add_config(Digest& digest, const ModelConfig& config) {
         },
         entry.second);
   }
+  digest.add(added_fields_text(config));
 }
 
 template <typename Element>

@@ -2,6 +2,7 @@
 // is one.
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include <gmock/gmock.h>
 
@@ -515,6 +516,20 @@ TEST_F(Saved, BelongsToAModelAndNotToItsFile) {
   ModelSource stretched = open_model("synth:tiny");
   stretched.metadata.set("llama.rope.freq_base", 20000.0F);
   EXPECT_THAT(verdict(saved_by(stretched)), HasSubstr("another model than synth:tiny"));
+}
+
+// The checksum covers every other byte, the model's fingerprint included.
+TEST_F(Saved, KeepsTheBytesOfFormat1) {
+  const std::map<std::string, std::string> checksums = {
+      {"tiny", "c0188fc5dfc38454c71c625ee2e29ec9"},
+      {"tiny-gpt2", "498b9e93423daae2f14111058a79eb77"},
+      {"tiny-mistral", "be09391b68abb6f757dca0692b47c527"},
+      {"tiny-qwen3moe", "54757a22014eb1cb9184a1cc340bce56"},
+      {"tiny-yarn", "7daac38eb51de7db726076a2e49fbefd"},
+  };
+  for (const auto& [name, checksum] : checksums) {
+    EXPECT_THAT(saved_by(open_model("synth:" + name)), testing::EndsWith(checksum)) << name;
+  }
 }
 
 TEST_F(Saved, IsRefusedWhenCutShortOrDamagedAnywhere) {

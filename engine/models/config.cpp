@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "engine/base/fields.h"
 #include "engine/base/strings.h"
 #include "engine/formats/model_source.h"
 #include "engine/models/architecture.h"
@@ -199,6 +200,13 @@ ModelConfig read_config(const ModelSource& source) {
     refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_dim);
   }
   return config;
+}
+
+std::string added_fields_text(const ModelConfig& config) {
+  // Each hash has a fixed text for the fields of format 1, which a new required field would miss.
+  static_assert(count_required_fields<ModelConfig>() == 18, "a new field must be optional");
+  static_assert(count_required_fields<RopeScaling>() == 6, "a new field must be optional");
+  return optional_fields_text(config);
 }
 
 void write_config(const ModelConfig& config, Metadata& metadata) {

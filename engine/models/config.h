@@ -22,7 +22,7 @@ struct ModelConfig {
   int64_t vocabulary = 0;
   int64_t context = 0;  ///< The positions that it was trained on.
   float epsilon = 1e-5F;
-  int64_t rotary_dim = 0;  ///< The values of a head that RoPE turns; zero without RoPE.
+  int64_t rotary_dim = 0;  ///< The values of a head that RoPE rotates; zero without RoPE.
   float rope_base = 10000;
   RopeScaling rope_scaling;
   int64_t window = 0;  ///< The keys that a token sees; zero for all.
@@ -31,6 +31,28 @@ struct ModelConfig {
   int64_t chosen_experts = 0;
   int64_t expert_intermediate_size = 0;  ///< Of an expert's feed-forward network.
   bool normalise_routes = true;
+
+  /// See base/fields.h. A new field is optional, and so enters every hash of a model by itself.
+  static constexpr void fields(auto& list) {
+    list.required("architecture", &ModelConfig::architecture);
+    list.required("layers", &ModelConfig::layers);
+    list.required("hidden_size", &ModelConfig::hidden_size);
+    list.required("intermediate_size", &ModelConfig::intermediate_size);
+    list.required("heads", &ModelConfig::heads);
+    list.required("kv_heads", &ModelConfig::kv_heads);
+    list.required("head_dim", &ModelConfig::head_dim);
+    list.required("vocabulary", &ModelConfig::vocabulary);
+    list.required("context", &ModelConfig::context);
+    list.required("epsilon", &ModelConfig::epsilon);
+    list.required("rotary_dim", &ModelConfig::rotary_dim);
+    list.required("rope_base", &ModelConfig::rope_base);
+    list.required("rope_scaling", &ModelConfig::rope_scaling);
+    list.required("window", &ModelConfig::window);
+    list.required("experts", &ModelConfig::experts);
+    list.required("chosen_experts", &ModelConfig::chosen_experts);
+    list.required("expert_intermediate_size", &ModelConfig::expert_intermediate_size);
+    list.required("normalise_routes", &ModelConfig::normalise_routes);
+  }
 };
 
 /// With its scaling. Any divisors of the frequencies are a tensor of the model.
@@ -40,6 +62,10 @@ inline RopeTable rope_table_of(const ModelConfig& config) {
 
 /// Reads and checks the keys. The vocabulary is the rows of the embedding.
 ModelConfig read_config(const ModelSource& source);
+
+/// What the fields that were added after format 1 contribute to a hash of the model. It is empty
+/// while they are at their defaults.
+std::string added_fields_text(const ModelConfig& config);
 
 void write_config(const ModelConfig& config, Metadata& metadata);
 

@@ -21,6 +21,16 @@ struct RopeScaling {
   int64_t original_context = 0;
   float beta_fast = 32;
   float beta_slow = 1;
+
+  /// See base/fields.h. A new field is optional, and so enters every hash of a model by itself.
+  static constexpr void fields(auto& list) {
+    list.required("kind", &RopeScaling::kind);
+    list.required("factor", &RopeScaling::factor);
+    list.required("attention_factor", &RopeScaling::attention_factor);
+    list.required("original_context", &RopeScaling::original_context);
+    list.required("beta_fast", &RopeScaling::beta_fast);
+    list.required("beta_slow", &RopeScaling::beta_slow);
+  }
 };
 
 /// 1 + weight ln(factor) / 10, for a factor above 1.

@@ -21,6 +21,11 @@ struct Attention {
   float scale = 1;
   int64_t window = 0;  ///< If positive, a token sees only this many keys, its own the last.
 
+  static constexpr void fields(auto& list) {
+    list.required("scale", &Attention::scale);
+    list.required("window", &Attention::window);
+  }
+
   TensorType infer(const TensorType& queries, const TensorType& keys, const TensorType& values,
                    const TensorType& positions, const TensorType& sequences,
                    const TensorType& page_table) const {

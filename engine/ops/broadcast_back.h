@@ -15,6 +15,8 @@ struct BroadcastBack {
   static constexpr int64_t kKept = 0;
   Shape extents;  ///< Of the output, or kKept for the gradient's own.
 
+  static constexpr void fields(auto& list) { list.required("extents", &BroadcastBack::extents); }
+
   TensorType infer(const TensorType& gradient) const {
     expect_activations("gradient", gradient);
     expect_rank("gradient", gradient, extents.rank());

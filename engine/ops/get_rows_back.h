@@ -14,6 +14,8 @@ struct GetRowsBack {
   static constexpr Aliasing kAliasing = Aliasing::kNever;
   int64_t rows = 1;  ///< Of the table.
 
+  static constexpr void fields(auto& list) { list.required("rows", &GetRowsBack::rows); }
+
   TensorType infer(const TensorType& gradient, const TensorType& indices) const {
     expect_activations("gradient", gradient);
     expect_rank("gradient", gradient, 2);

@@ -13,6 +13,8 @@ struct LayerNorm {
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;
   float epsilon = 1e-5F;
 
+  static constexpr void fields(auto& list) { list.required("epsilon", &LayerNorm::epsilon); }
+
   TensorType infer(const TensorType& x) const {
     expect_activations("x", x);
     expect_not_negative("epsilon", epsilon);

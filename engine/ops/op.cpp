@@ -2,8 +2,17 @@
 
 #include <utility>
 
+#include "engine/base/fields.h"
+
 namespace lockstep {
 namespace {
+
+template <typename... Concrete>
+constexpr bool all_list_their_fields(const std::variant<Concrete...>* /*op*/) {
+  return (ListsAllFields<Concrete> && ...);
+}
+static_assert(all_list_their_fields(static_cast<const Op*>(nullptr)),
+              "an op's fields() must name each of its members once");
 
 /// Calls the overload of `op.infer` that takes as many types as there are inputs.
 template <typename Concrete, typename... Taken>

@@ -1,4 +1,5 @@
 // The list of ops. Each is a struct of typed parameters with a validator, above all backends.
+// An op with parameters lists them in fields(); see base/fields.h.
 #pragma once
 
 #include <span>

@@ -19,6 +19,11 @@ struct OutProd {
   bool first_transposed = false;
   bool second_transposed = false;
 
+  static constexpr void fields(auto& list) {
+    list.required("first_transposed", &OutProd::first_transposed);
+    list.required("second_transposed", &OutProd::second_transposed);
+  }
+
   TensorType infer(const TensorType& first, const TensorType& second) const {
     expect_activations("first", first);
     const int last = first.shape.rank() - 1;

@@ -13,6 +13,8 @@ struct RmsNormBack {
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;
   float epsilon = 1e-5F;
 
+  static constexpr void fields(auto& list) { list.required("epsilon", &RmsNormBack::epsilon); }
+
   TensorType infer(const TensorType& gradient, const TensorType& x) const {
     expect_activations("gradient", gradient);
     expect_type("x", x, gradient);

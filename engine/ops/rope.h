@@ -21,6 +21,8 @@ struct Rope {
   static constexpr float kDirection = 1;  ///< The sines' sign.
   RopeStyle style = RopeStyle::kAdjacent;
 
+  static constexpr void fields(auto& list) { list.required("style", &Rope::style); }
+
   TensorType infer(const TensorType& x, const TensorType& table) const {
     expect_activations("x", x);
     expect_rank("x", x, 3);

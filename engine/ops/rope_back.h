@@ -13,6 +13,8 @@ struct RopeBack {
   static constexpr float kDirection = -1;
   RopeStyle style = RopeStyle::kAdjacent;
 
+  static constexpr void fields(auto& list) { list.required("style", &RopeBack::style); }
+
   TensorType infer(const TensorType& gradient, const TensorType& table) const {
     expect_activations("gradient", gradient);
     expect_rank("gradient", gradient, 3);

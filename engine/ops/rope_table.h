@@ -24,6 +24,15 @@ struct RopeTable {
   float ramp_end = 0;
   float magnitude = 1;
 
+  static constexpr void fields(auto& list) {
+    list.required("pairs", &RopeTable::pairs);
+    list.required("base", &RopeTable::base);
+    list.required("stretch", &RopeTable::stretch);
+    list.required("ramp_start", &RopeTable::ramp_start);
+    list.required("ramp_end", &RopeTable::ramp_end);
+    list.required("magnitude", &RopeTable::magnitude);
+  }
+
   bool operator==(const RopeTable& other) const = default;
 
   TensorType infer(const TensorType& positions) const {

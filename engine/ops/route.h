@@ -20,6 +20,11 @@ struct Route {
   int64_t chosen = 2;
   bool normalise = true;  ///< Whether the weights are divided by their sum.
 
+  static constexpr void fields(auto& list) {
+    list.required("chosen", &Route::chosen);
+    list.required("normalise", &Route::normalise);
+  }
+
   TensorType infer(const TensorType& scores) const {
     expect_activations("scores", scores);
     expect_rank("scores", scores, 2);

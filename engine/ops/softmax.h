@@ -18,6 +18,11 @@ struct Softmax {
   float scale = 1;
   float max_bias = 0;
 
+  static constexpr void fields(auto& list) {
+    list.required("scale", &Softmax::scale);
+    list.required("max_bias", &Softmax::max_bias);
+  }
+
   TensorType infer(const TensorType& x) const {
     expect_activations("x", x);
     expect_not_negative("scale", scale);

@@ -16,6 +16,11 @@ struct SoftmaxBack {
   float scale = 1;
   float max_bias = 0;
 
+  static constexpr void fields(auto& list) {
+    list.required("scale", &SoftmaxBack::scale);
+    list.required("max_bias", &SoftmaxBack::max_bias);
+  }
+
   TensorType infer(const TensorType& gradient, const TensorType& y) const {
     expect_activations("gradient", gradient);
     expect_type("y", y, gradient);
