@@ -13,7 +13,7 @@ constexpr unsigned kThreads = 2 * kLanes;
 void run(Order order, const std::function<void()>& kernel) {
   run_grid({.gridDim = 1, .blockDim = kThreads, .dynamicSmemBytes = kThreads * sizeof(float)},
            order, [&] {
-             await_earlier_kernels();
+             wait_for_prior_kernels();
              kernel();
            });
 }
@@ -38,11 +38,11 @@ TEST(Emulator, ACopyArrivesOnlyWhenItIsAwaited) {
   const float4 source{1, 2, 3, 4};
   run(Order::kForwards, [&] {
     if (auto* shared = cuda::shared_memory<float4>(); threadIdx.x == 0) {
-      start_copy(shared, &source, 2 * sizeof(float));
-      commit_copies();
-      await_copies(1);
+      cp_async(shared, &source, 2 * sizeof(float));
+      cp_async_commit();
+      cp_async_wait(1);
       EXPECT_TRUE(std::isnan(shared->y));
-      await_copies(0);
+      cp_async_wait(0);
       EXPECT_EQ(shared->y, 2);
       EXPECT_EQ(shared->z, 0);
     }

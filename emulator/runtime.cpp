@@ -12,13 +12,13 @@ namespace lockstep::emulator {
 namespace {
 
 // An H100's, but for its memory.
-constexpr int kProcessors = 132;
+constexpr int kSmCount = 132;
 constexpr int kSharedBytes = 227 << 10;
 constexpr size_t kMemoryBytes = size_t{4} << 30U;
 
 thread_local cudaGraph_t recording = nullptr;
 
-cudaError_t give(std::function<void()> work) {
+cudaError_t submit(std::function<void()> work) {
   recording != nullptr ? recording->push_back(std::move(work)) : work();
   return cudaSuccess;
 }
@@ -52,7 +52,7 @@ Allocations& allocations() {
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> kernel) {
   static const Order kOrder =
       std::getenv("LOCKSTEP_EMULATE_BACKWARDS") != nullptr ? Order::kBackwards : Order::kForwards;
-  return give([config, kernel = std::move(kernel)] { run_grid(config, kOrder, kernel); });
+  return submit([config, kernel = std::move(kernel)] { run_grid(config, kOrder, kernel); });
 }
 
 }  // namespace lockstep::emulator
@@ -79,7 +79,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*ordinal*/) {
-  *value = attribute == cudaDevAttrMultiProcessorCount ? kProcessors : kSharedBytes;
+  *value = attribute == cudaDevAttrMultiProcessorCount ? kSmCount : kSharedBytes;
   return cudaSuccess;
 }
 
@@ -130,13 +130,13 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, int /*kind*/) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int /*kind*/,
                             cudaStream_t /*stream*/) {
-  return give([=] { std::memcpy(to, from, bytes); });
+  return submit([=] { std::memcpy(to, from, bytes); });
 }
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t row_bytes, size_t rows, int /*kind*/,
                               cudaStream_t /*stream*/) {
-  return give([=] {
+  return submit([=] {
     for (size_t row = 0; row < rows; ++row) {
       std::memcpy(static_cast<std::byte*>(to) + row * to_pitch,
                   static_cast<const std::byte*>(from) + row * from_pitch, row_bytes);
@@ -145,7 +145,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t /*stream*/) {
-  return give([=] { std::memset(to, value, bytes); });
+  return submit([=] { std::memset(to, value, bytes); });
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t /*stream*/, int /*mode*/) {

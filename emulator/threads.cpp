@@ -213,7 +213,7 @@ std::byte* dynamic_shared_memory() {
   return block().shared_start;
 }
 
-void start_copy(void* shared, const void* source, int bytes) {
+void cp_async(void* shared, const void* source, int bytes) {
   require(
       (reinterpret_cast<uintptr_t>(shared) | reinterpret_cast<uintptr_t>(source)) % kCopyBytes ==
               0 &&
@@ -223,11 +223,11 @@ void start_copy(void* shared, const void* source, int bytes) {
   thread().copies.push_back({shared, source, bytes});
 }
 
-void commit_copies() {
+void cp_async_commit() {
   thread().batches.emplace_back().swap(thread().copies);
 }
 
-void await_copies(size_t pending) {
+void cp_async_wait(size_t pending) {
   for (auto& batches = thread().batches; batches.size() > pending; batches.pop_front()) {
     for (const Copy& copy : batches.front()) {
       std::memset(copy.to, 0, kCopyBytes);
@@ -236,7 +236,7 @@ void await_copies(size_t pending) {
   }
 }
 
-void await_earlier_kernels() {
+void wait_for_prior_kernels() {
   thread().awaited = true;
 }
 

@@ -39,11 +39,11 @@ const std::array<Offer, kLanes>& meet_warp(unsigned mask, const Offer& offer);
 std::byte* dynamic_shared_memory();
 
 /// The 16 bytes are NaN from now until the copy is awaited.
-void start_copy(void* shared, const void* source, int bytes);
-void commit_copies();
-void await_copies(size_t pending);
+void cp_async(void* shared, const void* source, int bytes);
+void cp_async_commit();
+void cp_async_wait(size_t pending);
 
 /// Every thread must do this, or its kernel could end before an earlier one.
-void await_earlier_kernels();
+void wait_for_prior_kernels();
 
 }  // namespace lockstep::emulator

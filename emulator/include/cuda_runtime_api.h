@@ -105,7 +105,7 @@ namespace lockstep::emulator {
 /// Backwards if $LOCKSTEP_EMULATE_BACKWARDS is set.
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> kernel);
 
-/// For the calls that have nothing to do, with one card and no work in flight.
+/// For the calls that have nothing to do, with one GPU and no work in flight.
 struct Succeed {
   template <typename... Arguments>
   cudaError_t operator()(const Arguments&... /*arguments*/) const {

@@ -61,7 +61,7 @@ RuntimeOptions runtime_options(const SessionOptions& options) {
 
 /// Every backend but `cpu` has state that the whole process shares, such as OpenBLAS's thread count
 /// and cuBLAS's handle, so their sessions take turns.
-std::unique_lock<std::mutex> take_turn(const std::string& backend) {
+std::unique_lock<std::mutex> lock_backend(const std::string& backend) {
   static std::mutex mutex;
   return backend == "cpu" ? std::unique_lock<std::mutex>() : std::unique_lock(mutex);
 }
@@ -81,9 +81,9 @@ struct Session::State {
 
   /// Calls `action`, which may give work to a device.
   template <typename Action>
-  auto in_turn(const Action& action) const {
+  auto with_backend_locked(const Action& action) const {
     return enter([&] {
-      const auto turn = take_turn(options.backend);
+      const auto lock = lock_backend(options.backend);
       return action();
     });
   }
@@ -119,7 +119,7 @@ Session::Session(const Model& model, const SessionOptions& options) {
   state_ = enter([&] {
     SessionOptions chosen = in_effect(options, model.state_->model.config());
     const std::lock_guard lock(model.state_->loading_weights);
-    const auto turn = take_turn(chosen.backend);
+    const auto lock = lock_backend(chosen.backend);
     return std::make_unique<State>(model.state_, std::move(chosen));
   });
 }
@@ -141,7 +141,7 @@ std::vector<Logits> Session::evaluate(const std::vector<Input>& inputs) {
       tokens.push_back({input.token, input.sequence, input.output});
     }
 
-    const auto turn = take_turn(state_->options.backend);
+    const auto lock = lock_backend(state_->options.backend);
     auto next = results.begin();
     state_->session.stream(tokens, [&](Place, std::span<const float> row) {
       (next++)->values.assign(row.begin(), row.end());
@@ -170,23 +170,25 @@ void Session::clear() {
 }
 
 void Session::truncate(int32_t sequence, int64_t length) {
-  state_->in_turn([&] { state_->session.truncate(sequence, length); });
+  state_->with_backend_locked([&] { state_->session.truncate(sequence, length); });
 }
 
 int64_t Session::reuse_prefix(int32_t sequence, const std::vector<Token>& prompt) {
-  return state_->in_turn([&] { return state_->session.reuse_prefix(sequence, prompt); });
+  return state_->with_backend_locked(
+      [&] { return state_->session.reuse_prefix(sequence, prompt); });
 }
 
 std::string Session::save(int32_t sequence) {
-  return state_->in_turn([&] { return serialise(state_->session.save(sequence)); });
+  return state_->with_backend_locked([&] { return serialise(state_->session.save(sequence)); });
 }
 
 void Session::restore(int32_t sequence, std::string_view saved) {
-  state_->in_turn([&] { state_->session.restore(sequence, parse_saved_sequence(saved)); });
+  state_->with_backend_locked(
+      [&] { state_->session.restore(sequence, parse_saved_sequence(saved)); });
 }
 
 void Session::shift(int32_t sequence, int64_t keep, int64_t discard) {
-  state_->in_turn([&] { state_->session.shift(sequence, keep, discard); });
+  state_->with_backend_locked([&] { state_->session.shift(sequence, keep, discard); });
 }
 
 }  // namespace lockstep::engine

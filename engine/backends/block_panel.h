@@ -10,7 +10,7 @@
 namespace lockstep {
 
 /// `Layout` has kRows; kUnitWords, the run of one row's quants that stays together; and
-/// slot(row), the place of a row's aux and scales.
+/// slot(row), the index of a row's auxiliary words and scales.
 template <typename Block, typename Layout>
 struct alignas(4 * Layout::kUnitWords) BlockPanel {
   static constexpr int kRows = Layout::kRows;

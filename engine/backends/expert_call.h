@@ -37,8 +37,8 @@ struct ExpertCall {
   }
 
   /// A Matmul of one expert's matrix by `count` contiguous rows, into contiguous rows.
-  KernelCall product(const KernelCall& call, int64_t expert, int64_t count, std::byte* from,
-                     std::byte* to) const {
+  KernelCall matmul_call(const KernelCall& call, int64_t expert, int64_t count, std::byte* from,
+                         std::byte* to) const {
     static const Op kMatmul = Matmul{};
     return {
         .op = &kMatmul,

@@ -1,4 +1,4 @@
-// One group's step in the exact order of a quantised product, for every exact kernel.
+// One group's step in the exact order of a quantised matmul, for every exact kernel.
 #pragma once
 
 #include "engine/math/scalar.h"

@@ -17,7 +17,7 @@ inline int64_t library_panel_rows(const Shape& weight, int64_t values) {
   return min64(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
 }
 
-/// What a product is for; see LibraryGemm.
+/// What a matmul is for; see LibraryGemm.
 struct Purpose {
   std::string_view stage;
   int64_t first_token = 0;
@@ -26,7 +26,7 @@ struct Purpose {
   int64_t head_step = 1;
 };
 
-/// Calls `multiply`. Only if the call has an observer is the product described, and shown to it.
+/// Calls `multiply`. Only if the call has an observer is the matmul described, and shown to it.
 template <typename Describe, typename Multiply>
 void observed(const KernelCall& call, const Purpose& purpose, const Describe& describe,
               const Multiply& multiply) {
@@ -34,15 +34,15 @@ void observed(const KernelCall& call, const Purpose& purpose, const Describe& de
     multiply();
     return;
   }
-  LibraryGemm product = describe();
-  product.stage = purpose.stage;
-  product.first_token = purpose.first_token;
-  product.first_column = call.first_column + purpose.first_column;
-  product.first_head = purpose.first_head;
-  product.head_step = purpose.head_step;
-  call.gemm_observer->before(product, *call.stream);
+  LibraryGemm gemm = describe();
+  gemm.stage = purpose.stage;
+  gemm.first_token = purpose.first_token;
+  gemm.first_column = call.first_column + purpose.first_column;
+  gemm.first_head = purpose.first_head;
+  gemm.head_step = purpose.head_step;
+  call.gemm_observer->before(gemm, *call.stream);
   multiply();
-  call.gemm_observer->after(product, *call.stream);
+  call.gemm_observer->after(gemm, *call.stream);
 }
 
 /// Whether a library can take the rows along one axis of this view as they lie.

@@ -20,7 +20,7 @@ struct OuterCall {
   /// How many matrices of `first` share one of `second`, along an outer axis.
   int64_t group(int axis) const { return first.shape[axis] / second.shape[axis]; }
 
-  /// The matrix of an operand or of the output that has part in product `index`.
+  /// The matrix of an operand or of the output that has part in matmul `index`.
   TensorView matrix(const TensorView& all, int64_t index) const {
     const int64_t outer = index / output.shape[1] / (output.shape[0] / all.shape[0]);
     const int64_t inner = index % output.shape[1] / (output.shape[1] / all.shape[1]);

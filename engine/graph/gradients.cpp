@@ -49,9 +49,9 @@ class Differentiator {
 
   void rule(const Add& /*op*/, ValueId gradient) {
     if (varies(1)) {
-      give(1, unbroadcast(role_for(1), gradient, input(1)));
+      accumulate(1, unbroadcast(role_for(1), gradient, input(1)));
     }
-    give(0, gradient);
+    accumulate(0, gradient);
   }
 
   void rule(const Mul& op, ValueId gradient) {
@@ -59,7 +59,7 @@ class Differentiator {
       const bool broadcast = shape_of(input(1)) != shape_of(gradient);
       const ValueId terms =
           builder_.apply(role_for(1) + (broadcast ? "_terms" : ""), op, {gradient, input(0)});
-      give(1, unbroadcast(role_for(1), terms, input(1)));
+      accumulate(1, unbroadcast(role_for(1), terms, input(1)));
     }
     pass(0, op, {gradient, input(1)});
   }
@@ -89,7 +89,7 @@ class Differentiator {
   }
 
   /// A cache's gradient is that of the rows which this evaluation wrote.
-  void rule(const CacheWrite& /*op*/, ValueId gradient) { give(1, gradient); }
+  void rule(const CacheWrite& /*op*/, ValueId gradient) { accumulate(1, gradient); }
 
   /// The probabilities are made again, for each sequence and query head apart. So a key's or
   /// value's gradient is summed over its own sequence's positions for each head, and then over the
@@ -106,7 +106,7 @@ class Differentiator {
       constexpr int64_t kKept = BroadcastBack::kKept;
       const ValueId sums = step(name, BroadcastBack{{kKept, kKept, shape[1], kKept}},
                                 {builder_.transposed(of_heads, 1, 2)});
-      give(operand, builder_.reshaped(sums, {kTokens, shape[1], shape.width()}));
+      accumulate(operand, builder_.reshaped(sums, {kTokens, shape[1], shape.width()}));
     };
     constexpr OutProd kRowsByRows{.first_transposed = true, .second_transposed = true};
     const ValueId incoming = by_head(gradient);
@@ -146,12 +146,12 @@ class Differentiator {
   /// Computes an input's gradient by one op, if it is needed.
   void pass(size_t index, const Op& op, const std::vector<ValueId>& inputs) {
     if (varies(index)) {
-      give(index, builder_.apply(role_for(index), op, inputs));
+      accumulate(index, builder_.apply(role_for(index), op, inputs));
     }
   }
 
   /// Adds to the gradient of an input's root.
-  void give(size_t index, ValueId gradient) {
+  void accumulate(size_t index, ValueId gradient) {
     if (!varies(index)) {
       return;
     }

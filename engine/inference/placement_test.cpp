@@ -32,7 +32,7 @@ struct Ledger {
   std::atomic<int64_t> cache_bytes = 0;
   std::atomic<int64_t> copies = 0;
   std::atomic<int64_t> kernels = 0;
-  std::atomic<int64_t> tapes = 0;
+  std::atomic<int64_t> graphs = 0;
 };
 
 class CountingStream final : public ForwardingStream {
@@ -48,9 +48,9 @@ class CountingStream final : public ForwardingStream {
     ++ledger_.copies;
     ForwardingStream::copy(rows);
   }
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
-    ++ledger_.tapes;
-    return ForwardingStream::capture(give);
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit) override {
+    ++ledger_.graphs;
+    return ForwardingStream::capture(submit);
   }
 
  private:
@@ -193,11 +193,11 @@ TEST_P(Devices, LeaveTheExpertsAloneOnTheHostAndRecordTheRest) {
       regions += std::ssize(segment.regions);
     }
     EXPECT_EQ(regions, 4 - layers);  // Queries, keys and values; and the experts' gate and up.
-    ledger_.tapes = 0;
+    ledger_.graphs = 0;
     for (int step = 0; step < 5; ++step) {
       session.evaluate(std::vector<BatchToken>(1));
     }
-    EXPECT_EQ(ledger_.tapes, 1 + layers);
+    EXPECT_EQ(ledger_.graphs, 1 + layers);
   }
 }
 
@@ -242,11 +242,11 @@ TEST_P(Devices, ReserveNothingForALaterShapeAndPlayWhatTheyRecorded) {
   }
   Runtime runtime(registry_, on(GetParam().one));
   Session session(model_, runtime, kLimits);
-  ledger_.tapes = ledger_.kernels = 0;
+  ledger_.graphs = ledger_.kernels = 0;
   for (int step = 0; step < 150; ++step) {
     session.evaluate(std::vector<BatchToken>(1));
   }
-  EXPECT_EQ(ledger_.tapes, 1);
+  EXPECT_EQ(ledger_.graphs, 1);
   EXPECT_EQ(ledger_.kernels, 2 * footprint_of(session.plan()).kernel_calls);
 }
 
@@ -254,37 +254,37 @@ TEST_P(Devices, RecordLongerBatchesUnlessTheyMixPromptsWithDecoding) {
   struct Shape {
     int tokens;
     int outputs;
-    int tapes;
+    int graphs;
   };
   Runtime runtime(registry_, on(GetParam().one));
   Session session(model_, runtime, {.batch = 65, .outputs = 65, .context = 65});
-  for (const auto& [tokens, outputs, tapes] :
+  for (const auto& [tokens, outputs, graphs] :
        {Shape{8, 3, 1}, {9, 3, 0}, {9, 9, 1}, {64, 1, 1}, {64, 64, 1}, {65, 65, 0}}) {
     std::vector<BatchToken> batch(tokens);
     for (int row = 0; row < tokens; ++row) {
       batch[row].output = row < outputs;
     }
-    ledger_.tapes = 0;
+    ledger_.graphs = 0;
     for (int round = 0; round < 3; ++round) {
       session.clear();
       session.evaluate(batch);
     }
-    EXPECT_EQ(ledger_.tapes, tapes) << tokens << " tokens, " << outputs << " outputs";
+    EXPECT_EQ(ledger_.graphs, graphs) << tokens << " tokens, " << outputs << " outputs";
   }
 }
 
 TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
   Runtime runtime(registry_, on(GetParam().one));
   const Session session(model_, runtime, kLimits);
-  std::map<std::string, int> lanes;
+  std::map<std::string, int> streams;
   std::vector<std::string> order;
   session.plan().for_each_node([&](const Step& step, Device& /*device*/) {
     order.push_back(step.node->name());
-    if (step.lane > 0) {
-      lanes[step.node->role] = step.lane;
+    if (step.stream_index > 0) {
+      streams[step.node->role] = step.stream_index;
     }
   });
-  EXPECT_EQ(lanes,
+  EXPECT_EQ(streams,
             (std::map<std::string, int>{
                 {"attn_k", 1}, {"rope_k", 1}, {"cache_k", 1}, {"attn_v", 2}, {"cache_v", 2}}));
   EXPECT_TRUE(std::ranges::equal(order, model_.graph().nodes(), {}, {}, &Node::name));

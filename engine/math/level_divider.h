@@ -17,7 +17,7 @@ class LevelDivider {
   LOCKSTEP_INLINE uint32_t level_bits(float x) const {
     const float lifted = x * lift_;
     const float guess = lifted * reciprocal_;
-    const float quotient = fma(fused(-guess, scale_, lifted), reciprocal_, guess);
+    const float quotient = fma(fma(-guess, scale_, lifted), reciprocal_, guess);
     return bit_cast<uint32_t>(minimum(127.0F, maximum(-127.0F, quotient)) + kRoundingShift);
   }
 

@@ -44,7 +44,7 @@ class Random {
   double uniform() { return static_cast<double>(bits() >> 11U) * 0x1p-53; }
 
   /// Mean 0 and variance 1: the sum of three uniform numbers, which is bell-shaped and ends at 3.
-  /// The last factor fills the mantissa, so that narrowing to 16 or 19 bits always shows.
+  /// The last factor fills the mantissa, so that a downcast to 16 or 19 bits always shows.
   float normal() {
     constexpr uint64_t kMask = (1U << 21U) - 1;
     const uint64_t draw = bits();

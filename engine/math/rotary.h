@@ -24,11 +24,11 @@ LOCKSTEP_INLINE double scaled_frequency(const Table& table, int64_t pair, float 
          divisor;
 }
 
-/// Turns the point (first, second) by an angle.
+/// Rotates the point (first, second) by an angle.
 LOCKSTEP_INLINE void rotate(float& first, float& second, float cos, float sin) {
-  const float turned = fma(first, cos, -(second * sin));
+  const float rotated = fma(first, cos, -(second * sin));
   second = fma(second, cos, first * sin);
-  first = turned;
+  first = rotated;
 }
 
 }  // namespace lockstep::math

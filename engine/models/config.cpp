@@ -102,7 +102,7 @@ class Keys {
 constexpr std::array<std::string_view, 3> kScalingNames = {"none", "linear", "yarn"};
 
 /// A factor with no type is linear, as in the files from before there were types. The key
-/// yarn_attn_factor is passed over, as llama.cpp does: converters fill it from either of two
+/// yarn_attn_factor is ignored, as llama.cpp does: converters fill it from either of two
 /// settings, of which one replaces YaRN's magnitude and transformers ignores the other.
 RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t context) {
   const std::string name = metadata.text(keys("rope.scaling.type")).value_or("linear");

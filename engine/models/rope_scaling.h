@@ -16,8 +16,8 @@ struct RopeScaling {
   /// Multiplies queries and keys, under YaRN on top of yarn_magnitude(factor).
   float attention_factor = 1;
 
-  // YaRN leaves alone the pairs that turn more than `beta_fast` times in the original context, and
-  // slows down in full those that turn less than `beta_slow` times.
+  // YaRN leaves alone the pairs that rotate more than `beta_fast` times in the original context,
+  // and slows down in full those that rotate less than `beta_slow` times.
   int64_t original_context = 0;
   float beta_fast = 32;
   float beta_slow = 1;
@@ -39,7 +39,7 @@ double yarn_magnitude(double factor, double weight = 1);
 /// `table` with the scaling applied.
 RopeTable scaled(RopeTable table, const RopeScaling& scaling);
 
-/// Llama 3 slows down by `factor` the pairs that turn less than `beta_slow` times in the original
+/// Llama 3 slows down by `factor` the pairs that rotate less than `beta_slow` times in the original
 /// context, leaves alone those above `beta_fast`, and blends between.
 struct Llama3Scaling {
   double factor;

@@ -15,7 +15,7 @@ namespace lockstep {
 struct Attention {
   static constexpr std::string_view kName = "attention";
   static constexpr Aliasing kAliasing = Aliasing::kNever;
-  /// A score is one chunk of a float product.
+  /// A score is one chunk of a float matmul.
   static constexpr int64_t kMaxHeadDim = kChunk;
   enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequenceIds, kPageTable };
   float scale = 1;

@@ -8,7 +8,7 @@ namespace lockstep {
 /// Raised whenever an exact order changes, and with it the bits.
 inline constexpr int kNumericsVersion = 1;
 
-/// Products and row reductions sum chunks of this many values, then add the chunks in order.
+/// Matmuls and row reductions sum chunks of this many values, then add the chunks in order.
 inline constexpr int64_t kChunk = 256;
 
 /// Within a chunk, a row reduction gives value i to lane i modulo this, then folds the upper half

@@ -13,7 +13,7 @@ enum class RopeStyle : uint8_t {
   kHalfSplit,  ///< i and i + pairs.
 };
 
-/// Turns the pairs of each head of x [tokens, heads, head_dim] by the angles of a RopeTable.
+/// Rotates the pairs of each head of x [tokens, heads, head_dim] by the angles of a RopeTable.
 /// Values beyond the pairs are copied.
 struct Rope {
   static constexpr std::string_view kName = "rope";

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-/// The gradient of a Rope's x, from that of its output: each pair is turned the other way.
+/// The gradient of a Rope's x, from that of its output: each pair is rotated the other way.
 struct RopeBack {
   static constexpr std::string_view kName = "rope_back";
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;

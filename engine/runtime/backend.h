@@ -21,8 +21,8 @@ std::string library_words(const Facts& environment);
 struct Backend {
   std::string name;
   Guarantee guarantee = Guarantee::kExact;
-  std::string exact_sibling;  ///< Of a bounded backend: the exact one on the same device.
-  std::string host_sibling;   ///< Of a GPU backend: its like for the layers that stay on the host.
+  std::string exact_sibling;       ///< Of a bounded backend: the exact one on the same device.
+  std::string host_sibling;        ///< Of a GPU backend: the one for layers that stay on the host.
   std::shared_ptr<Device> device;  ///< Where it runs unless told otherwise.
   /// Other devices of that kind: the `copy`th, from 0, that a list names with this `ordinal`. It
   /// throws Unavailable for one that the machine lacks. Absent: the backend stays where it is.

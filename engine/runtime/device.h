@@ -28,7 +28,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// "cpu" for the host; "cuda:0", and "cuda:0#2" where a card is named a second time.
+  /// "cpu" for the host; "cuda:0", and "cuda:0#2" where a GPU is named a second time.
   virtual std::string name() const = 0;
   /// "cpu" or "cuda". A backend's kernels run on any device of one kind.
   virtual std::string_view kind() const = 0;

@@ -8,9 +8,9 @@
 namespace lockstep {
 namespace {
 
-/// A library may wait for its stream, which no recording can; and a few launches are as quick as a
-/// tape.
-bool is_tapeable(const Segment& segment) {
+/// A library may wait for its stream, which a captured graph cannot. And a few launches are as
+/// quick as one graph.
+bool is_capturable(const Segment& segment) {
   constexpr size_t kFewestSteps = 4;
   const auto is_ours = [](const Step& step) {
     return step.dispatch.kernels().front()->guarantee == Guarantee::kExact;
@@ -30,22 +30,22 @@ Executor::Executor(Plan plan, Runtime& runtime, Weights& weights)
   for (size_t index = 0; index < runners_.size(); ++index) {
     const Segment& segment = plan_.segments[index];
     Runner& runner = runners_[index];
-    int lanes = 1;
+    int stream_count = 1;
     for (const Region& region : segment.regions) {
-      lanes = std::max(lanes, region.lanes);
+      stream_count = std::max(stream_count, region.streams);
     }
-    for (int lane = 0; lane < lanes; ++lane) {
-      runner.lanes.push_back(&runtime.stream(*segment.device, lane));
-      runner.forks.push_back(lanes > 1 ? segment.device->make_event() : nullptr);
-      if (std::ranges::count(streams_, runner.lanes.back()) == 0) {
-        streams_.push_back(runner.lanes.back());
+    for (int stream_index = 0; stream_index < stream_count; ++stream_index) {
+      runner.streams.push_back(&runtime.stream(*segment.device, stream_index));
+      runner.forks.push_back(stream_count > 1 ? segment.device->make_event() : nullptr);
+      if (std::ranges::count(streams_, runner.streams.back()) == 0) {
+        streams_.push_back(runner.streams.back());
       }
     }
     for (const size_t earlier : segment.waits) {
       runners_[earlier].done = plan_.segments[earlier].device->make_event();
     }
     runner.calls.resize(segment.steps.size());
-    runner.tapeable = runtime.options().cuda_graphs && is_tapeable(segment);
+    runner.capturable = runtime.options().cuda_graphs && is_capturable(segment);
   }
   bind(counts_.tokens, counts_.outputs);
 }
@@ -53,7 +53,7 @@ Executor::Executor(Plan plan, Runtime& runtime, Weights& weights)
 void Executor::set_tap(Tap* tap) {
   tap_ = tap;
   for (Runner& runner : runners_) {
-    runner.tapes.clear();
+    runner.graphs.clear();
   }
 }
 
@@ -63,24 +63,24 @@ void Executor::run(int64_t tokens, int64_t outputs) {
   if (tokens != counts_.tokens || outputs != counts_.outputs) {
     bind(tokens, outputs);
   }
-  const std::optional<size_t> taped_shape = shape_to_tape(tokens, outputs);
+  const std::optional<size_t> captured_shape = shape_to_capture(tokens, outputs);
   submit_and_synchronise(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
-      give_segment(index, taped_shape);
+      submit_segment(index, captured_shape);
     }
   });
 }
 
 /// Positions and pages are read from memory, so the counts decide every argument of every kernel,
-/// however long the cache has grown. They are recorded the second time that they come. Past a few
-/// tokens mixtures of prompts and decoding seldom come again, and would only pile up.
-std::optional<size_t> Executor::shape_to_tape(int64_t tokens, int64_t outputs) {
+/// however long the cache has grown. A pair of counts is captured the second time that it occurs.
+/// Larger batches that mix prompts and decoding seldom recur, so their graphs would only pile up.
+std::optional<size_t> Executor::shape_to_capture(int64_t tokens, int64_t outputs) {
   constexpr int64_t kMostMixedTokens = 8;
   const bool mixed = outputs > 1 && outputs < tokens;
-  if (tokens == 0 || tokens > (mixed ? kMostMixedTokens : kMostTapedTokens)) {
+  if (tokens == 0 || tokens > (mixed ? kMostMixedTokens : kMostCapturedTokens)) {
     return std::nullopt;
   }
-  const size_t shape = tokens * (kMostTapedTokens + 1) + outputs;
+  const size_t shape = tokens * (kMostCapturedTokens + 1) + outputs;
   return std::exchange(shapes_met_.at(shape), true) ? std::optional(shape) : std::nullopt;
 }
 
@@ -93,16 +93,16 @@ void Executor::bind(int64_t tokens, int64_t outputs) {
     for (size_t step = 0; step < steps.size(); ++step) {
       runner.calls[step] =
           memory_.complete(plan_.fused_call(steps[step], counts_, memory_.addresses()), steps[step],
-                           *runner.lanes[steps[step].lane]);
-      runner.calls[step].may_start_early = runtime_.options().streams;
+                           *runner.streams[steps[step].stream_index]);
+      runner.calls[step].allow_dependent_launch = runtime_.options().streams;
     }
   }
 }
 
-void Executor::give_segment(size_t index, std::optional<size_t> taped_shape) {
+void Executor::submit_segment(size_t index, std::optional<size_t> captured_shape) {
   const Segment& segment = plan_.segments[index];
   Runner& runner = runners_[index];
-  Stream& stream = *runner.lanes.front();
+  Stream& stream = *runner.streams.front();
   for (const size_t earlier : segment.waits) {
     Event& event = *runners_[earlier].done;
     const Device& other = *plan_.segments[earlier].device;
@@ -110,51 +110,52 @@ void Executor::give_segment(size_t index, std::optional<size_t> taped_shape) {
                                                                        : event.finish();
   }
   if (segment.transfer) {
-    give_transfer(*segment.transfer, stream);
-  } else if (runner.tapeable && taped_shape) {
-    std::unique_ptr<CapturedGraph>& tape = runner.tapes[*taped_shape];
-    if (!tape) {
-      tape = stream.capture([&] { give_steps(segment, runner); });
+    submit_transfer(*segment.transfer, stream);
+  } else if (runner.capturable && captured_shape) {
+    std::unique_ptr<CapturedGraph>& graph = runner.graphs[*captured_shape];
+    if (!graph) {
+      graph = stream.capture([&] { submit_steps(segment, runner); });
     }
-    tape->play();
+    graph->launch();
   } else {
-    give_steps(segment, runner);
+    submit_steps(segment, runner);
   }
   if (runner.done) {
     stream.record(*runner.done);
   }
 }
 
-void Executor::give_steps(const Segment& segment, Runner& runner) {
-  const auto order = [&](int first_lane, int second_lane) {
-    runner.lanes[first_lane]->record(*runner.forks[first_lane]);
-    runner.lanes[second_lane]->wait(*runner.forks[first_lane]);
+void Executor::submit_steps(const Segment& segment, Runner& runner) {
+  const auto order = [&](int first, int second) {
+    runner.streams[first]->record(*runner.forks[first]);
+    runner.streams[second]->wait(*runner.forks[first]);
   };
   auto region = segment.regions.begin();
   for (size_t index = 0; index < segment.steps.size(); ++index) {
-    const int lanes = region == segment.regions.end() ? 1 : region->lanes;
-    for (int lane = 1; lane < lanes && index == region->first; ++lane) {
-      order(0, lane);
+    const int stream_count = region == segment.regions.end() ? 1 : region->streams;
+    for (int stream_index = 1; stream_index < stream_count && index == region->first;
+         ++stream_index) {
+      order(0, stream_index);
     }
     const Step& step = segment.steps[index];
     const KernelCall& call = runner.calls[index];
     if (!step.elided && call.tokens > 0) {
-      give_step(step, step.kernels(), call, step.in_place && !step.fusion);
+      submit_step(step, step.kernels(), call, step.in_place && !step.fusion);
       if (tap_ != nullptr && step.kind != Step::Kind::kPart) {
         tap_->after(*step.node, call);
       }
     }
-    if (lanes > 1 && index == region->last) {
-      for (int lane = 1; lane < lanes; ++lane) {
-        order(lane, 0);
+    if (stream_count > 1 && index == region->last) {
+      for (int stream_index = 1; stream_index < stream_count; ++stream_index) {
+        order(stream_index, 0);
       }
       ++region;
     }
   }
 }
 
-void Executor::give_step(const Step& step, const Dispatch& kernels, const KernelCall& call,
-                         bool in_place) {
+void Executor::submit_step(const Step& step, const Dispatch& kernels, const KernelCall& call,
+                           bool in_place) {
   if (step.kind == Step::Kind::kGathered) {
     return;
   }
@@ -168,7 +169,7 @@ void Executor::give_step(const Step& step, const Dispatch& kernels, const Kernel
   call.stream->run(kernels.select(call.tokens), call);
 }
 
-void Executor::give_transfer(const Transfer& transfer, Stream& stream) {
+void Executor::submit_transfer(const Transfer& transfer, Stream& stream) {
   const RowCopy rows = plan_.copy(transfer, counts_, memory_.addresses());
   if (rows.rows * rows.row_bytes > 0) {
     stream.copy(rows);
@@ -179,9 +180,9 @@ void Executor::rerun(Observer& observer) {
   submit_and_synchronise(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
       const Segment& segment = plan_.segments[index];
-      Stream& stream = *runners_[index].lanes.front();
+      Stream& stream = *runners_[index].streams.front();
       if (segment.transfer) {
-        give_transfer(*segment.transfer, stream);
+        submit_transfer(*segment.transfer, stream);
       }
       for (const Step& step : segment.steps) {
         observe_step(step, stream, observer);
@@ -202,7 +203,7 @@ void Executor::observe_step(const Step& step, Stream& stream, Observer& observer
   if (shown) {
     observer.before(*step.node, kernel, call);
   }
-  give_step(step, step.dispatch, call, step.in_place);
+  submit_step(step, step.dispatch, call, step.in_place);
   if (shown) {
     observer.after(*step.node, kernel, call);
   }

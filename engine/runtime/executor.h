@@ -9,9 +9,9 @@
 
 namespace lockstep {
 
-/// Takes what it wants of each node's output in production, by giving work to the call's stream.
-/// That work may be recorded, and then played without another call here. So it must not wait, and
-/// its arguments must follow from the node and the counts alone.
+/// Reads each node's output under the production plan, by submitting work to the call's stream.
+/// That work may be captured in a CUDA graph, and then launched without another call here. So it
+/// must not wait, and its arguments must follow from the node and the counts alone.
 class Tap {
  public:
   virtual ~Tap() = default;
@@ -20,7 +20,7 @@ class Tap {
 };
 
 /// Sees every node run by itself, with nothing else running. The views are in device memory; that
-/// of a split product's weight is one of its parts.
+/// of a split matmul's weight is one of its parts.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -59,25 +59,26 @@ class Executor {
   void rerun(Observer& observer);
 
  private:
-  static constexpr int64_t kMostTapedTokens = 64;
-  static constexpr size_t kTapedShapes = (kMostTapedTokens + 1) * (kMostTapedTokens + 1);
+  static constexpr int64_t kMostCapturedTokens = 64;
+  static constexpr size_t kCapturedShapes = (kMostCapturedTokens + 1) * (kMostCapturedTokens + 1);
 
-  /// What it takes to give out one segment.
+  /// What is needed to submit one segment.
   struct Runner {
-    std::vector<Stream*> lanes;
-    std::vector<std::unique_ptr<Event>> forks;  ///< For each lane.
+    std::vector<Stream*> streams;
+    std::vector<std::unique_ptr<Event>> forks;  ///< For each stream.
     std::unique_ptr<Event> done;                ///< Null unless a segment waits for this one.
     std::vector<KernelCall> calls;              ///< Of each step, for `counts_`.
-    bool tapeable = false;
-    std::map<size_t, std::unique_ptr<CapturedGraph>> tapes;  ///< By shape.
+    bool capturable = false;
+    std::map<size_t, std::unique_ptr<CapturedGraph>> graphs;  ///< By shape.
   };
 
-  std::optional<size_t> shape_to_tape(int64_t tokens, int64_t outputs);
+  std::optional<size_t> shape_to_capture(int64_t tokens, int64_t outputs);
   void bind(int64_t tokens, int64_t outputs);
-  void give_segment(size_t index, std::optional<size_t> taped_shape);
-  void give_steps(const Segment& segment, Runner& runner);
-  void give_step(const Step& step, const Dispatch& kernels, const KernelCall& call, bool in_place);
-  void give_transfer(const Transfer& transfer, Stream& stream);
+  void submit_segment(size_t index, std::optional<size_t> captured_shape);
+  void submit_steps(const Segment& segment, Runner& runner);
+  void submit_step(const Step& step, const Dispatch& kernels, const KernelCall& call,
+                   bool in_place);
+  void submit_transfer(const Transfer& transfer, Stream& stream);
   void observe_step(const Step& step, Stream& stream, Observer& observer);
 
   Plan plan_;
@@ -87,7 +88,7 @@ class Executor {
   std::vector<Stream*> streams_;  ///< All that the plan uses.
   Tap* tap_ = nullptr;
   Counts counts_;
-  std::array<bool, kTapedShapes> shapes_met_{};
+  std::array<bool, kCapturedShapes> shapes_met_{};
 };
 
 }  // namespace lockstep

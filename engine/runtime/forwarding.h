@@ -37,8 +37,8 @@ class ForwardingStream : public Stream {
   void finish() override { inner_->finish(); }
   void record(Event& event) override { inner_->record(event); }
   void wait(Event& event) override { inner_->wait(event); }
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
-    return inner_->capture(give);
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit) override {
+    return inner_->capture(submit);
   }
 
  private:

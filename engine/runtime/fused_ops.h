@@ -10,7 +10,7 @@ namespace lockstep::fused {
 /// (x, scale, bias?): either norm, times a vector, and perhaps plus one.
 inline constexpr std::string_view kScaledNorm = "norm+scale";
 
-/// (weight, x, addend, addend?): a product, plus a bias, a residual, or both in turn.
+/// (weight, x, addend, addend?): a matmul, plus a bias, a residual, or both in turn.
 inline constexpr std::string_view kMatmulAdd = "matmul+add";
 
 /// (gate weight, x, up weight): silu(x gate^T) * (x up^T), for two weights of one type.

@@ -31,9 +31,9 @@ struct KernelCall {
   std::byte* dequantised =
       nullptr;  ///< The first input as the kernel's Dequantiser left it, if kept.
   Stream* stream = nullptr;
-  /// Its kernels may start before the stream's earlier ones end, if they then await those.
-  bool may_start_early = false;
-  int64_t first_column = 0;               ///< Of a split product's part, for `gemm_observer` alone.
+  /// Allows programmatic dependent launch: a GPU kernel starts before prior ones end, then waits.
+  bool allow_dependent_launch = false;
+  int64_t first_column = 0;               ///< Of a split matmul's part, for `gemm_observer` alone.
   GemmObserver* gemm_observer = nullptr;  ///< Null unless the kernel is being studied.
 
   template <typename Concrete>
@@ -61,7 +61,7 @@ struct Kernel {
   std::string name;     ///< "cpu.avx2.matmul_q8_0".
   std::string_view op;  ///< The name of an op, or one of fused_ops.h.
   std::function<void(const KernelCall&)> run;
-  /// Judges types, strides and fixed extents, never the token count. Absent: accepts every call.
+  /// Tests types, strides and fixed extents, never the token count. Absent: accepts every call.
   std::function<bool(const KernelCall&)> accepts;
   /// Bytes needed for this call and for any with fewer tokens. Absent: none.
   std::function<int64_t(const KernelCall&)> scratch;

@@ -37,7 +37,7 @@ DeviceName parse_device(const std::string& word) {
   return {"cuda", static_cast<int>(*ordinal)};
 }
 
-/// Where none are named, a GPU backend takes as many cards as the other options speak of.
+/// Where none are named, a GPU backend takes as many GPUs as the other options speak of.
 std::vector<DeviceName> implied_devices(const RuntimeOptions& options, const Backend& backend) {
   const std::string kind(backend.device->kind());
   size_t count = parse_shares(options.tensor_split).size();

@@ -1,4 +1,4 @@
-// Which device has which layers, and which rows of a product.
+// Which device has which layers, and which rows of a matmul.
 #pragma once
 
 #include <memory>
@@ -21,7 +21,7 @@ struct DeviceName {
 
 enum class SplitMode : uint8_t {
   kLayer,  ///< Each device has a run of layers, with their KV cache.
-  kRow,    ///< Each has some rows of every product, and the main one does all else.
+  kRow,    ///< Each has some rows of every matmul, and the main one does all else.
   kNone,   ///< The main one does everything.
 };
 
@@ -36,7 +36,7 @@ SplitMode parse_split_mode(std::string_view text);
 std::string devices_text(const std::vector<DeviceName>& names);
 std::string shares_text(const std::vector<double>& shares);
 
-/// Rows [first, first + count) of a weight, and so those columns of its product.
+/// Rows [first, first + count) of a weight, and so those columns of its matmul.
 struct RowRange {
   int64_t first = 0;
   int64_t count = 0;

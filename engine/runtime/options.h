@@ -27,7 +27,7 @@ struct RuntimeOptions {
   int64_t dequant_cache = 0;  ///< Bytes, over all devices.
   bool fusion = true;
   bool streams = true;      ///< Whether independent branches run at once.
-  bool cuda_graphs = true;  ///< Whether evaluations of a few tokens are recorded and played again.
+  bool cuda_graphs = true;  ///< Whether evaluations of a few tokens are captured in CUDA graphs.
   bool reuse = true;        ///< Whether values share memory once they are dead.
   bool poison = false;      ///< Whether memory is filled with NaN before a kernel may write it.
   /// Without poison, whether memory starts as zeros. A kernel that reads what nothing wrote then

@@ -36,7 +36,7 @@ KernelCall call_with(const Plan& plan, const Step& step, const std::vector<Argum
 
   const std::optional<RowRange>& rows = plan.slots[inputs[0].slot].part;
   if (step.kind == Step::Kind::kPart && rows && !plan.slots[step.output].part) {
-    // The device that gathers a product writes its own part in place.
+    // The device that gathers a matmul writes its own part in place.
     call.output.data = address_of(step.output, addresses, bytes_of(DType::kF32, rows->first));
     call.output.shape[1] = rows->count;
   }
@@ -83,7 +83,7 @@ Plan make_plan(const Graph& graph, const Counts& capacity, Runtime& runtime, Dev
     fuse_steps(plan, runtime, kept);
   }
   if (options.streams) {
-    assign_lanes(plan);
+    assign_streams(plan);
   }
   choose_dequantised(plan, options.dequant_cache);
   assign_memory(plan, options.reuse);

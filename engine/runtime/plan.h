@@ -17,14 +17,15 @@ struct Slot {
   ValueId root;
   Origin origin;
   Device* device;
-  /// In a split product: the weight's rows, or the result's columns, that it holds.
+  /// In a split matmul: the weight's rows, or the result's columns, that it holds.
   std::optional<RowRange> part;
   int64_t bytes = 0;
   /// In the device's arena. Weights are not in it.
   int64_t offset = 0;
 };
 
-/// Copies a slot to another device: into its like, or a part into its place in the whole.
+/// Copies a slot to another device: into the slot of the same value there, or for a part into its
+/// columns of the whole.
 struct Transfer {
   size_t from;
   size_t to;
@@ -36,7 +37,7 @@ struct Argument {
   size_t slot;
 };
 
-/// Nodes that one kernel computes, in the turn of the last.
+/// Nodes that one kernel computes, when the last of them is due.
 struct Fusion {
   const Node* first;
   std::vector<Argument> inputs;
@@ -46,8 +47,8 @@ struct Fusion {
 struct Step {
   enum class Kind : uint8_t {
     kWhole,
-    kPart,      ///< Some rows of a split product.
-    kGathered,  ///< No work: a split product is whole from here on.
+    kPart,      ///< Some rows of a split matmul.
+    kGathered,  ///< No work: a split matmul is whole from here on.
   };
 
   const Node* node;
@@ -61,7 +62,7 @@ struct Step {
   std::optional<Fusion> fusion;
   bool elided = false;  ///< Any but the last of its group: the value never exists.
 
-  int lane = 0;  ///< Which of the device's streams it is given to.
+  int stream_index = 0;  ///< Which of the device's streams it runs on.
   bool in_place = false;
   int64_t scratch_offset = 0;
   int64_t scratch_bytes = 0;
@@ -79,7 +80,7 @@ struct Step {
 struct Region {
   size_t first;
   size_t last;
-  int lanes;
+  int streams;
 };
 
 /// One transfer, or consecutive steps on one device. It starts and ends on the device's main
@@ -99,7 +100,7 @@ struct Plan {
   const Graph* graph;
   Counts capacity;  ///< Memory is reserved for these counts.
   std::vector<Slot> slots;
-  std::vector<Segment> segments;             ///< In the order in which they are given out.
+  std::vector<Segment> segments;             ///< In the order in which they are submitted.
   size_t inputs = 0;                         ///< The slot on the host that the caller fills.
   std::map<ValueId, int64_t> input_offsets;  ///< Within that slot, and its copies.
   std::map<ValueId, size_t> outputs;         ///< The slots on the host that it reads.

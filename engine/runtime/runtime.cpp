@@ -88,8 +88,8 @@ DeviceSlot Runtime::device_slot_of(const Node& node) const {
   return {&backend, moves ? device : backend.device.get()};
 }
 
-Stream& Runtime::stream(Device& device, int lane) {
-  std::unique_ptr<Stream>& stream = streams_[{&device, lane}];
+Stream& Runtime::stream(Device& device, int stream_index) {
+  std::unique_ptr<Stream>& stream = streams_[{&device, stream_index}];
   if (!stream) {
     stream = device.make_stream(pool_);
   }

@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-/// Who computes a node, and where.
+/// The backend that computes a node, and the device on which it does.
 struct DeviceSlot {
   const Backend* backend;
   Device* device;
@@ -37,8 +37,8 @@ class Runtime {
   const Backend& backend_for(const Node& node) const { return *device_slot_of(node).backend; }
 
   ThreadPool& pool() { return pool_; }
-  /// Lane 0 is a device's main stream. The others serve branches that run at once.
-  Stream& stream(Device& device, int lane = 0);
+  /// Stream 0 is a device's main stream. The others serve branches that run at once.
+  Stream& stream(Device& device, int stream_index = 0);
 
  private:
   const Backend& main_backend() const { return backends_.at(options_.backend); }

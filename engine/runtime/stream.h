@@ -13,7 +13,7 @@ namespace lockstep {
 struct Kernel;
 struct KernelCall;
 
-/// A point in a stream's work. Marking it again moves it, for later waits only.
+/// A point in a stream's work. Recording it again moves it, for later waits only.
 class Event {
  public:
   virtual ~Event() = default;
@@ -21,12 +21,12 @@ class Event {
   virtual void finish() = 0;
 };
 
-/// Work that was recorded with its arguments: on a GPU, a CUDA graph.
+/// Work that was captured with its arguments: on a GPU, a CUDA graph.
 class CapturedGraph {
  public:
   virtual ~CapturedGraph() = default;
-  /// Gives all of it to the stream that recorded it.
-  virtual void play() = 0;
+  /// Submits all of it to the stream that captured it.
+  virtual void launch() = 0;
 };
 
 /// Rows of bytes, from the memory of any device or the host to that of another.
@@ -38,7 +38,8 @@ struct RowCopy {
   int64_t to_pitch = 0;  ///< From row to row. The source's rows follow one another.
 };
 
-/// Work on a stream happens in the order in which it is given, and may not have begun on return.
+/// Work on a stream happens in the order in which it is submitted, and may not have begun on
+/// return.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -71,14 +72,15 @@ class Stream {
 
   // The rest is for devices that queue their work.
 
-  /// `event` is of this stream's device.
+  /// `event` belongs to this stream's device.
   virtual void record(Event& event) = 0;
-  /// Later work begins after the event's last mark. It is of any device of this kind.
+  /// Later work begins after the point at which the event was last recorded. The event may belong
+  /// to any device of this kind.
   virtual void wait(Event& event) = 0;
 
-  /// Keeps the work that `give` gives, and runs none. That may spread to the device's other streams
-  /// by events, if it ends on this one; it may not make the host wait.
-  virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) = 0;
+  /// Captures the work that `submit` submits, and runs none of it. The work may fork to the
+  /// device's other streams by events, if it joins this one again. It must not make the host wait.
+  virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit) = 0;
 };
 
 }  // namespace lockstep

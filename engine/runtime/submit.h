@@ -1,4 +1,4 @@
-// Giving work to streams, and seeing it through.
+// Submitting work to streams, and waiting for it.
 #pragma once
 
 #include <exception>
@@ -9,10 +9,10 @@
 
 namespace lockstep {
 
-/// Calls `give`, and waits for `streams`. Whatever fails, no stream is left working in memory that
-/// the caller may then free.
-template <typename Give>
-void submit_and_synchronise(std::span<Stream* const> streams, const Give& give) {
+/// Calls `submit`, and waits for `streams`. Whatever fails, no stream is left working in memory
+/// that the caller may then free.
+template <typename Submit>
+void submit_and_synchronise(std::span<Stream* const> streams, const Submit& submit) {
   std::exception_ptr failure;
   const auto attempt = [&](const auto& action) {
     try {
@@ -22,7 +22,7 @@ void submit_and_synchronise(std::span<Stream* const> streams, const Give& give) 
     }
   };
   set_float_mode();
-  attempt(give);
+  attempt(submit);
   for (Stream* stream : streams) {
     attempt([&] { stream->finish(); });
   }

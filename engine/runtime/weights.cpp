@@ -63,7 +63,7 @@ void Weights::make_room(const std::map<Key, int64_t>& wanted,
     Device& device = *entry.first;
     const int64_t others = besides.contains(&device) ? besides.at(&device) : 0;
     if (entry.second + others > device.free_bytes()) {
-      // Several devices may be one card, so all give up what they can.
+      // Several devices may be one GPU, so all give up what they can.
       drop_idle([&](const Key& key) { return key.device->kind() == device.kind(); });
       if (entry.second > device.free_bytes()) {
         device.out_of_memory(entry.second, "the weights" + purposes[&device]);

@@ -2,6 +2,7 @@
 //
 // A block is one or eight groups of 32 weights. Each weight has a level, an unsigned number of a
 // few bits in `quants`. A group's factors come from `scales`, and in some formats from `aux`.
+// `aux` holds packed sub-scales, or in Q5_0 and Q5_1 the high bits of the levels.
 //
 // The factors are written once for any Reader (see groups.h), which may hold many rows at a time.
 #pragma once

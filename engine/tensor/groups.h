@@ -6,7 +6,7 @@
 //   aux_word(index)         four bytes of `aux`
 //   scale(index)          one of `scales`, widened; scale_bits(index) gives it as it is
 //   real(word)            a small integer as a float
-//   look_up(word)         for each byte below 16, that entry of kLevelTable
+//   table_lookup(word)         for each byte below 16, that entry of kLevelTable
 #pragma once
 
 #include <cstdint>
@@ -57,7 +57,7 @@ LOCKSTEP_INLINE typename Reader::Word group_levels(const Reader& block, int grou
   if constexpr (Block::kLowBits == 8) {
     return low ^ 0x80808080U;
   } else if constexpr (Block::kTabled) {
-    return Reader::look_up(low);
+    return Reader::table_lookup(low);
   } else if constexpr (Block::kHighBits == 0) {
     return low;
   } else if constexpr (Block::kGroups == 1) {
@@ -93,7 +93,7 @@ struct RowReader {
     return static_cast<float>(static_cast<int32_t>(integer));
   }
 
-  static LOCKSTEP_INLINE uint32_t look_up(uint32_t indices) {
+  static LOCKSTEP_INLINE uint32_t table_lookup(uint32_t indices) {
 #ifdef __CUDA_ARCH__
     // A permutation picks four of eight bytes, by the digits of a 16-bit selector.
     const uint32_t digits = __byte_perm(indices | indices >> 4U, 0, 0x4420);

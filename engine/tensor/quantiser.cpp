@@ -61,7 +61,7 @@ int32_t nearest_level(float value, float reciprocal_step, float offset) {
   if constexpr (Block::kTabled) {
     int32_t place = 0;
     for (uint32_t next = 1; next < 16; ++next) {
-      const uint32_t pair = RowReader::look_up(next << 8U | (next - 1));
+      const uint32_t pair = RowReader::table_lookup(next << 8U | (next - 1));
       const auto between = static_cast<float>(bit_field(pair, 0, 8) + bit_field(pair, 8, 8)) / 2;
       place += integer + kZeroLevel<Block> > between ? 1 : 0;
     }

@@ -66,7 +66,7 @@ Scores score(const Visible& visible, int64_t width, double scale, Downcast downc
 }
 
 /// An error in a key's weight moves y toward or away from that key's value. The two sums then round
-/// in any order, once for each key and twice for each fold. Probabilities that are narrowed
+/// in any order, once for each key and twice for each fold. Probabilities that are downcast
 /// for the second product are no input, so that rounding counts as an error and not as a step.
 void attend(const Visible& visible, int64_t width, double scale, Downcast downcast, Truth& truth,
             int64_t first) {
@@ -74,8 +74,8 @@ void attend(const Visible& visible, int64_t width, double scale, Downcast downca
   const auto folds = static_cast<double>(visible.blocks);
   const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, downcast);
   const std::optional<DowncastFormat> format = format_of(downcast);
-  const double narrow_unit = format ? format->unit() : 0;
-  const double narrow_underflow = format ? format->underflow() : 0;
+  const double downcast_unit = format ? format->unit() : 0;
+  const double downcast_underflow = format ? format->underflow() : 0;
   const double own_roundings = kExpRoundings * (1 + folds);
   const Scores scores = score(visible, width, scale, downcast);
   const SoftmaxWeights weights(scores.values, scores.errors, own_roundings);
@@ -93,15 +93,15 @@ void attend(const Visible& visible, int64_t width, double scale, Downcast downca
     const double distance = weights.largest_score - scores.values[key];
     const double variance =
         scores.variances[key] + distance * distance + kExpRoundings * own_roundings;
-    const double narrowed = narrow_unit * (p + weights.errors[key]) + narrow_underflow;
-    const double narrowed_variance = narrowed * narrowed / (kUnit * kUnit);
+    const double rounded = downcast_unit * (p + weights.errors[key]) + downcast_underflow;
+    const double rounded_variance = rounded * rounded / (kUnit * kUnit);
     for (int64_t i = 0; i < width; ++i) {
       const double value = visible.values[key][i];
       bounds[i] +=
-          weights.errors[key] * std::abs(value - y[i]) + narrowed * std::abs(value) +
-          sums.worst * (p + weights.errors[key] + narrowed) * (std::abs(value) + std::abs(y[i]));
+          weights.errors[key] * std::abs(value - y[i]) + rounded * std::abs(value) +
+          sums.worst * (p + weights.errors[key] + rounded) * (std::abs(value) + std::abs(y[i]));
       variances[i] += p * p * variance * (value - y[i]) * (value - y[i]) +
-                      (p * p * sums.variance + narrowed_variance) * value * value;
+                      (p * p * sums.variance + rounded_variance) * value * value;
     }
   }
   for (int64_t i = 0; i < width; ++i) {
@@ -115,11 +115,11 @@ void attend(const Visible& visible, int64_t width, double scale, Downcast downca
 Truth compute(const Attention& op, const Question& given) {
   const Downcast downcast = given.declared.value_or(Downcast::kNone);
   Question inputs = given;
-  std::array<Array, 3> narrowed;
+  std::array<Array, 3> rounded;
   for (const size_t input : {Attention::kQueries, Attention::kKeys, Attention::kValues}) {
     if (format_of(downcast)) {
-      narrowed[input] = downcast_values(given[input], downcast);
-      inputs.inputs[input] = &narrowed[input];
+      rounded[input] = downcast_values(given[input], downcast);
+      inputs.inputs[input] = &rounded[input];
     }
   }
   const Shape& shape = inputs[Attention::kQueries].shape();

@@ -24,8 +24,8 @@ class Products {
   Products(const Question& inputs, const Shape& shape)
       : downcast_(inputs.declared.value_or(Downcast::kNone)),
         bounded_(inputs.declared.has_value()),
-        narrowed_weight_(format_of(downcast_) ? narrow_weights(inputs[0]) : Array{}),
-        weight_(format_of(downcast_) ? narrowed_weight_ : inputs[0]),
+        rounded_weight_(format_of(downcast_) ? downcast_weights(inputs[0]) : Array{}),
+        weight_(format_of(downcast_) ? rounded_weight_ : inputs[0]),
         x_(downcast_values(inputs[1], downcast_)),
         errors_(static_cast<double>(x_.width()), downcast_),
         truth_(blank(shape)) {
@@ -47,7 +47,7 @@ class Products {
 
  private:
   /// A library is given weights that were first decoded to float32.
-  Array narrow_weights(Array weight) const {
+  Array downcast_weights(Array weight) const {
     for (size_t i = 0; i < weight.offsets.size(); ++i) {
       weight.values[i] = round_to_f32(weight.values[i]);
     }
@@ -83,7 +83,7 @@ class Products {
 
   Downcast downcast_;
   bool bounded_;
-  Array narrowed_weight_;
+  Array rounded_weight_;
   const Array& weight_;
   Array x_;
   SumErrors errors_;

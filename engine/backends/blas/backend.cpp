@@ -5,7 +5,7 @@
 #include "engine/backends/blas/kernels.h"
 #include "engine/backends/cpu/backend.h"
 #include "engine/backends/cpu/isa.h"
-#include "engine/backends/cpu/kernels/expert_product.h"
+#include "engine/backends/cpu/kernels/expert_matmul.h"
 #include "engine/base/machine.h"
 
 namespace lockstep::blas {

@@ -1,4 +1,4 @@
-// `blas`: matrix products through a CBLAS library, at every batch size; all else as `cpu`.
+// `blas`: matmuls through a CBLAS library, at every batch size; all else as `cpu`.
 #pragma once
 
 #include "engine/runtime/backend.h"

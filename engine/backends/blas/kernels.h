@@ -10,7 +10,7 @@ namespace lockstep::blas {
 struct Context {
   const Library* library;
   int threads;
-  const cpu::Routines* routines;  ///< For the steps around the products. Null: scalar code.
+  const cpu::Routines* routines;  ///< For the steps around the matmuls. Null: scalar code.
 };
 
 /// Rows [first, first + count) of a view; of one head, if it has heads.

@@ -19,7 +19,7 @@ namespace lockstep::blas {
 namespace {
 
 /// Streams of CPU devices call from several threads, which not every build of a library allows.
-std::mutex turns;
+std::mutex library_mutex;
 
 template <typename Function>
 Function* find(void* handle, const char* name) {
@@ -124,7 +124,7 @@ int Library::use_threads(int threads) const {
   if (set_threads_ == nullptr || get_threads_ == nullptr) {
     return 0;
   }
-  const std::lock_guard lock(turns);
+  const std::lock_guard lock(library_mutex);
   if (get_threads_() != threads) {
     set_threads_(threads);
   }
@@ -136,7 +136,7 @@ void Library::multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool 
   constexpr int kRowMajor = 101;
   constexpr int kAsIs = 111;
   constexpr int kTransposed = 112;
-  const std::lock_guard lock(turns);
+  const std::lock_guard lock(library_mutex);
   sgemm_(kRowMajor, transpose_a ? kTransposed : kAsIs, transpose_b ? kTransposed : kAsIs,
          to_int(c.rows), to_int(c.columns), to_int(transpose_a ? a.rows : a.columns), 1, a.data,
          to_int(a.stride), b.data, to_int(b.stride), 0, c.data, to_int(c.stride));

@@ -11,7 +11,7 @@ Backend make_backend(const RuntimeOptions& options) {
   add_cache_kernels(table);
   add_cross_entropy_kernels(table);
   add_elementwise_kernels(table);
-  add_expert_product_kernels(table);
+  add_expert_matmul_kernels(table);
   add_get_rows_kernels(table);
   add_matmul_kernels(table);
   add_norm_kernels(table);

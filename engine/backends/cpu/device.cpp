@@ -44,7 +44,7 @@ class CpuDevice final : public Device {
     const TensorType& type = source.type;
     const int64_t row_bytes = type.row_bytes();
     const WeightPieces pieces(source, packs(type) ? kLanes : 1);
-    Buffer buffer = granted(shelves_.allocate(pieces.bytes()), pieces.bytes(), "the weights");
+    Buffer buffer = granted(weight_arena_.allocate(pieces.bytes()), pieces.bytes(), "the weights");
     pieces.for_each(pool, [&](int64_t first, int64_t count, int64_t offset) {
       std::byte* destination = buffer.get() + offset;
       if (!packs(type)) {
@@ -69,7 +69,7 @@ class CpuDevice final : public Device {
   }
 
   int copy_;
-  WeightShelves shelves_;
+  WeightArena weight_arena_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The host as a device, and devices that are apart from it but for sharing its processor.
+// The host as a device, and further CPU devices, which share only its processor.
 #pragma once
 
 #include <memory>

@@ -43,24 +43,24 @@ Buffer allocate_host_memory(int64_t bytes) {
   return size <= available_memory() ? mapped(size) : nullptr;
 }
 
-Buffer WeightShelves::allocate(int64_t bytes) {
+Buffer WeightArena::allocate(int64_t bytes) {
   constexpr int64_t kSmallest = int64_t{32} << 10;
-  constexpr int64_t kShelf = 8 * kLarge;
+  constexpr int64_t kBlockBytes = 8 * kLarge;
   if (bytes < kSmallest || bytes >= 2 * kLarge) {
     return allocate_host_memory(bytes);
   }
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<std::byte> shelf = shelf_.lock();
-  if (!shelf || used_ + bytes > kShelf) {
-    shelf_ = shelf = mapped(kShelf);
+  std::shared_ptr<std::byte> block = block_.lock();
+  if (!block || used_ + bytes > kBlockBytes) {
+    block_ = block = mapped(kBlockBytes);
     used_ = 0;
   }
-  if (!shelf) {
+  if (!block) {
     return nullptr;
   }
-  std::byte* start = shelf.get() + used_;
+  std::byte* start = block.get() + used_;
   used_ += round_up(bytes, kAlignment);
-  return {start, [shelf](std::byte* /*data*/) mutable { shelf.reset(); }};
+  return {start, [block](std::byte* /*data*/) mutable { block.reset(); }};
 }
 
 }  // namespace lockstep::cpu

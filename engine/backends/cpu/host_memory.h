@@ -13,14 +13,14 @@ Buffer allocate_host_memory(int64_t bytes);
 
 /// Lays weights that are too small for huge pages of their own side by side in shared ones.
 /// Decoding reads every weight for each token, and small pages cost it a miss of the TLB each.
-class WeightShelves {
+class WeightArena {
  public:
-  /// Null if the machine has no room. A shelf goes back to the system with its last weight.
+  /// Null if the machine has no room. A shared block is unmapped when its last weight is freed.
   Buffer allocate(int64_t bytes);
 
  private:
   std::mutex mutex_;
-  std::weak_ptr<std::byte> shelf_;
+  std::weak_ptr<std::byte> block_;
   int64_t used_ = 0;
 };
 

@@ -42,7 +42,7 @@ class HostStream final : public Stream {
   void record(Event& /*event*/) override {}
   void wait(Event& event) override { event.finish(); }
 
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*give*/) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*submit*/) override {
     throw std::logic_error("the host's stream cannot hold work back");
   }
 

@@ -44,12 +44,12 @@ bool has_avx_vnni() {
          (features & bit_AVXVNNI) != 0;
 }
 
-Routines with_products(Routines routines, const ProductRoutines& products, const char* isa) {
+Routines with_matmuls(Routines routines, const MatmulRoutines& matmuls, const char* isa) {
   routines.isa = isa;
-  routines.only_products = true;
-  routines.quantised_tile = products.quantised_tile;
-  for (size_t type = 0; type < std::size(products.multiply); ++type) {
-    routines.weights[type].multiply = products.multiply[type];
+  routines.only_matmuls = true;
+  routines.quantised_tile = matmuls.quantised_tile;
+  for (size_t type = 0; type < std::size(matmuls.multiply); ++type) {
+    routines.weights[type].multiply = matmuls.multiply[type];
   }
   return routines;
 }
@@ -65,14 +65,14 @@ std::vector<Isa> probe() {
   // Every processor with these two has F16C as well.
   avx2.supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   avx2.routines = &kAvx2Routines;
-  static const Routines kWithVnni = with_products(kAvx2Routines, kAvxVnniRoutines, "avxvnni");
+  static const Routines kWithVnni = with_matmuls(kAvx2Routines, kAvxVnniRoutines, "avxvnni");
   avx_vnni.supported = avx2.supported && has_avx_vnni();
   avx_vnni.routines = &kWithVnni;
   avx512.supported = avx2.supported && __builtin_cpu_supports("avx512f") &&
                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                      __builtin_cpu_supports("avx512vnni");
   avx512.routines = &kAvx512Routines;
-  static const Routines kWithAmx = with_products(kAvx512Routines, kAmxRoutines, "amx");
+  static const Routines kWithAmx = with_matmuls(kAvx512Routines, kAmxRoutines, "amx");
   amx.supported = avx512.supported && may_use_amx();
   amx.routines = &kWithAmx;
 #elif defined(__aarch64__)

@@ -14,40 +14,40 @@ namespace {
 
 using Task = std::function<void()>;
 
-/// Marks are numbered as they are given, and reached in that order.
+/// Each record() of an event takes the next ticket. The stream reaches the tickets in order.
 class QueuedEvent final : public Event {
  public:
-  uint64_t new_mark() { return ++given_; }
-  uint64_t last_mark() const { return given_; }
+  uint64_t new_ticket() { return ++submitted_; }
+  uint64_t last_ticket() const { return submitted_; }
 
-  void reach(uint64_t mark) {
+  void reach(uint64_t ticket) {
     const std::lock_guard lock(mutex_);
-    reached_ = mark;
+    reached_ = ticket;
     moved_.notify_all();
   }
 
-  void await(uint64_t mark) {
+  void await(uint64_t ticket) {
     std::unique_lock lock(mutex_);
-    moved_.wait(lock, [&] { return reached_ >= mark; });
+    moved_.wait(lock, [&] { return reached_ >= ticket; });
   }
 
-  void finish() override { await(given_); }
+  void finish() override { await(submitted_); }
 
  private:
-  uint64_t given_ = 0;  ///< Only the thread that gives out work uses it.
+  uint64_t submitted_ = 0;  ///< Only the thread that submits work uses it.
   uint64_t reached_ = 0;
   std::mutex mutex_;
   std::condition_variable moved_;
 };
 
-/// Each entry gives one task to some stream.
-class QueuedTape final : public CapturedGraph {
+/// Each entry submits one task to some stream.
+class QueuedGraph final : public CapturedGraph {
  public:
-  void add(Task give) { entries_.push_back(std::move(give)); }
+  void add(Task submit) { entries_.push_back(std::move(submit)); }
 
-  void play() override {
-    for (const Task& give : entries_) {
-      give();
+  void launch() override {
+    for (const Task& submit : entries_) {
+      submit();
     }
   }
 
@@ -55,8 +55,8 @@ class QueuedTape final : public CapturedGraph {
   std::vector<Task> entries_;
 };
 
-/// It takes what this thread gives to any stream.
-thread_local QueuedTape* open_tape = nullptr;
+/// While set, it captures what this thread submits to any stream.
+thread_local QueuedGraph* capturing = nullptr;
 
 class QueuedStream final : public Stream {
  public:
@@ -76,15 +76,15 @@ class QueuedStream final : public Stream {
   void run(const Kernel& kernel, const KernelCall& call) override {
     KernelCall own = call;
     own.stream = worker_.get();
-    give([&kernel, own] { kernel.run(own); });
+    submit([&kernel, own] { kernel.run(own); });
   }
 
   void copy(const RowCopy& rows) override {
-    give([this, rows] { worker_->copy(rows); });
+    submit([this, rows] { worker_->copy(rows); });
   }
 
   void fill(std::byte* destination, std::byte value, int64_t bytes) override {
-    give([=, this] { worker_->fill(destination, value, bytes); });
+    submit([=, this] { worker_->fill(destination, value, bytes); });
   }
 
   void upload(std::byte* destination, const std::byte* host, int64_t bytes) override {
@@ -93,15 +93,15 @@ class QueuedStream final : public Stream {
   }
 
   void digest_rows(const TensorView& values, uint64_t* digests) override {
-    give([=, this] { worker_->digest_rows(values, digests); });
+    submit([=, this] { worker_->digest_rows(values, digests); });
   }
 
   void digest_cells(const TensorView& cache, const TensorView& cells, uint64_t* digests) override {
-    give([=, this] { worker_->digest_cells(cache, cells, digests); });
+    submit([=, this] { worker_->digest_cells(cache, cells, digests); });
   }
 
   void finish() override {
-    LOCKSTEP_ASSERT(open_tape == nullptr);
+    LOCKSTEP_ASSERT(capturing == nullptr);
     record(idle_);
     idle_.finish();
     if (error_) {
@@ -110,37 +110,37 @@ class QueuedStream final : public Stream {
   }
 
   void record(Event& event) override {
-    now_or_on_tape([this, queued = static_cast<QueuedEvent*>(&event)] {
-      enqueue([queued, mark = queued->new_mark()] { queued->reach(mark); });
+    run_or_capture([this, queued = static_cast<QueuedEvent*>(&event)] {
+      enqueue([queued, ticket = queued->new_ticket()] { queued->reach(ticket); });
     });
   }
 
   void wait(Event& event) override {
-    now_or_on_tape([this, queued = static_cast<QueuedEvent*>(&event)] {
-      enqueue([queued, mark = queued->last_mark()] { queued->await(mark); });
+    run_or_capture([this, queued = static_cast<QueuedEvent*>(&event)] {
+      enqueue([queued, ticket = queued->last_ticket()] { queued->await(ticket); });
     });
   }
 
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give_all) override {
-    auto tape = std::make_unique<QueuedTape>();
-    open_tape = tape.get();
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit_all) override {
+    auto graph = std::make_unique<QueuedGraph>();
+    capturing = graph.get();
     try {
-      give_all();
+      submit_all();
     } catch (...) {
-      open_tape = nullptr;
+      capturing = nullptr;
       throw;
     }
-    open_tape = nullptr;
-    return tape;
+    capturing = nullptr;
+    return graph;
   }
 
  private:
-  static void now_or_on_tape(Task action) {
-    open_tape != nullptr ? open_tape->add(std::move(action)) : action();
+  static void run_or_capture(Task action) {
+    capturing != nullptr ? capturing->add(std::move(action)) : action();
   }
 
-  void give(const Task& task) {
-    now_or_on_tape([this, task] { enqueue(task); });
+  void submit(const Task& task) {
+    run_or_capture([this, task] { enqueue(task); });
   }
 
   /// An empty task ends the thread.
@@ -158,7 +158,7 @@ class QueuedStream final : public Stream {
     return task;
   }
 
-  /// It goes on after a failure, since other streams may be waiting for its marks.
+  /// It goes on after a failure, since other streams may be waiting for its events.
   void serve() {
     while (const Task task = next_task()) {
       try {

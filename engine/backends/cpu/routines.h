@@ -13,7 +13,7 @@
 namespace lockstep::cpu {
 
 /// Rows of a weight matrix times some tokens.
-struct Product {
+struct MatmulArgs {
   static constexpr int64_t kMaxRows = 4 * kLanes;
   static constexpr int64_t kMaxTokens = 96;
   static constexpr int64_t kScratchFloats = (256 + kMaxTokens) * kMaxRows;
@@ -45,7 +45,7 @@ struct Chains {
   float* y;
   int64_t y_stride;
   bool add_to_y;  ///< Whether each finished chain is added to y, or replaces it.
-  int64_t ahead;  ///< Bytes from a part of b to what is worth asking of memory meanwhile.
+  int64_t ahead;  ///< Bytes from a part of b to the address to prefetch.
 };
 
 /// Queries that share a sequence and a KV head.
@@ -83,7 +83,7 @@ struct AttentionRoutines {
 };
 
 struct WeightRoutines {
-  void (*multiply)(const Product& product);
+  void (*multiply)(const MatmulArgs& args);
   /// One panel to 16 rows of `width` floats. Null for F32.
   void (*unpack)(const std::byte* panel, int64_t width, float* rows);
   /// For quantised weights: floats to the ActivationBlocks of their format, and the size of one.
@@ -113,9 +113,9 @@ struct Routines {
                           float* y, int64_t pairs);
 
   const char* isa;
-  /// Whether it is the set below it again, apart from the `multiply` of some types. The others'
-  /// are then null.
-  bool only_products;
+  /// Whether this set repeats the one below it, except for the `multiply` of some types. For the
+  /// other types `multiply` is then null.
+  bool only_matmuls;
   int64_t quantised_tile;  ///< Tokens that share one pass over a panel.
   int64_t float_tile;
 
@@ -147,18 +147,18 @@ struct Routines {
   AttentionRoutines attention_f16;
 };
 
-/// Instructions for integer dot products take over the quantised products of a set of vector
+/// Instructions for integer dot products take over the quantised matmuls of a set of vector
 /// routines, and nothing else.
-struct ProductRoutines {
+struct MatmulRoutines {
   int64_t quantised_tile;
-  void (*multiply[static_cast<int>(DType::kI32)])(const Product& product);  ///< By DType, or null.
+  void (*multiply[static_cast<int>(DType::kI32)])(const MatmulArgs& args);  ///< By DType, or null.
 };
 
 // Data, so that looking at a table runs none of its instructions.
 extern const Routines kAvx2Routines;
-extern const ProductRoutines kAvxVnniRoutines;
+extern const MatmulRoutines kAvxVnniRoutines;
 extern const Routines kAvx512Routines;
-extern const ProductRoutines kAmxRoutines;
+extern const MatmulRoutines kAmxRoutines;
 extern const Routines kNeonRoutines;
 
 }  // namespace lockstep::cpu

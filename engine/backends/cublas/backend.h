@@ -1,4 +1,4 @@
-// `cublas`: matrix products through cuBLAS, at every batch size; all else as `cuda`.
+// `cublas`: matmuls through cuBLAS, at every batch size; all else as `cuda`.
 #pragma once
 
 #include "engine/runtime/backend.h"

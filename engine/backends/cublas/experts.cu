@@ -3,38 +3,38 @@
 #include <numeric>
 
 #include "engine/backends/cublas/kernels.h"
-#include "engine/backends/cuda/kernels/lineup.cuh"
+#include "engine/backends/cuda/kernels/token_permutation.cuh"
 
 namespace lockstep::cublas {
 namespace {
 
-using cuda::LineupSorter;
+using cuda::ExpertSorter;
 
 struct GatheredScratch {
   GatheredScratch(const KernelCall& kernel_call, const ExpertCall& call, const Kernel& matmul)
       : parts(kernel_call.scratch),
         inner(parts.take(matmul.scratch_bytes(
-            call.product(kernel_call, 0, call.assignments(), nullptr, nullptr)))),
+            call.matmul_call(kernel_call, 0, call.assignments(), nullptr, nullptr)))),
         sorter(call, parts),
-        x(parts.take<float>(sorter.lineup().places * call.width())),
-        y(parts.take<float>(sorter.lineup().places * call.rows())) {}
+        x(parts.take<float>(sorter.permutation().slots * call.width())),
+        y(parts.take<float>(sorter.permutation().slots * call.rows())) {}
 
   ScratchParts parts;
   std::byte* inner;
-  LineupSorter sorter;
+  ExpertSorter sorter;
   float* x;
   float* y;
 };
 
-/// Copies the members' rows of `view` to their places in `sorted`, or back.
-void move_rows(const KernelCall& call, const cuda::Lineup& lineup, const cuda::View& view,
-               float* sorted, bool gather) {
-  const int32_t* members = lineup.members;
+/// Copies the assignments' rows of `view` to their slots in `sorted`, or back.
+void move_rows(const KernelCall& call, const cuda::TokenPermutation& permutation,
+               const cuda::View& view, float* sorted, bool gather) {
+  const int32_t* assignment_at = permutation.assignment_at;
   cuda::for_each_element(
-      call, lineup.places, view.width, [=] __device__(int64_t place, cuda::Columns columns) {
-        if (members[place] >= 0) {
-          const auto row = view.row<float>(members[place]);
-          float* line = sorted + place * view.width;
+      call, permutation.slots, view.width, [=] __device__(int64_t slot, cuda::Columns columns) {
+        if (assignment_at[slot] >= 0) {
+          const auto row = view.row<float>(assignment_at[slot]);
+          float* line = sorted + slot * view.width;
           columns.map([&](int64_t i) { return gather ? row[i] : line[i]; },
                       [&](int64_t i, float value) { (gather ? line[i] : row[i]) = value; });
         }
@@ -46,33 +46,33 @@ void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
   constexpr int64_t kWindow = 256;
   const ExpertCall call(kernel_call, cuda::kPanelRows);
   const GatheredScratch scratch(kernel_call, call, matmul);
-  const cuda::Lineup& lineup = scratch.sorter.lineup();
+  const cuda::TokenPermutation& permutation = scratch.sorter.permutation();
   scratch.sorter.sort(kernel_call);
-  move_rows(kernel_call, lineup, lineup.x, scratch.x, true);
-  std::array<std::array<int32_t, LineupSorter::kStretches>, kWindow> counts{};
+  move_rows(kernel_call, permutation, permutation.x, scratch.x, true);
+  std::array<std::array<int32_t, ExpertSorter::kRanges>, kWindow> counts{};
   int64_t first = 0;
   for (int64_t expert = 0; expert < call.experts(); ++expert) {
     if (expert % kWindow == 0) {
       cudaStream_t stream = cuda::stream_of(kernel_call);
-      cuda::check(cudaMemcpyAsync(counts.data(),
-                                  scratch.sorter.counts() + expert * LineupSorter::kStretches,
-                                  min64(kWindow, call.experts() - expert) * sizeof(counts[0]),
-                                  cudaMemcpyDeviceToHost, stream),
-                  "copying the experts' counts from the GPU");
+      cuda::check(
+          cudaMemcpyAsync(counts.data(), scratch.sorter.counts() + expert * ExpertSorter::kRanges,
+                          min64(kWindow, call.experts() - expert) * sizeof(counts[0]),
+                          cudaMemcpyDeviceToHost, stream),
+          "copying the experts' counts from the GPU");
       cuda::check(cudaStreamSynchronize(stream), "waiting for the GPU");
     }
     const auto& own = counts[expert % kWindow];
-    KernelCall product =
-        call.product(kernel_call, expert, std::reduce(own.begin(), own.end()),
-                     reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
-                     reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
-    product.scratch = scratch.inner;
-    if (product.tokens > 0) {
-      matmul.run(product);
+    KernelCall matmul_call =
+        call.matmul_call(kernel_call, expert, std::reduce(own.begin(), own.end()),
+                         reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
+                         reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
+    matmul_call.scratch = scratch.inner;
+    if (matmul_call.tokens > 0) {
+      matmul.run(matmul_call);
     }
-    first += round_up(product.tokens, cuda::kLineupTile);
+    first += round_up(matmul_call.tokens, cuda::kExpertTile);
   }
-  move_rows(kernel_call, lineup, lineup.output, scratch.y, false);
+  move_rows(kernel_call, permutation, permutation.output, scratch.y, false);
 }
 
 }  // namespace

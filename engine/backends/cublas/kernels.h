@@ -1,4 +1,4 @@
-// The kernels of `cublas`. `precision` is what they narrow both operands of a product to.
+// The kernels of `cublas`. `precision` is the downcast of both operands of a GEMM.
 #pragma once
 
 #include "engine/backends/cublas/library.h"

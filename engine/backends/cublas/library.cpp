@@ -27,27 +27,27 @@ int to_int(int64_t extent) {
 
 class Library {
  public:
-  /// One handle serves each card, since making one takes longer than most cases. It is never
-  /// destroyed: at exit the driver may be gone first. This is that of the current card.
+  /// One handle serves each GPU, since making one takes longer than most cases. It is never
+  /// destroyed: at exit the driver may be gone first. This returns the current GPU's.
   static Library& get() {
     static auto& libraries = *new std::map<int, Library>();
-    int card = 0;
-    cuda::check(cudaGetDevice(&card), "asking for the current GPU");
-    if (!libraries.contains(card)) {
-      libraries.emplace(card, Library());
+    int gpu = 0;
+    cuda::check(cudaGetDevice(&gpu), "asking for the current GPU");
+    if (!libraries.contains(gpu)) {
+      libraries.emplace(gpu, Library());
     }
-    return libraries.at(card);
+    return libraries.at(gpu);
   }
 
   const Facts& facts() const { return facts_; }
 
-  void multiply(cudaStream_t stream, std::byte* workspace, const Product& product) {
+  void multiply(cudaStream_t stream, std::byte* workspace, const GemmArgs& gemm) {
     // Setting the stream forgets the workspace.
     check(set_stream_(handle_, stream), "setting its stream");
     check(set_workspace_(handle_, workspace, kWorkspaceBytes), "setting its workspace");
 
     // cuBLAS is column-major, so it is asked for c^T = b^T a^T.
-    const auto& [a, b, transpose_b, c, batches, precision, transpose_a] = product;
+    const auto& [a, b, transpose_b, c, batches, precision, transpose_a] = gemm;
     const cublasOperation_t on_a = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t on_b = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const int terms = to_int(transpose_a ? a.rows : a.columns);
@@ -148,24 +148,23 @@ const Facts& library_facts() {
   return Library::get().facts();
 }
 
-void multiply(const KernelCall& call, const Purpose& purpose, const Product& product) {
-  LOCKSTEP_ASSERT(!product.transpose_a || call.gemm_observer == nullptr);
+void multiply(const KernelCall& call, const Purpose& purpose, const GemmArgs& gemm) {
+  LOCKSTEP_ASSERT(!gemm.transpose_a || call.gemm_observer == nullptr);
   const auto view = [&](const Matrix& matrix) {
     TensorView result = TensorView::contiguous(
-        {matrix.dtype, {product.batches, matrix.rows, matrix.columns}}, matrix.data);
+        {matrix.dtype, {gemm.batches, matrix.rows, matrix.columns}}, matrix.data);
     result.strides[0] = bytes_of(matrix.dtype, matrix.batch_stride);
     result.strides[1] = bytes_of(matrix.dtype, matrix.stride);
     return result;
   };
   const auto describe = [&] {
-    return LibraryGemm{Routine::kCublasGemm, {},
-                       view(product.a),      view(product.b),
-                       view(product.c),      product.transpose_b,
-                       product.precision};
+    return LibraryGemm{Routine::kCublasGemm, {},           view(gemm.a),
+                       view(gemm.b),         view(gemm.c), gemm.transpose_b,
+                       gemm.precision};
   };
   observed(call, purpose, describe, [&] {
     cudaStream_t stream = cuda::stream_of(call);
-    Library::get().multiply(stream, call.scratch, product);
+    Library::get().multiply(stream, call.scratch, gemm);
   });
 }
 

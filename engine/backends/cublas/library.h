@@ -23,14 +23,14 @@ struct Matrix {
   int64_t batch_stride = 0;  ///< Elements from matrix to matrix.
 };
 
-struct Product {
+struct GemmArgs {
   Matrix a;
   Matrix b;
   bool transpose_b;
   Matrix c;  ///< F32, and summed in F32.
   int64_t batches = 1;
-  Downcast precision = Downcast::kNone;  ///< That `a` and `b` have been narrowed to.
-  bool transpose_a = false;              ///< No observer is shown such a product.
+  Downcast precision = Downcast::kNone;  ///< The downcast that `a` and `b` have had.
+  bool transpose_a = false;              ///< No observer is shown such a matmul.
 };
 
 /// Its version and workspace, and the GPU's facts. Throws Unavailable if either is missing.
@@ -38,6 +38,6 @@ const Facts& library_facts();
 
 /// c = a b, with either transposed, on the call's stream. Extents and row strides must fit in an
 /// int.
-void multiply(const KernelCall& call, const Purpose& purpose, const Product& product);
+void multiply(const KernelCall& call, const Purpose& purpose, const GemmArgs& gemm);
 
 }  // namespace lockstep::cublas

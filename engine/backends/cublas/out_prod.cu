@@ -47,8 +47,8 @@ void run(KernelCall call, Downcast precision) {
   const TensorView first = prepare(call, outer.first, precision, layout);
   const TensorView second = prepare(call, outer.second, precision, layout);
   const int64_t group = outer.group(1);
-  for (int64_t turn = 0; turn < outer.output.shape[0] * group; ++turn) {
-    const int64_t index = turn / group * outer.output.shape[1] + turn % group;
+  for (int64_t step = 0; step < outer.output.shape[0] * group; ++step) {
+    const int64_t index = step / group * outer.output.shape[1] + step % group;
     const auto every = [&](int64_t step, const TensorView& all) {
       Matrix matrices = matrix_at(outer.matrix(all, index), 0, all.shape[2]);
       matrices.batch_stride = step * all.strides[1] / info(all.dtype).block_bytes;

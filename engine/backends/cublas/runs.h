@@ -18,7 +18,7 @@ class RunFinder {
  private:
   static constexpr int64_t kWindow = 1024;
 
-  /// Brings `token` into the window, and returns its place there.
+  /// Brings `token` into the window, and returns its index there.
   int64_t fetch(int64_t token);
 
   const KernelCall& call_;

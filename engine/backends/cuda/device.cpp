@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-#include "engine/backends/cuda/kernels/card.h"
+#include "engine/backends/cuda/kernels/gpu_properties.h"
 #include "engine/backends/cuda/panels.h"
 #include "engine/backends/cuda/stream.h"
 #include "engine/backends/device_table.h"
@@ -15,8 +15,8 @@
 namespace lockstep::cuda {
 namespace {
 
-/// Throws Unavailable if the card is missing, or cannot run our kernels.
-cudaDeviceProp examine_card(int ordinal) {
+/// Throws Unavailable if the GPU is missing, or cannot run our kernels.
+cudaDeviceProp examine_gpu(int ordinal) {
   cudaDeviceProp properties{};
   if (const cudaError_t status = cudaGetDeviceProperties(&properties, ordinal);
       status != cudaSuccess) {
@@ -24,7 +24,7 @@ cudaDeviceProp examine_card(int ordinal) {
     throw Unavailable(ordinal == 0
                           ? fmt::format("no GPU can be used: {}", cudaGetErrorString(status))
                           : fmt::format("there is no cuda:{}; this machine shows {} GPU{}", ordinal,
-                                        card_count(), card_count() == 1 ? "" : "s"));
+                                        gpu_count(), gpu_count() == 1 ? "" : "s"));
   }
   cudaError_t loaded = cudaSetDevice(ordinal);
   if (loaded = loaded == cudaSuccess ? probe_kernels() : loaded; loaded != cudaSuccess) {
@@ -36,11 +36,11 @@ cudaDeviceProp examine_card(int ordinal) {
   return properties;
 }
 
-/// Copies between cards go through the host's memory, since peer access is never turned on.
+/// Copies between GPUs go through the host's memory, since peer access is never turned on.
 class GpuDevice final : public Device {
  public:
   GpuDevice(int ordinal, int copy)
-      : ordinal_(ordinal), copy_(copy), hardware_(examine_card(ordinal).name) {}
+      : ordinal_(ordinal), copy_(copy), hardware_(examine_gpu(ordinal).name) {}
 
   std::string name() const override {
     return fmt::format("cuda:{}{}", ordinal_, copy_ == 0 ? "" : fmt::format("#{}", copy_ + 1));
@@ -50,7 +50,7 @@ class GpuDevice final : public Device {
   bool queues() const override { return true; }
 
   Buffer allocate(int64_t bytes, std::string_view purpose) override {
-    select_card(ordinal_);
+    select_gpu(ordinal_);
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, max64(bytes, 1));
     if (status == cudaErrorMemoryAllocation) {
@@ -64,7 +64,7 @@ class GpuDevice final : public Device {
 
   Buffer allocate_on_host(int64_t bytes, std::string_view purpose) override {
     void* memory = nullptr;
-    select_card(ordinal_);
+    select_gpu(ordinal_);
     check(cudaHostAlloc(&memory, max64(bytes, 1), cudaHostAllocPortable),
           fmt::format("pinning {} for {}", human_bytes(bytes), purpose).c_str());
     return {static_cast<std::byte*>(memory),
@@ -74,7 +74,7 @@ class GpuDevice final : public Device {
   int64_t free_bytes() const override {
     size_t free = 0;
     size_t total = 0;
-    select_card(ordinal_);
+    select_gpu(ordinal_);
     check(cudaMemGetInfo(&free, &total), "asking for the GPU's free memory");
     return static_cast<int64_t>(free);
   }
@@ -99,7 +99,7 @@ class GpuDevice final : public Device {
                                  panels.data());
         bytes = std::move(panels);
       }
-      select_card(ordinal_);
+      select_gpu(ordinal_);
       check(cudaMemcpy(buffer.get() + offset, bytes.data(), bytes.size(), cudaMemcpyHostToDevice),
             "copying weights to the GPU");
     });
@@ -112,7 +112,7 @@ class GpuDevice final : public Device {
   /// cudaMalloc() rounds up to 2 MiB, which adds 8% to a 7B model. The driver's pool, where it has
   /// one, lays weights side by side. Freeing there waits for no kernel, as on the host.
   Buffer allocate_weight(int64_t bytes) {
-    select_card(ordinal_);
+    select_gpu(ordinal_);
     cudaMemPool_t pool = nullptr;
     void* memory = nullptr;
     if (cudaDeviceGetDefaultMemPool(&pool, ordinal_) != cudaSuccess ||
@@ -159,7 +159,7 @@ Facts examine_gpu() {
     throw Unavailable(fmt::format("the NVIDIA driver is for CUDA {}, and this program needs {}",
                                   cuda_version(driver), cuda_version(CUDART_VERSION)));
   }
-  const cudaDeviceProp properties = examine_card(0);
+  const cudaDeviceProp properties = examine_gpu(0);
   return {{"hardware", properties.name},
           {"compute capability", fmt::format("{}.{}", properties.major, properties.minor)},
           {"driver", driver_release()},
@@ -186,7 +186,7 @@ const Facts& gpu_facts() {
   return kFacts;
 }
 
-int card_count() {
+int gpu_count() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "counting the GPUs");
   return count;

@@ -13,15 +13,15 @@ namespace lockstep::cuda {
 void check(cudaError_t status, const char* action);
 
 /// The visible ones.
-int card_count();
+int gpu_count();
 
-/// As Backend::open_device. Throws Unavailable, with the reason, for a card that we cannot use.
+/// As Backend::open_device. Throws Unavailable, with the reason, for a GPU that we cannot use.
 std::shared_ptr<Device> gpu_device(int ordinal, int copy);
 
-/// The first card's name, its compute capability, and the versions of the driver and the runtime.
+/// The first GPU's name, its compute capability, and the versions of the driver and the runtime.
 const Facts& gpu_facts();
 
-/// The stream of a call on a GPU, whose card it makes current.
+/// A call's CUDA stream. This also makes the stream's GPU the current one.
 cudaStream_t stream_of(const KernelCall& call);
 
 }  // namespace lockstep::cuda

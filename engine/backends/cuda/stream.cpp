@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include "engine/backends/cuda/device.h"
-#include "engine/backends/cuda/kernels/card.h"
 #include "engine/backends/cuda/kernels/digests.h"
+#include "engine/backends/cuda/kernels/gpu_properties.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -16,7 +16,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 class GpuEvent final : public Event {
  public:
   explicit GpuEvent(int ordinal) {
-    select_card(ordinal);
+    select_gpu(ordinal);
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
     event_.reset(event);
@@ -32,18 +32,18 @@ class GpuEvent final : public Event {
 class GpuStream final : public Stream {
  public:
   explicit GpuStream(int ordinal) : ordinal_(ordinal) {
-    select_card(ordinal);
+    select_gpu(ordinal);
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
     stream_.reset(stream);
-    card_ = examine_kernels_on(ordinal);
+    gpu_ = query_gpu_properties(ordinal);
   }
 
-  const Card& card() const { return card_; }
+  const GpuProperties& gpu() const { return gpu_; }
 
-  /// With its card made current, as any call on it needs.
+  /// With its GPU made current, as any call on it needs.
   cudaStream_t enter() const {
-    select_card(ordinal_);
+    select_gpu(ordinal_);
     return stream_.get();
   }
 
@@ -54,7 +54,7 @@ class GpuStream final : public Stream {
     kernel.run(call);
   }
 
-  /// Addresses are unique across the host and all cards, so the driver knows the direction.
+  /// Addresses are unique across the host and all GPUs, so the driver knows the direction.
   void copy(const RowCopy& rows) override {
     check(rows.rows == 1
               ? cudaMemcpyAsync(rows.to, rows.from, rows.row_bytes, cudaMemcpyDefault, enter())
@@ -94,23 +94,23 @@ class GpuStream final : public Stream {
           "ordering two streams");
   }
 
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override;
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit) override;
 
  private:
   int ordinal_;
-  Card card_{};
+  GpuProperties gpu_{};
   Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
 };
 
-class GpuTape final : public CapturedGraph {
+class CudaGraph final : public CapturedGraph {
  public:
-  GpuTape(const GpuStream& stream, cudaGraph_t graph) : stream_(stream) {
+  CudaGraph(const GpuStream& stream, cudaGraph_t graph) : stream_(stream) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph, 0), "preparing a graph");
     executable_.reset(executable);
   }
 
-  void play() override {
+  void launch() override {
     check(cudaGraphLaunch(executable_.get(), stream_.enter()), "launching a graph");
   }
 
@@ -119,11 +119,11 @@ class GpuTape final : public CapturedGraph {
   Owned<cudaGraphExec_t> executable_{nullptr, cudaGraphExecDestroy};
 };
 
-std::unique_ptr<CapturedGraph> GpuStream::capture(const std::function<void()>& give) {
+std::unique_ptr<CapturedGraph> GpuStream::capture(const std::function<void()>& submit) {
   check(cudaStreamBeginCapture(enter(), cudaStreamCaptureModeThreadLocal), "recording a graph");
   std::exception_ptr failure;
   try {
-    give();
+    submit();
   } catch (...) {
     failure = std::current_exception();
   }
@@ -134,12 +134,12 @@ std::unique_ptr<CapturedGraph> GpuStream::capture(const std::function<void()>& g
     std::rethrow_exception(failure);
   }
   check(status, "recording a graph");
-  return std::make_unique<GpuTape>(*this, graph.get());
+  return std::make_unique<CudaGraph>(*this, graph.get());
 }
 
 }  // namespace
 
-void select_card(int ordinal) {
+void select_gpu(int ordinal) {
   check(cudaSetDevice(ordinal), "choosing a GPU");
 }
 
@@ -151,8 +151,8 @@ std::unique_ptr<Event> make_gpu_event(int ordinal) {
   return std::make_unique<GpuEvent>(ordinal);
 }
 
-const Card& card_of(const KernelCall& call) {
-  return static_cast<GpuStream*>(call.stream)->card();
+const GpuProperties& gpu_of(const KernelCall& call) {
+  return static_cast<GpuStream*>(call.stream)->gpu();
 }
 
 cudaStream_t stream_of(const KernelCall& call) {

@@ -1,4 +1,4 @@
-// CUDA's streams, events and graphs, each bound to one card.
+// CUDA's streams, events and graphs, each bound to one GPU.
 #pragma once
 
 #include <memory>
@@ -7,8 +7,8 @@
 
 namespace lockstep::cuda {
 
-/// Makes a card the calling thread's current one.
-void select_card(int ordinal);
+/// Makes a GPU the calling thread's current one.
+void select_gpu(int ordinal);
 
 std::unique_ptr<Stream> make_gpu_stream(int ordinal);
 std::unique_ptr<Event> make_gpu_event(int ordinal);

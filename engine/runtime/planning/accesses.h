@@ -16,7 +16,7 @@ struct Access {
     return device == other.device && begin < other.end && other.begin < end;
   }
 
-  /// Whether the two must not happen at once. Two writers of one slot are parts of a split product,
+  /// Whether the two must not happen at once. Two writers of one slot are parts of a split matmul,
   /// and have different columns.
   bool conflicts_with(const Access& other) const {
     const bool parts = writes && other.writes && slot && slot == other.slot;

@@ -105,17 +105,17 @@ void check_lasting(const Plan& plan) {
 }
 
 void check_region(const Plan& plan, const std::vector<Step>& steps, const Region& region) {
-  std::vector<std::vector<Access>> lanes(region.lanes);
+  std::vector<std::vector<Access>> streams(region.streams);
   for (size_t index = region.first; index <= region.last; ++index) {
     const Step& step = steps[index];
     const std::vector<Access> accesses =
         step.elided ? std::vector<Access>{} : accesses_of(plan, step, step.arguments());
-    for (int lane = 0; lane < region.lanes; ++lane) {
-      if (lane != step.lane && conflict(accesses, lanes[lane])) {
-        reject(step.node->name(), "shares memory with another lane");
+    for (int stream_index = 0; stream_index < region.streams; ++stream_index) {
+      if (stream_index != step.stream_index && conflict(accesses, streams[stream_index])) {
+        reject(step.node->name(), "shares memory with another stream");
       }
     }
-    std::ranges::copy(accesses, std::back_inserter(lanes[step.lane]));
+    std::ranges::copy(accesses, std::back_inserter(streams[step.stream_index]));
   }
 }
 

@@ -8,28 +8,28 @@ namespace lockstep {
 namespace {
 
 /// State never moves, so every node that touches it follows the first that reads it.
-std::vector<DeviceSlot> seat_nodes(const Graph& graph, const Runtime& runtime) {
+std::vector<DeviceSlot> place_nodes(const Graph& graph, const Runtime& runtime) {
   with_context("place", [&] { runtime.placement().check_against(graph); });
-  std::vector<DeviceSlot> seats;
+  std::vector<DeviceSlot> targets;
   std::map<ValueId, DeviceSlot> state_readers;
   for (const Node& node : graph.nodes()) {
-    seats.push_back(runtime.device_slot_of(node));
+    targets.push_back(runtime.device_slot_of(node));
     for (const ValueId input : node.inputs) {
       if (graph.root_of(input).origin == Origin::kState &&
           aliasing_of(node.op) != Aliasing::kAlways) {
-        state_readers.emplace(graph.value(input).root, seats.back());
+        state_readers.emplace(graph.value(input).root, targets.back());
       }
     }
   }
-  for (size_t index = 0; index < seats.size(); ++index) {
+  for (size_t index = 0; index < targets.size(); ++index) {
     for (const ValueId input : graph.nodes()[index].inputs) {
       const auto reader = state_readers.find(graph.value(input).root);
-      if (reader != state_readers.end() && reader->second.device != seats[index].device) {
-        seats[index] = reader->second;
+      if (reader != state_readers.end() && reader->second.device != targets[index].device) {
+        targets[index] = reader->second;
       }
     }
   }
-  return seats;
+  return targets;
 }
 
 class SegmentBuilder {
@@ -44,16 +44,17 @@ class SegmentBuilder {
     plan.inputs = define(plan.input_offsets.begin()->first, &host);
   }
 
-  void add_whole(const Node& node, DeviceSlot seat) {
-    Step step{&node, seat.backend};
+  void add_whole(const Node& node, DeviceSlot target) {
+    Step step{&node, target.backend};
     for (const ValueId input : node.inputs) {
-      step.inputs.push_back({input, fetch(input, seat.device)});
+      step.inputs.push_back({input, fetch(input, target.device)});
     }
-    step.output = define(node.output, seat.device);
-    append(std::move(step), seat.device);
+    step.output = define(node.output, target.device);
+    append(std::move(step), target.device);
   }
 
-  /// Every device gets its input and its product before any part is gathered, so all work at once.
+  /// Every device gets its input and its part of the matmul before any part is gathered, so all
+  /// work at once.
   void add_split(const Node& node, DeviceSlot home,
                  std::vector<std::pair<Device*, RowRange>> parts) {
     std::ranges::stable_partition(parts,
@@ -151,19 +152,19 @@ class SegmentBuilder {
 
 void assign_devices(Plan& plan, const Runtime& runtime, Device& host) {
   const Graph& graph = *plan.graph;
-  const std::vector<DeviceSlot> seats = seat_nodes(graph, runtime);
+  const std::vector<DeviceSlot> targets = place_nodes(graph, runtime);
   SegmentBuilder builder(plan, host);
-  for (size_t index = 0; index < seats.size(); ++index) {
+  for (size_t index = 0; index < targets.size(); ++index) {
     const Node& node = graph.nodes()[index];
-    const DeviceSlot seat = seats[index];
+    const DeviceSlot target = targets[index];
     std::vector<std::pair<Device*, RowRange>> parts;
     if (const Value& first = graph.value(node.inputs[0]); first.origin == Origin::kWeight) {
-      parts = runtime.offload().split_rows(node.op, *seat.device, first.type.shape[0]);
+      parts = runtime.offload().split_rows(node.op, *target.device, first.type.shape[0]);
     }
-    if (parts.empty() || (parts.size() == 1 && parts.front().first == seat.device)) {
-      builder.add_whole(node, seat);
+    if (parts.empty() || (parts.size() == 1 && parts.front().first == target.device)) {
+      builder.add_whole(node, target);
     } else {
-      builder.add_split(node, seat, std::move(parts));
+      builder.add_split(node, target, std::move(parts));
     }
   }
   builder.finish();

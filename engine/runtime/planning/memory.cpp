@@ -11,12 +11,12 @@ namespace {
 
 constexpr size_t kForever = std::numeric_limits<size_t>::max();
 
-/// A transfer or a step, in the order in which they are given out.
-struct Turn {
+/// A transfer or a step, in the order in which they are submitted.
+struct Tick {
   Device* device;
   Step* step;  ///< Null for a transfer.
   std::vector<size_t> slots;
-  /// The turns between which other lanes may be running. Outside a region, this one alone.
+  /// The range of ticks in which other streams may be running. Outside a region, just this tick.
   size_t earliest;
   size_t latest;
 };
@@ -31,35 +31,35 @@ std::vector<size_t> slots_of(const Step& step) {
   return slots;
 }
 
-std::vector<Turn> turns_of(Plan& plan) {
-  std::vector<Turn> turns;
+std::vector<Tick> ticks_of(Plan& plan) {
+  std::vector<Tick> ticks;
   for (Segment& segment : plan.segments) {
-    const size_t start = turns.size();
+    const size_t start = ticks.size();
     if (const std::optional<Transfer>& transfer = segment.transfer) {
-      turns.push_back({segment.device, nullptr, {transfer->from, transfer->to}, start, start});
+      ticks.push_back({segment.device, nullptr, {transfer->from, transfer->to}, start, start});
     }
     for (Step& step : segment.steps) {
-      turns.push_back({segment.device, &step, slots_of(step), turns.size(), turns.size()});
+      ticks.push_back({segment.device, &step, slots_of(step), ticks.size(), ticks.size()});
     }
     for (const Region& region : segment.regions) {
       for (size_t index = region.first; index <= region.last; ++index) {
-        turns[start + index].earliest = start + region.first;
-        turns[start + index].latest = start + region.last;
+        ticks[start + index].earliest = start + region.first;
+        ticks[start + index].latest = start + region.last;
       }
     }
   }
-  return turns;
+  return ticks;
 }
 
 class MemoryPlanner {
  public:
   MemoryPlanner(Plan& plan, bool reuse)
       : plan_(plan),
-        turns_(turns_of(plan)),
+        ticks_(ticks_of(plan)),
         last_use_(plan.slots.size(), kForever),
         placed_at_(plan.slots.size(), kForever) {
-    for (size_t now = 0; now < turns_.size(); ++now) {
-      for (const size_t slot : turns_[now].slots) {
+    for (size_t now = 0; now < ticks_.size(); ++now) {
+      for (const size_t slot : ticks_[now].slots) {
         if (reuse && plan.slots[slot].origin == Origin::kResult) {
           last_use_[slot] = now;
         }
@@ -77,8 +77,8 @@ class MemoryPlanner {
         place(slot);
       }
     }
-    for (; now_ < turns_.size(); ++now_) {
-      lay_out(turns_[now_]);
+    for (; now_ < ticks_.size(); ++now_) {
+      lay_out(ticks_[now_]);
     }
     for (const auto& [device, arena] : arenas_) {
       plan_.arena_bytes[device] = arena.peak();
@@ -95,8 +95,8 @@ class MemoryPlanner {
   }
 
   /// Only if the input fills its slot element for element, dies here, and is read once: not
-  /// by a fused kernel as well, nor by another lane.
-  bool can_overwrite_input(const Turn& turn, const Step& step) const {
+  /// by a fused kernel as well, nor by another stream.
+  bool can_overwrite_input(const Tick& tick, const Step& step) const {
     const size_t slot = step.aliased().slot;
     const auto reads = [&](const std::vector<Argument>& arguments) {
       return std::ranges::count(arguments, slot, &Argument::slot);
@@ -105,31 +105,31 @@ class MemoryPlanner {
     return aliasing_of(step.node->op) == Aliasing::kAllowed && last_use_[slot] == now_ &&
            input.is_contiguous() && input.type().bytes() == plan_.slots[slot].bytes &&
            reads(step.inputs) == 1 && (!step.fusion || reads(step.arguments()) == 0) &&
-           (turn.earliest == turn.latest || placed_at_[slot] >= turn.earliest);
+           (tick.earliest == tick.latest || placed_at_[slot] >= tick.earliest);
   }
 
-  void lay_out(const Turn& turn) {
-    if (Step* step = turn.step) {
+  void lay_out(const Tick& tick) {
+    if (Step* step = tick.step) {
       const size_t input = step->aliased().slot;
       step->in_place = step->output == input;
-      if (can_overwrite_input(turn, *step)) {
+      if (can_overwrite_input(tick, *step)) {
         step->in_place = true;
         plan_.slots[step->output].offset = plan_.slots[input].offset;
         placed_at_[step->output] = now_;
         last_use_[input] = kForever;  // The output now owns the memory.
       }
     }
-    for (const size_t slot : turn.slots) {
+    for (const size_t slot : tick.slots) {
       place(slot);
       if (last_use_[slot] == now_) {
         dead_.emplace_back(plan_.slots[slot].device, plan_.slots[slot].offset);
       }
     }
-    if (Step* step = turn.step) {
-      step->scratch_offset = arenas_[turn.device].reserve(step->scratch_bytes);
-      dead_.emplace_back(turn.device, step->scratch_offset);
+    if (Step* step = tick.step) {
+      step->scratch_offset = arenas_[tick.device].reserve(step->scratch_bytes);
+      dead_.emplace_back(tick.device, step->scratch_offset);
     }
-    if (now_ == turn.latest) {
+    if (now_ == tick.latest) {
       for (const auto& [device, offset] : std::exchange(dead_, {})) {
         arenas_[device].release(offset);
       }
@@ -137,11 +137,11 @@ class MemoryPlanner {
   }
 
   Plan& plan_;
-  std::vector<Turn> turns_;
+  std::vector<Tick> ticks_;
   size_t now_ = 0;
   std::vector<size_t> last_use_;
   std::vector<size_t> placed_at_;
-  std::vector<std::pair<Device*, int64_t>> dead_;  ///< To be released once no lane can touch them.
+  std::vector<std::pair<Device*, int64_t>> dead_;  ///< To release after the region.
   std::map<Device*, ArenaLayout> arenas_;
 };
 

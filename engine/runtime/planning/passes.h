@@ -18,8 +18,8 @@ int64_t most_scratch(const Plan& plan, const Step& step, Stream& stream);
 /// Groups consecutive steps for which their backend has one kernel.
 void fuse_steps(Plan& plan, Runtime& runtime, const NodeFilter& kept);
 
-/// Finds the regions: products of one value, such as Q, K and V, and what follows each alone.
-void assign_lanes(Plan& plan);
+/// Finds the regions: matmuls of one value, such as Q, K and V, and what follows each alone.
+void assign_streams(Plan& plan);
 
 /// Chooses the weights to keep dequantised, in the graph's order, while `budget` lasts.
 void choose_dequantised(Plan& plan, int64_t budget);
@@ -32,7 +32,7 @@ void assign_memory(Plan& plan, bool reuse);
 void add_waits(Plan& plan);
 
 /// Throws a std::logic_error if a value is overwritten before it is read, if a kernel's output
-/// overlaps an input other than as its op declares, or if two lanes of a region meet in memory.
+/// overlaps an input other than as its op declares, or if two streams of a region meet in memory.
 void check_memory(const Plan& plan);
 
 }  // namespace lockstep

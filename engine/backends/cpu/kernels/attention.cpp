@@ -128,7 +128,7 @@ void attention_vector(const Routines& routines, const KernelCall& kernel_call) {
   });
 }
 
-/// Up to so many tokens have too few tiles for the threads, which then share each tile's keys.
+/// Up to this many tokens make too few tiles for the threads, which then share each tile's keys.
 constexpr int64_t kMostSplitTokens = 4;
 
 int64_t split_scratch(const KernelCall& kernel_call) {

@@ -2,7 +2,7 @@
 // in the cache, and wakes the threads once.
 #include <array>
 
-#include "engine/backends/cpu/kernels/products.h"
+#include "engine/backends/cpu/kernels/matmul.h"
 #include "engine/runtime/fused_ops.h"
 
 namespace lockstep::cpu {
@@ -36,32 +36,32 @@ void gate(const Routines& routines, const KernelCall& call) {
   });
 }
 
-void product_sum(const Routines& routines, const KernelCall& call) {
+void matmul_add(const Routines& routines, const KernelCall& call) {
   std::array<TensorView, kMaxInputs> addends;
   for (size_t input = 2; input < call.input_count; ++input) {
     addends[input] = call.inputs[input].broadcast(call.output.shape);
   }
-  for_each_tile(routines, call, [&](const ProductTile& tile) {
-    const Product& product = tile.product;
-    tile.multiply(product);
-    for (int64_t token = 0; token < product.tokens; ++token) {
-      float* y = product.y + token * product.y_stride;
+  for_each_tile(routines, call, [&](const MatmulTile& tile) {
+    const MatmulArgs& args = tile.args;
+    tile.multiply(args);
+    for (int64_t token = 0; token < args.tokens; ++token) {
+      float* y = args.y + token * args.y_stride;
       for (size_t input = 2; input < call.input_count; ++input) {
         const float* addend = &addends[input].at<float>(tile.first_token + token, tile.first_row);
-        routines.add(y, addend, y, product.rows);
+        routines.add(y, addend, y, args.rows);
       }
     }
   });
 }
 
-void gated_product(const Routines& routines, const KernelCall& call) {
-  for_each_tile(routines, call, [&](const ProductTile& tile) {
-    alignas(64) std::array<float, Product::kMaxTokens * Product::kMaxRows> ups;
-    const Product& gate = tile.product;
-    Product up = gate;
+void gated_matmul(const Routines& routines, const KernelCall& call) {
+  for_each_tile(routines, call, [&](const MatmulTile& tile) {
+    alignas(64) std::array<float, MatmulArgs::kMaxTokens * MatmulArgs::kMaxRows> ups;
+    const MatmulArgs& gate = tile.args;
+    MatmulArgs up = gate;
     up.weights = call.inputs[2].data + (gate.weights - call.inputs[0].data);
     up.y = ups.data();
-    up.y_stride = Product::kMaxRows;
+    up.y_stride = MatmulArgs::kMaxRows;
     tile.multiply(gate);
     tile.multiply(up);
     for (int64_t token = 0; token < gate.tokens; ++token) {
@@ -73,7 +73,7 @@ void gated_product(const Routines& routines, const KernelCall& call) {
 }
 
 bool accepts_sum(const KernelCall& call) {
-  bool dense = accepts_vector_product(call);
+  bool dense = accepts_vector_matmul(call);
   for (size_t input = 2; input < call.input_count; ++input) {
     const TensorView& addend = call.inputs[input];
     dense = dense && addend.has_dense_rows() && addend.shape.width() == call.output.shape.width();
@@ -84,17 +84,17 @@ bool accepts_sum(const KernelCall& call) {
 bool accepts_gated(const KernelCall& call) {
   const TensorView& gate = call.inputs[0];
   const TensorView& up = call.inputs[2];
-  return accepts_vector_product(call) && up.type() == gate.type() && up.strides == gate.strides;
+  return accepts_vector_matmul(call) && up.type() == gate.type() && up.strides == gate.strides;
 }
 
-void add_product_kernel(KernelTable& table, const Routines& routines, std::string_view op,
-                        bool (*suits)(const KernelCall&),
-                        void (*run)(const Routines&, const KernelCall&)) {
+void add_fused_matmul(KernelTable& table, const Routines& routines, std::string_view op,
+                      bool (*suits)(const KernelCall&),
+                      void (*run)(const Routines&, const KernelCall&)) {
   const auto accepts = [&routines, suits](const KernelCall& call) {
     return multiplies(routines, call.inputs[0].dtype) && suits(call);
   };
-  table.add_vector(
-      routines, {.op = op, .accepts = accepts, .scratch = vector_product_scratch(routines)}, run);
+  table.add_vector(routines,
+                   {.op = op, .accepts = accepts, .scratch = vector_matmul_scratch(routines)}, run);
 }
 
 }  // namespace
@@ -102,9 +102,9 @@ void add_product_kernel(KernelTable& table, const Routines& routines, std::strin
 void add_fused_kernels(KernelTable& table) {
   // Scalar kernels are there to state the orders, one op at a time.
   for (const Routines* routines : table.vector_sets) {
-    add_product_kernel(table, *routines, fused::kMatmulAdd, accepts_sum, product_sum);
-    add_product_kernel(table, *routines, fused::kGatedMatmul, accepts_gated, gated_product);
-    if (!routines->only_products) {
+    add_fused_matmul(table, *routines, fused::kMatmulAdd, accepts_sum, matmul_add);
+    add_fused_matmul(table, *routines, fused::kGatedMatmul, accepts_gated, gated_matmul);
+    if (!routines->only_matmuls) {
       table.add_vector(*routines, {.op = fused::kScaledNorm, .accepts = all_rows_dense},
                        scaled_norm);
       table.add_vector(*routines, {.op = fused::kGate, .accepts = all_rows_dense}, gate);

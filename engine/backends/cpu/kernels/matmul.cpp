@@ -1,7 +1,8 @@
+#include "engine/backends/cpu/kernels/matmul.h"
+
 #include <algorithm>
 #include <array>
 
-#include "engine/backends/cpu/kernels/products.h"
 #include "engine/backends/group_step.h"
 #include "engine/math/quantise.h"
 
@@ -110,32 +111,32 @@ void quantised_scalar(const KernelCall& call) {
   });
 }
 
-void vector_product(const Routines& routines, const KernelCall& call) {
-  for_each_tile(routines, call, [](const ProductTile& tile) { tile.multiply(tile.product); });
+void vector_matmul(const Routines& routines, const KernelCall& call) {
+  for_each_tile(routines, call, [](const MatmulTile& tile) { tile.multiply(tile.args); });
 }
 
 void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype) {
   Kernel kernel{.name = fmt::format("matmul_{}", name_of(dtype)), .op = Matmul::kName};
   kernel.accepts = [dtype](const KernelCall& call) {
-    return call.inputs[0].dtype == dtype && accepts_vector_product(call);
+    return call.inputs[0].dtype == dtype && accepts_vector_matmul(call);
   };
   const bool quantised = is_quantised(dtype);
-  kernel.scratch = vector_product_scratch(routines);
+  kernel.scratch = vector_matmul_scratch(routines);
   kernel.downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone;
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
-                        Product::kMaxTokens};
+                        MatmulArgs::kMaxTokens};
   if (quantised) {
     kernel.token_tiles.push_back(2 * routines.quantised_tile);  // Past it, all types are staged.
   }
-  table.add_vector(routines, std::move(kernel), vector_product);
+  table.add_vector(routines, std::move(kernel), vector_matmul);
 }
 
 }  // namespace
 
-Product prepare_product(const Routines& routines, const KernelCall& call) {
+MatmulArgs prepare_matmul(const Routines& routines, const KernelCall& call) {
   const TensorView& weight = call.inputs[0];
   const TensorView& x = call.inputs[1];
-  Product product{.weights = weight.data,
+  MatmulArgs args{.weights = weight.data,
                   .weight_stride = weight.packed ? panel_bytes(weight) : weight.strides[0],
                   .rows = weight.shape[0],
                   .width = weight.shape.width(),
@@ -147,33 +148,33 @@ Product prepare_product(const Routines& routines, const KernelCall& call) {
                   .scratch = reinterpret_cast<float*>(call.scratch)};
   if (is_quantised(weight.dtype)) {
     const WeightRoutines& format = weight_routines(routines, weight.dtype);
-    product.x = call.scratch;
-    product.x_stride = blocks_per_row(call) * format.activation_bytes;
+    args.x = call.scratch;
+    args.x_stride = blocks_per_row(call) * format.activation_bytes;
     for_each_row(call, x.shape, [&](int64_t token) {
-      format.quantise(dense_row(x, token), call.scratch + token * product.x_stride,
+      format.quantise(dense_row(x, token), call.scratch + token * args.x_stride,
                       blocks_per_row(call));
     });
   }
-  return product;
+  return args;
 }
 
-bool accepts_vector_product(const KernelCall& call) {
+bool accepts_vector_matmul(const KernelCall& call) {
   const TensorView& weight = call.inputs[0];
   return (weight.packed || weight.has_dense_rows()) && call.inputs[1].has_dense_rows() &&
          call.output.has_dense_rows();
 }
 
-std::function<int64_t(const KernelCall&)> vector_product_scratch(const Routines& routines) {
+std::function<int64_t(const KernelCall&)> vector_matmul_scratch(const Routines& routines) {
   return [&routines](const KernelCall& call) {
     const DType dtype = call.inputs[0].dtype;
     return is_quantised(dtype)
                ? call.tokens * blocks_per_row(call) *
                      weight_routines(routines, dtype).activation_bytes
-               : call.stream->threads() * Product::kScratchFloats * int64_t{sizeof(float)};
+               : call.stream->threads() * MatmulArgs::kScratchFloats * int64_t{sizeof(float)};
   };
 }
 
-std::vector<Kernel> scalar_product_kernels() {
+std::vector<Kernel> scalar_matmul_kernels() {
   return {{.name = "matmul_quantised",
            .op = Matmul::kName,
            .run = quantised_scalar,
@@ -194,7 +195,7 @@ void add_matmul_kernels(KernelTable& table) {
       }
     }
   }
-  for (Kernel& kernel : scalar_product_kernels()) {
+  for (Kernel& kernel : scalar_matmul_kernels()) {
     table.add_scalar(std::move(kernel));
   }
 }

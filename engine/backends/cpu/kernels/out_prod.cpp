@@ -66,8 +66,8 @@ int64_t float_stride(const TensorView& matrix) {
   return matrix.strides[0] / int64_t{sizeof(float)};
 }
 
-void copy_turned(const Routines& routines, const TensorView& matrix, Span rows, Span columns,
-                 float* to) {
+void copy_transposed(const Routines& routines, const TensorView& matrix, Span rows, Span columns,
+                     float* to) {
   routines.transpose(&matrix.at<const float>(rows.first, columns.first), float_stride(matrix),
                      rows.count, columns.count, to, rows.count);
 }
@@ -76,7 +76,7 @@ void copy_turned(const Routines& routines, const TensorView& matrix, Span rows, 
 void stage_second(const Routines& routines, const TensorView& matrix, bool transposed, Span terms,
                   Span columns, float* to) {
   if (transposed) {
-    copy_turned(routines, matrix, columns, terms, to);
+    copy_transposed(routines, matrix, columns, terms, to);
     return;
   }
   for (int64_t k = 0; k < terms.count; k += matrix.packed ? kLanes : 1) {
@@ -99,13 +99,13 @@ void multiply_tile(const Routines& routines, const OuterCall& outer, int64_t ind
   std::fill_n(staging.totals, rows.count * kTileColumns, 0.0F);
   for (int64_t first = 0; first < outer.terms(); first += kChunk) {
     const Span terms{first, min64(kChunk, outer.terms() - first)};
-    const bool turn = !outer.op.first_transposed;
-    if (turn) {
-      copy_turned(routines, a, terms, rows, staging.first);
+    const bool transpose = !outer.op.first_transposed;
+    if (transpose) {
+      copy_transposed(routines, a, terms, rows, staging.first);
     }
     stage_second(routines, b, outer.op.second_transposed, terms, columns, staging.second);
-    routines.run_chains({.a = turn ? staging.first : &a.at<const float>(rows.first, first),
-                         .a_stride = turn ? terms.count : float_stride(a),
+    routines.run_chains({.a = transpose ? staging.first : &a.at<const float>(rows.first, first),
+                         .a_stride = transpose ? terms.count : float_stride(a),
                          .rows = rows.count,
                          .b = staging.second,
                          .b_step = columns.count,

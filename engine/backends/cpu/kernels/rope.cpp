@@ -22,11 +22,11 @@ void rope_table_scalar(const KernelCall& call) {
   });
 }
 
-template <typename Turn>
+template <typename RopeOp>
 void rope_scalar(const KernelCall& call) {
   const TensorView& table = call.inputs[1];
   const int64_t pairs = table.shape.width();
-  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
+  const bool adjacent = call.parameters<RopeOp>().style == RopeStyle::kAdjacent;
   for_each_row(call, call.output.shape, [&](int64_t row) {
     const int64_t token = row / call.output.shape[1];
     const auto x = call.inputs[0].row<const float>(row);
@@ -37,24 +37,24 @@ void rope_scalar(const KernelCall& call) {
     for (int64_t pair = 0; pair < pairs; ++pair) {
       math::rotate(y[adjacent ? 2 * pair : pair], y[adjacent ? 2 * pair + 1 : pair + pairs],
                    table.at<const float>(token, 0, pair),
-                   Turn::kDirection * table.at<const float>(token, 1, pair));
+                   RopeOp::kDirection * table.at<const float>(token, 1, pair));
     }
   });
 }
 
-template <typename Turn>
+template <typename RopeOp>
 void rope_vector(const Routines& routines, const KernelCall& call) {
   const TensorView& table = call.inputs[1];
   const int64_t pairs = table.shape.width();
   const Shape& shape = call.output.shape;
-  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
+  const bool adjacent = call.parameters<RopeOp>().style == RopeStyle::kAdjacent;
   const Routines::Rotate rotate = adjacent ? routines.rotate_adjacent : routines.rotate_half_split;
   for_each_row(call, {shape[0], shape[1] * shape[2]}, [&](int64_t token) {
     for (int64_t head = 0; head < shape[1]; ++head) {
       const float* x = &call.inputs[0].at<const float>(token, head);
       float* y = &call.output.at<float>(token, head);
       rotate(x, &table.at<const float>(token, 0), &table.at<const float>(token, 1),
-             Turn::kDirection, y, pairs);
+             RopeOp::kDirection, y, pairs);
       std::memmove(y + 2 * pairs, x + 2 * pairs, (shape[2] - 2 * pairs) * sizeof(float));
     }
   });

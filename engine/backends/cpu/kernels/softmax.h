@@ -1,4 +1,4 @@
-// The exact softmax of one row, which `blas` uses between attention's two products.
+// The exact softmax of one row, which `blas` uses between attention's two matmuls.
 #pragma once
 
 #include "engine/tensor/view.h"

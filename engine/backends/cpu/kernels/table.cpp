@@ -27,7 +27,7 @@ void KernelTable::add_vector(const Routines& routines, Kernel kernel,
 void KernelTable::add_vectors(const Kernel& kernel,
                               void (*run)(const Routines&, const KernelCall&)) {
   for (const Routines* routines : vector_sets) {
-    if (!routines->only_products) {
+    if (!routines->only_matmuls) {
       add_vector(*routines, kernel, run);
     }
   }

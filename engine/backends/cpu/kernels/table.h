@@ -22,7 +22,7 @@ struct KernelTable {
   void add_vector(const Routines& routines, Kernel kernel,
                   void (*run)(const Routines&, const KernelCall&));
 
-  /// Adds a vector kernel for each set that has more than products.
+  /// Adds a vector kernel for each set that has more than matmuls.
   void add_vectors(const Kernel& kernel, void (*run)(const Routines&, const KernelCall&));
 };
 
@@ -50,7 +50,7 @@ void add_attention_kernels(KernelTable& table);
 void add_cache_kernels(KernelTable& table);
 void add_cross_entropy_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
-void add_expert_product_kernels(KernelTable& table);
+void add_expert_matmul_kernels(KernelTable& table);
 void add_fused_kernels(KernelTable& table);
 void add_get_rows_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);

@@ -1,7 +1,7 @@
-// Quantised products on Intel's matrix unit. It gives the integer dot products of one group, for 16
+// Quantised matmuls on Intel's matrix unit. It gives the integer dot products of one group, for 16
 // tokens and the 16 rows of a panel. The float steps that follow are those of every other kernel.
 #include "engine/backends/cpu/simd/avx512.h"
-#include "engine/backends/cpu/simd/quantised_product.h"
+#include "engine/backends/cpu/simd/quantised_matmul.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -9,8 +9,9 @@ namespace {
 constexpr int64_t kTokens = 16;
 constexpr int64_t kLineBytes = kLanes * kQuad;
 
-/// The unit's eight registers, shaped for dot products of `length` bytes. They are not renamed, so
-/// steps take turns: 0 to 3 hold results, 4 and 5 activations, 6 and 7 weights.
+/// The unit's eight registers, shaped for dot products of `length` bytes. The hardware does not
+/// rename them, so steps alternate among them: 0 to 3 hold results, 4 and 5 activations, 6 and 7
+/// weights.
 ///
 /// The instructions are written out, since GCC's intrinsics take no constant expression for a
 /// register, and do not tell the compiler what memory they read.
@@ -62,22 +63,22 @@ class TileRegisters {
 };
 
 template <typename Block>
-class MatrixProduct {
+class GemmArgs {
  public:
   /// Tokens that do not fill a tile go to the vector routine.
-  static void multiply(const Product& product) {
+  static void multiply(const MatmulArgs& args) {
     const auto by_vectors = kAvx512Routines.weights[static_cast<int>(Block::kType)].multiply;
-    if (product.tokens < kTokens) {
-      by_vectors(product);
+    if (args.tokens < kTokens) {
+      by_vectors(args);
       return;
     }
-    Product tiles = product;
-    tiles.tokens -= product.tokens % kTokens;
+    MatmulArgs tiles = args;
+    tiles.tokens -= args.tokens % kTokens;
     multiply_tiles(tiles);
-    if (tiles.tokens < product.tokens) {
-      Product rest = product;
-      rest.x += tiles.tokens * product.x_stride;
-      rest.y += tiles.tokens * product.y_stride;
+    if (tiles.tokens < args.tokens) {
+      MatmulArgs rest = args;
+      rest.x += tiles.tokens * args.x_stride;
+      rest.y += tiles.tokens * args.y_stride;
       rest.tokens -= tiles.tokens;
       by_vectors(rest);
     }
@@ -92,34 +93,34 @@ class MatrixProduct {
   static constexpr int kStoreLag = 2;
   static constexpr int kAddLag = 4;
 
-  explicit MatrixProduct(const Product& product) : product_(product) {}
+  explicit GemmArgs(const MatmulArgs& args) : args_(args) {}
 
   static LOCKSTEP_INLINE Avx512::Lanes integers_of(Avx512::Lanes levels) {
     return bit_cast<Avx512::Lanes>(bit_cast<Bytes>(levels) - uint8_t{kZeroLevel<Block>});
   }
 
-  [[gnu::noinline]] static void multiply_tiles(const Product& product) {
+  [[gnu::noinline]] static void multiply_tiles(const MatmulArgs& args) {
     const TileRegisters registers(kBlockSize / kParts);
-    for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
-      MatrixProduct(product).multiply_panel(panel);
+    for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
+      GemmArgs(args).multiply_panel(panel);
     }
   }
 
   void multiply_panel(int64_t panel) {
-    Floats totals[Product::kMaxTokens];
-    const int64_t groups = product_.width / kBlockSize;
-    const auto tiles = static_cast<int>(product_.tokens / kTokens);
+    Floats totals[MatmulArgs::kMaxTokens];
+    const int64_t groups = args_.width / kBlockSize;
+    const auto tiles = static_cast<int>(args_.tokens / kTokens);
     for (int64_t first = 0; first < groups; first += kChunkGroups) {
-      const PanelChunk<Avx512, Block> chunk(product_.weights + panel * product_.weight_stride,
-                                            product_.width, first);
+      const PanelChunk<Avx512, Block> chunk(args_.weights + panel * args_.weight_stride,
+                                            args_.width, first);
       chunk.stage(staged_, [](Avx512::Lanes levels) { return integers_of(levels); });
       for (int tile = 0; tile < tiles; ++tile) {
         chunk.prefetch_share(tile, tiles);
-        const auto* x = reinterpret_cast<const Activations*>(product_.x) + tile * kTokens * groups;
+        const auto* x = reinterpret_cast<const Activations*>(args_.x) + tile * kTokens * groups;
         add_chunk(x + first, chunk.groups() * kParts, totals + tile * kTokens, first == 0);
       }
     }
-    store_totals<Avx512>(product_, panel, 0, totals, product_.tokens);
+    store_totals<Avx512>(args_, panel, 0, totals, args_.tokens);
   }
 
   LOCKSTEP_INLINE void add_chunk(const Activations* x, int steps, Floats* totals, bool first) {
@@ -141,7 +142,7 @@ class MatrixProduct {
     if constexpr (Step < kSteps) {
       constexpr int kQuads = Step % kParts * kGroupQuads / kParts;
       if (Step < steps) {
-        TileRegisters::start<Step>(x[Step / kParts].quants + kQuads * kQuad, product_.x_stride,
+        TileRegisters::start<Step>(x[Step / kParts].quants + kQuads * kQuad, args_.x_stride,
                                    staged_[Step / kParts].quads, kQuads);
       }
     }
@@ -173,24 +174,24 @@ class MatrixProduct {
       };
       sums[token] = add_dots(sums[token], factors, *reinterpret_cast<const Activations*>(block),
                              dots(0), dots(kParts - 1));
-      block += product_.x_stride;
+      block += args_.x_stride;
     }
   }
 
   StagedGroup<Avx512, Block> staged_[kChunkGroups];
   TileRegisters::Dots dots_[TileRegisters::kResults];
-  Product product_;
+  MatmulArgs args_;
 };
 
 template <typename... Blocks>
-constexpr ProductRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
-  ProductRoutines table{.quantised_tile = kTokens};
-  ((table.multiply[static_cast<int>(Blocks::kType)] = MatrixProduct<Blocks>::multiply), ...);
+constexpr MatmulRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
+  MatmulRoutines table{.quantised_tile = kTokens};
+  ((table.multiply[static_cast<int>(Blocks::kType)] = GemmArgs<Blocks>::multiply), ...);
   return table;
 }
 
 }  // namespace
 
-constinit const ProductRoutines kAmxRoutines = make_table(AllBlocks{});
+constinit const MatmulRoutines kAmxRoutines = make_table(AllBlocks{});
 
 }  // namespace lockstep::cpu

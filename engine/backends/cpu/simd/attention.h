@@ -66,7 +66,7 @@ class AttentionRoutine {
     return cache.data + tile_.pages[block] * cache.page_stride;
   }
 
-  /// Each half asks memory for what the next one reads.
+  /// Each half prefetches what the next one reads.
   void sum(int64_t block) {
     const std::byte* keys = page(tile_.keys, block);
     const std::byte* values = page(tile_.values, block);

@@ -205,7 +205,7 @@ struct Avx2 {
     return {_mm256_cvtepi32_ps(side(integers, 0)), _mm256_cvtepi32_ps(side(integers, 1))};
   }
 
-  static LOCKSTEP_INLINE Lanes look_up(Lanes indices) {
+  static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
     const __m256i table = _mm256_broadcastsi128_si256(x86::level_table());
     return lanes_of(_mm256_shuffle_epi8(table, side(indices, 0)),
                     _mm256_shuffle_epi8(table, side(indices, 1)));

@@ -78,7 +78,7 @@ struct Avx512 {
   static constexpr int kTileTokens = 8;
   static constexpr int kMostUnstagedKTokens = 2 * kTileTokens;
   static constexpr int64_t kPrefetchBytes = 2048;
-  /// A Xeon reads memory faster when each line is first asked into its second cache.
+  /// A Xeon reads memory faster when each line is first prefetched into L2.
   static constexpr bool kPrefetchesTwice = true;
 
   /// The whole products of each lane's lower 32 bits.
@@ -153,7 +153,7 @@ struct Avx512 {
     return Vec(_mm512_cvtepi32_ps(bit_cast<__m512i>(integers)));
   }
 
-  static LOCKSTEP_INLINE Lanes look_up(Lanes indices) {
+  static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
     return bit_cast<Lanes>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(x86::level_table()),
                                                bit_cast<__m512i>(indices)));
   }

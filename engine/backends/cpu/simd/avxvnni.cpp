@@ -1,7 +1,7 @@
-// Quantised products with AVX-VNNI, for processors that have it without AVX-512: Intel's desktop
+// Quantised matmuls with AVX-VNNI, for processors that have it without AVX-512: Intel's desktop
 // and laptop ones since Alder Lake.
 #include "engine/backends/cpu/simd/avx2.h"
-#include "engine/backends/cpu/simd/quantised_product.h"
+#include "engine/backends/cpu/simd/quantised_matmul.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -38,16 +38,16 @@ struct AvxVnni : Avx2 {
 };
 
 template <typename... Blocks>
-constexpr ProductRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
-  ProductRoutines table{.quantised_tile = AvxVnni::kTileTokens};
+constexpr MatmulRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
+  MatmulRoutines table{.quantised_tile = AvxVnni::kTileTokens};
   ((table.multiply[static_cast<int>(Blocks::kType)] =
-        QuantisedProductRoutines<AvxVnni, Blocks>::table().multiply),
+        QuantisedMatmulRoutines<AvxVnni, Blocks>::table().multiply),
    ...);
   return table;
 }
 
 }  // namespace
 
-constinit const ProductRoutines kAvxVnniRoutines = make_table(AllBlocks{});
+constinit const MatmulRoutines kAvxVnniRoutines = make_table(AllBlocks{});
 
 }  // namespace lockstep::cpu

@@ -1,4 +1,4 @@
-// The inner loop of every float product: one fma chain for each output, the lanes across outputs.
+// The inner loop of every float matmul: one fma chain for each output, the lanes across outputs.
 #pragma once
 
 #include "engine/backends/cpu/routines.h"

@@ -3,9 +3,9 @@
 
 #include "engine/backends/cpu/simd/attention.h"
 #include "engine/backends/cpu/simd/digest.h"
-#include "engine/backends/cpu/simd/float_product.h"
+#include "engine/backends/cpu/simd/float_matmul.h"
 #include "engine/backends/cpu/simd/gradients.h"
-#include "engine/backends/cpu/simd/quantised_product.h"
+#include "engine/backends/cpu/simd/quantised_matmul.h"
 #include "engine/backends/cpu/simd/rows.h"
 
 namespace lockstep::cpu {
@@ -13,7 +13,7 @@ namespace lockstep::cpu {
 template <typename S, typename... Blocks>
 constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats*/) noexcept {
   using Rows = RowRoutines<S>;
-  using Floats = FloatProductRoutines<S>;
+  using Floats = FloatMatmulRoutines<S>;
   return {
       .isa = isa,
       .quantised_tile = S::kTileTokens,
@@ -37,7 +37,7 @@ constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats
       .weights = {{Floats::template multiply<float>},
                   {Floats::template multiply<Half>, Floats::template unpack<Half>},
                   {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},
-                  QuantisedProductRoutines<S, Blocks>::table()...},
+                  QuantisedMatmulRoutines<S, Blocks>::table()...},
       .attention_f32 = AttentionRoutine<S, float>::table(),
       .attention_f16 = AttentionRoutine<S, Half>::table(),
   };

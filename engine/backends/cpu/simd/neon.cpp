@@ -208,7 +208,7 @@ struct Neon {
         [&](int64_t i) { return vcvtq_f32_s32(vreinterpretq_s32_u32(integers.values[i])); });
   }
 
-  static LOCKSTEP_INLINE Lanes look_up(Lanes indices) {
+  static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
     const uint8x16_t table = vcombine_u8(vcreate_u8(kLevelTableLow), vcreate_u8(kLevelTableHigh));
     return by_quarters<Lanes>([&](int64_t i) {
       return vreinterpretq_u32_u8(vqtbl1q_u8(table, vreinterpretq_u8_u32(indices.values[i])));

@@ -25,7 +25,7 @@ struct LaneReader {
   LOCKSTEP_INLINE Float scale(int index) const { return S::load(panel.scales(index)); }
   LOCKSTEP_INLINE Word scale_bits(int index) const { return S::load_bits(panel.scales(index)); }
   static LOCKSTEP_INLINE Float real(Word integers) { return S::to_floats(integers); }
-  static LOCKSTEP_INLINE Word look_up(Word indices) { return S::look_up(indices); }
+  static LOCKSTEP_INLINE Word table_lookup(Word indices) { return S::table_lookup(indices); }
 
   const Panel<Block>& panel;
 };
@@ -118,7 +118,7 @@ class PanelChunk {
             static_cast<int>(group % Block::kGroups)};
   }
 
-  /// Asks memory for what lies some way past a group, sooner than the hardware alone would.
+  /// Prefetches what lies some way past a group, sooner than the hardware alone would.
   /// Callers spread this over their work, since a core has room for few requests.
   LOCKSTEP_INLINE void prefetch_past(int group) const {
     // A block's groups do not lie in the order in which they are read.

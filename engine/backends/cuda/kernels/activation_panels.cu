@@ -7,22 +7,22 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int64_t kLargestTile = 128;
 
-/// A task is a chunk of one place for each warp.
+/// A task is a chunk of one slot for each warp.
 template <int Offsets>
-__global__ void quantise_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
+__global__ void quantise_kernel(int64_t tasks, const __grid_constant__ TokenPermutation permutation,
                                 ActivationPanel<Offsets>* panels) {
-  const View& x = lineup.x;
+  const View& x = permutation.x;
   const int64_t chunks = ceil_div(x.width, kChunk);
   const int lane = static_cast<int>(threadIdx.x);
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t place = task / chunks * kWarps + threadIdx.y;
-    const int64_t member = lineup.member(place);
+    const int64_t slot = task / chunks * kWarps + threadIdx.y;
+    const int64_t assignment = permutation.assignment_of(slot);
     const int64_t first = task % chunks * kChunk + int64_t{lane} * kValuesPerLane;
     const QuantisedQuarter quarter = quantise_quarter<Offsets>(
-        x.row<const float>(max64(member, 0)), first, member >= 0 && first < x.width);
+        x.row<const float>(max64(assignment, 0)), first, assignment >= 0 && first < x.width);
     if (first < x.width) {
-      auto& panel = panels[place / kPanelRows * (x.width / kBlockSize) + first / kBlockSize];
-      const auto token = static_cast<int>(place % kPanelRows);
+      auto& panel = panels[slot / kPanelRows * (x.width / kBlockSize) + first / kBlockSize];
+      const auto token = static_cast<int>(slot % kPanelRows);
       reinterpret_cast<uint2*>(panel.quants[lane / 2 % 2][token])[lane % 2] = quarter.quants;
       for (int index = 0; index <= Offsets && lane % kLanesPerBlock == 0; ++index) {
         panel.factors[index][panel.slot(token)] = quarter.factors[index];
@@ -33,24 +33,25 @@ __global__ void quantise_kernel(int64_t tasks, const __grid_constant__ Lineup li
 
 }  // namespace
 
-int64_t activation_panel_bytes(const TensorView& weight, int64_t places) {
-  int64_t bytes = round_up(places, kLargestTile) / kPanelRows * (weight.shape.width() / kBlockSize);
+int64_t activation_panel_bytes(const TensorView& weight, int64_t slots) {
+  int64_t bytes = round_up(slots, kLargestTile) / kPanelRows * (weight.shape.width() / kBlockSize);
   with_block_type(weight.dtype, [&](auto type) {
     bytes *= int64_t{sizeof(ActivationPanel<decltype(type)::Type::kOffsets>)};
   });
   return bytes;
 }
 
-void fill_activation_panels(const KernelCall& call, const Lineup& lineup, const Outlet& outlet,
-                            int64_t tile) {
+void fill_activation_panels(const KernelCall& call, const TokenPermutation& permutation,
+                            const Epilogue& epilogue, int64_t tile) {
   LOCKSTEP_ASSERT(tile % kWarps == 0 && kLargestTile % tile == 0);
-  if (outlet.gated) {
-    return;  // The gate's product has left them there.
+  if (epilogue.gated) {
+    return;  // The gate's matmul has already filled the panels.
   }
-  const int64_t tasks = round_up(lineup.places, tile) / kWarps * ceil_div(lineup.x.width, kChunk);
+  const int64_t tasks =
+      round_up(permutation.slots, tile) / kWarps * ceil_div(permutation.x.width, kChunk);
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     constexpr int kOffsets = decltype(type)::Type::kOffsets;
-    launch(call, quantise_kernel<kOffsets>, {tasks, dim3(kWarp, kWarps)}, lineup,
+    launch(call, quantise_kernel<kOffsets>, {tasks, dim3(kWarp, kWarps)}, permutation,
            reinterpret_cast<ActivationPanel<kOffsets>*>(call.scratch));
   });
 }

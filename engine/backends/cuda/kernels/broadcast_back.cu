@@ -9,7 +9,7 @@
 namespace lockstep::cuda {
 namespace {
 
-/// Sums each stretch of `span` terms. `sums` has the rows of `shape` once for each stretch.
+/// Sums each range of `span` terms. `sums` has the rows of `shape` once for each range.
 void sum_terms(const KernelCall& call, const TensorView& terms, const Shape& shape, int64_t span,
                const TensorView& sums) {
   constexpr int kAhead = 8;

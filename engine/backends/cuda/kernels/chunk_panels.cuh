@@ -11,7 +11,7 @@ template <typename Block>
 struct ChunkPanels {
   static constexpr int kMost = kChunk / kBlockValues<Block>;
 
-  /// Among the panels of those rows, which have so many `blocks`. The chunk may lie past them.
+  /// Finds a chunk among the panels of 32 rows, each `blocks` long. It may lie past the rows' end.
   __device__ ChunkPanels(const std::byte* rows, int blocks, int chunk)
       : first(reinterpret_cast<const Panel<Block>*>(rows) + chunk * kMost),
         count(min(kMost, blocks - chunk * kMost)) {}

@@ -11,7 +11,7 @@ using math::Partition;
 
 constexpr int kWarps = 4;
 constexpr int kChunksPerWarp = 8;
-constexpr int kBlocksPerProcessor = 12;
+constexpr int kBlocksPerSm = 12;
 
 /// Calls `body(left, lines...)` with each row from one chunk on, of which `left` elements may be
 /// read. These kernels are bound by their instructions, so whole and dense chunks have a copy of
@@ -57,7 +57,7 @@ struct Chunks {
 };
 
 template <typename Body>
-__global__ void __launch_bounds__(kWarp* kWarps, kBlocksPerProcessor)
+__global__ void __launch_bounds__(kWarp* kWarps, kBlocksPerSm)
     chunks_kernel(int64_t tasks, int64_t chunks, int64_t segments, Body body) {
   for_each_task(tasks, [&](int64_t task) {
     const int64_t first = task % segments * kWarps * kChunksPerWarp;

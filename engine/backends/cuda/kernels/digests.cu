@@ -47,8 +47,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 #pragma unroll
       for (uint32_t load = 0; load < kLoads; ++load) {
         if (const uint32_t pack = first + load * kStep; pack < packs) {
-          // The remainder changes nothing, but tells the compiler which of the mix's shifts are
-          // void.
+          // The remainder changes nothing, but tells the compiler which of the mix's shifts give
+          // zero.
           const uint32_t index = pack * Count % kWidestRow;
 #pragma unroll
           for (uint32_t i = 0; i < Count; ++i) {
@@ -82,7 +82,7 @@ __global__ void keys_kernel(int64_t tasks, View cache, View cells, uint64_t* dig
   });
 }
 
-/// For any other: a task is a token, and lanes run along each head.
+/// For any other cache: a task is a token, and lanes run along each head.
 template <typename Element>
 __global__ void values_kernel(int64_t tokens, View cache, View cells, uint64_t* digests) {
   for_each_task(tokens, [&](int64_t token) {

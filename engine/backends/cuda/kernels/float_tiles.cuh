@@ -1,4 +1,4 @@
-// A block's tile of a float product, on the FMA units: float tensor cores sum in an order of their
+// A block's tile of a float matmul, on the FMA units: float tensor cores sum in an order of their
 // own, which differs between generations.
 #pragma once
 
@@ -10,10 +10,10 @@ namespace lockstep::cuda {
 struct TileShape {
   int rows;
   int columns;
-  int own_rows = 8;  ///< A thread runs so many chains, in squares of four by four.
+  int own_rows = 8;  ///< The rows of chains that a thread runs, in squares of four by four.
   int own_columns = 8;
-  /// Sets of threads that each have the whole tile, and a chunk of their own. So a product with
-  /// few outputs still fills a card.
+  /// Sets of threads that each have the whole tile, and a chunk of their own. So a matmul with
+  /// few outputs still fills a GPU.
   int teams = 1;
   int depth = 16;  ///< The terms that pass through shared memory at a time.
 };
@@ -39,7 +39,7 @@ class FloatTile {
   using Totals = float[1][kKept];
 
   /// The row and column of this thread's ith total.
-  static __device__ __forceinline__ int2 place(int i) {
+  static __device__ __forceinline__ int2 coordinates(int i) {
     const auto spread = [](int n, int threads) { return n / 4 * 4 * threads + n % 4; };
     const int row = team() * (kKept / kShape.own_columns) + i / kShape.own_columns;
     return {first_row() + spread(row, kDown),

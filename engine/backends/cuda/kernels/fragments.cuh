@@ -1,40 +1,40 @@
 // One warp's step on the tensor cores: a group of 32 rows times up to 32 tokens. One int8 mma
-// covers exactly one group, or half, so its integer sums are those of any other kernel; the float
-// steps around it are the exact order's.
+// covers exactly one group, or half, so its integer sums equal those of any other kernel. The float
+// steps around it follow the exact order.
 #pragma once
 
 #include "engine/backends/cuda/kernels/integers.cuh"
 
 namespace lockstep::cuda {
 
-inline constexpr int kOctet = 8;  ///< The tokens of one mma.
+inline constexpr int kMmaTokens = 8;  ///< The tokens of one mma: an n8 tile.
 
 /// Lane 4g + t has rows g + 8r and tokens 8 (c / 2) + 2t + c % 2 of its warp's panels, at [r][c].
-template <int Octets>
-using Patch = float[4][2 * Octets];
+template <int N8Tiles>
+using AccumulatorFragment = float[4][2 * N8Tiles];
 
-/// Of place `i` in this lane's Patch, counted along its rows.
-template <int Octets>
+/// The token and row of element `i` of this lane's AccumulatorFragment, counted row by row.
+template <int N8Tiles>
 __device__ __forceinline__ int2 token_and_row(int i) {
   const int lane = static_cast<int>(threadIdx.x);
-  const int c = i % (2 * Octets);
-  return {c / 2 * kOctet + lane % 4 * 2 + c % 2, lane / 4 + i / (2 * Octets) * 8};
+  const int c = i % (2 * N8Tiles);
+  return {c / 2 * kMmaTokens + lane % 4 * 2 + c % 2, lane / 4 + i / (2 * N8Tiles) * 8};
 }
 
-/// The two halves of a group, for a lane's four rows or octets.
+/// The two halves of a group, for a lane's four rows or n8 tiles.
 using Halves = Four<uint32_t>[2];
 
-// Where the panels lie. From a piece, 32 rows of 16 bytes, lane 4g + t loads word t of the first
-// `Count` of rows g, g + 8, g + 16 and g + 24.
+// Loaders for panels in shared and in global memory. A piece is 32 rows of 16 bytes. From it, lane
+// 4g + t loads word t of the first `Count` of rows g, g + 8, g + 16 and g + 24.
 
 struct InShared {
   template <int Count>
   static LOCKSTEP_INLINE Four<uint32_t> load(const void* piece, unsigned lane) {
-    return load_matrices(static_cast<const uint4*>(piece) + lane);
+    return ldmatrix_x4(static_cast<const uint4*>(piece) + lane);
   }
 
-  /// Of two pieces. An mma wants its operands in neighbouring registers: a column's two halves, but
-  /// a half's two rows.
+  /// Loads two pieces. An mma wants its operands in neighbouring registers: a column's two halves,
+  /// but a half's two rows.
   template <int Count, bool Columns>
   static __device__ __forceinline__ void load(const void* pieces, Halves& halves) {
     const auto half_of = [](unsigned matrix) { return Columns ? matrix % 2 : matrix / 2; };
@@ -75,7 +75,7 @@ struct FragmentReader {
   using Word = Four<uint32_t>;
   using Float = Four<float>;
 
-  /// Once the loops are unrolled, the compiler knows whether the piece is the last one again.
+  /// Once the loops are unrolled, the compiler knows whether this piece was just loaded.
   LOCKSTEP_INLINE Word quants(int piece, int /*word*/) const {
     if (piece != last_piece) {
       last_piece = piece;
@@ -95,9 +95,9 @@ struct FragmentReader {
         float4{widen(Half{bits.x}), widen(Half{bits.y}), widen(Half{bits.z}), widen(Half{bits.w})});
   }
 
-  static LOCKSTEP_INLINE Word look_up(Word indices) {
+  static LOCKSTEP_INLINE Word table_lookup(Word indices) {
     for (uint32_t& each : indices.values) {
-      each = RowReader::look_up(each);
+      each = RowReader::table_lookup(each);
     }
     return indices;
   }
@@ -108,8 +108,8 @@ struct FragmentReader {
   mutable Word last_words{};
 };
 
-/// The factors of a lane's four rows. Those of a long block take some work, so the four lanes that
-/// have the same rows each find one row's, and pass them round.
+/// The factors of a lane's four rows. A long block's factors take some work, so the four lanes that
+/// have the same rows each find one row's, and exchange them by shuffles.
 template <typename Block, typename Memory>
 __device__ __forceinline__ void find_factors(const FragmentReader<Block, Memory>& block, int group,
                                              GroupFactors<float> (&rows)[4]) {
@@ -151,15 +151,15 @@ class GroupWeights {
     find_factors(block, group, factors_);
   }
 
-  /// Takes the group's step for the first `Octets` of the panel's tokens.
-  template <int Octets>
+  /// Takes the group's step for the first 8 * `N8Tiles` of the panel's tokens.
+  template <int N8Tiles>
   __device__ __forceinline__ void add(const ActivationPanel<Block::kOffsets>& x,
-                                      Patch<Octets>& sums) const {
-    constexpr int kAtOnce = Octets == 1 ? 2 : 4;
+                                      AccumulatorFragment<N8Tiles>& sums) const {
+    constexpr int kAtOnce = N8Tiles == 1 ? 2 : 4;
     Halves quants;
-    Memory::template load<Octets, true>(x.quants, quants);
+    Memory::template load<N8Tiles, true>(x.quants, quants);
 #pragma unroll
-    for (int first = 0; first < 2 * Octets; first += kAtOnce) {
+    for (int first = 0; first < 2 * N8Tiles; first += kAtOnce) {
       Pack<float, kAtOnce> tokens[1 + Block::kOffsets];
       for (int index = 0; index <= Block::kOffsets; ++index) {
         tokens[index] = pack_at<kAtOnce>(&x.factors[index][threadIdx.x % 4 * 8 + first]);
@@ -168,9 +168,9 @@ class GroupWeights {
       for (int tile = 0; tile < kAtOnce; ++tile) {
         const int r = tile % 2 * 2;
         const int c = tile / 2 * 2;
-        const int octet = (first + c) / 2;
+        const int n8_tile = (first + c) / 2;
         Four<int32_t> dots[kGroupParts<Block>];
-        multiply(r, {quants[0].values[octet], quants[1].values[octet]}, dots);
+        multiply(r, {quants[0].values[n8_tile], quants[1].values[n8_tile]}, dots);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           GroupOperand<float> operand{{dot_value<Block>(dots[0].values[i]),
@@ -187,16 +187,16 @@ class GroupWeights {
   }
 
  private:
-  /// This lane's rows r and r + 1 by an octet, over the whole group or over each half.
-  __device__ __forceinline__ void multiply(int r, uint2 octet,
+  /// This lane's rows r and r + 1 times an n8 tile, over the whole group or over each half.
+  __device__ __forceinline__ void multiply(int r, uint2 n8_tile,
                                            Four<int32_t> (&dots)[kGroupParts<Block>]) const {
     const uint2 low{words_[0].values[r], words_[0].values[r + 1]};
     const uint2 high{words_[1].values[r], words_[1].values[r + 1]};
     if constexpr (Block::kHalved) {
-      dots[0] = multiply_bytes(low, octet.x, dot_start<Block>());
-      dots[1] = multiply_bytes(high, octet.y, dot_start<Block>());
+      dots[0] = mma_s8(low, n8_tile.x, dot_start<Block>());
+      dots[1] = mma_s8(high, n8_tile.y, dot_start<Block>());
     } else {
-      dots[0] = multiply_bytes(uint4{low.x, low.y, high.x, high.y}, octet, dot_start<Block>());
+      dots[0] = mma_s8(uint4{low.x, low.y, high.x, high.y}, n8_tile, dot_start<Block>());
     }
   }
 

@@ -5,7 +5,7 @@
 namespace lockstep::cuda {
 namespace {
 
-/// A row's tokens, as places in the sorted array.
+/// A row's tokens, as offsets into the sorted array.
 struct alignas(8) Span {
   int32_t first;
   int32_t count;
@@ -17,15 +17,15 @@ struct SortedTokens {
 };
 
 // A block of threads sorts the tokens of as many rows as it has threads. Each of its warps reads
-// one stretch of all the tokens.
+// one range of all the tokens.
 constexpr int kStretches = 8;
 constexpr int kOwnRows = kStretches * kWarp;
 
-/// Moves the cursor of each of the block's rows over that row's tokens in this warp's stretch, and
+/// Moves the cursor of each of the block's rows over that row's tokens in this warp's range, and
 /// calls `visit(token, cursor)`. Returns how many of this lane's tokens have earlier rows.
 template <typename Visit>
-__device__ __forceinline__ int32_t scan_stretch(const View& indices, int64_t first_row,
-                                                int32_t (&cursors)[kOwnRows], const Visit& visit) {
+__device__ __forceinline__ int32_t scan_range(const View& indices, int64_t first_row,
+                                              int32_t (&cursors)[kOwnRows], const Visit& visit) {
   constexpr int64_t kAhead = 8;
   const int64_t length = ceil_div(indices.width, kStretches);
   const int64_t end = min64(indices.width, (threadIdx.y + 1) * length);
@@ -59,7 +59,7 @@ __device__ __forceinline__ int32_t scan_stretch(const View& indices, int64_t fir
 }
 
 /// The sum of `own` over the threads before this one, and of `common` over all.
-__device__ __forceinline__ int32_t places_before(int32_t own, int32_t common) {
+__device__ __forceinline__ int32_t exclusive_scan(int32_t own, int32_t common) {
   __shared__ int2 totals[kStretches];
   int32_t through = own;
   for (unsigned distance = 1; distance < kWarp; distance *= 2) {
@@ -78,42 +78,42 @@ __device__ __forceinline__ int32_t places_before(int32_t own, int32_t common) {
   return before;
 }
 
-/// A counting sort: the first scan counts, and the second places.
+/// A counting sort: the first scan counts, and the second scatters.
 __global__ void sort_kernel(int64_t tasks, View indices, int64_t rows, SortedTokens sorted) {
   __shared__ int32_t cursors[kStretches][kOwnRows];
   const unsigned slot = threadIdx.y * kWarp + threadIdx.x;
   for_each_task(tasks, [&](int64_t task) {
     const int64_t first_row = task * kOwnRows;
-    for (auto& stretch : cursors) {
-      stretch[slot] = 0;
+    for (auto& range : cursors) {
+      range[slot] = 0;
     }
     __syncthreads();
     const int32_t earlier =
-        scan_stretch(indices, first_row, cursors[threadIdx.y], [](int64_t, int32_t) {});
+        scan_range(indices, first_row, cursors[threadIdx.y], [](int64_t, int32_t) {});
     __syncthreads();
 
     int32_t count = 0;
-    for (const auto& stretch : cursors) {
-      count += stretch[slot];
+    for (const auto& range : cursors) {
+      count += range[slot];
     }
-    int32_t place = places_before(count, earlier);
+    int32_t offset = exclusive_scan(count, earlier);
     if (first_row + slot < rows) {
-      sorted.spans[first_row + slot] = {place, count};
+      sorted.spans[first_row + slot] = {offset, count};
     }
-    for (auto& stretch : cursors) {
-      const int32_t in_stretch = stretch[slot];
-      stretch[slot] = place;
-      place += in_stretch;
+    for (auto& range : cursors) {
+      const int32_t in_range = range[slot];
+      range[slot] = offset;
+      offset += in_range;
     }
     __syncthreads();
-    scan_stretch(indices, first_row, cursors[threadIdx.y], [&](int64_t token, int32_t cursor) {
+    scan_range(indices, first_row, cursors[threadIdx.y], [&](int64_t token, int32_t cursor) {
       sorted.tokens[cursor] = static_cast<int32_t>(token);
     });
     __syncthreads();
   });
 }
 
-/// From so many tokens on, a row's sums need many loads in flight, whose registers would slow the
+/// From this many tokens on, a row's sums need many loads in flight, whose registers would slow the
 /// other rows.
 constexpr int kLongList = 32;
 constexpr int kLongListWarps = 8;
@@ -159,17 +159,17 @@ struct RowSums {
   View output;
 };
 
-/// A thread has one column. Every long list covers a multiple of kLongList, and belongs to its
-/// first.
+/// A thread has one column. Every long list covers a multiple of kLongList, and the task at the
+/// first such multiple sums it.
 __global__ void __launch_bounds__(kLongListWarps* kWarp, 4)
     long_lists_kernel(int64_t tasks, View indices, RowSums sums) {
   const int64_t segments = ceil_div(sums.output.width, int64_t{kLongListWarps} * kWarp);
   for_each_task(tasks, [&](int64_t task) {
-    const int64_t place = task / segments * kLongList;
+    const int64_t offset = task / segments * kLongList;
     const int64_t column = (task % segments * kLongListWarps + threadIdx.y) * kWarp + threadIdx.x;
-    const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[place]);
+    const int64_t row = indices.at<const int32_t>(sums.sorted.tokens[offset]);
     const Span span = sums.sorted.spans[row];
-    if (span.count >= kLongList && place - span.first < kLongList) {
+    if (span.count >= kLongList && offset - span.first < kLongList) {
       const float sum = sums.sum_long(span, min64(column, sums.output.width - 1));
       if (column < sums.output.width) {
         sums.output.at<float>(row, column) = sum;

@@ -1,4 +1,4 @@
-// The instructions that CUDA C++ has no word for. All of the kernels' PTX is here.
+// The instructions that CUDA C++ has no intrinsic for. All of the kernels' PTX is here.
 #pragma once
 
 #include <cstddef>
@@ -18,28 +18,30 @@ __device__ __forceinline__ T* shared_memory() {
   return reinterpret_cast<T*>(shared);
 }
 
-// From Hopper on, a kernel may start while those before it still run, which hides its launch.
+// Programmatic dependent launch: from Hopper on, a kernel may start while prior kernels still run,
+// which hides its launch latency.
 
-__device__ __forceinline__ void let_next_kernel_start() {
+__device__ __forceinline__ void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/// Until then a thread must write nothing, and read nothing that a kernel writes. This does not
-/// order the loads of __ldg() or of a `const __restrict__` pointer, so no kernel has those.
-__device__ __forceinline__ void await_earlier_kernels() {
+/// Until it has called this, a thread must write nothing, and read nothing that a kernel writes.
+/// This does not order the loads of __ldg() or of a `const __restrict__` pointer, so no kernel uses
+/// them.
+__device__ __forceinline__ void wait_for_prior_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-/// A hint to bring memory into the second-level cache, which all kernels' writes reach.
+/// A hint to bring memory into the L2 cache, which all kernels' writes reach.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// A hint to bring weights into the second-level cache, and to drop them first. Both arguments are
+/// A hint to bring weights into the L2 cache, marked to be evicted first. Both arguments are
 /// multiples of 16.
 __device__ __forceinline__ void prefetch_weights([[maybe_unused]] const void* start,
                                                  [[maybe_unused]] uint32_t bytes) {
@@ -51,8 +53,8 @@ __device__ __forceinline__ void prefetch_weights([[maybe_unused]] const void* st
 #endif
 }
 
-/// Starts to fill 16 aligned bytes of shared memory: so many from `source`, and then zeros.
-__device__ __forceinline__ void start_copy(void* shared, const void* source, int bytes) {
+/// Starts to fill 16 aligned bytes of shared memory: `bytes` from `source`, and then zeros.
+__device__ __forceinline__ void cp_async(void* shared, const void* source, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                    static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
                "l"(source), "r"(bytes)
@@ -60,13 +62,13 @@ __device__ __forceinline__ void start_copy(void* shared, const void* source, int
 }
 
 /// Closes a batch of this thread's copies, which may be empty.
-__device__ __forceinline__ void commit_copies() {
+__device__ __forceinline__ void cp_async_commit() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 /// Waits for all of this thread's batches but the last `Pending`.
 template <int Pending>
-__device__ __forceinline__ void await_copies() {
+__device__ __forceinline__ void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
@@ -78,7 +80,7 @@ __device__ __forceinline__ uint32_t mask_and_flip(uint32_t bits, uint32_t mask, 
 
 /// Lane l names row l, 16 bytes of shared memory. Lane 4g + t receives word t of rows g, g + 8,
 /// g + 16 and g + 24.
-LOCKSTEP_INLINE Four<uint32_t> load_matrices([[maybe_unused]] const void* row) {
+LOCKSTEP_INLINE Four<uint32_t> ldmatrix_x4([[maybe_unused]] const void* row) {
   Four<uint32_t> words{};
 #ifdef __CUDA_ARCH__
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -92,8 +94,7 @@ LOCKSTEP_INLINE Four<uint32_t> load_matrices([[maybe_unused]] const void* row) {
 
 /// Dot products of signed bytes, from `start`: 16 rows by 8 columns, 16 deep. Lane 4g + t gives
 /// word t of rows g and g + 8, and of column g. It receives those rows at columns 2t and 2t + 1.
-__device__ __forceinline__ Four<int32_t> multiply_bytes(uint2 rows, uint32_t column,
-                                                        int32_t start) {
+__device__ __forceinline__ Four<int32_t> mma_s8(uint2 rows, uint32_t column, int32_t start) {
   Four<int32_t> dots;
   asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
       "{%7, %7, %7, %7};"
@@ -102,8 +103,8 @@ __device__ __forceinline__ Four<int32_t> multiply_bytes(uint2 rows, uint32_t col
   return dots;
 }
 
-/// The same, 32 deep: the second halves of the operands follow the first.
-__device__ __forceinline__ Four<int32_t> multiply_bytes(uint4 rows, uint2 column, int32_t start) {
+/// As above, but 32 deep: the second halves of the operands follow the first.
+__device__ __forceinline__ Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
   Four<int32_t> dots;
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%10, %10, %10, %10};"

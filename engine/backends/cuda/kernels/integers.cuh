@@ -1,7 +1,7 @@
-// The integers of a quantised product: activations as int8, and weights as signed bytes.
+// The integers of a quantised matmul: activations as int8, and weights as signed bytes.
 #pragma once
 
-#include "engine/backends/cuda/kernels/products.cuh"
+#include "engine/backends/cuda/kernels/matmul.cuh"
 #include "engine/backends/cuda/panels.h"
 #include "engine/backends/group_step.h"
 #include "engine/math/level_divider.h"

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "engine/backends/cuda/kernels/card.h"
+#include "engine/backends/cuda/kernels/gpu_properties.h"
 #include "engine/backends/cuda/kernels/instructions.cuh"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/base/portable.h"
@@ -58,12 +58,12 @@ struct Line {
     return stride == sizeof(Element) && reinterpret_cast<uintptr_t>(data) % sizeof(Packed) == 0;
   }
 
-  /// Of such a line, from a multiple of four on.
+  /// The pack that starts at `first`, a multiple of four. The line must be packed.
   __device__ Packed& pack(int64_t first) const {
     return *reinterpret_cast<Packed*>(data + first * sizeof(Element));
   }
 
-  /// The same of any line, with zeros from `end` on.
+  /// Reads `Count` elements of any line from `first` on, with zeros from `end` on.
   template <int Count = 4>
   __device__ __forceinline__ auto gather(int64_t first, int64_t end) const {
     Pack<std::remove_const_t<Element>, Count> some;
@@ -74,7 +74,7 @@ struct Line {
     return some;
   }
 
-  /// Writes those of the four that lie before `end`.
+  /// Writes four elements from `first` on, leaving out any from `end` on.
   __device__ __forceinline__ void scatter(int64_t first, int64_t end, const Packed& four) const {
     if (first + 4 <= end && is_packed()) {
       pack(first) = four;
@@ -132,55 +132,57 @@ struct View {
 };
 
 struct Launch {
-  int64_t tasks;  ///< One for a block at a time.
+  int64_t tasks;  ///< A thread block works on one task at a time.
   dim3 threads;
   size_t shared_bytes = 0;
 };
 
-/// What the smaller GPUs give a block of threads.
+/// The shared memory that a thread block can have on every supported GPU.
 inline constexpr size_t kMostSharedBytes = 99 << 10;
 
-/// The kernel's first parameter is the number of tasks. It may start early, so it must touch memory
-/// only through for_each_task() or its like.
+/// The kernel's first parameter is the number of tasks. With programmatic dependent launch it may
+/// start before prior kernels end, so it must touch memory only inside for_each_task() or
+/// for_each_task_without_waiting().
 template <typename... Parameters, typename... Arguments>
 void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), const Launch& shape,
             const Arguments&... arguments) {
   constexpr int64_t kMostBlocks = 1 << 20;
   constexpr size_t kSharedWithoutAsking = 48 << 10;
   cudaStream_t stream = stream_of(call);
-  const Card& card = card_of(call);
+  const GpuProperties& gpu = gpu_of(call);
   if (shape.shared_bytes > kSharedWithoutAsking) {
-    // The limit is the kernel's, for all threads and recordings, so it is never lowered.
+    // The limit applies to this kernel in all host threads and CUDA graphs, so it is never lowered.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(card.shared_bytes)),
+                               static_cast<int>(gpu.shared_bytes)),
           "asking for shared memory");
   }
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{.gridDim = static_cast<unsigned>(min64(shape.tasks, kMostBlocks)),
-                                  .blockDim = shape.threads,
-                                  .dynamicSmemBytes = shape.shared_bytes,
-                                  .stream = stream,
-                                  .attrs = &early,
-                                  .numAttrs = call.may_start_early && card.starts_early ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      .gridDim = static_cast<unsigned>(min64(shape.tasks, kMostBlocks)),
+      .blockDim = shape.threads,
+      .dynamicSmemBytes = shape.shared_bytes,
+      .stream = stream,
+      .attrs = &early,
+      .numAttrs = call.allow_dependent_launch && gpu.dependent_launch ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, shape.tasks, arguments...), "launching a kernel");
 }
 
-/// Calls `body(task)` for each of this block's tasks, while earlier kernels may still run. The body
-/// can fetch quantised weights, which no kernel writes, and must then await_earlier_kernels().
+/// Calls `body(task)` for each of this block's tasks, while prior kernels may still run. The body
+/// can fetch quantised weights, which no kernel writes, and must then wait_for_prior_kernels().
 template <typename Body>
-__device__ __forceinline__ void for_each_task_early(int64_t tasks, const Body& body) {
-  let_next_kernel_start();
+__device__ __forceinline__ void for_each_task_without_waiting(int64_t tasks, const Body& body) {
+  launch_dependents();
   for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
     body(task);
   }
 }
 
-/// The same, once they are done.
+/// Calls `body(task)` for each of this block's tasks, after prior kernels have finished.
 template <typename Body>
 __device__ __forceinline__ void for_each_task(int64_t tasks, const Body& body) {
-  for_each_task_early(tasks, [&](int64_t task) {
-    await_earlier_kernels();
+  for_each_task_without_waiting(tasks, [&](int64_t task) {
+    wait_for_prior_kernels();
     body(task);
   });
 }
@@ -192,7 +194,7 @@ struct Columns {
   int64_t first;
   int64_t end;
 
-  /// Calls `visit(n, column)` for the nth of them.
+  /// Calls `visit(n, column)` for each column, where n counts from zero.
   template <typename Visit>
   __device__ __forceinline__ void for_each(const Visit& visit) const {
 #pragma unroll
@@ -203,8 +205,8 @@ struct Columns {
     }
   }
 
-  /// All are read before any is written, which keeps the loads in flight together and lets an op
-  /// work in place.
+  /// Reads all the columns before it writes any, which keeps the loads in flight together and lets
+  /// an op work in place.
   template <typename Read, typename Write>
   __device__ __forceinline__ void map(const Read& read, const Write& write) const {
     decltype(read(first)) values[kColumnsPerThread];
@@ -216,23 +218,23 @@ struct Columns {
 template <typename Body>
 __global__ void columns_kernel(int64_t tasks, int64_t rows, int64_t width, int64_t segments,
                                Body body) {
-  for_each_task_early(tasks, [&](int64_t task) {
+  for_each_task_without_waiting(tasks, [&](int64_t task) {
     const int64_t row = task / segments * blockDim.y + threadIdx.y;
     const Columns columns{task % segments * blockDim.x * kColumnsPerThread + threadIdx.x, width};
-    await_earlier_kernels();
+    wait_for_prior_kernels();
     if (row < rows) {
       body(row, columns);
     }
   });
 }
 
-/// Calls `body(row, columns)` on the GPU, so that each element is some thread's.
+/// Calls `body(row, columns)` on the GPU, so that each element belongs to exactly one thread.
 template <typename Body>
 void for_each_element(const KernelCall& call, int64_t rows, int64_t width, const Body& body) {
   constexpr int64_t kThreads = 256;
-  // While the card has threads to spare, the time is that of one thread's instructions. So a
+  // While the GPU has threads to spare, the time is that of one thread's instructions. So a
   // narrow row, such as a head, then has a thread for each column.
-  const int64_t each = rows * width <= card_of(call).processors * kThreads ? 1 : kColumnsPerThread;
+  const int64_t each = rows * width <= gpu_of(call).sm_count * kThreads ? 1 : kColumnsPerThread;
   const int64_t across = min64(kThreads, round_up(ceil_div(width, each), kWarp));
   const int64_t down = kThreads / across;
   const int64_t segments = ceil_div(width, across * kColumnsPerThread);

@@ -14,7 +14,7 @@ struct Factor {
   Factor(const TensorView& view, bool transposed)
       : lines(transposed ? view : view.transposed(2, 3)) {}
 
-  /// Those from `first` on in one matrix, by their number. Past the last they are the last.
+  /// Maps i to line `first` + i of one matrix. An index past the end gives the last line.
   template <typename Element>
   __device__ __forceinline__ auto from(int64_t outer, int64_t inner, int64_t first) const {
     return [this, outer, inner, first](int i) {
@@ -45,8 +45,8 @@ __global__ void __launch_bounds__(Tile::kThreads)
                             first.lines.width, totals);
 #pragma unroll
     for (int i = 0; i < Tile::kKept; ++i) {
-      const int64_t row = first_row + Tile::place(i).x;
-      const int64_t column = first_column + Tile::place(i).y;
+      const int64_t row = first_row + Tile::coordinates(i).x;
+      const int64_t column = first_column + Tile::coordinates(i).y;
       if (row < y.shape[2] && column < y.shape[3]) {
         y.at<float>(outer, inner, row, column) = totals[0][i];
       }

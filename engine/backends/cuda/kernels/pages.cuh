@@ -20,7 +20,7 @@ struct PageCut {
   };
 };
 
-/// Calls `action(PageCut{})` for the least cut that holds a head, in slabs of up to 16 KiB.
+/// Calls `action(PageCut{})` for the smallest cut that holds a head, in slabs of up to 16 KiB.
 template <typename Action>
 void with_page_cut(const AttentionCall& call, const Action& action) {
   static_assert(Attention::kMaxHeadDim == 256);
@@ -67,10 +67,10 @@ class PageReader {
     }
   }
 
-  /// Calls `use(slab)` for the next one.
+  /// Calls `use(slab)` for the next slab.
   template <typename Use>
   __device__ __forceinline__ void take(const Use& use) {
-    await_copies<1>();
+    cp_async_wait<1>();
     __syncthreads();
     use(static_cast<const Slab&>(slabs_[part_ % 2]));
     __syncthreads();
@@ -93,7 +93,7 @@ class PageReader {
     const int threads = static_cast<int>(blockDim.y * kWarp);
     const bool dense = column_stride == sizeof(Element) &&
                        (reinterpret_cast<uintptr_t>(start) | line_stride) % sizeof(Piece) == 0;
-    // A copy in the background counts as a read of the whole piece, so only full ones are made so.
+    // cp.async counts as a read of the whole piece, so it is used only for full pieces.
     const int full = dense ? columns / kAtOnce : 0;
     const int live = (columns + kAtOnce - 1) / kAtOnce;
     const int own = thread % kAcross;
@@ -102,7 +102,7 @@ class PageReader {
       std::byte* source = start + thread / kAcross * line_stride + own * sizeof(Piece);
 #pragma unroll 4
       for (int line = thread / kAcross; line < lines; line += down, source += down * line_stride) {
-        start_copy(&piece_at(line, own), source, sizeof(Piece));
+        cp_async(&piece_at(line, own), source, sizeof(Piece));
       }
     } else if (own >= live) {
 #pragma unroll 1
@@ -136,7 +136,7 @@ class PageReader {
                    call_.values.strides[2], keys, call_.values.strides[3], dimensions);
       }
     }
-    commit_copies();
+    cp_async_commit();
     part_ = (part_ + 1) % (2 * Cut::kSlabs);
     block_ += part_ == 0 ? walk_.step : 0;
   }

@@ -32,14 +32,14 @@ struct RopeItem {
 };
 
 /// A thread's item is a pair, or past the pairs a single value to copy.
-template <typename Turn>
+template <typename RopeOp>
 void rope(const KernelCall& call) {
   const View input(call.inputs[0]);
   const View table(call.inputs[1]);
   const View output(call.output);
   const int64_t pairs = table.width;
-  const bool adjacent = call.parameters<Turn>().style == RopeStyle::kAdjacent;
-  const auto turn = [=] __device__(int64_t row, Columns items) {
+  const bool adjacent = call.parameters<RopeOp>().style == RopeStyle::kAdjacent;
+  const auto rotate_row = [=] __device__(int64_t row, Columns items) {
     const int64_t token = row / output.shape[1];
     const int64_t head = row % output.shape[1];
     const auto first_of = [&](int64_t item) {
@@ -56,13 +56,13 @@ void rope(const KernelCall& call) {
     };
     items.map(read, [&](int64_t item, RopeItem point) {
       if (item < pairs) {
-        math::rotate(point.first, point.second, point.cosine, Turn::kDirection * point.sine);
+        math::rotate(point.first, point.second, point.cosine, RopeOp::kDirection * point.sine);
       }
       output.at<float>(token, head, first_of(item)) = point.first;
       output.at<float>(token, head, second_of(item)) = point.second;
     });
   };
-  for_each_element(call, call.output.shape.rows(), output.width - pairs, turn);
+  for_each_element(call, call.output.shape.rows(), output.width - pairs, rotate_row);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Affine {
   View bias;
 };
 
-/// The operands of one element. Those that the call lacks are the ones that change no bit.
+/// The operands of one element. An operand that the call lacks gets a value that changes no bit.
 struct NormTerms {
   float x = 0;
   float scale = 1;
@@ -33,11 +33,11 @@ __device__ __forceinline__ void prefetch_vector(Line<float> vector, int64_t widt
   }
 }
 
-/// A row is one processor's work, and with any strides most of that is arithmetic on addresses.
+/// A row is one SM's work, and with any strides most of that is arithmetic on addresses.
 template <bool Centred, bool Dense>
 __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
     norm_kernel(int64_t rows, View input, View output, float epsilon, Affine affine) {
-  for_each_task_early(rows, [&](int64_t row) {
+  for_each_task_without_waiting(rows, [&](int64_t row) {
     const auto line_of = [&](const View& view) {
       return Line<float>{view.row<float>(row).data, Dense ? int64_t{sizeof(float)} : view.step};
     };
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kWarp* kMostRowWarps, 2)
     const int64_t width = input.width;
     prefetch_vector(scale, width);
     prefetch_vector(bias, width);
-    await_earlier_kernels();
+    wait_for_prior_kernels();
 
     const auto read = [&](int64_t i) { return x[i]; };
     const auto read_terms = [&](int64_t i) {
@@ -97,7 +97,7 @@ void scaled_norm(const KernelCall& call) {
   std::holds_alternative<LayerNorm>(*call.op) ? norm<LayerNorm>(call) : norm<RmsNorm>(call);
 }
 
-/// A mask with no data is none.
+/// A mask with null data means no mask.
 __global__ void softmax_kernel(int64_t rows, View input, View masks, View output, float scale,
                                math::AlibiSlopes slopes) {
   for_each_task(rows, [&](int64_t row) {

@@ -5,11 +5,11 @@
 namespace lockstep::cuda {
 namespace {
 
-/// Tiles of so few queries leave most of a card idle.
+/// With this few queries, the tiled kernel leaves most of a GPU idle.
 constexpr int kMostTokens = 64;
 
 constexpr int kMostWarps = 8;
-constexpr int kFewestWarps = 4;  ///< Those that have no query still help to copy.
+constexpr int kFewestWarps = 4;  ///< Warps that have no query still help to copy.
 
 /// A block's sums lie in the scratch as its maximum, its weight, and then its values.
 struct BlockSums {
@@ -21,7 +21,7 @@ struct BlockSums {
 
   float* data;
   int64_t first_token;
-  int64_t rows;  ///< Those from that token on, times heads.
+  int64_t rows;  ///< The tokens from the first on, times heads.
   int width;
 };
 
@@ -180,10 +180,10 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
                             BlockSums sums) {
   const int64_t heads = call.queries.shape[1];
   const int dimension = min(call.width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
-  for_each_task_early(rows, [&](int64_t row) {
+  for_each_task_without_waiting(rows, [&](int64_t row) {
     const int64_t token = sums.first_token + row / heads;
     float& output = call.output.at<float>(token, row % heads, dimension);
-    await_earlier_kernels();
+    wait_for_prior_kernels();
     const int64_t end = ceil_div(call.end_key(token), kPageSize);
     float largest = math::kLowest;
     float weight = 0;
@@ -216,7 +216,7 @@ int64_t bytes_per_token(const AttentionCall& call) {
          (BlockSums::kValuesStart + call.head_dim()) * int64_t{sizeof(float)};
 }
 
-/// In a long context the tokens take turns with the scratch.
+/// In a long context the scratch holds only some tokens, so they run in several passes.
 int64_t tokens_at_once(const AttentionCall& call) {
   constexpr int64_t kBudget = 128 << 20;
   constexpr int64_t kFewest = 8;
@@ -228,12 +228,11 @@ int64_t scratch_bytes(const KernelCall& kernel_call) {
   return tokens_at_once(call) * bytes_per_token(call);
 }
 
-/// As many as the card runs at once; or where that would leave it unevenly loaded, several times
-/// that.
-int64_t stripes_for(int64_t units, const Card& card) {
-  constexpr int64_t kBlocksPerProcessor = 6;
+/// Enough stripes to fill the GPU once. If that would load it unevenly, several times as many.
+int64_t stripes_for(int64_t units, const GpuProperties& gpu) {
+  constexpr int64_t kBlocksPerSm = 6;
   constexpr int64_t kWaves = 4;
-  const int64_t room = card.processors * kBlocksPerProcessor;
+  const int64_t room = gpu.sm_count * kBlocksPerSm;
   return units * kWaves <= room ? room / units : ceil_div(kWaves * room, units);
 }
 
@@ -250,7 +249,7 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
                          tokens * call.heads(), views.width};
     const int64_t units = tokens * call.kv_heads() * ceil_div(call.group(), warps);
     const int64_t stripes =
-        min64(call.max_keys() / kPageSize, stripes_for(units, card_of(kernel_call)));
+        min64(call.max_keys() / kPageSize, stripes_for(units, gpu_of(kernel_call)));
     launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
            views, static_cast<int>(stripes), sums);
     launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,

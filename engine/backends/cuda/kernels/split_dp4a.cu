@@ -93,9 +93,9 @@ template <typename Block>
 class HeldChunk {
  public:
   static constexpr int kBlocks = ChunkPanels<Block>::kMost;
-  /// Two blocks of threads leave each 64 registers, which hold a chunk of up to 4.5 bits a weight.
-  static constexpr int kBlocksPerProcessor =
-      kBlocks * sizeof(Block) <= 144 && !Block::kTabled ? 2 : 1;
+  /// With two thread blocks on an SM, a thread has 64 registers. They hold a chunk of up to 4.5
+  /// bits a weight.
+  static constexpr int kBlocksPerSm = kBlocks * sizeof(Block) <= 144 && !Block::kTabled ? 2 : 1;
 
   /// The blocks that a short chunk lacks are zeros, whose steps add nothing.
   __device__ __forceinline__ explicit HeldChunk(const ChunkPanels<Block>& panels) {
@@ -127,12 +127,12 @@ class HeldChunk {
   HeldBlock<Block> blocks_[kBlocks];
 };
 
-/// One place, times a panel of rows. Each warp keeps this in shared memory, since a chunk of
+/// One slot, times a panel of rows. Each warp keeps this in shared memory, since a chunk of
 /// weights leaves it few registers.
 struct Task {
-  int64_t place;
+  int64_t slot;
   int64_t panel;
-  // In bytes from the lineup's data.
+  // In bytes from the permutation's data.
   int64_t weights;
   int64_t x;
 };
@@ -145,18 +145,19 @@ struct Shared {
   float totals[2][kWarp];
 };
 
-/// In each turn a warp has a chunk of the matrix. Where there is a gate, every other turn is the
-/// same chunk of the second matrix.
-struct Turns {
-  __device__ int chunk(int turn) const {
-    return static_cast<int>((turn >> gated) * blockDim.y + threadIdx.y);
+/// In each iteration a warp multiplies one chunk of the matrix. In a gated matmul, the odd
+/// iterations take the same chunk of the up matrix.
+struct Iterations {
+  __device__ int chunk(int iteration) const {
+    return static_cast<int>((iteration >> gated) * blockDim.y + threadIdx.y);
   }
-  __device__ bool has(int turn) const { return chunk(turn) < chunks; }
+  __device__ bool has(int iteration) const { return chunk(iteration) < chunks; }
 
   template <typename Block>
-  __device__ ChunkPanels<Block> panels(const Lineup& lineup, const Task& task, int turn) const {
-    return {((turn & gated) != 0 ? lineup.up : lineup.weight.data) + task.weights, blocks,
-            chunk(turn)};
+  __device__ ChunkPanels<Block> panels(const TokenPermutation& permutation, const Task& task,
+                                       int iteration) const {
+    return {((iteration & gated) != 0 ? permutation.up : permutation.weight.data) + task.weights,
+            blocks, chunk(iteration)};
   }
 
   int chunks;
@@ -167,119 +168,128 @@ struct Turns {
 
 /// The first weights are on their way to registers before the activations exist.
 template <typename Block>
-__device__ __forceinline__ void take_turn(const Turns& turns, int turn, const Lineup& lineup,
-                                          Shared<Block>& shared) {
+__device__ __forceinline__ void run_iteration(const Iterations& iterations, int iteration,
+                                              const TokenPermutation& permutation,
+                                              Shared<Block>& shared) {
   const Task& task = shared.tasks[threadIdx.y];
   ChunkActivations<Block>& activations = shared.activations[threadIdx.y];
-  const HeldChunk<Block> held(turns.panels<Block>(lineup, task, turn));
-  if (turn == 0) {
-    if (turns.has(1)) {
-      turns.panels<Block>(lineup, task, 1).prefetch();
+  const HeldChunk<Block> held(iterations.panels<Block>(permutation, task, iteration));
+  if (iteration == 0) {
+    if (iterations.has(1)) {
+      iterations.panels<Block>(permutation, task, 1).prefetch();
     }
-    await_earlier_kernels();
+    wait_for_prior_kernels();
   }
-  if ((turn & turns.gated) == 0) {
-    activations.fill({lineup.x.data + task.x, lineup.x.step}, lineup.x.width, turns.chunk(turn));
+  if ((iteration & iterations.gated) == 0) {
+    activations.fill({permutation.x.data + task.x, permutation.x.step}, permutation.x.width,
+                     iterations.chunk(iteration));
   }
-  if (turns.has(turn + 2)) {
-    turns.panels<Block>(lineup, task, turn + 2).prefetch();
+  if (iterations.has(iteration + 2)) {
+    iterations.panels<Block>(permutation, task, iteration + 2).prefetch();
   }
-  shared.sums[turn % kSumsPerWarp * blockDim.y + threadIdx.y][threadIdx.x] = held.dot(activations);
+  shared.sums[iteration % kSumsPerWarp * blockDim.y + threadIdx.y][threadIdx.x] =
+      held.dot(activations);
 }
 
-/// The first warp adds all sums of the turns since `first`, in the order of their chunks.
+/// The first warp adds all sums of the iterations since `first`, in the order of their chunks.
 template <typename Block>
-__device__ __forceinline__ void add_sums(const Turns& turns, int first, Shared<Block>& shared) {
+__device__ __forceinline__ void add_sums(const Iterations& iterations, int first,
+                                         Shared<Block>& shared) {
   const auto warps = static_cast<int>(blockDim.y);
   float totals[2] = {};
   for (int line = 0; line < 2 && first > 0; ++line) {
     totals[line] = shared.totals[line][threadIdx.x];
   }
 #pragma unroll 1
-  for (int turn = 0; turn < kSumsPerWarp && turns.has(first + turn); turn += 1 + turns.gated) {
-    const int count = min(warps, turns.chunks - turns.chunk(first + turn));
+  for (int iteration = 0; iteration < kSumsPerWarp && iterations.has(first + iteration);
+       iteration += 1 + iterations.gated) {
+    const int count = min(warps, iterations.chunks - iterations.chunk(first + iteration));
 #pragma unroll 4
     for (int warp = 0; warp < count; ++warp) {
-      totals[0] += shared.sums[turn * warps + warp][threadIdx.x];
-      totals[1] += shared.sums[(turn + turns.gated) * warps + warp][threadIdx.x];
+      totals[0] += shared.sums[iteration * warps + warp][threadIdx.x];
+      totals[1] += shared.sums[(iteration + iterations.gated) * warps + warp][threadIdx.x];
     }
   }
   shared.totals[0][threadIdx.x] = totals[0];
   shared.totals[1][threadIdx.x] = totals[1];
 }
 
-/// Decoding has one place, and is spared the divisions.
-__device__ __forceinline__ Task task_at(const Lineup& lineup, int64_t index, int64_t panel_bytes) {
-  if (lineup.places == 1 && !lineup.routed()) {
+/// Decoding has one slot, and needs no divisions.
+__device__ __forceinline__ Task task_at(const TokenPermutation& permutation, int64_t index,
+                                        int64_t panel_bytes) {
+  if (permutation.slots == 1 && !permutation.routed()) {
     return {0, index, index * panel_bytes, 0};
   }
-  const int64_t place = index % lineup.places;
-  const int64_t panel = index / lineup.places;
-  return {place, panel, lineup.matrix_of(place) - lineup.weight.data + panel * panel_bytes,
-          lineup.x.row<float>(place).data - lineup.x.data};
+  const int64_t slot = index % permutation.slots;
+  const int64_t panel = index / permutation.slots;
+  return {slot, panel, permutation.matrix_of(slot) - permutation.weight.data + panel * panel_bytes,
+          permutation.x.row<float>(slot).data - permutation.x.data};
 }
 
 template <typename Block>
-__global__ void __launch_bounds__(kMostWarps* kWarp, HeldChunk<Block>::kBlocksPerProcessor)
-    dp4a_kernel(int64_t tasks, const __grid_constant__ Lineup lineup,
-                const __grid_constant__ Outlet y, const __grid_constant__ Turns turns) {
+__global__ void __launch_bounds__(kMostWarps* kWarp, HeldChunk<Block>::kBlocksPerSm)
+    dp4a_kernel(int64_t tasks, const __grid_constant__ TokenPermutation permutation,
+                const __grid_constant__ Epilogue y, const __grid_constant__ Iterations iterations) {
   auto& shared = *shared_memory<Shared<Block>>();
-  for_each_task_early(tasks, [&](int64_t index) {
-    if (lineup.routed()) {
-      await_earlier_kernels();
+  for_each_task_without_waiting(tasks, [&](int64_t index) {
+    if (permutation.routed()) {
+      wait_for_prior_kernels();
     }
     Task& task = shared.tasks[threadIdx.y];
     __syncwarp();
     if (threadIdx.x == 0) {
-      task = task_at(lineup, index, turns.blocks * int64_t{sizeof(Panel<Block>)});
+      task = task_at(permutation, index, iterations.blocks * int64_t{sizeof(Panel<Block>)});
     }
     __syncwarp();
 #pragma unroll 1
-    for (int turn = 0; turn < turns.count; ++turn) {
-      if (turns.has(turn)) {
-        take_turn(turns, turn, lineup, shared);
+    for (int iteration = 0; iteration < iterations.count; ++iteration) {
+      if (iterations.has(iteration)) {
+        run_iteration(iterations, iteration, permutation, shared);
       }
-      if ((turn + 1) % kSumsPerWarp == 0 || turn + 1 == turns.count) {
+      if ((iteration + 1) % kSumsPerWarp == 0 || iteration + 1 == iterations.count) {
         __syncthreads();
         if (threadIdx.y == 0) {
-          add_sums(turns, turn - turn % kSumsPerWarp, shared);
+          add_sums(iterations, iteration - iteration % kSumsPerWarp, shared);
         }
         __syncthreads();
       }
     }
     if (threadIdx.y == 0) {
       const float sum = shared.totals[0][threadIdx.x];
-      float total[1][1] = {{turns.gated != 0 ? gate(sum, shared.totals[1][threadIdx.x]) : sum}};
-      y.store(lineup, total, [&](int /*sum*/) {
-        return make_longlong2(task.place, task.panel * kPanelRows + threadIdx.x);
+      float total[1][1] = {
+          {iterations.gated != 0 ? gate(sum, shared.totals[1][threadIdx.x]) : sum}};
+      y.store(permutation, total, [&](int /*sum*/) {
+        return make_longlong2(task.slot, task.panel * kPanelRows + threadIdx.x);
       });
     }
   });
 }
 
-void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
-  const auto chunks = static_cast<int>(ceil_div(lineup.weight.width, kChunk));
+void multiply(const KernelCall& call, const TokenPermutation& permutation,
+              const Epilogue& epilogue) {
+  const auto chunks = static_cast<int>(ceil_div(permutation.weight.width, kChunk));
   const auto rounds = static_cast<int>(ceil_div(chunks, kMostWarps));
-  const int gated = lineup.up != nullptr ? 1 : 0;
-  const Launch shape{ceil_div(lineup.weight.shape[0], kPanelRows) * lineup.places,
+  const int gated = permutation.up != nullptr ? 1 : 0;
+  const Launch shape{ceil_div(permutation.weight.shape[0], kPanelRows) * permutation.slots,
                      dim3(kWarp, ceil_div(chunks, rounds))};
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     using Block = typename decltype(type)::Type;
-    const Turns turns{chunks, static_cast<int>(lineup.weight.width / kBlockValues<Block>), gated,
-                      rounds << gated};
-    launch(call, dp4a_kernel<Block>, {shape.tasks, shape.threads, sizeof(Shared<Block>)}, lineup,
-           outlet, turns);
+    const Iterations iterations{chunks,
+                                static_cast<int>(permutation.weight.width / kBlockValues<Block>),
+                                gated, rounds << gated};
+    launch(call, dp4a_kernel<Block>, {shape.tasks, shape.threads, sizeof(Shared<Block>)},
+           permutation, epilogue, iterations);
   });
 }
 
 }  // namespace
 
 void add_split_dp4a_kernels(Kernels& kernels) {
-  ProductMethod method{
+  MatmulMethod method{
       .name = "dp4a", .quantised = true, .multiply = multiply, .max_tokens = 1, .takes_up = true};
-  add_product(kernels, method);
+  add_matmul(kernels, method);
   method.max_tokens = kFewRoutedTokens;
-  add_expert_product(kernels, method);
+  add_expert_matmul(kernels, method);
 }
 
 }  // namespace lockstep::cuda

@@ -1,7 +1,7 @@
-// Float weights times a few tokens. A lane has a row. Rows are read along their length and turned
-// in shared memory, 32 columns at a time, while the next 32 are on their way.
+// Float weights times a few tokens. A lane has a row. Rows are read along their length and
+// transposed in shared memory, 32 columns at a time, while the next 32 are on their way.
 #include "engine/backends/cuda/kernels/matrix.cuh"
-#include "engine/backends/cuda/kernels/split_product.cuh"
+#include "engine/backends/cuda/kernels/split_matmul.cuh"
 
 namespace lockstep::cuda {
 namespace {
@@ -15,7 +15,7 @@ template <typename Element, int Tokens>
 struct FloatChunk {
   static constexpr int kTokens = Tokens;
   static constexpr int kWarps = 16;
-  static constexpr int kBlocksPerProcessor = 1;
+  static constexpr int kBlocksPerSm = 1;
 
   struct Shared {
     union {
@@ -33,7 +33,7 @@ struct FloatChunk {
   /// A lane's share of 32 columns: one pack of every fourth row, and one column of each token.
   struct Fetched {
     __device__ __forceinline__ void fetch(const Piece& piece, int64_t first) {
-      const View& weight = piece.lineup.weight;
+      const View& weight = piece.permutation.weight;
       const int64_t column = first + int64_t{threadIdx.x % kPacks} * 4;
       const auto line = [&](int step) {
         const int64_t row = piece.first_row() + int64_t{step} * kRowsAtOnce + threadIdx.x / kPacks;
@@ -92,7 +92,7 @@ struct FloatChunk {
   }
 
   static __device__ __forceinline__ void sum(const Piece& piece, Shared& shared) {
-    await_earlier_kernels();
+    wait_for_prior_kernels();
     const int64_t end = min64(piece.width(), piece.first_column() + kChunk);
     float sums[Tokens] = {};
     Fetched fetched;
@@ -119,30 +119,32 @@ struct FloatChunk {
 };
 
 template <int Tokens>
-void multiply_by(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
+void multiply_by(const KernelCall& call, const TokenPermutation& permutation,
+                 const Epilogue& epilogue) {
   with_float_type(call.inputs[0].dtype, [&](auto type) {
-    multiply_split<FloatChunk<typename decltype(type)::Type, Tokens>>(call, lineup, outlet);
+    multiply_split<FloatChunk<typename decltype(type)::Type, Tokens>>(call, permutation, epilogue);
   });
 }
 
-void multiply(const KernelCall& call, const Lineup& lineup, const Outlet& outlet) {
-  if (lineup.places == 1) {
-    multiply_by<1>(call, lineup, outlet);
-  } else if (lineup.places <= 4) {
-    multiply_by<4>(call, lineup, outlet);
+void multiply(const KernelCall& call, const TokenPermutation& permutation,
+              const Epilogue& epilogue) {
+  if (permutation.slots == 1) {
+    multiply_by<1>(call, permutation, epilogue);
+  } else if (permutation.slots <= 4) {
+    multiply_by<4>(call, permutation, epilogue);
   } else {
-    multiply_by<kMostTokens>(call, lineup, outlet);
+    multiply_by<kMostTokens>(call, permutation, epilogue);
   }
 }
 
 }  // namespace
 
 void add_split_float_kernels(Kernels& kernels) {
-  add_product(kernels, {.name = "float_split",
-                        .multiply = multiply,
-                        .max_tokens = kMostTokens,
-                        .token_tiles = {4, kMostTokens}});
-  add_expert_product(
+  add_matmul(kernels, {.name = "float_split",
+                       .multiply = multiply,
+                       .max_tokens = kMostTokens,
+                       .token_tiles = {4, kMostTokens}});
+  add_expert_matmul(
       kernels, {.name = "float_split", .multiply = multiply_by<1>, .max_tokens = kFewRoutedTokens});
 }
 

@@ -9,13 +9,14 @@ namespace lockstep::cuda {
 
 using Kernels = std::vector<Kernel>;
 
-/// The most tokens for which each assignment to an expert goes by itself, and not into a tile.
+/// The most tokens for which each assignment to an expert is multiplied by itself, and not in a
+/// tile.
 inline constexpr int kFewRoutedTokens = 8;
 
 void add_broadcast_back_kernel(Kernels& kernels);
 void add_cross_entropy_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);
-void add_float_product_kernel(Kernels& kernels);
+void add_float_matmul_kernel(Kernels& kernels);
 void add_get_rows_back_kernel(Kernels& kernels);
 void add_move_kernels(Kernels& kernels);
 void add_out_prod_kernel(Kernels& kernels);
@@ -27,7 +28,7 @@ void add_split_attention_kernel(Kernels& kernels);
 void add_split_dp4a_kernels(Kernels& kernels);
 void add_split_float_kernels(Kernels& kernels);
 void add_split_mma_kernels(Kernels& kernels);
-void add_tensor_core_product_kernels(Kernels& kernels);
+void add_tensor_core_matmul_kernels(Kernels& kernels);
 void add_tiled_attention_kernel(Kernels& kernels);
 
 }  // namespace lockstep::cuda

@@ -34,8 +34,8 @@ class Tile {
         kv_head_(kv_head),
         first_query_(first_query) {}
 
-  /// Queries of several sequences take turns, since each turn reads one sequence's pages. This
-  /// block has turn `share`, and each `shares` after it.
+  /// A tile takes one pass for each of its sequences, since a pass reads one sequence's pages. This
+  /// block runs passes `share`, `share + shares`, and so on.
   __device__ __forceinline__ void run(int share, int shares) {
     if (column() < kOwn) {
       const bool inside = token() < call_.queries.shape[0];
@@ -43,13 +43,13 @@ class Tile {
       shared_.end_keys[own_row()] = inside ? call_.end_key(token()) : 0;
     }
     __syncthreads();
-    for (int first = 0, turn = 0; first < kRows && shared_.sequences[first] >= 0; ++turn) {
-      const Turn rows = turn_from(first);
-      if (turn == share) {
+    for (int first = 0, pass = 0; first < kRows && shared_.sequences[first] >= 0; ++pass) {
+      const SequenceRun rows = run_from(first);
+      if (pass == share) {
         load_queries();
       }
-      if (turn % shares == share) {
-        take_turn(rows);
+      if (pass % shares == share) {
+        attend_run(rows);
       }
       first = rows.end;
     }
@@ -61,10 +61,10 @@ class Tile {
   using Slab = typename Cut::Slab;
   static constexpr int kOwnDimensions = Cut::kDimensions / kColumns;
 
-  struct Turn {
+  struct SequenceRun {
     int first;
     int end;
-    int first_key;  ///< Those before it lie behind every window.
+    int first_key;  ///< Earlier keys lie behind every window.
     int end_key;
   };
 
@@ -78,7 +78,8 @@ class Tile {
   static __device__ __forceinline__ int side() { return static_cast<int>(threadIdx.x % 2); }
   static __device__ __forceinline__ int column() { return static_cast<int>(threadIdx.x / 2); }
 
-  /// A lane keeps what belongs to one of its queries alone, and the others ask it.
+  /// A lane keeps what belongs to one of its queries alone, and the other lanes read it by
+  /// shuffles.
   static __device__ __forceinline__ int own_row() {
     return (static_cast<int>(threadIdx.y) * 2 + side()) * kOwn + column() % kOwn;
   }
@@ -96,7 +97,7 @@ class Tile {
     return int64_t{kv_head_} * call_.group + (first_query_ + own_row()) % call_.group;
   }
 
-  __device__ __forceinline__ Turn turn_from(int first) const {
+  __device__ __forceinline__ SequenceRun run_from(int first) const {
     const int lane = static_cast<int>(threadIdx.x);
     int end = kRows;
     for (int row = lane; row < kRows; row += kWarp) {
@@ -130,11 +131,11 @@ class Tile {
     }
   }
 
-  __device__ __forceinline__ void take_turn(const Turn& turn) {
-    const PageWalk walk{shared_.sequences[turn.first], kv_head_,
-                        static_cast<int>(turn.first_key / kPageSize), 1, turn.end_key};
+  __device__ __forceinline__ void attend_run(const SequenceRun& pass) {
+    const PageWalk walk{shared_.sequences[pass.first], kv_head_,
+                        static_cast<int>(pass.first_key / kPageSize), 1, pass.end_key};
     PageReader<Cut> pages(call_, walk, shared_.slabs);
-    const bool taking = own_row() >= turn.first && own_row() < turn.end;
+    const bool taking = own_row() >= pass.first && own_row() < pass.end;
     const int own_end = taking ? shared_.end_keys[own_row()] : 0;
     Running running;
     for (int block = walk.first; walk.has(block); ++block) {
@@ -283,7 +284,7 @@ class Tile {
   int64_t first_query_;  ///< A KV head's queries are numbered token by token.
 };
 
-/// The last tiles see the most keys, and start first. Most have one turn, so the later shares come
+/// The last tiles see the most keys, and start first. Most need one pass, so the later shares come
 /// after them all.
 template <typename Cut>
 __global__ void __launch_bounds__(kWarps* kWarp, Cut::kWidth <= 64 ? 3 : 2)
@@ -303,7 +304,7 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   static_assert(sizeof(Shared) <= kMostSharedBytes);
   const int64_t units = ceil_div(call.tokens() * call.group(), Tile<Cut>::kRows) * call.kv_heads();
   const int64_t sequences = call.page_table.shape[0];
-  const int64_t shares = min64(sequences, ceil_div(4 * card_of(kernel_call).processors, units));
+  const int64_t shares = min64(sequences, ceil_div(4 * gpu_of(kernel_call).sm_count, units));
   launch(kernel_call, tile_kernel<Cut>, {units * shares, dim3(kWarp, kWarps), sizeof(Shared)},
          AttentionViews(call), static_cast<int>(shares));
 }

@@ -9,16 +9,16 @@ namespace lockstep::cuda {
 template <typename T>
 using Four = SmallVector<T, 4>;
 
-using emulator::await_earlier_kernels;
-using emulator::commit_copies;
-using emulator::start_copy;
+using emulator::cp_async;
+using emulator::cp_async_commit;
+using emulator::wait_for_prior_kernels;
 
 template <typename T>
 T* shared_memory() {
   return reinterpret_cast<T*>(emulator::dynamic_shared_memory());
 }
 
-inline void let_next_kernel_start() {}
+inline void launch_dependents() {}
 
 /// Reads it, so it must be allocated.
 inline void prefetch(const void* address) {
@@ -34,15 +34,15 @@ inline void prefetch_weights(const void* start, uint32_t bytes) {
 }
 
 template <int Pending>
-void await_copies() {
-  emulator::await_copies(Pending);
+void cp_async_wait() {
+  emulator::cp_async_wait(Pending);
 }
 
 inline uint32_t mask_and_flip(uint32_t bits, uint32_t mask, uint32_t flip) {
   return (bits & mask) ^ flip;
 }
 
-inline Four<uint32_t> load_matrices(const void* row) {
+inline Four<uint32_t> ldmatrix_x4(const void* row) {
   const unsigned lane = emulator::lane();
   const emulator::Meeting rows(~0U, bit_cast<Four<uint32_t>>(*static_cast<const uint4*>(row)));
   Four<uint32_t> words{};
@@ -52,7 +52,7 @@ inline Four<uint32_t> load_matrices(const void* row) {
   return words;
 }
 
-inline Four<int32_t> multiply_bytes(uint4 rows, uint2 column, int32_t start) {
+inline Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
   struct Fragments {
     Four<int32_t> rows;
     SmallVector<int32_t, 2> column;
@@ -74,8 +74,8 @@ inline Four<int32_t> multiply_bytes(uint4 rows, uint2 column, int32_t start) {
   return dots;
 }
 
-inline Four<int32_t> multiply_bytes(uint2 rows, uint32_t column, int32_t start) {
-  return multiply_bytes(uint4{rows.x, rows.y, 0, 0}, uint2{column, 0}, start);
+inline Four<int32_t> mma_s8(uint2 rows, uint32_t column, int32_t start) {
+  return mma_s8(uint4{rows.x, rows.y, 0, 0}, uint2{column, 0}, start);
 }
 
 }  // namespace lockstep::cuda

@@ -1,4 +1,4 @@
-#include "engine/backends/cuda/kernels/card.h"
+#include "engine/backends/cuda/kernels/gpu_properties.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -7,9 +7,9 @@ __global__ void empty_kernel() {}
 
 }  // namespace
 
-Card examine_kernels_on(int ordinal) {
+GpuProperties query_gpu_properties(int ordinal) {
   constexpr int kHopper = 90;
-  constexpr int kRecordsEarlyStarts = 12030;
+  constexpr int kCapturesDependentLaunches = 12030;
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "asking for the driver's version");
   const auto attribute = [&](cudaDeviceAttr which) {
@@ -17,13 +17,14 @@ Card examine_kernels_on(int ordinal) {
     check(cudaDeviceGetAttribute(&value, which, ordinal), "examining a GPU");
     return value;
   };
-  // A newer card may be running code that was written for an older one, so the code is asked.
+  // A newer GPU may be running code that was compiled for an older one, so this reads the code's
+  // version.
   cudaFuncAttributes code{};
   check(cudaFuncGetAttributes(&code, empty_kernel), "examining a kernel");
   return {attribute(cudaDevAttrMultiProcessorCount),
           static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
-          code.ptxVersion >= kHopper && driver >= kRecordsEarlyStarts &&
-              CUDART_VERSION >= kRecordsEarlyStarts};
+          code.ptxVersion >= kHopper && driver >= kCapturesDependentLaunches &&
+              CUDART_VERSION >= kCapturesDependentLaunches};
 }
 
 cudaError_t probe_kernels() {

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMostLanes = 3;
+constexpr int kMostStreams = 3;
 
 /// The slot that a step multiplies by a weight, if it does.
 std::optional<size_t> multiplied_slot(const Step& step) {
@@ -19,13 +19,13 @@ std::optional<size_t> multiplied_slot(const Step& step) {
   return step.arguments()[1].slot;
 }
 
-/// Each product of the first step's input opens a lane, and a step that reads what one lane wrote
-/// follows on that lane. Any other step ends the region.
+/// Each matmul of the first step's input opens a stream, and a step that reads what one stream
+/// wrote follows on that stream. Any other step ends the region.
 std::optional<Region> grow_region(std::vector<Step>& steps, size_t first) {
   const std::optional<size_t> source = multiplied_slot(steps[first]);
   Region region{first, first, 0};
-  std::map<size_t, int> writers;  // From a slot to its lane.
-  std::map<size_t, int> lanes;    // From a step to its lane.
+  std::map<size_t, int> writers;  // From a slot to its stream.
+  std::map<size_t, int> streams;  // From a step to its stream.
   for (size_t index = first; source && index < steps.size(); ++index) {
     const Step& step = steps[index];
     if (step.elided) {
@@ -37,25 +37,26 @@ std::optional<Region> grow_region(std::vector<Step>& steps, size_t first) {
         read.insert(writer->second);
       }
     }
-    const bool opens = read.empty() && multiplied_slot(step) == source && region.lanes < kMostLanes;
-    if (!opens && (read.size() != 1 || region.lanes == 1 || step.kind != Step::Kind::kWhole)) {
+    const bool opens =
+        read.empty() && multiplied_slot(step) == source && region.streams < kMostStreams;
+    if (!opens && (read.size() != 1 || region.streams == 1 || step.kind != Step::Kind::kWhole)) {
       break;
     }
-    writers[step.output] = lanes[index] = opens ? region.lanes++ : *read.begin();
+    writers[step.output] = streams[index] = opens ? region.streams++ : *read.begin();
     region.last = index;
   }
-  if (region.lanes < 2) {
+  if (region.streams < 2) {
     return std::nullopt;
   }
-  for (const auto& [index, lane] : lanes) {
-    steps[index].lane = lane;
+  for (const auto& [index, stream_index] : streams) {
+    steps[index].stream_index = stream_index;
   }
   return region;
 }
 
 }  // namespace
 
-void assign_lanes(Plan& plan) {
+void assign_streams(Plan& plan) {
   for (Segment& segment : plan.segments) {
     for (size_t first = 0; segment.device->queues() && first < segment.steps.size(); ++first) {
       const std::optional<Region> region =

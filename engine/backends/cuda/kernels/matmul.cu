@@ -1,9 +1,9 @@
-#include "engine/backends/cuda/kernels/products.cuh"
+#include "engine/backends/cuda/kernels/matmul.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-Kernel kernel_of(const ProductMethod& method, std::string name, std::string_view op) {
+Kernel kernel_of(const MatmulMethod& method, std::string name, std::string_view op) {
   return {.name = std::move(name),
           .op = op,
           .accepts =
@@ -15,39 +15,39 @@ Kernel kernel_of(const ProductMethod& method, std::string name, std::string_view
           .token_tiles = method.token_tiles};
 }
 
-void multiply_gated(const ProductMethod& method, KernelCall call) {
-  Lineup lineup(call);
-  Outlet outlet(call.output);
-  lineup.up = method.takes_up ? call.inputs[2].data : nullptr;
-  method.multiply(call, lineup, outlet);
+void multiply_gated(const MatmulMethod& method, KernelCall call) {
+  TokenPermutation permutation(call);
+  Epilogue epilogue(call.output);
+  permutation.up = method.takes_up ? call.inputs[2].data : nullptr;
+  method.multiply(call, permutation, epilogue);
   if (!method.takes_up) {
     call.inputs[0] = call.inputs[2];
-    outlet.gated = true;
-    method.multiply(call, Lineup(call), outlet);
+    epilogue.gated = true;
+    method.multiply(call, TokenPermutation(call), epilogue);
   }
 }
 
-void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& method) {
-  const auto multiply = [run = method.multiply](const KernelCall& call, const Outlet& outlet) {
-    run(call, Lineup(call), outlet);
+void add_with_fused_forms(Kernels& kernels, Kernel kernel, const MatmulMethod& method) {
+  const auto multiply = [run = method.multiply](const KernelCall& call, const Epilogue& epilogue) {
+    run(call, TokenPermutation(call), epilogue);
   };
   if (method.scratch != nullptr) {
     kernel.scratch = [bytes = method.scratch](const KernelCall& call) {
       return bytes(call.inputs[0], call.tokens);
     };
   }
-  kernel.run = [=](const KernelCall& call) { multiply(call, Outlet(call.output)); };
+  kernel.run = [=](const KernelCall& call) { multiply(call, Epilogue(call.output)); };
 
   Kernel sum = kernel;
   sum.name += "+add";
   sum.op = fused::kMatmulAdd;
   sum.run = [=](const KernelCall& call) {
-    Outlet outlet(call.output);
+    Epilogue epilogue(call.output);
     for (size_t input = 2; input < call.input_count; ++input) {
-      outlet.addends[outlet.addend_count++] =
-          Outlet::Plane(call.inputs[input].broadcast(call.output.shape));
+      epilogue.addends[epilogue.addend_count++] =
+          Epilogue::Plane(call.inputs[input].broadcast(call.output.shape));
     }
-    multiply(call, outlet);
+    multiply(call, epilogue);
   };
 
   Kernel gated = kernel;
@@ -60,23 +60,23 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const ProductMethod& 
   kernels.insert(kernels.end(), {kernel, sum, gated});
 }
 
-/// The scratch of a tiled expert_matmul: the sorted lineup, and then the method's own.
+/// The scratch of a tiled expert_matmul: the sorted permutation, and then the method's own.
 struct SortedScratch {
-  SortedScratch(const KernelCall& call, const ProductMethod& method)
+  SortedScratch(const KernelCall& call, const MatmulMethod& method)
       : parts(call.scratch),
         sorter(ExpertCall(call, kPanelRows), parts),
         inner(parts.take(method.scratch == nullptr
                              ? 0
-                             : method.scratch(call.inputs[0], sorter.lineup().places))) {}
+                             : method.scratch(call.inputs[0], sorter.permutation().slots))) {}
 
   ScratchParts parts;
-  LineupSorter sorter;
+  ExpertSorter sorter;
   std::byte* inner;
 };
 
 }  // namespace
 
-void add_product(Kernels& kernels, const ProductMethod& method) {
+void add_matmul(Kernels& kernels, const MatmulMethod& method) {
   if (!method.quantised) {
     add_with_fused_forms(kernels, kernel_of(method, "matmul_" + method.name, Matmul::kName),
                          method);
@@ -94,11 +94,11 @@ void add_product(Kernels& kernels, const ProductMethod& method) {
   }
 }
 
-void add_expert_product(Kernels& kernels, const ProductMethod& method) {
+void add_expert_matmul(Kernels& kernels, const MatmulMethod& method) {
   Kernel kernel = kernel_of(method, "expert_matmul_" + method.name, ExpertMatmul::kName);
   if (method.token_tiles.empty()) {
     kernel.run = [method](const KernelCall& call) {
-      method.multiply(call, Lineup(ExpertCall(call, kPanelRows)), Outlet(call.output));
+      method.multiply(call, TokenPermutation(ExpertCall(call, kPanelRows)), Epilogue(call.output));
     };
   } else {
     kernel.scratch = [method](const KernelCall& call) {
@@ -108,7 +108,7 @@ void add_expert_product(Kernels& kernels, const ProductMethod& method) {
       const SortedScratch scratch(call, method);
       scratch.sorter.sort(call);
       call.scratch = scratch.inner;
-      method.multiply(call, scratch.sorter.lineup(), Outlet(call.output));
+      method.multiply(call, scratch.sorter.permutation(), Epilogue(call.output));
     };
   }
   kernels.push_back(std::move(kernel));

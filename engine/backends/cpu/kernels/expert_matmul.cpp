@@ -1,12 +1,12 @@
 // expert_matmul. The assignments are sorted by expert within the kernel, and each output row has
 // one writer, so the order of the work changes no bit.
-#include "engine/backends/cpu/kernels/expert_product.h"
+#include "engine/backends/cpu/kernels/expert_matmul.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 
-#include "engine/backends/cpu/kernels/products.h"
+#include "engine/backends/cpu/kernels/matmul.h"
 #include "engine/backends/expert_call.h"
 #include "engine/math/routing.h"
 
@@ -14,9 +14,9 @@ namespace lockstep::cpu {
 namespace {
 
 /// The assignments in the order of their experts.
-struct Lineup {
-  Lineup(const ExpertCall& call, ScratchParts& parts)
-      : members(parts.take<int64_t>(call.assignments())),
+struct TokenPermutation {
+  TokenPermutation(const ExpertCall& call, ScratchParts& parts)
+      : assignment_at(parts.take<int64_t>(call.assignments())),
         starts(parts.take<int64_t>(call.experts() + 1)) {}
 
   void sort(const ExpertCall& call) const {
@@ -31,25 +31,25 @@ struct Lineup {
     }
     std::partial_sum(starts, starts + call.experts() + 1, starts);
     for (int64_t assignment = call.assignments() - 1; assignment >= 0; --assignment) {
-      members[--starts[expert_of(assignment)]] = assignment;
+      assignment_at[--starts[expert_of(assignment)]] = assignment;
     }
   }
 
-  int64_t* members;
-  int64_t* starts;  ///< Of each expert's run of members, and then the end of the last.
+  int64_t* assignment_at;
+  int64_t* starts;  ///< The first slot of each expert, and then the number of slots.
 };
 
 struct GatheredScratch {
   GatheredScratch(const KernelCall& kernel_call, const ExpertCall& call, const Kernel& matmul)
       : parts(kernel_call.scratch),
-        lineup(call, parts),
+        permutation(call, parts),
         x(parts.take<float>(call.assignments() * call.width())),
         y(parts.take<float>(call.assignments() * call.rows())),
         inner(parts.take(matmul.scratch_bytes(
-            call.product(kernel_call, 0, call.assignments(), nullptr, nullptr)))) {}
+            call.matmul_call(kernel_call, 0, call.assignments(), nullptr, nullptr)))) {}
 
   ScratchParts parts;
-  Lineup lineup;
+  TokenPermutation permutation;
   float* x;
   float* y;
   std::byte* inner;
@@ -58,35 +58,35 @@ struct GatheredScratch {
 void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
   const ExpertCall call(kernel_call, kLanes);
   const GatheredScratch scratch(kernel_call, call, matmul);
-  const Lineup& lineup = scratch.lineup;
-  lineup.sort(call);
-  for_each_row(kernel_call, call.x.shape, [&](int64_t place) {
-    const auto x = call.x.row<const float>(lineup.members[place]);
+  const TokenPermutation& permutation = scratch.permutation;
+  permutation.sort(call);
+  for_each_row(kernel_call, call.x.shape, [&](int64_t slot) {
+    const auto x = call.x.row<const float>(permutation.assignment_at[slot]);
     for (int64_t i = 0; i < x.size; ++i) {
-      scratch.x[place * x.size + i] = x[i];
+      scratch.x[slot * x.size + i] = x[i];
     }
   });
   for (int64_t expert = 0; expert < call.experts(); ++expert) {
-    const int64_t first = lineup.starts[expert];
-    KernelCall product =
-        call.product(kernel_call, expert, lineup.starts[expert + 1] - first,
-                     reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
-                     reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
-    product.scratch = scratch.inner;
-    if (product.tokens > 0) {
-      matmul.run(product);
+    const int64_t first = permutation.starts[expert];
+    KernelCall matmul_call =
+        call.matmul_call(kernel_call, expert, permutation.starts[expert + 1] - first,
+                         reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
+                         reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
+    matmul_call.scratch = scratch.inner;
+    if (matmul_call.tokens > 0) {
+      matmul.run(matmul_call);
     }
   }
-  for_each_row(kernel_call, call.output.shape, [&](int64_t place) {
-    const auto y = call.output.row<float>(lineup.members[place]);
+  for_each_row(kernel_call, call.output.shape, [&](int64_t slot) {
+    const auto y = call.output.row<float>(permutation.assignment_at[slot]);
     for (int64_t i = 0; i < y.size; ++i) {
-      y[i] = scratch.y[place * y.size + i];
+      y[i] = scratch.y[slot * y.size + i];
     }
   });
 }
 
-/// Up to Product::kMaxTokens members of one expert.
-struct Party {
+/// Up to MatmulArgs::kMaxTokens assignments of one expert.
+struct ExpertGroup {
   int64_t expert;
   int64_t first;
   int64_t count;
@@ -98,19 +98,21 @@ struct VectorScratch {
         x_stride(quantised ? call.width() / kBlockSize * format.activation_bytes
                            : bytes_of(DType::kF32, call.width())),
         parts(kernel_call.scratch),
-        lineup(call, parts),
-        parties(parts.take<Party>(call.experts() + call.assignments() / Product::kMaxTokens)),
+        permutation(call, parts),
+        groups(
+            parts.take<ExpertGroup>(call.experts() + call.assignments() / MatmulArgs::kMaxTokens)),
         x(parts.take(call.assignments() * x_stride)),
         workers(parts.take<float>(
-            quantised ? 0 : kernel_call.stream->threads() * Product::kScratchFloats)) {}
+            quantised ? 0 : kernel_call.stream->threads() * MatmulArgs::kScratchFloats)) {}
 
-  /// Returns how many there are.
-  int64_t form_parties(int64_t experts) const {
+  /// Returns the number of groups.
+  int64_t form_groups(int64_t experts) const {
     int64_t count = 0;
     for (int64_t expert = 0; expert < experts; ++expert) {
-      const int64_t end = lineup.starts[expert + 1];
-      for (int64_t first = lineup.starts[expert]; first < end; first += Product::kMaxTokens) {
-        parties[count++] = {expert, first, min64(Product::kMaxTokens, end - first)};
+      const int64_t end = permutation.starts[expert + 1];
+      for (int64_t first = permutation.starts[expert]; first < end;
+           first += MatmulArgs::kMaxTokens) {
+        groups[count++] = {expert, first, min64(MatmulArgs::kMaxTokens, end - first)};
       }
     }
     return count;
@@ -119,8 +121,8 @@ struct VectorScratch {
   bool quantised;
   int64_t x_stride;
   ScratchParts parts;
-  Lineup lineup;
-  Party* parties;
+  TokenPermutation permutation;
+  ExpertGroup* groups;
   std::byte* x;
   float* workers;
 };
@@ -130,52 +132,52 @@ void multiply_vector(const Routines& routines, const KernelCall& kernel_call) {
   const ExpertCall call(kernel_call, kLanes);
   const WeightRoutines& format = weight_routines(routines, call.weights.dtype);
   const VectorScratch scratch(kernel_call, call, format);
-  const int64_t* members = scratch.lineup.members;
-  scratch.lineup.sort(call);
-  for_each_row(kernel_call, call.x.shape, [&](int64_t place) {
-    const float* x = dense_row(call.x, members[place]);
-    std::byte* gathered = scratch.x + place * scratch.x_stride;
+  const int64_t* assignment_at = scratch.permutation.assignment_at;
+  scratch.permutation.sort(call);
+  for_each_row(kernel_call, call.x.shape, [&](int64_t slot) {
+    const float* x = dense_row(call.x, assignment_at[slot]);
+    std::byte* gathered = scratch.x + slot * scratch.x_stride;
     if (scratch.quantised) {
       format.quantise(x, gathered, call.width() / kBlockSize);
     } else {
       std::memcpy(gathered, x, scratch.x_stride);
     }
   });
-  const int64_t row_tasks = ceil_div(call.rows(), Product::kMaxRows);
+  const int64_t row_tasks = ceil_div(call.rows(), MatmulArgs::kMaxRows);
   const auto run_task = [&](int64_t task, int worker) {
-    const Party& party = scratch.parties[task / row_tasks];
-    const int64_t first_row = task % row_tasks * Product::kMaxRows;
-    const TensorView matrix = call.matrix(party.expert);
+    const ExpertGroup& group = scratch.groups[task / row_tasks];
+    const int64_t first_row = task % row_tasks * MatmulArgs::kMaxRows;
+    const TensorView matrix = call.matrix(group.expert);
     const int64_t stride = matrix.packed ? panel_bytes(matrix) : matrix.strides[0];
-    alignas(64) std::array<float, Product::kMaxTokens * Product::kMaxRows> tile;
-    const Product product{
+    alignas(64) std::array<float, MatmulArgs::kMaxTokens * MatmulArgs::kMaxRows> tile;
+    const MatmulArgs matmul_call{
         .weights = matrix.data + first_row / (matrix.packed ? kLanes : 1) * stride,
         .weight_stride = stride,
-        .rows = min64(Product::kMaxRows, call.rows() - first_row),
+        .rows = min64(MatmulArgs::kMaxRows, call.rows() - first_row),
         .width = call.width(),
-        .x = scratch.x + party.first * scratch.x_stride,
+        .x = scratch.x + group.first * scratch.x_stride,
         .x_stride = scratch.x_stride,
-        .tokens = party.count,
+        .tokens = group.count,
         .y = tile.data(),
-        .y_stride = Product::kMaxRows,
+        .y_stride = MatmulArgs::kMaxRows,
         .scratch =
-            scratch.quantised ? nullptr : scratch.workers + worker * Product::kScratchFloats};
-    format.multiply(product);
-    for (int64_t index = 0; index < party.count; ++index) {
-      std::copy_n(&tile[index * Product::kMaxRows], product.rows,
-                  dense_row(call.output, members[party.first + index]) + first_row);
+            scratch.quantised ? nullptr : scratch.workers + worker * MatmulArgs::kScratchFloats};
+    format.multiply(matmul_call);
+    for (int64_t index = 0; index < group.count; ++index) {
+      std::copy_n(&tile[index * MatmulArgs::kMaxRows], matmul_call.rows,
+                  dense_row(call.output, assignment_at[group.first + index]) + first_row);
     }
   };
-  pool_of(kernel_call).for_each(scratch.form_parties(call.experts()) * row_tasks, run_task);
+  pool_of(kernel_call).for_each(scratch.form_groups(call.experts()) * row_tasks, run_task);
 }
 
 void add_vector_kernel(KernelTable& table, const Routines& routines, bool quantised) {
   Kernel kernel{.name = quantised ? "expert_matmul_quantised" : "expert_matmul_float",
                 .op = ExpertMatmul::kName,
                 .downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone,
-                .token_tiles = {Product::kMaxTokens}};
+                .token_tiles = {MatmulArgs::kMaxTokens}};
   kernel.accepts = [quantised](const KernelCall& call) {
-    return is_quantised(call.inputs[0].dtype) == quantised && accepts_vector_product(call);
+    return is_quantised(call.inputs[0].dtype) == quantised && accepts_vector_matmul(call);
   };
   kernel.scratch = [&routines](const KernelCall& call) {
     return VectorScratch(call, ExpertCall(call, kLanes),
@@ -194,7 +196,7 @@ Kernel by_expert(const Kernel& matmul) {
                 .downcast = matmul.downcast};
   kernel.run = [matmul](const KernelCall& call) { multiply_gathered(matmul, call); };
   kernel.accepts = [matmul](const KernelCall& call) {
-    return matmul.accepts(ExpertCall(call, kLanes).product(call, 0, 1, nullptr, nullptr));
+    return matmul.accepts(ExpertCall(call, kLanes).matmul_call(call, 0, 1, nullptr, nullptr));
   };
   kernel.scratch = [matmul](const KernelCall& call) {
     return GatheredScratch(call, ExpertCall(call, kLanes), matmul).parts.bytes();
@@ -202,14 +204,14 @@ Kernel by_expert(const Kernel& matmul) {
   return kernel;
 }
 
-void add_expert_product_kernels(KernelTable& table) {
+void add_expert_matmul_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {
     add_vector_kernel(table, *routines, true);
     if (multiplies(*routines, DType::kF32)) {
       add_vector_kernel(table, *routines, false);
     }
   }
-  for (const Kernel& matmul : scalar_product_kernels()) {
+  for (const Kernel& matmul : scalar_matmul_kernels()) {
     table.add_scalar(by_expert(matmul));
   }
 }

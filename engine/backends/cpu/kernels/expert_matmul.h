@@ -5,8 +5,8 @@
 
 namespace lockstep::cpu {
 
-/// Gathers each expert's tokens, and calls `matmul` on them. It keeps that kernel's promise and
-/// narrowing, and has "expert_" before "matmul" in its name.
+/// Gathers each expert's tokens, and calls `matmul` on them. It keeps that kernel's guarantee and
+/// downcast, and has "expert_" before "matmul" in its name.
 Kernel by_expert(const Kernel& matmul);
 
 }  // namespace lockstep::cpu

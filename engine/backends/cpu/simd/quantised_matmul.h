@@ -1,4 +1,4 @@
-// Products with quantised weights. S does the integer part of a block, in any order that it likes.
+// Matmuls with quantised weights. S does the integer part of a block, in any order that it likes.
 #pragma once
 
 #include "engine/backends/cpu/simd/quantised_panel.h"
@@ -22,11 +22,11 @@ LOCKSTEP_INLINE Vec add_dots(Vec sum, const GroupFactors<Vec>& factors,
 
 /// Writes some tokens' totals for one panel.
 template <typename S>
-LOCKSTEP_INLINE void store_totals(const Product& product, int64_t panel, int64_t first_token,
+LOCKSTEP_INLINE void store_totals(const MatmulArgs& args, int64_t panel, int64_t first_token,
                                   const typename S::Vec* totals, int64_t tokens) {
-  const int64_t rows = product.rows - panel * kLanes;
+  const int64_t rows = args.rows - panel * kLanes;
   for (int64_t token = 0; token < tokens; ++token) {
-    float* y = product.y + (first_token + token) * product.y_stride + panel * kLanes;
+    float* y = args.y + (first_token + token) * args.y_stride + panel * kLanes;
     if (rows >= kLanes) {
       S::store(y, totals[token]);
     } else {
@@ -36,7 +36,7 @@ LOCKSTEP_INLINE void store_totals(const Product& product, int64_t panel, int64_t
 }
 
 template <typename S, typename Block>
-class QuantisedProductRoutines {
+class QuantisedMatmulRoutines {
  public:
   static constexpr WeightRoutines table() noexcept {
     return {multiply, unpack, quantise, sizeof(Activations)};
@@ -116,34 +116,34 @@ class QuantisedProductRoutines {
 
   /// One tile of the tokens from `token` on, which takes the weights as they come from memory.
   template <int Tokens = S::kTileTokens>
-  static void multiply_packed(const Product& product, int64_t panel, int64_t token) {
+  static void multiply_packed(const MatmulArgs& args, int64_t panel, int64_t token) {
     if constexpr (Tokens > 1) {
-      if (token + Tokens > product.tokens) {
-        multiply_packed<Tokens - 1>(product, panel, token);
+      if (token + Tokens > args.tokens) {
+        multiply_packed<Tokens - 1>(args, panel, token);
         return;
       }
     }
-    const int64_t groups = product.width / kBlockSize;
-    const auto* x = reinterpret_cast<const Activations*>(product.x) + token * groups;
+    const int64_t groups = args.width / kBlockSize;
+    const auto* x = reinterpret_cast<const Activations*>(args.x) + token * groups;
     Vec totals[Tokens];
     for (Vec& total : totals) {
       total = Vec(0.0F);
     }
     for (int64_t first = 0; first < groups; first += kChunkGroups) {
-      const Chunk chunk(product.weights + panel * product.weight_stride, product.width, first);
+      const Chunk chunk(args.weights + panel * args.weight_stride, args.width, first);
       add_chunk<Tokens>(chunk, chunk.groups(), x + first, groups, totals,
                         [&](int group) LOCKSTEP_INLINE_LAMBDA { chunk.prefetch_past(group); });
     }
-    store_totals<S>(product, panel, token, totals, Tokens);
+    store_totals<S>(args, panel, token, totals, Tokens);
   }
 
   /// The tokens from `token` on, in the widest tiles.
   template <int Tokens = S::kTileTokens>
-  static void add_staged(const Product& product, const Chunk& chunk, const Staged* staged,
+  static void add_staged(const MatmulArgs& args, const Chunk& chunk, const Staged* staged,
                          const Activations* x, Vec* totals, int64_t token = 0) {
-    const int64_t stride = product.width / kBlockSize;
-    const auto tiles = static_cast<int>(product.tokens / Tokens);
-    for (; token + Tokens <= product.tokens; token += Tokens) {
+    const int64_t stride = args.width / kBlockSize;
+    const auto tiles = static_cast<int>(args.tokens / Tokens);
+    for (; token + Tokens <= args.tokens; token += Tokens) {
       if constexpr (Tokens == S::kTileTokens) {
         chunk.prefetch_share(static_cast<int>(token / Tokens), tiles);
       }
@@ -151,39 +151,38 @@ class QuantisedProductRoutines {
                         [](int /*group*/) {});
     }
     if constexpr (Tokens > 1) {
-      add_staged<Tokens / 2>(product, chunk, staged, x, totals, token);
+      add_staged<Tokens / 2>(args, chunk, staged, x, totals, token);
     }
   }
 
-  static void multiply_staged(const Product& product, int64_t panel) {
-    Vec totals[Product::kMaxTokens];
-    __builtin_memset(totals, 0, product.tokens * sizeof(Vec));
+  static void multiply_staged(const MatmulArgs& args, int64_t panel) {
+    Vec totals[MatmulArgs::kMaxTokens];
+    __builtin_memset(totals, 0, args.tokens * sizeof(Vec));
     Staged staged[kChunkGroups];
-    for (int64_t first = 0; first < product.width / kBlockSize; first += kChunkGroups) {
-      const Chunk chunk(product.weights + panel * product.weight_stride, product.width, first);
+    for (int64_t first = 0; first < args.width / kBlockSize; first += kChunkGroups) {
+      const Chunk chunk(args.weights + panel * args.weight_stride, args.width, first);
       chunk.stage(staged);
-      add_staged(product, chunk, staged, reinterpret_cast<const Activations*>(product.x) + first,
-                 totals);
+      add_staged(args, chunk, staged, reinterpret_cast<const Activations*>(args.x) + first, totals);
     }
-    store_totals<S>(product, panel, 0, totals, product.tokens);
+    store_totals<S>(args, panel, 0, totals, args.tokens);
   }
 
-  static void multiply(const Product& product) {
+  static void multiply(const MatmulArgs& args) {
     static_assert(
         S::kMostUnstagedKTokens == S::kTileTokens || S::kMostUnstagedKTokens == 2 * S::kTileTokens,
         "the kernels declare no other edges to the harness");
     const bool staging_pays =
-        product.tokens > (Block::kGroups > 1 ? S::kMostUnstagedKTokens : 2 * S::kTileTokens);
-    for (int64_t panel = 0; panel * kLanes < product.rows; ++panel) {
+        args.tokens > (Block::kGroups > 1 ? S::kMostUnstagedKTokens : 2 * S::kTileTokens);
+    for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
       if (staging_pays) {
-        multiply_staged(product, panel);
+        multiply_staged(args, panel);
         continue;
       }
-      for (int64_t token = 0; token < product.tokens; token += S::kTileTokens) {
-        if (token + 1 == product.tokens) {
-          multiply_packed<1>(product, panel, token);  // Decoding is spared the way down to it.
+      for (int64_t token = 0; token < args.tokens; token += S::kTileTokens) {
+        if (token + 1 == args.tokens) {
+          multiply_packed<1>(args, panel, token);  // Decoding is spared the way down to it.
         } else {
-          multiply_packed(product, panel, token);
+          multiply_packed(args, panel, token);
         }
       }
     }

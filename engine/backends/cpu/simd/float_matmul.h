@@ -1,4 +1,4 @@
-// Products with F32, F16 and BF16 weights.
+// Matmuls with F32, F16 and BF16 weights.
 #pragma once
 
 #include "engine/backends/cpu/simd/chains.h"
@@ -7,10 +7,10 @@
 namespace lockstep::cpu {
 
 template <typename S>
-struct FloatProductRoutines {
-  static constexpr int64_t kRows = Product::kMaxRows;
+struct FloatMatmulRoutines {
+  static constexpr int64_t kRows = MatmulArgs::kMaxRows;
   static constexpr int64_t kPrefetchBytes = 1024;
-  static_assert(Product::kScratchFloats == (kChunk + Product::kMaxTokens) * kRows);
+  static_assert(MatmulArgs::kScratchFloats == (kChunk + MatmulArgs::kMaxTokens) * kRows);
 
   /// to[column][row] = from[row][column].
   static void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
@@ -29,19 +29,19 @@ struct FloatProductRoutines {
     }
   }
 
-  /// Points `job` at one chunk of the weights. Row-major F32 is first turned, into `staging`; lanes
-  /// past the last row then compute on whatever is there, and are dropped.
+  /// Points `job` at one chunk of the weights. Row-major F32 is first transposed into `staging`;
+  /// lanes past the last row then compute on whatever is there, and are dropped.
   template <typename Element>
-  static void aim(Chains<Element>& job, const Product& product, int64_t first, float* staging) {
-    const auto* weights = reinterpret_cast<const Element*>(product.weights);
-    const int64_t stride = product.weight_stride / int64_t{sizeof(Element)};
+  static void aim(Chains<Element>& job, const MatmulArgs& args, int64_t first, float* staging) {
+    const auto* weights = reinterpret_cast<const Element*>(args.weights);
+    const int64_t stride = args.weight_stride / int64_t{sizeof(Element)};
     job.b_step = kLanes;
     if constexpr (sizeof(Element) == sizeof(float)) {
       job.b = staging;
       job.b_stride = kChunk * kLanes;
       for (int64_t v = 0; v < job.vectors; ++v) {
         transpose(weights + v * kLanes * stride + first, stride,
-                  min64(kLanes, product.rows - v * kLanes), job.length, staging + v * job.b_stride,
+                  min64(kLanes, args.rows - v * kLanes), job.length, staging + v * job.b_stride,
                   kLanes);
       }
     } else {
@@ -52,25 +52,25 @@ struct FloatProductRoutines {
   }
 
   template <typename Element>
-  static void multiply(const Product& product) {
-    float* staging = product.scratch;
+  static void multiply(const MatmulArgs& args) {
+    float* staging = args.scratch;
     float* totals = staging + kChunk * kRows;
-    __builtin_memset(totals, 0, product.tokens * kRows * sizeof(float));
-    Chains<Element> job{.a_stride = product.x_stride / int64_t{sizeof(float)},
-                        .rows = product.tokens,
-                        .vectors = ceil_div(product.rows, kLanes),
+    __builtin_memset(totals, 0, args.tokens * kRows * sizeof(float));
+    Chains<Element> job{.a_stride = args.x_stride / int64_t{sizeof(float)},
+                        .rows = args.tokens,
+                        .vectors = ceil_div(args.rows, kLanes),
                         .y = totals,
                         .y_stride = kRows,
                         .add_to_y = true};
-    for (int64_t first = 0; first < product.width; first += kChunk) {
-      job.a = reinterpret_cast<const float*>(product.x) + first;
-      job.length = min64(kChunk, product.width - first);
-      aim(job, product, first, staging);
+    for (int64_t first = 0; first < args.width; first += kChunk) {
+      job.a = reinterpret_cast<const float*>(args.x) + first;
+      job.length = min64(kChunk, args.width - first);
+      aim(job, args, first, staging);
       ChainRoutines<S, Element>::run(job);
     }
-    for (int64_t token = 0; token < product.tokens; ++token) {
-      __builtin_memcpy(product.y + token * product.y_stride, totals + token * kRows,
-                       product.rows * sizeof(float));
+    for (int64_t token = 0; token < args.tokens; ++token) {
+      __builtin_memcpy(args.y + token * args.y_stride, totals + token * kRows,
+                       args.rows * sizeof(float));
     }
   }
 
