@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/fields.h"
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "harness/records/soundness.h"
@@ -16,44 +17,6 @@ constexpr const char* kVersion = "1";
 const std::vector<std::string>& kind_names() {
   static const std::vector<std::string> kNames = {"per_token", "shared", "weight", "key_cache"};
   return kNames;
-}
-
-template <typename Concrete, typename... Others>
-constexpr bool kIsOneOf = (std::is_same_v<Concrete, Others> || ...);
-
-/// An op with parameters does not compile until they are listed here.
-template <typename Visit, typename Concrete>
-void parameters(const Visit& visit, Concrete& op) {
-  if constexpr (kIsOneOf<Concrete, RmsNorm, RmsNormBack, LayerNorm>) {
-    visit("epsilon", op.epsilon);
-  } else if constexpr (std::is_same_v<Concrete, Attention>) {
-    visit("scale", op.scale);
-    visit("window", op.window);
-  } else if constexpr (kIsOneOf<Concrete, Softmax, SoftmaxBack>) {
-    visit("scale", op.scale);
-    visit("max_bias", op.max_bias);
-  } else if constexpr (std::is_same_v<Concrete, OutProd>) {
-    visit("first_transposed", op.first_transposed);
-    visit("second_transposed", op.second_transposed);
-  } else if constexpr (std::is_same_v<Concrete, BroadcastBack>) {
-    visit("extents", op.extents);
-  } else if constexpr (std::is_same_v<Concrete, GetRowsBack>) {
-    visit("rows", op.rows);
-  } else if constexpr (std::is_same_v<Concrete, Route>) {
-    visit("chosen", op.chosen);
-    visit("normalise", op.normalise);
-  } else if constexpr (kIsOneOf<Concrete, Rope, RopeBack>) {
-    visit("style", op.style);
-  } else if constexpr (std::is_same_v<Concrete, RopeTable>) {
-    visit("pairs", op.pairs);
-    visit("base", op.base);
-    visit("stretch", op.stretch);
-    visit("ramp_start", op.ramp_start);
-    visit("ramp_end", op.ramp_end);
-    visit("magnitude", op.magnitude);
-  } else {
-    static_assert(std::is_empty_v<Concrete>);
-  }
 }
 
 size_t index_of(const JsonValue& json, std::string_view what,
@@ -119,8 +82,13 @@ Op default_op(size_t index, std::index_sequence<Index...> /*all*/) {
 Op read_op(const JsonValue& json) {
   Op op = default_op(index_of(json["op"], "op", op_names()),
                      std::make_index_sequence<std::variant_size_v<Op>>());
-  const auto field = [&](const char* key, auto& value) { read(json["parameters"][key], value); };
-  std::visit([&](auto& concrete) { parameters(field, concrete); }, op);
+  const auto field = [&](std::string_view name, auto& value, Presence presence) {
+    const std::string key(name);
+    if (presence == Presence::kRequired || json["parameters"].find(key)) {
+      read(json["parameters"][key], value);
+    }
+  };
+  std::visit([&](auto& concrete) { for_each_field(concrete, field); }, op);
   return op;
 }
 
@@ -190,8 +158,10 @@ StoredProblem parse(const SafetensorsFile& file) {
 
 std::string op_parameters(const Op& op) {
   JsonObject object;
-  const auto field = [&](const char* key, const auto& value) { object.add(key, written(value)); };
-  std::visit([&](auto concrete) { parameters(field, concrete); }, op);
+  const auto field = [&](std::string_view key, const auto& value) {
+    object.add(key, written(value));
+  };
+  std::visit([&](const auto& concrete) { for_each_stored_field(concrete, field); }, op);
   return object.text();
 }
 

@@ -56,6 +56,28 @@ TEST(StoredProblem, ComesBackAsItWasForEveryOp) {
   }
 }
 
+TEST(StoredProblem, KeepsTheParametersOfFormat1) {
+  const std::vector<std::pair<Op, std::string>> expected = {
+      {Add{}, "{}"},
+      {Attention{}, R"({"scale": 1, "window": 0})"},
+      {BroadcastBack{{0, 2}}, R"({"extents": [0, 2]})"},
+      {GetRowsBack{}, R"({"rows": 1})"},
+      {LayerNorm{0.5F}, R"({"epsilon": 0.5})"},
+      {OutProd{}, R"({"first_transposed": false, "second_transposed": false})"},
+      {RmsNorm{0.5F}, R"({"epsilon": 0.5})"},
+      {RmsNormBack{0.5F}, R"({"epsilon": 0.5})"},
+      {Rope{}, R"({"style": "adjacent"})"},
+      {RopeBack{RopeStyle::kHalfSplit}, R"({"style": "half_split"})"},
+      {RopeTable{}, R"({"pairs": 32, "base": 10000, "stretch": 1, "ramp_start": -1, )"
+                    R"("ramp_end": 0, "magnitude": 1})"},
+      {Route{}, R"({"chosen": 2, "normalise": true})"},
+      {Softmax{}, R"({"scale": 1, "max_bias": 0})"},
+      {SoftmaxBack{}, R"({"scale": 1, "max_bias": 0})"}};
+  for (const auto& [op, text] : expected) {
+    EXPECT_EQ(op_parameters(op), text) << name_of(op);
+  }
+}
+
 TEST(StoredProblem, RefusesIndicesThatLeaveTheirTensors) {
   const auto with_index = [](const char* start, size_t operand, int32_t value) {
     Problem problem = quick_problem(start);

@@ -18,8 +18,7 @@ namespace {
 std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
   const ModelSource source = open_or_download(model, {});
   Digest digest;
-  // The shapes are in the tensors. A setting that is added here later must count only where it is
-  // not at its default, or every stored hash would change.
+  // The text of format 1, which never changes. The shapes are in the tensors.
   digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
                          config.epsilon, config.rotary_width, config.rope_base));
   if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
@@ -32,6 +31,7 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
   if (config.experts > 0) {
     digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
   }
+  digest.add(added_fields_text(config));
   for (const auto& entry : source.tensors) {
     const TensorSource& tensor = entry.second;
     const int64_t rows = tensor.type.shape.rows();

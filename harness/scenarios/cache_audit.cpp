@@ -24,11 +24,10 @@ int layer_of(size_t part) {
 
 CacheAudit::CacheAudit(const Model& model, const Script& script, ThreadPool& pool)
     : model_(model), pool_(pool), keeps_keys_(script.has(kShift)), sequences_(script.slots) {
-  for (const Node& node : model.graph().nodes()) {
-    if (std::holds_alternative<CacheWrite>(node.op)) {
-      LOCKSTEP_ASSERT(node.role == (is_keys(writers_.size()) ? "cache_k" : "cache_v"));
-      writers_.push_back(&node);
-    }
+  for (const KvState& layer : model.state_spec().kv) {
+    LOCKSTEP_ASSERT(layer.layer == layer_of(writers_.size()));
+    writers_.push_back(&model.graph().node(layer.keys.writer));
+    writers_.push_back(&model.graph().node(layer.values.writer));
   }
 }
 

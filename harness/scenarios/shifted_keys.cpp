@@ -9,20 +9,6 @@
 namespace lockstep {
 namespace {
 
-const Node& producer_of(const Graph& graph, ValueId value) {
-  const auto found = std::ranges::find(graph.nodes(), graph.value(value).root, &Node::output);
-  LOCKSTEP_ASSERT(found != graph.nodes().end());
-  return *found;
-}
-
-const Node& key_rope(const Graph& graph, int layer) {
-  const auto found = std::ranges::find_if(graph.nodes(), [&](const Node& node) {
-    return node.layer == layer && node.role == "rope_k";
-  });
-  LOCKSTEP_ASSERT(found != graph.nodes().end());
-  return *found;
-}
-
 /// The model's own table, with whatever scaling and factors it has, at one end of each move.
 oracle::Array rotations(const Model& model, const Node& table, const std::vector<KeyMove>& moves,
                         int32_t KeyMove::*end, ThreadPool& pool) {
@@ -58,18 +44,22 @@ double bound_after(int32_t shifts, double length, DType cache) {
 
 oracle::Truth shifted_keys(const Model& model, int layer, const std::vector<float>& keys,
                            const std::vector<KeyMove>& moves, ThreadPool& pool) {
-  const Node& rope = key_rope(model.graph(), layer);
-  const Node& table = producer_of(model.graph(), rope.inputs[1]);
-  const oracle::Array before = rotations(model, table, moves, &KeyMove::from, pool);
-  const oracle::Array after = rotations(model, table, moves, &KeyMove::to, pool);
-  const bool adjacent = std::get<Rope>(rope.op).style == RopeStyle::kAdjacent;
-  const int64_t heads = model.config().kv_heads;
-  const int64_t width = model.config().head_width;
-  const int64_t pairs = before.width();
-
+  const KvState& state = model.state_spec().kv[model.state_spec().kv_index(layer)];
+  const int64_t heads = state.keys.heads;
+  const int64_t width = state.keys.head_dim;
   oracle::Truth truth = oracle::blank({std::ssize(moves), heads, width});
   std::vector<double>& values = truth.result.values;
   values.assign(keys.begin(), keys.end());
+  if (!state.rotation) {
+    return truth;
+  }
+
+  const Node& rope = model.graph().node(state.rotation->rope);
+  const Node& table = model.graph().node(state.rotation->table);
+  const oracle::Array before = rotations(model, table, moves, &KeyMove::from, pool);
+  const oracle::Array after = rotations(model, table, moves, &KeyMove::to, pool);
+  const bool adjacent = std::get<Rope>(rope.op).style == RopeStyle::kAdjacent;
+  const int64_t pairs = before.width();
   for (int64_t row = 0; row < std::ssize(moves) * heads; ++row) {
     const int64_t token = row / heads;
     for (int64_t pair = 0; pair < pairs; ++pair) {
@@ -84,7 +74,7 @@ oracle::Truth shifted_keys(const Model& model, int layer, const std::vector<floa
       values[real] = key.real();
       values[imaginary] = key.imag();
       truth.bounds[real] = truth.bounds[imaginary] =
-          bound_after(moves[token].shifts, std::abs(key), model.kv_type());
+          bound_after(moves[token].shifts, std::abs(key), state.keys.dtype);
     }
   }
   return truth;
