@@ -83,7 +83,7 @@ struct Session::State {
   template <typename Action>
   auto with_backend_locked(const Action& action) const {
     return enter([&] {
-      const auto lock = lock_backend(options.backend);
+      const auto backend_lock = lock_backend(options.backend);
       return action();
     });
   }
@@ -119,7 +119,7 @@ Session::Session(const Model& model, const SessionOptions& options) {
   state_ = enter([&] {
     SessionOptions chosen = in_effect(options, model.state_->model.config());
     const std::lock_guard lock(model.state_->loading_weights);
-    const auto lock = lock_backend(chosen.backend);
+    const auto backend_lock = lock_backend(chosen.backend);
     return std::make_unique<State>(model.state_, std::move(chosen));
   });
 }
@@ -141,7 +141,7 @@ std::vector<Logits> Session::evaluate(const std::vector<Input>& inputs) {
       tokens.push_back({input.token, input.sequence, input.output});
     }
 
-    const auto lock = lock_backend(state_->options.backend);
+    const auto backend_lock = lock_backend(state_->options.backend);
     auto next = results.begin();
     state_->session.stream(tokens, [&](Place, std::span<const float> row) {
       (next++)->values.assign(row.begin(), row.end());
