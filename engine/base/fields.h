@@ -67,6 +67,15 @@ constexpr size_t count_members() {
   }
 }
 
+template <typename First, typename Second>
+constexpr bool same_member(First first, Second second) {
+  if constexpr (std::is_same_v<First, Second>) {
+    return first == second;
+  } else {
+    return false;
+  }
+}
+
 template <typename Struct>
 constexpr bool lists_each_member_once() {
   size_t listed = 0;
@@ -74,11 +83,7 @@ constexpr bool lists_each_member_once() {
   for_each_member<Struct>([&](std::string_view name, auto member, Presence /*presence*/) {
     ++listed;
     for_each_member<Struct>([&](std::string_view other_name, auto other, Presence /*presence*/) {
-      bool same = name == other_name;
-      if constexpr (std::is_same_v<decltype(member), decltype(other)>) {
-        same = same || member == other;
-      }
-      matches += same ? 1 : 0;
+      matches += name == other_name || same_member(member, other) ? 1 : 0;
     });
   });
   return matches == listed && listed == count_members<Struct>();
