@@ -49,8 +49,8 @@ KvCache::KvCache(const StateSpec& state, const Plan& plan, const Plan::Addresses
     for (const Store& store : layers_.back()) {
       cell_values = max64(cell_values, store.tensor.heads * store.tensor.head_dim);
     }
-    if (layer.rotation) {
-      const NodeId node = layer.rotation->table;
+    if (const std::optional<KeyRotation> rotation = layer.rotation) {
+      const NodeId node = rotation->table;
       RopeTable table = std::get<RopeTable>(graph_.node(node).op);
       table.magnitude = 1;
       tables_.emplace(node, Table{step_of(node), table});
