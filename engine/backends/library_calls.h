@@ -5,7 +5,7 @@
 
 #include "engine/base/portable.h"
 #include "engine/runtime/kernel.h"
-#include "engine/runtime/library_product.h"
+#include "engine/runtime/library_gemm.h"
 #include "engine/tensor/view.h"
 
 namespace lockstep {
@@ -14,10 +14,10 @@ namespace lockstep {
 /// drift with the batch size is the library's own.
 inline int64_t library_panel_rows(const Shape& weight, int64_t values) {
   constexpr int64_t kMultiple = 256;
-  return smaller(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
+  return min64(weight[0], round_up(ceil_div(values, weight.width()), kMultiple));
 }
 
-/// What a product is for; see LibraryProduct.
+/// What a matmul is for; see LibraryGemm.
 struct Purpose {
   std::string_view stage;
   int64_t first_token = 0;
@@ -26,23 +26,23 @@ struct Purpose {
   int64_t head_step = 1;
 };
 
-/// Calls `multiply`. Only if the call has an observer is the product described, and shown to it.
+/// Calls `multiply`. Only if the call has an observer is the matmul described, and shown to it.
 template <typename Describe, typename Multiply>
 void observed(const KernelCall& call, const Purpose& purpose, const Describe& describe,
               const Multiply& multiply) {
-  if (call.products == nullptr) {
+  if (call.gemm_observer == nullptr) {
     multiply();
     return;
   }
-  LibraryProduct product = describe();
-  product.stage = purpose.stage;
-  product.first_token = purpose.first_token;
-  product.first_column = call.first_column + purpose.first_column;
-  product.first_head = purpose.first_head;
-  product.head_step = purpose.head_step;
-  call.products->before(product, *call.stream);
+  LibraryGemm gemm = describe();
+  gemm.stage = purpose.stage;
+  gemm.first_token = purpose.first_token;
+  gemm.first_column = call.first_column + purpose.first_column;
+  gemm.first_head = purpose.first_head;
+  gemm.head_step = purpose.head_step;
+  call.gemm_observer->before(gemm, *call.stream);
   multiply();
-  call.products->after(product, *call.stream);
+  call.gemm_observer->after(gemm, *call.stream);
 }
 
 /// Whether a library can take the rows along one axis of this view as they lie.

@@ -32,7 +32,7 @@ struct Ledger {
   std::atomic<int64_t> cache_bytes = 0;
   std::atomic<int64_t> copies = 0;
   std::atomic<int64_t> kernels = 0;
-  std::atomic<int64_t> tapes = 0;
+  std::atomic<int64_t> graphs = 0;
 };
 
 class CountingStream final : public ForwardingStream {
@@ -48,9 +48,9 @@ class CountingStream final : public ForwardingStream {
     ++ledger_.copies;
     ForwardingStream::copy(rows);
   }
-  std::unique_ptr<Tape> record(const std::function<void()>& give) override {
-    ++ledger_.tapes;
-    return ForwardingStream::record(give);
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& submit) override {
+    ++ledger_.graphs;
+    return ForwardingStream::capture(submit);
   }
 
  private:
@@ -124,7 +124,7 @@ class Devices : public testing::TestWithParam<Kind> {
 
   Ledger ledger_;
   BackendRegistry registry_ = counted();
-  Model model_{open_model("synth:tiny", DType::kQ4)};
+  Model model_{open_model("synth:tiny", DType::kQ4_0)};
 };
 
 INSTANTIATE_TEST_SUITE_P(Placement, Devices, testing::ValuesIn(kinds_here()),
@@ -132,7 +132,7 @@ INSTANTIATE_TEST_SUITE_P(Placement, Devices, testing::ValuesIn(kinds_here()),
 
 TEST_P(Devices, EveryCombinationHasThePlainBitsAndLeavesTheGraphAlone) {
   for (const auto& [name, type] :
-       {std::pair("synth:tiny", DType::kQ4), std::pair("synth:tiny-gpt2", DType::kF32)}) {
+       {std::pair("synth:tiny", DType::kQ4_0), std::pair("synth:tiny-gpt2", DType::kF32)}) {
     Model model(open_model(name, type));
     const std::string graph = describe(model.graph());
     const auto expected = digests_with(model, {.threads = 1, .fusion = false, .reuse = false});
@@ -178,7 +178,7 @@ TEST_P(Devices, ExpertsOnTheHostHaveThePlainBitsUnderEverySwitch) {
 }
 
 TEST_P(Devices, LeaveTheExpertsAloneOnTheHostAndRecordTheRest) {
-  Model model(open_model("synth:tiny-mixtral", DType::kQ8));
+  Model model(open_model("synth:tiny-mixtral", DType::kQ8_0));
   const int64_t expert_bytes =
       3 * model.source().tensors.at("blk.0.ffn_up_exps.weight").type.bytes();
   for (int64_t layers = 0; layers <= 2; ++layers) {
@@ -193,11 +193,11 @@ TEST_P(Devices, LeaveTheExpertsAloneOnTheHostAndRecordTheRest) {
       regions += std::ssize(segment.regions);
     }
     EXPECT_EQ(regions, 4 - layers);  // Queries, keys and values; and the experts' gate and up.
-    ledger_.tapes = 0;
+    ledger_.graphs = 0;
     for (int step = 0; step < 5; ++step) {
       session.evaluate(std::vector<BatchToken>(1));
     }
-    EXPECT_EQ(ledger_.tapes, 1 + layers);
+    EXPECT_EQ(ledger_.graphs, 1 + layers);
   }
 }
 
@@ -242,11 +242,11 @@ TEST_P(Devices, ReserveNothingForALaterShapeAndPlayWhatTheyRecorded) {
   }
   Runtime runtime(registry_, on(GetParam().one));
   Session session(model_, runtime, kLimits);
-  ledger_.tapes = ledger_.kernels = 0;
+  ledger_.graphs = ledger_.kernels = 0;
   for (int step = 0; step < 150; ++step) {
     session.evaluate(std::vector<BatchToken>(1));
   }
-  EXPECT_EQ(ledger_.tapes, 1);
+  EXPECT_EQ(ledger_.graphs, 1);
   EXPECT_EQ(ledger_.kernels, 2 * footprint_of(session.plan()).kernel_calls);
 }
 
@@ -254,37 +254,37 @@ TEST_P(Devices, RecordLongerBatchesUnlessTheyMixPromptsWithDecoding) {
   struct Shape {
     int tokens;
     int outputs;
-    int tapes;
+    int graphs;
   };
   Runtime runtime(registry_, on(GetParam().one));
   Session session(model_, runtime, {.batch = 65, .outputs = 65, .context = 65});
-  for (const auto& [tokens, outputs, tapes] :
+  for (const auto& [tokens, outputs, graphs] :
        {Shape{8, 3, 1}, {9, 3, 0}, {9, 9, 1}, {64, 1, 1}, {64, 64, 1}, {65, 65, 0}}) {
     std::vector<BatchToken> batch(tokens);
     for (int row = 0; row < tokens; ++row) {
       batch[row].output = row < outputs;
     }
-    ledger_.tapes = 0;
+    ledger_.graphs = 0;
     for (int round = 0; round < 3; ++round) {
       session.clear();
       session.evaluate(batch);
     }
-    EXPECT_EQ(ledger_.tapes, tapes) << tokens << " tokens, " << outputs << " outputs";
+    EXPECT_EQ(ledger_.graphs, graphs) << tokens << " tokens, " << outputs << " outputs";
   }
 }
 
 TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
   Runtime runtime(registry_, on(GetParam().one));
   const Session session(model_, runtime, kLimits);
-  std::map<std::string, int> lanes;
+  std::map<std::string, int> streams;
   std::vector<std::string> order;
   session.plan().for_each_node([&](const Step& step, Device& /*device*/) {
     order.push_back(step.node->name());
-    if (step.lane > 0) {
-      lanes[step.node->role] = step.lane;
+    if (step.stream_index > 0) {
+      streams[step.node->role] = step.stream_index;
     }
   });
-  EXPECT_EQ(lanes,
+  EXPECT_EQ(streams,
             (std::map<std::string, int>{
                 {"attn_k", 1}, {"rope_k", 1}, {"cache_k", 1}, {"attn_v", 2}, {"cache_v", 2}}));
   EXPECT_TRUE(std::ranges::equal(order, model_.graph().nodes(), {}, {}, &Node::name));
@@ -293,7 +293,7 @@ TEST_P(Devices, RunOnlyQueriesKeysAndValuesAtOnce) {
 }
 
 TEST_P(Devices, TheLibrarysBitsDoNotDependOnItsCacheOrItsStreams) {
-  for (const DType type : {DType::kQ4, DType::kF16, DType::kF32}) {
+  for (const DType type : {DType::kQ4_0, DType::kF16, DType::kF32}) {
     for (const char* precision : {"f32", "tf32", "f16"}) {
       Model model(open_model("synth:tiny", type));
       RuntimeOptions options = on(GetParam().one, {.precision = precision, .streams = false});

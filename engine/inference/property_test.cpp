@@ -4,7 +4,6 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/backends/cpu/device.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/backends/registry.h"
 #include "engine/base/strings.h"
@@ -78,8 +77,8 @@ class RandomGraph {
     Weights weights(
         [&](const std::string& name) -> const TensorSource& { return sources_.at(name); });
     Executor executor(
-        make_plan(graph_, {.tokens = std::ranges::max(tokens)}, runtime, *cpu::host_device()),
-        runtime, weights);
+        make_plan(graph_, {.tokens = std::ranges::max(tokens)}, runtime, host_device()), runtime,
+        weights);
     Random random(0, "inputs");
     std::vector<uint64_t> digests;
     for (const int64_t count : tokens) {
@@ -166,23 +165,23 @@ TEST(RandomGraphs, HaveTheScalarBitsUnderAnyPlan) {
 ModelSource random_model(Random& random) {
   ModelConfig config{.architecture = one_of<std::string>(random, {"llama", "qwen3", "qwen3moe"}),
                      .layers = 1 + random.below(2),
-                     .width = 32 * (1 + random.below(8)),
-                     .hidden_width = 32 * (1 + random.below(8)),
+                     .hidden_size = 32 * (1 + random.below(8)),
+                     .intermediate_size = 32 * (1 + random.below(8)),
                      .kv_heads = 1 + random.below(3),
-                     .head_width = 8 * (1 + random.below(10)),
+                     .head_dim = 8 * (1 + random.below(10)),
                      .vocabulary = 2 + random.below(100),
                      .context = 512};
   config.heads = config.kv_heads * one_of<int64_t>(random, {1, 2, 3, 4, 7, 13});
-  config.rotary_width = config.head_width;
+  config.rotary_dim = config.head_dim;
   if (config.architecture == "llama" && random.below(2) == 0) {
     config.window = 1 + random.below(200);
   }
   if (config.architecture == "qwen3moe") {
     config.experts = 2 + random.below(6);
     config.chosen_experts = 1 + random.below(config.experts);
-    config.expert_width = config.hidden_width;
+    config.expert_intermediate_size = config.intermediate_size;
   }
-  ModelSource source = make_synthetic(config);
+  ModelSource source = make_synthetic(config, find_architecture(config.architecture));
   for (auto& [name, tensor] : source.tensors) {
     if (tensor.type.shape.rank() > 1 && !name.ends_with("ffn_gate_inp.weight")) {
       tensor = converted(tensor, weight_type(random, tensor.type.shape.width()));
@@ -201,7 +200,7 @@ std::vector<uint64_t> digests_of(Model& model, const RuntimeOptions& options,
   std::vector<uint64_t> digests;
   while (!tokens.empty()) {
     const int64_t size = 1 + random.below(one_of<int64_t>(random, {4, 4, 4, 20, kBatch}));
-    const auto batch = tokens.first(smaller(size, std::ssize(tokens)));
+    const auto batch = tokens.first(min64(size, std::ssize(tokens)));
     session.stream(batch, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
     tokens = tokens.subspan(batch.size());
   }

@@ -10,10 +10,10 @@ class Decoder {
 
   ValueId logits() {
     ValueId x = pass_.embed("token_embd", config_.vocabulary, pass_.inputs().tokens);
-    const ValueId rotations = pass_.rotations();
+    pass_.add_rope_tables();
     for (int layer = 0; layer < config_.layers; ++layer) {
       pass_.enter_layer(layer);
-      const ValueId attended = attention(pass_.norm("attn_norm", norm_, x), rotations);
+      const ValueId attended = attention(pass_.norm("attn_norm", norm_, x));
       x = pass_.apply("attn_residual", Add{}, {x, attended});
       const ValueId normed = pass_.norm("ffn_norm", norm_, x);
       const bool mixed = config_.experts > 0 && !pass_.has("ffn_gate.weight");
@@ -23,27 +23,27 @@ class Decoder {
   }
 
  private:
-  ValueId attention(ValueId x, ValueId rotations) {
+  ValueId attention(ValueId x) {
+    const LayerConfig& layer = pass_.layer_config();
     const auto project = [&](const char* name, int64_t heads) {
-      return pass_.split_heads(pass_.linear(name, x, heads * config_.head_width), heads);
+      return pass_.split_heads(pass_.linear(name, x, heads * layer.head_dim), heads);
     };
-    ValueId queries = project("attn_q", config_.heads);
-    ValueId keys = project("attn_k", config_.kv_heads);
-    const ValueId values = project("attn_v", config_.kv_heads);
+    ValueId queries = project("attn_q", layer.heads);
+    ValueId keys = project("attn_k", layer.kv_heads);
+    const ValueId values = project("attn_v", layer.kv_heads);
     if (style_.head_norms) {
       queries = pass_.norm("attn_q_norm", norm_, queries);
       keys = pass_.norm("attn_k_norm", norm_, keys);
     }
-    queries = pass_.apply("rope_q", Rope{style_.rope}, {queries, rotations});
-    keys = pass_.apply("rope_k", Rope{style_.rope}, {keys, rotations});
-    return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.width);
+    return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.hidden_size);
   }
 
   ValueId feed_forward(ValueId x) {
-    ValueId gate = pass_.linear("ffn_gate", x, config_.hidden_width);
-    const ValueId up = pass_.linear("ffn_up", x, config_.hidden_width);
+    ValueId gate = pass_.linear("ffn_gate", x, config_.intermediate_size);
+    const ValueId up = pass_.linear("ffn_up", x, config_.intermediate_size);
     gate = pass_.apply("ffn_activation", Silu{}, {gate});
-    return pass_.linear("ffn_down", pass_.apply("ffn_gated", Mul{}, {gate, up}), config_.width);
+    return pass_.linear("ffn_down", pass_.apply("ffn_gated", Mul{}, {gate, up}),
+                        config_.hidden_size);
   }
 
   /// Each token goes through the networks of a few experts, and their results are weighed.
@@ -53,11 +53,11 @@ class Decoder {
     const ValueId routes = pass_.apply(
         "ffn_routes", Route{config_.chosen_experts, config_.normalise_routes}, {scores});
 
-    ValueId gate = pass_.expert_linear("gate", x, routes, config_.expert_width);
-    const ValueId up = pass_.expert_linear("up", x, routes, config_.expert_width);
+    ValueId gate = pass_.expert_linear("gate", x, routes, config_.expert_intermediate_size);
+    const ValueId up = pass_.expert_linear("up", x, routes, config_.expert_intermediate_size);
     gate = pass_.apply("expert_activation", Silu{}, {gate});
     const ValueId gated = pass_.apply("expert_gated", Mul{}, {gate, up});
-    const ValueId down = pass_.expert_linear("down", gated, routes, config_.width);
+    const ValueId down = pass_.expert_linear("down", gated, routes, config_.hidden_size);
     return pass_.apply("expert_sum", ExpertSum{}, {down, routes});
   }
 
@@ -68,6 +68,12 @@ class Decoder {
 };
 
 }  // namespace
+
+LayerConfig decoder_layer(const ModelConfig& config, const DecoderStyle& style) {
+  LayerConfig layer = default_layer(config);
+  layer.rope = {rope_table_of(config), style.rope};
+  return layer;
+}
 
 ValueId decoder_forward(Forward& pass, const ModelConfig& config, const DecoderStyle& style) {
   return Decoder(pass, config, style).logits();

@@ -11,6 +11,11 @@ constexpr DecoderStyle kQwen3Style{.architecture = "qwen3", .head_norms = true};
 constexpr DecoderStyle kQwen3MoeStyle{.architecture = "qwen3moe", .head_norms = true};
 
 template <const DecoderStyle& Style>
+LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
+  return decoder_layer(config, Style);
+}
+
+template <const DecoderStyle& Style>
 ValueId forward(Forward& pass, const ModelConfig& config) {
   return decoder_forward(pass, config, Style);
 }
@@ -26,12 +31,12 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   checkpoint.expect("dual_chunk_attention_config", {"null"});
   ModelConfig config{.kv_heads = 32, .context = 32768, .epsilon = 1e-6F};
   if (Style.architecture == kQwen3Style.architecture) {
-    config.head_width = 128;
+    config.head_dim = 128;
   } else if (Style.architecture == kQwen3MoeStyle.architecture) {
     config.kv_heads = 4;
     config.experts = 128;
     config.chosen_experts = 8;
-    config.expert_width = 768;
+    config.expert_intermediate_size = 768;
     config.normalise_routes = checkpoint.flag("norm_topk_prob", false);
   }
   return import_decoder(checkpoint, config, Style);
@@ -43,6 +48,7 @@ constexpr Architecture architecture(std::string_view model_type) noexcept {
           .model_types = {model_type},
           .epsilon_key = "attention.layer_norm_rms_epsilon",
           .rotary = true,
+          .layer_config = layer_config<Style>,
           .forward = forward<Style>,
           .import_checkpoint = import_checkpoint<Style>};
 }

@@ -13,13 +13,15 @@ enum class RopeStyle : uint8_t {
   kHalfSplit,  ///< i and i + pairs.
 };
 
-/// Turns the pairs of each head of x [tokens, heads, head_width] by the angles of a RopeTable.
+/// Rotates the pairs of each head of x [tokens, heads, head_dim] by the angles of a RopeTable.
 /// Values beyond the pairs are copied.
 struct Rope {
   static constexpr std::string_view kName = "rope";
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;
   static constexpr float kDirection = 1;  ///< The sines' sign.
   RopeStyle style = RopeStyle::kAdjacent;
+
+  static constexpr void fields(auto& list) { list.required("style", &Rope::style); }
 
   TensorType infer(const TensorType& x, const TensorType& table) const {
     expect_activations("x", x);

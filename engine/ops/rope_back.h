@@ -6,12 +6,14 @@
 
 namespace lockstep {
 
-/// The gradient of a Rope's x, from that of its output: each pair is turned the other way.
+/// The gradient of a Rope's x, from that of its output: each pair is rotated the other way.
 struct RopeBack {
   static constexpr std::string_view kName = "rope_back";
   static constexpr Aliasing kAliasing = Aliasing::kAllowed;
   static constexpr float kDirection = -1;
   RopeStyle style = RopeStyle::kAdjacent;
+
+  static constexpr void fields(auto& list) { list.required("style", &RopeBack::style); }
 
   TensorType infer(const TensorType& gradient, const TensorType& table) const {
     expect_activations("gradient", gradient);

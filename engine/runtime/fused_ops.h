@@ -10,11 +10,11 @@ namespace lockstep::fused {
 /// (x, scale, bias?): either norm, times a vector, and perhaps plus one.
 inline constexpr std::string_view kScaledNorm = "norm+scale";
 
-/// (weight, x, addend, addend?): a product, plus a bias, a residual, or both in turn.
-inline constexpr std::string_view kProductSum = "matmul+add";
+/// (weight, x, addend, addend?): a matmul, plus a bias, a residual, or both in turn.
+inline constexpr std::string_view kMatmulAdd = "matmul+add";
 
 /// (gate weight, x, up weight): silu(x gate^T) * (x up^T), for two weights of one type.
-inline constexpr std::string_view kGatedProduct = "matmul+gate";
+inline constexpr std::string_view kGatedMatmul = "matmul+gate";
 
 /// (gate, up): silu(gate) * up.
 inline constexpr std::string_view kGate = "silu+mul";

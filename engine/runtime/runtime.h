@@ -12,8 +12,8 @@
 
 namespace lockstep {
 
-/// Who computes a node, and where.
-struct Seat {
+/// The backend that computes a node, and the device on which it does.
+struct DeviceSlot {
   const Backend* backend;
   Device* device;
 };
@@ -33,12 +33,12 @@ class Runtime {
   /// The setup axes that something here obeys, with the values in effect.
   const Facts& settings() const { return settings_; }
 
-  Seat seat_of(const Node& node) const;
-  const Backend& backend_for(const Node& node) const { return *seat_of(node).backend; }
+  DeviceSlot device_slot_of(const Node& node) const;
+  const Backend& backend_for(const Node& node) const { return *device_slot_of(node).backend; }
 
   ThreadPool& pool() { return pool_; }
-  /// Lane 0 is a device's main stream. The others serve branches that run at once.
-  Stream& stream(Device& device, int lane = 0);
+  /// Stream 0 is a device's main stream. The others serve branches that run at once.
+  Stream& stream(Device& device, int stream_index = 0);
 
  private:
   const Backend& main_backend() const { return backends_.at(options_.backend); }

@@ -27,14 +27,14 @@ Script script_of(const std::vector<BatchToken>& schedule, int64_t first_row,
 Matter window_matter(const std::string& name, const Workload& workload, int64_t first,
                      int64_t count) {
   const int64_t tokens = std::ssize(workload.schedule(first, count));
-  const int64_t last = smaller(first + count, workload.units());
+  const int64_t last = min64(first + count, workload.units());
   Matter matter{workload.label(name, first, count), tokens, tokens};
   matter.scripts = [&workload, first, last](size_t /*side*/, int64_t batch) {
     std::vector<Script> scripts;
     const int64_t group = workload.units_per_batch(batch);
     for (int64_t unit = first, row = 0; unit < last; unit += group) {
       scripts.push_back(
-          script_of(workload.schedule(unit, smaller(group, last - unit)), row, unit - first));
+          script_of(workload.schedule(unit, min64(group, last - unit)), row, unit - first));
       row += scripts.back().tokens();
     }
     return scripts;
@@ -53,7 +53,7 @@ bool runs_alike(Performer& performer, const Matter& matter, const Both<Setup>& s
 Explanation audit_workload(Performer& performer, const Workload& workload,
                            const Question& question) {
   const Both<Setup>& setups = question.setups;
-  const int64_t units = workload.units_per_batch(larger(setups[0].batch(), setups[1].batch()));
+  const int64_t units = workload.units_per_batch(max64(setups[0].batch(), setups[1].batch()));
   for (int64_t first = 0; workload.units() > units && first < workload.units(); first += units) {
     const Matter matter = window_matter(question.subject.name, workload, first, units);
     if (!runs_alike(performer, matter, setups)) {

@@ -110,7 +110,7 @@ class Auditor {
   void describe_run(const Contrast& plain) {
     for (const Script& script : parts_[1].scripts) {
       for (const ScriptToken& token : script.actions.front().tokens) {
-        result_.sequences = larger(result_.sequences, token.request + 1);
+        result_.sequences = max64(result_.sequences, token.request + 1);
       }
     }
     if (plain.first() != nullptr) {
@@ -203,7 +203,7 @@ class Auditor {
   void add_growth(const Contrast& found) {
     result_.nodes = std::ssize(found.nodes);
     for (const Contrast::Node& node : found.nodes) {
-      result_.layers = larger(result_.layers, node.place.layer + 1);
+      result_.layers = max64(result_.layers, node.place.layer + 1);
       const bool is_source = &node == found.first() && result_.errors;
       if (node.relative || is_source) {
         const double own = is_source ? result_.sources.front().relative : 0;

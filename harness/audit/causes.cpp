@@ -34,7 +34,7 @@ std::optional<Both<int64_t>> find_boundary(Performer& performer, const Matter& m
   if (listed.contains(axis)) {
     return std::nullopt;  // It may not take the numbers between.
   }
-  return bisect(smaller(*first, *second), larger(*first, *second), [&](int64_t value) {
+  return bisect(min64(*first, *second), max64(*first, *second), [&](int64_t value) {
     return agree(performer, take,
                  matter.part(performer, 1, Setup(lower).set(axis, std::to_string(value))));
   });

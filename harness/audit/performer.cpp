@@ -43,7 +43,7 @@ class Declarations final : public Observer {
     const std::string op(name_of(node.op));
     if (op.ends_with("matmul") || op.ends_with("norm") || op == Attention::kName) {
       rulings.push_back({node.name(), op, node.layer,
-                         kClasses.at(static_cast<size_t>(kernel.narrowing)), Judgement{}});
+                         kClasses.at(static_cast<size_t>(kernel.downcast)), Judgement{}});
     }
   }
 
@@ -66,7 +66,7 @@ SideReport Performer::describe(const Setup& setup, int64_t tokens) {
   const Side side = make_side(setup, tokens, options_);
   SideReport report{side.setup};
   for (const auto& [name, backend] : side.runtime->backends()) {
-    report.exact = report.exact && backend.promise == Promise::kExact;
+    report.exact = report.exact && backend.guarantee == Guarantee::kExact;
     report.facts.insert(backend.environment.begin(), backend.environment.end());
   }
   return report;

@@ -62,7 +62,7 @@ void fill(Stage& stage, const Load& load, int64_t vocabulary) {
   math::Random random(0, "depth");
   for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
     for (int64_t left = load.depth; left > 0; left -= stage.batch()) {
-      std::vector<BatchToken> batch(smaller(left, stage.batch()));
+      std::vector<BatchToken> batch(min64(left, stage.batch()));
       for (BatchToken& entry : batch) {
         entry = {static_cast<Token>(random.below(vocabulary)), sequence, false};
       }
@@ -104,7 +104,7 @@ void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t ru
     }
     const Stopwatch stopwatch;
     for (std::span left(tokens); !left.empty();) {
-      const auto batch = left.first(smaller(load.batch, std::ssize(left)));
+      const auto batch = left.first(min64(load.batch, std::ssize(left)));
       stage.session().stream(batch, [](Place, std::span<const float>) {});
       left = left.subspan(batch.size());
     }
@@ -113,9 +113,9 @@ void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t ru
 }
 
 SessionLimits Load::limits() const {
-  const int64_t widest = smaller(batch, tokens * sequences);
-  return {larger(widest, smaller(depth, kFillingBatch)),
-          all_outputs ? widest : smaller(widest, sequences), depth + tokens, sequences};
+  const int64_t widest = min64(batch, tokens * sequences);
+  return {max64(widest, min64(depth, kFillingBatch)),
+          all_outputs ? widest : min64(widest, sequences), depth + tokens, sequences};
 }
 
 Speed measure(Model& model, Runtime& runtime, const Load& load, int64_t repetitions) {
@@ -209,7 +209,7 @@ Json footprint_json(const Footprint& footprint) {
 /// Bytes read and written a second, by a copy that is far larger than any cache.
 double copy_bandwidth(Runtime& runtime, int64_t calls) {
   constexpr int64_t kBytes = int64_t{1} << 29;
-  Device& device = *runtime.seat_of({}).device;
+  Device& device = *runtime.device_slot_of({}).device;
   Stream& stream = runtime.stream(device);
   const Buffer memory = device.allocate(2 * kBytes, "a copy to time");
   stream.fill(memory.get(), std::byte{1}, 2 * kBytes);

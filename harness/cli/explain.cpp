@@ -43,7 +43,7 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
   for (const Setup& setup : setups) {
     setup.is_outside() ? void(find_program(setup)) : void(make_side(setup, 1, options));
   }
-  const int64_t usual = larger(kUsualTokens, larger(setups[0].batch(), setups[1].batch()));
+  const int64_t usual = max64(kUsualTokens, max64(setups[0].batch(), setups[1].batch()));
   const auto name_of_model = [](const Model& model) {
     return fmt::format("{}, {}", model.source().name, name_of(main_type(model.source())));
   };

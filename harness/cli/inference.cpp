@@ -114,11 +114,11 @@ std::vector<Sequence> read_sequences(const Arguments& arguments, Model& model) {
   constexpr int64_t kUsualLength = 512;
   const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(model), false);
   const int64_t length =
-      arguments.count("--ctx-size", smaller(kUsualLength, model.config().context), 2);
+      arguments.count("--ctx-size", min64(kUsualLength, model.config().context), 2);
   const int64_t most = arguments.count("--chunks", std::ssize(tokens));
   std::vector<Sequence> sequences;
   for (std::span left(tokens); !left.empty() && std::ssize(sequences) < most;) {
-    const auto sequence = left.first(smaller(length, std::ssize(left)));
+    const auto sequence = left.first(min64(length, std::ssize(left)));
     sequences.emplace_back(sequence.begin(), sequence.end());
     left = left.subspan(sequence.size());
   }
@@ -222,11 +222,11 @@ void warn_of_ignored_keys(const ModelConfig& config) {
   const RopeScaling& scaling = config.rope_scaling;
   const RopeScaling usual;
   if (scaling.kind == RopeScaling::Kind::kYarn &&
-      (scaling.fast_turns != usual.fast_turns || scaling.slow_turns != usual.slow_turns)) {
+      (scaling.beta_fast != usual.beta_fast || scaling.beta_slow != usual.beta_slow)) {
     warn(
         fmt::format("takes YaRN's betas as {} and {}, unless given --yarn-beta-fast {} "
                     "--yarn-beta-slow {}",
-                    usual.fast_turns, usual.slow_turns, scaling.fast_turns, scaling.slow_turns));
+                    usual.beta_fast, usual.beta_slow, scaling.beta_fast, scaling.beta_slow));
   }
   if (config.experts > 0 && !config.normalise_routes) {
     warn("normalises the chosen experts' weights, which this model does not");

@@ -45,16 +45,16 @@ InfoSection describe_backend(const BackendRegistry::Entry& entry, RuntimeOptions
   try {
     const Runtime runtime(registry(), options);
     const Backend& backend = runtime.backends().at(entry.name);
-    const std::string_view promise = name_of(backend.promise);
+    const std::string_view guarantee = name_of(backend.guarantee);
     Facts facts = backend.environment;
     facts.insert(backend.settings.begin(), backend.settings.end());
     facts.insert(backend.state.begin(), backend.state.end());
     std::vector<std::string> kernels;
     std::ranges::transform(backend.kernels, std::back_inserter(kernels), &Kernel::name);
     description.json.update(
-        {{"available", true}, {"promise", promise}, {"facts", facts}, {"kernels", kernels}});
+        {{"available", true}, {"promise", guarantee}, {"facts", facts}, {"kernels", kernels}});
     description.text =
-        fmt::format("  {}: available, {}\n{}", entry.name, promise, facts_text(facts));
+        fmt::format("  {}: available, {}\n{}", entry.name, guarantee, facts_text(facts));
     description.text +=
         with_kernels ? fmt::format("      kernels:\n        {}\n", join(kernels, "\n        "))
                      : "";
@@ -90,8 +90,8 @@ void describe_rope(const Model& model, InfoSection& description) {
   const char* kind = kKinds.at(static_cast<size_t>(scaling.kind));
   const float magnitude = rope_table_of(config).magnitude;
   const bool divisors = model.source().tensors.contains("rope_freqs.weight");
-  Json json = {{"width", config.rotary_width}, {"base", config.rope_base}, {"scaling", kind}};
-  std::vector<std::string> words = {fmt::format("width {}", config.rotary_width),
+  Json json = {{"width", config.rotary_dim}, {"base", config.rope_base}, {"scaling", kind}};
+  std::vector<std::string> words = {fmt::format("width {}", config.rotary_dim),
                                     fmt::format("base {}", config.rope_base)};
   if (scaling.kind != RopeScaling::Kind::kNone) {
     json["factor"] = scaling.factor;
@@ -99,9 +99,9 @@ void describe_rope(const Model& model, InfoSection& description) {
   }
   if (scaling.kind == RopeScaling::Kind::kYarn) {
     json["original_context"] = scaling.original_context;
-    json.update({{"beta_fast", scaling.fast_turns}, {"beta_slow", scaling.slow_turns}});
+    json.update({{"beta_fast", scaling.beta_fast}, {"beta_slow", scaling.beta_slow}});
     words.back() += " from a context of " + with_commas(scaling.original_context);
-    words.push_back(fmt::format("betas {} and {}", scaling.fast_turns, scaling.slow_turns));
+    words.push_back(fmt::format("betas {} and {}", scaling.beta_fast, scaling.beta_slow));
   }
   if (magnitude != 1) {
     words.push_back(fmt::format("magnitude {:.4g}", magnitude));
@@ -117,10 +117,10 @@ void describe_rope(const Model& model, InfoSection& description) {
 void describe_experts(const ModelConfig& config, InfoSection& description) {
   description.json["experts"] = {{"count", config.experts},
                                  {"chosen", config.chosen_experts},
-                                 {"width", config.expert_width},
+                                 {"width", config.expert_intermediate_size},
                                  {"normalised", config.normalise_routes}};
   description.text += fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
-                                  with_commas(config.experts), with_commas(config.expert_width),
+                                  with_commas(config.experts), with_commas(config.expert_intermediate_size),
                                   config.chosen_experts, config.normalise_routes ? "" : "not ");
 }
 
@@ -140,11 +140,11 @@ InfoSection describe_model(const Model& model) {
   const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
                                                               {"bytes", bytes},
                                                               {"layers", config.layers},
-                                                              {"width", config.width},
-                                                              {"hidden_width", config.hidden_width},
+                                                              {"width", config.hidden_size},
+                                                              {"hidden_width", config.intermediate_size},
                                                               {"heads", config.heads},
                                                               {"kv_heads", config.kv_heads},
-                                                              {"head_width", config.head_width},
+                                                              {"head_width", config.head_dim},
                                                               {"vocabulary", config.vocabulary},
                                                               {"context", config.context}};
   for (const auto& [name, size] : sizes) {
@@ -155,7 +155,7 @@ InfoSection describe_model(const Model& model) {
     description.json["window"] = config.window;
     description.text += fmt::format("  window: {}\n", with_commas(config.window));
   }
-  if (config.rotary_width > 0) {
+  if (config.rotary_dim > 0) {
     describe_rope(model, description);
   }
   if (config.experts > 0) {

@@ -168,8 +168,8 @@ std::vector<Token> input_tokens(const Arguments& arguments, const Lexicon& lexic
 LeadingTokens leading_tokens(const Arguments& arguments, const Lexicon& lexicon, int64_t usual) {
   const std::optional<ChunkedInput> named = named_input(arguments);
   const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), lexicon, true);
-  const int64_t limit = arguments.count("--ctx-size", smaller(usual, lexicon.context));
-  const int64_t count = smaller(std::ssize(tokens), limit);
+  const int64_t limit = arguments.count("--ctx-size", min64(usual, lexicon.context));
+  const int64_t count = min64(std::ssize(tokens), limit);
   with_context("--ctx-size", [&] { lexicon.check_length(count); });
   LeadingTokens leading;
   for (const Token token : std::span(tokens).first(count)) {

@@ -204,7 +204,7 @@ Exit probe(const Arguments& arguments) {
 
   fmt::print("{}", arguments.has("--json") ? probe_json(matmuls, setup, facts)
                                            : probe_text(matmuls, probe.batches, setup, facts));
-  const bool exact = runtime.backends().begin()->second.promise == Promise::kExact;
+  const bool exact = runtime.backends().begin()->second.guarantee == Guarantee::kExact;
   const auto passes = [&](const ProbedMatmul& matmul) {
     return matmul.map.finite && matmul.map.repeatable && (!exact || matmul.map.results == 1);
   };

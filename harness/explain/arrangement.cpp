@@ -71,7 +71,7 @@ std::vector<Stretch> Arrangement::stretches(int64_t batch, int64_t rows, bool pa
     std::vector<Stretch> stretches;
     for (int64_t first = 0; first < std::ssize(pass.tokens); first += batch) {
       const auto tokens =
-          std::span(pass.tokens).subspan(first, smaller(batch, std::ssize(pass.tokens) - first));
+          std::span(pass.tokens).subspan(first, min64(batch, std::ssize(pass.tokens) - first));
       const int64_t count = rows == kOutputs ? std::ranges::count(tokens, true, &BatchToken::output)
                                              : std::ssize(tokens);
       if (count > 0) {

@@ -59,7 +59,7 @@ std::vector<int64_t> choose_rows(const Site& site, int64_t budget,
   // A product can leave out columns as well.
   const int64_t fewest = site.is<Matmul>() ? 16 : 6;
   const int64_t wanted =
-      is_whole(site.problem) ? site.rows() : larger(budget / row_cost(site), fewest);
+      is_whole(site.problem) ? site.rows() : max64(budget / row_cost(site), fewest);
   return choose(site.rows(), wanted, suspects, &Element::row,
                 math::Random(0, site.problem.node().name()));
 }
@@ -71,7 +71,7 @@ std::vector<int64_t> choose_columns(const Site& site, int64_t rows, int64_t budg
     return {};
   }
   const int64_t terms = site.problem.operands[0].tensor.shape().width();
-  return choose(site.width(), larger(budget / (rows * terms), kFewest), suspects, &Element::column,
+  return choose(site.width(), max64(budget / (rows * terms), kFewest), suspects, &Element::column,
                 math::Random(1, site.problem.node().name()));
 }
 
@@ -106,7 +106,7 @@ std::vector<float> Assessor::sample_of(const Tensor& values) const {
   return sample;
 }
 
-const oracle::Truth& Assessor::truth(std::optional<Narrowing> declared) {
+const oracle::Truth& Assessor::truth(std::optional<Downcast> declared) {
   const oracle::Truth& whole = truths_.given(declared);
   if (!std::holds_alternative<CacheWrite>(sample_.op)) {
     return whole;
@@ -117,7 +117,7 @@ const oracle::Truth& Assessor::truth(std::optional<Narrowing> declared) {
   return written_;
 }
 
-Assessment Assessor::assess(const Tensor& values, Narrowing declared) {
+Assessment Assessor::assess(const Tensor& values, Downcast declared) {
   const std::vector<float> sample = sample_of(values);
   Judgement judgement = judge(sample, truth(declared), true);
   Assessment assessment{.rms = judgement.rms.value_or(0)};
@@ -134,7 +134,7 @@ Assessment Assessor::assess(const Tensor& values, Narrowing declared) {
 }
 
 Assessment Assessor::assess(const Replay& replay) {
-  Assessment assessment = assess(replay.values, replay.narrowing);
+  Assessment assessment = assess(replay.values, replay.downcast);
   if (!assessment.breach && !replay.trespass.empty()) {
     assessment.breach = {0, 0, replay.trespass, true};
   }

@@ -35,7 +35,7 @@ class Assessor {
     return std::ssize(rows_) * (columns_.empty() ? width_ : std::ssize(columns_));
   }
 
-  Assessment assess(const Tensor& values, Narrowing declared);
+  Assessment assess(const Tensor& values, Downcast declared);
   /// The same, and a trespass is a breach.
   Assessment assess(const Replay& replay);
 
@@ -44,7 +44,7 @@ class Assessor {
 
  private:
   std::vector<float> sample_of(const Tensor& values) const;
-  const oracle::Truth& truth(std::optional<Narrowing> declared);
+  const oracle::Truth& truth(std::optional<Downcast> declared);
 
   bool random_inputs_;
   int64_t width_;

@@ -38,7 +38,7 @@ std::optional<Both<int64_t>> find_boundary(Inquiry& inquiry, const Axis& axis, c
     return std::nullopt;
   }
   const Side& reference = *first < *second ? one : other;
-  return bisect(smaller(*first, *second), larger(*first, *second), [&](int64_t value) {
+  return bisect(min64(*first, *second), max64(*first, *second), [&](int64_t value) {
     return agree(reference,
                  inquiry.side(Setup(reference.setup).set(axis.name, std::to_string(value))));
   });
@@ -48,7 +48,7 @@ std::optional<Both<int64_t>> find_boundary(Inquiry& inquiry, const Axis& axis, c
 
 Both<int64_t> bisect(int64_t agrees, int64_t differs, const std::function<bool(int64_t)>& agree) {
   for (int64_t step = 1; agrees + 1 < differs; step *= 2) {
-    const int64_t value = agrees + smaller(step, (differs - agrees) / 2);
+    const int64_t value = agrees + min64(step, (differs - agrees) / 2);
     (agree(value) ? agrees : differs) = value;
   }
   return {agrees, differs};

@@ -74,7 +74,7 @@ class Cure {
     std::vector<bool> chosen(nodes_.size());
     for (size_t node = 0; node < nodes_.size(); ++node) {
       const Backend& current = side.runtime->backend_for(nodes_[node]);
-      if (moved_[node] && !backend && current.promise == Promise::kBounded) {
+      if (moved_[node] && !backend && current.guarantee == Guarantee::kBounded) {
         backend = current.exact_sibling;
       }
     }
@@ -118,7 +118,7 @@ class Cure {
       const std::vector<Kernel>& kernels = cured_[1].runtime->backend_for(nodes_[node]).kernels;
       const auto kernel =
           std::ranges::find(kernels, trace_.nodes[node].kernel_at(0), &Kernel::name);
-      if (!moved_[node] && kernel != kernels.end() && kernel->promise == Promise::kBounded) {
+      if (!moved_[node] && kernel != kernels.end() && kernel->guarantee == Guarantee::kBounded) {
         return node;
       }
     }
@@ -164,7 +164,7 @@ class Cure {
     for (const Suspect& example : survey_.examples) {
       const Replay alone = replay(example.site, side);
       const double error = Assessor(example.site, kBudget, {}, inquiry_.pool).error(alone.values);
-      result.int8 = result.int8 || alone.narrowing == Narrowing::kInt8Activations;
+      result.int8 = result.int8 || alone.downcast == Downcast::kInt8Activations;
       squares += error * error / static_cast<double>(survey_.examples.size());
     }
     result.error = std::sqrt(squares);
@@ -183,7 +183,7 @@ class Cure {
 bool is_exact_here(const Inquiry& inquiry, const std::string& backend) {
   try {
     const Side side = inquiry.side(Setup().set("backend", backend));
-    return side.runtime->backends().at(backend).promise == Promise::kExact;
+    return side.runtime->backends().at(backend).guarantee == Guarantee::kExact;
   } catch (const Unavailable&) {
     return false;
   }

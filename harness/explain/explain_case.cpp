@@ -46,7 +46,7 @@ Explanation explain_model(const Question& question, const ModelCase& asked,
     }
     return explanation;
   }
-  const int64_t units = workload.units_per_batch(larger(setups[0].batch(), setups[1].batch()));
+  const int64_t units = workload.units_per_batch(max64(setups[0].batch(), setups[1].batch()));
   for (int64_t first = 0; workload.units() > units && first < workload.units(); first += units) {
     const std::unique_ptr<Subject> subject = window_subject(name, model, workload, first, units);
     if (options.on_progress) {

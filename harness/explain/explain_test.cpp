@@ -38,7 +38,7 @@ std::vector<std::string> source_names(const Explanation& found) {
 Question clean_question(int64_t seed) {
   math::Random random(seed, "clean");
   const auto either = [&] { return random.below(2) == 0; };
-  constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16, DType::kQ8, DType::kQ4};
+  constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16, DType::kQ8_0, DType::kQ4_0};
   ModelCase model{either() ? "synth:tiny" : "synth:tiny-gpt2", kTypes[random.below(5)],
                   either() ? DType::kF16 : DType::kF32};
   if (random.below(4) == 0) {
@@ -105,7 +105,7 @@ TEST(Explain, FindsABugBehindRounding) {
     planted::drop_last_term(sound, call);
   };
   BackendRegistry registry =
-      planted::plant("blk.2.ffn_down", planted::from_tokens(12), fault, Promise::kBounded);
+      planted::plant("blk.2.ffn_down", planted::from_tokens(12), fault, Guarantee::kBounded);
   registry.add(standard_backends().find("blas"));
   const Explanation found = explain_tiny(
       registry, setups("backend=suspect,batch=1", "backend=suspect,batch=40,place=attention:blas"));

@@ -90,7 +90,7 @@ struct SourceGroup {
   int64_t nodes = 0;
   double relative = 0;
   Both<std::string> kernels;
-  Both<Narrowing> narrowings{};
+  Both<Downcast> downcasts{};
   Both<double> errors{};
 
   std::string name() const { return stage ? role + "'s " + *stage : role; }

@@ -29,7 +29,7 @@ struct Scene {
   std::string node;
   Trigger trigger = from_tokens(1);
   Fault fault;
-  Promise promise = Promise::kExact;
+  Guarantee guarantee = Guarantee::kExact;
   std::string type = "f32";
   std::string input = kTwoSequences;
   std::string axes = kBatches;
@@ -92,7 +92,7 @@ class Planted : public testing::TestWithParam<int> {
   }
 
   Explanation investigate(const Scene& scene) {
-    registry_ = plant(scene.node, scene.trigger, scene.fault, scene.promise);
+    registry_ = plant(scene.node, scene.trigger, scene.fault, scene.guarantee);
     write_file(
         folder_ / "cases.json",
         fmt::format(R"({{"format": 1, "cases": [{{"name": "case", "model": "{}", "type": "{}",
@@ -103,7 +103,7 @@ class Planted : public testing::TestWithParam<int> {
       return result.measured && result.measured->drift.difference.differing > 0;
     });
     // A legal drift is found by being reported, and any other fault by failing.
-    EXPECT_TRUE(scene.promise == Promise::kBounded ? report.passed() && drifts
+    EXPECT_TRUE(scene.guarantee == Guarantee::kBounded ? report.passed() && drifts
                                                    : report.count(Status::kFailed) > 0);
     write_results(report, folder_ / "results");
     make_folder(folder_ / "why");
@@ -122,7 +122,7 @@ class Planted : public testing::TestWithParam<int> {
     const Explanation found = investigate(scene);
     SCOPED_TRACE(scene.node + "\n" + explanation_text(found));
     EXPECT_EQ(name_of(found.verdict), name_of(verdict));
-    EXPECT_EQ(found.passed(), scene.promise == Promise::kBounded);
+    EXPECT_EQ(found.passed(), scene.guarantee == Guarantee::kBounded);
     EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, scene.node);
     if (verdict == Verdict::kRace) {
       return found;
@@ -160,7 +160,7 @@ TEST_P(Planted, Kind1OrderFollowsBatch) {
   const Explanation found =
       expect(Verdict::kRounding,
              {model, draw_node(model, {"matmul", "rms_norm", "layer_norm"}), from_tokens(threshold),
-              sum_backwards, GetParam() % 2 == 0 ? Promise::kExact : Promise::kBounded});
+              sum_backwards, GetParam() % 2 == 0 ? Guarantee::kExact : Guarantee::kBounded});
   expect_boundary(found, "batch", threshold);
   expect_replay(found);
 }

@@ -70,7 +70,7 @@ Operand GraphSubject::weight(const std::string& name) {
     const int64_t rows = source.type.shape.rows();
     const int64_t step = source.rows_per_piece();
     pool_.for_each(ceil_div(rows, step), [&](int64_t piece, int /*worker*/) {
-      source.read_rows(piece * step, smaller(step, rows - piece * step),
+      source.read_rows(piece * step, min64(step, rows - piece * step),
                        weight_.data() + piece * step * source.type.row_bytes());
     });
   }

@@ -7,7 +7,7 @@ namespace lockstep {
 namespace {
 
 /// The target's matrix, row and column in a product, if it is there.
-std::optional<Element> locate(const LibraryProduct& product, const ProductTarget& target) {
+std::optional<Element> locate(const LibraryGemm& product, const ProductTarget& target) {
   const int64_t heads = target.element.head - product.first_head;
   const Element found{target.element.row - product.first_token, heads / product.head_step,
                       target.element.column - product.first_column};
@@ -19,17 +19,17 @@ std::optional<Element> locate(const LibraryProduct& product, const ProductTarget
 }
 
 /// Calls two functions around the products that make a target, in a site of one batch.
-class TargetObserver final : public ProductObserver {
+class TargetObserver final : public GemmObserver {
  public:
-  using Action = std::function<void(const LibraryProduct&, const Element& where, Stream&)>;
+  using Action = std::function<void(const LibraryGemm&, const Element& where, Stream&)>;
 
   TargetObserver(const ProductTarget& target, Action before, Action after)
       : target_(target), before_(std::move(before)), after_(std::move(after)) {}
 
-  void before(const LibraryProduct& product, Stream& stream) override {
+  void before(const LibraryGemm& product, Stream& stream) override {
     act(before_, product, stream);
   }
-  void after(const LibraryProduct& product, Stream& stream) override {
+  void after(const LibraryGemm& product, Stream& stream) override {
     act(after_, product, stream);
   }
 
@@ -38,7 +38,7 @@ class TargetObserver final : public ProductObserver {
   }
 
  private:
-  void act(const Action& action, const LibraryProduct& product, Stream& stream) const {
+  void act(const Action& action, const LibraryGemm& product, Stream& stream) const {
     if (const std::optional<Element> where = locate(product, target_); where && action) {
       action(product, *where, stream);
     }
@@ -60,7 +60,7 @@ std::optional<LibraryCall> LibraryCall::find(const Site& site, const Side& side,
                                              const ProductTarget& target) {
   LibraryCall call(batch_around(site, side, target.element.row), side, target);
   int64_t found = 0;
-  const auto capture = [&](const LibraryProduct& product, const Element& where, Stream& stream) {
+  const auto capture = [&](const LibraryGemm& product, const Element& where, Stream& stream) {
     ++found;
     call.arguments_ = {.product = product, .matrix = where.head, .row = where.row};
     call.column_ = where.column;
@@ -77,7 +77,7 @@ std::optional<LibraryCall> LibraryCall::find(const Site& site, const Side& side,
   if (site.is<Attention>()) {
     const Tensor& positions = site.problem.operands[Attention::kPositions].tensor;
     int64_t& keys = target.stage == kScoresStage ? arguments.live_columns : arguments.live_terms;
-    keys = smaller(keys, larger(positions.values<int32_t>()[target.element.row] + 1, 1));
+    keys = min64(keys, max64(positions.values<int32_t>()[target.element.row] + 1, 1));
   }
   const Facts& state = side.runtime->backend_for(site.problem.node()).state;
   if (const auto threads = state.find("library threads"); threads != state.end()) {
@@ -97,11 +97,11 @@ int64_t LibraryCall::term_index(int64_t column, int64_t term) const {
 
 std::vector<float> LibraryCall::row_given(const VendorOperands& operands) const {
   std::vector<float> row;
-  const auto impose = [&](const LibraryProduct& product, const Element& /*where*/, Stream& stream) {
+  const auto impose = [&](const LibraryGemm& product, const Element& /*where*/, Stream& stream) {
     upload(Tensor::from_floats(product.a.type(), operands.a), product.a, stream);
     upload(Tensor::from_floats(product.b.type(), operands.b), product.b, stream);
   };
-  const auto read = [&](const LibraryProduct& product, const Element& where, Stream& stream) {
+  const auto read = [&](const LibraryGemm& product, const Element& where, Stream& stream) {
     row = download(product.c.slice(0, where.head, 1).slice(1, where.row, 1), stream).to_floats();
   };
   TargetObserver(target_, impose, read).run(site_, side_);

@@ -11,8 +11,8 @@ namespace {
 SumOrder matmul_order(const Site& site, const Side& side, const Element& element) {
   Excerpt excerpt = batch_around(site, side, element.row);
   const Side batched = side.with_batch(excerpt.batch);
-  const Narrowing narrowing = replay(excerpt.site, batched).narrowing;
-  if (narrowing == Narrowing::kInt8Activations) {
+  const Downcast downcast = replay(excerpt.site, batched).downcast;
+  if (downcast == Downcast::kInt8Activations) {
     return {"not a float product: it sums integers, in blocks of 32"};
   }
   std::vector<Operand>& operands = excerpt.site.problem.operands;
@@ -25,7 +25,7 @@ SumOrder matmul_order(const Site& site, const Side& side, const Element& element
     return Tensor(replay(excerpt.site, batched).values.view().slice(0, row, 1)).to_floats();
   };
   return reveal_order({type.shape[1], type.shape[0], element.column,
-                       type.dtype == DType::kF16 || narrowing == Narrowing::kF16, add});
+                       type.dtype == DType::kF16 || downcast == Downcast::kF16, add});
 }
 
 /// The same for an out_prod: the terms are those of its second operand, in each of its matrices.
@@ -51,7 +51,7 @@ SumOrder outer_order(const Site& site, const Side& side, const Element& element)
     return std::vector(row.begin(), row.end());
   };
   const bool halves =
-      type.dtype == DType::kF16 || replay(excerpt.site, batched).narrowing == Narrowing::kF16;
+      type.dtype == DType::kF16 || replay(excerpt.site, batched).downcast == Downcast::kF16;
   return reveal_order({count, sums, element.column % sums, halves, add});
 }
 
@@ -69,7 +69,7 @@ SumOrder stage_order(const Site& site, const Side& side, const ProductTarget& ta
     return call->row_given(operands);
   };
   return reveal_order({call->terms(), call->columns(), call->column(),
-                       call->arguments().product.precision == Narrowing::kF16, add});
+                       call->arguments().product.precision == Downcast::kF16, add});
 }
 
 }  // namespace

@@ -98,10 +98,10 @@ class StaleTapeStream final : public ForwardingStream {
   StaleTapeStream(std::unique_ptr<Stream> inner, std::string node, size_t input)
       : ForwardingStream(std::move(inner)), node_(std::move(node)), input_(input) {}
 
-  std::unique_ptr<Tape> record(const std::function<void()>& give) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
     finish();
     recording_ = true;
-    std::unique_ptr<Tape> tape = ForwardingStream::record(give);
+    std::unique_ptr<CapturedGraph> tape = ForwardingStream::capture(give);
     recording_ = false;
     return tape;
   }

@@ -28,22 +28,22 @@ using Trigger = std::function<bool(const KernelCall&)>;
 
 /// With one more backend, "suspect": `cpu`, except where a call of `node` pulls the trigger.
 inline BackendRegistry plant(const std::string& node, const Trigger& trigger, const Fault& fault,
-                             Promise promise = Promise::kExact) {
+                             Guarantee guarantee = Guarantee::kExact) {
   const auto make = [=](const RuntimeOptions& options) {
     Backend backend = cpu::make_backend(options);
     backend.name = "suspect";
-    backend.promise = promise;
+    backend.guarantee = guarantee;
     backend.exact_sibling = "cpu";
     std::erase_if(backend.kernels, [](const Kernel& kernel) { return fused::is_fused(kernel.op); });
     const std::vector<Kernel> clean = backend.kernels;
     for (Kernel& kernel : backend.kernels) {
       const auto sound = std::find_if(clean.begin(), clean.end(), [&](const Kernel& other) {
         return other.op == kernel.op && other.name.starts_with("cpu.scalar") &&
-               other.narrowing == kernel.narrowing;
+               other.downcast == kernel.downcast;
       });
-      kernel.promise = promise;
+      kernel.guarantee = guarantee;
       kernel.scratch = [fast = kernel, slow = *sound](const KernelCall& call) {
-        return larger(fast.scratch_bytes(call), slow.scratch_bytes(call));
+        return max64(fast.scratch_bytes(call), slow.scratch_bytes(call));
       };
       kernel.run = [=, fast = kernel.run, slow = sound->run](const KernelCall& call) {
         call.node->name() == node&& trigger(call) ? fault(slow, call) : fast(call);

@@ -48,7 +48,7 @@ void Repeater::repeat(double seconds) {
   constexpr int64_t kEnoughOddRuns = 10;
   constexpr double kSecondsToLocate = 30;
   const std::optional<int64_t> fixed = inquiry_->options.repeats;
-  const int64_t wanted = larger(fixed.value_or(kEnoughRepeats), 2);
+  const int64_t wanted = max64(fixed.value_or(kEnoughRepeats), 2);
   double spent = 0;
   double last = 0;
   while (runs_ < 2 ||
@@ -123,7 +123,7 @@ RepeatCount repeat_node(const Site& site, const Side& side, int64_t row, double 
   for (const Stopwatch stopwatch; run < kEnoughRepeats && stopwatch.seconds() < seconds; ++run) {
     const Shuffled shuffled(side, run);
     const Replay alone = replay(excerpt.site, side.with_batch(excerpt.batch));
-    commonest = larger(commonest, ++counts[digests_of(alone.values.view(), side.runtime->pool())]);
+    commonest = max64(commonest, ++counts[digests_of(alone.values.view(), side.runtime->pool())]);
   }
   return {run, run - commonest};
 }

@@ -46,8 +46,8 @@ std::vector<Candidate> candidates(const Both<Side>& sides, const Symptom& sympto
     const int64_t rows = excerpt.site.rows();
     return Candidate{
         {{0, suspect.spot.row - excerpt.first}, suspect.column, std::move(excerpt.site)},
-        {sides[0].with_batch(smaller(batches[0], rows)),
-         sides[1].with_batch(smaller(batches[1], rows))}};
+        {sides[0].with_batch(min64(batches[0], rows)),
+         sides[1].with_batch(min64(batches[1], rows))}};
   };
   const Both<int64_t> batches = {around[0].batch, around[1].batch};
   std::vector<Candidate> all;
@@ -94,7 +94,7 @@ void shrink_weight(Candidate& candidate, const Symptom& symptom, ThreadPool& poo
 Setup setup_for(const Side& side, const Node& node) {
   Setup setup = side.setup.without("place").without_plan();
   const bool split = setup.get("split-mode") == "row" &&
-                     side.runtime->seat_of(node).device == side.runtime->offload().main_device();
+                     side.runtime->device_slot_of(node).device == side.runtime->offload().main_device();
   setup = split ? setup : setup.with_devices_of({});
   return setup.set("backend", side.runtime->backend_for(node).name).with_paths_from(".");
 }

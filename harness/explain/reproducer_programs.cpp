@@ -33,8 +33,8 @@ std::vector<Program> programs_for(const Inquiry& inquiry, const Both<Side>& side
     }
   }
   if (programs.size() == 2) {
-    const LibraryProduct& a = programs[0].calls[0].arguments().product;
-    const LibraryProduct& b = programs[1].calls[0].arguments().product;
+    const LibraryGemm& a = programs[0].calls[0].arguments().product;
+    const LibraryGemm& b = programs[1].calls[0].arguments().product;
     if (a.routine == b.routine && a.precision == b.precision &&
         sides[0].setup.get("blas-library") == sides[1].setup.get("blas-library") &&
         sides[0].setup.get("blas-core") == sides[1].setup.get("blas-core")) {

@@ -117,7 +117,7 @@ class ScenarioExplainer {
       digests.push_back(performance.digest);
       report.seconds += performance.seconds;
       report.exact = report.exact && std::ranges::all_of(performance.kernels, [](const auto& used) {
-                       return used.second == Promise::kExact;
+                       return used.second == Guarantee::kExact;
                      });
       if (index == 1) {
         report_.outcome = outcome_of(performance);

@@ -19,7 +19,7 @@ constexpr const char* kWindow = "chunks/synth:tiny-mistral/prompt_tokens=70/new_
 constexpr const char* kLoad = "load/synth:tiny/sampled/q8_0";
 constexpr const char* kRestore = "restore/synth:tiny/q8_0";
 
-class PlantedInScenario : public testing::TestWithParam<Promise> {
+class PlantedInScenario : public testing::TestWithParam<Guarantee> {
  protected:
   /// Runs a case of the suite on the suspect alone, and gives the checks that failed.
   std::set<std::string> run(const std::string& name, const std::string& node,
@@ -62,7 +62,7 @@ class PlantedInScenario : public testing::TestWithParam<Promise> {
     return measured.scenario.value_or(ScenarioFigures{}).completions.value_or(Completions{});
   }
 
-  bool is_exact() const { return GetParam() == Promise::kExact; }
+  bool is_exact() const { return GetParam() == Guarantee::kExact; }
 
   TemporaryFolder folder_;
   BackendRegistry registry_;
@@ -153,7 +153,7 @@ TEST_P(PlantedInScenario, ALoadCountsCompletionsThatGoAstray) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Promises, PlantedInScenario,
-                         testing::Values(Promise::kExact, Promise::kBounded));
+                         testing::Values(Guarantee::kExact, Guarantee::kBounded));
 
 }  // namespace
 }  // namespace lockstep::planted

@@ -16,7 +16,7 @@ std::vector<Stretch> stretches_of(const Site& site, const Side& side) {
     return {{0, site.rows(), site.rows()}};
   }
   return site.stretches ? site.stretches(side.batch())
-                        : std::vector{Stretch{0, site.rows(), smaller(side.batch(), site.rows())}};
+                        : std::vector{Stretch{0, site.rows(), min64(side.batch(), site.rows())}};
 }
 
 Stretch stretch_holding(const Site& site, const Side& side, int64_t row) {
@@ -103,9 +103,9 @@ void replay_stretch(const Problem& problem, const Stretch& stretch, const RunMan
   for (int64_t index = 0; index < std::ssize(run.batch_kernels); ++index) {
     const std::string& kernel = run.batch_kernels[index];
     note_kernel(result.node, stretch.first + index * stretch.batch, kernel);
-    result.exact = result.exact && run.kernels.at(kernel) == Promise::kExact;
+    result.exact = result.exact && run.kernels.at(kernel) == Guarantee::kExact;
   }
-  result.narrowing = run.narrowing;
+  result.downcast = run.downcast;
   result.trespass = result.trespass.empty() ? run.trespass : result.trespass;
 }
 
@@ -126,7 +126,7 @@ int64_t Site::width() const {
 }
 
 Replay replay(const Site& site, const Side& side,
-              const std::function<ProductObserver*(int64_t first)>& observe) {
+              const std::function<GemmObserver*(int64_t first)>& observe) {
   Replay result{Tensor(TensorType{DType::kF32, {site.rows(), site.width()}})};
   for (const Stretch& stretch : stretches_of(site, side)) {
     const RunManner manner{site.layout, stretch.first, stretch.rows, stretch.batch, false, observe};
@@ -143,7 +143,7 @@ Stretch batch_holding(const Site& site, const Side& side, int64_t row) {
   Stretch stretch = stretch_holding(site, side, row);
   const int64_t skipped = (row - stretch.first) / stretch.batch * stretch.batch;
   stretch.first += skipped;
-  stretch.rows = stretch.batch = smaller(stretch.batch, stretch.rows - skipped);
+  stretch.rows = stretch.batch = min64(stretch.batch, stretch.rows - skipped);
   return stretch;
 }
 

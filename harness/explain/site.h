@@ -50,14 +50,14 @@ struct Element {
 struct Replay {
   Tensor values;    ///< F32 [rows, width].
   TracedNode node;  ///< Its kernels only.
-  Narrowing narrowing = Narrowing::kNone;
+  Downcast downcast = Downcast::kNone;
   bool exact = true;
   std::string trespass;
 };
 
 /// `observe` is as in RunManner.
 Replay replay(const Site& site, const Side& side,
-              const std::function<ProductObserver*(int64_t first)>& observe = {});
+              const std::function<GemmObserver*(int64_t first)>& observe = {});
 
 /// Some rows of a site as one side has them, as a site that is cut evenly and owns its weight.
 struct Excerpt {

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "engine/runtime/library_product.h"
+#include "engine/runtime/library_gemm.h"
 #include "engine/runtime/transfer.h"
 #include "harness/measure/difference.h"
 
@@ -41,7 +41,7 @@ class StageMeter {
 };
 
 /// Records the first side that it sees, and imposes that on the second.
-class StageTap final : public ProductObserver {
+class StageTap final : public GemmObserver {
  public:
   StageTap(const Site& site, int64_t row)
       : positions_(site.problem.operands[Attention::kPositions].tensor.values<int32_t>()),
@@ -64,13 +64,13 @@ class StageTap final : public ProductObserver {
     return products_ > 0 ? std::optional(std::move(result.values)) : std::nullopt;
   }
 
-  void before(const LibraryProduct& product, Stream& stream) override {
+  void before(const LibraryGemm& product, Stream& stream) override {
     if (product.stage == kValuesStage) {
       visit(product, product.a, stream, softmax_);
     }
   }
 
-  void after(const LibraryProduct& product, Stream& stream) override {
+  void after(const LibraryGemm& product, Stream& stream) override {
     if (product.stage == kScoresStage) {
       visit(product, product.c, stream, scores_);
     }
@@ -100,7 +100,7 @@ class StageTap final : public ProductObserver {
 
   bool watches(int64_t row) const { return row % step_ == anchor_ % step_; }
 
-  void visit(const LibraryProduct& product, const TensorView& view, Stream& stream, Stage& stage) {
+  void visit(const LibraryGemm& product, const TensorView& view, Stream& stream, Stage& stage) {
     ++products_;
     std::vector<float> values = download(view, stream).to_floats();
     for (int64_t line = 0; line < view.shape.rows(); ++line) {
@@ -110,8 +110,8 @@ class StageTap final : public ProductObserver {
         continue;
       }
       // Masked keys may differ, to no effect.
-      const int64_t end = smaller(positions_[row] + 1, view.shape.width());
-      const int64_t first = window_ > 0 ? larger(0, end - window_) : 0;
+      const int64_t end = min64(positions_[row] + 1, view.shape.width());
+      const int64_t first = window_ > 0 ? max64(0, end - window_) : 0;
       const auto visible =
           std::span(values).subspan(line * view.shape.width() + first, end - first);
       std::vector<float>& recorded = stage.lines[{row, head}];

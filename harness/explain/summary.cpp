@@ -13,7 +13,7 @@ Verdict kind_of(const NodeFinding& finding) {
   if (finding.is_faulty()) {
     return Verdict::kBug;
   }
-  return finding.narrowings[0] == finding.narrowings[1] ? Verdict::kRounding : Verdict::kPrecision;
+  return finding.downcasts[0] == finding.downcasts[1] ? Verdict::kRounding : Verdict::kPrecision;
 }
 
 /// Zero stands for the same bits, and the two zeros differ by nothing.
@@ -32,7 +32,7 @@ void add_source(const Node& node, const NodeFinding& finding, std::optional<std:
                                   .stage = std::move(stage),
                                   .kind = kind_of(finding),
                                   .kernels = finding.kernels,
-                                  .narrowings = finding.narrowings});
+                                  .downcasts = finding.downcasts});
   }
   if (node.layer != kNoLayer) {
     group->layers.push_back(node.layer);
@@ -134,7 +134,7 @@ void summarise(Inquiry& inquiry, const Survey& survey, const Both<Side>& sides,
   }
   add_sources(nodes, survey, explanation);
   explanation.judged_share =
-      static_cast<double>(survey.judged_values) / static_cast<double>(larger(survey.values, 1));
+      static_cast<double>(survey.judged_values) / static_cast<double>(max64(survey.values, 1));
   explanation.followed_to_the_end = !survey.lost_at;
   for (size_t index = 0; index < survey.lost_at.value_or(nodes.size()); ++index) {
     const NodeFinding& finding = survey.nodes[index];

@@ -121,13 +121,13 @@ class Surveyor {
     }
     for (const size_t side : kSides) {
       finding().kernels[side] = seen[side].alone.node.kernel_at(first.row);
-      finding().narrowings[side] = seen[side].alone.narrowing;
+      finding().downcasts[side] = seen[side].alone.downcast;
     }
     result_.values += site.rows() * site.width();
     if (!judged) {
       return;  // Nothing is promised of what follows a NaN.
     }
-    Assessor assessor(site, is_first ? larger(budget_, kCloseLook) : budget_, differences,
+    Assessor assessor(site, is_first ? max64(budget_, kCloseLook) : budget_, differences,
                       inquiry_.pool);
     result_.judged_values += assessor.sample_size();
     for (const size_t side : kSides) {
@@ -151,7 +151,7 @@ class Surveyor {
   void judge_side(const Site& site, Assessor& assessor, const Observation& seen, size_t side) {
     const Assessment alone = assessor.assess(seen.alone);
     const std::optional<Breach> in_run =
-        seen.in_run ? assessor.assess(*seen.in_run, seen.alone.narrowing).breach : std::nullopt;
+        seen.in_run ? assessor.assess(*seen.in_run, seen.alone.downcast).breach : std::nullopt;
     if (const std::optional<Breach>& breach = in_run ? in_run : alone.breach) {
       convict(site, *breach, side);
       return;

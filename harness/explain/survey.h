@@ -23,7 +23,7 @@ struct NodeFinding {
   bool source = false;
   double own = 0;
   Both<std::string> kernels;
-  Both<Narrowing> narrowings{};
+  Both<Downcast> downcasts{};
   Both<double> errors{};  ///< Against float64.
   std::vector<StageDifference> stages;
 

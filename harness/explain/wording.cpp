@@ -11,11 +11,11 @@
 namespace lockstep {
 namespace {
 
-std::string_view narrowing_words(Narrowing narrowing) {
+std::string_view narrowing_words(Downcast downcast) {
   constexpr std::array<std::string_view, 5> kWords = {"keeps float32", "rounds activations to int8",
                                                       "rounds to TF32", "rounds to F16",
                                                       "rounds to BF16"};
-  return kWords[static_cast<size_t>(narrowing)];
+  return kWords[static_cast<size_t>(downcast)];
 }
 
 std::string race_sentence(const Explanation& explanation) {
@@ -49,8 +49,8 @@ std::string cause(const Explanation& explanation) {
       std::ranges::find(explanation.sources, Verdict::kPrecision, &SourceGroup::kind);
   if (narrowed != explanation.sources.end()) {
     return fmt::format("in its products side A {} and side B {}, as they declare",
-                       narrowing_words(narrowed->narrowings[0]),
-                       narrowing_words(narrowed->narrowings[1]));
+                       narrowing_words(narrowed->downcasts[0]),
+                       narrowing_words(narrowed->downcasts[1]));
   }
   std::vector<std::string> axes;
   for (const AxisReport& axis : explanation.axes) {

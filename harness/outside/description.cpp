@@ -41,11 +41,11 @@ Description Description::read(const JsonValue& answer) {
     answer["protocol"].refuse_as(
         fmt::format("{}, the protocol that this version speaks", kProtocol));
   }
-  const std::string promise = answer["promise"].text();
-  if (promise != "exact" && promise != "bounded") {
+  const std::string guarantee = answer["promise"].text();
+  if (guarantee != "exact" && guarantee != "bounded") {
     answer["promise"].refuse_as(R"("exact" or "bounded")");
   }
-  Description description{.exact = promise == "exact",
+  Description description{.exact = guarantee == "exact",
                           .facts = read_words(answer.find("facts")),
                           .switches = read_words(answer.find("switches")),
                           .needs = read_set(answer.find("needs")),

@@ -13,7 +13,7 @@ std::vector<Token> generate_outside(Engine& engine, std::span<const Token> promp
         fmt::format("{} keeps no cache between evaluations, which decoding needs", engine.name()));
   }
   const int64_t length = std::ssize(prompt);
-  OutsideSession session(engine, {smaller(generation.batch, length), 1, length + generation.count},
+  OutsideSession session(engine, {min64(generation.batch, length), 1, length + generation.count},
                          false);
   std::vector<BatchToken> pending;
   for (const Token token : prompt) {
@@ -23,7 +23,7 @@ std::vector<Token> generate_outside(Engine& engine, std::span<const Token> promp
   std::vector<Token> tokens;
   while (std::ssize(tokens) < generation.count) {
     for (std::span left(pending); !left.empty();) {
-      const auto batch = left.first(smaller(session.batch(), std::ssize(left)));
+      const auto batch = left.first(min64(session.batch(), std::ssize(left)));
       session.evaluate(batch);
       left = left.subspan(batch.size());
     }

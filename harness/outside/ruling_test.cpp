@@ -91,20 +91,20 @@ struct Product {
 TEST(Ruling, FindsTheFinestClassThatFits) {
   using enum DType;
   EXPECT_EQ(Product{kF32}.ruling().precision, "f32");
-  EXPECT_EQ(Product{kQ8}.ruling().precision, "f32");
+  EXPECT_EQ(Product{kQ8_0}.ruling().precision, "f32");
   EXPECT_EQ((Product{.type = kF16, .operand = to_f16}).ruling().precision, "f16");
-  EXPECT_EQ((Product{.type = kQ8, .operand = to_f16}).ruling().precision, "f16");
+  EXPECT_EQ((Product{.type = kQ8_0, .operand = to_f16}).ruling().precision, "f16");
   EXPECT_EQ((Product{.type = kF32, .operand = to_f16}).ruling().precision, "tf32");
   EXPECT_EQ((Product{.type = kBf16, .operand = to_bf16}).ruling().precision, "bf16");
-  EXPECT_EQ((Product{.type = kQ4, .operand = to_f16, .sum = to_f16}).ruling().precision,
+  EXPECT_EQ((Product{.type = kQ4_0, .operand = to_f16, .sum = to_f16}).ruling().precision,
             "f16 with f16 sums");
-  EXPECT_EQ(Product{kQ8}.in_int8(32, to_f16).ruling().precision, "int8/32");
-  EXPECT_EQ(Product{kQ8}.in_int8(32, as_it_is).ruling().precision, "int8/32 with an f32 scale");
+  EXPECT_EQ(Product{kQ8_0}.in_int8(32, to_f16).ruling().precision, "int8/32");
+  EXPECT_EQ(Product{kQ8_0}.in_int8(32, as_it_is).ruling().precision, "int8/32 with an f32 scale");
   EXPECT_EQ(Product{kQ4K}.in_int8(256, as_it_is).ruling().precision, "int8/256");
 }
 
 TEST(Ruling, LetsATieGoEitherWay) {
-  Product product{DType::kQ8};
+  Product product{DType::kQ8_0};
   for (int64_t i = 0; i < kWidth; ++i) {
     product.given[i] = i % 32 == 0 ? 127 : 2.5F;
   }
@@ -112,15 +112,15 @@ TEST(Ruling, LetsATieGoEitherWay) {
 }
 
 TEST(Ruling, DoesNotJudgeWhatAnUnknownClassCouldExplain) {
-  const Ruling ruling = Product{DType::kQ8}.in_int8(64, as_it_is).ruling();
+  const Ruling ruling = Product{DType::kQ8_0}.in_int8(64, as_it_is).ruling();
   EXPECT_THAT(ruling.why_not, HasSubstr("no class fits"));
-  const Ruling scaled = Product{.type = DType::kQ8, .scale = 1.03F}.ruling();
+  const Ruling scaled = Product{.type = DType::kQ8_0, .scale = 1.03F}.ruling();
   EXPECT_FALSE(scaled.judgement.has_value());
   EXPECT_THAT(scaled.why_not, HasSubstr("no class fits"));
 }
 
 TEST(Ruling, ConvictsADroppedTailAndAnOverflow) {
-  EXPECT_TRUE((Product{.type = DType::kQ8, .terms = kWidth - 256}).ruling().broken());
+  EXPECT_TRUE((Product{.type = DType::kQ8_0, .terms = kWidth - 256}).ruling().broken());
   Product overflow{.type = DType::kF16, .operand = to_f16};
   overflow.given[7] = overflow.seen[7] = 1e5F;
   EXPECT_TRUE(overflow.ruling().broken());

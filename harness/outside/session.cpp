@@ -7,7 +7,7 @@
 namespace lockstep {
 
 int64_t OutsideSession::Content::shared_with(std::span<const Token> prompt) const {
-  return smaller(unshifted, std::ranges::mismatch(tokens, prompt).in1 - tokens.begin());
+  return min64(unshifted, std::ranges::mismatch(tokens, prompt).in1 - tokens.begin());
 }
 
 OutsideSession::OutsideSession(Engine& engine, const SessionLimits& limits, bool watched,
@@ -93,7 +93,7 @@ void OutsideSession::shift(int32_t sequence, int64_t keep, int64_t discard) {
   engine_.act("shift", sequence, {{"keep", keep}, {"discard", discard}});
   Content& content = sequences_.at(sequence);
   content.tokens.erase(content.tokens.begin() + keep, content.tokens.begin() + keep + discard);
-  content.unshifted = smaller(content.unshifted, keep);
+  content.unshifted = min64(content.unshifted, keep);
 }
 
 void OutsideSession::clear(int32_t sequence) {

@@ -49,7 +49,7 @@ Trace record_outside_trace(Engine& engine, const std::vector<BatchToken>& schedu
   std::vector<Gathered> nodes;
   std::map<std::string, size_t> places;
   for (int64_t row = 0; row < count; row += session.batch()) {
-    session.evaluate(std::span(schedule).subspan(row, smaller(session.batch(), count - row)));
+    session.evaluate(std::span(schedule).subspan(row, min64(session.batch(), count - row)));
     for (const SeenNode& seen : session.last().nodes) {
       if (places.try_emplace(seen.node.name, nodes.size()).second) {
         nodes.push_back({{seen.node.name, seen.node.op, seen.node.layer}});

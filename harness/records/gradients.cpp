@@ -33,7 +33,7 @@ Problem get_rows_back(const Parameters& parameters, Inputs& inputs) {
   std::vector<int32_t> named(inputs.tokens());
   for (int32_t& row : named) {
     const bool common = parameters.word("indices") == "skewed" && inputs.random().below(2) == 0;
-    row = static_cast<int32_t>(rows - 1 - inputs.random().below(common ? smaller(rows, 8) : rows));
+    row = static_cast<int32_t>(rows - 1 - inputs.random().below(common ? min64(rows, 8) : rows));
   }
   return {GetRowsBack{rows}, {{kShared, std::move(gradient)}, {kShared, indices(named)}}};
 }

@@ -32,8 +32,8 @@ void saturate(Tensor& matrix, math::Random& random) {
     for (uint8_t& quant : block.quants) {
       quant = ends[kind < 2 ? kind : random.below(2)];
     }
-    if constexpr (kDetails<Block> != 0) {
-      for (uint8_t& detail : block.details) {
+    if constexpr (kAuxBytes<Block> != 0) {
+      for (uint8_t& detail : block.aux) {
         const uint8_t end = Block::kType == DType::kQ6K && kind == 0 ? 0x80 : ends[kind % 2];
         detail = kind < 2 ? end : static_cast<uint8_t>(random.below(256));
       }
@@ -77,7 +77,7 @@ void Inputs::shape_row(std::span<float> row, int64_t index) {
     case Pattern::kZeros:
       for (int64_t first = 0; first < width; first += kBlockSize) {
         constexpr std::array kFactors = {0.0F, 1e-8F, 1.0F};
-        scale(row.subspan(first, smaller(kBlockSize, width - first)),
+        scale(row.subspan(first, min64(kBlockSize, width - first)),
               kFactors[index % 5 == 0 ? 0 : random_.below(3)]);
       }
       break;

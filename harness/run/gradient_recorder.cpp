@@ -51,7 +51,7 @@ void absorb(const GradientWork& work, std::span<const Sequence> sequences, const
 void note_kernels(const Plan& plan, KernelSet& kernels) {
   plan.for_each_node([&](const Step& step, Device& /*device*/) {
     const Kernel& kernel = step.kernels().select(plan.graph->count_rows(*step.node, plan.capacity));
-    kernels[kernel.name] = kernel.promise;
+    kernels[kernel.name] = kernel.guarantee;
   });
 }
 

@@ -9,7 +9,7 @@ namespace {
 std::vector<Sequence> sequences_of(const Workload& workload) {
   std::vector<Sequence> sequences;
   for (const BatchToken& entry : workload.schedule(0, workload.units())) {
-    sequences.resize(larger(std::ssize(sequences), entry.sequence + 1));
+    sequences.resize(max64(std::ssize(sequences), entry.sequence + 1));
     sequences[entry.sequence].push_back(entry.token);
   }
   return sequences;
@@ -24,14 +24,14 @@ GradientWork::GradientWork(Model& model, const Workload& workload, GradientsOf w
       graph_(model, longest_of(sequences_), wanted) {}
 
 int64_t GradientWork::sequences_per_batch(int64_t batch) const {
-  return smaller(larger(batch, grain()), tokens()) / graph_.length();
+  return min64(max64(batch, grain()), tokens()) / graph_.length();
 }
 
 void GradientWork::for_each_batch(Runtime& runtime, int64_t batch, const NodeFilter& kept,
                                   const Visit& visit) const {
   std::unique_ptr<GradientPass> pass;
   for (std::span left(sequences_); !left.empty();) {
-    const int64_t count = smaller(sequences_per_batch(batch), std::ssize(left));
+    const int64_t count = min64(sequences_per_batch(batch), std::ssize(left));
     if (!pass || pass->plan().capacity.sequences != count) {
       pass.reset();
       pass = std::make_unique<GradientPass>(graph_, model_.weights(), runtime, count, kept);

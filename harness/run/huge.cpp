@@ -14,7 +14,7 @@ constexpr int64_t kLimit = int64_t{1} << 31;
 class Far final : public Staging {
  public:
   Far(const TensorType& type, bool transposed, int64_t batch, Device& device, Stream& stream)
-      : batch_(smaller(batch, type.shape[0])), stream_(stream) {
+      : batch_(min64(batch, type.shape[0])), stream_(stream) {
     const int last = type.shape.rank() - 1;
     const TensorView plain = TensorView::contiguous(type, nullptr);
     view_ = transposed ? TensorView::contiguous(plain.transposed(last - 1, last).type(), nullptr)
@@ -22,7 +22,7 @@ class Far final : public Staging {
                        : plain;
     slice_bytes_ = view_.strides[0];
     view_.strides[0] = round_up(
-        slice_bytes_ + bytes_of(type.dtype, ceil_div(kLimit, larger(type.shape[0] - 1, 1))),
+        slice_bytes_ + bytes_of(type.dtype, ceil_div(kLimit, max64(type.shape[0] - 1, 1))),
         kAlignment);
     buffer_ = device.allocate((type.shape[0] - 1) * view_.strides[0] + slice_bytes_, "an operand");
     view_.data = buffer_.get();
@@ -43,7 +43,7 @@ class Far final : public Staging {
 
   TensorView piece(int64_t index) const override {
     const int64_t first = batch_ == view_.shape[0] ? 0 : index * batch_;
-    return view_.slice(0, first, smaller(batch_, view_.shape[0] - first));
+    return view_.slice(0, first, min64(batch_, view_.shape[0] - first));
   }
 
   Inspection inspect() const override {
@@ -80,7 +80,7 @@ class Repeated final : public Staging {
     }
     for (int64_t first = 0; first < copies_; first += copies_a_transfer()) {
       stream_.upload(buffer_.get() + first * type_.bytes(), image.data(),
-                     smaller(copies_a_transfer(), copies_ - first) * type_.bytes());
+                     min64(copies_a_transfer(), copies_ - first) * type_.bytes());
     }
   }
 
@@ -96,7 +96,7 @@ class Repeated final : public Staging {
     Inspection inspection{first_copy, true};
     std::vector<std::byte> image(copies_a_transfer() * bytes);
     for (int64_t first = 0; first < copies_; first += copies_a_transfer()) {
-      const int64_t count = smaller(copies_a_transfer(), copies_ - first);
+      const int64_t count = min64(copies_a_transfer(), copies_ - first);
       stream_.download(image.data(), buffer_.get() + first * bytes, count * bytes);
       for (int64_t copy = 0; copy < count; ++copy) {
         if (std::memcmp(&image[copy * bytes], first_copy.bytes().data(), bytes) != 0) {
@@ -109,7 +109,7 @@ class Repeated final : public Staging {
 
  private:
   int64_t copies_a_transfer() const {
-    return smaller(copies_, ceil_div(int64_t{8} << 20, type_.bytes()));
+    return min64(copies_, ceil_div(int64_t{8} << 20, type_.bytes()));
   }
 
   TensorType type_;

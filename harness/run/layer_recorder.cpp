@@ -32,7 +32,7 @@ void LayerRecorder::collect(int64_t tokens, int64_t outputs) {
 KernelSet LayerRecorder::kernels() const {
   KernelSet named;
   for (const Kernel* kernel : kernels_) {
-    named[kernel->name] = kernel->promise;
+    named[kernel->name] = kernel->guarantee;
   }
   return named;
 }

@@ -96,13 +96,13 @@ class ModelCaseRun {
     double window_cost = 0;
     for (size_t index = 0; index < trials_.size(); ++index) {
       const int64_t units = workload_.units_per_batch(trials_[index].setup.batch());
-      window_units = larger(window_units, units);
+      window_units = max64(window_units, units);
       window_cost += cost_of(trials_[index].setup);
     }
     const int64_t windows = trials_.size() == 0 ? 0 : ceil_div(workload_.units(), window_units);
     double cost = 0;
     for (int64_t first = 0; first < windows * window_units; first += window_units) {
-      const Window window{workload_, first, smaller(window_units, workload_.units() - first)};
+      const Window window{workload_, first, min64(window_units, workload_.units() - first)};
       start_window(window);
       for (size_t index = 0; index < trials_.size(); ++index) {
         const double share = cost / (window_cost * static_cast<double>(windows));
@@ -225,7 +225,7 @@ class ModelCaseRun {
     // Another engine is held to its logits alone, since it may not always show layers.
     tally.layers.resize(tally.watched ? 0 : current_.layers.size());
     for (size_t layer = 0; layer < tally.layers.size(); ++layer) {
-      add_rows(tally.layers[layer], current_.layers[layer], model_.ours().config().width);
+      add_rows(tally.layers[layer], current_.layers[layer], model_.ours().config().hidden_size);
     }
     tally.not_finite +=
         std::ranges::count_if(current_.logits, [](float logit) { return !std::isfinite(logit); });

@@ -18,10 +18,9 @@ namespace {
 std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
   const ModelSource source = open_or_download(model, {});
   Digest digest;
-  // The shapes are in the tensors. A setting that is added here later must count only where it is
-  // not at its default, or every stored hash would change.
+  // The text of format 1, which never changes. The shapes are in the tensors.
   digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
-                         config.epsilon, config.rotary_width, config.rope_base));
+                         config.epsilon, config.rotary_dim, config.rope_base));
   if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
     digest.add(fmt::format("scaling {},{},{},{}", table.stretch, table.ramp_start, table.ramp_end,
                            table.magnitude));
@@ -32,6 +31,7 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
   if (config.experts > 0) {
     digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
   }
+  digest.add(added_fields_text(config));
   for (const auto& entry : source.tensors) {
     const TensorSource& tensor = entry.second;
     const int64_t rows = tensor.type.shape.rows();
@@ -40,7 +40,7 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
     pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
       pieces[piece] =
           Digest()
-              .add_values<std::byte>(tensor.read(piece * step, smaller(step, rows - piece * step)))
+              .add_values<std::byte>(tensor.read(piece * step, min64(step, rows - piece * step)))
               .hex();
     });
     digest.add(entry.first).add(join(pieces));
@@ -61,7 +61,7 @@ std::string digest_of_files(const std::filesystem::path& model) {
   for (const std::filesystem::path& path : files) {
     const InputFile file(path);
     for (int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
-      const int64_t count = smaller(std::ssize(piece), file.size() - offset);
+      const int64_t count = min64(std::ssize(piece), file.size() - offset);
       file.read_at(offset, count, piece.data());
       digest.add_values<std::byte>(std::span(piece).first(count));
       heartbeat();

@@ -13,7 +13,7 @@ namespace {
 /// The first and last `edge` indices below `count`, and up to `drawn` others.
 std::vector<int64_t> sample_of(int64_t count, int64_t edge, int64_t drawn, math::Random& random) {
   std::set<int64_t> indices;
-  for (int64_t i = 0; i < smaller(edge, count); ++i) {
+  for (int64_t i = 0; i < min64(edge, count); ++i) {
     indices.insert({i, count - 1 - i});
   }
   for (int64_t i = 0; i < drawn; ++i) {
@@ -102,7 +102,7 @@ void NodeJudge::before(const Node& node, const Kernel& kernel, const KernelCall&
     weight_rows_ =
         product ? sample_of(call.output.shape.width(), 4, 24, random) : std::vector<int64_t>{};
   }
-  question_ = {.declared = kernel.narrowing, .pool = &pool_};
+  question_ = {.declared = kernel.downcast, .pool = &pool_};
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& value = graph_.value(node.inputs[i]);
     const oracle::Array* input = &captured_[i];

@@ -81,7 +81,7 @@ class OpCaseRun {
                           .digest = add_rows(digest, run.values, width_).hex()};
     add_comparisons(result, run.values, measured);
     const Judgement judgement =
-        judge(run.values, truths_.given(run.narrowing), question_.random_inputs());
+        judge(run.values, truths_.given(run.downcast), question_.random_inputs());
     measured.bound = judgement;
     trials_.record(index, std::move(measured), run.kernels);
 

@@ -11,7 +11,7 @@ std::vector<int64_t> outer_outputs(std::span<const BatchToken> batch) {
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < std::ssize(batch); ++row) {
     if (batch[row].output) {
-      rows.resize(smaller(std::ssize(rows), 1));
+      rows.resize(min64(std::ssize(rows), 1));
       rows.push_back(row);
     }
   }
@@ -23,7 +23,7 @@ void add_nodes(const Evaluation& evaluation, bool layers, Recording& recording) 
   for (const SeenNode& seen : evaluation.nodes) {
     const bool is_layer = layers && seen.is_layer_output() && seen.node.layer < kMostLayers;
     if (is_layer) {
-      recording.layers.resize(larger(std::ssize(recording.layers), seen.node.layer + 1));
+      recording.layers.resize(max64(std::ssize(recording.layers), seen.node.layer + 1));
     } else if (!seen.is_logits()) {
       continue;
     }
@@ -54,7 +54,7 @@ std::vector<Operands> record_outside(Engine& engine, int64_t batch, const Window
     std::vector<int32_t> lengths(limits.sequences);
     for (int64_t row = 0; row < std::ssize(schedule); row += session.batch()) {
       const std::span<const BatchToken> tokens =
-          std::span(schedule).subspan(row, smaller(session.batch(), std::ssize(schedule) - row));
+          std::span(schedule).subspan(row, min64(session.batch(), std::ssize(schedule) - row));
       Watch watch{watched ? Watch::Nodes::kLayers : Watch::Nodes::kNone};
       if (watched && wanted && operands.empty() && last_output < row + std::ssize(tokens)) {
         watch.operand_rows = outer_outputs(tokens);

@@ -62,7 +62,7 @@ class Rig {
         manner_(manner),
         copies_(copies_for(problem, manner)),
         backend_(runtime.backend_for(node_)),
-        device_(*runtime.seat_of(node_).device),
+        device_(*runtime.device_slot_of(node_).device),
         stream_(runtime.stream(device_)),
         parts_(parts_of(problem, device_, runtime)) {
     for (const Operand& operand : problem.operands) {
@@ -81,7 +81,7 @@ class Rig {
     // The last batch may be short and go to another kernel, which may want more scratch.
     int64_t scratch_bytes = 0;
     for (const KernelCall& call : {call_for(0), call_for(batches - 1)}) {
-      scratch_bytes = larger(scratch_bytes, dispatch.select(call.tokens).scratch_bytes(call));
+      scratch_bytes = max64(scratch_bytes, dispatch.select(call.tokens).scratch_bytes(call));
     }
     const GuardedScratch scratch(scratch_bytes, device_, stream_);
     OpRun result;
@@ -93,15 +93,15 @@ class Rig {
         stream_.fill(call.scratch, kPoison, scratch_bytes);
       }
       if (manner_.observe) {
-        call.products = manner_.observe(manner_.first + index * manner_.batch);
+        call.gemm_observer = manner_.observe(manner_.first + index * manner_.batch);
       }
       const Kernel& kernel = dispatch.select(call.tokens);
       give(kernel, call);
-      result.kernels[kernel.name] = kernel.promise;
+      result.kernels[kernel.name] = kernel.guarantee;
       result.batch_kernels.push_back(kernel.name);
       // One truth serves all the rows, so a backend's narrowing may not depend on the batch.
-      LOCKSTEP_ASSERT(index == 0 || result.narrowing == kernel.narrowing);
-      result.narrowing = kernel.narrowing;
+      LOCKSTEP_ASSERT(index == 0 || result.downcast == kernel.downcast);
+      result.downcast = kernel.downcast;
     }
     collect(result);
     if (!scratch.guards_intact()) {
@@ -139,7 +139,7 @@ class Rig {
       part.first_column = rows.first;
       stream_.run(kernel, part);
     }
-    if (call.products != nullptr) {
+    if (call.gemm_observer != nullptr) {
       stream_.finish();  // The next batch may change what the observer is after.
     }
   }
@@ -195,7 +195,7 @@ class Rig {
     for (size_t i = 0; i < operands_.size(); ++i) {
       call.inputs[i] = operands_[i].view(index);
     }
-    call.tokens = copies_ * smaller(manner_.batch, manner_.tokens - index * manner_.batch);
+    call.tokens = copies_ * min64(manner_.batch, manner_.tokens - index * manner_.batch);
     call.stream = &stream_;
     return call;
   }

@@ -14,14 +14,14 @@ struct RunManner {
   /// Otherwise only the first batch finds its scratch poisoned, which is quicker.
   bool poison_every_batch = true;
   /// Hears of each batch by its first token, and gives the observer of its library products.
-  std::function<ProductObserver*(int64_t first)> observe;
+  std::function<GemmObserver*(int64_t first)> observe;
 };
 
 struct OpRun {
   std::vector<float> values;  ///< The whole output, in token order.
   KernelSet kernels;
   std::vector<std::string> batch_kernels;  ///< The one that served each batch.
-  Narrowing narrowing = Narrowing::kNone;
+  Downcast downcast = Downcast::kNone;
   std::string trespass;  ///< What a kernel wrote that it should not have; empty if nothing.
 };
 

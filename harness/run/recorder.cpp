@@ -33,7 +33,7 @@ void reset(Recording& recording, const Model& model, const Window& window) {
   recording.clear();
   recording.layers.resize(model.config().layers);
   for (std::vector<float>& layer : recording.layers) {
-    layer.reserve(schedule.size() * model.config().width);
+    layer.reserve(schedule.size() * model.config().hidden_size);
   }
   recording.logits.reserve(std::ranges::count(schedule, true, &BatchToken::output) *
                            model.config().vocabulary);
@@ -88,7 +88,7 @@ KernelSet stream_window(Model& model, Runtime& runtime, int64_t batch, const Win
     };
     const std::vector<BatchToken> schedule = window.workload.schedule(first, group);
     for (int64_t row = 0; row < std::ssize(schedule); row += batch) {
-      const int64_t tokens = smaller(batch, std::ssize(schedule) - row);
+      const int64_t tokens = min64(batch, std::ssize(schedule) - row);
       session.stream(std::span(schedule).subspan(row, tokens), keep);
       if (recorder) {
         recorder->collect(tokens, std::ssize(session.places(kOutputs)));

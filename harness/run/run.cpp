@@ -81,7 +81,7 @@ std::set<Facts> facts_now(std::span<const Journal::Entry> entries, const RunCont
       Facts libraries;
       for (const auto& [name, backend] : runtime.backends()) {
         facts.insert(backend.environment);
-        if (backend.promise == Promise::kBounded) {
+        if (backend.guarantee == Guarantee::kBounded) {
           libraries.insert(backend.environment.begin(), backend.environment.end());
         }
       }

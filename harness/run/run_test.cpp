@@ -30,7 +30,7 @@ using KernelRun = std::function<void(const KernelCall&)>;
 using Fault = std::function<void(const KernelRun& real, const KernelCall& call)>;
 
 BackendRegistry planted(const std::string& backend_name, std::string_view op, const Fault& fault,
-                        std::optional<Narrowing> declared = {}) {
+                        std::optional<Downcast> declared = {}) {
   BackendRegistry registry = standard_backends();
   registry.add(
       {backend_name, [=, make = registry.find(backend_name).make](const RuntimeOptions& options) {
@@ -40,7 +40,7 @@ BackendRegistry planted(const std::string& backend_name, std::string_view op, co
                        [](const Kernel& kernel) { return fused::is_fused(kernel.op); });
          for (Kernel& kernel : backend.kernels) {
            if (kernel.op == op) {
-             kernel.narrowing = declared.value_or(kernel.narrowing);
+             kernel.downcast = declared.value_or(kernel.downcast);
              kernel.run = [fault, real = kernel.run](const KernelCall& call) { fault(real, call); };
            }
          }
@@ -206,13 +206,13 @@ TEST(Run, TakesADeclaredNarrowingAsAStepAndNoOther) {
     narrowing_input(0)([&](const KernelCall& inner) { narrowing_input(1)(real, inner); }, call);
   };
   EXPECT_THAT(
-      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Narrowing::kF16))),
+      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Downcast::kF16))),
       IsEmpty());
   EXPECT_THAT(
-      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Narrowing::kBf16))),
+      failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Downcast::kBf16))),
       all_start_with("bound:"));
   EXPECT_THAT(failures(run_entries(kProduct,
-                                   planted("blas", "matmul", narrowing_input(1), Narrowing::kF16))),
+                                   planted("blas", "matmul", narrowing_input(1), Downcast::kF16))),
               all_start_with("bound:"));
 }
 

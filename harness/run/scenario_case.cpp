@@ -78,7 +78,7 @@ class ScenarioCaseRun {
     if (!references_.empty() && references_.back().family == result.family) {
       return std::nullopt;
     }
-    references_.resize(smaller(std::ssize(references_), 1));
+    references_.resize(min64(std::ssize(references_), 1));
     references_.push_back(
         {record(), result.family, Setup(result.setup).set("batch", "1").to_string()});
     const PlainRun& ours = references_.back().plain;

@@ -16,7 +16,7 @@ constexpr int64_t kPadding = 3;
 Staged::Staged(const TensorType& type, Layout layout, bool transposed, int64_t batch,
                Device& device, Stream& stream, int64_t pitch)
     : type_(type),
-      batch_(smaller(batch, type.shape[0])),
+      batch_(min64(batch, type.shape[0])),
       pieces_(ceil_div(type.shape[0], batch)),
       stream_(&stream) {
   std::vector<int> innermost_first(type.shape.rank());
@@ -31,7 +31,7 @@ Staged::Staged(const TensorType& type, Layout layout, bool transposed, int64_t b
   const int64_t padding = layout == Layout::kPadded ? kPadding * element : 0;
   int64_t step = layout == Layout::kStrided ? 2 * element : element;
   for (const int axis : innermost_first) {
-    step = axis == 0 ? larger(step, pitch) : step;
+    step = axis == 0 ? max64(step, pitch) : step;
     strides_[axis] = step;
     step = step * (axis == 0 ? batch_ : type.shape[axis]) + padding;
   }
@@ -44,7 +44,7 @@ Staged::Staged(const TensorType& type, Layout layout, bool transposed, int64_t b
 
 TensorView Staged::piece_at(std::byte* base, int64_t index) const {
   TensorView view{base + start_ + index * pitch_, type_.dtype, false, type_.shape, strides_};
-  view.shape[0] = smaller(batch_, type_.shape[0] - index * batch_);
+  view.shape[0] = min64(batch_, type_.shape[0] - index * batch_);
   return view;
 }
 

@@ -107,7 +107,7 @@ void Trials::add_own_point(const Grid::Point& point, int64_t tokens) {
       }
     }
     // An exact backend's bits do not depend on its hardware, but its results are evidence about it.
-    if (backend.promise == Promise::kExact && !backend.environment.empty()) {
+    if (backend.guarantee == Guarantee::kExact && !backend.environment.empty()) {
       outcome_.libraries[environment_key(backend.name, backend.environment)] = backend.environment;
     }
   }
@@ -250,10 +250,10 @@ void Trials::guard(size_t index, double share, const std::function<void()>& meas
 
 void Trials::record(size_t index, Measurements measured, const KernelSet& kernels) {
   Result& result = (*this)[index];
-  measured.promise = Promise::kExact;
-  for (const auto& [name, promise] : kernels) {
+  measured.guarantee = Guarantee::kExact;
+  for (const auto& [name, guarantee] : kernels) {
     measured.kernels.push_back(name);
-    measured.promise = promise == Promise::kBounded ? Promise::kBounded : measured.promise;
+    measured.guarantee = guarantee == Guarantee::kBounded ? Guarantee::kBounded : measured.guarantee;
   }
   if (result.setup.is_outside()) {
     describe_engine(result.setup, measured);
@@ -269,7 +269,7 @@ void Trials::describe_libraries(const Setup& setup, Measurements& measured) {
   Facts facts;
   Facts state;
   for (const auto& [name, backend] : runtime.backends()) {
-    if (backend.promise == Promise::kBounded) {
+    if (backend.guarantee == Guarantee::kBounded) {
       keys.push_back(environment_key(backend.name, backend.environment));
       facts.insert(backend.environment.begin(), backend.environment.end());
       state.insert(backend.state.begin(), backend.state.end());
@@ -284,7 +284,7 @@ void Trials::describe_engine(const Setup& setup, Measurements& measured) {
   const Description& engine = engines_->describe(setup);
   const std::string key = environment_key("", engine.facts);
   outcome_.libraries[key] = engine.facts;
-  measured.promise = engine.exact ? Promise::kExact : Promise::kBounded;
+  measured.guarantee = engine.exact ? Guarantee::kExact : Guarantee::kBounded;
   measured.environment = key;
   if (!measured.bound) {
     note(fmt::format("{} showed no node that could be judged, so no error bound was checked.",

@@ -33,7 +33,7 @@ struct RunContext {
 };
 
 /// The kernels that a setup ran.
-using KernelSet = std::map<std::string, Promise>;
+using KernelSet = std::map<std::string, Guarantee>;
 
 /// For the order of tasks in a second run. It follows from the setup, so that a replay has it too.
 inline uint64_t shuffle_seed(const Setup& setup) {

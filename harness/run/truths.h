@@ -18,7 +18,7 @@ class Truths {
     }
   }
 
-  oracle::Question question(std::optional<Narrowing> declared) const {
+  oracle::Question question(std::optional<Downcast> declared) const {
     oracle::Question asked{.declared = declared, .pool = &pool_};
     for (const oracle::Array& input : inputs_) {
       asked.inputs.push_back(&input);
@@ -26,7 +26,7 @@ class Truths {
     return asked;
   }
 
-  const oracle::Truth& given(std::optional<Narrowing> declared) {
+  const oracle::Truth& given(std::optional<Downcast> declared) {
     if (!truths_.contains(declared)) {
       truths_.emplace(declared, oracle::evaluate(op_, question(declared)));
     }
@@ -37,7 +37,7 @@ class Truths {
   Op op_;
   ThreadPool& pool_;
   std::vector<oracle::Array> inputs_;
-  std::map<std::optional<Narrowing>, oracle::Truth> truths_;
+  std::map<std::optional<Downcast>, oracle::Truth> truths_;
 };
 
 }  // namespace lockstep

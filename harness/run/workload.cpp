@@ -64,7 +64,7 @@ std::string Workload::label(const std::string& name, int64_t first, int64_t coun
   if (units() <= count) {
     return name;
   }
-  const int64_t last = smaller(first + count, units());
+  const int64_t last = min64(first + count, units());
   return last == first + 1
              ? fmt::format("{}, chunk {} of {}", name, last, units())
              : fmt::format("{}, chunks {} to {} of {}", name, first + 1, last, units());

@@ -55,10 +55,10 @@ class Author {
   int64_t up_to(int64_t most) { return 1 + random_.below(most); }
   bool one_in(int64_t count) { return random_.below(count) == 0; }
   /// Small sizes are as likely as large ones, since kernels change among the small.
-  int64_t chunk_of(int64_t most) { return up_to(larger(most >> random_.below(5), 1)); }
+  int64_t chunk_of(int64_t most) { return up_to(max64(most >> random_.below(5), 1)); }
 
   Token other_than(Token token) {
-    return static_cast<Token>((token + up_to(larger(vocabulary_ - 1, 1))) % vocabulary_);
+    return static_cast<Token>((token + up_to(max64(vocabulary_ - 1, 1))) % vocabulary_);
   }
 
   std::vector<Token> extended(std::vector<Token> tokens, int64_t count) {
@@ -133,7 +133,7 @@ class Author {
     std::vector<Request*> turns;
     for (Request& request : active) {
       const int64_t unread = request.text->prompt - request.next;
-      const int64_t count = unread > 0 ? smaller(chunk_of(prompt_length()), unread) : 1;
+      const int64_t count = unread > 0 ? min64(chunk_of(prompt_length()), unread) : 1;
       turns.insert(turns.end(), one_in(8) ? 0 : count, &request);
     }
     if (one_in(2)) {
@@ -184,7 +184,7 @@ class Author {
     for (const int64_t cut : cuts) {
       std::vector<Token> branch(prompt_.begin(), prompt_.begin() + cut);
       branch.push_back(other_than(text.tokens[cut]));
-      const int64_t more = smaller(scenario_.new_tokens - 1, 2);
+      const int64_t more = min64(scenario_.new_tokens - 1, 2);
       writer_.act(kRelease, ask(text_of(branch, more), 2 + static_cast<int32_t>(cut % 2), cut, 0));
     }
     writer_.decode(lender);
@@ -196,7 +196,7 @@ class Author {
     writer_.feed(request, prompt_length());
     const int64_t context = std::ssize(request.text->tokens);
     for (int64_t round = 0; request.left() > 0; ++round) {
-      const int64_t size = smaller(2 + round % 7, context - request.next);
+      const int64_t size = min64(2 + round % 7, context - request.next);
       const int64_t right = up_to(size);
       std::vector<ScriptToken> tokens(right);
       std::ranges::generate(tokens, [&] { return ScriptWriter::take(request); });
@@ -219,7 +219,7 @@ class Author {
       writer_.act(kSave, request);
       writer_.act(kRelease, request);
       for (int32_t slot = 0; slot < kSlots; ++slot) {
-        visit(slot, smaller(cut + 1, length));
+        visit(slot, min64(cut + 1, length));
       }
       request.slot = (request.slot + 1) % kSlots;
       writer_.act(kRestore, request);
@@ -230,7 +230,7 @@ class Author {
   /// In one slot, so that each request gets the pages of those before it.
   void after() {
     Text& long_text = text_of(prompt_, scenario_.new_tokens);
-    Text& short_text = text_of(extended({}, smaller(prompt_length(), 3)), 1);
+    Text& short_text = text_of(extended({}, min64(prompt_length(), 3)), 1);
     const int64_t longest = std::ssize(long_text.tokens);
     for (const auto& [before, text] :
          {std::pair(int64_t{1}, &long_text), std::pair(longest, &short_text),
@@ -245,10 +245,10 @@ class Author {
   /// Two sequences that start on shared pages each drop some tokens, and decode as many, in turns.
   void shift() {
     constexpr int64_t kMostKept = 4;
-    const int64_t keep = smaller(kMostKept, prompt_length() / 2);
+    const int64_t keep = min64(kMostKept, prompt_length() / 2);
     std::vector<int64_t> discards(scenario_.shifts);
     std::ranges::generate(
-        discards, [&] { return up_to(smaller(scenario_.new_tokens, prompt_length() - keep)); });
+        discards, [&] { return up_to(min64(scenario_.new_tokens, prompt_length() - keep)); });
     const int64_t total = std::reduce(discards.begin(), discards.end());
     const int64_t shared = 2 * prompt_length() / 3;
     const std::vector<Token> second =

@@ -15,10 +15,10 @@ using enum Action::Kind;
 SessionLimits limits_of(const Script& script, int64_t batch) {
   int64_t outputs = 1;
   for (const Action& action : script.actions) {
-    outputs = larger(outputs, std::ranges::count(action.tokens, true, &ScriptToken::output));
+    outputs = max64(outputs, std::ranges::count(action.tokens, true, &ScriptToken::output));
   }
-  batch = smaller(batch, script.widest());
-  return {batch, smaller(batch, outputs), script.context, script.slots};
+  batch = min64(batch, script.widest());
+  return {batch, min64(batch, outputs), script.context, script.slots};
 }
 
 Player::Player(Model& model, Runtime& runtime, const Script& script, int64_t batch,
@@ -112,7 +112,7 @@ void Player::act(const Action& action) {
 }
 
 void Player::evaluate() {
-  const int64_t count = smaller(stage_.batch(), std::ssize(rest_));
+  const int64_t count = min64(stage_.batch(), std::ssize(rest_));
   std::vector<BatchToken> batch;
   for (ScriptToken entry : rest_.first(count)) {
     entry.position = slots_[entry.slot].length++;

@@ -54,7 +54,7 @@ Performance ScenarioRunner::perform(const Script& script, Runtime& runtime, int6
   seen.layers.resize(model_.config().layers);
   LayerRecorder recorder(player.session().plan(), seen);
   player.session().set_tap(&recorder);
-  Scorekeeper keeper(model_.config().width, plain, pool_);
+  Scorekeeper keeper(model_.config().hidden_size, plain, pool_);
   CacheAudit audit(model_, script, pool_);
   // Reading every cell back is too slow for a thousand requests that never move one.
   const bool audits = question_.every_node || script.has(kReuse) || script.has(kRollback) ||

@@ -10,7 +10,7 @@ namespace lockstep {
 int64_t Script::widest() const {
   int64_t widest = 1;
   for (const Action& action : actions) {
-    widest = larger(widest, std::ssize(action.tokens));
+    widest = max64(widest, std::ssize(action.tokens));
   }
   return widest;
 }

@@ -25,7 +25,7 @@ void measure(Script& script) {
       length = action.kind == kRestore ? saved : 0;
     }
     for (const ScriptToken& entry : action.tokens) {
-      script.context = larger(script.context, ++lengths[entry.slot]);
+      script.context = max64(script.context, ++lengths[entry.slot]);
     }
   }
   script.slots = lengths.rbegin()->first + 1;
@@ -97,7 +97,7 @@ void ScriptWriter::evaluate(std::vector<ScriptToken> tokens) {
 }
 
 void ScriptWriter::feed(Request& request, int64_t count, bool outputs) {
-  std::vector<ScriptToken> tokens(larger(count, 0));
+  std::vector<ScriptToken> tokens(max64(count, 0));
   std::ranges::generate(tokens, [&] { return take(request, outputs); });
   evaluate(std::move(tokens));
 }

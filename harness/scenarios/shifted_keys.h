@@ -15,7 +15,7 @@ struct KeyMove {
   int32_t shifts = 0;  ///< Each of which rounded the key again.
 };
 
-/// `keys` is F32 [moves, kv_heads, head_width], of a layer that has RoPE.
+/// `keys` is F32 [moves, kv_heads, head_dim], of a layer that has RoPE.
 oracle::Truth shifted_keys(const Model& model, int layer, const std::vector<float>& keys,
                            const std::vector<KeyMove>& moves, ThreadPool& pool);
 

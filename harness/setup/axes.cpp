@@ -6,7 +6,7 @@
 #include "engine/backends/blas/core_types.h"
 #include "engine/backends/cpu/isa.h"
 #include "engine/base/strings.h"
-#include "engine/runtime/narrowing.h"
+#include "engine/runtime/downcast.h"
 #include "engine/runtime/offload.h"
 #include "engine/runtime/placement.h"
 
@@ -50,7 +50,7 @@ std::string core_type(std::string_view text) {
 }
 
 std::string precision_name(std::string_view text) {
-  return parse_precision(text) == Narrowing::kNone ? "" : lowercase(text);
+  return parse_precision(text) == Downcast::kNone ? "" : lowercase(text);
 }
 
 std::string place_rules(std::string_view text) {

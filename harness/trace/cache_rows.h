@@ -10,12 +10,12 @@
 
 namespace lockstep {
 
-/// Where one head of a cell starts, in a contiguous cache [pages, kv_heads, 64, head_width].
+/// Where one head of a cell starts, in a contiguous cache [pages, kv_heads, 64, head_dim].
 inline int64_t cell_offset(const Shape& cache, int64_t cell, int64_t head) {
   return ((cell / kPageSize * cache[1] + head) * kPageSize + cell % kPageSize) * cache.width();
 }
 
-/// [cells, kv_heads, head_width].
+/// [cells, kv_heads, head_dim].
 template <typename Element>
 std::vector<Element> cache_rows(const std::vector<Element>& cache, const Shape& shape,
                                 std::span<const int32_t> cells) {

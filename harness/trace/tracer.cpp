@@ -30,7 +30,7 @@ TracedNode blank_node(const Graph& graph, const Node& node) {
 }
 
 std::vector<TraceRow> own_rows(int64_t extent, int64_t sequences) {
-  std::vector<TraceRow> rows(extent == kSequences ? sequences : larger(extent, 0));
+  std::vector<TraceRow> rows(extent == kSequences ? sequences : max64(extent, 0));
   for (int32_t row = 0; row < std::ssize(rows); ++row) {
     rows[row] =
         extent == kSequences ? TraceRow{row, TraceRow::kAll} : TraceRow{TraceRow::kAll, row};
@@ -88,7 +88,7 @@ class Tracer final : public TraceTap {
       const int64_t first = std::exchange(done, done + rows);
       const Kernel& kernel = step.kernels().select(rows);
       note_kernel(traced, first, kernel.name);
-      run_.exact = run_.exact && kernel.promise == Promise::kExact;
+      run_.exact = run_.exact && kernel.guarantee == Guarantee::kExact;
       const Entry& entry = entries_[index_of(*step.node)];
       const auto* digests =
           reinterpret_cast<const uint64_t*>(entry.ledger->fetched.get() + entry.offset);
@@ -196,7 +196,7 @@ TracedRun record_trace(Model& model, Runtime& runtime, const std::vector<Pass>& 
   }
   for (const Pass& pass : passes) {
     for (int64_t first = 0; first < std::ssize(pass.tokens); first += batch) {
-      const int64_t count = smaller(batch, std::ssize(pass.tokens) - first);
+      const int64_t count = min64(batch, std::ssize(pass.tokens) - first);
       const Stopwatch stopwatch;
       session.evaluate(std::span(pass.tokens).subspan(first, count));
       if (tracer) {

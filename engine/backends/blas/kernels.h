@@ -10,7 +10,7 @@ namespace lockstep::blas {
 struct Context {
   const Library* library;
   int threads;
-  const cpu::Routines* routines;  ///< For the steps around the products. Null: scalar code.
+  const cpu::Routines* routines;  ///< For the steps around the matmuls. Null: scalar code.
 };
 
 /// Rows [first, first + count) of a view; of one head, if it has heads.
@@ -30,9 +30,7 @@ inline void multiply(const Context& context, const KernelCall& call, const Purpo
   };
   observed(
       call, purpose,
-      [&] {
-        return LibraryProduct{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b};
-      },
+      [&] { return LibraryGemm{Routine::kCblasSgemm, {}, view(a), view(b), view(c), transpose_b}; },
       [&] { context.library->multiply(a, false, b, transpose_b, c); });
 }
 

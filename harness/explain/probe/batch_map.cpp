@@ -25,7 +25,7 @@ class Prober {
       : inputs_(Pattern::kNormal, most_tokens, math::Random(0, "probe")),
         weights_([this](const std::string&) -> const TensorSource& { return source_; }) {
     const int64_t width = weight.shape.width();
-    check_size({most_tokens, larger(weight.shape[0], width)}, 4 * sizeof(float));
+    check_size({most_tokens, max64(weight.shape[0], width)}, 4 * sizeof(float));
     const Tensor matrix = inputs_.weights(weight.dtype, weight.shape);
     source_ = source_from_bytes(weight, matrix.bytes());
     const auto resident = [this](Device& device, ThreadPool& pool) {

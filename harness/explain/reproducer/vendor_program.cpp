@@ -1,5 +1,5 @@
 // The fixed parts of a program are the .in files here; the shared ones are valid as C99 and as C++.
-// They call a LibraryProduct's a, b and c by the names x, w and y, since cuBLAS's A is our b.
+// They call a LibraryGemm's a, b and c by the names x, w and y, since cuBLAS's A is our b.
 // cublas.cu.in mirrors engine/backends/cublas/library.cpp, and bound() in checks.c.in mirrors
 // oracle::SumErrors.
 #include "harness/explain/reproducer/vendor_program.h"
@@ -11,15 +11,15 @@
 #include "engine/base/strings.h"
 #include "harness/support/files.h"
 #include "harness/support/process.h"
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kFloatDigits = 24;
 
-int digits_of(const LibraryProduct& product) {
-  const std::optional<oracle::NarrowFormat> format = oracle::format_of(product.precision);
+int digits_of(const LibraryGemm& product) {
+  const std::optional<oracle::DowncastFormat> format = oracle::format_of(product.precision);
   return format ? format->digits : kFloatDigits;
 }
 
@@ -198,7 +198,7 @@ std::vector<std::string> cublas_arguments(const VendorCall& call) {
                       c.shape[0], matrix_stride(first), matrix_stride(second), matrix_stride(c)),
           fmt::format(".a_type = {}, .b_type = {}, .compute = CUBLAS_COMPUTE_32F{}",
                       cuda_type(first), cuda_type(second),
-                      call.product.precision == Narrowing::kTf32 ? "_FAST_TF32" : ""),
+                      call.product.precision == Downcast::kTf32 ? "_FAST_TF32" : ""),
           offsets(first, second, c)};
 }
 
@@ -234,7 +234,7 @@ std::string constants(const VendorReport& report) {
 
 VendorOperands seeded_operands(const VendorCall& call) {
   check(call);
-  const LibraryProduct& product = call.product;
+  const LibraryGemm& product = call.product;
   const int digits = digits_of(product);
   VendorOperands operands;
   operands.a.reserve(product.a.shape.elements());

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime/library_product.h"
+#include "engine/runtime/library_gemm.h"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ namespace lockstep {
 struct VendorCall {
   std::string label;  ///< "A: backend=blas,batch=1".
   /// Of its pointers, only their remainders modulo kAlignment matter.
-  LibraryProduct product;
+  LibraryGemm product;
   int threads = 0;  ///< Zero where the library has none to set.
   int64_t matrix = 0;
   int64_t row = 0;

@@ -10,7 +10,7 @@
 #include "engine/base/file.h"
 #include "engine/base/testing.h"
 #include "harness/support/process.h"
-#include "reference/oracle/narrowing.h"
+#include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 
 namespace lockstep {
@@ -85,7 +85,7 @@ TensorView view_of(DType dtype, const Shape& shape, int64_t padding) {
 }
 
 /// About the last row of the last matrix.
-VendorCall call_of(const Sizes& sizes, Narrowing precision = Narrowing::kNone) {
+VendorCall call_of(const Sizes& sizes, Downcast precision = Downcast::kNone) {
   const auto& [rows, columns, terms, transpose_b, padding, matrices, dtype] = sizes;
   const Shape b = transpose_b ? Shape{matrices, columns, terms} : Shape{matrices, terms, columns};
   VendorCall call;
@@ -103,7 +103,7 @@ VendorCall call_of(const Sizes& sizes, Narrowing precision = Narrowing::kNone) {
   return call;
 }
 
-void misalign(LibraryProduct& product, int64_t a, int64_t b, int64_t c) {
+void misalign(LibraryGemm& product, int64_t a, int64_t b, int64_t c) {
   alignas(kAlignment) static std::array<std::byte, 2 * kAlignment> memory;
   product.a.data = &memory[a];
   product.b.data = &memory[b];
@@ -235,7 +235,7 @@ TEST_F(VendorProgram, NeverPassesANan) {
 }
 
 TEST_F(VendorProgram, UsesTheOraclesBoundAndTheSeededOperandsInEveryPrecision) {
-  for (const Narrowing precision : {Narrowing::kNone, Narrowing::kTf32, Narrowing::kBf16}) {
+  for (const Downcast precision : {Downcast::kNone, Downcast::kTf32, Downcast::kBf16}) {
     report.calls = {call_of({.rows = 3, .terms = 128}, precision)};
     const VendorOperands operands = seeded_operands(report.calls[0]);
     const oracle::SumErrors errors(96, precision);
@@ -311,8 +311,8 @@ TEST_F(VendorProgram, KeepsAnyTextInsideItsCommentsAndStrings) {
 
 TEST_F(VendorProgram, WritesCublasArgumentsInColumnMajorTerms) {
   report.calls = {
-      call_of({.transpose_b = false}, Narrowing::kTf32),
-      call_of({.rows = 5, .padding = 8, .matrices = 3, .dtype = DType::kBf16}, Narrowing::kBf16)};
+      call_of({.transpose_b = false}, Downcast::kTf32),
+      call_of({.rows = 5, .padding = 8, .matrices = 3, .dtype = DType::kBf16}, Downcast::kBf16)};
   report.calls[0].product.routine = Routine::kCublasGemm;
   report.calls[1].product.c.strides = {160, 480, 4};  // Heads side by side, as attention's output.
   misalign(report.calls[1].product, 2, 16, 128);
@@ -347,8 +347,8 @@ TEST_F(VendorProgram, CompilesWithNvcc) {
 
 TEST(SeededOperands, AreExactInThePrecisionAndHaveZeroMean) {
   for (const auto& [precision, digits] :
-       {std::pair(Narrowing::kNone, 24), std::pair(Narrowing::kTf32, 11),
-        std::pair(Narrowing::kF16, 11), std::pair(Narrowing::kBf16, 8)}) {
+       {std::pair(Downcast::kNone, 24), std::pair(Downcast::kTf32, 11),
+        std::pair(Downcast::kF16, 11), std::pair(Downcast::kBf16, 8)}) {
     const VendorOperands operands =
         seeded_operands(call_of({.rows = 200, .columns = 200}, precision));
     for (const std::vector<float>& values : {operands.a, operands.b}) {
@@ -366,10 +366,10 @@ TEST(SeededOperands, AreExactInThePrecisionAndHaveZeroMean) {
 }
 
 TEST(SeededOperands, AgreeAcrossBatchesAndShowTheOrderEvenInBf16) {
-  const VendorCall alone = call_of({}, Narrowing::kBf16);
+  const VendorCall alone = call_of({}, Downcast::kBf16);
   const VendorCall batched =
       call_of({.rows = 4, .columns = 64, .terms = 100, .transpose_b = false, .matrices = 3},
-              Narrowing::kBf16);
+              Downcast::kBf16);
   const VendorOperands alone_operands = seeded_operands(alone);
   const VendorOperands batched_operands = seeded_operands(batched);
   int order_matters = 0;

@@ -178,7 +178,7 @@ void fields(Visit& visit, GradientFigures& gradients) {
 
 template <typename Visit>
 void fields(Visit& visit, Measurements& measured) {
-  visit("promise", measured.promise);
+  visit("promise", measured.guarantee);
   visit("environment", measured.environment);
   visit("state", measured.state);
   visit("kernels", measured.kernels);
@@ -252,7 +252,7 @@ void fields(Visit& visit, ShardMachine& machine) {
 template <typename Visit>
 void fields(Visit& visit, FamilyOverview& family) {
   visit("backend", family.backend);
-  visit("promise", family.promise);
+  visit("promise", family.guarantee);
   visit("passed", family.passed);
   visit("failed", family.failed);
   visit("skipped", family.skipped);

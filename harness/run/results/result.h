@@ -37,7 +37,7 @@ inline std::string backend_of_environment(const std::string& key) {
   return key.substr(0, key.find('-'));
 }
 
-constexpr auto names_of(Promise /*promise*/) {
+constexpr auto names_of(Guarantee /*guarantee*/) {
   return name_table("exact", "bounded");
 }
 
@@ -142,7 +142,7 @@ struct GradientFigures {
 
 /// The figures of a setup that ran.
 struct Measurements {
-  Promise promise = Promise::kBounded;  ///< Exact if every kernel that ran is.
+  Guarantee guarantee = Guarantee::kBounded;  ///< Exact if every kernel that ran is.
   std::optional<std::string> environment;
   std::optional<Facts> state;
   std::vector<std::string> kernels;
@@ -161,7 +161,7 @@ struct Measurements {
   std::optional<ScenarioFigures> scenario;
   std::optional<GradientFigures> gradients;
 
-  bool exact() const { return promise == Promise::kExact; }
+  bool exact() const { return guarantee == Guarantee::kExact; }
   /// Whether its bits are the same on every machine. An outside engine's exact ones are its own,
   /// and are held to a baseline.
   bool universal() const { return exact() && !environment; }

@@ -144,7 +144,7 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
       environments.insert(key);
     }
   }
-  overview.promise = exact ? Promise::kExact : Promise::kBounded;
+  overview.guarantee = exact ? Guarantee::kExact : Guarantee::kBounded;
   overview.cases = std::ssize(cases);
   overview.drifting = std::ssize(drifting);
   overview.environments.assign(environments.begin(), environments.end());

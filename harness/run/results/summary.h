@@ -43,7 +43,7 @@ std::vector<Family> families_of(const Report& report);
 /// nights need not read all results.
 struct FamilyOverview {
   std::string backend;
-  std::optional<Promise> promise;  ///< Absent if nothing ran.
+  std::optional<Guarantee> guarantee;  ///< Absent if nothing ran.
   int64_t passed = 0;
   int64_t failed = 0;
   int64_t skipped = 0;

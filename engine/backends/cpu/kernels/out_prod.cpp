@@ -28,14 +28,14 @@ void out_prod_scalar(const KernelCall& call) {
     const TensorView b = by_term(outer.matrix(outer.second, index), outer.op.second_transposed);
     const auto total = outer.matrix(outer.output, index).row<float>(row);
     for (int64_t start = 0; start < total.size; start += kStrip) {
-      const int64_t count = smaller(kStrip, total.size - start);
+      const int64_t count = min64(kStrip, total.size - start);
       for (int64_t first = 0; first < outer.terms(); first += kChunk) {
         std::array<float, kStrip> chunk{};
         std::array<float, kStrip> factors;
-        for (int64_t k = first; k < smaller(outer.terms(), first + kChunk); ++k) {
+        for (int64_t k = first; k < min64(outer.terms(), first + kChunk); ++k) {
           decode_columns(b, k, start, count, factors.data());
           for (int64_t i = 0; i < count; ++i) {
-            chunk[i] = math::fused(a.at<const float>(k, row), factors[i], chunk[i]);
+            chunk[i] = math::fma(a.at<const float>(k, row), factors[i], chunk[i]);
           }
         }
         for (int64_t i = 0; i < count; ++i) {
@@ -66,8 +66,8 @@ int64_t float_stride(const TensorView& matrix) {
   return matrix.strides[0] / int64_t{sizeof(float)};
 }
 
-void copy_turned(const Routines& routines, const TensorView& matrix, Span rows, Span columns,
-                 float* to) {
+void copy_transposed(const Routines& routines, const TensorView& matrix, Span rows, Span columns,
+                     float* to) {
   routines.transpose(&matrix.at<const float>(rows.first, columns.first), float_stride(matrix),
                      rows.count, columns.count, to, rows.count);
 }
@@ -76,7 +76,7 @@ void copy_turned(const Routines& routines, const TensorView& matrix, Span rows, 
 void stage_second(const Routines& routines, const TensorView& matrix, bool transposed, Span terms,
                   Span columns, float* to) {
   if (transposed) {
-    copy_turned(routines, matrix, columns, terms, to);
+    copy_transposed(routines, matrix, columns, terms, to);
     return;
   }
   for (int64_t k = 0; k < terms.count; k += matrix.packed ? kLanes : 1) {
@@ -98,14 +98,14 @@ void multiply_tile(const Routines& routines, const OuterCall& outer, int64_t ind
   const TensorView b = outer.matrix(outer.second, index);
   std::fill_n(staging.totals, rows.count * kTileColumns, 0.0F);
   for (int64_t first = 0; first < outer.terms(); first += kChunk) {
-    const Span terms{first, smaller(kChunk, outer.terms() - first)};
-    const bool turn = !outer.op.first_transposed;
-    if (turn) {
-      copy_turned(routines, a, terms, rows, staging.first);
+    const Span terms{first, min64(kChunk, outer.terms() - first)};
+    const bool transpose = !outer.op.first_transposed;
+    if (transpose) {
+      copy_transposed(routines, a, terms, rows, staging.first);
     }
     stage_second(routines, b, outer.op.second_transposed, terms, columns, staging.second);
-    routines.run_chains({.a = turn ? staging.first : &a.at<const float>(rows.first, first),
-                         .a_stride = turn ? terms.count : float_stride(a),
+    routines.run_chains({.a = transpose ? staging.first : &a.at<const float>(rows.first, first),
+                         .a_stride = transpose ? terms.count : float_stride(a),
                          .rows = rows.count,
                          .b = staging.second,
                          .b_step = columns.count,
@@ -130,8 +130,8 @@ void out_prod_vector(const Routines& routines, const KernelCall& call) {
   pool_of(call).for_each(outer.matrices() * tiles, [&](int64_t task, int worker) {
     const int64_t row = task % tiles / across * kTileRows;
     const int64_t column = task % across * kTileColumns;
-    multiply_tile(routines, outer, task / tiles, {row, smaller(kTileRows, outer.rows() - row)},
-                  {column, smaller(kTileColumns, outer.columns() - column)},
+    multiply_tile(routines, outer, task / tiles, {row, min64(kTileRows, outer.rows() - row)},
+                  {column, min64(kTileColumns, outer.columns() - column)},
                   reinterpret_cast<Staging*>(call.scratch)[worker]);
   });
 }

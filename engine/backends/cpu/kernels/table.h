@@ -22,7 +22,7 @@ struct KernelTable {
   void add_vector(const Routines& routines, Kernel kernel,
                   void (*run)(const Routines&, const KernelCall&));
 
-  /// Adds a vector kernel for each set that has more than products.
+  /// Adds a vector kernel for each set that has more than matmuls.
   void add_vectors(const Kernel& kernel, void (*run)(const Routines&, const KernelCall&));
 };
 
@@ -40,7 +40,7 @@ void for_each_row(const KernelCall& call, const Shape& shape, const Action& acti
   const int64_t rows = shape.rows();
   const int64_t task_rows = ceil_div(kValuesPerTask, shape.width());
   pool_of(call).for_each(ceil_div(rows, task_rows), [&](int64_t task, int /*worker*/) {
-    for (int64_t row = task * task_rows; row < smaller(rows, (task + 1) * task_rows); ++row) {
+    for (int64_t row = task * task_rows; row < min64(rows, (task + 1) * task_rows); ++row) {
       action(row);
     }
   });
@@ -50,7 +50,7 @@ void add_attention_kernels(KernelTable& table);
 void add_cache_kernels(KernelTable& table);
 void add_cross_entropy_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
-void add_expert_product_kernels(KernelTable& table);
+void add_expert_matmul_kernels(KernelTable& table);
 void add_fused_kernels(KernelTable& table);
 void add_get_rows_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);

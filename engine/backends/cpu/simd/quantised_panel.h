@@ -21,11 +21,11 @@ struct LaneReader {
   LOCKSTEP_INLINE Word quants(int piece, int word) const {
     return S::load_words(panel.quants[4 * piece + word][0]);
   }
-  LOCKSTEP_INLINE Word detail(int index) const { return S::load_words(panel.details(index)); }
+  LOCKSTEP_INLINE Word aux_word(int index) const { return S::load_words(panel.aux(index)); }
   LOCKSTEP_INLINE Float scale(int index) const { return S::load(panel.scales(index)); }
   LOCKSTEP_INLINE Word scale_bits(int index) const { return S::load_bits(panel.scales(index)); }
   static LOCKSTEP_INLINE Float real(Word integers) { return S::to_floats(integers); }
-  static LOCKSTEP_INLINE Word look_up(Word indices) { return S::look_up(indices); }
+  static LOCKSTEP_INLINE Word table_lookup(Word indices) { return S::table_lookup(indices); }
 
   const Panel<Block>& panel;
 };
@@ -107,7 +107,7 @@ class PanelChunk {
  public:
   LOCKSTEP_INLINE PanelChunk(const std::byte* panel, int64_t width, int64_t first_group)
       : start_(panel + first_group * kGroupBytes),
-        groups_(static_cast<int>(smaller(kChunkGroups, width / kBlockSize - first_group))) {}
+        groups_(static_cast<int>(min64(kChunkGroups, width / kBlockSize - first_group))) {}
 
   LOCKSTEP_INLINE int groups() const {
     return Block::kGroups == kChunkGroups ? kChunkGroups : groups_;
@@ -118,7 +118,7 @@ class PanelChunk {
             static_cast<int>(group % Block::kGroups)};
   }
 
-  /// Asks memory for what lies some way past a group, sooner than the hardware alone would.
+  /// Prefetches what lies some way past a group, sooner than the hardware alone would.
   /// Callers spread this over their work, since a core has room for few requests.
   LOCKSTEP_INLINE void prefetch_past(int group) const {
     // A block's groups do not lie in the order in which they are read.

@@ -5,11 +5,11 @@
 namespace lockstep::cuda {
 namespace {
 
-/// Tiles of so few queries leave most of a card idle.
+/// With this few queries, the tiled kernel leaves most of a GPU idle.
 constexpr int kMostTokens = 64;
 
 constexpr int kMostWarps = 8;
-constexpr int kFewestWarps = 4;  ///< Those that have no query still help to copy.
+constexpr int kFewestWarps = 4;  ///< Warps that have no query still help to copy.
 
 /// A block's sums lie in the scratch as its maximum, its weight, and then its values.
 struct BlockSums {
@@ -21,7 +21,7 @@ struct BlockSums {
 
   float* data;
   int64_t first_token;
-  int64_t rows;  ///< Those from that token on, times heads.
+  int64_t rows;  ///< The tokens from the first on, times heads.
   int width;
 };
 
@@ -51,8 +51,8 @@ struct Query {
 #pragma unroll 16
         for (int line = 0; line < lines; ++line) {
           const auto pair = widen_pack(pack_at<2>(&slab.keys[line][key]));
-          dots[0] = math::fused(own.query[start + line], pair.values[0], dots[0]);
-          dots[1] = math::fused(own.query[start + line], pair.values[1], dots[1]);
+          dots[0] = math::fma(own.query[start + line], pair.values[0], dots[0]);
+          dots[1] = math::fma(own.query[start + line], pair.values[1], dots[1]);
         }
       });
     }
@@ -86,7 +86,7 @@ struct Query {
           const auto some = widen_pack(pack_at<kOwn>(&slab.values[key][dimension]));
           weight += own.weights[key];
           for (int i = 0; i < kOwn; ++i) {
-            values[i] = math::fused(own.weights[key], some.values[i], values[i]);
+            values[i] = math::fma(own.weights[key], some.values[i], values[i]);
           }
         }
         for (int i = 0; i < kOwn; ++i) {
@@ -180,16 +180,16 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
                             BlockSums sums) {
   const int64_t heads = call.queries.shape[1];
   const int dimension = min(call.width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
-  for_each_task_early(rows, [&](int64_t row) {
+  for_each_task_without_waiting(rows, [&](int64_t row) {
     const int64_t token = sums.first_token + row / heads;
     float& output = call.output.at<float>(token, row % heads, dimension);
-    await_earlier_kernels();
+    wait_for_prior_kernels();
     const int64_t end = ceil_div(call.end_key(token), kPageSize);
     float largest = math::kLowest;
     float weight = 0;
     float value = 0;
     for (int64_t first = call.first_key(token) / kPageSize; first < end; first += kWarp) {
-      const auto count = static_cast<int>(smaller(kWarp, end - first));
+      const auto count = static_cast<int>(min64(kWarp, end - first));
       const float* own = sums.at(first + min(count - 1, static_cast<int>(threadIdx.x)), row);
       const float2 block{own[0], own[1]};
       const float* values = sums.at(first, row) + BlockSums::kValuesStart + dimension;
@@ -213,14 +213,14 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
 /// For every block that the page table has room for: how many are live is known only on the GPU.
 int64_t bytes_per_token(const AttentionCall& call) {
   return call.heads() * (call.max_keys() / kPageSize) *
-         (BlockSums::kValuesStart + call.head_width()) * int64_t{sizeof(float)};
+         (BlockSums::kValuesStart + call.head_dim()) * int64_t{sizeof(float)};
 }
 
-/// In a long context the tokens take turns with the scratch.
+/// In a long context the scratch holds only some tokens, so they run in several passes.
 int64_t tokens_at_once(const AttentionCall& call) {
   constexpr int64_t kBudget = 128 << 20;
   constexpr int64_t kFewest = 8;
-  return smaller(call.tokens(), larger(kFewest, kBudget / bytes_per_token(call)));
+  return min64(call.tokens(), max64(kFewest, kBudget / bytes_per_token(call)));
 }
 
 int64_t scratch_bytes(const KernelCall& kernel_call) {
@@ -228,12 +228,11 @@ int64_t scratch_bytes(const KernelCall& kernel_call) {
   return tokens_at_once(call) * bytes_per_token(call);
 }
 
-/// As many as the card runs at once; or where that would leave it unevenly loaded, several times
-/// that.
-int64_t stripes_for(int64_t units, const Card& card) {
-  constexpr int64_t kBlocksPerProcessor = 6;
+/// Enough stripes to fill the GPU once. If that would load it unevenly, several times as many.
+int64_t stripes_for(int64_t units, const GpuProperties& gpu) {
+  constexpr int64_t kBlocksPerSm = 6;
   constexpr int64_t kWaves = 4;
-  const int64_t room = card.processors * kBlocksPerProcessor;
+  const int64_t room = gpu.sm_count * kBlocksPerSm;
   return units * kWaves <= room ? room / units : ceil_div(kWaves * room, units);
 }
 
@@ -241,16 +240,16 @@ template <typename Cut>
 void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   const AttentionViews views(call);
   const int64_t parts = ceil_div(call.group(), kMostWarps);
-  const int64_t warps = larger(kFewestWarps, ceil_div(call.group(), parts));
+  const int64_t warps = max64(kFewestWarps, ceil_div(call.group(), parts));
   const size_t shared_bytes =
       sizeof(Shared<Cut>) - (kMostWarps - warps) * sizeof(typename Shared<Cut>::Own);
   for (int64_t first = 0; first < call.tokens(); first += tokens_at_once(call)) {
-    const int64_t tokens = smaller(tokens_at_once(call), call.tokens() - first);
+    const int64_t tokens = min64(tokens_at_once(call), call.tokens() - first);
     const BlockSums sums{reinterpret_cast<float*>(kernel_call.scratch), first,
                          tokens * call.heads(), views.width};
     const int64_t units = tokens * call.kv_heads() * ceil_div(call.group(), warps);
     const int64_t stripes =
-        smaller(call.max_keys() / kPageSize, stripes_for(units, card_of(kernel_call)));
+        min64(call.max_keys() / kPageSize, stripes_for(units, gpu_of(kernel_call)));
     launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
            views, static_cast<int>(stripes), sums);
     launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,
