@@ -1,9 +1,18 @@
 include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/layers.cmake)
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS *.in)
 lockstep_embed(${templates})
 
-lockstep_library(harness FOLDERS support setup measure records run run/cases run/results run/golden trace outside scenarios explain/probe explain explain/reproducer audit history
-  LINKS lockstep_engine lockstep_oracle lockstep_embedded nlohmann_json::nlohmann_json)
+# One library for each layer, from the lowest up. docs/architecture.md says what each is for.
+lockstep_layer(support LINKS lockstep_engine lockstep_embedded nlohmann_json::nlohmann_json)
+lockstep_layer(setup)
+lockstep_layer(trace)
+lockstep_layer(ops)
+lockstep_layer(engines LINKS lockstep_oracle)
+lockstep_layer(check)
+lockstep_layer(run)
+lockstep_layer(explain)
+lockstep_layer(history)
 
 # How a program finds its data: once installed by a relative path, and until then by a note in the
 # build folder.
@@ -17,6 +26,6 @@ endforeach()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(lockstep ${cli_sources})
-target_link_libraries(lockstep PRIVATE lockstep_harness CLI11::CLI11)
+target_link_libraries(lockstep PRIVATE lockstep_history CLI11::CLI11)
 # Nothing here is hot, and the parser's templates are slow to optimise.
 target_compile_options(lockstep PRIVATE -O1)

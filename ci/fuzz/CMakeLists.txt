@@ -3,7 +3,7 @@ if(LOCKSTEP_FUZZ)
   add_executable(fuzz EXCLUDE_FROM_ALL parsers.cpp)
   set_target_properties(fuzz PROPERTIES OUTPUT_NAME fuzz-parsers)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
-  target_link_libraries(fuzz PRIVATE lockstep_harness)
+  target_link_libraries(fuzz PRIVATE lockstep_run)
   # Vector kernels parse nothing, and take clang several minutes each to instrument.
   foreach(isa avx2 avxvnni avx512 amx neon)
     if(TARGET lockstep_${isa})

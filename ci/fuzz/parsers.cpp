@@ -9,7 +9,7 @@
 #include "engine/inference/saved_sequence.h"
 #include "engine/models/open.h"
 #include "engine/text/huggingface_tokenizer.h"
-#include "harness/records/stored.h"
+#include "harness/ops/stored.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/json.h"
 #include "harness/support/files.h"
@@ -55,7 +55,7 @@ void gguf(const std::string& bytes) {
 
 void safetensors(const std::string& bytes) {
   const fs::path file = file_of(bytes, "model.safetensors");
-  unless_refused([&] { read_problem(file); });
+  unless_refused([&] { read_instance(file); });
   for (const auto& [name, tensor] : read_safetensors(file)) {
     tensor.read_all();
   }

@@ -12,14 +12,11 @@
 #include "engine/runtime/footprint.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
-#include "harness/outside/session.h"
-#include "harness/outside/shared_model.h"
+#include "harness/engines/native/op_runner.h"
 #include "harness/run/cases/case_file.h"
-#include "harness/run/problem_run.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/support/text.h"
-#include "harness/trace/tracer.h"
 
 namespace lockstep::cli {
 namespace {
@@ -58,16 +55,14 @@ std::vector<BatchToken> timed_tokens(const Load& load, int64_t vocabulary) {
   return tokens;
 }
 
-void fill(Stage& stage, const Load& load, int64_t vocabulary) {
+void fill(EngineSession& session, const Load& load, int64_t vocabulary) {
   math::Random random(0, "depth");
-  for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
-    for (int64_t left = load.depth; left > 0; left -= stage.batch()) {
-      std::vector<BatchToken> batch(min64(left, stage.batch()));
-      for (BatchToken& entry : batch) {
-        entry = {static_cast<Token>(random.below(vocabulary)), sequence, false};
-      }
-      stage.evaluate(batch);
+  for (int32_t sequence = 0; load.depth > 0 && sequence < load.sequences; ++sequence) {
+    std::vector<BatchToken> tokens(load.depth);
+    for (BatchToken& entry : tokens) {
+      entry = {static_cast<Token>(random.below(vocabulary)), sequence, false};
     }
+    session.time(tokens, session.batch());
   }
 }
 
@@ -80,80 +75,27 @@ Speed speed_of(const Load& load, std::span<const double> seconds) {
   return {speed.value(), speed.standard_error() * std::sqrt(static_cast<double>(speed.count()))};
 }
 
-/// Runs the tokens `runs` times in one session, and calls `on_run` with the seconds of each.
-void run_repeatedly(Model& model, Runtime& runtime, const Load& load, int64_t runs,
-                    const std::function<void(double)>& on_run) {
-  const std::vector<BatchToken> tokens = timed_tokens(load, model.config().vocabulary);
-  if (load.traced) {
-    Stopwatch stopwatch;
-    const auto proceed = [&](const Trace& trace) {
-      if (trace.nodes.front().digests.size() % tokens.size() == 0) {
-        on_run(stopwatch.seconds());
-        stopwatch = {};
-      }
-      return true;
-    };
-    record_trace(model, runtime, std::vector(runs, Pass{tokens}), load.batch, {.proceed = proceed});
-    return;
-  }
-  OwnStage stage(model, runtime, load.limits(), {});
-  fill(stage, load, model.config().vocabulary);
-  for (int64_t run = 0; run < runs; ++run) {
-    for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
-      stage.truncate(sequence, load.depth);
-    }
-    const Stopwatch stopwatch;
-    for (std::span left(tokens); !left.empty();) {
-      const auto batch = left.first(min64(load.batch, std::ssize(left)));
-      stage.session().stream(batch, [](Place, std::span<const float>) {});
-      left = left.subspan(batch.size());
-    }
-    on_run(stopwatch.seconds());
-  }
-}
-
 SessionLimits Load::limits() const {
   const int64_t widest = min64(batch, tokens * sequences);
   return {max64(widest, min64(depth, kFillingBatch)),
           all_outputs ? widest : min64(widest, sequences), depth + tokens, sequences};
 }
 
-Speed measure(Model& model, Runtime& runtime, const Load& load, int64_t repetitions) {
+Speed measure(const ModelOnEngine& opened, const Load& load, int64_t repetitions) {
   if (load.tokens == 0) {
     return {};
   }
-  Progress progress(load.name);
-  std::vector<double> seconds;
-  run_repeatedly(model, runtime, load, repetitions + 1, [&](double run) {
-    seconds.push_back(run);
-    progress.update(static_cast<double>(seconds.size()) / static_cast<double>(repetitions + 1));
-  });
-  return speed_of(load, seconds);
-}
-
-/// The engine times itself, so the protocol's own cost is left out.
-Speed measure(Engine& engine, const Load& load, int64_t repetitions) {
-  if (!engine.has("timer") || !engine.has("cache")) {
-    throw Unavailable(fmt::format("{} does not time itself", engine.name()));
-  }
-  if (load.tokens == 0) {
-    return {};
-  }
-  OutsideSession session(engine, load.limits(), false);
-  fill(session, load, engine.vocabulary());
-  std::vector<TraceRow> rows;
-  std::vector<bool> outputs;
-  for (const BatchToken& entry : timed_tokens(load, engine.vocabulary())) {
-    const auto position = static_cast<int32_t>(load.depth + std::ssize(rows) / load.sequences);
-    rows.push_back({entry.sequence, position, entry.token});
-    outputs.push_back(entry.output);
-  }
+  const Watch watch{load.traced ? Watch::Nodes::kAll : Watch::Nodes::kResults};
+  const std::unique_ptr<EngineSession> session =
+      opened.engine->open_session(*opened.model, {load.limits(), watch});
+  fill(*session, load, opened.info.vocabulary);
+  const std::vector<BatchToken> tokens = timed_tokens(load, opened.info.vocabulary);
   Progress progress(load.name);
   std::vector<double> seconds;
   for (int64_t run = 0; run <= repetitions; ++run) {
-    seconds.push_back(engine.time(rows, outputs, load.batch));
+    seconds.push_back(session->time(tokens, load.batch));
     for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
-      engine.act("truncate", sequence, {{"length", load.depth}});
+      session->truncate(sequence, load.depth);
     }
     progress.update(static_cast<double>(run + 1) / static_cast<double>(repetitions + 1));
   }
@@ -223,9 +165,9 @@ double copy_bandwidth(Runtime& runtime, int64_t calls) {
 }
 
 /// Each operand once, and the output.
-int64_t bytes_moved(const Problem& problem) {
-  int64_t bytes = output_type(problem).bytes();
-  for (const Operand& operand : problem.operands) {
+int64_t bytes_moved(const OpInstance& instance) {
+  int64_t bytes = instance.output_type().bytes();
+  for (const Operand& operand : instance.operands) {
     bytes += operand.tensor.type().bytes();
   }
   return bytes;
@@ -256,10 +198,10 @@ Exit bench_ops(const Arguments& arguments) {
   std::vector<Json> rows;
   for (const Case& subject : cases) {
     const auto& question = std::get<OpCase>(subject.question);
-    const Problem problem =
-        with_context(subject.name, [&] { return make_problem(subject.name, question, 0); });
-    const OpTiming timing = time_problem(problem, question.layout, calls, runtime);
-    const int64_t bytes = bytes_moved(problem);
+    const OpInstance instance =
+        with_context(subject.name, [&] { return make_instance(subject.name, question, 0); });
+    const OpTiming timing = time_instance(instance, calls, runtime);
+    const int64_t bytes = bytes_moved(instance);
     const double bandwidth = static_cast<double>(bytes) / timing.seconds;
     rows.push_back({{"case", subject.name},
                     {"kernel", timing.kernel},
@@ -282,10 +224,10 @@ struct Loads {
   Load decoding;
   int64_t repetitions;
 
-  void check(const Lexicon& lexicon) const {
-    with_context("--depth", [&] { lexicon.check_length(prefill.depth); });
-    with_context("--n-prompt", [&] { lexicon.check_length(prefill.depth + prefill.tokens); });
-    with_context("--n-gen", [&] { lexicon.check_length(decoding.depth + decoding.tokens); });
+  void check(const ModelInfo& info) const {
+    with_context("--depth", [&] { info.check_length(prefill.depth); });
+    with_context("--n-prompt", [&] { info.check_length(prefill.depth + prefill.tokens); });
+    with_context("--n-gen", [&] { info.check_length(decoding.depth + decoding.tokens); });
   }
 };
 
@@ -299,29 +241,65 @@ Loads read_loads(const Arguments& arguments, const Setup& setup) {
   if (prompt == 0 && generated == 0) {
     refuse("--n-prompt and --n-gen are both 0, which leaves nothing to time");
   }
-  if (traced && (depth > 0 || setup.is_outside())) {
-    refuse("--trace is for our own engine, from an empty cache");
-  }
   return {{"prefill", prompt, setup.batch(), false, depth, 1, traced},
           {"decoding", generated, sequences, true, depth, sequences, traced},
           arguments.count("--repetitions", 3)};
 }
 
-/// `more` and `footer` are what only one kind of engine has to say, as JSON and as text.
-template <typename... Timed>
-void measure_and_print(const Arguments& arguments, const Loads& loads, const std::string& heading,
-                       Json more, const std::string& footer, Timed&... timed) {
-  const Speed prefill = measure(timed..., loads.prefill, loads.repetitions);
-  const Speed decoding = measure(timed..., loads.decoding, loads.repetitions);
-  if (arguments.has("--json")) {
-    more.update({{"pp", prefill.mean},
-                 {"pp_deviation", prefill.deviation},
-                 {"tg", decoding.mean},
-                 {"tg_deviation", decoding.deviation}});
-    print_json(more);
-    return;
+/// What is said of a run besides its speeds, as JSON and as text.
+struct BenchFacts {
+  Json json;
+  std::string heading;
+  std::string footer;
+};
+
+/// An engine's memory if it tells that, and else its libraries.
+BenchFacts bench_facts(const ModelOnEngine& opened, const Loads& loads) {
+  const std::string setup = opened.setup.with_batch_cut(max64(loads.prefill.tokens, 1)).to_string();
+  const int64_t before = resident_memory();
+  const std::unique_ptr<EngineSession> session = opened.engine->open_session(
+      *opened.model, {(loads.prefill.tokens > 0 ? loads.prefill : loads.decoding).limits()});
+  const std::optional<Footprint> plan = session->footprint();
+  const int64_t resident = resident_memory();
+  if (!plan) {
+    const Facts& facts = opened.engine->description().facts;
+    return {{{"setup", setup}, {"facts", facts}},
+            fmt::format("{}, with {}", opened.model->name().model, setup),
+            "  " + library_words(facts)};
   }
-  fmt::print("{}\n", heading);
+  const std::string_view type = name_of(main_type(opened.model->model().source()));
+  return {{{"type", type},
+           {"setup", setup},
+           {"plan", footprint_json(*plan)},
+           {"resident_before", before},
+           {"resident", resident}},
+          fmt::format("{}, {}, with {}", opened.info.name, type, setup),
+          fmt::format("{}  the process holds {} of the host's memory, {} before loading",
+                      footprint_text(*plan), human_bytes(resident), human_bytes(before))};
+}
+
+Exit bench_model(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const Loads loads = read_loads(arguments, setup);
+  const ModelOnEngine opened(arguments, setup);
+  if (loads.prefill.traced &&
+      (loads.prefill.depth > 0 || !opened.engine->can(Capability::kTransparent))) {
+    refuse("--trace is for our own engine, from an empty cache");
+  }
+  loads.check(opened.info);
+  opened.engine->require(Capability::kTimer);
+  BenchFacts facts = bench_facts(opened, loads);
+  const Speed prefill = measure(opened, loads.prefill, loads.repetitions);
+  const Speed decoding = measure(opened, loads.decoding, loads.repetitions);
+  if (arguments.has("--json")) {
+    facts.json.update({{"pp", prefill.mean},
+                       {"pp_deviation", prefill.deviation},
+                       {"tg", decoding.mean},
+                       {"tg_deviation", decoding.deviation}});
+    print_json(facts.json);
+    return kSuccess;
+  }
+  fmt::print("{}\n", facts.heading);
   for (const auto& [load, speed] :
        {std::pair(loads.prefill, prefill), std::pair(loads.decoding, decoding)}) {
     if (load.tokens > 0) {
@@ -329,54 +307,7 @@ void measure_and_print(const Arguments& arguments, const Loads& loads, const std
                  load.tokens * load.sequences, speed.mean, speed.deviation);
     }
   }
-  fmt::print("{}\n", footer);
-}
-
-void bench_ours(const Arguments& arguments, const Setup& setup, const Loads& loads) {
-  const std::unique_ptr<Model> model = load_model(arguments);
-  loads.check(lexicon_of(*model));
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
-  const int64_t before = resident_memory();
-  std::optional<Session> session(
-      std::in_place, *model, runtime,
-      (loads.prefill.tokens > 0 ? loads.prefill : loads.decoding).limits());
-  const Footprint plan = footprint_of(session->plan());
-  const int64_t resident = resident_memory();
-  session.reset();
-
-  const std::string in_effect =
-      setup.in_effect(runtime, std::max<int64_t>(loads.prefill.tokens, 1)).to_string();
-  const std::string_view type = name_of(main_type(model->source()));
-  const Json more = {{"type", type},
-                     {"setup", in_effect},
-                     {"plan", footprint_json(plan)},
-                     {"resident_before", before},
-                     {"resident", resident}};
-  measure_and_print(arguments, loads,
-                    fmt::format("{}, {}, with {}", model->source().name, type, in_effect), more,
-                    fmt::format("{}  the process holds {} of the host's memory, {} before loading",
-                                footprint_text(plan), human_bytes(resident), human_bytes(before)),
-                    *model, runtime);
-}
-
-void bench_outside(const Arguments& arguments, const Setup& setup, const Loads& loads) {
-  const ModelCase question = model_case(arguments);
-  SharedModel model(question, {setup}, 0);
-  loads.check(model.lexicon());
-  Engine& engine = model.engine(setup);
-  warn_of_idle_choices(setup, engine);
-  const Description& description = engine.description();
-  const std::string in_effect =
-      description.in_effect(setup, std::max<int64_t>(loads.prefill.tokens, 1)).to_string();
-  measure_and_print(arguments, loads, fmt::format("{}, with {}", question.model, in_effect),
-                    {{"setup", in_effect}, {"facts", description.facts}},
-                    "  " + library_words(description.facts), engine);
-}
-
-Exit bench_model(const Arguments& arguments) {
-  const Setup setup = read_setup(arguments);
-  (setup.is_outside() ? bench_outside : bench_ours)(arguments, setup, read_loads(arguments, setup));
+  fmt::print("{}\n", facts.footer);
   return kSuccess;
 }
 

@@ -1,11 +1,8 @@
+#include "harness/explain/explain.h"
+
 #include "engine/base/file.h"
 #include "engine/models/open.h"
-#include "harness/audit/audit.h"
 #include "harness/cli/flags.h"
-#include "harness/explain/explanation_files.h"
-#include "harness/explain/explanation_json.h"
-#include "harness/explain/question.h"
-#include "harness/explain/reproducer.h"
 #include "harness/explain/wording.h"
 #include "harness/run/results/folder.h"
 #include "harness/support/files.h"
@@ -24,7 +21,7 @@ Setup side_setup(const Arguments& arguments, size_t side, const Setup& usual) {
   const auto names = [&](const std::string& axis) {
     return arguments.has("--" + axis) || own.find("," + axis + "=") != std::string::npos;
   };
-  const bool afresh = names("engine") || (usual.is_outside() && names("backend"));
+  const bool afresh = names("engine") || (usual.names_program() && names("backend"));
   const Setup shared = read_setup(arguments, afresh ? Setup().with("batch", usual) : usual);
   return arguments
       .parsed(kSideFlags[side], [&](const std::string& text) { return parse_setup(text, shared); })
@@ -39,28 +36,22 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
         "results and a case (see --help)");
   }
   const Both<Setup> setups = {side_setup(arguments, 0, {}), side_setup(arguments, 1, {})};
+  Engines engines(options.engine_options());
   // Before a model is fetched for a backend or an engine that is not there.
   for (const Setup& setup : setups) {
-    setup.is_outside() ? void(find_program(setup)) : void(make_side(setup, 1, options));
+    engines.check_present(setup);
   }
-  const int64_t usual = max64(kUsualTokens, max64(setups[0].batch(), setups[1].batch()));
-  const auto name_of_model = [](const Model& model) {
-    return fmt::format("{}, {}", model.source().name, name_of(main_type(model.source())));
-  };
-  LeadingTokens input;
-  Explanation explanation;
-  if (setups[0].is_outside() || setups[1].is_outside()) {
-    const ModelCase question = model_case(arguments);
-    SharedModel model(question, {setups[0], setups[1]}, options.timeout);
-    input = leading_tokens(arguments, model.lexicon(), usual);
-    explanation = audit(model.is_ours() ? name_of_model(model.ours()) : question.model, model,
-                        input.schedule, setups, options);
-  } else {
-    const std::unique_ptr<Model> model = load_model(arguments);
-    input = leading_tokens(arguments, lexicon_of(*model), usual);
-    explanation =
-        explain(*model_subject(name_of_model(*model), *model, input.schedule), setups, options);
-  }
+  const std::unique_ptr<SharedModel> model = load_model(arguments, setups);
+  const ModelInfo info = engines.info(*model, setups);
+  const LeadingTokens input = leading_tokens(
+      arguments, info, std::max({kUsualTokens, setups[0].batch(), setups[1].batch()}));
+  const Workload workload{
+      .name = model->is_readable()
+                  ? fmt::format("{}, {}", info.name, name_of(main_type(model->model().source())))
+                  : info.name,
+      .model = model.get(),
+      .script = std::make_shared<Script>(Script::of(input.schedule))};
+  Explanation explanation = explain({workload, workload}, setups, engines, options);
   if (input.note) {
     explanation.notes.push_back(*input.note);
   }
@@ -73,20 +64,21 @@ Explanation explain_recorded(const Arguments& arguments, ExplainOptions options)
   if (!stray.empty()) {
     refuse("{} does not go with a case, which has its own model and input", stray.front());
   }
-  Question question = find_question(arguments.text("source"), arguments.text("case"), registry());
+  ExplainRequest request =
+      find_request(arguments.text("source"), arguments.text("case"), registry());
   if (arguments.has("--model")) {
-    auto* model = std::get_if<ModelCase>(&question.subject.question);
+    auto* model = std::get_if<ModelCase>(&request.subject.question);
     if (model == nullptr) {
       refuse("--model does not go with an op case");
     }
     model->model = arguments.text("--model");
-    question.notes.push_back(fmt::format("The case ran on {}.", model->model));
+    request.notes.push_back(fmt::format("The case ran on {}.", model->model));
   }
   for (const size_t side : kSides) {
-    question.setups[side] = side_setup(arguments, side, question.setups[side]);
+    request.setups[side] = side_setup(arguments, side, request.setups[side]);
   }
-  options.forced_kernel = arguments.text("--kernel", question.forced_kernel);
-  return explain_case(question, options);
+  options.forced_kernel = arguments.text("--kernel", request.forced_kernel);
+  return explain_case(request, options);
 }
 
 /// It may hold an earlier explanation, but nothing else that this one would replace.

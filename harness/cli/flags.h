@@ -3,14 +3,11 @@
 
 #include <memory>
 
-#include "engine/inference/session.h"
-#include "engine/models/config.h"
 #include "engine/models/model.h"
 #include "engine/runtime/runtime.h"
 #include "harness/cli/command.h"
-#include "harness/outside/engine.h"
+#include "harness/engines/engines.h"
 #include "harness/run/cases/case.h"
-#include "harness/run/cases/lexicon.h"
 #include "harness/run/results/folder.h"
 #include "harness/run/results/result.h"
 #include "harness/run/run.h"
@@ -32,21 +29,32 @@ Flags leading_input_flags();
 Flag json_flag();
 void print_json(const Json& object);
 
-/// A case with the model and its types filled in.
-ModelCase model_case(const Arguments& arguments);
+ModelName model_name(const Arguments& arguments);
 
 /// The value of --output. Refuses the command's own model or text.
 std::string output_file(const Arguments& arguments);
 
-/// Shows progress while its weights load.
-std::unique_ptr<Model> load_model(const Arguments& arguments);
+/// For the engines of these setups. It shows progress while its weights load.
+std::unique_ptr<SharedModel> load_model(const Arguments& arguments,
+                                        std::span<const Setup> setups = {});
+
+/// The model of the flags on the engine of one setup. It warns of choices that have no effect.
+struct ModelOnEngine {
+  ModelOnEngine(const Arguments& arguments, const Setup& asked);
+
+  Engines engines;
+  std::shared_ptr<Engine> engine;
+  Setup setup;  ///< In effect.
+  std::unique_ptr<SharedModel> model;
+  ModelInfo info;
+};
 
 /// Lockstep's own text if no input is named.
 ChunkedInput chunked_input(const Arguments& arguments);
 
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
 /// Tokens `to_evaluate` must be at least one, and fit in the context.
-std::vector<Token> input_tokens(const Arguments& arguments, const Lexicon& lexicon,
+std::vector<Token> input_tokens(const Arguments& arguments, const ModelInfo& info,
                                 bool to_evaluate = true);
 
 struct LeadingTokens {
@@ -56,7 +64,7 @@ struct LeadingTokens {
 
 /// The first --ctx-size tokens of the input, or else at most `usual`. Lockstep's own text if no
 /// input is named.
-LeadingTokens leading_tokens(const Arguments& arguments, const Lexicon& lexicon, int64_t usual);
+LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual);
 
 const BackendRegistry& registry();
 
@@ -68,8 +76,8 @@ Setup read_setup(const Arguments& arguments, Setup setup = {});
 Setup parse_setup(const std::string& text, const Setup& base);
 
 /// On stderr.
-void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const ModelConfig& config);
-void warn_of_idle_choices(const Setup& setup, const Engine& engine);
+void warn_of_idle_choices(const std::vector<std::string>& idle, const Setup& in_effect,
+                          SharedModel& model);
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();

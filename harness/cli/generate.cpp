@@ -7,8 +7,6 @@
 
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
-#include "harness/outside/generation.h"
-#include "harness/outside/shared_model.h"
 #include "harness/support/json.h"
 
 namespace lockstep::cli {
@@ -117,43 +115,24 @@ Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
   return kSuccess;
 }
 
-Exit run_outside(const Arguments& arguments, const Setup& setup) {
-  if (arguments.has("--context-shift")) {
-    refuse("--context-shift is for our own engine; the scenario `shift` tests another's");
-  }
-  const ModelCase question = model_case(arguments);
-  SharedModel model(question, {setup}, 0);
-  const Lexicon lexicon = model.lexicon();
-  const std::vector<Token> prompt = input_tokens(arguments, lexicon);
-  Generation generation = read_generation(arguments, lexicon.context, std::ssize(prompt));
-  generation.batch = setup.batch();
-  Engine& engine = model.engine(setup);
-  warn_of_idle_choices(setup, engine);
-  warn_of_idle_flags(arguments, lexicon.context, generation.sampling);
-  return print_continuation(
-      arguments, model.is_ours() ? find_tokenizer(model.ours()) : nullptr,
-      [&](const auto& on_token) { return generate_outside(engine, prompt, generation, on_token); });
-}
-
 Exit run(const Arguments& arguments) {
-  const Setup setup = read_setup(arguments);
-  if (setup.is_outside()) {
-    return run_outside(arguments, setup);
-  }
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const std::vector<Token> prompt = input_tokens(arguments, lexicon_of(*model));
+  const ModelOnEngine opened(arguments, read_setup(arguments));
+  SharedModel& model = *opened.model;
+  const std::vector<Token> prompt = input_tokens(arguments, opened.info);
   if (arguments.has("--context-shift")) {
-    with_context("--context-shift", [&] { check_shiftable(*model); });
+    if (!opened.engine->can(Capability::kContextShift)) {
+      refuse("--context-shift is for our own engine; the scenario `shift` tests another's");
+    }
+    with_context("--context-shift", [&] { check_shiftable(model.model()); });
   }
-  const int64_t context = model->config().context;
-  Generation generation = read_generation(arguments, context, std::ssize(prompt));
-  generation.batch = setup.batch();
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
-  warn_of_idle_flags(arguments, context, generation.sampling);
-  return print_continuation(arguments, find_tokenizer(*model), [&](const auto& on_token) {
-    return generate(*model, runtime, prompt, generation, on_token);
-  });
+  Generation generation = read_generation(arguments, opened.info.context, std::ssize(prompt));
+  generation.batch = opened.setup.batch();
+  warn_of_idle_flags(arguments, opened.info.context, generation.sampling);
+  return print_continuation(arguments,
+                            model.is_readable() ? find_tokenizer(model.model()) : nullptr,
+                            [&](const auto& on_token) {
+                              return opened.engine->generate(model, prompt, generation, on_token);
+                            });
 }
 
 }  // namespace

@@ -5,45 +5,66 @@
 #include <cstdio>
 #include <limits>
 
+#include "engine/base/digest.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "engine/formats/gguf.h"
 #include "engine/formats/npy.h"
 #include "engine/formats/safetensors.h"
 #include "engine/inference/session.h"
+#include "engine/math/row_digest.h"
 #include "engine/models/open.h"
 #include "engine/training/gradient_pass.h"
 #include "harness/cli/flags.h"
-#include "harness/measure/fingerprint.h"
-#include "harness/run/workload.h"
+#include "harness/run/case_input.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
 namespace {
 
+/// These commands drive Lockstep's own sessions and passes, so no other engine can run them.
+struct ModelOnRuntime {
+  ModelOnRuntime(const Arguments& arguments, const Setup& asked)
+      : shared(load_model(arguments)),
+        model(shared->model()),
+        runtime(registry(), asked.runtime_options()),
+        setup(asked.in_effect(runtime)) {
+    warn_of_idle_choices(asked.idle_choices(runtime), setup, *shared);
+  }
+
+  std::unique_ptr<SharedModel> shared;
+  Model& model;
+  Runtime runtime;
+  Setup setup;  ///< In effect.
+};
+
+void add_row(Digest& digest, std::span<const float> values) {
+  const uint64_t row = math::row_digest(values);
+  digest.add_values(std::span(&row, 1));
+}
+
 Exit logits(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
-  const std::unique_ptr<Model> model = load_model(arguments);
+  ModelOnRuntime opened(arguments, setup);
+  Model& model = opened.model;
   std::vector<BatchToken> tokens;
-  for (const Token token : input_tokens(arguments, lexicon_of(*model))) {
+  for (const Token token : input_tokens(arguments, info_of(model))) {
     tokens.push_back({token});
   }
 
   const int64_t count = std::ssize(tokens);
-  const int64_t vocabulary = model->config().vocabulary;
+  const int64_t vocabulary = model.config().vocabulary;
   std::optional<NpyWriter> file;
   if (arguments.has("--output")) {
     file.emplace(output_file(arguments), count, vocabulary);
   }
 
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
-  Session session(*model, runtime, limits_for(tokens, setup.batch()));
+  Session session(model, opened.runtime, limits_for(tokens, setup.batch()));
   Digest digest;
   Progress progress("logits");
   session.stream(tokens, [&](Place place, std::span<const float> row) {
-    add_rows(digest, row, row.size());
+    add_row(digest, row);
     if (file) {
       file->append_row(row);
     }
@@ -53,7 +74,7 @@ Exit logits(const Arguments& arguments) {
     file->commit();
   }
 
-  const std::string in_effect = setup.in_effect(runtime, count).to_string();
+  const std::string in_effect = opened.setup.with_batch_cut(count).to_string();
   if (arguments.has("--json")) {
     print_json({{"shape", {count, vocabulary}}, {"digest", digest.hex()}, {"setup", in_effect}});
   } else {
@@ -81,15 +102,14 @@ void print_perplexity(const Perplexity& result, const std::string& setup) {
 Exit perplexity(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const ChunkedInput input = chunked_input(arguments);
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const ChunkedText text = chunk_input(lexicon_of(*model), input);
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
+  ModelOnRuntime opened(arguments, setup);
+  Model& model = opened.model;
+  const ChunkedText text = chunk_input(info_of(model), input);
   const bool json = arguments.has("--json");
 
   Progress progress("perplexity");
   const Perplexity result =
-      measure_perplexity(*model, runtime, text, setup.batch(), [&](const Perplexity& so_far) {
+      measure_perplexity(model, opened.runtime, text, setup.batch(), [&](const Perplexity& so_far) {
         if (!json) {
           progress.erase();
           fmt::print("[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
@@ -99,7 +119,7 @@ Exit perplexity(const Arguments& arguments) {
                         static_cast<double>(text.chunks()));
       });
 
-  const std::string in_effect = setup.in_effect(runtime, std::ssize(text.tokens())).to_string();
+  const std::string in_effect = opened.setup.with_batch_cut(std::ssize(text.tokens())).to_string();
   if (json) {
     print_perplexity(result, in_effect);
   } else {
@@ -112,7 +132,7 @@ Exit perplexity(const Arguments& arguments) {
 /// The last may be short.
 std::vector<Sequence> read_sequences(const Arguments& arguments, Model& model) {
   constexpr int64_t kUsualLength = 512;
-  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(model), false);
+  const std::vector<Token> tokens = input_tokens(arguments, info_of(model), false);
   const int64_t length =
       arguments.count("--ctx-size", min64(kUsualLength, model.config().context), 2);
   const int64_t most = arguments.count("--chunks", std::ssize(tokens));
@@ -154,14 +174,13 @@ Exit gradients(const Arguments& arguments) {
     const std::string file = output_file(arguments);
     with_context("--output", [&] { const AtomicFile writable(file); });
   }
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const std::vector<Sequence> sequences = read_sequences(arguments, *model);
-  const GradientGraph graph(*model, longest_of(sequences), GradientsOf::kWeights);
+  ModelOnRuntime opened(arguments, setup);
+  Model& model = opened.model;
+  const std::vector<Sequence> sequences = read_sequences(arguments, model);
+  const GradientGraph graph(model, longest_of(sequences), GradientsOf::kWeights);
   const auto scale = static_cast<float>(given_scale.value_or(mean_scale(sequences)));
 
-  Runtime runtime(registry(), setup.runtime_options());
-  warn_of_idle_choices(setup, runtime, model->config());
-  GradientPass pass(graph, model->weights(), runtime, std::ssize(sequences));
+  GradientPass pass(graph, model.weights(), opened.runtime, std::ssize(sequences));
   const double loss = pass.run(sequences, scale);
 
   Digest digest;
@@ -169,18 +188,18 @@ Exit gradients(const Arguments& arguments) {
   int64_t not_finite = 0;
   for (const GradientGraph::Gradient& gradient : graph.gradients()) {
     const std::span<const float> values = pass.values(gradient.value);
-    add_rows(digest, values, values.size());
+    add_row(digest, values);
     not_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
     if (arguments.has("--output")) {
       file.tensors[gradient.name] =
-          stored(model->source().tensors.at(gradient.name).type.shape, values);
+          stored(model.source().tensors.at(gradient.name).type.shape, values);
     }
   }
   if (arguments.has("--output")) {
     write_safetensors(arguments.text("--output"), file);
   }
   const int64_t tokens = pass.plan().capacity.tokens;
-  const std::string in_effect = setup.in_effect(runtime, tokens, tokens).to_string();
+  const std::string in_effect = opened.setup.with_batch_cut(tokens, tokens).to_string();
   if (arguments.has("--json")) {
     print_json({{"loss", loss},
                 {"scale", scale},
@@ -198,14 +217,15 @@ Exit gradients(const Arguments& arguments) {
 }
 
 Exit tokenize(const Arguments& arguments) {
-  const std::unique_ptr<Model> model = load_model(arguments);
-  const std::vector<Token> tokens = input_tokens(arguments, lexicon_of(*model), false);
+  const std::unique_ptr<SharedModel> shared = load_model(arguments);
+  Model& model = shared->model();
+  const std::vector<Token> tokens = input_tokens(arguments, info_of(model), false);
   if (arguments.has("--json")) {
     print_json({{"tokens", tokens}});
     return kSuccess;
   }
   for (const Token token : tokens) {
-    fmt::print("{:>7}  {}\n", token, json_line(model->tokenizer().decode({&token, 1})));
+    fmt::print("{:>7}  {}\n", token, json_line(model.tokenizer().decode({&token, 1})));
   }
   return kSuccess;
 }
@@ -235,8 +255,9 @@ void warn_of_ignored_keys(const ModelConfig& config) {
 
 Exit convert(const Arguments& arguments) {
   const std::string path = output_file(arguments);
-  const std::unique_ptr<Model> model = load_model(arguments);
-  ModelSource source = model->source();
+  const std::unique_ptr<SharedModel> shared = load_model(arguments);
+  Model& model = shared->model();
+  ModelSource source = model.source();
   complete_metadata(source);
   Progress progress("convert");
   int64_t bytes = 0;
@@ -245,7 +266,7 @@ Exit convert(const Arguments& arguments) {
     progress.update(static_cast<double>(done) / static_cast<double>(total));
   });
   progress.erase();
-  warn_of_ignored_keys(model->config());
+  warn_of_ignored_keys(model.config());
   const std::string_view type = name_of(main_type(source));
   if (arguments.has("--json")) {
     print_json({{"file", path}, {"type", type}, {"tensors", source.tensors.size()}});

@@ -11,7 +11,7 @@
 #include "engine/models/open.h"
 #include "engine/models/synthetic.h"
 #include "harness/cli/flags.h"
-#include "harness/outside/engine.h"
+#include "harness/engines/process/protocol.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/json.h"
 #include "harness/support/files.h"
@@ -119,9 +119,10 @@ void describe_experts(const ModelConfig& config, InfoSection& description) {
                                  {"chosen", config.chosen_experts},
                                  {"width", config.expert_intermediate_size},
                                  {"normalised", config.normalise_routes}};
-  description.text += fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
-                                  with_commas(config.experts), with_commas(config.expert_intermediate_size),
-                                  config.chosen_experts, config.normalise_routes ? "" : "not ");
+  description.text +=
+      fmt::format("  experts: {} of width {}, {} chosen, weights {}normalised\n",
+                  with_commas(config.experts), with_commas(config.expert_intermediate_size),
+                  config.chosen_experts, config.normalise_routes ? "" : "not ");
 }
 
 InfoSection describe_model(const Model& model) {
@@ -137,16 +138,17 @@ InfoSection describe_model(const Model& model) {
       {{"architecture", config.architecture}, {"type", name_of(main_type(model.source()))}});
   description.text = fmt::format("Model {}: {}\n", model.source().name, config.architecture);
   describe_types(model.source(), parameters, description);
-  const std::vector<std::pair<const char*, int64_t>> sizes = {{"parameters", parameters},
-                                                              {"bytes", bytes},
-                                                              {"layers", config.layers},
-                                                              {"width", config.hidden_size},
-                                                              {"hidden_width", config.intermediate_size},
-                                                              {"heads", config.heads},
-                                                              {"kv_heads", config.kv_heads},
-                                                              {"head_width", config.head_dim},
-                                                              {"vocabulary", config.vocabulary},
-                                                              {"context", config.context}};
+  const std::vector<std::pair<const char*, int64_t>> sizes = {
+      {"parameters", parameters},
+      {"bytes", bytes},
+      {"layers", config.layers},
+      {"width", config.hidden_size},
+      {"hidden_width", config.intermediate_size},
+      {"heads", config.heads},
+      {"kv_heads", config.kv_heads},
+      {"head_width", config.head_dim},
+      {"vocabulary", config.vocabulary},
+      {"context", config.context}};
   for (const auto& [name, size] : sizes) {
     description.json[name] = size;
     description.text += fmt::format("  {}: {}\n", name, with_commas(size));
@@ -195,7 +197,7 @@ Exit info(const Arguments& arguments) {
   text += fmt::format("Suites: {}\nSynthetic models: {}\n", join(suite_names()),
                       join(synthetic_names()));
   if (arguments.has("--model")) {
-    const InfoSection model = describe_model(*load_model(arguments));
+    const InfoSection model = describe_model(load_model(arguments)->model());
     json["model"] = model.json;
     text += model.text;
   }
@@ -265,12 +267,12 @@ Exit build_adapter(const Arguments& arguments) {
       compiler_command(arguments.text("folder"), scratch / "adapter");
   AtomicFile program(output);
   compile(command);
-  const Engine engine(Setup().set("engine", "exec:" + (scratch / "adapter").string()), 0);
+  const EngineProcess adapter(Setup().set("engine", "exec:" + (scratch / "adapter").string()), 0);
   program.write(read_file(scratch / "adapter"));
   program.commit();
   fs::permissions(output, fs::status(scratch / "adapter").permissions());
 
-  const Description::Words& facts = engine.description().facts;
+  const Facts& facts = adapter.description().common.facts;
   if (arguments.has("--json")) {
     print_json({{"file", output.string()}, {"facts", facts}});
   } else {

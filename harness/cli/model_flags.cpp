@@ -7,7 +7,6 @@
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
-#include "harness/support/hub.h"
 #include "harness/support/progress.h"
 
 namespace lockstep::cli {
@@ -50,15 +49,15 @@ ChunkedInput default_input() {
   return {default_text(), read_text_file(default_text(), false)};
 }
 
-std::vector<Token> tokens_of(const ChunkedInput& input, const Lexicon& lexicon, bool to_evaluate) {
+std::vector<Token> tokens_of(const ChunkedInput& input, const ModelInfo& info, bool to_evaluate) {
   const auto* text = std::get_if<std::string>(&input.content);
   if (text != nullptr) {
-    lexicon.encode("", true);  // A tokenizer that is refused is no fault of the input's.
+    info.encode("", true);  // A tokenizer that is refused is no fault of the input's.
   }
   return with_context(input.name, [&] {
-    std::vector<Token> tokens = text != nullptr ? lexicon.encode(*text, true).ids
+    std::vector<Token> tokens = text != nullptr ? info.encode(*text, true).ids
                                                 : std::get<std::vector<Token>>(input.content);
-    lexicon.check_tokens(tokens);
+    info.check_tokens(tokens);
     if (to_evaluate && tokens.empty()) {
       refuse("there are no tokens to evaluate");
     }
@@ -109,7 +108,7 @@ void print_json(const Json& object) {
   fmt::print("{}\n", json_line(object));
 }
 
-ModelCase model_case(const Arguments& arguments) {
+ModelName model_name(const Arguments& arguments) {
   return {.model = arguments.text("--model"),
           .type = arguments.parsed("--type", parse_weight_type),
           .kv_type = arguments.parsed("--kv-type", parse_cache_type).value_or(DType::kF16)};
@@ -135,15 +134,24 @@ std::string output_file(const Arguments& arguments) {
   return output;
 }
 
-std::unique_ptr<Model> load_model(const Arguments& arguments) {
-  const ModelCase question = model_case(arguments);
-  auto model =
-      std::make_unique<Model>(open_or_download(question.model, question.type), question.kv_type);
-  model->weights().on_progress(
-      [progress = std::make_shared<Progress>("loading")](int64_t done, int64_t total) {
-        progress->update(static_cast<double>(done) / static_cast<double>(total));
-      });
+std::unique_ptr<SharedModel> load_model(const Arguments& arguments, std::span<const Setup> setups) {
+  std::unique_ptr<SharedModel> model = Engines::open_model(model_name(arguments), setups);
+  if (model->is_readable()) {
+    model->model().weights().on_progress(
+        [progress = std::make_shared<Progress>("loading")](int64_t done, int64_t total) {
+          progress->update(static_cast<double>(done) / static_cast<double>(total));
+        });
+  }
   return model;
+}
+
+ModelOnEngine::ModelOnEngine(const Arguments& arguments, const Setup& asked)
+    : engines({&registry()}),
+      engine(engines.open(asked)),
+      setup(engine->setup_in_effect()),
+      model(load_model(arguments, {&asked, 1})),
+      info(engines.info(*model, {&asked, 1})) {
+  warn_of_idle_choices(engine->idle_choices(), setup, *model);
 }
 
 ChunkedInput chunked_input(const Arguments& arguments) {
@@ -154,23 +162,23 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   return input;
 }
 
-std::vector<Token> input_tokens(const Arguments& arguments, const Lexicon& lexicon,
+std::vector<Token> input_tokens(const Arguments& arguments, const ModelInfo& info,
                                 bool to_evaluate) {
   const std::optional<ChunkedInput> input = named_input(arguments);
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
   }
-  std::vector<Token> tokens = tokens_of(*input, lexicon, to_evaluate);
-  with_context(input->name, [&] { lexicon.check_length(to_evaluate ? std::ssize(tokens) : 0); });
+  std::vector<Token> tokens = tokens_of(*input, info, to_evaluate);
+  with_context(input->name, [&] { info.check_length(to_evaluate ? std::ssize(tokens) : 0); });
   return tokens;
 }
 
-LeadingTokens leading_tokens(const Arguments& arguments, const Lexicon& lexicon, int64_t usual) {
+LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual) {
   const std::optional<ChunkedInput> named = named_input(arguments);
-  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), lexicon, true);
-  const int64_t limit = arguments.count("--ctx-size", min64(usual, lexicon.context));
+  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), info, true);
+  const int64_t limit = arguments.count("--ctx-size", min64(usual, info.context));
   const int64_t count = min64(std::ssize(tokens), limit);
-  with_context("--ctx-size", [&] { lexicon.check_length(count); });
+  with_context("--ctx-size", [&] { info.check_length(count); });
   LeadingTokens leading;
   for (const Token token : std::span(tokens).first(count)) {
     leading.schedule.push_back({token});

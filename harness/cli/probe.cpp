@@ -6,9 +6,9 @@
 
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
-#include "engine/runtime/runtime.h"
 #include "harness/cli/flags.h"
 #include "harness/explain/probe/batch_map.h"
+#include "harness/ops/record.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
@@ -132,8 +132,7 @@ TensorType parse_shape(const std::string& text, DType dtype) {
 std::vector<ProbedMatmul> matmuls_of(const Model& model) {
   std::vector<ProbedMatmul> matmuls;
   for (const Node& node : model.graph().nodes()) {
-    if (!std::holds_alternative<Matmul>(node.op) &&
-        !std::holds_alternative<ExpertMatmul>(node.op)) {
+    if (!record_of(node.op).multiplies_by_weight) {
       continue;
     }
     // A library gets one expert's matrix at a time.
@@ -151,7 +150,7 @@ std::vector<ProbedMatmul> matmuls_of(const Model& model) {
 std::vector<ProbedMatmul> wanted_matmuls(const Arguments& arguments) {
   const bool has_model = arguments.has("--model");
   std::vector<ProbedMatmul> matmuls =
-      has_model ? matmuls_of(*load_model(arguments)) : std::vector<ProbedMatmul>{};
+      has_model ? matmuls_of(load_model(arguments)->model()) : std::vector<ProbedMatmul>{};
   const DType dtype = arguments.parsed("--type", parse_weight_type).value_or(DType::kF32);
   const std::string usual = has_model ? "" : "576x576,192x576,576x1536,4096x4096";
   if (const std::string shapes = arguments.text("--shape", usual); !shapes.empty() || !has_model) {
@@ -175,15 +174,16 @@ std::vector<int64_t> usual_threads() {
 }
 
 Exit probe(const Arguments& arguments) {
-  BatchProbe probe{.registry = &registry(),
+  Engines engines({&registry()});
+  BatchProbe probe{.engines = &engines,
                    .setup = read_setup(arguments.without({"--batch", "--threads"}),
                                        Setup().set("backend", "blas")),
                    .batches = numbers(arguments, "--batch", 1 << 16, usual_batches()),
                    .threads = numbers(arguments, "--threads", 1024, usual_threads())};
-  const Runtime runtime(registry(), probe.setup.runtime_options());
-  const Facts& facts = runtime.backends().begin()->second.environment;
+  const std::shared_ptr<Engine> engine = engines.open(probe.setup);
+  const Facts& facts = engine->description().facts;
   const std::string setup =
-      probe.setup.in_effect(runtime, 1).without("batch").without("threads").to_string();
+      engine->setup_in_effect().without("batch").without("threads").to_string();
 
   std::vector<ProbedMatmul> matmuls = wanted_matmuls(arguments);
   Progress progress("probe");
@@ -204,7 +204,7 @@ Exit probe(const Arguments& arguments) {
 
   fmt::print("{}", arguments.has("--json") ? probe_json(matmuls, setup, facts)
                                            : probe_text(matmuls, probe.batches, setup, facts));
-  const bool exact = runtime.backends().begin()->second.guarantee == Guarantee::kExact;
+  const bool exact = engine->description().exact;
   const auto passes = [&](const ProbedMatmul& matmul) {
     return matmul.map.finite && matmul.map.repeatable && (!exact || matmul.map.results == 1);
   };

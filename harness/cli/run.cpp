@@ -58,7 +58,7 @@ std::string advice_on(const Report& report, const Acceptance& acceptance) {
     }
     if (is_excusable(result) && !failed.empty() && result.measured &&
         (failed.contains(CheckKind::kRepeat) ||
-         !result.measured->bound.value_or(Judgement{}).holds())) {
+         !result.measured->bound.value_or(BoundScore{}).holds())) {
       return " A library's known fault takes --reason TEXT, and --excuse bound or repeat.";
     }
   }

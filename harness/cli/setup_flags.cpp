@@ -5,7 +5,6 @@
 #include "engine/backends/registry.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
-#include "harness/outside/engine.h"
 #include "harness/setup/axes.h"
 
 namespace lockstep::cli {
@@ -112,27 +111,22 @@ Setup read_setup(const Arguments& arguments, Setup setup) {
       return Grid::of(setup.set(given.first, value), registry());
     });
   }
-  if (arguments.has("--backend") && setup.is_outside()) {
+  if (arguments.has("--backend") && setup.names_program()) {
     refuse("--backend is one of our own engine's, so it does not go with --engine {}",
            setup.get("engine"));
   }
   return is_plain_cpu(setup) && flags_ask_for_gpu(arguments) ? setup.set("backend", "cuda") : setup;
 }
 
-void warn_of_idle_choices(const Setup& setup, const Runtime& runtime, const ModelConfig& config) {
-  for (const std::string& choice : setup.idle_choices(runtime)) {
+void warn_of_idle_choices(const std::vector<std::string>& idle, const Setup& in_effect,
+                          SharedModel& model) {
+  for (const std::string& choice : idle) {
     fmt::print(stderr, "{} has no effect: nothing in this setup uses it.\n", choice);
   }
-  if (config.experts == 0 && setup.runtime_options().cpu_moe_layers > 0 &&
-      runtime.settings().contains("n-cpu-moe")) {
-    fmt::print(stderr, "n-cpu-moe={} has no effect: the model has no experts.\n",
-               setup.get("n-cpu-moe"));
-  }
-}
-
-void warn_of_idle_choices(const Setup& setup, const Engine& engine) {
-  for (const std::string& choice : engine.description().idle_choices(setup)) {
-    fmt::print(stderr, "{} has no effect: {} has no such axis.\n", choice, engine.name());
+  const std::string layers = in_effect.get("n-cpu-moe");
+  if (!layers.empty() && layers != "0" && model.is_readable() &&
+      model.model().config().experts == 0) {
+    fmt::print(stderr, "n-cpu-moe={} has no effect: the model has no experts.\n", layers);
   }
 }
 

@@ -3,17 +3,18 @@
 #include "engine/base/file.h"
 #include "engine/base/machine.h"
 #include "harness/cli/flags.h"
-#include "harness/explain/effect.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/process.h"
+#include "harness/trace/comparator.h"
 
 namespace lockstep::cli {
 namespace {
 
 Case sweep_case(const Arguments& arguments) {
-  ModelCase question = model_case(arguments);
+  const auto [model, type, kv_type] = model_name(arguments);
+  ModelCase question{model, type, kv_type};
   question.input = chunked_input(arguments);
   question.repeat = arguments.has("--repeat");
   question.accuracy = arguments.has("--accuracy");
@@ -86,7 +87,8 @@ std::string replay_command(const Arguments& arguments, const std::vector<std::st
 
 bool drifts_far(const Result& result) {
   const auto far = [](const std::optional<Comparison>& comparison) {
-    return comparison && comparison->effect && comparison->effect->kl_mean > kLargeDivergence;
+    return comparison && comparison->effect &&
+           comparison->effect->kl_mean > LogitsDifference::kLargeDivergence;
   };
   return result.measured && result.measured->bound &&
          (far(result.measured->drift) || far(result.measured->gap));
@@ -120,7 +122,7 @@ Exit sweep(const Arguments& arguments) {
         fmt::format("A mean KL above {} is more than rounding usually gives, and only a sample of "
                     "each node was "
                     "judged. Run again with --every-node --chunks 1.",
-                    kLargeDivergence));
+                    LogitsDifference::kLargeDivergence));
   }
   if (report.count(Status::kSkipped) == std::ssize(report.results)) {
     throw Unavailable(report.results.front().reason.value_or(""));

@@ -10,16 +10,14 @@
 #include "engine/models/open.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
-#include "harness/outside/shared_model.h"
-#include "harness/outside/tracing.h"
+#include "harness/engines/workload.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/support/text.h"
-#include "harness/trace/compare.h"
+#include "harness/trace/comparator.h"
 #include "harness/trace/trace_file.h"
-#include "harness/trace/tracer.h"
 
 namespace lockstep::cli {
 namespace {
@@ -58,76 +56,56 @@ class Keeping {
   std::set<std::string> matched_;
 };
 
-Facts facts_of(const Model& model, const Runtime& runtime, const Setup& setup, bool exact) {
-  Facts facts = {{"model", model.source().name},
-                 {"type", std::string(name_of(main_type(model.source())))},
-                 {"kv_type", std::string(name_of(model.kv_type()))},
-                 {"setup", setup.to_string()},
-                 {"promise", exact ? "exact" : "bounded"},
-                 {"lockstep", std::string(version())},
-                 {"numerics", std::to_string(kNumericsVersion)}};
-  for (const auto& [name, backend] : runtime.backends()) {
-    facts.insert(backend.environment.begin(), backend.environment.end());
+Facts facts_of(SharedModel& model, const Side& side, bool exact) {
+  Facts facts = {{"model", model.name().model},
+                 {"kv_type", std::string(name_of(model.name().kv_type))},
+                 {"setup", side.setup.to_string()},
+                 {"promise", exact ? "exact" : "bounded"}};
+  if (side.can(Capability::kGraph)) {
+    facts["model"] = model.model().source().name;
+    facts["type"] = name_of(main_type(model.model().source()));
+    facts["lockstep"] = version();
+    facts["numerics"] = std::to_string(kNumericsVersion);
   }
+  const Facts& engine = side.engine->description().facts;
+  facts.insert(engine.begin(), engine.end());
   return facts;
 }
 
-Trace trace_ours(const Arguments& arguments, const Setup& setup, LeadingTokens& input) {
-  Runtime runtime(registry(), setup.runtime_options());
-  const std::unique_ptr<Model> model = load_model(arguments);
-  warn_of_idle_choices(setup, runtime, model->config());
-  input = leading_tokens(arguments, lexicon_of(*model), model->config().context);
-  const int64_t count = std::ssize(input.schedule);
+Trace record_trace(const Arguments& arguments, const ModelOnEngine& opened,
+                   const LeadingTokens& input) {
+  const Workload workload{.model = opened.model.get(),
+                          .script = std::make_shared<Script>(Script::of(input.schedule))};
+  const Side side{opened.setup.with_batch_cut(workload.widest()), opened.engine};
   Keeping keeping(arguments);
-  const auto kept = [&](const Node& node) { return keeping.keeps(node.name(), name_of(node.op)); };
-  std::ranges::for_each(model->graph().nodes(), kept);
-  keeping.check();
-
   Progress progress("trace");
-  const auto proceed = [&](const Trace& so_far) {
-    progress.update(static_cast<double>(so_far.nodes.back().digests.size()) /
-                    static_cast<double>(count));
+  const auto keep = [&](const TracedNode& node) { return keeping.keeps(node.name, node.op); };
+  const auto on_step = [&](const RunStep& step) {
+    keeping.check();
+    progress.update(step.progress);
     return true;
   };
-  TracedRun run = record_trace(*model, runtime, {{input.schedule}}, setup.batch(),
-                               {.keep = kept, .proceed = proceed});
-  run.trace.facts = facts_of(*model, runtime, setup.in_effect(runtime, count), run.exact);
+  RecordedRun run = record(
+      workload, side, {.watch = {.nodes = Watch::Nodes::kAll, .keep = keep}, .on_step = on_step});
+  // A file cannot hold a node that only some tokens have.
+  std::erase_if(run.trace.nodes, [](const TracedNode& node) { return !node.own_rows.empty(); });
+  run.trace.facts = facts_of(*opened.model, side, run.summary.exact);
   return std::move(run.trace);
 }
 
-Trace trace_outside(const Arguments& arguments, const Setup& setup, LeadingTokens& input) {
-  const ModelCase question = model_case(arguments);
-  SharedModel model(question, {setup}, 0);
-  const Lexicon lexicon = model.lexicon();
-  input = leading_tokens(arguments, lexicon, lexicon.context);
-  Engine& engine = model.engine(setup);
-  const Description& description = engine.description();
-  warn_of_idle_choices(setup, engine);
-  Keeping keeping(arguments);
-  Trace trace = record_outside_trace(
-      engine, input.schedule, setup.batch(),
-      [&](const TracedNode& node) { return keeping.keeps(node.name, node.op); });
-  keeping.check();
-  trace.facts = {{"model", question.model},
-                 {"kv_type", std::string(name_of(question.kv_type))},
-                 {"setup", description.in_effect(setup, std::ssize(input.schedule)).to_string()},
-                 {"promise", description.exact ? "exact" : "bounded"}};
-  trace.facts.insert(description.facts.begin(), description.facts.end());
-  return trace;
-}
-
-Exit record(const Arguments& arguments) {
+Exit write_trace_file(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const std::string file = output_file(arguments);
   with_context("--output", [&] { const AtomicFile writable(file); });
-  LeadingTokens input;
-  const Trace trace = (setup.is_outside() ? trace_outside : trace_ours)(arguments, setup, input);
+  const ModelOnEngine opened(arguments, setup);
+  const LeadingTokens input = leading_tokens(arguments, opened.info, opened.info.context);
+  const Trace trace = record_trace(arguments, opened, input);
   write_trace(trace, file);
 
   const int64_t count = std::ssize(input.schedule);
   const std::string& in_effect = trace.facts.at("setup");
   const int64_t kept = std::ranges::count_if(
-      trace.nodes, [](const TracedNode& node) { return node.values.has_value(); });
+      trace.nodes, [](const TracedNode& node) { return !node.values.empty(); });
   const int64_t absent = std::ranges::count_if(
       trace.nodes, [](const TracedNode& node) { return node.digests.empty(); });
   if (input.note) {
@@ -178,13 +156,9 @@ std::string fact(const Trace& trace, const std::string& key) {
   return text;
 }
 
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
-}
-
 /// "kernel cpu/matmul, shape [576]", or as much of that as the trace says.
 std::string describe_side(const TracedNode& node, int64_t row) {
-  const std::string kernel = node.kernel_at(row);
+  const std::string kernel = node.kernels.at(row);
   std::string text = kernel.empty() ? "kernel not recorded" : "kernel " + printable(kernel);
   return node.row_shape.rank() > 0 ? text + ", shape " + node.row_shape.to_string() : text;
 }
@@ -277,12 +251,12 @@ void print_counts(const TraceComparison& comparison) {
 void print_growth(const Compared& compared) {
   std::vector<std::vector<std::string>> rows;
   for (const NodeDifference& node : compared.comparison.nodes) {
-    if (node.values && node.differing > 0) {
+    if (const std::optional<Difference> values = node.values(); values && node.differing > 0) {
       rows.push_back({printable(compared.a.nodes[node.node].name),
                       fmt::format("{} of {}", with_commas(node.differing), with_commas(node.rows)),
-                      fmt::format("{:.3g}%", 100 * node.values->share),
-                      fmt::format("{:.1e}", node.values->max_absolute),
-                      fmt::format("{:.1e}", node.values->relative)});
+                      fmt::format("{:.3g}%", 100 * values->share),
+                      fmt::format("{:.1e}", values->max_absolute),
+                      fmt::format("{:.1e}", values->relative)});
     }
   }
   if (rows.empty()) {
@@ -343,15 +317,15 @@ Json first_json(const Compared& compared, const NodeDifference& first) {
   const TraceRow& row = compared.a.rows_of(node)[first.first_row];
   Json object = name_node(node);
   object.update({{"sequence", row.sequence}, {"position", row.position}});
-  object["kernels"] = {{"a", text_or_null(node.kernel_at(first.first_row))},
-                       {"b", text_or_null(other.kernel_at(first.first_row_in_b))}};
+  object["kernels"] = {{"a", text_or_null(node.kernels.at(first.first_row))},
+                       {"b", text_or_null(other.kernels.at(first.first_row_in_b))}};
   return object;
 }
 
 Json node_json(const TracedNode& node, const NodeDifference& difference) {
   Json object = name_node(node);
   object.update({{"rows", difference.rows}, {"differing", difference.differing}});
-  if (const std::optional<Difference>& values = difference.values) {
+  if (const std::optional<Difference> values = difference.values()) {
     object["values"] = {{"values", values->values},
                         {"differing", values->differing},
                         {"share", values->share},
@@ -390,7 +364,7 @@ Json comparison_json(const Compared& compared) {
 
 void plot(const Compared& compared, const std::string& file) {
   if (std::ranges::none_of(compared.comparison.nodes,
-                           [](const NodeDifference& node) { return node.values.has_value(); })) {
+                           [](const NodeDifference& node) { return node.values().has_value(); })) {
     refuse("no node has its values in both traces; keep some, as with trace --keep layer_output");
   }
   draw_growth(json_line(comparison_json(compared)), file);
@@ -428,7 +402,7 @@ Command trace_command() {
       json_flag()};
   return {"trace", "Record a digest of every node and token of a run",
           "lockstep trace -m synth:tiny --tokens 1,2,3 --keep layer_output -o run.safetensors",
-          model_flags() + leading_input_flags() + own + setup_flags(), record};
+          model_flags() + leading_input_flags() + own + setup_flags(), write_trace_file};
 }
 
 Command compare_command() {

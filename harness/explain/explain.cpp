@@ -1,99 +1,221 @@
-#include "harness/explain/explain.h"
-
+// The one pipeline from two setups to a verdict. Each step runs where the engines have the
+// capability for it, and is reported as not checked where they do not.
 #include <algorithm>
 
+#include "engine/base/portable.h"
 #include "engine/base/strings.h"
-#include "harness/explain/blame.h"
-#include "harness/explain/cure.h"
-#include "harness/explain/orders.h"
-#include "harness/explain/repeats.h"
-#include "harness/explain/reproducer.h"
-#include "harness/explain/summary.h"
-#include "harness/explain/switches.h"
+#include "harness/explain/steps.h"
+#include "harness/run/case_input.h"
 
 namespace lockstep {
 namespace {
 
-/// For whole runs of each side; and more where no difference leads to a node to repeat instead.
+using enum Capability;
+
+/// For whole runs of each side. Where they are traced by turns, only half of them are plain.
+constexpr double kPlainRepeatSeconds = 3;
 constexpr double kRepeatSeconds = 5;
+/// More, where no difference leads to a node to repeat instead.
 constexpr double kMoreRepeatSeconds = 15;
 /// For each side of each source other than the suspect.
 constexpr double kExampleSeconds = 0.4;
 
+/// A node with the inputs that it had in one evaluation, and what each of its rows stood for.
+struct NodeWithBatch {
+  std::shared_ptr<const OpInstance> instance;
+  std::string kernel;
+  std::vector<TraceRow> rows;
+  std::vector<ScriptEvent> events;
+  std::vector<ScriptEvent> batch_mates;
+};
+
+NodeWithBatch capture_whole(const Workload& workload, const Side& side, const NodeInRun& where) {
+  NodeWithBatch taken;
+  const auto capture = [&](const RunStep& step) -> std::optional<Capture> {
+    const auto visit = [&](const CapturedNode& node) {
+      taken = {node.instance, node.result.kernels.at(0), node.rows};
+      for (const TraceRow& row : node.rows) {
+        taken.events.push_back(step.event_of(row));
+        taken.batch_mates.push_back(step.batch_mates_of(step.tokens[step.row_of(row)].slot));
+      }
+    };
+    return step.index == where.step ? std::optional(Capture{{}, true, where.node, visit})
+                                    : std::nullopt;
+  };
+  run(workload, side, {.capture = capture, .on_step = [&](const RunStep& step) {
+                         return step.index < where.step;
+                       }});
+  return taken;
+}
+
 class Explainer {
  public:
-  Explainer(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options)
-      : inquiry_{subject, options},
-        repeaters_{Repeater(inquiry_, inquiry_.side(setups[0])),
-                   Repeater(inquiry_, inquiry_.side(setups[1]))} {
+  Explainer(const Both<Workload>& workloads, const Both<Setup>& setups, Engines& engines,
+            const ExplainOptions& options)
+      : context_(workloads, engines, options),
+        sides_{context_.side(setups[0], 0), context_.side(setups[1], 1)},
+        repeaters_(start_repeaters()) {
+    describe_workload();
     note_idle_choices(setups);
+    note_missing_capabilities();
   }
 
   Explanation run() && {
-    investigate();
-    if (inquiry_.options.folder && !result_.reproducer) {
-      remove_reproducer(*inquiry_.options.folder);
+    if (const std::optional<std::filesystem::path>& folder = context_.options.folder) {
+      // So that nothing of an earlier explanation is taken for this one's.
+      for (const std::filesystem::path& file : reproducer_files(*folder)) {
+        std::filesystem::remove(file);
+      }
     }
-    inquiry_.progress(1, "finishing");
+    try {
+      investigate();
+    } catch (const EngineFailure& failure) {
+      report_failure(failure);
+    }
+    context_.progress(1, "finishing");
     return std::move(result_);
   }
 
  private:
+  bool both_can(Capability capability) const {
+    return sides_[0].can(capability) && sides_[1].can(capability);
+  }
   bool races() const { return result_.sides[0].races() || result_.sides[1].races(); }
+  Both<const Trace*> traces() const { return {&repeaters_[0].usual(), &repeaters_[1].usual()}; }
 
-  void investigate() {
-    repeat_sides(kRepeatSeconds);
-    check_forced_kernel();
-    if (!races() && !first_difference(repeaters_[0].usual(), repeaters_[1].usual())) {
-      repeat_sides(kMoreRepeatSeconds);
+  Both<Repeater> start_repeaters() {
+    const Workload& workload = context_.workload();
+    for (const Side& side : sides_) {
+      try {
+        if (!workload.has_logits()) {
+          side.engine->require(workload.op ? kOps : kGradients);
+        }
+      } catch (const Unavailable& error) {
+        refuse("{}", error.what());  // No other machine could do it either.
+      }
     }
-    describe_subject();
-    if (races()) {
-      explain_race();
-    } else {
-      explain_difference();
+    context_.prepare_replay(sides_);
+    return {Repeater(context_.workloads[0], sides_[0], context_.replays()),
+            Repeater(context_.workloads[1], sides_[1], context_.replays())};
+  }
+
+  void describe_workload() {
+    const Workload& workload = context_.workload();
+    result_.subject = workload.name;
+    result_.is_model = !workload.op;
+    result_.backward = !workload.op && !workload.has_logits();
+    result_.tokens = workload.tokens();
+    result_.nodes = std::ssize(context_.nodes());
+    for (const Node& node : context_.nodes()) {
+      result_.layers = max64(result_.layers, node.layer + 1);
+    }
+    if (workload.is_scenario()) {
+      result_.scenario = {workload.script->scenario};
+    } else if (workload.script) {
+      result_.sequences = std::ssize(workload.script->sequences());
+    }
+    for (const size_t side : kSides) {
+      const Description& engine = sides_[side].engine->description();
+      result_.sides[side] = {sides_[side].setup, engine.exact, engine.facts};
+    }
+    if (!both_can(kOps)) {
+      result_.captured = {.lined_up = sides_[0].setup.engine() != sides_[1].setup.engine()};
     }
   }
 
   /// Two setups that come to the same would be `identical` for no good reason.
   void note_idle_choices(const Both<Setup>& asked) {
-    if (asked[0] != asked[1] && repeaters_[0].side().setup == repeaters_[1].side().setup) {
-      const int64_t grain = inquiry_.subject.grain();
-      const std::string clamped = grain > 1 ? fmt::format("its batches are multiples of {}", grain)
-                                            : "neither batch is smaller than the input";
+    for (const size_t side : kSides) {
+      for (const std::string& choice : sides_[side].engine->idle_choices()) {
+        result_.notes.push_back(
+            fmt::format("{} had no effect on side {}: nothing in its setup uses it.", choice,
+                        kSideNames[side]));
+      }
+    }
+    if (asked[0] != asked[1] && sides_[0].setup == sides_[1].setup && !result_.scenario) {
+      const int64_t multiple = context_.workload().batch_multiple();
+      const std::string clamped = multiple > 1
+                                      ? fmt::format("its batches are multiples of {}", multiple)
+                                      : "neither batch is smaller than the input";
       result_.notes.push_back(fmt::format(
           "The two setups come to the same here: {}.",
           asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart"));
     }
   }
 
+  void note_missing_capabilities() {
+    const auto needs = [&](Capability capability, const char* steps, const char* lack) {
+      if (!both_can(capability)) {
+        const Side& side = sides_[sides_[0].can(capability) ? 1 : 0];
+        result_.not_checked.push_back(
+            fmt::format("{}, since {} {}", steps, side.engine->description().name, lack));
+      }
+    };
+    needs(kNodes, "which node differs first", "shows only its logits");
+    needs(kOperands, "the error bounds of its nodes", "shows no operands");
+    needs(kOps, "later sources, the order of summation and a reproducer", "cannot run a single op");
+  }
+
+  /// Under a setup that was only tried on the way, a failure ends no more than that search.
+  void report_failure(const EngineFailure& failure) {
+    const Setup failed = failure.setup.value_or(Setup{});
+    const Both<bool> sides = {failed == sides_[0].setup, failed == sides_[1].setup};
+    if (!sides[0] && !sides[1]) {
+      result_.notes.push_back(fmt::format("The search for a cause ended at {}, with {}.",
+                                          failure.setup ? failed.to_string() : "another setup",
+                                          failure.what()));
+      return;
+    }
+    result_.verdict = Verdict::kBug;
+    result_.fault = {
+        {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}},
+        sides,
+        failure.what()};
+  }
+
+  void investigate() {
+    repeat_sides(context_.replays() ? kRepeatSeconds : kPlainRepeatSeconds);
+    if (context_.replays()) {
+      check_forced_kernel();
+      if (!races() && !first_difference(*traces()[0], *traces()[1])) {
+        repeat_sides(kMoreRepeatSeconds);
+      }
+    }
+    if (races()) {
+      explain_race();
+      return;
+    }
+    for (const size_t side : kSides) {
+      if (side == 0 || !result_.scenario) {
+        context_.remember(sides_[side], repeaters_[side].usual());
+      }
+    }
+    context_.replays() ? explain_by_replay() : explain_by_capture();
+  }
+
   void repeat_sides(double seconds) {
     for (const size_t side : kSides) {
-      inquiry_.progress(0.15 * static_cast<double>(side),
-                        fmt::format("running side {}, {}", kSideNames[side],
-                                    repeaters_[side].side().setup.to_string()));
       Repeater& repeater = repeaters_[side];
-      repeater.repeat(seconds);
-      sides_[side] = repeater.side();
-      traces_[side] = &repeater.usual();
-      SideReport& report =
-          result_.sides[side] = {.setup = sides_[side].setup,
-                                 .exact = repeater.exact(),
-                                 .whole = repeater.tally(),
-                                 .seconds = repeater.seconds(),
-                                 .tracing_changes_it = repeater.tracing_changes_it()};
-      for (const auto& [name, backend] : sides_[side].runtime->backends()) {
-        report.facts.insert(backend.environment.begin(), backend.environment.end());
-      }
+      context_.progress(
+          0.15 * static_cast<double>(side),
+          fmt::format("running side {}, {}", kSideNames[side], sides_[side].setup.to_string()));
+      repeater.repeat(context_.limit(seconds)).locate_race();
+      SideReport& report = result_.sides[side];
+      report = {.setup = sides_[side].setup,
+                .exact = repeater.exact(),
+                .facts = report.facts,
+                .whole = repeater.count(),
+                .seconds = repeater.seconds(),
+                .tracing_changes_it = repeater.tracing_changes_it()};
     }
   }
 
   void check_forced_kernel() const {
-    const std::string& forced = inquiry_.options.forced_kernel;
+    const std::string& forced = context_.options.forced_kernel;
     bool ran = forced.empty();
-    for (const Trace* trace : traces_) {
+    for (const Trace* trace : traces()) {
       for (const TracedNode& node : trace->nodes) {
-        ran = ran || std::ranges::count(node.kernels, forced, &TracedNode::KernelUse::name) > 0;
+        ran = ran || std::ranges::count(node.kernels.uses, forced, &KernelLog::Use::name) > 0;
       }
     }
     if (!ran) {
@@ -102,184 +224,317 @@ class Explainer {
     }
   }
 
-  void describe_subject() {
-    const Subject& subject = inquiry_.subject;
-    result_.subject = subject.name();
-    result_.is_model = subject.is_model();
-    result_.backward = subject.is_model() && !subject.ends_in_logits();
-    result_.tokens = subject.tokens();
-    result_.nodes = std::ssize(subject.nodes());
-    result_.layers = std::ranges::max_element(subject.nodes(), {}, &Node::layer)->layer + 1;
-    result_.sequences =
-        std::ranges::max_element(traces_[0]->tokens, {}, &TraceRow::sequence)->sequence + 1;
-  }
-
-  void repeat_suspect(const Suspect& suspect, double seconds) {
-    result_.repeated_node = suspect.site.problem.node().name();
-    inquiry_.progress(0.8, "repeating " + result_.repeated_node);
-    for (const size_t side : kSides) {
-      result_.sides[side].node = repeat_node(suspect.site, sides_[side], suspect.spot.row, seconds);
-    }
-  }
-
   void explain_race() {
     for (const size_t side : kSides) {
-      if (const std::optional<Spot> spot = repeaters_[side].race()) {
-        follow_race(*spot, side);
+      const std::optional<NodeDifference> node = repeaters_[side].race();
+      if (node && context_.replays()) {
+        follow_race(*node, side);
         return;
+      }
+      if (node && !result_.first) {
+        result_.first = {node->location};
       }
     }
     result_.verdict = Verdict::kRace;
-    blame_plan(result_.sides[0].races() ? 0 : 1);
+    blame_switches_of(result_.sides[0].races() ? 0 : 1);
   }
 
-  void blame_plan(size_t side) {
-    if (inquiry_.subject.is_model() && !result_.culprit) {
-      inquiry_.progress(0.9, "turning the plan's switches off");
-      result_.culprit = find_switch(inquiry_, repeaters_[side], side);
+  void blame_switches_of(size_t side) {
+    if (result_.is_model && !result_.cause_switch) {
+      context_.progress(0.9, "turning the switches off");
+      find_switches_of_side(context_, repeaters_[side], side, result_);
     }
   }
 
-  /// From the spot at which a whole run strayed.
-  void follow_race(Spot spot, size_t side) {
-    if (std::optional<Repeater> poisoned =
-            repeaters_[side].steady_when_poisoned(spot.node, kRepeatSeconds)) {
-      repeaters_[side] = std::move(*poisoned);
-      result_.notes.push_back(
-          fmt::format("Side {} varied from run to run until its memory was poisoned: it reads what "
-                      "other work left there. It is explained with poison=on.",
-                      kSideNames[side]));
+  /// Stale scratch varies with the threads' timing, and is no race. If a side with its memory
+  /// poisoned is steady, and has NaN at the node that varied, it is explained in that form.
+  bool is_steady_when_poisoned(size_t node, size_t side) {
+    const Setup setup = Setup(sides_[side].setup).set("poison", "on");
+    if (setup == sides_[side].setup || !result_.is_model) {
+      return false;
+    }
+    Repeater poisoned(context_.workload(), context_.side(setup), true);
+    const Trace trace = context_.fetch(poisoned.side(), {node}).trace;
+    if (std::ranges::none_of(trace.nodes[node].values, [](float y) { return std::isnan(y); }) ||
+        poisoned.repeat(context_.limit(kRepeatSeconds)).count().odd > 0 ||
+        first_difference(poisoned.usual(), trace)) {
+      return false;
+    }
+    sides_[side] = poisoned.side();
+    repeaters_[side] = std::move(poisoned);
+    result_.notes.push_back(
+        fmt::format("Side {} varied from run to run until its memory was poisoned: it reads what "
+                    "other work left there. It is explained with poison=on.",
+                    kSideNames[side]));
+    return true;
+  }
+
+  /// From the node at which a whole run left the usual one.
+  void follow_race(const NodeDifference& node, size_t side) {
+    if (is_steady_when_poisoned(node.node, side)) {
       investigate();
       return;
     }
-    const Suspect suspect{spot, 0, capture_site(inquiry_, sides_[side], spot.node)};
+    const Suspect suspect{
+        node.node, {node.first_row}, fetch_instance(context_, sides_[side], node.node)};
     repeat_suspect(suspect, HUGE_VAL);
     if (result_.sides[side].node.odd == 0) {
-      blame_plan(side);
+      blame_switches_of(side);
     }
     report_race(suspect, side);
   }
 
+  void repeat_suspect(const Suspect& suspect, double seconds) {
+    result_.repeated_node = suspect.instance.node().name();
+    context_.progress(0.8, "repeating " + result_.repeated_node);
+    for (const size_t side : kSides) {
+      result_.sides[side].node = repeat_node(suspect, sides_[side], seconds);
+    }
+  }
+
   void report_race(const Suspect& suspect, size_t side) {
     result_.verdict = Verdict::kRace;
-    result_.first = describe_node(suspect, sides_, traces_);
+    result_.first = describe_node(suspect, sides_, traces());
     reproduce({suspect, Verdict::kRace, side}, {});
   }
 
-  /// Repeats single nodes, and reports a race at the first that strays.
-  bool meets_race(const Survey& found, const Suspect* suspect) {
+  /// Repeats single nodes, and reports a race at the first that varies.
+  bool meets_race(const Replay& replay, const Suspect* suspect) {
     for (const size_t side : kSides) {
-      if (const std::optional<Spot>& spot = found.strays[side]) {
+      if (const std::optional<NodeDifference>& node = replay.races[side]) {
         ++result_.sides[side].whole.runs;
         ++result_.sides[side].whole.odd;
-        follow_race(*spot, side);
+        follow_race(*node, side);
         return true;
       }
     }
-    const auto strays = [&](const Suspect& node, double seconds) {
+    const auto varies = [&](const Suspect& node, double seconds) {
       repeat_suspect(node, seconds);
       if (races()) {
         report_race(node, result_.sides[0].races() ? 0 : 1);
       }
       return races();
     };
-    for (const std::optional<Suspect>& node : found.unfaithful) {
-      if (node && strays(*node, HUGE_VAL)) {
+    for (const std::optional<Suspect>& node : replay.unlike_run) {
+      if (node && varies(*node, HUGE_VAL)) {
         return true;
       }
     }
-    for (const Suspect& node : found.examples) {
-      if (suspect != nullptr && node.spot.node != suspect->spot.node &&
-          strays(node, kExampleSeconds)) {
+    for (const Suspect& node : replay.examples) {
+      if (suspect != nullptr && node.node != suspect->node && varies(node, kExampleSeconds)) {
         return true;
       }
     }
-    return suspect != nullptr && strays(*suspect, HUGE_VAL);
+    return suspect != nullptr && varies(*suspect, HUGE_VAL);
   }
 
-  void explain_difference() {
-    const Survey found = survey(inquiry_, sides_, traces_);
-    const Suspect* suspect = found.fault ? &found.fault->suspect : nullptr;
-    suspect = suspect == nullptr && found.first ? &*found.first : suspect;
-    if (meets_race(found, suspect)) {
+  void explain_by_replay() {
+    const Replay replay = replay_graph(context_, sides_, traces());
+    const std::optional<Suspect>& chosen = replay.fault ? replay.fault : replay.first;
+    if (meets_race(replay, chosen ? &*chosen : nullptr)) {
       return;
     }
-    summarise(inquiry_, found, sides_, traces_, result_);
-    if (suspect != nullptr) {
-      study(found, *suspect);
+    summarise(context_, replay, sides_, traces(), result_);
+    if (chosen) {
+      study(replay, *chosen);
     }
   }
 
-  void study(const Survey& found, const Suspect& suspect) {
-    const NodeFinding& finding = found.nodes[suspect.spot.node];
-    inquiry_.progress(0.82, "changing one axis at a time");
-    blame(found);
-
-    inquiry_.progress(0.88, "probing the order of summation");
-    const std::vector<ProductTarget> targets = product_targets(suspect, finding);
-    if (!targets.empty() && !found.fault) {
-      const ProductTarget& target = targets.front();
-      result_.orders = {
-          suspect.site.problem.node().name(),
-          target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
-          {order_of(inquiry_, suspect.site, sides_[0], target),
-           order_of(inquiry_, suspect.site, sides_[1], target)}};
+  void study(const Replay& replay, const Suspect& suspect) {
+    const NodeFinding& finding = replay.nodes[suspect.node];
+    const auto fails = [&](const Side& side) {
+      return context_.checker.fails(suspect.instance, suspect.element, side);
+    };
+    // Where one side has a bug, the question is what brings that on, whatever else moves the bits.
+    if (replay.fault && fails(sides_[0]) != fails(sides_[1])) {
+      blame([&](const Side& one, const Side& other) { return fails(one) == fails(other); });
+    } else if (replay.first) {
+      blame_bits(Watch::Nodes::kAll);
     }
 
-    for (const size_t side : {size_t{1}, size_t{0}}) {
+    context_.progress(0.88, "probing the order of summation");
+    const std::vector<SumTarget> targets = sum_targets(suspect, finding.stages);
+    if (!targets.empty() && !replay.fault) {
+      const SumTarget& target = targets.front();
+      result_.orders = {
+          suspect.instance.node().name(),
+          target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
+          {order_of({context_, suspect.instance, sides_[0], target}),
+           order_of({context_, suspect.instance, sides_[1], target})}};
+    }
+    for (const size_t side : {1, 0}) {
       // A kernel that is wrong alone may show otherwise under another plan, and is wrong all the
       // same.
-      if (found.unfaithful[side] && !result_.passed() &&
-          !breaks_bound(suspect, sides_[side], inquiry_.pool)) {
-        blame_plan(side);
+      if (replay.unlike_run[side] && !result_.passed() && !fails(sides_[side])) {
+        blame_switches_of(side);
       }
     }
-    if (!result_.culprit || !found.fault) {
-      inquiry_.progress(0.92, "trying a cure");
-      result_.trial =
-          try_cure(inquiry_, sides_, found, {result_.sides[0].seconds, result_.sides[1].seconds});
+    if ((!result_.cause_switch || !replay.fault) && both_can(kGraph)) {
+      context_.progress(0.92, "trying a cure");
+      result_.workaround = find_workaround(context_, sides_, replay,
+                                           {result_.sides[0].seconds, result_.sides[1].seconds});
     }
     reproduce({suspect, result_.verdict, finding.faulty[1] ? size_t{1} : size_t{0}}, targets);
   }
 
-  /// Where one side has a bug, the question is what brings that on, whatever else moves the bits.
-  void blame(const Survey& found) {
-    if (const std::optional<Fault>& fault = found.fault) {
-      const Agreement equally_wrong = [&](const Side& one, const Side& other) {
-        return breaks_bound(fault->suspect, one, inquiry_.pool) ==
-               breaks_bound(fault->suspect, other, inquiry_.pool);
-      };
-      if (!equally_wrong(sides_[0], sides_[1])) {
-        result_.axes = blame_axes(inquiry_, sides_, equally_wrong);
-        return;
+  void blame(const Agreement& agree) {
+    context_.progress(0.82, "changing one axis at a time");
+    result_.axes = blame_axes(context_, sides_, agree);
+  }
+
+  void blame_bits(Watch::Nodes nodes) {
+    blame([&](const Side& one, const Side& other) { return context_.agree(one, other, nodes); });
+  }
+
+  void reproduce(const Symptom& symptom, const std::vector<SumTarget>& targets) {
+    if (const std::optional<std::filesystem::path>& folder = context_.options.folder) {
+      context_.progress(0.98, "writing a reproducer");
+      result_.reproducer = write_reproducer(context_, sides_, symptom, targets, *folder);
+    }
+  }
+
+  void explain_by_capture() {
+    const std::optional<NodeInRun> suspect = compare_and_capture(context_, repeaters_, result_);
+    for (const size_t side : kSides) {
+      if (result_.sides[side].tracing_changes_it && sides_[side].can(kTransparent)) {
+        blame_switches_of(side);
       }
     }
-    if (found.first) {
-      result_.axes = blame_axes(inquiry_, sides_, same_bits(inquiry_, sides_, traces_));
+    if (both_can(kOps)) {
+      if (suspect) {
+        explain_alone(*suspect);
+      }
+      return;
+    }
+    if (!result_.logits) {
+      return;
+    }
+    const bool lined_up = result_.captured.value_or(CaptureReport{}).lined_up;
+    if (result_.logits->kl_mean() > LogitsDifference::kLargeDivergence && !result_.fault) {
+      result_.notes.push_back(fmt::format(
+          "A mean KL above {} is more than rounding usually gives. Nodes are judged one at a time, "
+          "so {}: see where the growth leaps.",
+          LogitsDifference::kLargeDivergence,
+          lined_up ? "the engines may still read the file as two models"
+                   : "a fault may lie between them, or a mixture may have chosen other experts"));
+    }
+    if (lined_up || !result_.scenario) {
+      blame_bits(Watch::Nodes::kResults);
+    }
+    if (!lined_up) {
+      context_.progress(0.9, "turning the switches off");
+      find_switches_of_both(context_, sides_, result_);
     }
   }
 
-  void reproduce(const Symptom& symptom, const std::vector<ProductTarget>& targets) {
-    if (const std::optional<std::filesystem::path>& folder = inquiry_.options.folder) {
-      inquiry_.progress(0.98, "writing a reproducer");
-      remove_reproducer(*folder);
-      Reproducer reproducer = write_case(inquiry_, sides_, symptom, *folder);
-      write_programs(inquiry_, sides_, symptom, targets, *folder, reproducer);
-      result_.reproducer = std::move(reproducer);
+  /// Explains one node of a scenario on the inputs that it had, a row at a time against all at
+  /// once.
+  void explain_alone(const NodeInRun& where) {
+    const Side& side = sides_[where.side];
+    const NodeWithBatch node = capture_whole(context_.workloads[where.side], side, where);
+    ExplainOptions options = context_.options;
+    options.on_progress = [&](double share, const std::string& step) {
+      context_.progress(0.8 + 0.2 * share, step);
+    };
+    if (node.kernel != options.forced_kernel) {
+      options.forced_kernel.clear();  // It is some other node's.
     }
+    Engines engines(options.engine_options());
+    const Workload workload{where.node, node.instance};
+    merge(
+        explain({workload, workload},
+                {sides_[0].setup, side.with_batch(std::ssize(node.rows)).setup}, engines, options),
+        node);
   }
 
-  Inquiry inquiry_;
-  Both<Repeater> repeaters_;
+  void merge(const Explanation& alone, const NodeWithBatch& node) {
+    ScenarioReport scenario = result_.scenario.value_or(ScenarioReport{});
+    scenario.explains_node = true;
+    result_.verdict = std::max(result_.verdict, alone.verdict);
+    result_.repeated_node = alone.repeated_node;
+    for (const size_t side : kSides) {
+      result_.sides[side].node = alone.sides[side].node;
+      result_.sides[side].whole.odd += alone.sides[side].whole.odd > 0 ? 1 : 0;
+    }
+    if (alone.first && result_.first && result_.first->location.node == alone.subject) {
+      const Location location = result_.first->location;
+      result_.first = alone.first;
+      result_.first->location = location;
+    }
+    if (alone.fault) {
+      const Location& location = alone.fault->node.location;
+      result_.fault = alone.fault;
+      result_.fault->node.location = location.at(node.rows.at(location.position));
+      scenario.event = alone.fault->sides[0] ? ScriptEvent{} : node.events.at(location.position);
+    } else if (alone.first) {
+      // The batch alone brings it on, whatever happened to the sequence before.
+      scenario.event = node.batch_mates.at(alone.first->location.position);
+    } else {
+      result_.notes.push_back(fmt::format(
+          "Alone, {} is right and the same on both sides: it depends on something besides its "
+          "inputs, such as the cache slot, the plan around it or stale memory.",
+          alone.subject));
+    }
+    result_.scenario = std::move(scenario);
+    result_.axes = alone.axes;
+    result_.sources = alone.sources;
+    result_.errors = alone.errors;
+    result_.orders = alone.orders;
+    result_.reproducer = alone.reproducer;
+  }
+
+  ExplainContext context_;
   Both<Side> sides_;
-  Both<const Trace*> traces_{};  ///< The usual one of each side.
+  Both<Repeater> repeaters_;
   Explanation result_;
 };
 
+/// A side that fails differs too.
+bool logits_differ(const Workload& window, Both<Setup> setups, Engines& engines,
+                   const ExplainOptions& options) {
+  if (setups[0].batch() < setups[1].batch()) {
+    std::swap(setups[0], setups[1]);  // The slower one can then stop early.
+  }
+  const Both<Workload> workloads = {window, window};
+  ExplainContext context(workloads, engines, options);
+  context.progress(0, "comparing " + window.name);
+  try {
+    return !context.agree(context.side(setups[0]), context.side(setups[1]), Watch::Nodes::kResults);
+  } catch (const EngineFailure&) {
+    return true;
+  }
+}
+
 }  // namespace
 
-Explanation explain(Subject& subject, const Both<Setup>& setups, const ExplainOptions& options) {
-  return Explainer(subject, setups, options).run();
+Explanation explain(const Both<Workload>& workloads, const Both<Setup>& setups, Engines& engines,
+                    const ExplainOptions& options) {
+  return Explainer(workloads, setups, engines, options).run();
+}
+
+Explanation explain_case(const ExplainRequest& request, ExplainOptions options) {
+  Case subject = request.subject;
+  std::vector<std::string> notes = request.notes;
+  if (auto* model = std::get_if<ModelCase>(&subject.question)) {
+    options.whole_evaluations = model->every_node;
+    if (model->backward && std::exchange(model->backward->steps, 0) > 0) {
+      notes.insert(notes.begin(), "These are the gradients of the first step alone.");
+    }
+  }
+  const Both<Setup>& setups = request.setups;
+  Engines engines(options.engine_options());
+  const CaseInput input(subject, request.seed, engines, setups);
+  const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
+  int64_t first = 0;
+  while (input.chunks() > count && first < input.chunks() &&
+         !logits_differ(input.window(first, count), setups, engines, options)) {
+    first += count;
+  }
+  const Workload window = input.window(first < input.chunks() ? first : 0, count);
+  Explanation explanation =
+      explain({input.plain().value_or(window), window}, setups, engines, options);
+  std::ranges::copy(notes, std::back_inserter(explanation.notes));
+  return explanation;
 }
 
 }  // namespace lockstep

@@ -4,9 +4,9 @@
 #include <gmock/gmock.h>
 
 #include "engine/models/open.h"
-#include "harness/explain/place_rule.h"
+#include "engine/runtime/forwarding.h"
 #include "harness/explain/planted_faults.h"
-#include "harness/explain/question.h"
+#include "harness/explain/steps.h"
 #include "harness/explain/wording.h"
 #include "harness/run/run.h"
 
@@ -35,10 +35,11 @@ std::vector<std::string> source_names(const Explanation& found) {
 }
 
 /// A model, its type, its input and two setups, all drawn from the seed.
-Question clean_question(int64_t seed) {
+ExplainRequest clean_request(int64_t seed) {
   math::Random random(seed, "clean");
   const auto either = [&] { return random.below(2) == 0; };
-  constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16, DType::kQ8_0, DType::kQ4_0};
+  constexpr std::array kTypes = {DType::kF32, DType::kF16, DType::kBf16, DType::kQ8_0,
+                                 DType::kQ4_0};
   ModelCase model{either() ? "synth:tiny" : "synth:tiny-gpt2", kTypes[random.below(5)],
                   either() ? DType::kF16 : DType::kF32};
   if (random.below(4) == 0) {
@@ -46,36 +47,36 @@ Question clean_question(int64_t seed) {
   } else {
     model.input = RandomSequences{{1 + random.below(70), 1 + random.below(9)}, either(), either()};
   }
-  Question question{.subject = {"clean", "", model}, .seed = seed};
-  for (Setup& setup : question.setups) {
+  ExplainRequest request{.subject = {"clean", "", model}, .seed = seed};
+  for (Setup& setup : request.setups) {
     setup.set("backend", either() ? "cpu" : "blas");
     setup.set("batch", std::to_string(1 + random.below(either() ? 8 : 80)));
     setup.set("threads", std::to_string(1 + random.below(2)));
     setup.set("poison", either() ? "on" : "off").set("reuse", random.below(4) > 0 ? "on" : "off");
     setup.set("place", random.below(4) > 0 ? "none" : "attention:blas");
   }
-  return question;
+  return request;
 }
 
-Report run_question(Question question, const BackendRegistry& registry) {
-  for (const Setup& setup : question.setups) {
-    question.subject.grids.push_back(Grid::of(setup, registry));
+Report run_request(ExplainRequest request, const BackendRegistry& registry) {
+  for (const Setup& setup : request.setups) {
+    request.subject.grids.push_back(Grid::of(setup, registry));
   }
-  return run_cases({question.subject}, {.context = {.registry = &registry, .seed = question.seed}});
+  return run_cases({request.subject}, {.context = {.registry = &registry, .seed = request.seed}});
 }
 
 TEST(Explain, RaisesNoAlarmOverTheCleanEngine) {
   const BackendRegistry registry = standard_backends();
   std::map<Verdict, int> verdicts;
   for (int64_t seed = 0; seed < 100; ++seed) {
-    const Question question = clean_question(seed);
-    EXPECT_TRUE(run_question(question, registry).passed()) << seed;
-    const Explanation found = explain_case(question, {.registry = &registry, .repeats = 2});
+    const ExplainRequest request = clean_request(seed);
+    EXPECT_TRUE(run_request(request, registry).passed()) << seed;
+    const Explanation found = explain_case(request, {.registry = &registry, .repeats = 2});
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, explanation_text(found)));
     EXPECT_TRUE(found.passed());
     EXPECT_THAT(found.notes, IsEmpty());  // Every node gave alone what it gave in the run.
     EXPECT_EQ(found.verdict == Verdict::kIdentical, !found.first);
-    EXPECT_EQ(found.trial.value_or(CureTrial{}).works, found.first.has_value());
+    EXPECT_EQ(found.workaround.value_or(Workaround{}).works, found.first.has_value());
     ++verdicts[found.verdict];
   }
   for (const Verdict verdict : {Verdict::kIdentical, Verdict::kRounding, Verdict::kPrecision}) {
@@ -117,7 +118,7 @@ TEST(Explain, FindsABugBehindRounding) {
   ASSERT_EQ(found.axes.size(), 2);
   EXPECT_EQ(found.axes[0].boundary, (Both<int64_t>{11, 12}));
   EXPECT_FALSE(found.axes[1].matters);
-  EXPECT_TRUE(found.trial.value_or(CureTrial{}).works);
+  EXPECT_TRUE(found.workaround.value_or(Workaround{}).works);
 }
 
 TEST(Explain, FindsABugThatBothSidesShare) {
@@ -127,11 +128,11 @@ TEST(Explain, FindsABugThatBothSidesShare) {
   EXPECT_EQ(name_of(found.verdict), "bug");
   EXPECT_FALSE(found.first);
   EXPECT_THAT(headline(found), HasSubstr("blk.1.attn_v is wrong on both sides"));
-  EXPECT_EQ(found.trial.value_or(CureTrial{}).place(), "attn_v@1:cpu");
+  EXPECT_EQ(found.workaround.value_or(Workaround{}).place(), "attn_v@1:cpu");
 }
 
 /// On 2,049 terms TF32 keeps the worst-case bound, and these inputs are not fit for the RMS one.
-TEST(Explain, ConvictsALossOfPrecisionOnRandomInputs) {
+TEST(Explain, FindsALossOfPrecisionOnRandomInputs) {
   const BackendRegistry registry = planted::plant(
       "matmul", planted::from_tokens(2), planted::narrow_activations(planted::through_tf32));
   OpCase op{&find_record("matmul"), {{{"type", "f32"}, {"rows", "17"}, {"width", "2049"}}}};
@@ -139,40 +140,42 @@ TEST(Explain, ConvictsALossOfPrecisionOnRandomInputs) {
   const Explanation found = explain_case(
       {.subject = {"long", "", op}, .setups = setups("backend=suspect,batch=1", "backend=suspect")},
       {.registry = &registry, .repeats = 2});
-  EXPECT_THAT(found.fault.value_or(FaultReport{}).complaint, HasSubstr("a loss of precision"));
+  EXPECT_THAT(found.fault.value_or(FaultReport{}).message, HasSubstr("a loss of precision"));
 }
 
 /// A fault that shows only when nothing computes digests between the nodes.
 TEST(Explain, SaysWhenTracingChangesTheOutcome) {
-  Model model(open_model("synth:tiny"));
-  const std::unique_ptr<Subject> inner = model_subject("tiny", model, {{1}, {2}, {3}});
-  const auto unobserved = std::make_shared<bool>();
-
-  class Shy final : public Subject {
+  class DigestWatcher final : public ForwardingStream {
    public:
-    Shy(Subject& subject, bool& flag) : subject_(subject), unobserved_(flag) {}
-    std::string name() const override { return subject_.name(); }
-    int64_t tokens() const override { return subject_.tokens(); }
-    const std::vector<Node>& nodes() const override { return subject_.nodes(); }
-    std::vector<size_t> reads(size_t node) const override { return subject_.reads(node); }
-    Site site(size_t node, const NodeValues& values) override {
-      return subject_.site(node, values);
+    DigestWatcher(std::unique_ptr<Stream> inner, bool& traced)
+        : ForwardingStream(std::move(inner)), traced_(traced) {}
+
+    void run(const Kernel& kernel, const KernelCall& call) override {
+      traced_ = traced_ && call.node->name() != "token_embd";
+      ForwardingStream::run(kernel, call);
     }
-    bool is_model() const override { return true; }
-    TracedRun run(const Side& side, const TraceRequest& request) override {
-      unobserved_ = !request.observe;
-      return subject_.run(side, request);
+    void digest_rows(const TensorView& values, uint64_t* digests) override {
+      traced_ = true;
+      ForwardingStream::digest_rows(values, digests);
     }
 
    private:
-    Subject& subject_;
-    bool& unobserved_;
-  } subject(*inner, *unobserved);
+    bool& traced_;
+  };
 
-  const BackendRegistry registry = planted::plant(
-      "blk.1.ffn_up", [=](const KernelCall&) { return *unobserved; }, planted::drop_last_term);
-  const Explanation found = explain(subject, setups("backend=cpu", "backend=suspect"),
-                                    {.registry = &registry, .repeats = 2});
+  bool traced = false;
+  BackendRegistry registry = planted::plant(
+      "blk.1.ffn_up", [&](const KernelCall&) { return !traced; }, planted::drop_last_term);
+  const auto watch = [&](std::unique_ptr<Stream> stream) {
+    return std::make_unique<DigestWatcher>(std::move(stream), traced);
+  };
+  registry.add(
+      {"suspect", with_wrapped_devices(registry.find("suspect").make,
+                                       [&](const std::shared_ptr<Device>& device, int /*copy*/) {
+                                         return std::make_shared<ForwardingDevice>(device, watch);
+                                       })});
+  const Explanation found =
+      explain_tiny(registry, setups("backend=cpu", "backend=suspect,devices=cpu,cuda-graphs=off"));
   EXPECT_EQ(name_of(found.verdict), "race");
   EXPECT_FALSE(found.sides[0].tracing_changes_it);
   EXPECT_THAT(headline(found), HasSubstr("side B gives one result when it is traced"));
@@ -258,17 +261,17 @@ TEST(Explain, KeepsTheRunApartFromItsPoisonedReplay) {
   EXPECT_THAT(found.notes, ElementsAre(HasSubstr("gives other bits alone, in poisoned memory")));
 }
 
-TEST(Explain, SaysWhenOnlyASampleWasJudged) {
+TEST(Explain, SaysWhenOnlyASampleWasChecked) {
   const BackendRegistry registry = standard_backends();
-  const Question question{
+  const ExplainRequest request{
       .subject = {"long", "", ModelCase{.model = "synth:tiny", .input = RandomSequences{{300}}}},
       .setups = setups("batch=100", "batch=300")};
-  const Explanation sampled = explain_case(question, {.registry = &registry, .repeats = 2});
+  const Explanation sampled = explain_case(request, {.registry = &registry, .repeats = 2});
   const Explanation whole =
-      explain_case(question, {.registry = &registry, .repeats = 2, .every_node = true});
-  EXPECT_LT(sampled.judged_share, 1);
+      explain_case(request, {.registry = &registry, .repeats = 2, .every_node = true});
+  EXPECT_LT(sampled.checked_share, 1);
   EXPECT_THAT(headline(sampled), HasSubstr("a sample"));
-  EXPECT_EQ(whole.judged_share, 1);
+  EXPECT_EQ(whole.checked_share, 1);
   EXPECT_THAT(headline(whole), testing::Not(HasSubstr("a sample")));
 }
 

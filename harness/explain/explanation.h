@@ -2,34 +2,28 @@
 #pragma once
 
 #include <cmath>
-#include <optional>
-#include <string>
-#include <vector>
+#include <filesystem>
 
 #include "engine/base/portable.h"
-#include "engine/graph/graph.h"
-#include "engine/runtime/backend.h"
+#include "harness/engines/engine.h"
 #include "harness/explain/probe/summation.h"
-#include "harness/explain/side.h"
+#include "harness/support/names.h"
+#include "harness/trace/comparator.h"
+#include "reference/oracle/classes.h"
 
 namespace lockstep {
 
-/// From the mildest to the gravest. Only an outside engine can be `different`, where nothing could
-/// be judged.
+/// From the mildest to the gravest. Sides are `different` if the first node that differs could not
+/// be checked.
 enum class Verdict : uint8_t { kIdentical, kRounding, kPrecision, kDifferent, kBug, kRace };
 
-inline std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 6> kNames = {"identical", "rounding", "precision",
-                                                      "different", "bug",      "race"};
-  return kNames[static_cast<size_t>(verdict)];
+constexpr auto names_of(Verdict /*verdict*/) {
+  return name_table("identical", "rounding", "precision", "different", "bug", "race");
 }
 
 struct RepeatCount {
-  /// The time that a setup gets to show that it is rid of a fault.
-  static constexpr double kSecondsToClear = 20;
-
   int64_t runs = 0;
-  int64_t odd = 0;  ///< Those that did not give the usual result.
+  int64_t odd = 0;  ///< The runs that did not give the usual result.
 
   /// So many that the fault, at the rate that was seen, would escape them once in 400 times.
   int64_t runs_to_clear() const { return odd == 0 ? 2 : ceil_div(6 * runs, odd); }
@@ -47,15 +41,6 @@ struct SideReport {
   bool races() const { return whole.odd > 0 || node.odd > 0; }
 };
 
-/// One token of one node; or in a backward pass a sequence or a weight's row, as in a TraceRow.
-struct Location {
-  std::string node;
-  std::string op;
-  int layer = kNoLayer;
-  int32_t sequence = 0;
-  int32_t position = 0;
-};
-
 /// A node as the two sides run it.
 struct NodeReport {
   Location location;
@@ -66,11 +51,15 @@ struct NodeReport {
   Both<std::string> kernels;
 };
 
+// The nodes of faults that lie in no node.
+inline constexpr std::string_view kTheEngine = "the engine";  ///< A crash, a hang or a bad answer.
+inline constexpr std::string_view kTheSession = "the session";
+
 struct FaultReport {
   NodeReport node;
   Both<bool> sides{};
-  std::string complaint;
-  bool trespass = false;  ///< It wrote out of place, and its values may be right.
+  std::string message;
+  bool stray_write = false;  ///< It wrote out of place, and its values may be right.
 };
 
 struct AxisReport {
@@ -89,7 +78,7 @@ struct SourceGroup {
   std::vector<int64_t> layers;
   int64_t nodes = 0;
   double relative = 0;
-  Both<std::string> kernels;
+  Both<std::string> kernels;  ///< Or the precision classes, where no kernel declares one.
   Both<Downcast> downcasts{};
   Both<double> errors{};
 
@@ -113,26 +102,6 @@ struct RangeReport {
   double f16_headroom() const { return 65504 / largest; }
 };
 
-struct Flip {
-  struct Choice {
-    int32_t token = 0;
-    std::optional<std::string> text;
-    double margin = 0;
-  };
-  int32_t sequence = 0;
-  int32_t position = 0;
-  Both<Choice> choices;
-};
-
-struct LogitsReport {
-  int64_t rows = 0;
-  double relative = 0;
-  double kl_mean = 0;
-  double kl_max = 0;
-  int64_t non_finite_rows = 0;  ///< On either side. They count in no other figure but `relative`.
-  std::vector<Flip> flips;
-};
-
 /// A token's experts in one layer.
 struct RouteChoice {
   std::vector<int64_t> experts;
@@ -145,6 +114,7 @@ struct RoutesReport {
     Location location;
     Both<RouteChoice> choices;
   };
+
   int64_t count = 0;
   int64_t changed = 0;
   std::optional<Change> first;
@@ -156,7 +126,8 @@ struct Orders {
   Both<SumOrder> sides;
 };
 
-struct CureTrial {
+/// Moving some nodes to exact kernels, as it was tried.
+struct Workaround {
   struct Cost {
     Setup setup;
     bool changed = false;
@@ -165,10 +136,11 @@ struct CureTrial {
     double error_before = 0;
     double error_after = 0;
   };
+
   Both<std::string> rules;  ///< Empty for a side that needs none.
   int64_t nodes = 0;
   bool works = false;
-  bool brings_int8 = false;  ///< Whether the moved products now round their activations.
+  bool brings_int8 = false;  ///< Whether the moved matmuls now round their activations.
   Both<Cost> sides;
   std::optional<double> kl_mean;
 
@@ -176,13 +148,11 @@ struct CureTrial {
   const std::string& place() const { return rules[rules[1].empty() ? 0 : 1]; }
 };
 
-/// With `axis` at `value`, a side gave the bits of its plainest plan in every one of `runs` runs.
-/// In an outside engine the two sides then gave the same bits, or one that raced kept to its own;
-/// and `setup` may have more switches.
+/// With these switches, in each of `runs` runs, a side was rid of its race or its fault, or else
+/// the two sides gave the same bits.
 struct SwitchReport {
   size_t side = 0;
-  std::string axis;
-  std::string value;
+  std::vector<Switch> switches;
   Setup setup;
   int64_t runs = 0;
 };
@@ -191,41 +161,35 @@ struct Reproducer {
   std::vector<std::string> files;
   std::string command;
   bool shows = false;
-  std::vector<std::string> programs;  ///< Those of the files that call a library.
+  std::vector<std::string> programs;  ///< The files that call a library.
   bool holds_weights = false;         ///< Whether a program does; the case's operands always may.
 };
 
 /// Of a scenario, in which side A is the plain run and side B the eventful one.
 struct ScenarioReport {
   std::string kind;
-  /// What came before the fault, or else before the first difference.
-  std::string event = "none";
-  std::string event_words;
-  std::vector<std::string> outcome;  ///< What B did, and how far it drifted.
-  bool studies_node = false;         ///< Whether a node was taken out, and explained alone.
+  ScriptEvent event;  ///< What came before the fault, or else before the first difference.
+  std::vector<std::string> outcome;  ///< What B did.
+  bool explains_node = false;        ///< Whether a node was taken out, and explained alone.
 };
 
-/// So many of a side's nodes of one op keep a precision class; or were not judged, for one reason.
+/// So many of a side's nodes of one op keep a precision class; or were not checked, for one reason.
 struct PrecisionTally {
   std::string op;
-  std::string precision;
+  std::optional<oracle::Precision> precision;
   std::string why_not;
   int64_t nodes = 0;
 };
 
-/// The node of a fault that is a crash, a hang or a wrong answer.
-inline constexpr std::string_view kTheEngine = "the engine";
-
-/// Where a side runs in an outside engine.
-struct OutsideReport {
-  bool lined_up = false;     ///< Two engines, which share only the layers' outputs and the logits.
-  bool one_program = false;  ///< Only then can the sides promise the same bits.
+/// Where a side cannot run single ops, so that its nodes are only captured as they run.
+struct CaptureReport {
+  bool lined_up = false;   ///< Two engines, which share only the layers' outputs and the logits.
+  bool has_nodes = false;  ///< Whether more than the logits could be compared.
   bool tracing_hides = false;  ///< The logits differ, but not while the nodes are watched.
-  Both<bool> traced{};
   Both<std::vector<PrecisionTally>> precisions;
-  Both<std::string> first_precisions;  ///< Of the first node that differs, where it was judged.
-  std::string why_not;                 ///< If it was not.
-  std::vector<std::string> switches;   ///< That were tried.
+  /// Of the first node that differs; or why it was not checked.
+  Both<std::optional<oracle::Precision>> first_precisions;
+  std::string why_not;
 };
 
 struct Explanation {
@@ -239,31 +203,35 @@ struct Explanation {
   int64_t layers = 0;
   Both<SideReport> sides;
   std::string repeated_node;
-
   std::optional<ScenarioReport> scenario;
-  std::optional<OutsideReport> outside;
+  std::optional<CaptureReport> captured;
+
   std::optional<NodeReport> first;
   std::optional<FaultReport> fault;
   std::vector<AxisReport> axes;
   std::vector<SourceGroup> sources;
   int64_t inheritors = 0;
-  double judged_share = 0;  ///< Of all the nodes' values, those that met the oracle.
+  double checked_share = 0;  ///< Of all the nodes' values, those that met the oracle.
   bool followed_to_the_end = true;
   std::optional<Both<double>> errors;  ///< Of all the sources, against float64.
   std::vector<GrowthPoint> growth;
   std::optional<RangeReport> range;
   std::optional<RoutesReport> routes;
-  std::optional<LogitsReport> logits;
+  std::optional<LogitsDifference> logits;
   std::optional<Orders> orders;
-  std::optional<SwitchReport> culprit;
-  std::optional<CureTrial> trial;
+  std::vector<std::string> tried_switches;
+  std::optional<SwitchReport> cause_switch;
+  std::optional<Workaround> workaround;
   std::optional<Reproducer> reproducer;
+  std::vector<std::string> not_checked;  ///< Steps that an engine lacks the capability for.
   std::vector<std::string> notes;
 
+  /// Whether each node ran alone on each side.
+  bool is_replayed() const { return !captured && !scenario; }
+  /// Only the setups of one program can guarantee the same bits.
   bool both_exact() const {
-    return sides[0].exact && sides[1].exact && (!outside || outside->one_program);
+    return sides[0].exact && sides[1].exact && sides[0].setup.program() == sides[1].setup.program();
   }
-
   bool passed() const {
     return verdict == Verdict::kIdentical || (verdict < Verdict::kBug && !both_exact());
   }
@@ -281,5 +249,11 @@ struct Explanation {
     return std::nullopt;
   }
 };
+
+/// As explanation.json has it.
+std::string explanation_json(const Explanation& explanation);
+
+/// Writes explanation.json and explanation.txt.
+void write_explanation(const Explanation& explanation, const std::filesystem::path& folder);
 
 }  // namespace lockstep

@@ -1,8 +1,8 @@
-#include "harness/explain/explanation_json.h"
-
+// An explanation as files.
+#include "engine/base/file.h"
+#include "engine/base/strings.h"
 #include "harness/explain/wording.h"
 #include "harness/run/results/json.h"
-#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {
@@ -116,17 +116,17 @@ Json routes_json(const RoutesReport& routes) {
   return object;
 }
 
-Json flip_json(const Flip& flip) {
-  const auto choice_json = [](const Flip::Choice& choice) {
+Json flip_json(const TopTokenMismatch& flip) {
+  const auto choice_json = [](const TopTokenMismatch::Choice& choice) {
     return Json{{"token", choice.token}, {"text", choice.text}, {"margin", choice.margin}};
   };
-  return with_both({{"sequence", flip.sequence}, {"position", flip.position}}, flip.choices,
+  return with_both({{"sequence", flip.row.sequence}, {"position", flip.row.position}}, flip.choices,
                    choice_json);
 }
 
-Json logits_json(const LogitsReport& logits) {
+Json logits_json(const LogitsDifference& logits) {
   return {{"rows", logits.rows},         {"non_finite_rows", logits.non_finite_rows},
-          {"relative", logits.relative}, {"kl_mean", logits.kl_mean},
+          {"relative", logits.relative}, {"kl_mean", logits.kl_mean()},
           {"kl_max", logits.kl_max},     {"flips", list_of(logits.flips, flip_json)}};
 }
 
@@ -141,20 +141,20 @@ Json orders_json(const Orders& orders) {
   return with_both({{"node", orders.node}, {"stage", orders.stage}}, orders.sides, order_json);
 }
 
-Json switch_json(const SwitchReport& culprit) {
-  return {{"axis", culprit.axis},
-          {"value", culprit.value},
-          {"side", kKeys[culprit.side]},
-          {"setup", culprit.setup.to_string()},
-          {"runs", culprit.runs}};
+Json switch_json(const SwitchReport& report) {
+  return {{"axis", report.switches.front().axis},
+          {"value", report.switches.front().value},
+          {"side", kKeys[report.side]},
+          {"setup", report.setup.to_string()},
+          {"runs", report.runs}};
 }
 
-Json trial_json(const CureTrial& trial) {
+Json trial_json(const Workaround& trial) {
   const Json object = {{"place", trial.place()},
                        {"nodes", trial.nodes},
                        {"works", trial.works},
                        {"kl_mean", trial.kl_mean}};
-  return with_both(object, trial.sides, [&](const CureTrial::Cost& cost) {
+  return with_both(object, trial.sides, [&](const Workaround::Cost& cost) {
     Json side = {{"setup", cost.setup.to_string()}};
     if (trial.works) {
       side.update({{"seconds_before", cost.seconds_before},
@@ -177,21 +177,25 @@ Json text_or_null(const std::string& text) {
   return or_null(!text.empty(), text);
 }
 
+Json precision_json(const std::optional<oracle::Precision>& precision) {
+  return precision ? Json(name_of(*precision)) : Json();
+}
+
 Json tallies_json(const std::vector<PrecisionTally>& tallies) {
   return list_of(tallies, [](const PrecisionTally& tally) {
     return Json{{"op", tally.op},
-                {"class", text_or_null(tally.precision)},
+                {"class", precision_json(tally.precision)},
                 {"why_not", text_or_null(tally.why_not)},
                 {"nodes", tally.nodes}};
   });
 }
 
-Json outside_json(const OutsideReport& report) {
+Json capture_json(const CaptureReport& report, const std::vector<std::string>& switches) {
   return {{"lined_up", report.lined_up},
           {"tracing_hides", report.tracing_hides},
-          {"first", with_both({}, report.first_precisions, text_or_null)},
+          {"first", with_both({}, report.first_precisions, precision_json)},
           {"classes", with_both({}, report.precisions, tallies_json)},
-          {"switches", report.switches}};
+          {"switches", switches}};
 }
 
 Json finding_json(const Finding& finding) {
@@ -217,35 +221,43 @@ std::string explanation_json(const Explanation& explanation) {
   document = with_both(document, explanation.sides, side_json);
   document["first"] = explanation.first ? node_json(*explanation.first) : Json();
   add_if("scenario", explanation.scenario, [](const ScenarioReport& scenario) {
-    return Json{{"kind", scenario.kind}, {"event", scenario.event}};
+    return Json{{"kind", scenario.kind}, {"event", scenario.event.name()}};
   });
   add_if("fault", explanation.fault, [](const FaultReport& fault) {
     return joined(node_json(fault.node),
-                  {{"sides", side_list(fault.sides)}, {"complaint", fault.complaint}});
+                  {{"sides", side_list(fault.sides)}, {"complaint", fault.message}});
   });
   document["axes"] = list_of(explanation.axes, axis_json);
   document["sources"] = list_of(explanation.sources, source_json);
   document["inheritors"] = explanation.inheritors;
-  document["judged_share"] = explanation.judged_share;
+  document["judged_share"] = explanation.checked_share;
   if (explanation.errors) {
     const std::optional<size_t> nearer = explanation.nearer();
     document["nearer"] = nearer ? kKeys[*nearer] : "neither";
   }
-  const std::optional<CureTrial>& trial = explanation.trial;
-  const std::optional<SwitchReport>& culprit = explanation.culprit;
-  const std::string switched = culprit ? culprit->setup.to_string() : "";
+  const std::optional<Workaround>& trial = explanation.workaround;
+  const std::optional<SwitchReport>& cause_switch = explanation.cause_switch;
+  const std::string switched = cause_switch ? cause_switch->setup.to_string() : "";
   document["cure"] =
       text_or_null(trial && trial->works ? trial->sides[1].setup.to_string() : switched);
-  add_if("outside", explanation.outside, outside_json);
-  add_if("switch", culprit, switch_json);
+  add_if("outside", explanation.captured, [&](const CaptureReport& report) {
+    return capture_json(report, explanation.tried_switches);
+  });
+  add_if("switch", cause_switch, switch_json);
   add_if("trial", trial, trial_json);
   add_if("reproducer", explanation.reproducer, reproducer_json);
   add_if("range", explanation.range, range_json);
   add_if("routes", explanation.routes, routes_json);
   add_if("logits", explanation.logits, logits_json);
   add_if("orders", explanation.orders, orders_json);
+  document["not_checked"] = explanation.not_checked;
   document["growth"] = list_of(explanation.growth, growth_json);
   return json_file(document, {"/findings", "/axes", "/sources", "/logits/flips", "/growth"});
+}
+
+void write_explanation(const Explanation& explanation, const std::filesystem::path& folder) {
+  write_file(folder / "explanation.json", explanation_json(explanation));
+  write_file(folder / "explanation.txt", explanation_text(explanation));
 }
 
 }  // namespace lockstep

@@ -8,8 +8,8 @@
 #include "engine/formats/gguf.h"
 #include "engine/models/open.h"
 #include "engine/training/gradient_graph.h"
+#include "harness/explain/explain.h"
 #include "harness/explain/planted_faults.h"
-#include "harness/explain/question.h"
 #include "harness/explain/wording.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/folder.h"
@@ -24,7 +24,7 @@ constexpr const char* kTwoSequences = R"("sequences": [70, 11])";
 constexpr const char* kBatches = R"("threads": 2, "batch": [1, "all"])";
 
 /// What is planted, and the case that has its trigger.
-struct Scene {
+struct Injection {
   std::string model = "synth:tiny";
   std::string node;
   Trigger trigger = from_tokens(1);
@@ -91,25 +91,26 @@ class Planted : public testing::TestWithParam<int> {
                      {.context = {.registry = &registry_, .seed = seed}});
   }
 
-  Explanation investigate(const Scene& scene) {
-    registry_ = plant(scene.node, scene.trigger, scene.fault, scene.guarantee);
+  Explanation run_and_explain(const Injection& injection) {
+    registry_ = plant(injection.node, injection.trigger, injection.fault, injection.guarantee);
     write_file(
         folder_ / "cases.json",
         fmt::format(R"({{"format": 1, "cases": [{{"name": "case", "model": "{}", "type": "{}",
                                "accuracy": false, {}, {}, "backend": {}}}]}})",
-                    scene.model, scene.type, scene.input, scene.axes, scene.backends));
+                    injection.model, injection.type, injection.input, injection.axes,
+                    injection.backends));
     const Report report = run(folder_ / "cases.json", GetParam());
     const bool drifts = std::ranges::any_of(report.results, [](const Result& result) {
       return result.measured && result.measured->drift.difference.differing > 0;
     });
     // A legal drift is found by being reported, and any other fault by failing.
-    EXPECT_TRUE(scene.guarantee == Guarantee::kBounded ? report.passed() && drifts
-                                                   : report.count(Status::kFailed) > 0);
+    EXPECT_TRUE(injection.guarantee == Guarantee::kBounded ? report.passed() && drifts
+                                                           : report.count(Status::kFailed) > 0);
     write_results(report, folder_ / "results");
     make_folder(folder_ / "why");
     return explain_case(
-        find_question(folder_ / "results", "", registry_),
-        {.registry = &registry_, .repeats = scene.repeats, .folder = folder_ / "why"});
+        find_request(folder_ / "results", "", registry_),
+        {.registry = &registry_, .repeats = injection.repeats, .folder = folder_ / "why"});
   }
 
   /// The one rule that moves this node.
@@ -118,25 +119,25 @@ class Planted : public testing::TestWithParam<int> {
     return parts.size() == 1 ? node + ":cpu" : fmt::format("{}@{}:cpu", parts[2], parts[1]);
   }
 
-  Explanation expect(Verdict verdict, const Scene& scene) {
-    const Explanation found = investigate(scene);
-    SCOPED_TRACE(scene.node + "\n" + explanation_text(found));
+  Explanation expect(Verdict verdict, const Injection& injection) {
+    const Explanation found = run_and_explain(injection);
+    SCOPED_TRACE(injection.node + "\n" + explanation_text(found));
     EXPECT_EQ(name_of(found.verdict), name_of(verdict));
-    EXPECT_EQ(found.passed(), scene.guarantee == Guarantee::kBounded);
-    EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, scene.node);
+    EXPECT_EQ(found.passed(), injection.guarantee == Guarantee::kBounded);
+    EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, injection.node);
     if (verdict == Verdict::kRace) {
       return found;
     }
     EXPECT_EQ(found.fault.value_or(FaultReport{}).node.location.node,
-              verdict == Verdict::kBug ? scene.node : "");
+              verdict == Verdict::kBug ? injection.node : "");
     EXPECT_EQ(found.sources.size(), 1);
-    const CureTrial trial = found.trial.value_or(CureTrial{});
+    const Workaround trial = found.workaround.value_or(Workaround{});
     EXPECT_TRUE(trial.works);
-    EXPECT_EQ(trial.place(), rule_for(scene.node));
+    EXPECT_EQ(trial.place(), rule_for(injection.node));
     return found;
   }
 
-  /// The reproducer is judged as the model was, without the model.
+  /// The reproducer is checked as the model was, without the model.
   void expect_replay(const Explanation& found) const {
     EXPECT_TRUE(found.reproducer.value_or(Reproducer{}).shows);
     EXPECT_EQ(run(folder_ / "why/case.json").passed(), found.passed());
@@ -166,31 +167,31 @@ TEST_P(Planted, Kind1OrderFollowsBatch) {
 }
 
 TEST_P(Planted, Kind2OrderFollowsSlotOrNeighbour) {
-  Scene scene{any_model()};
-  scene.node = draw_node(scene.model, {"attention"});
-  scene.fault = sum_backwards;
+  Injection injection{any_model()};
+  injection.node = draw_node(injection.model, {"attention"});
+  injection.fault = sum_backwards;
   if (GetParam() % 2 == 0) {
-    scene.trigger = [](const KernelCall& call) {
+    injection.trigger = [](const KernelCall& call) {
       return AttentionCall(call).sequence(0) != AttentionCall(call).sequence(call.tokens - 1);
     };
   } else {
     // Alone, each chunk starts in page 0; together, the second does not.
-    scene.input = R"("chunk": 21, "chunks": 3)";
-    scene.axes = R"("threads": 2, "batch": [21, 42])";
-    scene.trigger = [](const KernelCall& call) {
+    injection.input = R"("chunk": 21, "chunks": 3)";
+    injection.axes = R"("threads": 2, "batch": [21, 42])";
+    injection.trigger = [](const KernelCall& call) {
       return AttentionCall(call).page(call.tokens - 1, 0) > 0;
     };
   }
-  expect(Verdict::kRounding, scene);
+  expect(Verdict::kRounding, injection);
 }
 
 TEST_P(Planted, Kind3OrderFollowsThreads) {
-  Scene scene{any_model()};
-  scene.node = draw_node(scene.model, {"matmul", "rms_norm", "layer_norm", "attention"});
-  scene.trigger = [](const KernelCall& call) { return cpu::pool_of(call).threads() >= 3; };
-  scene.fault = sum_backwards;
-  scene.axes = R"("threads": [1, 4], "batch": "all")";
-  const Explanation found = expect(Verdict::kRounding, scene);
+  Injection injection{any_model()};
+  injection.node = draw_node(injection.model, {"matmul", "rms_norm", "layer_norm", "attention"});
+  injection.trigger = [](const KernelCall& call) { return cpu::pool_of(call).threads() >= 3; };
+  injection.fault = sum_backwards;
+  injection.axes = R"("threads": [1, 4], "batch": "all")";
+  const Explanation found = expect(Verdict::kRounding, injection);
   expect_boundary(found, "threads", 3);
   expect_replay(found);
 }
@@ -211,10 +212,10 @@ TEST_P(Planted, Kind4F16Overflows) {
 TEST_P(Planted, Kind5PrecisionIsLostSilently) {
   const std::string model = any_model();
   const Explanation found = expect(
-      Verdict::kBug, GetParam() == 0
-                         ? Scene{"synth:tiny", "rope_table", from_tokens(9), rotate_by_f16_angles}
-                         : Scene{model, draw_node(model, {"matmul"}), from_tokens(9),
-                                 narrow_activations(through_tf32)});
+      Verdict::kBug,
+      GetParam() == 0 ? Injection{"synth:tiny", "rope_table", from_tokens(9), rotate_by_f16_angles}
+                      : Injection{model, draw_node(model, {"matmul"}), from_tokens(9),
+                                  narrow_activations(through_tf32)});
   expect_boundary(found, "batch", 9);
   expect_replay(found);
 }
@@ -223,11 +224,11 @@ TEST_P(Planted, Kind6TailIsDroppedOrUnwritten) {
   const std::string model = any_model();
   const std::vector<std::string> ops = {"matmul", "rms_norm", "layer_norm", "gelu",
                                         "silu",   "add",      "mul",        "attention"};
-  expect_replay(
-      expect(Verdict::kBug,
-             GetParam() % 2 == 0
-                 ? Scene{model, draw_node(model, ops), from_tokens(25), skip_last_output}
-                 : Scene{model, draw_node(model, {"matmul"}), from_tokens(25), drop_last_term}));
+  expect_replay(expect(
+      Verdict::kBug,
+      GetParam() % 2 == 0
+          ? Injection{model, draw_node(model, ops), from_tokens(25), skip_last_output}
+          : Injection{model, draw_node(model, {"matmul"}), from_tokens(25), drop_last_term}));
 }
 
 TEST_P(Planted, Kind9StrideIsIgnored) {
@@ -242,11 +243,11 @@ TEST_P(Planted, Kind10HeadsAreMismapped) {
 }
 
 TEST_P(Planted, Kind11EmptyTileGivesNan) {
-  Scene scene{any_model()};
-  scene.node = draw_node(scene.model, {"attention"});
-  scene.fault = mishandle_empty_tile;
-  scene.input = R"("sequences": [65])";
-  expect_replay(expect(Verdict::kBug, scene));
+  Injection injection{any_model()};
+  injection.node = draw_node(injection.model, {"attention"});
+  injection.fault = mishandle_empty_tile;
+  injection.input = R"("sequences": [65])";
+  expect_replay(expect(Verdict::kBug, injection));
 }
 
 TEST_P(Planted, Kind12QuantiserDividesByZero) {
@@ -261,36 +262,36 @@ TEST_P(Planted, Kind12QuantiserDividesByZero) {
 }
 
 TEST_P(Planted, Kind13DeadCellsAreRead) {
-  Scene scene{any_model()};
-  scene.node = draw_node(scene.model, {"attention"});
+  Injection injection{any_model()};
+  injection.node = draw_node(injection.model, {"attention"});
   if (GetParam() % 2 == 0) {
-    scene.fault = read_dead_cell(0);
-    scene.axes = R"("threads": 2, "batch": [1, "all"], "poison": "on")";
-    scene.backends = R"(["cpu", "suspect"])";
+    injection.fault = read_dead_cell(0);
+    injection.axes = R"("threads": 2, "batch": [1, "all"], "poison": "on")";
+    injection.backends = R"(["cpu", "suspect"])";
   } else {
     // The second chunk finds the first one's values there.
-    scene.fault = read_dead_cell(0.01F);
-    scene.input = R"("chunk": 21, "chunks": 2)";
-    scene.axes = R"("threads": 2, "batch": [8, 42])";
+    injection.fault = read_dead_cell(0.01F);
+    injection.input = R"("chunk": 21, "chunks": 2)";
+    injection.axes = R"("threads": 2, "batch": [8, 42])";
   }
-  expect(Verdict::kBug, scene);
+  expect(Verdict::kBug, injection);
 }
 
 TEST_P(Planted, Kind14OneRunInTwentyRaces) {
-  Scene scene{any_model()};
-  scene.node = draw_node(scene.model, {"matmul", "attention", "rms_norm", "layer_norm"});
-  scene.trigger = one_call_in_twenty(GetParam());
-  scene.fault = skip_last_output;
-  scene.axes = fmt::format(R"({}, "poison": {})", kBatches, GetParam() % 2 == 0);
-  expect(Verdict::kRace, scene);
+  Injection injection{any_model()};
+  injection.node = draw_node(injection.model, {"matmul", "attention", "rms_norm", "layer_norm"});
+  injection.trigger = one_call_in_twenty(GetParam());
+  injection.fault = skip_last_output;
+  injection.axes = fmt::format(R"({}, "poison": {})", kBatches, GetParam() % 2 == 0);
+  expect(Verdict::kRace, injection);
 
   // With one call of the node in a run, it takes the full count of repeats to meet it.
-  Question question = find_question(folder_ / "cases.json", "", registry_);
-  question.setups[0] = question.setups[1].with("backend", {});
+  ExplainRequest request = find_request(folder_ / "cases.json", "", registry_);
+  request.setups[0] = request.setups[1].with("backend", {});
   const Explanation found =
-      explain_case(question, {.registry = &registry_, .repeats = kEnoughRepeats});
+      explain_case(request, {.registry = &registry_, .repeats = kEnoughRepeats});
   EXPECT_EQ(name_of(found.verdict), "race");
-  EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, scene.node);
+  EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, injection.node);
   EXPECT_FALSE(found.sides[0].races());
   EXPECT_THAT(found.sides[1].whole.odd, testing::AllOf(testing::Ge(1), testing::Le(15)));
 }

@@ -5,8 +5,6 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
-#include "harness/explain/outside_wording.h"
-#include "harness/explain/phrases.h"
 #include "harness/explain/wording.h"
 #include "harness/support/text.h"
 
@@ -42,6 +40,18 @@ Lines side_lines(const Explanation& found) {
 
 Lines scenario_lines(const Explanation& found) {
   return found.scenario ? found.scenario->outcome : Lines{};
+}
+
+std::string tracing_phrase(const Explanation& found) {
+  const Both<bool> changed = {found.sides[0].tracing_changes_it, found.sides[1].tracing_changes_it};
+  if (found.captured && !found.captured->has_nodes) {
+    return "only the logits were compared";
+  }
+  return changed[0] || changed[1]
+             ? fmt::format(
+                   "tracing changes the bits of {}, so the nodes are those of the traced runs",
+                   sides_phrase(changed))
+             : "tracing changed nothing";
 }
 
 Lines repeat_lines(const Explanation& found) {
@@ -106,20 +116,24 @@ Lines axis_lines(const Explanation& found) {
 Lines node_lines(const Explanation& found, const NodeReport& node) {
   constexpr size_t kMostInputs = 2;
   const Location& location = node.location;
-  Lines lines = {
-      fmt::format("{}: {}{}", location_phrase(found, location), location.op,
-                  location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer))};
-  if (found.outside) {
-    return outside_node_lines(found, node);
+  if (location.node == kTheEngine) {
+    return {};
   }
-  if (node.output.empty()) {
-    return {location_phrase(found, location)};  // In a scenario, not every spot is replayed.
+  Lines lines = {fmt::format(
+      "{}{}{}", location_phrase(found, location), location.op.empty() ? "" : ": " + location.op,
+      location.layer == kNoLayer ? "" : fmt::format(" in layer {}", location.layer))};
+  const Both<std::string>& kernels = node.kernels;
+  if (node.batches[0] == 0) {  // It was not run alone.
+    lines.back() += node.inputs.empty() ? "" : ", on " + listed(node.inputs);
+    if (kernels[0] != kernels[1] && !kernels[0].empty() && !kernels[1].empty()) {
+      lines.push_back(fmt::format("A: {}; B: {}", kernels[0], kernels[1]));
+    }
+    return lines;
   }
   for (const size_t side : kSides) {
     Lines inputs = node.batch_inputs[side];
     inputs.resize(std::min(inputs.size(), kMostInputs));
-    lines.push_back(
-        fmt::format("{}: {} on {}", kSideNames[side], node.kernels[side], listed(inputs)));
+    lines.push_back(fmt::format("{}: {} on {}", kSideNames[side], kernels[side], listed(inputs)));
   }
   return lines;
 }
@@ -129,7 +143,7 @@ Lines fault_lines(const Explanation& found) {
     return {};
   }
   Lines lines = node_lines(found, found.fault->node);
-  lines.push_back(found.fault->complaint);
+  lines.push_back(found.fault->message);
   return lines;
 }
 
@@ -203,8 +217,8 @@ Lines growth_lines(const Explanation& found) {
     return {};
   }
   std::erase_if(layers, [](const GrowthPoint* point) { return !std::isfinite(point->relative); });
-  // Of an outside engine, few nodes have values.
-  const bool is_first = !found.outside || (found.errors && first->own != 0);
+  // Without a replay, few nodes have values.
+  const bool is_first = found.is_replayed() || (found.errors && first->own != 0);
   Lines steps = is_first ? Lines{figure(first->relative) + " at first"} : Lines{};
   for (size_t index = 0; index < layers.size(); ++index) {
     if (index == 0 || index + 1 == layers.size()) {
@@ -251,23 +265,23 @@ Lines flip_lines(const Explanation& found) {
   if (!found.logits) {
     return {};
   }
-  const LogitsReport& logits = *found.logits;
-  const auto choice = [](const Flip::Choice& one) {
+  const LogitsDifference& logits = *found.logits;
+  const auto choice = [](const TopTokenMismatch::Choice& one) {
     return fmt::format("{} by {}",
                        one.text ? '"' + printable(*one.text) + '"' : std::to_string(one.token),
                        figure(one.margin));
   };
   Lines lines;
-  for (const Flip& flip : logits.flips) {
+  for (const TopTokenMismatch& flip : logits.flips) {
     lines.push_back(fmt::format("{}: A picks {}, B picks {}",
-                                token_phrase(found, flip.sequence, flip.position),
+                                token_phrase(found, flip.row.sequence, flip.row.position),
                                 choice(flip.choices[0]), choice(flip.choices[1])));
   }
   lines = at_most(3, lines, "more flip");
   if (const int64_t finite = logits.rows - logits.non_finite_rows; finite > 0) {
     lines.insert(lines.begin(),
                  fmt::format("the top token changes at {} of {}; mean KL {}", logits.flips.size(),
-                             counted(finite, "position"), figure(logits.kl_mean)));
+                             counted(finite, "position"), figure(logits.kl_mean())));
   }
   if (logits.non_finite_rows > 0) {
     lines.push_back(fmt::format("the logits of {} are not finite",
@@ -294,6 +308,35 @@ Lines range_lines(const Explanation& found) {
       "of the finite values " + largest};
 }
 
+Lines precision_lines(const Explanation& found) {
+  const CaptureReport report = found.captured.value_or(CaptureReport{});
+  Lines lines;
+  for (const size_t side : kSides) {
+    Lines kept;
+    Lines unchecked;
+    for (const PrecisionTally& tally : report.precisions[side]) {
+      if (!tally.precision) {
+        unchecked.push_back(fmt::format("{}: {} of {} not judged: {}", kSideNames[side],
+                                        counted(tally.nodes, "node"), tally.op, tally.why_not));
+      } else {
+        kept.push_back(fmt::format("{} {} ({})", tally.op, name_of(*tally.precision),
+                                   with_commas(tally.nodes)));
+      }
+    }
+    if (!kept.empty()) {
+      lines.push_back(fmt::format("{}: {}", kSideNames[side], join(kept, "; ")));
+    }
+    lines.insert(lines.end(), unchecked.begin(), unchecked.end());
+  }
+  if (!lines.empty()) {
+    lines.push_back(
+        fmt::format("these are the nodes of {}; other ops were not judged",
+                    found.first ? "the first token that differs, and of the one that differs most"
+                                : "the last token"));
+  }
+  return lines;
+}
+
 Lines truth_lines(const Explanation& found) {
   Lines lines;
   if (found.errors) {
@@ -303,10 +346,9 @@ Lines truth_lines(const Explanation& found) {
                                        : std::string("neither is clearly nearer"),
                                 figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
-  if (found.judged_share < 1 && found.verdict < Verdict::kBug && !found.scenario &&
-      !found.outside) {
+  if (found.checked_share < 1 && found.verdict < Verdict::kBug && found.is_replayed()) {
     lines.push_back(fmt::format("{}% of all values were judged{}; --every-node judges all",
-                                figure(std::min(100 * found.judged_share, 99.0)),
+                                figure(std::min(100 * found.checked_share, 99.0)),
                                 found.first ? ", the most different included" : ""));
   }
   return lines;
@@ -351,26 +393,44 @@ std::string place_phrase(const std::string& rules) {
 }
 
 Lines switch_lines(const Explanation& found) {
-  if (!found.culprit || found.outside) {
+  if (!found.cause_switch || found.captured) {
     return {};
   }
-  const SwitchReport& culprit = *found.culprit;
-  return {fmt::format("with {}={}, side {} gave the bits of the plainest plan in {} of {}",
-                      culprit.axis, culprit.value, kSideNames[culprit.side], culprit.runs,
-                      counted(culprit.runs, "run"))};
+  const SwitchReport& report = *found.cause_switch;
+  return {fmt::format("with {}, side {} gave the bits of the plainest plan in {} of {}",
+                      switches_phrase(report), kSideNames[report.side], report.runs,
+                      counted(report.runs, "run"))};
+}
+
+/// Where no `place` rule applies, the switches are the only cure.
+Lines switch_cure_lines(const Explanation& found) {
+  const bool races = found.verdict == Verdict::kRace;
+  if (found.tried_switches.empty()) {
+    return {};
+  }
+  if (!found.cause_switch) {
+    return {
+        fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),
+                    races ? "could not be shown to end the race" : "did not make the sides equal")};
+  }
+  const SwitchReport& report = *found.cause_switch;
+  return {races ? fmt::format("with {}, side {} gave one result in {}", switches_phrase(report),
+                              kSideNames[report.side], counted(report.runs, "run"))
+                : fmt::format("{} on both sides was run, and makes their logits equal",
+                              switches_phrase(report))};
 }
 
 Lines cure_lines(const Explanation& found) {
-  if (found.outside) {
-    return outside_cure_lines(found);
+  if (found.captured) {
+    return switch_cure_lines(found);
   }
-  if (!found.trial) {
-    const bool wanted = !found.culprit && !found.scenario && found.verdict != Verdict::kIdentical &&
-                        found.verdict != Verdict::kRace;
+  if (!found.workaround) {
+    const bool wanted = !found.cause_switch && !found.scenario &&
+                        found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
     return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
                   : Lines{};
   }
-  const CureTrial& trial = *found.trial;
+  const Workaround& trial = *found.workaround;
   if (!trial.works) {
     return {fmt::format("none found: {} was run, and did not help", place_phrase(trial.place()))};
   }
@@ -378,7 +438,7 @@ Lines cure_lines(const Explanation& found) {
   Lines rules;
   Lines lines;
   for (const size_t side : kSides) {
-    const CureTrial::Cost& cost = trial.sides[side];
+    const Workaround::Cost& cost = trial.sides[side];
     if (!cost.changed) {
       continue;
     }
@@ -402,11 +462,11 @@ Lines cure_lines(const Explanation& found) {
 }
 
 Lines replay_lines(const Explanation& found) {
-  if (found.outside) {
+  if (found.captured) {
     return {};
   }
   if (!found.reproducer) {
-    return (found.scenario ? found.scenario->studies_node : found.first || found.fault)
+    return (found.scenario ? found.scenario->explains_node : found.first || found.fault)
                ? Lines{"--out DIR writes a reproducer, and a page with plots"}
                : Lines{};
   }
@@ -424,6 +484,14 @@ Lines replay_lines(const Explanation& found) {
   return lines;
 }
 
+Lines skipped_lines(const Explanation& found) {
+  Lines lines;
+  for (const std::string& steps : found.not_checked) {
+    lines.push_back("not checked: " + steps);
+  }
+  return lines;
+}
+
 Lines note_lines(const Explanation& found) {
   return found.notes;
 }
@@ -434,13 +502,13 @@ std::vector<Finding> findings(const Explanation& explanation) {
   using Topic = std::pair<const char*, Lines (*)(const Explanation&)>;
   std::vector<Finding> result;
   for (const auto& [label, lines_of] : std::initializer_list<Topic>{
-           {"Subject", subject_lines},   {"A", side_lines<0>},      {"B", side_lines<1>},
-           {"Scenario", scenario_lines}, {"Repeats", repeat_lines}, {"Fault", fault_lines},
-           {"Axes", axis_lines},         {"First", first_lines},    {"Sources", source_lines},
-           {"Order", order_lines},       {"Growth", growth_lines},  {"Routes", route_lines},
-           {"Flips", flip_lines},        {"Range", range_lines},    {"Classes", precision_lines},
-           {"Truth", truth_lines},       {"Switch", switch_lines},  {"Cure", cure_lines},
-           {"Replay", replay_lines},     {"Note", note_lines}}) {
+           {"Subject", subject_lines},   {"A", side_lines<0>},       {"B", side_lines<1>},
+           {"Scenario", scenario_lines}, {"Repeats", repeat_lines},  {"Fault", fault_lines},
+           {"Axes", axis_lines},         {"First", first_lines},     {"Sources", source_lines},
+           {"Order", order_lines},       {"Growth", growth_lines},   {"Routes", route_lines},
+           {"Flips", flip_lines},        {"Range", range_lines},     {"Classes", precision_lines},
+           {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", cure_lines},
+           {"Replay", replay_lines},     {"Skipped", skipped_lines}, {"Note", note_lines}}) {
     if (Lines lines = lines_of(explanation); !lines.empty()) {
       result.push_back({label, std::move(lines)});
     }

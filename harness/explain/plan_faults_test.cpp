@@ -5,8 +5,8 @@
 #include "engine/base/file.h"
 #include "engine/base/testing.h"
 #include "engine/runtime/forwarding.h"
+#include "harness/explain/explain.h"
 #include "harness/explain/planted_faults.h"
-#include "harness/explain/question.h"
 #include "harness/explain/wording.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/folder.h"
@@ -93,17 +93,17 @@ class LateStream final : public ForwardingStream {
 };
 
 /// Kind 16. One argument of one node is recorded at an address that later evaluations have left.
-class StaleTapeStream final : public ForwardingStream {
+class StaleGraphStream final : public ForwardingStream {
  public:
-  StaleTapeStream(std::unique_ptr<Stream> inner, std::string node, size_t input)
+  StaleGraphStream(std::unique_ptr<Stream> inner, std::string node, size_t input)
       : ForwardingStream(std::move(inner)), node_(std::move(node)), input_(input) {}
 
   std::unique_ptr<CapturedGraph> capture(const std::function<void()>& give) override {
     finish();
     recording_ = true;
-    std::unique_ptr<CapturedGraph> tape = ForwardingStream::capture(give);
+    std::unique_ptr<CapturedGraph> graph = ForwardingStream::capture(give);
     recording_ = false;
-    return tape;
+    return graph;
   }
 
   void run(const Kernel& kernel, const KernelCall& call) override {
@@ -160,7 +160,7 @@ class PlantedInPlan : public testing::TestWithParam<int> {
   }
 
   Explanation expect(const BackendRegistry::Factory& suspect, const std::string& axes,
-                     const std::string& culprit) {
+                     const std::string& axis) {
     BackendRegistry registry;
     registry.add({"cpu", suspect});
     write_file(folder_ / "cases.json",
@@ -171,12 +171,14 @@ class PlantedInPlan : public testing::TestWithParam<int> {
                                     {.context = {.registry = &registry, .seed = GetParam()}});
     EXPECT_GT(report.count(Status::kFailed), 0);
     write_results(report, folder_ / "results");
-    const Explanation found = explain_case(find_question(folder_ / "results", "", registry),
+    const Explanation found = explain_case(find_request(folder_ / "results", "", registry),
                                            {.registry = &registry, .repeats = 6});
     text_ = explanation_text(found);
     EXPECT_FALSE(found.passed()) << text_;
-    EXPECT_EQ(found.culprit.value_or(SwitchReport{}).axis, culprit) << text_;
-    EXPECT_THAT(headline(found), testing::EndsWith("that brings it on is " + culprit + "."));
+    EXPECT_THAT(found.cause_switch.value_or(SwitchReport{}).switches,
+                testing::ElementsAre(testing::Field(&Switch::axis, axis)))
+        << text_;
+    EXPECT_THAT(headline(found), testing::EndsWith("that brings it on is " + axis + "."));
     return found;
   }
 
@@ -234,7 +236,7 @@ TEST_P(PlantedInPlan, Kind16ReplayHasOldArguments) {
        {"token_embd", 1}}};
   const auto& argument = arguments.at(GetParam() / 2);
   const auto wrap = [&](std::unique_ptr<Stream> stream) {
-    return std::make_unique<StaleTapeStream>(std::move(stream), argument.first, argument.second);
+    return std::make_unique<StaleGraphStream>(std::move(stream), argument.first, argument.second);
   };
   // Whether or not a setup without the switch ran beside it.
   const char* axes = GetParam() % 2 == 0

@@ -1,131 +1,100 @@
-#include "harness/explain/repeats.h"
-
 #include <algorithm>
-#include <map>
 
+#include "engine/math/random.h"
+#include "harness/explain/steps.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
-namespace {
 
-/// A side's tasks start in another order for the life of this object.
-class Shuffled {
- public:
-  Shuffled(const Side& side, int64_t run) : pool_(side.runtime->pool()) {
-    pool_.shuffle(math::mix(run));  // The first run keeps the natural order.
-  }
-  ~Shuffled() { pool_.shuffle(0); }
-  Shuffled(const Shuffled&) = delete;
-  Shuffled& operator=(const Shuffled&) = delete;
-
- private:
-  ThreadPool& pool_;
-};
-
-}  // namespace
-
-double Repeater::run_once(bool observe) {
-  const Shuffled shuffled(side_, runs_ / 2);
+/// Returns about what another run would take.
+double Repeater::run_once(bool traced) {
   const Stopwatch stopwatch;
-  TracedRun run = inquiry_->subject.run(side_, {.observe = observe});
-  exact_ = exact_ && run.exact;
-  if (!observe && (fastest_ == 0 || run.seconds < fastest_)) {
-    fastest_ = run.seconds;
+  // The first run keeps the natural order, and so does the plain run that it is held to.
+  const uint64_t shuffle = math::mix(traces_ ? runs_ / 2 : runs_);
+  RecordedRun run =
+      record(workload_, side_, {{traced ? Watch::Nodes::kAll : Watch::Nodes::kResults}, shuffle});
+  const double seconds = run.summary.seconds;
+  exact_ = exact_ && run.summary.exact;
+  if (!traced && (fastest_ == 0 || seconds < fastest_)) {
+    fastest_ = seconds;
   }
-  std::vector<Variant>& variants = observe ? traced_ : plain_;
+  std::vector<Variant>& variants = traced ? traced_ : plain_;
   auto known = std::ranges::find_if(variants, [&](const Variant& variant) {
-    return !first_difference(variant.trace, run.trace);
+    return variant.run.summary.digests == run.summary.digests &&
+           !(traced && first_difference(variant.run.trace, run.trace));
   });
   if (known == variants.end()) {
-    known = variants.insert(known, {std::move(run.trace)});
+    known = variants.insert(known, {std::move(run)});
   }
   ++known->runs;
   // The first run loads the weights, which says nothing about the next.
-  return ++runs_ == 1 ? run.seconds : stopwatch.seconds();
+  return ++runs_ == 1 ? seconds : stopwatch.seconds();
 }
 
-void Repeater::repeat(double seconds) {
-  constexpr int64_t kEnoughOddRuns = 10;
-  constexpr double kSecondsToLocate = 30;
-  const std::optional<int64_t> fixed = inquiry_->options.repeats;
-  const int64_t wanted = max64(fixed.value_or(kEnoughRepeats), 2);
+Repeater& Repeater::repeat(const RepeatLimit& limit) {
   double spent = 0;
   double last = 0;
   while (runs_ < 2 ||
-         (runs_ < wanted && (fixed || spent + last < seconds) && tally().odd < kEnoughOddRuns)) {
-    spent += last = run_once(runs_ % 2 == 0);
+         (runs_ < limit.runs && spent + last < limit.seconds && count().odd < limit.odd_runs)) {
+    spent += last = run_once(traces_ && runs_ % 2 == 0);
   }
-  // Only a traced run can say where, and a single pair cannot tell a race from tracing's effect.
-  for (int64_t extra = 0; tally().odd > 0 && !race() && extra < 2 * kEnoughRepeats &&
-                          (extra < 4 || spent < seconds + kSecondsToLocate);
+  return *this;
+}
+
+/// Only a traced run can say where, and a single pair cannot tell a race from tracing's effect.
+void Repeater::locate_race() {
+  constexpr double kSeconds = 30;
+  constexpr int64_t kFewestRuns = 4;
+  double spent = 0;
+  for (int64_t extra = 0; count().odd > 0 && !race() && extra < 2 * kEnoughRepeats &&
+                          (extra < kFewestRuns || spent < kSeconds);
        ++extra) {
-    spent += run_once(extra % 4 != 1);
+    spent += run_once(!traces_ || extra % kFewestRuns != 1);
   }
 }
 
-const Trace& Repeater::usual() const {
-  return std::ranges::max_element(traced_, {}, &Variant::runs)->trace;
+const Repeater::Variant& Repeater::usual_variant() const {
+  return *std::ranges::max_element(traces_ ? traced_ : plain_, {}, &Variant::runs);
 }
 
-RepeatCount Repeater::tally() const {
-  RepeatCount tally{runs_};
-  for (const std::vector<Variant>* variants : {&traced_, &plain_}) {
-    for (const Variant& variant : *variants) {
-      tally.odd += first_difference(usual(), variant.trace) ? variant.runs : 0;
-    }
+/// Where tracing may change a side's bits, only its plain runs count.
+RepeatCount Repeater::count() const {
+  const Variant& usual = usual_variant();
+  RepeatCount count;
+  for (const Variant& variant : plain_) {
+    count.runs += variant.runs;
+    count.odd += variant.run.summary.digests != usual.run.summary.digests ? variant.runs : 0;
   }
-  return tally;
+  for (const Variant& variant : std::span(traced_).first(traces_ ? traced_.size() : 0)) {
+    count.runs += variant.runs;
+    count.odd += &variant != &usual ? variant.runs : 0;
+  }
+  return count;
 }
 
-std::optional<Spot> Repeater::race() const {
-  std::optional<Spot> first;
+std::optional<NodeDifference> Repeater::race() const {
+  const auto usual = std::ranges::max_element(traced_, {}, &Variant::runs);
+  std::optional<NodeDifference> first;
   for (const Variant& variant : traced_) {
-    const std::optional<Spot> spot = first_difference(usual(), variant.trace);
-    first = spot && (!first || spot->node < first->node) ? spot : first;
+    const std::optional<NodeDifference> node =
+        &variant == &*usual ? std::nullopt : first_difference(usual->run.trace, variant.run.trace);
+    first = node && (!first || node->node < first->node) ? node : first;
   }
   return first;
 }
 
 bool Repeater::tracing_changes_it() const {
-  return traced_.size() == 1 && std::ranges::all_of(plain_, [&](const Variant& variant) {
-           return first_difference(usual(), variant.trace).has_value();
+  return traces_ && traced_.size() == 1 && std::ranges::all_of(plain_, [&](const Variant& variant) {
+           return variant.run.summary.digests != usual_results();
          });
 }
 
-std::optional<Repeater> Repeater::steady_when_poisoned(size_t node, double seconds) const {
-  if (side_.setup.runtime_options().poison || !inquiry_->subject.is_model()) {
-    return std::nullopt;
-  }
-  Repeater poisoned(*inquiry_, inquiry_->side(Setup(side_.setup).set("poison", "on")));
-  const Node* wanted = &inquiry_->subject.nodes()[node];
-  const Trace trace =
-      inquiry_->subject
-          .run(poisoned.side(), {.keep = [&](const Node& other) { return &other == wanted; }})
-          .trace;
-  const std::optional<Tensor>& output = trace.nodes[node].values;
-  if (!output ||
-      std::ranges::none_of(output->values<float>(), [](float y) { return std::isnan(y); })) {
-    return std::nullopt;
-  }
-  poisoned.repeat(seconds);
-  const bool steady = poisoned.tally().odd == 0 && !first_difference(poisoned.usual(), trace);
-  return steady ? std::optional(std::move(poisoned)) : std::nullopt;
-}
-
-RepeatCount repeat_node(const Site& site, const Side& side, int64_t row, double seconds) {
-  Excerpt excerpt = batch_around(site, side, row);
-  for (size_t index = 0; index < site.problem.operands.size(); ++index) {
-    excerpt.site.problem.operands[index].resident = site.problem.operands[index].resident;
-  }
-  std::map<std::vector<uint64_t>, int64_t> counts;
-  int64_t commonest = 0;
-  int64_t run = 0;
-  for (const Stopwatch stopwatch; run < kEnoughRepeats && stopwatch.seconds() < seconds; ++run) {
-    const Shuffled shuffled(side, run);
-    const Replay alone = replay(excerpt.site, side.with_batch(excerpt.batch));
-    commonest = max64(commonest, ++counts[digests_of(alone.values.view(), side.runtime->pool())]);
-  }
-  return {run, run - commonest};
+RepeatCount repeat_node(const Suspect& suspect, const Side& side, double seconds) {
+  const BatchGroup batch = suspect.instance.batch_holding(suspect.element.row, side.batch());
+  const Workload alone{.op = std::make_shared<OpInstance>(with_rows(suspect.instance, batch))};
+  return Repeater(alone, side.with_batch(batch.rows), false)
+      .repeat({kEnoughRepeats, seconds, kEnoughRepeats})
+      .count();
 }
 
 }  // namespace lockstep

@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "engine/base/testing.h"
+#include "harness/explain/explain.h"
 #include "harness/explain/planted_faults.h"
-#include "harness/explain/question.h"
 #include "harness/explain/wording.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/run.h"
@@ -41,9 +41,9 @@ class PlantedInScenario : public testing::TestWithParam<Guarantee> {
   }
 
   Explanation explained(Verdict verdict, int64_t repeats = 2) {
-    const Question question = question_about(report_, report_.cases.at(0).name, {});
+    const ExplainRequest request = request_about(report_, report_.cases.at(0).name, {});
     const Explanation found = explain_case(
-        question,
+        request,
         {.registry = &registry_, .repeats = repeats, .every_node = true, .folder = folder_ / ""});
     EXPECT_EQ(name_of(found.verdict), name_of(verdict)) << explanation_text(found);
     return found;
@@ -53,7 +53,8 @@ class PlantedInScenario : public testing::TestWithParam<Guarantee> {
                            const std::string& event) {
     const Location location = found.fault.value_or(FaultReport{}).node.location;
     EXPECT_EQ(location.node, node) << explanation_text(found);
-    EXPECT_EQ(found.scenario.value_or(ScenarioReport{}).event, event) << explanation_text(found);
+    EXPECT_EQ(found.scenario.value_or(ScenarioReport{}).event.name(), event)
+        << explanation_text(found);
     return location;
   }
 
@@ -78,7 +79,7 @@ TEST_P(PlantedInScenario, Kind2OrderFollowsNeighbour) {
   const Explanation found = explained(Verdict::kRounding);
   EXPECT_EQ(found.passed(), !is_exact());
   EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, "blk.1.attention");
-  EXPECT_EQ(found.scenario.value_or(ScenarioReport{}).event, "neighbour");
+  EXPECT_EQ(found.scenario.value_or(ScenarioReport{}).event.name(), "neighbour");
 }
 
 TEST_P(PlantedInScenario, Kind13DeadCellsOfTheLastRequestAreRead) {
@@ -152,7 +153,7 @@ TEST_P(PlantedInScenario, ALoadCountsCompletionsThatGoAstray) {
   EXPECT_LE(completions().commonest + completions().distinct, 1001);
 }
 
-INSTANTIATE_TEST_SUITE_P(Promises, PlantedInScenario,
+INSTANTIATE_TEST_SUITE_P(Guarantees, PlantedInScenario,
                          testing::Values(Guarantee::kExact, Guarantee::kBounded));
 
 }  // namespace

@@ -5,13 +5,14 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
-#include "harness/explain/outside_wording.h"
-#include "harness/explain/phrases.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
 
-std::string_view narrowing_words(Downcast downcast) {
+constexpr std::string_view kClassesKept = "Every node that was judged keeps the bound of its class";
+
+std::string_view downcast_words(Downcast downcast) {
   constexpr std::array<std::string_view, 5> kWords = {"keeps float32", "rounds activations to int8",
                                                       "rounds to TF32", "rounds to F16",
                                                       "rounds to BF16"};
@@ -27,10 +28,6 @@ std::string race_sentence(const Explanation& explanation) {
         "addresses decide its bits. No trace can show the node.",
         kSideNames[side]);
   }
-  if (explanation.scenario && !explanation.outside && report.whole.odd > 0) {
-    return fmt::format("side {} differs from itself in {}.", kSideNames[side],
-                       odd_runs_phrase(report.whole));
-  }
   if (!explanation.first) {
     return fmt::format(
         "side {} differs from itself in {}, but never while it was traced, so the node is not "
@@ -44,19 +41,26 @@ std::string race_sentence(const Explanation& explanation) {
                                             kSideNames[side], odd_runs_phrase(report.node), where);
 }
 
-std::string cause(const Explanation& explanation) {
-  const auto narrowed =
-      std::ranges::find(explanation.sources, Verdict::kPrecision, &SourceGroup::kind);
-  if (narrowed != explanation.sources.end()) {
-    return fmt::format("in its products side A {} and side B {}, as they declare",
-                       narrowing_words(narrowed->downcasts[0]),
-                       narrowing_words(narrowed->downcasts[1]));
-  }
+/// "batch changes", "batch and threads change".
+std::string what_changes(const Explanation& explanation) {
   std::vector<std::string> axes;
   for (const AxisReport& axis : explanation.axes) {
     if (axis.matters) {
       axes.push_back(axis.axis);
     }
+  }
+  const char* otherwise = explanation.scenario ? "the eventful run" : "the setup";
+  return fmt::format("{} change{}", axes.empty() ? otherwise : listed(axes),
+                     axes.size() > 1 ? "" : "s");
+}
+
+std::string cause(const Explanation& explanation) {
+  const auto downcast =
+      std::ranges::find(explanation.sources, Verdict::kPrecision, &SourceGroup::kind);
+  if (downcast != explanation.sources.end()) {
+    return fmt::format("in its products side A {} and side B {}, as they declare",
+                       downcast_words(downcast->downcasts[0]),
+                       downcast_words(downcast->downcasts[1]));
   }
   std::vector<std::string> ops;
   for (const SourceGroup& group : explanation.sources) {
@@ -64,9 +68,58 @@ std::string cause(const Explanation& explanation) {
       ops.push_back(group.op);
     }
   }
-  return fmt::format("{} change{} how {} round{}", axes.empty() ? "the setup" : listed(axes),
-                     axes.size() > 1 ? "" : "s", ops.empty() ? "a node" : listed(ops),
-                     ops.size() > 1 ? "" : "s");
+  return fmt::format("{} how {} round{}", what_changes(explanation),
+                     ops.empty() ? "a node" : listed(ops), ops.size() > 1 ? "" : "s");
+}
+
+std::string two_engines_answer(const Explanation& found, const std::string& node) {
+  return fmt::format(
+      "the engines differ {}by {} in the logits{}. {}.",
+      node == "logits" ? "" : fmt::format("from {} on, and ", node),
+      figure(found.logits ? found.logits->relative : 0),
+      found.verdict == Verdict::kPrecision ? ", and narrow their values in other ways" : "",
+      found.verdict == Verdict::kDifferent ? "An engine showed no node that could be judged"
+                                           : kClassesKept);
+}
+
+std::string captured_cause(const Explanation& found, const CaptureReport& report,
+                           const std::string& first) {
+  const std::string changes = what_changes(found);
+  const auto& [a, b] = report.first_precisions;
+  if (report.tracing_hides) {
+    return fmt::format(
+        "{} the logits, but not while the nodes are watched, so the node is not known", changes);
+  }
+  if (found.verdict == Verdict::kDifferent) {
+    return fmt::format("{} the result, first at {}, which was not judged: {}", changes, first,
+                       report.why_not);
+  }
+  if (!found.errors || !a || !b) {
+    return fmt::format(
+        "{} a node that the sides do not share, which {} is the first to inherit. {}", changes,
+        first, kClassesKept);
+  }
+  return a == b ? fmt::format("{} how {} rounds, within the class {}. {}", changes, first,
+                              name_of(*a), kClassesKept)
+                : fmt::format("{} the precision of {}: {} on side A, and {} on side B. {}", changes,
+                              first, name_of(*a), name_of(*b), kClassesKept);
+}
+
+/// Where nodes were only captured as they ran, and held to precision classes.
+std::string captured_answer(const Explanation& found, const CaptureReport& report) {
+  if (!found.first) {
+    const bool checked = !report.precisions[0].empty() || !report.precisions[1].empty();
+    return fmt::format("the sides give the same bits in {}. {}.",
+                       found.nodes > 1 ? "all " + counted(found.nodes, "node") : "the logits",
+                       checked ? kClassesKept : "No node could be judged");
+  }
+  const std::string& first = found.first->location.node;
+  if (report.lined_up) {
+    return two_engines_answer(found, first);
+  }
+  return fmt::format(
+      "{}{}.", captured_cause(found, report, first),
+      found.both_exact() ? "; the engine promises the same bits, so this fails" : "");
 }
 
 std::string answer(const Explanation& explanation) {
@@ -78,17 +131,17 @@ std::string answer(const Explanation& explanation) {
     if (where.node == kTheEngine) {
       return fmt::format("the engine fails on {}.", sides_phrase(fault->sides));
     }
-    return fault->trespass
+    return fault->stray_write
                ? fmt::format("{} writes out of place on {}.", where.node,
                              sides_phrase(fault->sides))
                : fmt::format("{} is wrong on {} at {}, by more than any rounding can explain.",
                              where.node, sides_phrase(fault->sides),
                              token_phrase(explanation, where.sequence, where.position));
   }
-  if (explanation.outside) {
-    return outside_answer(explanation, *explanation.outside);
+  if (explanation.captured) {
+    return captured_answer(explanation, *explanation.captured);
   }
-  const std::string bounds = explanation.judged_share < 1 || !explanation.followed_to_the_end
+  const std::string bounds = explanation.checked_share < 1 || !explanation.followed_to_the_end
                                  ? "On a sample of their values, both sides keep the error bounds"
                                  : "Both sides keep the error bounds";
   if (!explanation.first) {
@@ -119,25 +172,67 @@ std::string wrapped(const std::string& text, size_t column, size_t indent) {
   return result + '\n';
 }
 
+std::string event_sentence(const Explanation& explanation) {
+  const ScriptEvent event = explanation.scenario.value_or(ScenarioReport{}).event;
+  return event.kind == ScriptEvent::Kind::kNone
+             ? ""
+             : fmt::format(" It comes with a {}: {}.", event.name(), event.words);
+}
+
 std::string switch_sentence(const Explanation& explanation) {
-  if (!explanation.culprit) {
+  const std::optional<SwitchReport>& report = explanation.cause_switch;
+  if (!report) {
     return "";
   }
-  return explanation.outside
-             ? fmt::format(" It goes away with {}.",
-                           switches_phrase(*explanation.outside, *explanation.culprit))
-             : fmt::format(" The switch that brings it on is {}.", explanation.culprit->axis);
+  return explanation.captured || report->switches.size() > 1
+             ? fmt::format(" It goes away with {}.", switches_phrase(*report))
+             : fmt::format(" The switch that brings it on is {}.", report->switches.front().axis);
 }
 
 }  // namespace
 
+std::string figure(double value) {
+  if (!std::isfinite(value)) {
+    return "not finite";
+  }
+  const bool whole = std::abs(value) >= 10 && std::abs(value) < 1e7;
+  return whole ? with_commas(std::llround(value)) : fmt::format("{:.2g}", value);
+}
+
+std::string sides_phrase(const Both<bool>& sides) {
+  return sides[0] && sides[1] ? "both sides" : fmt::format("side {}", kSideNames[sides[0] ? 0 : 1]);
+}
+
+std::string token_phrase(const Explanation& explanation, int32_t sequence, int32_t position) {
+  if (sequence == TraceRow::kAll || position == TraceRow::kAll) {
+    return sequence == TraceRow::kAll ? fmt::format("row {}", position)
+                                      : fmt::format("sequence {}", sequence);
+  }
+  if (explanation.sequences > 1 || explanation.scenario) {
+    return fmt::format("position {} of {} {}", position,
+                       explanation.scenario ? "request" : "sequence", sequence);
+  }
+  return fmt::format("{} {}", explanation.is_model ? "position" : "row", position);
+}
+
+std::string location_phrase(const Explanation& explanation, const Location& location) {
+  return fmt::format("{}, {}", location.node,
+                     token_phrase(explanation, location.sequence, location.position));
+}
+
+std::string odd_runs_phrase(const RepeatCount& count) {
+  return fmt::format("{} of {}", count.odd, counted(count.runs, "run"));
+}
+
+std::string switches_phrase(const SwitchReport& report) {
+  std::vector<std::string> words(report.switches.size());
+  std::ranges::transform(report.switches, words.begin(), &Switch::to_string);
+  return listed(words);
+}
+
 std::string headline(const Explanation& explanation) {
-  const ScenarioReport scenario = explanation.scenario.value_or(ScenarioReport{});
   return fmt::format("{}: {}{}{}", name_of(explanation.verdict), answer(explanation),
-                     scenario.event == "none" ? ""
-                                              : fmt::format(" It comes with a {}: {}.",
-                                                            scenario.event, scenario.event_words),
-                     switch_sentence(explanation));
+                     event_sentence(explanation), switch_sentence(explanation));
 }
 
 std::string explanation_text(const Explanation& explanation) {

@@ -4,8 +4,7 @@
 #include <random>
 
 #include "engine/base/file.h"
-#include "harness/explain/explanation_files.h"
-#include "harness/explain/question.h"
+#include "harness/explain/explain.h"
 #include "harness/history/changes.h"
 #include "harness/history/history.h"
 #include "harness/run/results/folder.h"
@@ -103,12 +102,12 @@ void put_variety_first(std::vector<Failure>& failures) {
 int explain_here(const Report& report, const CaseFamily& place, const fs::path& folder,
                  const ExplainFailuresOptions& settings, int descriptor) {
   try {
-    Question question = question_about(report, place.first, place.second);
-    question.notes.emplace_back("The commands here are to be run in this explanation's folder.");
+    ExplainRequest request = request_about(report, place.first, place.second);
+    request.notes.emplace_back("The commands here are to be run in this explanation's folder.");
     const bool on_path = settings.program.find('/') == std::string::npos;
     const ExplainOptions options{
         .registry = settings.registry,
-        .forced_kernel = question.forced_kernel,
+        .forced_kernel = request.forced_kernel,
         .timeout = settings.timeout,
         .folder = ".",
         .program =
@@ -116,7 +115,7 @@ int explain_here(const Report& report, const CaseFamily& place, const fs::path& 
         .on_progress = [](double /*share*/, const std::string& /*step*/) { heartbeat(); }};
     make_folder(folder);
     fs::current_path(folder);
-    const Explanation explanation = explain_case(question, options);
+    const Explanation explanation = explain_case(request, options);
     write_explanation(explanation, ".");
     write_line(descriptor, std::string(name_of(explanation.verdict)));
     return EXIT_SUCCESS;

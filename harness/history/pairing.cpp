@@ -139,10 +139,10 @@ EnvironmentChanges between(const Report& before, const Report& after, const KeyP
   std::erase_if(changes, [&](const EnvironmentChange& change) {
     return change.fact == "configuration" && !says_more;
   });
-  // An outside engine names its environment itself.
+  // An engine without backends names its environment itself.
   std::set<std::string> backends;
   for (const Result& result : after.results) {
-    if (!changes.empty() && result.setup.is_outside() && result.measured &&
+    if (!changes.empty() && result.setup.get("backend").empty() && result.measured &&
         result.measured->environment == keys.second) {
       backends.insert(split(result.family, ',').front());
     }

@@ -6,12 +6,12 @@
 #include "engine/base/strings.h"
 #include "engine/formats/gguf_shards.h"
 #include "engine/models/synthetic.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/run/cases/case.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/run.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {

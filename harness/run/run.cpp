@@ -6,15 +6,13 @@
 #include <span>
 
 #include "engine/base/strings.h"
-#include "harness/outside/engine.h"
-#include "harness/run/cases.h"
 #include "harness/run/cases/case.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/run/results/folder.h"
 #include "harness/run/results/json.h"
 #include "harness/run/results/result.h"
-#include "harness/run/trials.h"
+#include "harness/run/runner.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/process.h"
@@ -24,15 +22,14 @@ namespace lockstep {
 namespace {
 
 std::string hash_mismatches(const Case& subject, const Measurements& measured) {
-  std::vector<std::string> complaints;
+  std::vector<std::string> failures;
   for (const auto& [which, hash] : hashes_of(measured)) {
     if (subject.hashes.contains(which) && subject.hashes.at(which) != hash) {
-      complaints.push_back(fmt::format("the hash of the {} is {}, but {} was frozen", which, hash,
-                                       printable(subject.hashes.at(which))));
+      failures.push_back(fmt::format("the hash of the {} is {}, but {} was frozen", which, hash,
+                                     printable(subject.hashes.at(which))));
     }
   }
-  return complaints.empty() ? ""
-                            : join(complaints, "; ") + "; `golden update --reason` accepts that";
+  return failures.empty() ? "" : join(failures, "; ") + "; `golden update --reason` accepts that";
 }
 
 /// `frozen`: the model and the tokens have the case's hashes. `limit`: the drift is within its
@@ -48,24 +45,25 @@ void check_hashes_and_limits(const Case& subject, Result& result) {
     result.check(CheckKind::kFrozen, hash_mismatches(subject, measured));
   }
   bool limited = false;
-  std::vector<std::string> complaints;
+  std::vector<std::string> failures;
   for (const auto& [figure, limit] : subject.limits) {
     const auto level = levels.find(figure);
     limited = limited || level != levels.end();
     if (level != levels.end() && level->second > limit) {
-      complaints.push_back(fmt::format("{} is {}, over the limit of {}", figure,
-                                       level_text(figure, level->second), limit));
+      failures.push_back(fmt::format("{} is {}, over the limit of {}", figure,
+                                     level_text(figure, level->second), limit));
     }
   }
   if (limited) {
     result.check(
         CheckKind::kLimit,
-        complaints.empty() ? "" : fmt::format("against {}, {}", against, join(complaints, "; ")));
+        failures.empty() ? "" : fmt::format("against {}, {}", against, join(failures, "; ")));
   }
 }
 
-/// The facts of each backend that the results' families use now, and of their libraries together.
+/// The facts of the libraries and the devices that the results' families would use now.
 std::set<Facts> facts_now(std::span<const Journal::Entry> entries, const RunContext& context) {
+  Engines engines(context.engine_options());
   std::set<Facts> facts;
   std::set<std::string> families;
   for (const Journal::Entry& entry : entries) {
@@ -73,19 +71,11 @@ std::set<Facts> facts_now(std::span<const Journal::Entry> entries, const RunCont
       if (!result.measured || !families.insert(result.family).second) {
         continue;
       }
-      if (result.setup.is_outside()) {
-        facts.insert(Engine(result.setup, context.timeout).description().facts);
-        continue;
+      const std::shared_ptr<Engine> engine = engines.open(result.setup);
+      facts.insert(engine->description().environment_facts);
+      for (const auto& [key, device] : engine->description().devices) {
+        facts.insert(device);
       }
-      const Runtime runtime(*context.registry, result.setup.runtime_options());
-      Facts libraries;
-      for (const auto& [name, backend] : runtime.backends()) {
-        facts.insert(backend.environment);
-        if (backend.guarantee == Guarantee::kBounded) {
-          libraries.insert(backend.environment.begin(), backend.environment.end());
-        }
-      }
-      facts.insert(libraries);
     }
   }
   return facts;
@@ -140,17 +130,10 @@ Setup first_setup(const Case& subject) {
   return subject.grids.front().points().front().setup;
 }
 
-Outcome run_case(const Case& subject, const RunContext& context) {
+/// A case that cannot start gives one result that says why.
+Outcome outcome_of(const Case& subject, const RunContext& context, Engines& engines) {
   try {
-    if (const auto* op = std::get_if<OpCase>(&subject.question)) {
-      return run_op_case(subject, *op, context);
-    }
-    const auto& question = std::get<ModelCase>(subject.question);
-    if (question.backward) {
-      return run_gradient_case(subject, question, context);
-    }
-    return question.is_scenario() ? run_scenario_case(subject, question, context)
-                                  : run_model_case(subject, question, context);
+    return run_case(subject, context, engines);
   } catch (const InputError& error) {
     if (context.bad_case_fails) {
       return single_result(subject, first_setup(subject), Status::kFailed, error.what());
@@ -170,15 +153,14 @@ Outcome run_case(const Case& subject, const RunContext& context) {
 }
 
 /// Throws Unavailable if the machine lacks it.
-void require(const Setup& setup, const RunContext& context) {
-  if (!setup.is_outside()) {
-    const Runtime runtime(*context.registry, setup.runtime_options());
-    return;
-  }
+void require(const Setup& setup, Engines& engines) {
   try {
-    const Engine engine(setup, context.timeout);
-  } catch (const ProcessError&) {
+    engines.open(setup);
+  } catch (const EngineFailure&) {
     return;  // It is there, and its results will show this.
+  } catch (const Unavailable& error) {
+    throw Unavailable(fmt::format("{} {} is required, but {}", setup.choices().front().first,
+                                  setup.family(), error.what()));
   }
 }
 
@@ -188,17 +170,12 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
     send(descriptor, kSetup, {{"setup", setup.to_string()}, {"share", share}});
   };
   try {
+    Engines engines(context.engine_options());
     for (const Setup& setup : required) {
-      try {
-        require(setup, context);
-      } catch (const Unavailable& error) {
-        throw Unavailable(fmt::format("{} {} is required, but {}",
-                                      setup.is_outside() ? "engine" : "backend", setup.family(),
-                                      error.what()));
-      }
+      require(setup, engines);
     }
     for (const Case& subject : cases) {
-      send(descriptor, kOutcome, pack_outcome(run_case(subject, context)));
+      send(descriptor, kOutcome, pack_outcome(outcome_of(subject, context, engines)));
     }
   } catch (const InputError& error) {
     send(descriptor, kBadInput, error.what());

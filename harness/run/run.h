@@ -6,7 +6,7 @@
 
 #include "harness/run/golden/golden.h"
 #include "harness/run/results/folder.h"
-#include "harness/run/trials.h"
+#include "harness/run/setups.h"
 
 namespace lockstep {
 

@@ -95,7 +95,7 @@ constexpr const char* kModel =
 
 TEST(Records, EnrolEveryOp) {
   std::vector<std::string> enrolled;
-  for (const Record& record : records()) {
+  for (const OpRecord& record : records()) {
     enrolled.emplace_back(record.op);
   }
   EXPECT_THAT(enrolled, testing::UnorderedElementsAreArray(op_names()));
@@ -179,7 +179,7 @@ TEST(Run, FindsALibraryWhoseBitsFollowItsCache) {
 }
 
 /// Runs the kernel on a copy of one input, rounded to F16.
-Fault narrowing_input(size_t index) {
+Fault downcast_input(size_t index) {
   return [index](const KernelRun& real, KernelCall call) {
     Tensor narrowed(call.inputs[index]);
     for (float& value : narrowed.values<float>()) {
@@ -190,20 +190,20 @@ Fault narrowing_input(size_t index) {
   };
 }
 
-TEST(Run, FindsUndeclaredNarrowing) {
+TEST(Run, FindsUndeclaredDowncast) {
   const char* long_row =
       R"({"op": "matmul", "parameters": {"width": 2049}, "backend": "blas", "batch": "all"})";
   const char* attention =
       R"({"op": "attention", "parameters": {"past": 500}, "backend": "blas", "batch": "all"})";
-  EXPECT_THAT(failures(run_entries(long_row, planted("blas", "matmul", narrowing_input(1)))),
+  EXPECT_THAT(failures(run_entries(long_row, planted("blas", "matmul", downcast_input(1)))),
               all_start_with("bound: the RMS error"));
-  EXPECT_THAT(failures(run_entries(attention, planted("blas", "attention", narrowing_input(0)))),
+  EXPECT_THAT(failures(run_entries(attention, planted("blas", "attention", downcast_input(0)))),
               all_start_with("bound:"));
 }
 
-TEST(Run, TakesADeclaredNarrowingAsAStepAndNoOther) {
+TEST(Run, TakesADeclaredDowncastAsAStepAndNoOther) {
   const auto both_to_f16 = [](const auto& real, const KernelCall& call) {
-    narrowing_input(0)([&](const KernelCall& inner) { narrowing_input(1)(real, inner); }, call);
+    downcast_input(0)([&](const KernelCall& inner) { downcast_input(1)(real, inner); }, call);
   };
   EXPECT_THAT(
       failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Downcast::kF16))),
@@ -211,9 +211,9 @@ TEST(Run, TakesADeclaredNarrowingAsAStepAndNoOther) {
   EXPECT_THAT(
       failures(run_entries(kProduct, planted("blas", "matmul", both_to_f16, Downcast::kBf16))),
       all_start_with("bound:"));
-  EXPECT_THAT(failures(run_entries(kProduct,
-                                   planted("blas", "matmul", narrowing_input(1), Downcast::kF16))),
-              all_start_with("bound:"));
+  EXPECT_THAT(
+      failures(run_entries(kProduct, planted("blas", "matmul", downcast_input(1), Downcast::kF16))),
+      all_start_with("bound:"));
 }
 
 TEST(Run, FindsA32BitOffsetOnlyInTheFarLayout) {
@@ -249,20 +249,21 @@ TEST(Run, FindsAnUnwrittenOutput) {
 }
 
 TEST(Run, FindsWritesOutOfPlace) {
-  const auto trespass = [](float* (*target)(const KernelCall&)) {
+  const auto stray_write = [](float* (*target)(const KernelCall&)) {
     return failures(run_entries(
         kProduct, planted("cpu", "matmul", [=](const auto& real, const KernelCall& call) {
           real(call);
           *target(call) = 1;
         })));
   };
-  EXPECT_THAT(trespass([](const KernelCall& call) { return &last_output(call) + 1; }),
+  EXPECT_THAT(stray_write([](const KernelCall& call) { return &last_output(call) + 1; }),
               all_start_with("guards: the kernel wrote outside its output"));
-  EXPECT_THAT(trespass([](const KernelCall& call) { return &call.inputs[1].at<float>(0); }),
+  EXPECT_THAT(stray_write([](const KernelCall& call) { return &call.inputs[1].at<float>(0); }),
               all_start_with("guards: the kernel wrote to input 1"));
-  EXPECT_THAT(
-      trespass([](const KernelCall& call) { return reinterpret_cast<float*>(call.scratch) - 1; }),
-      all_start_with("guards: the kernel wrote outside the scratch"));
+  EXPECT_THAT(stray_write([](const KernelCall& call) {
+                return reinterpret_cast<float*>(call.scratch) - 1;
+              }),
+              all_start_with("guards: the kernel wrote outside the scratch"));
 }
 
 TEST(Run, FindsAnIgnoredStride) {

@@ -102,7 +102,7 @@ std::vector<std::string> Grid::listed_axes() const {
 
 bool Grid::has_our_engine() const {
   return !has("engine") || std::ranges::any_of(values_.at("engine"), [](const std::string& word) {
-    return !Setup().set("engine", word).is_outside();
+    return !Setup().set("engine", word).names_program();
   });
 }
 
@@ -123,7 +123,7 @@ std::vector<Grid::Point> Grid::points() const {
   }
   // Our engine goes first, since the first family is what the others' gap is measured against.
   std::ranges::stable_partition(points,
-                                [](const Point& point) { return !point.setup.is_outside(); });
+                                [](const Point& point) { return !point.setup.names_program(); });
   return points;
 }
 

@@ -23,7 +23,7 @@ Setup Setup::parse(std::string_view text, Setup setup) {
       setup.set("engine", "lockstep");
     }
     with_context(axis, [&] { setup.set(axis, choice.substr(equals + 1)); });
-    names_engine = names_engine || (axis == "engine" && setup.is_outside());
+    names_engine = names_engine || (axis == "engine" && setup.names_program());
   }
   if (names_backend && names_engine) {
     refuse("a backend is one of our own engine's, so it does not go with another engine");
@@ -38,7 +38,7 @@ Setup& Setup::set(std::string_view axis, std::string_view value) {
   } else {
     values_[std::string(axis)] = normal;
   }
-  if (is_outside()) {
+  if (names_program()) {
     values_.erase("backend");
   } else if (axis == "engine") {
     values_.try_emplace("backend", Setup().get("backend"));
@@ -72,7 +72,8 @@ Setup Setup::without_plan() const {
 
 Setup Setup::without_schedule() const {
   // The host's library is another one.
-  return without_plan().with("gpu-layers", *this).with("n-cpu-moe", *this);
+  return names_program() ? *this
+                         : without_plan().with("gpu-layers", *this).with("n-cpu-moe", *this);
 }
 
 Setup Setup::with_paths_from(const std::filesystem::path& folder) const {
@@ -95,7 +96,7 @@ int64_t Setup::batch() const {
 }
 
 RuntimeOptions Setup::runtime_options() const {
-  if (is_outside()) {
+  if (names_program()) {
     refuse(
         "engine={} works in sweep, run, golden, nightly, explain, trace, generate and bench, and "
         "not here",
@@ -144,21 +145,35 @@ std::string Setup::program() const {
 std::string Setup::family() const {
   Setup family = *this;
   std::erase_if(family.values_, [&](const auto& entry) {
-    return is_outside() ? entry.first == "batch" || entry.first == "threads"
-                        : !find_axis(entry.first).names_family;
+    return names_program() ? entry.first == "batch" || entry.first == "threads"
+                           : !find_axis(entry.first).names_family;
   });
   const std::string text = family.to_string();
   return text.substr(text.find('=') + 1);
 }
 
-Setup Setup::in_effect(const Runtime& runtime, int64_t tokens, int64_t grain) const {
+std::string Setup::baseline_key() const {
+  if (names_program()) {
+    return without("engine").without("llama-build").to_string();
+  }
+  Setup key = without("isa").without("blas-library").without("blas-core").without_schedule();
+  // Only shares of rows give a library other shapes.
+  key = key.get("split-mode") == "row" ? key : key.without("tensor-split");
+  return (key.get("place").empty() ? key.without("backend") : key).to_string();
+}
+
+Setup Setup::in_effect(const Runtime& runtime) const {
   Setup result = *this;
   std::erase_if(result.values_, [](const auto& entry) { return find_axis(entry.first).reported; });
   for (const auto& [axis, value] : runtime.settings()) {
     result.set(axis, value);
   }
-  return result.set("batch",
-                    std::to_string(std::min(std::max(batch() / grain * grain, grain), tokens)));
+  return result;
+}
+
+Setup Setup::with_batch_cut(int64_t widest, int64_t multiple) const {
+  const int64_t whole = std::max(batch() / multiple * multiple, multiple);
+  return Setup(*this).set("batch", std::to_string(std::min(whole, widest)));
 }
 
 std::vector<std::string> Setup::idle_choices(const Runtime& runtime) const {

@@ -45,11 +45,14 @@ class Setup {
   std::string to_string() const;
 
   int64_t batch() const;
-  /// Throws an InputError for an outside engine.
+  /// Throws an InputError if it names a program.
   RuntimeOptions runtime_options() const;
 
-  /// Whether another engine computes. Such a setup has no backend.
-  bool is_outside() const { return values_.contains("engine"); }
+  /// Whether it names a program to run, and so has no backend. This says how a setup is spelt and
+  /// opened. What the engine can then do is for the engine to say.
+  bool names_program() const { return values_.contains("engine"); }
+  /// The value of that axis, with "lockstep" for its default.
+  std::string engine() const { return names_program() ? get("engine") : "lockstep"; }
   /// "llama.cpp", or the name of a program's file.
   std::string engine_name() const;
   /// Setups of one program are held to its promise together. Empty for our own engine.
@@ -59,9 +62,14 @@ class Setup {
   /// engine, that may be any but the batch and the threads.
   std::string family() const;
 
-  /// What this setup came to in `runtime`, on an input of `tokens` tokens.
-  /// The batch becomes a multiple of `grain`, which divides `tokens`.
-  Setup in_effect(const Runtime& runtime, int64_t tokens, int64_t grain = 1) const;
+  /// What a baseline is stored under: the setup without the axes that the environment stands for,
+  /// or that a library's bits may not follow.
+  std::string baseline_key() const;
+
+  /// What this setup came to in `runtime`.
+  Setup in_effect(const Runtime& runtime) const;
+  /// With its batch cut to a multiple of `multiple`, and to at most `widest`.
+  Setup with_batch_cut(int64_t widest, int64_t multiple = 1) const;
 
   /// "streams=off" for each choice here that nothing in `runtime` obeys.
   std::vector<std::string> idle_choices(const Runtime& runtime) const;

@@ -68,6 +68,16 @@ std::string escape_markdown(const std::string& text) {
   return escaped;
 }
 
+std::string listed(const std::vector<std::string>& words) {
+  return words.size() < 2
+             ? join(words)
+             : fmt::format("{} and {}", join({words.begin(), words.end() - 1}), words.back());
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
+}
+
 std::vector<std::string> ranges_of(std::span<const int64_t> numbers) {
   std::vector<std::string> ranges;
   for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {

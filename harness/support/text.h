@@ -51,6 +51,12 @@ class Page {
   std::string markdown_;
 };
 
+/// "a", "a and b", "a, b and c".
+std::string listed(const std::vector<std::string>& words);
+
+/// "1 node", "1,024 nodes".
+std::string counted(int64_t count, std::string_view noun);
+
 /// "0-3", "7": the runs of ascending numbers.
 std::vector<std::string> ranges_of(std::span<const int64_t> numbers);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 #include <set>
 
 #include "engine/base/strings.h"
@@ -9,7 +11,6 @@
 #include "engine/formats/stored_tensors.h"
 #include "engine/math/row_digest.h"
 #include "harness/support/json.h"
-#include "harness/trace/node_list.h"
 
 namespace lockstep {
 namespace {
@@ -64,6 +65,95 @@ void check_names(const Trace& trace) {
   }
 }
 
+std::vector<int64_t> extents_of(const Shape& shape) {
+  std::vector<int64_t> extents(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    extents[axis] = shape[axis];
+  }
+  return extents;
+}
+
+Json node_json(const TracedNode& node) {
+  std::vector<Json> kernels;
+  kernels.reserve(node.kernels.uses.size());
+  for (const KernelLog::Use& use : node.kernels.uses) {
+    kernels.push_back({{"name", use.name}, {"first_row", use.first_row}});
+  }
+  return {{"name", node.name},
+          {"op", node.op},
+          {"layer", or_null(node.layer != kNoLayer, node.layer)},
+          {"rows", node.per_output ? "outputs" : "tokens"},
+          {"shape", extents_of(node.row_shape)},
+          {"kernels", kernels}};
+}
+
+int64_t integer_between(const JsonValue& json, int64_t smallest, int64_t largest) {
+  const int64_t number = json.integer();
+  if (number < smallest || number > largest) {
+    json.refuse_as(fmt::format("an integer from {} to {}", smallest, largest));
+  }
+  return number;
+}
+
+int parse_layer(const JsonValue& json) {
+  const bool is_null = std::isinf(json.real());
+  return is_null ? kNoLayer
+                 : static_cast<int>(integer_between(json, 0, std::numeric_limits<int>::max()));
+}
+
+Shape parse_shape(const JsonValue& json) {
+  std::vector<uint64_t> extents;
+  for (const JsonValue& extent : json.list()) {
+    extents.push_back(integer_between(extent, 1, std::numeric_limits<int32_t>::max()));
+  }
+  // The rows themselves take one axis of the values.
+  if (extents.size() >= kMaxRank) {
+    json.refuse_as(fmt::format("at most {} axes", kMaxRank - 1));
+  }
+  if (extents.empty()) {
+    return {};
+  }
+  return json.blame([&] { return checked_type(DType::kF32, extents).shape; });
+}
+
+std::vector<KernelLog::Use> parse_kernels(const JsonValue& json, int64_t rows) {
+  std::vector<KernelLog::Use> kernels;
+  int64_t first_row = 0;
+  for (const JsonValue& use : json.list()) {
+    use.allow_only({"name", "first_row"});
+    first_row = integer_between(use["first_row"], first_row, rows);
+    kernels.push_back({first_row, use["name"].text()});
+  }
+  return kernels;
+}
+
+TracedNode parse_node(const JsonValue& json, const Trace& trace) {
+  json.allow_only({"name", "op", "layer", "rows", "shape", "kernels"});
+  TracedNode node;
+  node.name = json["name"].text();
+  if (node.name.empty()) {
+    json["name"].refuse_as("a name");
+  }
+  const std::string rows = json["rows"].text();
+  if (rows != "tokens" && rows != "outputs") {
+    json["rows"].refuse_as(R"("tokens" or "outputs")");
+  }
+  node.per_output = rows == "outputs";
+  if (const std::optional<JsonValue> op = json.find("op")) {
+    node.op = op->text();
+  }
+  if (const std::optional<JsonValue> layer = json.find("layer")) {
+    node.layer = parse_layer(*layer);
+  }
+  if (const std::optional<JsonValue> shape = json.find("shape")) {
+    node.row_shape = parse_shape(*shape);
+  }
+  if (const std::optional<JsonValue> kernels = json.find("kernels")) {
+    node.kernels.uses = parse_kernels(*kernels, std::ssize(trace.rows_of(node)));
+  }
+  return node;
+}
+
 template <typename Element>
 RawTensor raw_vector(const char* dtype, const std::vector<Element>& elements) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(elements));
@@ -79,16 +169,16 @@ void put_rows(Tensors& tensors, const std::string& list, const std::vector<Trace
 }
 
 void put_numbers(Tensors& tensors, const TracedNode& node, int64_t rows) {
-  // Room may have been made for an absent node's values, but nothing filled it.
   if (node.digests.empty()) {
     return;
   }
   LOCKSTEP_ASSERT(std::ssize(node.digests) == rows);
   tensors["digests/" + node.name] = raw_vector("U64", node.digests);
-  if (node.values) {
-    LOCKSTEP_ASSERT(node.values->type().dtype == DType::kF32 && node.values->shape()[0] == rows);
-    tensors["values/" + node.name] = {"F32", extents_of(node.values->shape()),
-                                      node.values->bytes()};
+  if (!node.values.empty()) {
+    LOCKSTEP_ASSERT(std::ssize(node.values) == rows * node.row_shape.elements());
+    RawTensor& values = tensors["values/" + node.name] = raw_vector("F32", node.values);
+    values.shape = extents_of(node.row_shape);
+    values.shape.insert(values.shape.begin(), rows);
   }
 }
 
@@ -181,13 +271,8 @@ void take_values(Tensors& tensors, TracedNode& node, int64_t rows) {
     refuse_type(name, *raw, fmt::format("rows of the node's shape {}", node.row_shape.to_string()));
   }
   node.row_shape = row_shape;
-  Shape shape;
-  for (const int64_t extent : raw->shape) {
-    shape.push_back(extent);
-  }
-  Tensor values(TensorType{DType::kF32, shape});
-  std::ranges::copy(raw->bytes, values.data());
-  node.values = std::move(values);
+  node.values.resize(rows * row_shape.elements());
+  std::ranges::copy(raw->bytes, std::as_writable_bytes(std::span(node.values)).begin());
 }
 
 void take_numbers(Tensors& tensors, TracedNode& node, const std::vector<TraceRow>& rows) {
@@ -197,13 +282,11 @@ void take_numbers(Tensors& tensors, TracedNode& node, const std::vector<TraceRow
     node.digests = take_vector<uint64_t>(tensors, name, "U64", std::ssize(rows));
   }
   take_values(tensors, node, std::ssize(rows));
-  if (!node.values) {
+  if (node.values.empty()) {
     return;
   }
-  const std::span<const float> values = node.values->values<float>();
-  const size_t width = node.row_shape.elements();
   for (size_t row = 0; row < rows.size(); ++row) {
-    const uint64_t digest = math::row_digest(values.subspan(row * width, width));
+    const uint64_t digest = math::row_digest(node.row(static_cast<int64_t>(row)));
     if (!has_digests) {
       node.digests.push_back(digest);
     } else if (node.digests[row] != digest) {
@@ -225,7 +308,9 @@ Trace parse_trace(SafetensorsFile file) {
   if (lists_outputs) {
     trace.outputs = take_rows(file.tensors, "outputs");
   }
-  trace.nodes = parse_node_list(required(file.metadata, "nodes"), trace);
+  for (const JsonValue& json : JsonValue::parse(required(file.metadata, "nodes"), "nodes").list()) {
+    trace.nodes.push_back(parse_node(json, trace));
+  }
   check_names(trace);
   for (TracedNode& node : trace.nodes) {
     if (node.per_output && !lists_outputs) {
@@ -245,11 +330,13 @@ Trace parse_trace(SafetensorsFile file) {
 
 void write_trace(const Trace& trace, const std::filesystem::path& path) {
   with_context(path.string(), [&] { check_names(trace); });
+  std::vector<Json> nodes(trace.nodes.size());
+  std::ranges::transform(trace.nodes, nodes.begin(), node_json);
   SafetensorsFile file;
   file.metadata = {{"format", std::string(kFormat)},
                    {"version", std::to_string(kVersion)},
                    {"facts", json_line(trace.facts)},
-                   {"nodes", node_list_json(trace.nodes)}};
+                   {"nodes", json_line(nodes)}};
   put_rows(file.tensors, "tokens", trace.tokens);
   put_rows(file.tensors, "outputs", trace.outputs);
   for (const TracedNode& node : trace.nodes) {

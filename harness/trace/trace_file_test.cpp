@@ -25,8 +25,8 @@ Trace sample() {
   trace.outputs = {{1, 0, 8}, {0, 1, 9}};
   const std::vector<float> values = {1, 2, 3, -0.0F};
   trace.nodes = {
-      {"blk.0.q", "matmul", 0, false, {4}, {{0, "wide"}, {2, "narrow"}}, {1, 2, ~0ULL}, {}},
-      {"fused", "silu", 0, false, {4}, {}, {}, Tensor(TensorType{DType::kF32, {3, 4}})},
+      {"blk.0.q", "matmul", 0, false, {4}, {{{0, "wide"}, {2, "narrow"}}}, {1, 2, ~0ULL}, {}},
+      {"fused", "silu", 0, false, {4}, {}, {}, {}},
       {"logits",
        "matmul",
        kNoLayer,
@@ -34,7 +34,7 @@ Trace sample() {
        {1, 2},
        {},
        {math::row_digest({values.data(), 2}), math::row_digest({values.data() + 2, 2})},
-       Tensor::from_floats({DType::kF32, {2, 1, 2}}, values)}};
+       values}};
   return trace;
 }
 
@@ -68,7 +68,7 @@ TEST_F(TraceFile, ReadsWhatItWrote) {
   EXPECT_EQ(trace.outputs, written.outputs);
   ASSERT_EQ(trace.nodes.size(), 3);
   EXPECT_EQ(trace.nodes[0].digests, written.nodes[0].digests);
-  EXPECT_EQ(trace.nodes[0].kernel_at(2), "narrow");
+  EXPECT_EQ(trace.nodes[0].kernels.at(2), "narrow");
   EXPECT_TRUE(trace.nodes[1].digests.empty());
   EXPECT_EQ(trace.nodes[2].layer, kNoLayer);
 
@@ -92,7 +92,7 @@ TEST_F(TraceFile, KeepsARunWithoutOutputs) {
   Trace trace = sample();
   trace.outputs.clear();
   trace.nodes[2].digests.clear();
-  trace.nodes[2].values = Tensor(TensorType{DType::kF32, {0, 1, 2}});
+  trace.nodes[2].values.clear();
   write_trace(trace, path);
   EXPECT_TRUE(read_trace(path).nodes[2].digests.empty());
 }

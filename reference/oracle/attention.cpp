@@ -7,36 +7,6 @@
 namespace lockstep::oracle {
 namespace {
 
-/// One query, with the keys and values that it sees.
-struct Visible {
-  const double* query;
-  std::vector<const double*> keys;
-  std::vector<const double*> values;
-  int64_t blocks = 0;  ///< That they lie in.
-};
-
-Visible gather(const Question& inputs, int64_t window, int64_t token, int64_t head) {
-  const Array& queries = inputs[Attention::kQueries];
-  const int64_t heads = queries.shape()[1];
-  const int64_t kv_heads = inputs[Attention::kKeys].shape()[1];
-  const double* pages =
-      inputs[Attention::kPageTable].row(inputs[Attention::kSequenceIds].index(token));
-  Visible visible{queries.row(token * heads + head)};
-  const int64_t own = inputs[Attention::kPositions].index(token);
-  for (int64_t position = 0; position <= own; ++position) {
-    if (window > 0 && own - position >= window) {
-      continue;
-    }
-    const auto page = static_cast<int64_t>(pages[position / kPageSize]);
-    const int64_t row =
-        (page * kv_heads + head * kv_heads / heads) * kPageSize + position % kPageSize;
-    visible.blocks += visible.keys.empty() || position % kPageSize == 0 ? 1 : 0;
-    visible.keys.push_back(inputs[Attention::kKeys].row(row));
-    visible.values.push_back(inputs[Attention::kValues].row(row));
-  }
-  return visible;
-}
-
 struct Scores {
   std::vector<double> values;
   std::vector<double> errors;
@@ -44,7 +14,7 @@ struct Scores {
 };
 
 /// A product's bounds, with one more rounding for the scale.
-Scores score(const Visible& visible, int64_t width, double scale, Downcast downcast) {
+Scores score(const VisibleKeys& visible, int64_t width, double scale, Downcast downcast) {
   const SumErrors errors(static_cast<double>(width + 1), downcast);
   Scores scores;
   for (const double* key : visible.keys) {
@@ -68,8 +38,8 @@ Scores score(const Visible& visible, int64_t width, double scale, Downcast downc
 /// An error in a key's weight moves y toward or away from that key's value. The two sums then round
 /// in any order, once for each key and twice for each fold. Probabilities that are downcast
 /// for the second product are no input, so that rounding counts as an error and not as a step.
-void attend(const Visible& visible, int64_t width, double scale, Downcast downcast, Truth& truth,
-            int64_t first) {
+void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast downcast,
+            Truth& truth, int64_t first) {
   const size_t keys = visible.keys.size();
   const auto folds = static_cast<double>(visible.blocks);
   const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, downcast);
@@ -112,6 +82,28 @@ void attend(const Visible& visible, int64_t width, double scale, Downcast downca
 
 }  // namespace
 
+VisibleKeys visible_keys(const Question& inputs, int64_t window, int64_t token, int64_t head) {
+  const Array& queries = inputs[Attention::kQueries];
+  const int64_t heads = queries.shape()[1];
+  const int64_t kv_heads = inputs[Attention::kKeys].shape()[1];
+  const double* pages =
+      inputs[Attention::kPageTable].row(inputs[Attention::kSequenceIds].index(token));
+  VisibleKeys visible{queries.row(token * heads + head)};
+  const int64_t own = inputs[Attention::kPositions].index(token);
+  for (int64_t position = 0; position <= own; ++position) {
+    if (window > 0 && own - position >= window) {
+      continue;
+    }
+    const auto page = static_cast<int64_t>(pages[position / kPageSize]);
+    const int64_t row =
+        (page * kv_heads + head * kv_heads / heads) * kPageSize + position % kPageSize;
+    visible.blocks += visible.keys.empty() || position % kPageSize == 0 ? 1 : 0;
+    visible.keys.push_back(inputs[Attention::kKeys].row(row));
+    visible.values.push_back(inputs[Attention::kValues].row(row));
+  }
+  return visible;
+}
+
 Truth compute(const Attention& op, const Question& given) {
   const Downcast downcast = given.declared.value_or(Downcast::kNone);
   Question inputs = given;
@@ -126,7 +118,7 @@ Truth compute(const Attention& op, const Question& given) {
   Truth truth = blank(shape);
   truth.rms_units = truth.bounds;
   inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
-    attend(gather(inputs, op.window, row / shape[1], row % shape[1]), shape.width(), op.scale,
+    attend(visible_keys(inputs, op.window, row / shape[1], row % shape[1]), shape.width(), op.scale,
            downcast, truth, row * shape.width());
   });
   return truth;

@@ -22,10 +22,21 @@ Array magnitudes(Array array) {
   return array;
 }
 
-Truth product(const Array& weight, const Array& x, std::optional<Downcast> declared,
-              ThreadPool& pool) {
-  return compute(Matmul{}, {{&weight, &x}, declared, &pool});
-}
+/// A matmul or an expert_matmul, to be computed on other weights and activations too.
+struct MatmulQuestion {
+  Op op;
+  Question inputs;
+
+  const Array& weight() const { return inputs[0]; }
+  const Array& x() const { return inputs[1]; }
+
+  Truth of(const Array& weights, const Array& activations, std::optional<Downcast> declared) const {
+    Question question{inputs.inputs, declared, inputs.pool};
+    question.inputs[0] = &weights;
+    question.inputs[1] = &activations;
+    return evaluate(op, question);
+  }
+};
 
 /// Allows `share` of `extra` more, at each value.
 Truth widened(Truth truth, const Truth& extra, double share) {
@@ -52,7 +63,9 @@ double step_of(std::span<const double> block) {
 }
 
 /// A value within four ulps of a tie may go either way, as x / d and x * (1 / d) do.
-Truth int8_product(const Array& weight, const Array& x, Int8Blocks blocks, ThreadPool& pool) {
+Truth int8_matmul(const MatmulQuestion& matmul, Int8Blocks blocks) {
+  const Array& weight = matmul.weight();
+  const Array& x = matmul.x();
   Array rounded = x;
   Array doubts = x;
   for (size_t first = 0; first < x.values.size(); first += blocks.size) {
@@ -65,14 +78,14 @@ Truth int8_product(const Array& weight, const Array& x, Int8Blocks blocks, Threa
       doubts.values[i] = from_tie <= 8 * kUnit * std::abs(level) ? stored : 0;
     }
   }
-  Truth truth = widened(product(weight, rounded, Downcast::kNone, pool),
-                        product(magnitudes(weight), doubts, {}, pool), 1);
+  Truth truth = widened(matmul.of(weight, rounded, Downcast::kNone),
+                        matmul.of(magnitudes(weight), doubts, {}), 1);
   if (!blocks.f16_scale || weight.offsets.empty()) {
     return truth;
   }
   // Beside such a scale stands the block's sum, in F16 too, which meets the weights' offsets.
   const Array offsets = magnitudes({weight.type, weight.offsets});
-  return widened(truth, product(offsets, magnitudes(rounded), {}, pool), 2 * kF16Unit);
+  return widened(truth, matmul.of(offsets, magnitudes(rounded), {}), 2 * kF16Unit);
 }
 
 Truth with_f16_sums(Truth truth, int64_t terms) {
@@ -84,15 +97,17 @@ Truth with_f16_sums(Truth truth, int64_t terms) {
   return truth;
 }
 
-Truth product_envelope(const Array& weight, const Array& x, ThreadPool& pool) {
-  Truth truth = product(weight, x, Downcast::kNone, pool);
+Truth matmul_envelope(const MatmulQuestion& matmul) {
+  const Array& weight = matmul.weight();
+  const Array& x = matmul.x();
+  Truth truth = matmul.of(weight, x, Downcast::kNone);
   if (!is_quantised(weight.type.dtype)) {
     // Below 2^-14, F16 has steps of one size.
     Array sizes = magnitudes(x);
     for (double& size : sizes.values) {
       size += kF16Underflow / (2 * kBf16Unit);
     }
-    return widened(truth, product(magnitudes(weight), sizes, {}, pool), 2 * kBf16Unit);
+    return widened(truth, matmul.of(magnitudes(weight), sizes, {}), 2 * kBf16Unit);
   }
   const size_t block = info(weight.type.dtype).block_size;
   Array steps = x;
@@ -101,154 +116,179 @@ Truth product_envelope(const Array& weight, const Array& x, ThreadPool& pool) {
     std::ranges::fill(std::span(steps.values).subspan(first, block),
                       step_of(std::span(x.values).subspan(first, block)) + 127 * 0x1p-24);
   }
-  return widened(truth, product(magnitudes(weight), steps, {}, pool), 0.5 + 127 * kF16Unit);
+  return widened(truth, matmul.of(magnitudes(weight), steps, {}), 0.5 + 127 * kF16Unit);
 }
 
-/// [pages, kv_heads, page, width] of [kv_heads, count, width].
-Array paged(const Array& cells) {
-  const int64_t heads = cells.shape()[0];
-  const int64_t count = cells.shape()[1];
-  Array cache = blank({ceil_div(count, kPageSize), heads, kPageSize, cells.width()}).result;
-  for (int64_t row = 0; row < cells.rows(); ++row) {
-    const int64_t cell = row % count;
-    const int64_t place = (cell / kPageSize * heads + row / count) * kPageSize + cell % kPageSize;
-    std::copy_n(cells.row(row), cells.width(), &cache.values[place * cells.width()]);
+PrecisionClasses matmul_classes(const MatmulQuestion& matmul, bool f16_outputs) {
+  const DType weight_type = matmul.weight().type.dtype;
+  const int64_t terms = matmul.x().width();
+  const auto under = [matmul](Downcast downcast) {
+    return matmul.of(matmul.weight(), matmul.x(), downcast);
+  };
+  PrecisionClasses classes{.envelope = [matmul] { return matmul_envelope(matmul); }};
+  const auto add_float = [&](Downcast downcast) {
+    classes.known.push_back(
+        {precision_of(downcast), [under, downcast] { return under(downcast); }});
+  };
+  const auto add_int8 = [&](Precision precision, Int8Blocks blocks) {
+    if (is_quantised(weight_type) && terms % static_cast<int64_t>(blocks.size) == 0) {
+      classes.known.push_back(
+          {precision, [matmul, blocks] { return int8_matmul(matmul, blocks); }});
+    }
+  };
+  add_float(Downcast::kNone);
+  add_int8(Precision::kInt8, {32, true});
+  add_int8(Precision::kInt8F32Scale, {32, false});
+  add_int8(Precision::kInt8Blocks256, {256, false});
+  // The two differ only in range, so the weights' type decides which is the likelier.
+  if (weight_type == DType::kF32) {
+    add_float(Downcast::kTf32);
   }
-  return cache;
-}
-
-Truth attend(const Array& queries, const Array& keys, const Array& values, float scale,
-             Downcast downcast, ThreadPool& pool) {
-  const Array token{{DType::kF32, {1, queries.rows(), queries.width()}}, queries.values};
-  const Array paged_keys = paged(keys);
-  const Array paged_values = paged(values);
-  const Array position{{DType::kI32, {1}}, {static_cast<double>(keys.shape()[1] - 1)}};
-  const Array sequence{{DType::kI32, {1}}, {0}};
-  Array pages{{DType::kI32, {1, paged_keys.shape()[0]}}};
-  for (int64_t page = 0; page < pages.width(); ++page) {
-    pages.values.push_back(static_cast<double>(page));
+  add_float(Downcast::kF16);
+  add_float(Downcast::kBf16);
+  if (f16_outputs || weight_type == DType::kF16) {
+    classes.known.push_back({Precision::kF16Sums, [under, terms] {
+                               return with_f16_sums(under(Downcast::kF16), terms);
+                             }});
   }
-  return compute(
-      Attention{scale},
-      {{&token, &paged_keys, &paged_values, &position, &sequence, &pages}, downcast, &pool});
+  return classes;
 }
 
-/// What attention's sums pass through, which F16 would round.
+/// What attention's sums pass through, which F16 would round. The lists are by output.
 struct PartialSums {
-  std::vector<double> largest;  ///< By output, in the order of the cells.
-  std::vector<double> squares;  ///< Of its terms.
-  double score_terms = 0;       ///< The largest sum of the magnitudes of a score's terms.
+  std::vector<double> largest;    ///< In the order of the cells.
+  std::vector<double> squares;    ///< Of its terms.
+  std::vector<double> roundings;  ///< Each key adds to the output, and may rescale it.
+  double score_terms = 0;         ///< The largest sum of the magnitudes of a score's terms.
 
-  PartialSums(const Array& queries, const Array& keys, const Array& values, double scale)
-      : largest(queries.values.size()), squares(queries.values.size()) {
-    const int64_t count = keys.shape()[1];
-    const int64_t width = keys.width();
-    for (int64_t head = 0; head < queries.rows(); ++head) {
-      const int64_t first = head * keys.shape()[0] / queries.rows() * count;
-      std::vector<double> scores(count);
-      for (int64_t cell = 0; cell < count; ++cell) {
-        double magnitude = 0;
-        for (int64_t i = 0; i < width; ++i) {
-          const double term = queries.row(head)[i] * keys.row(first + cell)[i] * scale;
-          scores[cell] += term;
-          magnitude += std::abs(term);
-        }
-        score_terms = std::max(score_terms, magnitude);
+  PartialSums(const Attention& op, const Question& inputs) {
+    const Shape& queries = inputs[Attention::kQueries].shape();
+    for (int64_t row = 0; row < queries.rows(); ++row) {
+      add_query(visible_keys(inputs, op.window, row / queries[1], row % queries[1]),
+                queries.width(), op.scale);
+    }
+  }
+
+  void add_query(const VisibleKeys& visible, int64_t width, double scale) {
+    const size_t count = visible.keys.size();
+    std::vector<double> scores(count);
+    for (size_t cell = 0; cell < count; ++cell) {
+      double magnitude = 0;
+      for (int64_t i = 0; i < width; ++i) {
+        const double term = visible.query[i] * visible.keys[cell][i] * scale;
+        scores[cell] += term;
+        magnitude += std::abs(term);
       }
-      const SoftmaxWeights weights(scores, std::vector<double>(count), 0);
-      for (int64_t i = 0, at = head * width; i < width; ++i, ++at) {
-        double sum = 0;
-        for (int64_t cell = 0; cell < count; ++cell) {
-          const double term = weights.probabilities[cell] * values.row(first + cell)[i];
-          sum += term;
-          squares[at] += term * term;
-          largest[at] = std::max(largest[at], std::abs(sum));
-        }
+      score_terms = std::max(score_terms, magnitude);
+    }
+    const SoftmaxWeights weights(scores, std::vector<double>(count), 0);
+    for (int64_t i = 0; i < width; ++i) {
+      largest.push_back(0);
+      squares.push_back(0);
+      roundings.push_back(2 * static_cast<double>(count) + 2);
+      double sum = 0;
+      for (size_t cell = 0; cell < count; ++cell) {
+        const double term = weights.probabilities[cell] * visible.values[cell][i];
+        sum += term;
+        squares.back() += term * term;
+        largest.back() = std::max(largest.back(), std::abs(sum));
       }
     }
   }
 };
 
-}  // namespace
-
-PrecisionClasses product_classes(const Array& weight, const Array& x, bool f16_outputs,
-                                 ThreadPool& pool) {
-  PrecisionClasses classes{.envelope = [&] { return product_envelope(weight, x, pool); }};
-  const auto add_float = [&](std::string_view name, Downcast downcast) {
-    classes.known.push_back({name, [&, downcast] { return product(weight, x, downcast, pool); }});
+PrecisionClasses attention_classes(const Attention& op, const Question& inputs) {
+  const auto under = [op, inputs](Downcast downcast) {
+    return compute(op, {inputs.inputs, downcast, inputs.pool});
   };
-  const auto add_int8 = [&](std::string_view name, Int8Blocks blocks) {
-    if (is_quantised(weight.type.dtype) && x.width() % static_cast<int64_t>(blocks.size) == 0) {
-      classes.known.push_back(
-          {name, [&, blocks] { return int8_product(weight, x, blocks, pool); }});
-    }
-  };
-  add_float("f32", Downcast::kNone);
-  add_int8("int8/32", {32, true});
-  add_int8("int8/32 with an f32 scale", {32, false});
-  add_int8("int8/256", {256, false});
-  // The two differ only in range, so the weights' type decides which is the likelier.
-  if (weight.type.dtype == DType::kF32) {
-    add_float("tf32", Downcast::kTf32);
-  }
-  add_float("f16", Downcast::kF16);
-  add_float("bf16", Downcast::kBf16);
-  if (f16_outputs || weight.type.dtype == DType::kF16) {
-    classes.known.push_back(
-        {"f16 with f16 sums",
-         [&] { return with_f16_sums(product(weight, x, Downcast::kF16, pool), x.width()); }, true});
-  }
-  return classes;
-}
-
-PrecisionClasses attention_classes(const Array& queries, const Array& keys, const Array& values,
-                                   float scale, ThreadPool& pool) {
-  const auto under = [&, scale](Downcast downcast) {
-    return attend(queries, keys, values, scale, downcast, pool);
-  };
-  // Each key adds to the output, and may rescale it.
-  const double roundings = 2 * static_cast<double>(keys.shape()[1]) + 2;
-  const auto f16_sums = [&, scale, under, roundings] {
-    const PartialSums sums(queries, keys, values, scale);
+  const auto f16_sums = [op, inputs, under] {
+    const PartialSums sums(op, inputs);
     Truth truth = under(Downcast::kF16);
     for (size_t i = 0; i < truth.rms_units.size(); ++i) {
       const double size = std::sqrt(sums.squares[i] + std::pow(truth.result.values[i], 2));
-      truth.rms_units[i] += std::sqrt(roundings) * (kF16Unit * size + kF16Underflow);
+      truth.rms_units[i] += std::sqrt(sums.roundings[i]) * (kF16Unit * size + kF16Underflow);
     }
     return truth;
   };
-  const auto envelope = [&, scale, under, roundings] {
-    const PartialSums sums(queries, keys, values, scale);
-    Truth truth = widened(under(Downcast::kF16),
-                          attend(queries, keys, magnitudes(values), scale, Downcast::kF16, pool),
+  const auto envelope = [op, inputs, under] {
+    const PartialSums sums(op, inputs);
+    const Array sizes = magnitudes(inputs[Attention::kValues]);
+    Question of_sizes{inputs.inputs, Downcast::kF16, inputs.pool};
+    of_sizes.inputs[Attention::kValues] = &sizes;
+    Truth truth = widened(under(Downcast::kF16), compute(op, of_sizes),
                           2 * std::expm1(4 * kF16Unit * sums.score_terms));
     // The sum of any run of cells is the difference of two partial sums.
     for (size_t i = 0; i < truth.bounds.size(); ++i) {
-      truth.bounds[i] += roundings * (kF16Unit * 2 * sums.largest[i] + kF16Underflow);
+      truth.bounds[i] += sums.roundings[i] * (kF16Unit * 2 * sums.largest[i] + kF16Underflow);
     }
     return truth;
   };
-  return {{{"f32", [under] { return under(Downcast::kNone); }},
-           {"f16", [under] { return under(Downcast::kF16); }},
-           {"f16 with f16 sums", f16_sums, true}},
+  return {{{Precision::kF32, [under] { return under(Downcast::kNone); }},
+           {Precision::kF16, [under] { return under(Downcast::kF16); }},
+           {Precision::kF16Sums, f16_sums}},
           envelope};
 }
 
-PrecisionClasses row_classes(const Op& op, const Array& x, ThreadPool& pool) {
+/// With sums in any order, and functions that are a few ulps off.
+PrecisionClasses row_classes(const Op& op, const Question& inputs) {
   // A fast exponential is off by about one ulp for each unit of its argument.
   constexpr double kFunctionRoundings = 256;
-  const auto scaled = [&, op](double unit) {
-    Truth truth = evaluate(op, {{&x}, Downcast::kNone, &pool});
+  const auto scaled = [op, inputs](double unit) {
+    Truth truth = evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool});
+    const int64_t width = inputs[0].width();
     const double any_order =
-        (static_cast<double>(x.width()) + kFunctionRoundings) / reduction_depth(x.width());
+        (static_cast<double>(width) + kFunctionRoundings) / reduction_depth(width);
     for (double& bound : truth.bounds) {
       // Some flush subnormal results to zero.
-      bound = bound * std::max(any_order, unit / kUnit / reduction_depth(x.width())) + 0x1p-126;
+      bound = bound * std::max(any_order, unit / kUnit / reduction_depth(width)) + 0x1p-126;
     }
     return truth;
   };
-  return {{{"f32", [scaled] { return scaled(kUnit); }}},
+  return {{{Precision::kF32, [scaled] { return scaled(kUnit); }}},
           [scaled] { return scaled(2 * kBf16Unit); }};
+}
+
+template <typename... Concrete>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Concrete>(op) || ...);
+}
+
+}  // namespace
+
+std::string_view name_of(Precision precision) {
+  constexpr std::array<std::string_view, 8> kNames = {
+      "f32", "int8/32", "int8/32 with an f32 scale", "int8/256", "tf32",
+      "f16", "bf16",    "f16 with f16 sums"};
+  return kNames[static_cast<size_t>(precision)];
+}
+
+Precision precision_of(Downcast downcast) {
+  switch (downcast) {
+    case Downcast::kNone:
+      return Precision::kF32;
+    case Downcast::kInt8Activations:
+      return Precision::kInt8F32Scale;
+    case Downcast::kTf32:
+      return Precision::kTf32;
+    case Downcast::kF16:
+      return Precision::kF16;
+    case Downcast::kBf16:
+      return Precision::kBf16;
+  }
+  assertion_failed("the downcast is known", __FILE__, __LINE__);
+}
+
+bool has_precision_classes(const Op& op) {
+  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax>(op);
+}
+
+PrecisionClasses precision_classes(const Op& op, const Question& inputs, bool f16_outputs) {
+  LOCKSTEP_ASSERT(has_precision_classes(op));
+  if (is_one_of<Matmul, ExpertMatmul>(op)) {
+    return matmul_classes({op, inputs}, f16_outputs);
+  }
+  const auto* attention = std::get_if<Attention>(&op);
+  return attention != nullptr ? attention_classes(*attention, inputs) : row_classes(op, inputs);
 }
 
 }  // namespace lockstep::oracle

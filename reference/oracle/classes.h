@@ -3,37 +3,43 @@
 
 #include <functional>
 #include <string_view>
-#include <vector>
 
 #include "reference/oracle/truth.h"
 
 namespace lockstep::oracle {
 
-struct PrecisionClass {
-  std::string_view name;
-  std::function<Truth()> truth;
-  /// Its worst case allows almost anything, so it holds by its RMS score.
-  bool by_rms = false;
+enum class Precision : uint8_t {
+  kF32,
+  kInt8,  ///< Activations in blocks of 32, with an F16 scale.
+  kInt8F32Scale,
+  kInt8Blocks256,
+  kTf32,
+  kF16,
+  kBf16,
+  kF16Sums,  ///< Its worst case allows almost anything, so only its RMS score can be checked.
 };
 
-/// Their functions refer to the operands that they were made from.
+std::string_view name_of(Precision precision);
+/// The class of a kernel that does declare its downcast.
+Precision precision_of(Downcast downcast);
+
+struct PrecisionClass {
+  Precision precision;
+  std::function<Truth()> truth;
+};
+
+/// Their functions refer to the arrays that they were made from.
 struct PrecisionClasses {
   std::vector<PrecisionClass> known;  ///< The finest first; the very first rounds no operand.
   /// Half a step of the coarsest class that such a kernel could have. Only a bug lies outside it.
   std::function<Truth()> envelope;
 };
 
-/// Of weight [rows, width] and x [tokens, width]. Sums in F16 are among them for F16 weights, and
-/// for any where `f16_outputs` says that every output is an F16 number.
-PrecisionClasses product_classes(const Array& weight, const Array& x, bool f16_outputs,
-                                 ThreadPool& pool);
+/// Matmuls, attention, the norms and softmax have them.
+bool has_precision_classes(const Op& op);
 
-/// Of one token's queries [heads, width], and the keys and values [kv_heads, count, width] that it
-/// sees.
-PrecisionClasses attention_classes(const Array& queries, const Array& keys, const Array& values,
-                                   float scale, ThreadPool& pool);
-
-/// Of a norm or a softmax, with sums in any order and functions that are a few ulps off.
-PrecisionClasses row_classes(const Op& op, const Array& x, ThreadPool& pool);
+/// A matmul may have sums in F16 if its weights are F16, or if `f16_outputs` says that every output
+/// is an F16 number.
+PrecisionClasses precision_classes(const Op& op, const Question& inputs, bool f16_outputs);
 
 }  // namespace lockstep::oracle

@@ -28,6 +28,17 @@ inline double reduction_depth(int64_t width) {
 /// Zeros of this shape, with bounds of zero.
 Truth blank(const Shape& shape);
 
+/// One query, with the keys and values that it sees.
+struct VisibleKeys {
+  const double* query;
+  std::vector<const double*> keys;
+  std::vector<const double*> values;
+  int64_t blocks = 0;  ///< That they lie in.
+};
+
+/// Of an attention's inputs.
+VisibleKeys visible_keys(const Question& inputs, int64_t window, int64_t token, int64_t head);
+
 Truth compute(const Add& op, const Question& inputs);
 Truth compute(const Attention& op, const Question& given);
 Truth compute(const BroadcastBack& op, const Question& inputs);

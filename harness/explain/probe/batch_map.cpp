@@ -8,8 +8,8 @@
 
 #include "engine/base/strings.h"
 #include "engine/runtime/weights.h"
-#include "harness/run/problem_run.h"
-#include "harness/trace/tracer.h"
+#include "harness/ops/inputs.h"
+#include "harness/trace/difference.h"
 
 namespace lockstep {
 namespace {
@@ -23,33 +23,28 @@ class Prober {
  public:
   Prober(const TensorType& weight, int64_t most_tokens)
       : inputs_(Pattern::kNormal, most_tokens, math::Random(0, "probe")),
-        weights_([this](const std::string&) -> const TensorSource& { return source_; }) {
+        weights_([this](const std::string&) -> const TensorSource& { return *source_; }) {
     const int64_t width = weight.shape.width();
     check_size({most_tokens, max64(weight.shape[0], width)}, 4 * sizeof(float));
-    const Tensor matrix = inputs_.weights(weight.dtype, weight.shape);
-    source_ = source_from_bytes(weight, matrix.bytes());
+    source_ = std::make_shared<TensorSource>(
+        source_from_bytes(weight, inputs_.weights(weight.dtype, weight.shape).bytes()));
     const auto resident = [this](Device& device, ThreadPool& pool) {
       return weights_.address(device, "", pool);
     };
-    problem_ = {
-        Matmul{},
-        {{Operand::Kind::kWeight, matrix, 0, resident},
-         {Operand::Kind::kPerToken, Tensor(TensorType{DType::kF32, {most_tokens, width}})}}};
+    instance_ = {Matmul{},
+                 {{Operand::Kind::kWeight, {}, 0, source_, resident}, {Operand::Kind::kPerToken}}};
     rows_ = inputs_.normal({ceil_div(kFewestOutputs, weight.shape[0]), width});
   }
 
   /// The results that the places of one batch get.
-  std::vector<int64_t> results_at(int64_t batch, Runtime& runtime) {
-    const TensorView x = problem_.operands[1].tensor.view().slice(0, 0, batch);
+  std::vector<int64_t> results_at(int64_t batch, Engine& engine) {
     std::vector<std::vector<uint64_t>> places(batch);
     for (int64_t row = 0; row < rows_.shape()[0]; ++row) {
-      copy_elements(rows_.view().slice(0, row, 1).broadcast(x.shape), x);
-      OpRun run = run_problem(problem_, {.tokens = batch, .batch = batch}, runtime);
-      finite_ =
-          finite_ && std::ranges::all_of(run.values, [](float y) { return std::isfinite(y); });
-      const TensorType type{DType::kF32, {batch, std::ssize(run.values) / batch}};
+      instance_.operands[1].tensor = take_rows(rows_, std::vector(batch, row));
+      const Tensor output = engine.run_op(instance_, batch, {}).values;
+      finite_ = finite_ && all_finite(output.values<float>());
       const std::vector<uint64_t> digests =
-          digests_of(TensorView::contiguous(type, run.values.data()), runtime.pool());
+          row_digests(output.values<float>(), instance_.width(), engine.pool());
       for (int64_t place = 0; place < batch; ++place) {
         places[place].push_back(digests[place]);
       }
@@ -66,9 +61,9 @@ class Prober {
 
  private:
   Inputs inputs_;
-  TensorSource source_;
+  std::shared_ptr<const TensorSource> source_;
   Weights weights_;
-  Problem problem_;
+  OpInstance instance_;
   Tensor rows_;
   bool finite_ = true;
   std::map<std::vector<uint64_t>, int64_t> numbers_;
@@ -100,20 +95,19 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
   BatchMap map;
   for (const int64_t wanted : probe.threads) {
     const Setup setup = Setup(probe.setup).set("threads", std::to_string(wanted));
-    Runtime runtime(*probe.registry, setup.runtime_options());
+    const std::shared_ptr<Engine> engine = probe.engines->open(setup);
     std::map<std::vector<int64_t>, std::vector<int64_t>> batches_by_results;
     for (const int64_t batch : probe.batches) {
-      const std::vector<int64_t> results = prober.results_at(batch, runtime);
+      const std::vector<int64_t> results = prober.results_at(batch, *engine);
       batches_by_results[results].push_back(batch);
       map.repeatable = map.repeatable &&
-                       (batch > kLargestRepeated || prober.results_at(batch, runtime) == results);
+                       (batch > kLargestRepeated || prober.results_at(batch, *engine) == results);
       done += static_cast<double>(batch);
       if (probe.on_progress) {
         probe.on_progress(done / total);
       }
     }
-    const std::optional<int64_t> threads =
-        parse_integer(setup.in_effect(runtime, 1).get("threads"));
+    const std::optional<int64_t> threads = parse_integer(engine->setup_in_effect().get("threads"));
     add_groups(batches_by_results, threads, map);
     if (!threads) {
       break;

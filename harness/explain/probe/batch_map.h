@@ -6,9 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime/backend.h"
 #include "engine/tensor/shape.h"
-#include "harness/setup/setup.h"
+#include "harness/engines/engines.h"
 
 namespace lockstep {
 
@@ -28,7 +27,7 @@ struct BatchMap {
 };
 
 struct BatchProbe {
-  const BackendRegistry* registry = nullptr;
+  Engines* engines = nullptr;
   Setup setup;
   std::vector<int64_t> batches;
   std::vector<int64_t> threads;

@@ -190,16 +190,16 @@ std::vector<std::string> cublas_arguments(const VendorCall& call) {
   const TensorView& first = call.product.b;
   const TensorView& second = call.product.a;
   const TensorView& c = call.product.c;
-  return {fmt::format(".transa = {}, .m = {}, .n = {}, .k = {}, .lda = {}, .ldb = {}, .ldc = {}",
-                      call.product.transpose_b ? "CUBLAS_OP_T" : "CUBLAS_OP_N", c.shape[2],
-                      c.shape[1], second.shape[2], leading_dimension(first),
-                      leading_dimension(second), leading_dimension(c)),
-          fmt::format(".batch_count = {}, .stride_a = {}, .stride_b = {}, .stride_c = {}",
-                      c.shape[0], matrix_stride(first), matrix_stride(second), matrix_stride(c)),
-          fmt::format(".a_type = {}, .b_type = {}, .compute = CUBLAS_COMPUTE_32F{}",
-                      cuda_type(first), cuda_type(second),
-                      call.product.precision == Downcast::kTf32 ? "_FAST_TF32" : ""),
-          offsets(first, second, c)};
+  return {
+      fmt::format(".transa = {}, .m = {}, .n = {}, .k = {}, .lda = {}, .ldb = {}, .ldc = {}",
+                  call.product.transpose_b ? "CUBLAS_OP_T" : "CUBLAS_OP_N", c.shape[2], c.shape[1],
+                  second.shape[2], leading_dimension(first), leading_dimension(second),
+                  leading_dimension(c)),
+      fmt::format(".batch_count = {}, .stride_a = {}, .stride_b = {}, .stride_c = {}", c.shape[0],
+                  matrix_stride(first), matrix_stride(second), matrix_stride(c)),
+      fmt::format(".a_type = {}, .b_type = {}, .compute = CUBLAS_COMPUTE_32F{}", cuda_type(first),
+                  cuda_type(second), call.product.precision == Downcast::kTf32 ? "_FAST_TF32" : ""),
+      offsets(first, second, c)};
 }
 
 std::string table(const VendorReport& report) {

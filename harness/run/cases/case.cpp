@@ -6,7 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "harness/records/stored.h"
+#include "harness/ops/stored.h"
 #include "harness/run/results/result.h"
 
 namespace lockstep {
@@ -32,22 +32,21 @@ double checked_limit(const std::string& name, const std::string& word, const Cas
 
 }  // namespace
 
-std::vector<std::string> layout_names() {
-  return {"contiguous", "padded", "strided", "permuted", "in_place", "far", "repeated"};
-}
-
 std::vector<std::string> gradients_names() {
   return {"activations", "weights"};
 }
 
-Problem make_problem(const std::string& name, const OpCase& question, int64_t seed) {
+OpInstance make_instance(const std::string& name, const OpCase& question, int64_t seed) {
   Inputs inputs(question.pattern, question.tokens, math::Random(seed, name));
-  Problem problem = question.stored ? read_problem(*question.stored).problem
-                                    : question.record->make(question.parameters, inputs);
-  if (question.layout == Layout::kInPlace && aliasing_of(problem.op) == Aliasing::kNever) {
-    refuse("{} cannot run in place", name_of(problem.op));
+  OpInstance instance = question.stored ? read_instance(*question.stored)
+                                        : question.record->make(question.parameters, inputs);
+  if (question.layout == Layout::kInPlace && aliasing_of(instance.op) == Aliasing::kNever) {
+    refuse("{} cannot run in place", name_of(instance.op));
   }
-  return problem;
+  instance.layout = question.layout;
+  instance.random_inputs =
+      question.stored ? instance.random_inputs : question.pattern == Pattern::kNormal;
+  return instance;
 }
 
 double growth_limit(const Case& subject) {

@@ -10,45 +10,27 @@
 
 #include "engine/formats/json.h"
 #include "engine/text/tokenizer.h"
-#include "engine/training/gradients_of.h"
-#include "harness/records/record.h"
+#include "harness/engines/script.h"
+#include "harness/ops/record.h"
 #include "harness/run/cases/scenario.h"
 #include "harness/setup/grid.h"
 
 namespace lockstep {
 
-/// How an op's operands and output lie in memory.
-enum class Layout : uint8_t {
-  kContiguous,
-  kPadded,    ///< Dense rows with gaps between them, at an address that no vector is aligned to.
-  kStrided,   ///< A gap after every element.
-  kPermuted,  ///< The axes in reverse order.
-  kInPlace,   ///< The output over the input that the op allows.
-  kFar,       ///< A first stride so long that the last row lies past element 2^31.
-  kRepeated,  ///< The tokens again and again in one batch, until a tensor passes 2^31 elements.
-};
-
-/// In the order of the enumeration.
-std::vector<std::string> layout_names();
-
 struct OpCase {
-  const Record* record = nullptr;
+  const OpRecord* record = nullptr;
   Parameters parameters;
   Pattern pattern = Pattern::kNormal;
   Layout layout = Layout::kContiguous;
   int64_t tokens = 131;  ///< Past a tile of 128, and a multiple of none.
-  /// A file that holds the problem, in place of the parameters and the pattern.
+  /// A file that holds the instance, in place of the parameters and the pattern.
   std::optional<std::filesystem::path> stored;
-  bool stored_random = false;
-
-  /// Whether the inputs are independent and zero-mean, so that the RMS bound applies.
-  bool random_inputs() const { return stored ? stored_random : pattern == Pattern::kNormal; }
 
   bool operator==(const OpCase& other) const = default;
 };
 
 /// The case's name and `seed` draw the inputs, unless they are stored.
-Problem make_problem(const std::string& name, const OpCase& question, int64_t seed);
+OpInstance make_instance(const std::string& name, const OpCase& question, int64_t seed);
 
 /// Seeded random tokens.
 struct RandomSequences {
@@ -75,15 +57,6 @@ inline bool names_a_path(const std::string& model) {
   return !model.starts_with("hf:") && !model.starts_with("synth:");
 }
 
-/// A backward pass over the input's sequences or chunks, in place of their logits.
-struct Backward {
-  GradientsOf gradients = GradientsOf::kWeights;
-  int64_t steps = 0;  ///< Of gradient descent, after which the weights are the result.
-  float learning_rate = 0.1F;
-
-  bool operator==(const Backward& other) const = default;
-};
-
 /// In the order of GradientsOf.
 std::vector<std::string> gradients_names();
 
@@ -95,7 +68,7 @@ struct ModelCase {
   std::optional<Backward> backward;
   bool repeat = true;
   bool accuracy = true;    ///< Whether to run the whole model in float64.
-  bool every_node = true;  ///< Whether to judge every row of every node, or a sample.
+  bool every_node = true;  ///< Whether to check every row of every node, or a sample.
 
   bool is_scenario() const { return std::holds_alternative<Scenario>(input); }
 

@@ -8,7 +8,7 @@
 
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
-#include "harness/records/stored.h"
+#include "harness/ops/stored.h"
 #include "harness/run/cases/case.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/setup/axes.h"
@@ -322,7 +322,7 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
   return expansion;
 }
 
-Expansion<OpCase> with_parameters(const JsonValue& entry, const Record& record) {
+Expansion<OpCase> with_parameters(const JsonValue& entry, const OpRecord& record) {
   OpCase first{.record = &record};
   std::vector<std::string> names;
   for (const Parameter& parameter : record.parameters) {
@@ -345,26 +345,23 @@ Expansion<OpCase> with_parameters(const JsonValue& entry, const Record& record) 
   return expansion;
 }
 
-Expansion<OpCase> with_operands(const JsonValue& entry, const Record& record,
+Expansion<OpCase> with_operands(const JsonValue& entry, const OpRecord& record,
                                 const std::filesystem::path& folder) {
   refuse_keys(entry, {"parameters", "tokens", "inputs"}, "does not go with \"operands\"");
   const std::filesystem::path file = folder / entry["operands"].text();
-  const StoredProblem stored = entry["operands"].blame([&] { return read_problem(file); });
-  if (name_of(stored.problem.op) != record.op) {
+  const OpInstance stored = entry["operands"].blame([&] { return read_instance(file); });
+  if (name_of(stored.op) != record.op) {
     refuse("{}: {} holds the operands of {}, not of {}", entry["operands"].place(), file.string(),
-           name_of(stored.problem.op), record.op);
+           name_of(stored.op), record.op);
   }
   return {entry, fmt::format("{}/{}", record.op, file.stem().string()),
-          OpCase{.record = &record,
-                 .tokens = tokens_of(stored.problem),
-                 .stored = file,
-                 .stored_random = stored.random}};
+          OpCase{.record = &record, .tokens = stored.rows(), .stored = file}};
 }
 
 /// An entry with the key "op". Its paths are relative to `folder`.
 Expansion<OpCase> op_entry(const JsonValue& entry, const std::filesystem::path& folder) {
   const std::string op = entry["op"].text();
-  const Record& record = entry["op"].blame([&]() -> const Record& { return find_record(op); });
+  const OpRecord& record = entry["op"].blame([&]() -> const OpRecord& { return find_record(op); });
   Expansion expansion = entry.find("operands") ? with_operands(entry, record, folder)
                                                : with_parameters(entry, record);
   expansion.vary(entry.find("tokens"), [](OpCase& question, const std::string& word) {

@@ -58,7 +58,7 @@ Json parameter_rule(const Parameter& parameter) {
   return rule;
 }
 
-Json op_rule(const Record& record, const Json& descriptions) {
+Json op_rule(const OpRecord& record, const Json& descriptions) {
   Json parameters = Json::object();
   for (const Parameter& parameter : record.parameters) {
     Json& rule = parameters[parameter.name] = parameter_rule(parameter);
@@ -128,7 +128,7 @@ std::string case_schema() {
   const Json descriptions = schema["$parameterDescriptions"];
   schema.erase("$parameterDescriptions");
   Json& definitions = schema["$defs"];
-  for (const Record& record : records()) {
+  for (const OpRecord& record : records()) {
     definitions["op_case"]["allOf"].push_back(op_rule(record, descriptions));
   }
   for (const Axis& axis : axes()) {

@@ -6,9 +6,9 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/run/golden/golden.h"
 #include "harness/setup/axes.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {

@@ -3,12 +3,13 @@
 #include <cstdlib>
 #include <set>
 
+#include "engine/base/digest.h"
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {
@@ -27,17 +28,6 @@ std::optional<double> error_of(const Measurements& measured) {
     return std::nullopt;
   }
   return rounded(measured.accuracy->difference.relative);
-}
-
-/// Without the axes that the environment stands for, or that a library's bits may not follow.
-std::string key_of(const Setup& setup) {
-  if (setup.is_outside()) {
-    return setup.without("engine").without("llama-build").to_string();
-  }
-  Setup key = setup.without("isa").without("blas-library").without("blas-core").without_schedule();
-  // Only shares of rows give a library other shapes.
-  key = key.get("split-mode") == "row" ? key : key.without("tensor-split");
-  return (key.get("place").empty() ? key.without("backend") : key).to_string();
 }
 
 /// In the order of their names.
@@ -117,7 +107,7 @@ Golden Golden::of(const Measurements& measured) {
 }
 
 const Baseline::Group* Baseline::find(const Setup& setup) const {
-  const std::string key = key_of(setup);
+  const std::string key = setup.baseline_key();
   const auto found = std::ranges::find_if(
       groups, [&](const Group& group) { return std::ranges::count(group.setups, key) > 0; });
   return found == groups.end() ? nullptr : &*found;
@@ -133,13 +123,13 @@ void Baseline::record(const Setup& setup, const Measurements& measured,
     return;
   }
   for (Group& group : groups) {
-    std::erase(group.setups, key_of(setup));
+    std::erase(group.setups, setup.baseline_key());
   }
   std::erase_if(groups, [](const Group& group) { return group.setups.empty(); });
   const auto same = std::ranges::find(groups, digest, &Group::digest);
   Group& group =
       same != groups.end() ? *same : groups.emplace_back(Group{digest, error_of(measured)});
-  group.setups.push_back(key_of(setup));
+  group.setups.push_back(setup.baseline_key());
   group.drift = std::max(group.drift.value_or(0), rounded(measured.drift.difference.relative));
   group.reason = reason ? reason : group.reason;
 }

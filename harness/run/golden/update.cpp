@@ -4,11 +4,11 @@
 #include "engine/base/error.h"
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +44,7 @@ std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Res
                                             const Golden& fresh, const std::string& environment) {
   const Baseline* old = before.baseline(environment, result);
   const Baseline::Group* group = old != nullptr ? old->find(result.setup) : nullptr;
-  const GoldenChange change{result.case_name, environment, kAdded, {}, fresh.error};
+  GoldenChange change{result.case_name, environment, kAdded, {}, fresh.error};
   if (group == nullptr) {
     return change;
   }
@@ -184,7 +184,7 @@ class Acceptor {
   /// A --reason that was meant for a new text must not also accept a wrong answer.
   bool may_excuse(const Result& result) const {
     const bool within_bound =
-        result.measured && result.measured->bound.value_or(Judgement{}).holds();
+        result.measured && result.measured->bound.value_or(BoundScore{}).holds();
     const auto is_meant = [&](CheckKind check) {
       return check == CheckKind::kLimit || acceptance_.excuses.contains(check) ||
              (check == CheckKind::kVariance &&
@@ -198,6 +198,7 @@ class Acceptor {
     keep_earlier(variance, entry->second);
     entry->second = variance;
     std::vector<std::string> checks;
+    checks.reserve(variance.checks.size());
     for (const CheckKind check : variance.checks) {
       checks.emplace_back(name_of(check));
     }

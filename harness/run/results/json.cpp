@@ -96,10 +96,10 @@ void fields(Visit& visit, Comparison& comparison) {
 }
 
 template <typename Visit>
-void fields(Visit& visit, Judgement& judgement) {
-  visit("worst", judgement.worst);
-  visit("rms", judgement.rms);
-  visit("node", judgement.node);
+void fields(Visit& visit, BoundScore& score) {
+  visit("worst", score.worst);
+  visit("rms", score.rms);
+  visit("node", score.node);
 }
 
 template <typename Visit>

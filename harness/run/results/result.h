@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "engine/runtime/kernel.h"
-#include "harness/measure/comparison.h"
-#include "harness/measure/judgement.h"
+#include "harness/check/bound.h"
+#include "harness/check/violation.h"
 #include "harness/setup/setup.h"
 #include "harness/support/names.h"
 
@@ -41,32 +41,37 @@ constexpr auto names_of(Guarantee /*guarantee*/) {
   return name_table("exact", "bounded");
 }
 
-/// In alphabetical order, which is the order in which variances.json lists them.
-enum class CheckKind : uint8_t {
-  kBound,
-  kDerivative,
-  kDescent,
-  kExact,
-  kFinite,
-  kFrozen,
-  kGolden,
-  kGrowth,
-  kGuards,
-  kHit,
-  kLimit,
-  kPlain,
-  kPlan,
-  kRepeat,
-  kShift,
-  kState,
-  kVariance,
+/// The paired change in negative log-likelihood, in nats a token.
+struct LossChange {
+  double mean = 0;
+  double standard_error = 0;
+  std::string verdict;  ///< "identical", "noise" or "bias".
 };
 
-constexpr auto names_of(CheckKind /*kind*/) {
-  return name_table("bound", "derivative", "descent", "exact", "finite", "frozen", "golden",
-                    "growth", "guards", "hit", "limit", "plain", "plan", "repeat", "shift", "state",
-                    "variance");
-}
+struct ByPosition {
+  std::vector<int64_t> positions;
+  std::vector<double> relative;
+};
+
+/// What a difference in a model's logits amounts to, and where it comes from.
+struct ModelEffect {
+  int64_t rows = 0;
+  double kl_mean = 0;
+  double kl_max = 0;
+  int64_t flips = 0;
+  double flip_margin = 0;
+  std::vector<Difference> by_layer;
+  ByPosition by_position;
+  std::optional<LossChange> loss_change;
+};
+
+/// A result against something named: another setup, or the truth.
+struct Comparison {
+  std::string against;
+  Difference difference;
+  std::optional<ModelEffect> effect;
+  std::optional<std::vector<Difference>> layers;  ///< Of gradients, which have no effect on logits.
+};
 
 struct Check {
   CheckKind kind = CheckKind::kBound;
@@ -154,7 +159,7 @@ struct Measurements {
   Comparison drift;
   std::optional<Comparison> gap;
   std::optional<Comparison> accuracy;
-  std::optional<Judgement> bound;
+  std::optional<BoundScore> bound;
   std::optional<GoldenState> golden;
   std::optional<ModelInput> input;
   std::optional<PerplexityFigures> perplexity;

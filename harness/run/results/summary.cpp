@@ -7,11 +7,11 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
-#include "harness/measure/fingerprint.h"
 #include "harness/run/results/result.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
+#include "harness/trace/trace.h"
 
 namespace lockstep {
 namespace {
@@ -130,7 +130,7 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
     if (levels.contains("kl")) {
       raise(overview.kl, levels.at("kl"));
     }
-    if (const std::optional<Judgement>& bound = measured.bound;
+    if (const std::optional<BoundScore>& bound = measured.bound;
         bound && measured.exact() == exact) {
       raise(overview.bound, bound->worst);
     }
@@ -385,7 +385,7 @@ void add_sweep_tables(const Report& report, Page& page) {
   }
   add_across_families(families, &Measurements::gap, "Gap between backends,", page);
   if (families.size() > 1 && input.type.starts_with('q') &&
-      !families.back().members.front().result.setup.is_outside()) {
+      !families.back().members.front().result.setup.get("backend").empty()) {
     page.paragraph(
         "On quantised weights the exact kernels round activations to int8 and a library does not.\n"
         "That makes most of a gap between them, which is not the library's drift.");

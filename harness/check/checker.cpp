@@ -1,0 +1,348 @@
+#include "harness/check/checker.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/portable.h"
+#include "engine/math/row_digest.h"
+#include "harness/ops/record.h"
+
+namespace lockstep {
+namespace {
+
+// The least that a sample has. The edges are where tiles end.
+constexpr int64_t kFewestRows = 6;
+constexpr int64_t kFewestMatmulRows = 16;
+constexpr int64_t kFewestColumns = 64;
+constexpr int64_t kEdgeColumns = 8;
+
+std::shared_ptr<const oracle::Array> decode(const Tensor& tensor) {
+  return std::make_shared<oracle::Array>(oracle::decode(tensor.type(), tensor.bytes()));
+}
+
+bool all_f16(std::span<const float> values) {
+  return std::ranges::all_of(
+      values, [](double value) { return oracle::round_to_format(value, 11, 15) == value; });
+}
+
+/// A class whose RMS score is at most 1 goes before one whose is not. Among equals, a later one
+/// must leave less than half the error. The inputs need not be random, so the score only tells
+/// classes apart: on long rows, the worst case of one hides the rounding of the next.
+void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> values,
+               NodeCheck& check) {
+  // A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
+  constexpr double kLargestScore = 16;
+  // An overflow in a narrow format is that format's right answer, and a bug all the same.
+  const size_t candidates = all_finite(values) ? classes.known.size() : 1;
+  std::pair<bool, double> best = {true, HUGE_VAL};
+  double error = 0;
+  for (size_t index = 0; index < candidates; ++index) {
+    const oracle::PrecisionClass& candidate = classes.known[index];
+    const oracle::Truth truth = candidate.truth();
+    const double residue = compare<double>(values, truth.result.values).relative;
+    error = index == 0 ? residue : error;
+    const double rms = rms_score(values, truth);
+    const BoundScore found = candidate.precision == oracle::Precision::kF16Sums
+                                 ? BoundScore{rms}
+                                 : score(values, truth, false);
+    if (!found.holds() || !(rms <= kLargestScore) ||
+        (check.precision && !(std::pair(rms > 1, 2 * residue) < best))) {
+      continue;
+    }
+    best = {rms > 1, residue};
+    check.precision = candidate.precision;
+    check.score = found;
+    if (rms <= 1 && (index == 0 || kLargestScore * residue < error)) {
+      return;
+    }
+  }
+}
+
+NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
+  const Op& op = sample.instance().op;
+  if (!oracle::has_precision_classes(op)) {
+    return {.why_not_checked = "its op has no precision classes"};
+  }
+  if (!sample.has_finite_inputs()) {
+    return {.why_not_checked = "its inputs are not finite"};
+  }
+  const std::vector<float> values = sample.take(output);
+  const oracle::PrecisionClasses classes =
+      oracle::precision_classes(op, sample.question(), all_f16(output.values<float>()));
+  NodeCheck check{.is_long_sum = true};
+  fit_class(classes, values, check);
+  if (!check.precision) {
+    check.score = score(values, classes.envelope(), false);
+  }
+  return check.precision || check.failed()
+             ? check
+             : NodeCheck{.why_not_checked = std::string(kNoClassFits)};
+}
+
+NodeCheck check_declared(OracleSample& sample, const Tensor& output, Downcast declared) {
+  const oracle::Truth& truth = sample.truth(declared);
+  NodeCheck check{.score = score(sample.take(output), truth, sample.instance().random_inputs),
+                  .is_long_sum = !truth.rms_units.empty()};
+  if (!check.failed() && oracle::has_precision_classes(sample.instance().op)) {
+    check.precision = oracle::precision_of(declared);
+  }
+  return check;
+}
+
+/// Its batch again and again, until the RMS score has enough values to go by.
+OpInstance with_enough_rows(const OpInstance& instance) {
+  const int64_t rows = instance.rows();
+  const int64_t wanted = std::max(kFewestMatmulRows, ceil_div(kFewestForRms, instance.width()));
+  if (instance.is_whole() || rows >= wanted) {
+    return instance;
+  }
+  std::vector<int64_t> repeated;
+  while (std::ssize(repeated) < round_up(wanted, rows)) {
+    repeated.push_back(std::ssize(repeated) % rows);
+  }
+  OpInstance longer = with_rows(instance, repeated);
+  longer.cut = [rows, total = std::ssize(repeated)](int64_t batch) {
+    return std::vector{BatchGroup{0, total, std::min(batch, rows)}};
+  };
+  return longer;
+}
+
+/// Infinite if only one is finite.
+double distance(float a, float b) {
+  const double difference = std::abs(double{a} - b);
+  return std::isnan(difference) ? HUGE_VAL : difference;
+}
+
+}  // namespace
+
+std::shared_ptr<const oracle::Array> DecodedWeights::of(const Operand& weight, ThreadPool& pool) {
+  constexpr int64_t kMostKeptValues = int64_t{1} << 28;
+  if (const auto kept = kept_.find(weight.source); kept != kept_.end()) {
+    return kept->second;
+  }
+  std::shared_ptr<const oracle::Array> array = decode(weight.read_all(pool));
+  if (kept_values_ + weight.shape().elements() <= kMostKeptValues) {
+    kept_values_ += weight.shape().elements();
+    kept_[weight.source] = array;
+  }
+  return array;
+}
+
+OracleSample::OracleSample(const OpInstance& instance, int64_t width, int64_t budget,
+                           std::span<const Element> suspects, ThreadPool& pool,
+                           DecodedWeights* weights)
+    : instance_(instance), width_(width), pool_(pool) {
+  constexpr int64_t kUsualValueCost = 8;
+  const OpRecord& record = record_of(instance.op);
+  const int64_t cost = max64(record.value_cost ? record.value_cost(instance) : kUsualValueCost, 1);
+  const std::string name = instance.node().name();
+
+  std::vector<int64_t> required(suspects.size());
+  std::ranges::transform(suspects, required.begin(), &Element::row);
+  const int64_t fewest = record.multiplies_by_weight ? kFewestMatmulRows : kFewestRows;
+  const int64_t rows = instance.rows();
+  rows_ =
+      sample_indices(rows, instance.is_whole() ? rows : std::max(budget / (cost * width), fewest),
+                     1, required, name);
+  std::optional<OpInstance> part;
+  if (std::ssize(rows_) < rows || record.trim != nullptr) {
+    part = with_rows(instance, rows_);
+  }
+  if (record.trim != nullptr && part) {
+    record.trim(*part);
+  }
+
+  if (record.multiplies_by_weight) {
+    // A row of the output has the columns of each chosen expert in turn.
+    const Shape& weight = instance.operands.front().shape();
+    const int64_t height = weight[weight.rank() - 2];
+    std::ranges::transform(suspects, required.begin(),
+                           [&](const Element& suspect) { return suspect.column % height; });
+    const int64_t affordable = budget / (std::ssize(rows_) * cost * (width / height));
+    const std::vector<int64_t> chosen = sample_indices(height, std::max(affordable, kFewestColumns),
+                                                       kEdgeColumns, required, name + " columns");
+    for (int64_t first = 0; std::ssize(chosen) < height && first < width; first += height) {
+      std::ranges::transform(chosen, std::back_inserter(columns_),
+                             [&](int64_t column) { return first + column; });
+    }
+    if (!columns_.empty()) {
+      part = with_columns(part ? std::move(*part) : instance, chosen);
+    }
+  }
+
+  for (const Operand& operand : (part ? *part : instance).operands) {
+    if (!operand.source) {
+      inputs_.push_back(decode(operand.tensor));
+    } else {
+      inputs_.push_back(weights != nullptr ? weights->of(operand, pool)
+                                           : decode(operand.read_all(pool)));
+    }
+  }
+}
+
+int64_t OracleSample::size() const {
+  return std::ssize(rows_) * (columns_.empty() ? width_ : std::ssize(columns_));
+}
+
+bool OracleSample::has_finite_inputs() const {
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (instance_.operands[index].kind != Operand::Kind::kWeight &&
+        !std::ranges::all_of(inputs_[index]->values, [](double x) { return std::isfinite(x); })) {
+      return false;
+    }
+  }
+  return true;
+}
+
+oracle::Question OracleSample::question() const {
+  oracle::Question asked{.pool = &pool_};
+  for (const std::shared_ptr<const oracle::Array>& input : inputs_) {
+    asked.inputs.push_back(input.get());
+  }
+  return asked;
+}
+
+std::vector<float> OracleSample::take(const Tensor& values) const {
+  std::vector<float> sample;
+  sample.reserve(size());
+  for (const int64_t row : rows_) {
+    const std::span<const float> all = values.values<float>().subspan(row * width_, width_);
+    sample.insert(sample.end(), all.begin(), columns_.empty() ? all.end() : all.begin());
+    for (const int64_t column : columns_) {
+      sample.push_back(all[column]);
+    }
+  }
+  return sample;
+}
+
+int64_t OracleSample::index_in_output(int64_t index) const {
+  const int64_t width = size() / std::ssize(rows_);
+  return rows_[index / width] * width_ +
+         (columns_.empty() ? index % width : columns_[index % width]);
+}
+
+const oracle::Truth& OracleSample::truth(std::optional<Downcast> declared) {
+  const auto [entry, added] = truths_.try_emplace(declared);
+  oracle::Truth& truth = entry->second;
+  if (!added) {
+    return truth;
+  }
+  oracle::Question asked = question();
+  asked.declared = declared;
+  truth = oracle::evaluate(instance_.op, asked);
+  if (const std::optional<StateWrite>& write = record_of(instance_.op).state_write) {
+    const Tensor cells = take_rows(instance_.operands[write->cells].tensor, rows_);
+    for (std::vector<double>* all : {&truth.result.values, &truth.bounds}) {
+      *all = read_cells(*all, truth.result.shape(), cells.values<int32_t>());
+    }
+  }
+  return truth;
+}
+
+double OracleSample::error(const Tensor& values) {
+  return compare<double>(take(values), truth(std::nullopt).result.values).relative;
+}
+
+Element NodeCheck::locate(int64_t width) {
+  if (!score.first) {
+    return {};
+  }
+  const Element element{score.first->index / width, 0, score.first->index % width};
+  score.first->index = element.column;
+  return element;
+}
+
+std::vector<Element> telling_differences(const Tensor& a, const Tensor& b) {
+  constexpr size_t kMost = 4;
+  const int64_t width = a.shape().elements() / a.shape()[0];
+  std::vector<Element> elements;
+  std::vector<std::pair<double, Element>> widest;
+  for (int64_t row = 0; row < a.shape()[0]; ++row) {
+    const float* ours = &a.values<float>()[row * width];
+    const float* theirs = &b.values<float>()[row * width];
+    std::pair<double, Element> worst(-1, {});
+    double size = 0;
+    for (int64_t column = 0; column < width; ++column) {
+      size = std::isfinite(ours[column]) ? std::max<double>(size, std::abs(ours[column])) : size;
+      if (math::canonical_bits(ours[column]) == math::canonical_bits(theirs[column])) {
+        continue;
+      }
+      if (elements.empty()) {
+        elements.push_back({row, 0, column});
+      }
+      if (const double gap = distance(ours[column], theirs[column]); gap > worst.first) {
+        worst = {gap, {row, 0, column}};
+      }
+    }
+    if (worst.first > 0) {
+      widest.emplace_back(size > 0 ? worst.first / size : HUGE_VAL, worst.second);
+    }
+  }
+  std::stable_sort(widest.begin(), widest.end(),
+                   [](const auto& one, const auto& other) { return one.first > other.first; });
+  for (size_t index = 0; index < std::min(kMost, widest.size()); ++index) {
+    elements.push_back(widest[index].second);
+  }
+  return elements;
+}
+
+NodeCheck check_values(OracleSample& sample, const Tensor& values,
+                       std::optional<Downcast> declared) {
+  NodeCheck check =
+      declared ? check_declared(sample, values, *declared) : check_undeclared(sample, values);
+  if (check.score.first) {
+    check.score.first->index = sample.index_in_output(check.score.first->index);
+  }
+  return check;
+}
+
+NodeCheck Checker::check(OracleSample& sample, const OpResult& result, const Side& side,
+                         const std::function<OpInstance()>& whole_batch) {
+  constexpr double kClearlyHigher = 1.25;
+  NodeCheck check = check_values(sample, result.values, result.downcast);
+  check.stray_write = result.stray_write;
+  const OpInstance& instance = sample.instance();
+  if (check.failed() || !check.is_long_sum || check.score.rms || !side.can(Capability::kOps)) {
+    return check;
+  }
+  const double rms = rms_score(sample.take(result.values), sample.truth(result.downcast));
+  if (rms <= 1) {
+    return check;
+  }
+  double& harmless = harmless_[{instance.node().role, side.setup.family()}];
+  if (rms <= kClearlyHigher * harmless) {
+    return check;
+  }
+  NodeCheck again;
+  if (whole_batch) {
+    const OpInstance batch = whole_batch();
+    again = check_on_random_inputs(batch, side.with_batch(batch.rows()));
+  } else {
+    again = check_on_random_inputs(instance, side);
+  }
+  harmless = again.failed() ? harmless : rms;
+  return again.failed() ? again : check;
+}
+
+NodeCheck Checker::check_on_random_inputs(const OpInstance& instance, const Side& side) {
+  constexpr int64_t kBudget = int64_t{1} << 22;
+  const auto random = std::make_shared<OpInstance>(randomised(with_enough_rows(instance)));
+  OracleSample sample(*random, random->width(), kBudget, {}, pool_);
+  const OpResult result = side.run_op(*random);
+  NodeCheck check = check_values(sample, result.values, result.downcast);
+  check.stray_write = result.stray_write;
+  if (check.score.first) {
+    check.score.first->index %= random->width();  // Its rows are not the caller's.
+  }
+  check.random_instance = random;
+  return check;
+}
+
+bool Checker::fails(const OpInstance& instance, const Element& suspect, const Side& side) {
+  OracleSample sample(instance, instance.width(), kCloseLook, {&suspect, 1}, pool_);
+  const OpResult result = side.run_op(instance);
+  return !result.stray_write.empty() ||
+         check_values(sample, result.values, result.downcast).failed();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+// Decides whether an op's output is right, against the float64 oracle on the op's own inputs. Every
+// command asks here, for an op case, a replayed node and a captured one alike.
+//
+// A kernel that declares its downcast is held to the bound of that precision. One that declares
+// nothing is held to the finest precision class that fits.
+#pragma once
+
+#include <limits>
+
+#include "harness/check/bound.h"
+#include "harness/engines/engine.h"
+#include "reference/oracle/classes.h"
+
+namespace lockstep {
+
+/// Budgets, in the oracle's multiplications for one answer.
+inline constexpr int64_t kEveryValue = std::numeric_limits<int64_t>::max();
+inline constexpr int64_t kCloseLook = int64_t{1} << 26;
+
+inline constexpr std::string_view kNoClassFits =
+    "no class fits, but its error is within half a step of the coarsest";
+
+/// The oracle's copies of a model's weights. Those of a small model are decoded only once.
+class DecodedWeights {
+ public:
+  std::shared_ptr<const oracle::Array> of(const Operand& weight, ThreadPool& pool);
+
+ private:
+  std::map<std::shared_ptr<const TensorSource>, std::shared_ptr<const oracle::Array>> kept_;
+  int64_t kept_values_ = 0;
+};
+
+/// The oracle's answers for an instance: for all its values if the budget allows, and else for a
+/// sample that has the edges, the values that the caller suspects, and others drawn at random.
+class OracleSample {
+ public:
+  /// `instance` outlives it, and gives `width` values a row.
+  OracleSample(const OpInstance& instance, int64_t width, int64_t budget,
+               std::span<const Element> suspects, ThreadPool& pool,
+               DecodedWeights* weights = nullptr);
+
+  const OpInstance& instance() const { return instance_; }
+  int64_t size() const;
+  bool has_finite_inputs() const;
+  /// Its inputs, for a question of the caller's own.
+  oracle::Question question() const;
+
+  /// The sampled values of an output [rows, width], and where one of them is in that output.
+  std::vector<float> take(const Tensor& values) const;
+  int64_t index_in_output(int64_t index) const;
+
+  /// Without a downcast nothing at all is rounded.
+  const oracle::Truth& truth(std::optional<Downcast> declared);
+  /// The norm of the error against float64 with nothing rounded, over the norm of the truth.
+  double error(const Tensor& values);
+
+ private:
+  const OpInstance& instance_;
+  int64_t width_;
+  ThreadPool& pool_;
+  std::vector<int64_t> rows_;
+  std::vector<int64_t> columns_;  ///< Of a row's values. Empty for all.
+  std::vector<std::shared_ptr<const oracle::Array>> inputs_;
+  std::map<std::optional<Downcast>, oracle::Truth> truths_;
+};
+
+struct NodeCheck {
+  BoundScore score;  ///< Its first value is numbered in the whole output.
+  std::string stray_write;
+  /// Of an op that has precision classes, unless it failed or was not checked.
+  std::optional<oracle::Precision> precision;
+  std::string why_not_checked;
+  /// Whether the nearness of its score to 1 says something: a correctly rounded add reaches 1.
+  bool is_long_sum = false;
+  /// If it failed only on random inputs: the instance that has them.
+  std::shared_ptr<const OpInstance> random_instance;
+
+  bool failed() const { return !score.holds() || !stray_write.empty(); }
+  std::string failure() const { return score.holds() ? stray_write : score.failure(); }
+  /// Numbers the first wrong value within its row of `width`, and gives its place.
+  Element locate(int64_t width);
+};
+
+/// Where two outputs [rows, width] first differ, and where they differ most for their rows' size.
+std::vector<Element> telling_differences(const Tensor& a, const Tensor& b);
+
+/// On the sample's own inputs alone.
+NodeCheck check_values(OracleSample& sample, const Tensor& values,
+                       std::optional<Downcast> declared);
+
+class Checker {
+ public:
+  explicit Checker(ThreadPool& pool) : pool_(pool) {}
+
+  ThreadPool& pool() const { return pool_; }
+  DecodedWeights& weights() { return weights_; }
+
+  /// `result` is what `side` made of the sample's instance. A loss of precision can hide under the
+  /// worst-case bound, so if the RMS error is suspicious and the side can run the op, it runs again
+  /// on random inputs, where that error decides. If the instance is only some rows of a batch,
+  /// `whole_batch` gives all of it.
+  NodeCheck check(OracleSample& sample, const OpResult& result, const Side& side,
+                  const std::function<OpInstance()>& whole_batch = {});
+
+  /// Runs the instance on the side, and takes a close look at one of its values.
+  bool fails(const OpInstance& instance, const Element& suspect, const Side& side);
+
+ private:
+  NodeCheck check_on_random_inputs(const OpInstance& instance, const Side& side);
+
+  ThreadPool& pool_;
+  DecodedWeights weights_;
+  /// By role and family, the highest RMS score that random inputs have shown to be harmless.
+  std::map<std::pair<std::string, std::string>, double> harmless_;
+};
+
+}  // namespace lockstep

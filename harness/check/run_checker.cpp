@@ -1,0 +1,233 @@
+#include "harness/check/run_checker.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/portable.h"
+#include "harness/support/process.h"
+
+namespace lockstep {
+namespace {
+
+/// What the script says that a session should give the graph.
+std::vector<int32_t> expected_input(CapturedNode::Input input, const RunStep& step) {
+  std::vector<int32_t> expected;
+  for (int32_t row = 0; row < std::ssize(step.tokens); ++row) {
+    const ScriptToken& token = step.tokens[row];
+    const std::array values = {token.token, step.trace.tokens[row].position, token.slot, row};
+    if (input != CapturedNode::Input::kOutputRows || token.output) {
+      expected.push_back(values.at(static_cast<size_t>(input)));
+    }
+  }
+  return expected;
+}
+
+/// The first value that is not finite, and those that differ most from another run's.
+std::vector<Element> suspects_in(const Tensor& values, const CheckedNode* other) {
+  std::vector<Element> suspects;
+  if (other != nullptr && other->node.result.values.type() == values.type()) {
+    suspects = telling_differences(other->node.result.values, values);
+  }
+  const std::span<const float> all = values.values<float>();
+  if (const auto bad = std::ranges::find_if(all, [](float y) { return !std::isfinite(y); });
+      bad != all.end()) {
+    const int64_t index = bad - all.begin();
+    suspects.push_back({index / values.shape().width(), 0, index % values.shape().width()});
+  }
+  return suspects;
+}
+
+}  // namespace
+
+StepFilter spread_steps() {
+  return [due = 0.0](const RunStep& step) mutable {
+    constexpr double kStride = 0.25;
+    const bool is_due = step.progress >= due && !step.trace.outputs.empty();
+    due = is_due ? std::min(step.progress + kStride, 1.0) : due;
+    return is_due;
+  };
+}
+
+std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch) {
+  const std::vector<ScriptToken> tokens = script.passes(batch).front().actions.front().tokens;
+  std::map<int32_t, int32_t> lengths;
+  std::vector<TraceRow> chosen;
+  for (int64_t first = 0; first < std::ssize(tokens); first += batch) {
+    std::vector<TraceRow> outputs;
+    const auto part = std::span(tokens).subspan(first, min64(batch, std::ssize(tokens) - first));
+    for (const ScriptToken& entry : part) {
+      const TraceRow row{entry.request, lengths[entry.slot]++, entry.token};
+      if (entry.output) {
+        outputs.resize(std::min<size_t>(outputs.size(), 1));
+        outputs.push_back(row);
+      }
+    }
+    if (!outputs.empty() && (chosen.empty() || std::ssize(part) == batch)) {
+      chosen = outputs;
+    }
+  }
+  return chosen;
+}
+
+const CheckedNode* CheckedToken::find(const std::string& node) const {
+  const auto found = std::ranges::find_if(
+      nodes, [&](const CheckedNode& checked) { return checked.node.location.node == node; });
+  return found == nodes.end() ? nullptr : &*found;
+}
+
+RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
+                       std::span<const CheckedToken> others)
+    : checker_(checker),
+      side_(std::move(side)),
+      plan_(std::move(plan)),
+      others_(others),
+      tokens_left_(plan_.tokens.size()) {
+  for (const TraceRow& token : plan_.tokens) {
+    tokens_.push_back({token});
+  }
+}
+
+RunSummary RunChecker::run(const Workload& workload, RunRequest request) {
+  if (!request.on_step && !plan_.steps) {
+    request.on_step = [this](const RunStep& /*step*/) { return tokens_left_ > 0; };
+  }
+  return lockstep::run(workload, side_, attach(std::move(request)));
+}
+
+RunRequest RunChecker::attach(RunRequest request) {
+  if (plan_.empty()) {
+    return request;
+  }
+  request.capture = [this](const RunStep& step) { return capture(step); };
+  request.on_step = [this, next = std::move(request.on_step)](const RunStep& step) {
+    // What the checks found holds for production only if the nodes alone give its bits.
+    if (step.differs_node_by_node) {
+      report(CheckKind::kRepeat,
+             "run a node at a time, with no fusion, streams or replay, it gave other bits", {},
+             step.trace.tokens.front(), step);
+    }
+    return !next || next(step);
+  };
+  return request;
+}
+
+std::optional<Capture> RunChecker::capture(const RunStep& step) {
+  ++findings_.evaluations;
+  Capture capture{.all_rows = plan_.every_value};
+  present_.clear();
+  for (size_t index = 0; index < tokens_.size(); ++index) {
+    const TraceRow& token = tokens_[index].token;
+    const int64_t row = token.step < 0 || token.step == step.index ? step.row_of(token) : -1;
+    if (row >= 0) {
+      present_.push_back(index);
+      tokens_[index].event = step.event_of(token);
+      if (std::ranges::count(capture.rows, row) == 0) {
+        capture.rows.push_back(row);
+      }
+    }
+  }
+  tokens_left_ -= present_.size();
+  const bool wanted = plan_.steps && plan_.steps(step) && !findings_.violation;
+  if (present_.empty() && !wanted) {
+    return std::nullopt;
+  }
+  ++findings_.checked_evaluations;
+  capture.visit = [this, &step](CapturedNode node) { visit(std::move(node), step); };
+  return capture;
+}
+
+void RunChecker::visit(CapturedNode node, const RunStep& step) {
+  heartbeat();
+  std::vector<size_t> owners;
+  std::ranges::copy_if(present_, std::back_inserter(owners), [&](size_t index) {
+    return std::ranges::count(node.rows, tokens_[index].token) > 0;
+  });
+  if (findings_.violation && owners.empty()) {
+    return;
+  }
+  check_graph_inputs(node, step);
+  const bool has_other = !owners.empty() && owners.front() < others_.size();
+  CheckedNode checked = check(std::move(node), has_other ? &others_[owners.front()] : nullptr);
+  add_finding(checked, step);
+  checked.node.instance.reset();
+  checked.node.whole_batch = nullptr;
+  if (side_.can(Capability::kOps)) {
+    checked.node.result.values = {};
+  }
+  for (const size_t index : owners) {
+    tokens_[index].nodes.push_back(checked);
+  }
+}
+
+CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other) {
+  if (!node.instance) {
+    const std::string reason = node.why_no_instance;
+    return {std::move(node), {.why_not_checked = reason}};
+  }
+  const Tensor& values = node.result.values;
+  std::optional<OracleSample> own;
+  if (shared_sample_ == nullptr) {
+    // Reading a weight's rows from its file costs far more than multiplying by them.
+    constexpr int64_t kBudgetInMemory = int64_t{1} << 24;
+    const int64_t budget = node.instance->operands.front().source ? 0 : kBudgetInMemory;
+    own.emplace(*node.instance, values.shape().width(), plan_.every_value ? kEveryValue : budget,
+                suspects_in(values, other != nullptr ? other->find(node.location.node) : nullptr),
+                checker_.pool(), &checker_.weights());
+  }
+  OracleSample& sample = own ? *own : *shared_sample_;
+  NodeCheck check = checker_.check(sample, node.result, side_, node.whole_batch);
+  const bool has_error = !side_.can(Capability::kOps) && (check.precision || check.failed());
+  const double error = has_error ? sample.error(values) : 0;
+  return {std::move(node), std::move(check), error};
+}
+
+/// A node is checked on its own inputs, so nothing else would notice that they are the wrong ones.
+void RunChecker::check_graph_inputs(const CapturedNode& node, const RunStep& step) {
+  for (const auto& [input, given] : node.graph_inputs) {
+    const std::vector<int32_t> expected = expected_input(input, step);
+    if (const auto wrong = std::ranges::mismatch(expected, given).in1; wrong != expected.end()) {
+      const int64_t row = wrong - expected.begin();
+      report(
+          CheckKind::kState,
+          fmt::format("{} was given the wrong index for row {}", node.location.node, row),
+          node.location,
+          (input == CapturedNode::Input::kOutputRows ? step.trace.outputs : step.trace.tokens)[row],
+          step);
+    }
+  }
+}
+
+void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
+  const CapturedNode& node = checked.node;
+  NodeCheck& check = checked.check;
+  if (check.why_not_checked == kNoClassFits && findings_.unfitting_op.empty()) {
+    findings_.unfitting_op = node.location.op;
+  }
+  if (!check.why_not_checked.empty()) {
+    return;
+  }
+  const int64_t row =
+      check.locate(node.result.values.shape().elements() / std::ssize(node.rows)).row;
+  if (check.failed()) {
+    report(check.score.holds() ? CheckKind::kGuards : CheckKind::kBound, check.failure(),
+           node.location, node.rows[row], step);
+  }
+  BoundScore& bound = findings_.bound ? *findings_.bound : findings_.bound.emplace();
+  if (shared_sample_ != nullptr) {
+    bound = check.score;
+  } else if (check.is_long_sum || check.failed()) {
+    BoundScore named = check.score;
+    named.node = node.location.node;
+    bound.keep_worse(named);
+  }
+}
+
+void RunChecker::report(CheckKind kind, std::string message, const Location& node,
+                        const TraceRow& token, const RunStep& step) {
+  if (!findings_.violation) {
+    findings_.violation = {kind, std::move(message), node.at(token), step.index,
+                           step.event_of(token)};
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+// Checks the nodes of a running model in some of its evaluations, each node on its own inputs.
+// End to end there is no useful bound: with quantised activations, one changed ulp becomes 1e-2 in
+// the logits.
+#pragma once
+
+#include "harness/check/checker.h"
+#include "harness/check/violation.h"
+#include "harness/engines/workload.h"
+
+namespace lockstep {
+
+using StepFilter = std::function<bool(const RunStep&)>;
+
+/// Up to five evaluations with outputs, from the start of a run to its end. For one run only.
+StepFilter spread_steps();
+
+/// Tokens that stand for a text: the first and last outputs of its last full batch that has any,
+/// which sees the longest context. They are of the first pass, and name no step.
+std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch);
+
+struct CheckPlan {
+  std::vector<TraceRow> tokens;  ///< Their evaluations are checked.
+  StepFilter steps;              ///< So are these.
+  bool every_value = false;      ///< Else a sample of each node.
+
+  bool empty() const { return tokens.empty() && !steps; }
+};
+
+/// One of the plan's tokens in one node.
+struct CheckedNode {
+  CapturedNode node;  ///< Without its instance; and without its output, if the side can rerun it.
+  NodeCheck check;
+  double error = 0;  ///< Relative, against float64. Only where the output is kept.
+};
+
+/// One of the plan's tokens.
+struct CheckedToken {
+  TraceRow token;
+  ScriptEvent event;
+  std::vector<CheckedNode> nodes;
+
+  const CheckedNode* find(const std::string& node) const;
+};
+
+struct RunFindings {
+  std::optional<BoundScore> bound;     ///< Absent if no node could be checked.
+  std::optional<Violation> violation;  ///< The first.
+  std::string unfitting_op;            ///< Of a node that no precision class fits.
+  int64_t evaluations = 0;
+  int64_t checked_evaluations = 0;
+};
+
+class RunChecker {
+ public:
+  /// `others` are the same tokens in another run. The values that differ most from theirs are in
+  /// each sample. It and `checker` outlive this object.
+  RunChecker(Checker& checker, Side side, CheckPlan plan,
+             std::span<const CheckedToken> others = {});
+
+  /// Runs the workload with the plan's captures. If `request` has no `on_step`, and the plan no
+  /// `steps`, the run ends after the last of the plan's tokens.
+  RunSummary run(const Workload& workload, RunRequest request);
+  /// For a caller that runs it: adds the captures to `request`.
+  RunRequest attach(RunRequest request);
+
+  /// An op case's oracle answers serve all its setups.
+  void share_sample(OracleSample& sample) { shared_sample_ = &sample; }
+
+  const RunFindings& findings() const { return findings_; }
+  std::vector<CheckedToken> take_tokens() && { return std::move(tokens_); }
+
+ private:
+  std::optional<Capture> capture(const RunStep& step);
+  void visit(CapturedNode node, const RunStep& step);
+  CheckedNode check(CapturedNode node, const CheckedToken* other);
+  void check_graph_inputs(const CapturedNode& node, const RunStep& step);
+  void add_finding(CheckedNode& checked, const RunStep& step);
+  void report(CheckKind kind, std::string message, const Location& node, const TraceRow& token,
+              const RunStep& step);
+
+  Checker& checker_;
+  Side side_;
+  CheckPlan plan_;
+  std::span<const CheckedToken> others_;
+  OracleSample* shared_sample_ = nullptr;
+
+  std::vector<CheckedToken> tokens_;
+  std::vector<size_t> present_;  ///< The plan's tokens that the current evaluation has.
+  size_t tokens_left_;
+  RunFindings findings_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,110 @@
+#include "harness/engines/model.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "engine/base/error.h"
+#include "engine/formats/gguf.h"
+#include "engine/models/input_limits.h"
+#include "engine/models/open.h"
+#include "harness/support/hub.h"
+#include "harness/support/process.h"
+
+namespace lockstep {
+
+namespace fs = std::filesystem;
+
+void ModelInfo::check_tokens(std::span<const Token> tokens) const {
+  check_in_vocabulary(tokens, vocabulary, name);
+}
+
+void ModelInfo::check_length(int64_t tokens) const {
+  check_in_context(tokens, context, name);
+}
+
+ModelInfo info_of(Model& model) {
+  return {model.source().name, model.config().vocabulary, model.config().context,
+          [&model](const std::string& text, bool parse_special) {
+            const Tokenizer& tokenizer = model.tokenizer();
+            return EncodedText{tokenizer.encode(text, {.parse_special = parse_special}),
+                               tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt};
+          }};
+}
+
+SharedModel::SharedModel(ModelName name, bool may_read) : name_(std::move(name)) {
+  if (may_read && !name_.model.starts_with("synth:")) {
+    path_ = find_or_download(name_.model);
+  }
+  try {
+    model_ = std::make_unique<Model>(open_or_download(name_.model, name_.type), name_.kv_type);
+    model_->weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
+  } catch (const InputError& error) {
+    if (std::error_code ignored; !fs::exists(path_, ignored) || name_.type) {
+      throw;
+    }
+    refusal_ = error.what();
+  }
+}
+
+SharedModel::~SharedModel() {
+  ::close(converted_);
+}
+
+Model& SharedModel::model() {
+  if (!is_readable()) {
+    throw Unavailable("our engine refuses the model: " + refusal_);
+  }
+  return *model_;
+}
+
+const GradientGraph& SharedModel::gradient_graph(int64_t length, GradientsOf wanted) {
+  return gradient_graphs_.try_emplace({length, wanted}, model(), length, wanted).first->second;
+}
+
+std::optional<std::string> SharedModel::token_text(Token token) {
+  try {
+    return is_readable() ? std::optional(model_->tokenizer().decode({&token, 1})) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;  // A model whose tokenizer we refuse still runs on token ids.
+  }
+}
+
+fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
+  std::error_code ignored;
+  if (!path_.empty() && !name_.type && !(needs_gguf && fs::is_directory(path_, ignored))) {
+    return path_;
+  }
+  if (!is_readable()) {
+    refuse("{} needs a GGUF file, and we cannot convert this model: {}", engine, refusal_);
+  }
+  const fs::path file = (scratch_ ? *scratch_ : scratch_.emplace()) / "model.gguf";
+  if (converted_ < 0) {
+    ModelSource source = model_->source();
+    complete_metadata(source);
+    write_gguf(source, file, [](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
+    // Held open and without a name, so that a kill leaves no gigabytes behind.
+    converted_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
+    fs::remove(file);
+    fs::create_symlink(fmt::format("/proc/{}/fd/{}", ::getpid(), converted_), file);
+  }
+  return file;
+}
+
+std::shared_ptr<const TensorSource> SharedModel::weight_in(const fs::path& file,
+                                                           const std::string& name) {
+  const auto [entry, added] = weights_.try_emplace(file);
+  std::shared_ptr<const TensorSources>& tensors = entry->second;
+  if (std::error_code ignored; added && !fs::is_directory(file, ignored)) {
+    try {
+      tensors = std::make_shared<TensorSources>(read_gguf(file).tensors);
+    } catch (const InputError&) {
+      return nullptr;
+    }
+  }
+  if (!tensors || !tensors->contains(name)) {
+    return nullptr;
+  }
+  return {tensors, &tensors->at(name)};
+}
+
+}  // namespace lockstep

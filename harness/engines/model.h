@@ -1,0 +1,84 @@
+// A case's model, for every engine that runs it. Lockstep may refuse a file that another engine
+// reads.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/models/model.h"
+#include "engine/training/gradient_graph.h"
+#include "harness/support/files.h"
+
+namespace lockstep {
+
+/// As a user names a model.
+struct ModelName {
+  std::string model;
+  std::optional<DType> type;
+  DType kv_type = DType::kF16;
+};
+
+struct EncodedText {
+  std::vector<Token> ids;
+  std::optional<Token> bos;  ///< If the model wants one at the start of each text.
+};
+
+/// What it takes to make a model's tokens, whichever engine has read the model.
+struct ModelInfo {
+  std::string name;
+  int64_t vocabulary = 0;
+  int64_t context = 0;
+  /// Control tokens in the text are ordinary text unless they are parsed.
+  std::function<EncodedText(const std::string& text, bool parse_special)> encode;
+
+  /// Each throws an InputError.
+  void check_tokens(std::span<const Token> tokens) const;
+  void check_length(int64_t tokens) const;
+};
+
+/// `model` outlives it.
+ModelInfo info_of(Model& model);
+
+class SharedModel {
+ public:
+  /// Throws an InputError if Lockstep refuses the model, unless another engine `may_read` its file.
+  SharedModel(ModelName name, bool may_read);
+  ~SharedModel();
+
+  SharedModel(const SharedModel&) = delete;
+  SharedModel& operator=(const SharedModel&) = delete;
+
+  const ModelName& name() const { return name_; }
+  /// The file or folder that was named, if another engine may read it.
+  const std::filesystem::path& path() const { return path_; }
+
+  /// Whether Lockstep can read it, and so run it and its float64 reference.
+  bool is_readable() const { return model_ != nullptr; }
+  const std::string& refusal() const { return refusal_; }
+  /// Throws Unavailable unless it is readable.
+  Model& model();
+  const GradientGraph& gradient_graph(int64_t length, GradientsOf wanted);
+  /// Nothing if we have no tokenizer for it.
+  std::optional<std::string> token_text(Token token);
+
+  /// What to give another engine: the path as it is, or else a GGUF file that we have converted.
+  std::filesystem::path file_for(const std::string& engine, bool needs_gguf);
+  /// A weight in that file, if it is GGUF of types that we know. Else null.
+  std::shared_ptr<const TensorSource> weight_in(const std::filesystem::path& file,
+                                                const std::string& name);
+
+ private:
+  ModelName name_;
+  std::filesystem::path path_;
+  std::unique_ptr<Model> model_;
+  std::string refusal_;
+  std::map<std::pair<int64_t, GradientsOf>, GradientGraph> gradient_graphs_;
+
+  std::optional<ScratchFolder> scratch_;
+  int converted_ = -1;  ///< The descriptor of a GGUF file that has no name.
+  std::map<std::filesystem::path, std::shared_ptr<const TensorSources>> weights_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,98 @@
+// Our half of the protocol in docs/reference/protocol.md: a program that answers a line of JSON
+// with a line of JSON.
+#pragma once
+
+#include "harness/engines/engine.h"
+#include "harness/engines/model.h"
+#include "harness/support/json.h"
+#include "harness/support/process.h"
+
+namespace lockstep {
+
+/// Where `lockstep adapter` puts a build of that name, which may be empty.
+std::filesystem::path llama_adapter_path(const std::string& build);
+
+/// Throws Unavailable for an adapter that is not built, and an InputError for a missing file.
+std::filesystem::path find_program(const Setup& setup);
+
+/// A program's answer to `describe`.
+struct ProgramDescription {
+  Description common;
+  Facts axes;                                               ///< With their defaults.
+  std::map<std::string, std::vector<std::string>> choices;  ///< Of the axes that list them.
+  bool needs_gguf = false;
+
+  bool obeys(const std::string& axis) const;
+  /// Without the axes that the program lacks, and those at their defaults. Throws an InputError for
+  /// an engine.NAME or a value that it does not list.
+  Setup in_effect(const Setup& setup) const;
+};
+
+/// Every call may throw an EngineFailure; or Unavailable or an InputError, if the program says so.
+class EngineProcess {
+ public:
+  /// Starts the program that `setup` names, in the environment that it asks for.
+  EngineProcess(const Setup& setup, int64_t timeout);
+
+  const ProgramDescription& description() const { return description_; }
+  bool can(Capability capability) const {
+    return description_.common.capabilities.contains(capability);
+  }
+  bool running() const { return child_.running(); }
+
+  void load(const std::filesystem::path& model, DType kv_type, const Setup& setup);
+  const std::filesystem::path& model_file() const { return model_file_; }
+  int64_t vocabulary() const { return vocabulary_; }
+  int64_t context() const { return context_; }
+  EncodedText tokenize(const std::string& text, bool parse_special);
+
+  JsonValue ask(const char* kind, Json request);
+  /// For a file that the program is to write.
+  std::filesystem::path scratch(const std::string& name) const { return scratch_ / name; }
+
+  /// Calls `read`. What is wrong with an answer is the engine's fault, and not the user's.
+  template <typename Read>
+  auto checked(const char* kind, const Read& read) const {
+    try {
+      return read();
+    } catch (const InputError& error) {
+      throw EngineFailure(
+          fmt::format("protocol: the answer of {} to {}: {}", name_, kind, error.what()));
+    }
+  }
+
+ private:
+  std::string name_;
+  ScratchFolder scratch_;
+  ChildProcess child_;
+  ProgramDescription description_;
+  std::filesystem::path model_file_;
+  int64_t vocabulary_ = 0;
+  int64_t context_ = 0;
+};
+
+/// Only one program runs at a time, since each may fill a GPU.
+class ProcessPool {
+ public:
+  explicit ProcessPool(int64_t timeout) : timeout_(timeout) {}
+
+  /// Asks the program, unless it has been asked in this environment.
+  const ProgramDescription& describe(const Setup& setup);
+
+  /// With `model` loaded. Setups that differ only in their batch share the process. It is valid
+  /// until the next call, and stop() must come before another model.
+  EngineProcess& load(const Setup& setup, SharedModel& model);
+
+  void stop() { process_.reset(); }
+
+ private:
+  void start(const Setup& setup);
+
+  int64_t timeout_;
+  std::map<std::string, ProgramDescription> descriptions_;  ///< By launch.
+  std::unique_ptr<EngineProcess> process_;
+  std::string launch_;           ///< The program and its environment.
+  std::optional<Setup> loaded_;  ///< Without a batch.
+};
+
+}  // namespace lockstep

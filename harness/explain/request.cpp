@@ -1,0 +1,175 @@
+// Chooses what to explain from a folder of results or a file of cases.
+#include <algorithm>
+#include <set>
+
+#include "engine/base/strings.h"
+#include "harness/explain/explain.h"
+#include "harness/run/cases/case_file.h"
+#include "harness/run/results/json.h"
+#include "harness/support/files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void refuse_choice(const std::string& source, const std::string& name,
+                                const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 4;
+  std::vector<std::string> shown;
+  for (const std::string& known : names) {
+    if (shown.size() < kMostShown && known.find(name) != std::string::npos) {
+      shown.push_back(printable(known));
+    }
+  }
+  const std::string hint = shown.empty() ? "" : ", such as " + join(shown);
+  if (name.empty()) {
+    refuse("{}: name one of its {} cases{}", source, names.size(), hint);
+  }
+  refuse("{}: no case is called \"{}\"; give a whole name{}", source, printable(name), hint);
+}
+
+std::string choose_case(const std::string& source, const std::string& name,
+                        const std::vector<std::string>& names) {
+  if (name.empty() && names.size() == 1) {
+    return names.front();
+  }
+  if (std::ranges::find(names, name) == names.end()) {
+    refuse_choice(source, name, names);
+  }
+  return name;
+}
+
+/// Of the failed ones, if no name is given and some have failed.
+std::vector<std::string> case_names(const Report& report, bool named) {
+  const bool only_failed = !named && report.count(Status::kFailed) > 0;
+  std::set<std::string> names;
+  for (const Result& result : report.results) {
+    if (!only_failed || result.status == Status::kFailed) {
+      names.insert(result.case_name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+/// A failure first, then the largest drift, then the largest gap.
+auto urgency(const Result& result) {
+  const auto size = [](const Comparison& comparison) {
+    const Difference& difference = comparison.difference;
+    return std::pair(difference.differing > 0, difference.relative);
+  };
+  const bool failed = result.status == Status::kFailed;
+  const bool weighed = result.measured && !failed;
+  return std::tuple(failed, result.measured.has_value(),
+                    size(weighed ? result.measured->drift : Comparison{}),
+                    size(weighed ? result.measured->gap.value_or(Comparison{}) : Comparison{}));
+}
+
+/// What a result differed from; or else another that ran, one that passed if there is one.
+Setup counterpart(const Result& result, const std::vector<Result>& results) {
+  if (const std::optional<Measurements>& measured = result.measured) {
+    for (const Comparison& comparison : {measured->drift, measured->gap.value_or(Comparison{})}) {
+      if (comparison.difference.differing > 0) {
+        return Setup::parse(comparison.against);
+      }
+    }
+  }
+  const auto fitness = [&](const Result& other) {
+    return std::tuple(other.measured.has_value(), other.setup.program() == result.setup.program(),
+                      other.setup != result.setup, other.status == Status::kPassed);
+  };
+  return std::ranges::max_element(results, {}, fitness)->setup;
+}
+
+ExplainRequest from_results(const fs::path& folder, const std::string& name) {
+  const Report report = read_results(JsonValue::read(folder / "results.json"));
+  const std::string chosen = choose_case(folder, name, case_names(report, !name.empty()));
+  return with_context(folder.string(), [&] { return request_about(report, chosen, {}); });
+}
+
+/// Throws Unavailable if the machine can run none.
+std::vector<Grid::Point> runnable_points(const Case& subject, const BackendRegistry& registry) {
+  const Engines engines({&registry});
+  std::vector<Grid::Point> points;
+  std::string reason;
+  for (const Grid& grid : subject.grids) {
+    for (const Grid::Point& point : grid.points()) {
+      try {
+        engines.check_present(point.setup);
+        points.push_back(point);
+      } catch (const Unavailable& error) {
+        reason = error.what();
+      }
+    }
+  }
+  return points.empty() ? throw Unavailable(reason) : points;
+}
+
+ExplainRequest from_cases(const std::string& source, const std::string& name,
+                          const BackendRegistry& registry) {
+  const std::vector<Case> cases = read_cases({source}, registry);
+  std::vector<std::string> names(cases.size());
+  std::ranges::transform(cases, names.begin(), &Case::name);
+  const Case& subject = *std::ranges::find(cases, choose_case(source, name, names), &Case::name);
+  // Of the words that stand for several batch sizes, the smallest and the largest.
+  const auto batch = [](const std::string& word, bool largest) {
+    const bool all = word == "all" || (word == "edges" && largest);
+    return all ? std::to_string(1 << 24) : std::to_string(parse_integer(word).value_or(1));
+  };
+  const std::vector<Grid::Point> points = runnable_points(subject, registry);
+  Grid::Point first = points.front();
+  // A scenario has its two sides in itself, so one setup serves for both.
+  Grid::Point last = subject.is_scenario() ? first : points.back();
+  return {.subject = subject,
+          .setups = {first.setup.set("batch", batch(first.batches.front(), false)),
+                     last.setup.set("batch", batch(last.batches.back(), true))}};
+}
+
+}  // namespace
+
+ExplainRequest request_about(const Report& report, const std::string& name,
+                             const std::optional<std::string>& family) {
+  std::vector<Result> results;
+  std::ranges::copy_if(report.results, std::back_inserter(results),
+                       [&](const Result& result) { return result.case_name == name; });
+  const Result& result = *std::ranges::max_element(results, {}, [&](const Result& candidate) {
+    return std::pair(candidate.family == family, urgency(candidate));
+  });
+  const std::string reason = result.reason.value_or("");
+  if (!result.measured) {
+    refuse("{} left no numbers to explain ({}){}", printable(name), reason,
+           result.replay ? "; replay it with: " + *result.replay : "");
+  }
+  const auto record = std::ranges::find(report.cases, name, &CaseRecord::name);
+  if (record == report.cases.end()) {
+    refuse("there is no entry for {} among its cases", printable(name));
+  }
+  const JsonValue entry = JsonValue::parse(record->entry, "the case " + printable(name));
+  ExplainRequest request{read_entry(entry, "results.json", {}).front(),
+                         report.seed,
+                         report.forced_kernel.value_or(""),
+                         {counterpart(result, results), result.setup}};
+  for (Setup& setup : request.setups) {
+    setup = setup.with_paths_from(report.directory);
+  }
+  if (result.status == Status::kFailed) {
+    request.notes.push_back("The recorded result failed with " + reason + ".");
+  }
+  return request;
+}
+
+ExplainRequest find_request(const std::string& source, const std::string& name,
+                            const BackendRegistry& registry) {
+  const fs::path path = source;
+  if (path.filename() == "results.json") {
+    return from_results(path.has_parent_path() ? path.parent_path() : ".", name);
+  }
+  if (!is_folder(path)) {
+    return from_cases(source, name, registry);
+  }
+  const bool is_explanation =
+      !path_exists(path / "results.json") && path_exists(path / "case.json");
+  return is_explanation ? from_cases(path / "case.json", name, registry) : from_results(path, name);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,289 @@
+// The steps of an explanation, and what they share. explain.cpp calls them in order.
+#pragma once
+
+#include "harness/check/checker.h"
+#include "harness/engines/script_graph.h"
+#include "harness/explain/explain.h"
+#include "harness/explain/reproducer/vendor_program.h"
+
+namespace lockstep {
+
+struct RepeatLimit {
+  int64_t runs = kEnoughRepeats;
+  double seconds = HUGE_VAL;
+  int64_t odd_runs = 10;  ///< That many have shown the race.
+};
+
+class ExplainContext {
+ public:
+  ExplainContext(const Both<Workload>& both, Engines& all, const ExplainOptions& chosen)
+      : workloads(both), engines(all), options(chosen), checker(all.pool()) {}
+
+  const Workload& workload() const { return workloads[1]; }
+  ThreadPool& pool() const { return engines.pool(); }
+  /// For the workload of side A or B. Throws Unavailable if the machine lacks the setup.
+  Side side(const Setup& setup, size_t index = 1) const;
+  void progress(double share, const std::string& step) const;
+  /// If the options fix the number of runs, time does not count.
+  RepeatLimit limit(double seconds) const;
+
+  /// Whether two sides give the same bits in these nodes. The second ends at its first difference.
+  bool agree(const Side& a, const Side& b, Watch::Nodes nodes);
+  /// Spares agree() a run.
+  void remember(const Side& side, const Trace& trace);
+  /// With the tokens' texts.
+  LogitsDifference logits_of(const TraceComparator& comparator) const;
+  /// The same for logits with a row for each of `outputs`.
+  LogitsDifference compare_logits(const Both<std::span<const float>>& logits,
+                                  const std::vector<TraceRow>& outputs) const;
+
+  /// Decides whether the sides' nodes can be replayed one by one. The rest of this class needs
+  /// that.
+  void prepare_replay(const Both<Side>& sides);
+  bool replays() const { return !nodes_.empty(); }
+  /// In the order of a trace's.
+  const std::vector<Node>& nodes() const { return nodes_; }
+  std::vector<size_t> reads(size_t node) const;
+  OpInstance instance(size_t node, const NodeValues& values) const;
+  /// A whole traced run that keeps the values of some nodes.
+  RecordedRun fetch(const Side& side, const std::vector<size_t>& nodes) const;
+
+  const Both<Workload>& workloads;
+  Engines& engines;
+  const ExplainOptions& options;
+  Checker checker;
+
+ private:
+  std::optional<ScriptGraph> graph_;
+  std::vector<Node> nodes_;
+  std::map<std::string, Trace> known_;  ///< By setup.
+};
+
+/// F32 [rows, width].
+Tensor tensor_of(const TracedNode& node);
+
+// repeats.cpp: whether a side agrees with itself.
+
+/// Runs a side again and again, with its tasks in a new order each time.
+class Repeater {
+ public:
+  /// If it `traces`, every other run has digests of all nodes.
+  Repeater(Workload workload, Side side, bool traces)
+      : workload_(std::move(workload)), side_(std::move(side)), traces_(traces) {}
+
+  /// At least twice. The limit's runs include those so far.
+  Repeater& repeat(const RepeatLimit& limit);
+  /// If the side races, traces it until two runs differ.
+  void locate_race();
+
+  const Side& side() const { return side_; }
+  /// The commonest trace, which has all nodes if it `traces`; and the digests of its results.
+  const Trace& usual() const { return usual_variant().run.trace; }
+  const std::vector<uint64_t>& usual_results() const { return usual_variant().run.summary.digests; }
+  bool exact() const { return exact_; }
+  double seconds() const { return fastest_; }  ///< Of the fastest plain run.
+  RepeatCount count() const;
+  /// Where a traced run first left the usual one.
+  std::optional<NodeDifference> race() const;
+  /// Whether all traced runs agree, and no plain one agrees with them.
+  bool tracing_changes_it() const;
+
+ private:
+  struct Variant {
+    RecordedRun run;
+    int64_t runs = 0;
+  };
+
+  const Variant& usual_variant() const;
+  double run_once(bool traced);
+
+  Workload workload_;
+  Side side_;
+  bool traces_;
+  std::vector<Variant> traced_;
+  std::vector<Variant> plain_;
+  int64_t runs_ = 0;
+  bool exact_ = true;
+  double fastest_ = 0;
+};
+
+/// A node that is studied further, with the inputs on which it shows what it is suspected of.
+struct Suspect {
+  size_t node = 0;
+  Element element;
+  OpInstance instance;
+};
+
+/// Runs the batch that holds the suspect's row kEnoughRepeats times, or while `seconds` last.
+RepeatCount repeat_node(const Suspect& suspect, const Side& side, double seconds = HUGE_VAL);
+
+// library_calls.cpp: inside a node, at the calls that its kernel makes to a library.
+
+inline constexpr std::string_view kSoftmaxStage = "softmax";
+
+struct StageDifference {
+  std::string_view stage;
+  double relative = 0;
+  Element first;
+  Element last;
+};
+
+/// Which of an attention's three stages differ, in their order. Empty unless both sides run it in
+/// stages. Of a long input only some rows are compared, `row` among them.
+std::vector<StageDifference> differing_stages(const OpInstance& instance, const Both<Side>& sides,
+                                              int64_t row);
+
+/// A value that some matmul makes.
+struct SumTarget {
+  std::string_view stage;  ///< Empty but in an attention.
+  Element element;
+};
+
+/// The sums behind a suspect's value, the likeliest first. None unless its op multiplies.
+std::vector<SumTarget> sum_targets(const Suspect& suspect, std::span<const StageDifference> stages);
+
+/// The one batch that makes a target on a side, or the matmul within it that does.
+struct TargetBatch {
+  TargetBatch(const ExplainContext& context, const OpInstance& whole, const Side& of,
+              SumTarget sum);
+
+  OpInstance instance;
+  Side side;
+  SumTarget target;
+};
+
+/// The one call to a library that makes a target, which can be made again on other operands: the
+/// kernel runs as usual, and they are put in place just before it calls.
+class LibraryCall {
+ public:
+  /// Nothing if no library makes that value.
+  static std::optional<LibraryCall> find(TargetBatch batch);
+
+  const VendorCall& arguments() const { return arguments_; }
+  const VendorOperands& operands() const { return operands_; }  ///< As the node had them.
+  int64_t column() const { return column_; }                    ///< Of the target, in `c`.
+  int64_t terms() const { return arguments_.product.a.shape.width(); }
+  int64_t columns() const { return arguments_.product.c.shape.width(); }
+
+  /// Where the target's row starts in `a`, and where one term of one of its sums is in `b`.
+  int64_t row_start() const;
+  int64_t term_index(int64_t column, int64_t term) const;
+  /// The target's row of `c`.
+  std::vector<float> row_given(const VendorOperands& operands) const;
+
+ private:
+  explicit LibraryCall(TargetBatch batch) : batch_(std::move(batch)) {}
+
+  TargetBatch batch_;
+  VendorCall arguments_;
+  VendorOperands operands_;
+  int64_t column_ = 0;
+};
+
+SumOrder order_of(TargetBatch batch);
+
+// replay.cpp: all nodes of sides that can run single ops.
+
+struct NodeFinding {
+  double relative = 0;  ///< The difference between the sides' own outputs.
+  bool differs = false;
+
+  // On identical inputs.
+  bool source = false;
+  double own = 0;
+  Both<std::string> kernels;
+  Both<Downcast> downcasts{};
+  Both<double> errors{};  ///< Against float64.
+  std::vector<StageDifference> stages;
+  Both<bool> faulty{};
+
+  bool is_faulty() const { return faulty[0] || faulty[1]; }
+};
+
+struct Replay {
+  std::vector<NodeFinding> nodes;
+  std::optional<Suspect> first;  ///< The first node that differs.
+  std::optional<Suspect> fault;  ///< The first that fails its check.
+  NodeCheck failed_check;
+  std::vector<Suspect> examples;  ///< One source or faulty node of each role.
+  /// The first node that gave other bits alone than in the whole run of a side.
+  Both<std::optional<Suspect>> unlike_run;
+  /// Where a further whole run of a side left its trace, which is a race.
+  Both<std::optional<NodeDifference>> races;
+  /// The node at which the replay ended early, because it could no longer follow a side's run.
+  std::optional<size_t> lost_at;
+
+  int64_t values = 0;
+  int64_t checked_values = 0;
+  RangeReport range;
+  RoutesReport routes;
+  Both<std::shared_ptr<const Tensor>> outputs;  ///< Of the last node; null if the replay was lost.
+};
+
+Replay replay_graph(ExplainContext& context, const Both<Side>& sides,
+                    const Both<const Trace*>& traces);
+/// A node on the inputs that it has in a run of its own.
+OpInstance fetch_instance(const ExplainContext& context, const Side& side, size_t node);
+NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
+                         const Both<const Trace*>& traces);
+/// Gives an explanation its sources, its growth and its verdict.
+void summarise(const ExplainContext& context, const Replay& replay, const Both<Side>& sides,
+               const Both<const Trace*>& traces, Explanation& explanation);
+
+// capture.cpp: some evaluations of a run that cannot be replayed.
+
+/// One node in one evaluation of a side.
+struct NodeInRun {
+  size_t side = 0;
+  std::string node;
+  int32_t step = 0;
+};
+
+/// Compares the sides as they run, and checks the nodes of the tokens that tell most. Gives the
+/// node at fault, or else the first that differs.
+std::optional<NodeInRun> compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
+                                             Explanation& explanation);
+
+// causes.cpp: the axes and the switches that decide it.
+
+/// Whether two sides agree in whatever is being explained.
+using Agreement = std::function<bool(const Side& reference, const Side& other)>;
+
+/// The two sides do not agree. An axis matters if changing it alone, from either side, tells.
+std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& sides,
+                                   const Agreement& agree);
+/// The fewest switches that rid one side of a race, or of a fault of the plan around its nodes.
+void find_switches_of_side(ExplainContext& context, const Repeater& suspect, size_t side,
+                           Explanation& explanation);
+/// The fewest that make the sides agree, when both have them.
+void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
+                           Explanation& explanation);
+
+// workaround.cpp
+
+/// Moves the sources to exact kernels and runs both sides again: first to each side's own exact
+/// backend, and then to every exact one. Gives the trial that worked, or else the first; nothing if
+/// no rule would move anything.
+std::optional<Workaround> find_workaround(ExplainContext& context, const Both<Side>& sides,
+                                          const Replay& replay, const Both<double>& seconds);
+
+/// The shortest `place` rules that name the `chosen` nodes and no others. Empty if there are none.
+std::string place_rules_for(const std::vector<Node>& nodes, const std::vector<bool>& chosen,
+                            const std::string& backend);
+
+// reproducer/reproducer.cpp: files that show a finding without the model.
+
+/// What a reproducer should show.
+struct Symptom {
+  const Suspect& suspect;
+  Verdict verdict;
+  size_t side = 0;  ///< That has the bug or the race.
+};
+
+/// A case file with the fewest tokens and weight rows tried that show the symptom, and a standalone
+/// program for each library if one of its calls shows it.
+Reproducer write_reproducer(ExplainContext& context, const Both<Side>& sides,
+                            const Symptom& symptom, const std::vector<SumTarget>& targets,
+                            const std::filesystem::path& folder);
+
+}  // namespace lockstep

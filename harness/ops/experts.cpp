@@ -1,0 +1,129 @@
+// Records of the ops of a mixture of experts.
+#include <algorithm>
+#include <cmath>
+
+#include "engine/math/routing.h"
+#include "harness/ops/record.h"
+
+namespace lockstep {
+namespace {
+
+using enum Operand::Kind;
+using enum Parameter::Kind;
+
+/// With "ties" the scores take five values, the two zeros among them.
+OpInstance route(const Parameters& parameters, Inputs& inputs) {
+  Tensor scores = inputs.activations({inputs.tokens(), parameters.count("experts")});
+  if (parameters.word("scores") == "ties") {
+    for (float& score : scores.values<float>()) {
+      score =
+          std::abs(score) < 1.5F ? std::copysign(0.0F, score) : std::trunc(std::abs(score) * 1.3F);
+    }
+  }
+  return {Route{parameters.count("chosen"), parameters.word("weights") == "normalised"},
+          {{kPerToken, std::move(scores)}}};
+}
+
+/// Under "crowded" most tokens want the last experts, and some experts get none.
+Tensor make_routes(int64_t experts, int64_t chosen, bool crowded, Inputs& inputs) {
+  if (chosen > experts) {
+    refuse("cannot choose {} of {} experts", chosen, experts);
+  }
+  Tensor routes = inputs.normal({inputs.tokens(), 2, chosen});
+  for (int64_t token = 0; token < inputs.tokens(); ++token) {
+    const int64_t open = crowded && token % 16 != 5 ? chosen : experts;
+    std::vector<int32_t> drawn = inputs.permutation(open);
+    std::sort(drawn.begin(), drawn.begin() + chosen);
+    for (int64_t slot = 0; slot < chosen; ++slot) {
+      routes.view().at<float>(token, 0, slot) = static_cast<float>(experts - open + drawn[slot]);
+    }
+  }
+  return routes;
+}
+
+OpInstance expert_matmul(const Parameters& parameters, Inputs& inputs) {
+  const int64_t experts = parameters.count("experts");
+  const int64_t chosen = parameters.count("chosen");
+  const int64_t width = parameters.count("width");
+  check_size({inputs.tokens(), chosen, parameters.count("rows")});
+  const DType dtype = parse_weight_type(parameters.word("type"));
+  const bool shared = parameters.word("input") == "shared";
+  return {
+      ExpertMatmul{},
+      {{dtype == DType::kF32 ? kShared : kWeight,
+        inputs.weights(dtype, {experts, parameters.count("rows"), width})},
+       {kPerToken, inputs.activations(shared ? Shape{inputs.tokens(), width}
+                                             : Shape{inputs.tokens(), chosen, width})},
+       {kPerToken, make_routes(experts, chosen, parameters.word("load") == "crowded", inputs)}}};
+}
+
+OpInstance expert_sum(const Parameters& parameters, Inputs& inputs) {
+  const int64_t chosen = parameters.count("chosen");
+  return {ExpertSum{},
+          {{kPerToken, inputs.activations({inputs.tokens(), chosen, parameters.count("width")})},
+           {kPerToken, make_routes(chosen, chosen, false, inputs)}}};
+}
+
+int64_t chosen_of(const Op& op) {
+  return std::get<Route>(op).chosen;
+}
+
+/// One expert's matrix, by the tokens of the batch that chose it.
+OpInstance matmul_of_expert(const OpInstance& batch, Element& element) {
+  const Operand& weights = batch.operands[0];
+  const Operand& x = batch.operands[1];
+  const Tensor& routes = batch.operands[2].tensor;
+  const Shape& shape = weights.shape();
+  const int64_t chosen = routes.shape().width();
+  const auto expert_of = [&](int64_t assignment) {
+    return math::routed_expert(
+        routes.view().at<const float>(assignment / chosen, 0, assignment % chosen), shape[0]);
+  };
+  const int64_t target = element.row * chosen + element.column / shape[1];
+  element = {.column = element.column % shape[1]};
+  std::vector<int64_t> members;
+  for (int64_t index = 0; index < batch.rows() * chosen; ++index) {
+    if (expert_of(index) == expert_of(target)) {
+      members.push_back(x.shape().rank() == 3 ? index : index / chosen);
+      element.row += index < target ? 1 : 0;
+    }
+  }
+  const std::vector<int64_t> rows = index_range(expert_of(target) * shape[1], shape[1]);
+  return {.op = Matmul{},
+          .operands = {{weights.kind, weights.read_rows(rows, {shape[1], shape[2]})},
+                       {kPerToken, x.read_rows(members, {std::ssize(members), shape[2]})}},
+          .random_inputs = batch.random_inputs};
+}
+
+}  // namespace
+
+std::vector<OpRecord> expert_records() {
+  const Parameter experts{"experts", kPositive, "5"};
+  const Parameter chosen{"chosen", kPositive, "2"};
+  return {
+      {.op = Route::kName,
+       .parameters = {experts,
+                      chosen,
+                      {"weights", kWord, "normalised", {"normalised", "plain"}},
+                      {"scores", kWord, "distinct", {"distinct", "ties"}}},
+       .make = route,
+       .chosen_experts = chosen_of},
+      {.op = ExpertMatmul::kName,
+       .parameters = {weight_type_parameter(),
+                      experts,
+                      chosen,
+                      {"rows", kPositive, "67"},
+                      {"width", kPositive, "352"},
+                      {"input", kWord, "shared", {"shared", "own"}},
+                      {"load", kWord, "even", {"even", "crowded"}}},
+       .make = expert_matmul,
+       .token_axis = all_but_first,
+       .value_cost = weight_width,
+       .multiplies_by_weight = true,
+       .routes_operand = 2,
+       .inner_matmul = matmul_of_expert},
+      {ExpertSum::kName, {chosen, {"width", kPositive, "301"}}, expert_sum},
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,169 @@
+// Records of the ops that work along a row, forward and back.
+#include <cmath>
+
+#include "engine/backends/cpu/kernels/softmax.h"
+#include "engine/models/rope_scaling.h"
+#include "harness/ops/record.h"
+
+namespace lockstep {
+namespace {
+
+using enum Operand::Kind;
+using enum Parameter::Kind;
+
+/// [tokens, width], or [tokens, heads, width] with more than one head.
+Shape row_shape(const Parameters& parameters, const Inputs& inputs) {
+  const int64_t heads = parameters.count("heads");
+  const int64_t width = parameters.count("width");
+  return heads == 1 ? Shape{inputs.tokens(), width} : Shape{inputs.tokens(), heads, width};
+}
+
+template <typename Unary>
+OpInstance unary(const Parameters& parameters, Inputs& inputs) {
+  Unary op;
+  if constexpr (requires { op.epsilon; }) {
+    op.epsilon = parameters.real("epsilon");
+  }
+  return {op, {{kPerToken, inputs.activations(row_shape(parameters, inputs))}}};
+}
+
+template <typename Binary>
+OpInstance binary(const Parameters& parameters, Inputs& inputs) {
+  OpInstance instance = unary<Binary>(parameters, inputs);
+  Shape shape = row_shape(parameters, inputs);
+  const std::string& broadcast = parameters.word("broadcast");
+  if (broadcast == "row") {
+    instance.operands.push_back({kShared, inputs.normal({shape.width()})});
+    return instance;
+  }
+  if (broadcast != "none") {
+    shape[broadcast == "column" ? shape.rank() - 1 : 1] = 1;
+  }
+  // The product of two subnormals would be nothing but zeros.
+  instance.operands.push_back(
+      {kPerToken, std::is_same_v<Binary, Mul> ? inputs.normal(shape) : inputs.activations(shape)});
+  return instance;
+}
+
+/// The mask hides a third of each row at random, and all of every seventh; heads share it.
+OpInstance softmax(const Parameters& parameters, Inputs& inputs) {
+  Shape shape = row_shape(parameters, inputs);
+  OpInstance instance{Softmax{parameters.real("scale"), parameters.real("max_bias")},
+                      {{kPerToken, inputs.activations(shape)}}};
+  if (parameters.word("mask") == "masked") {
+    shape[1] = shape.rank() == 3 ? 1 : shape[1];
+    Tensor mask = inputs.normal(shape);
+    int64_t index = 0;
+    for (float& value : mask.values<float>()) {
+      const bool row_hidden = index++ / shape.width() % 7 == 3;
+      value = inputs.random().below(3) == 0 || row_hidden ? -HUGE_VALF : value;
+    }
+    instance.operands.push_back({kPerToken, mask});
+  }
+  return instance;
+}
+
+template <typename Back>
+OpInstance unary_back(const Parameters& parameters, Inputs& inputs) {
+  OpInstance instance = unary<Back>(parameters, inputs);
+  instance.operands.push_back({kPerToken, inputs.activations(row_shape(parameters, inputs))});
+  return instance;
+}
+
+/// The probabilities are the exact softmax of normal scores, under the forward record's mask.
+OpInstance softmax_back(const Parameters& parameters, Inputs& inputs) {
+  const OpInstance forward = softmax(parameters, inputs);
+  const auto& op = std::get<Softmax>(forward.op);
+  Tensor y = inputs.normal(row_shape(parameters, inputs));
+  const TensorView masks = forward.operands.back().tensor.view().broadcast(y.shape());
+  for (int64_t row = 0; row < y.shape().rows(); ++row) {
+    const auto mask = masks.row<const float>(row);
+    cpu::softmax_row(y.view().row<const float>(row), forward.operands.size() > 1 ? &mask : nullptr,
+                     y.view().row<float>(row), op.scale);
+  }
+  return {SoftmaxBack{op.scale, op.max_bias}, {forward.operands[0], {kPerToken, y}}};
+}
+
+OpInstance rope_table(const Parameters& parameters, Inputs& inputs) {
+  check_size({inputs.tokens(), 2, parameters.count("pairs")});
+  std::vector<int32_t> positions(inputs.tokens());
+  for (int64_t token = 0; token < inputs.tokens(); ++token) {
+    positions[token] = static_cast<int32_t>(parameters.count("position") + token);
+  }
+  const RopeTable plain{parameters.count("pairs"), parameters.real("base")};
+  OpInstance instance{plain, {{kPerToken, indices(positions)}}};
+  // Each stretches a context of 4,096 eightfold.
+  const std::string& scaling = parameters.word("scaling");
+  if (scaling == "llama3") {
+    const TensorSource divisors = frequency_divisors(plain, {8, 4096, 4, 1});
+    instance.operands.push_back({kShared, Tensor(divisors.type)});
+    divisors.read_rows(0, 1, instance.operands.back().tensor.data());
+  } else if (scaling != "none") {
+    const auto kind = scaling == "yarn" ? RopeScaling::Kind::kYarn : RopeScaling::Kind::kLinear;
+    instance.op = scaled(plain, {.kind = kind, .factor = 8, .original_context = 4096});
+  }
+  return instance;
+}
+
+/// The table is any numbers: the op does not know that they are sines and cosines.
+template <typename Rotation>
+OpInstance rope(const Parameters& parameters, Inputs& inputs) {
+  const Rotation op{parameters.word("style") == "adjacent" ? RopeStyle::kAdjacent
+                                                           : RopeStyle::kHalfSplit};
+  const Shape shape = {inputs.tokens(), parameters.count("heads"), parameters.count("width")};
+  const int64_t pairs =
+      parameters.count("pairs") > 0 ? parameters.count("pairs") : (shape.width() + 1) / 2;
+  return {op,
+          {{kPerToken, inputs.activations(shape)},
+           {kPerToken, inputs.normal({inputs.tokens(), 2, pairs})}}};
+}
+
+TokenAxis broadcasts(const OpInstance& /*instance*/, size_t operand) {
+  return operand == 0 ? TokenAxis::kYes : TokenAxis::kUnlessBroadcast;
+}
+
+TokenAxis only_first(const OpInstance& /*instance*/, size_t operand) {
+  return operand == 0 ? TokenAxis::kYes : TokenAxis::kNo;
+}
+
+}  // namespace
+
+std::vector<OpRecord> row_records() {
+  const Parameter width{"width", kPositive, "301"};
+  const Parameter heads{"heads", kPositive, "1"};
+  const Parameter epsilon{"epsilon", kReal, "1e-5"};
+  const std::vector<Parameter> of_binary = {
+      width, heads, {"broadcast", kWord, "none", {"none", "row", "column", "heads"}}};
+  const std::vector<Parameter> of_softmax = {width,
+                                             heads,
+                                             {"scale", kReal, "0.75"},
+                                             {"mask", kWord, "unmasked", {"unmasked", "masked"}},
+                                             {"max_bias", kReal, "0", {}, true}};
+  const std::vector<Parameter> of_rope = {{"width", kPositive, "64"},
+                                          {"heads", kPositive, "3"},
+                                          {"pairs", kCount, "0"},
+                                          {"style", kWord, "adjacent", {"adjacent", "half_split"}}};
+  return {
+      {.op = Add::kName, .parameters = of_binary, .make = binary<Add>, .token_axis = broadcasts},
+      {.op = Mul::kName, .parameters = of_binary, .make = binary<Mul>, .token_axis = broadcasts},
+      {Silu::kName, {width, heads}, unary<Silu>},
+      {Gelu::kName, {width, heads}, unary<Gelu>},
+      {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>},
+      {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>},
+      {.op = Softmax::kName, .parameters = of_softmax, .make = softmax, .token_axis = broadcasts},
+      {.op = RopeTable::kName,
+       .parameters = {{"pairs", kPositive, "32"},
+                      {"base", kReal, "10000"},
+                      {"position", kCount, "0"},
+                      {"scaling", kWord, "none", {"none", "linear", "yarn", "llama3"}, true}},
+       .make = rope_table,
+       .token_axis = only_first},
+      {Rope::kName, of_rope, rope<Rope>},
+      {SiluBack::kName, {width, heads}, unary_back<SiluBack>},
+      {RmsNormBack::kName, {width, heads, epsilon}, unary_back<RmsNormBack>},
+      {SoftmaxBack::kName, of_softmax, softmax_back},
+      {RopeBack::kName, of_rope, rope<RopeBack>},
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,250 @@
+#include "harness/run/case_input.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/base/digest.h"
+#include "engine/base/file.h"
+#include "engine/base/portable.h"
+#include "engine/base/strings.h"
+#include "engine/formats/gguf_shards.h"
+#include "engine/models/open.h"
+#include "harness/ops/stored.h"
+#include "harness/run/scenario_scripts.h"
+#include "harness/support/hub.h"
+#include "harness/support/process.h"
+
+namespace lockstep {
+namespace {
+
+/// Of the tensors as they are stored, so that a fault in a quantiser is not taken for another
+/// model; and of the configuration.
+std::string digest_of_model(const std::string& model, const ModelConfig& config, ThreadPool& pool) {
+  const ModelSource source = open_or_download(model, {});
+  Digest digest;
+  // The text of format 1, which never changes. The shapes are in the tensors.
+  digest.add(fmt::format("{},{},{},{},{},{}", config.architecture, config.heads, config.kv_heads,
+                         config.epsilon, config.rotary_dim, config.rope_base));
+  if (const RopeTable table = rope_table_of(config); table.stretch != 1 || table.magnitude != 1) {
+    digest.add(fmt::format("scaling {},{},{},{}", table.stretch, table.ramp_start, table.ramp_end,
+                           table.magnitude));
+  }
+  if (config.window > 0) {
+    digest.add(fmt::format("window {}", config.window));
+  }
+  if (config.experts > 0) {
+    digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
+  }
+  digest.add(added_fields_text(config));
+  for (const auto& entry : source.tensors) {
+    const TensorSource& tensor = entry.second;
+    const int64_t rows = tensor.type.shape.rows();
+    const int64_t step = tensor.rows_per_piece();
+    std::vector<std::string> pieces(ceil_div(rows, step));
+    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
+      pieces[piece] =
+          Digest()
+              .add_values<std::byte>(tensor.read(piece * step, min64(step, rows - piece * step)))
+              .hex();
+    });
+    digest.add(entry.first).add(join(pieces));
+    heartbeat();
+  }
+  return short_digest(digest.hex());
+}
+
+/// Of its bytes, since we cannot tell its weights from the rest.
+std::string digest_of_files(const std::filesystem::path& model) {
+  std::error_code ignored;
+  const std::vector<std::filesystem::path> shards = gguf_shard_paths(model);
+  std::set<std::filesystem::path> files(shards.begin(), shards.end());
+  files.insert(std::filesystem::directory_iterator(model, ignored), {});
+  std::erase_if(files, [&](const auto& path) { return !is_regular_file(path, ignored); });
+  Digest digest;
+  std::vector<std::byte> piece(1 << 20);
+  for (const std::filesystem::path& path : files) {
+    const InputFile file(path);
+    for (int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
+      const int64_t count = min64(std::ssize(piece), file.size() - offset);
+      file.read_at(offset, count, piece.data());
+      digest.add_values<std::byte>(std::span(piece).first(count));
+      heartbeat();
+    }
+  }
+  return short_digest(digest.hex());
+}
+
+/// With sparse outputs, a third of the tokens want logits, and the last always does.
+std::vector<BatchToken> random_schedule(const RandomSequences& input, int64_t vocabulary,
+                                        math::Random& random) {
+  std::vector<BatchToken> schedule;
+  for (int32_t sequence = 0; sequence < std::ssize(input.lengths); ++sequence) {
+    for (int64_t position = 0; position < input.lengths[sequence]; ++position) {
+      const auto token = static_cast<Token>(random.below(vocabulary));
+      schedule.push_back({token, sequence, !input.sparse_outputs || random.below(3) == 0});
+    }
+  }
+  for (int64_t left = std::ssize(schedule); input.interleaved && left > 1; --left) {
+    std::swap(schedule[left - 1], schedule[random.below(left)]);
+  }
+  schedule.back().output = true;
+  return schedule;
+}
+
+std::string digest_of_op(const OpInstance& instance, const OpCase& asked) {
+  Digest digest;
+  for (const auto& [name, value] : asked.parameters.values) {
+    const Parameter& parameter =
+        *std::ranges::find(asked.record->parameters, name, &Parameter::name);
+    if (!parameter.optional || value != parameter.fallback) {
+      digest.add(fmt::format("{}={},", name, value));
+    }
+  }
+  if (asked.stored) {
+    digest.add(op_parameters(instance.op));
+  }
+  for (const Operand& operand : instance.operands) {
+    digest.add(operand.type().to_string()).add_values(std::span(operand.tensor.bytes()));
+  }
+  return short_digest(digest.hex());
+}
+
+}  // namespace
+
+ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
+  with_context("the chunk size (--ctx-size)", [&] { model.check_length(input.chunk); });
+  if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
+    return with_context(input.name, [&] {
+      model.check_tokens(*tokens);
+      return ChunkedText(*tokens, input.chunk, {}, input.chunks);
+    });
+  }
+  model.encode("", false);  // A tokenizer that is refused is no fault of the input's.
+  return with_context(input.name, [&] {
+    EncodedText text = model.encode(std::get<std::string>(input.content), false);
+    model.check_tokens(text.ids);
+    return ChunkedText(std::move(text.ids), input.chunk, text.bos, input.chunks);
+  });
+}
+
+CaseInput::CaseInput(const Case& subject, int64_t seed, Engines& engines,
+                     std::span<const Setup> setups)
+    : case_(subject), whole_{subject.name} {
+  if (const auto* op = std::get_if<OpCase>(&subject.question)) {
+    whole_.op = std::make_shared<OpInstance>(make_instance(subject.name, *op, seed));
+    return;
+  }
+  const auto& asked = std::get<ModelCase>(subject.question);
+  model_ = Engines::open_model({asked.model, asked.type, asked.kv_type}, setups);
+  whole_.model = model_.get();
+  const ModelInfo info = engines.info(*model_, setups);
+  math::Random random(seed, subject.name);
+  Script script;
+  if (const auto* scenario = std::get_if<Scenario>(&asked.input)) {
+    ScenarioScripts scripts = write_scripts(info, *scenario, random);
+    plain_ = {subject.name, nullptr, model_.get(),
+              std::make_shared<Script>(std::move(scripts.plain))};
+    script = std::move(scripts.eventful);
+  } else if (const auto* sequences = std::get_if<RandomSequences>(&asked.input)) {
+    info.check_length(std::ranges::max(sequences->lengths));
+    script = Script::of(random_schedule(*sequences, info.vocabulary, random));
+  } else {
+    text_ = std::make_shared<ChunkedText>(chunk_input(info, std::get<ChunkedInput>(asked.input)));
+    script = Script::of(text_->schedule(0, asked.backward ? text_->chunks() : 1));
+  }
+  script.backward = asked.backward;
+  whole_.script = std::make_shared<Script>(std::move(script));
+}
+
+int64_t CaseInput::widest() const {
+  if (const auto* op = std::get_if<OpCase>(&case_.question)) {
+    return op->tokens;
+  }
+  return is_chunked() ? std::ssize(text_->tokens()) : whole_.widest();
+}
+
+int64_t CaseInput::batch_multiple() const {
+  return whole_.op && whole_.op->is_whole() ? widest() : whole_.batch_multiple();
+}
+
+Workload CaseInput::window(int64_t first, int64_t count) const {
+  if (!is_chunked()) {
+    return whole_;
+  }
+  Script script = Script::of(text_->schedule(first, count));
+  int64_t row = 0;
+  for (ScriptToken& entry : script.actions.front().tokens) {
+    const int64_t position = row++ % text_->chunk_size();
+    entry.target = entry.output ? text_->target(first + entry.slot, position) : entry.target;
+  }
+  script.sequences_per_pass = [text = text_](int64_t batch) {
+    return text->chunks_per_batch(batch);
+  };
+
+  const int64_t last = std::min(first + count, chunks());
+  const std::string which = last == first + 1 ? fmt::format("chunk {}", last)
+                                              : fmt::format("chunks {} to {}", first + 1, last);
+  return {chunks() <= count ? case_.name : fmt::format("{}, {} of {}", case_.name, which, chunks()),
+          nullptr, model_.get(), std::make_shared<Script>(std::move(script))};
+}
+
+ModelInput CaseInput::describe_model(ThreadPool& pool) const {
+  const Script& script = *whole_.script;
+  const ModelName& name = model_->name();
+  ModelInput input{name.model, "unknown", std::string(name_of(name.kv_type))};
+  if (plain_) {
+    input.tokens = script.tokens();
+    input.tokens_digest = script.digest();
+  } else {
+    std::vector<Token> listed;
+    std::ranges::transform(script.actions.front().tokens, std::back_inserter(listed),
+                           &ScriptToken::token);
+    const std::span<const Token> tokens = text_ ? text_->tokens() : listed;
+    input.tokens = std::ssize(tokens);
+    input.tokens_digest = short_digest(Digest().add_values<Token>(tokens).hex());
+  }
+  if (model_->is_readable()) {
+    input.model = model_->model().source().name;
+    input.type = name_of(main_type(model_->model().source()));
+  }
+  // Only a case with a file can have goldens; a plain sweep is spared reading its model twice.
+  if (!case_.file.empty()) {
+    input.model_digest = model_->is_readable()
+                             ? digest_of_model(name.model, model_->model().config(), pool)
+                             : digest_of_files(model_->path());
+  }
+  return input;
+}
+
+/// Of how the tokens are cut, ordered and scored, and of what is computed from them.
+std::string CaseInput::arrangement() const {
+  if (plain_) {
+    return "scenario";
+  }
+  const Script first = text_ ? Script::of(text_->schedule(0, 1)) : *whole_.script;
+  std::vector<int32_t> marks;
+  for (const ScriptToken& entry : first.actions.front().tokens) {
+    marks.push_back(2 * entry.slot + (entry.output ? 1 : 0));
+  }
+  std::string digest = short_digest(Digest().add_values<int32_t>(marks).hex());
+  const std::optional<Backward>& backward = whole_.script->backward;
+  if (!backward) {
+    return digest;
+  }
+  return fmt::format("{},{},{},{}", digest,
+                     gradients_names()[static_cast<size_t>(backward->gradients)], backward->steps,
+                     backward->steps > 0 ? backward->learning_rate : 0);
+}
+
+CaseInput::Identity CaseInput::identify(ThreadPool& pool) const {
+  if (const auto* op = std::get_if<OpCase>(&case_.question)) {
+    return {digest_of_op(*whole_.op, *op)};
+  }
+  const ModelInput input = describe_model(pool);
+  Digest digest;
+  digest.add(fmt::format("{},{},{},{},{}", input.model_digest.value_or(""), input.type,
+                         input.kv_type, input.tokens_digest, arrangement()));
+  return {short_digest(digest.hex()), input};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+// What a case gives an engine to run, and how results and goldens identify that.
+#pragma once
+
+#include "engine/inference/perplexity.h"
+#include "harness/engines/engines.h"
+#include "harness/engines/workload.h"
+#include "harness/run/cases/case.h"
+#include "harness/run/results/result.h"
+
+namespace lockstep {
+
+/// Tokenizes as llama-perplexity does, and cuts into chunks. Errors name the input.
+ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input);
+
+class CaseInput {
+ public:
+  /// `setups` are those that will run it. `subject` outlives it, and it outlives its workloads.
+  CaseInput(const Case& subject, int64_t seed, Engines& engines, std::span<const Setup> setups);
+
+  /// No batch is larger.
+  int64_t widest() const;
+  int64_t batch_multiple() const;
+
+  /// A long text is run a window of chunks at a time. Any other input counts as one chunk.
+  int64_t chunks() const { return is_chunked() ? text_->chunks() : 1; }
+  /// How many go into the cache together, to fill batches of this size.
+  int64_t chunks_per_batch(int64_t batch) const {
+    return is_chunked() ? text_->chunks_per_batch(batch) : 1;
+  }
+  /// Predictions that count for perplexity.
+  int64_t scored_per_chunk() const { return is_chunked() ? text_->scored_per_chunk() : 0; }
+
+  /// Up to `count` chunks from `first` on.
+  Workload window(int64_t first, int64_t count) const;
+  /// Of a scenario: the run that its window is compared with.
+  const std::optional<Workload>& plain() const { return plain_; }
+
+  struct Identity {
+    std::string digest;
+    std::optional<ModelInput> model;
+  };
+  Identity identify(ThreadPool& pool) const;
+
+ private:
+  bool is_chunked() const { return text_ && !whole_.script->backward; }
+  ModelInput describe_model(ThreadPool& pool) const;
+  std::string arrangement() const;
+
+  const Case& case_;
+  std::unique_ptr<SharedModel> model_;
+  std::shared_ptr<const ChunkedText> text_;
+  Workload whole_;  ///< Of a chunked text, only its first chunk.
+  std::optional<Workload> plain_;
+};
+
+}  // namespace lockstep

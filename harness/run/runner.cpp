@@ -1,0 +1,494 @@
+// All setups go through the input together, a window of chunks at a time. Only a few traces of one
+// window are ever held, so memory does not grow with the text.
+#include "harness/run/runner.h"
+
+#include <algorithm>
+
+#include <malloc.h>
+
+#include "engine/base/portable.h"
+#include "engine/base/strings.h"
+#include "harness/check/cache_check.h"
+#include "harness/engines/script_graph.h"
+#include "harness/run/tally.h"
+#include "reference/oracle/differences.h"
+
+namespace lockstep {
+namespace {
+
+using enum Capability;
+using Nodes = Watch::Nodes;
+
+/// The trace that a family's setups are compared with: that of its smallest batch, or in a scenario
+/// that of its plain run.
+struct Reference {
+  std::string family;
+  std::string setup;
+  Trace trace;
+};
+
+/// A small batch reads all the weights for few tokens. This only steers the progress bar.
+double relative_cost(const Setup& setup) {
+  return 1 + 8 / static_cast<double>(setup.batch());
+}
+
+/// Small sessions and traces of many sizes come from the heap, and glibc would keep the holes that
+/// they leave resident.
+void release_freed_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
+bool any_step(const RunStep& /*step*/) {
+  return true;
+}
+
+/// An op case always has them all.
+ModelCase options_of(const Case& subject) {
+  return subject.has_model() ? std::get<ModelCase>(subject.question) : ModelCase{};
+}
+
+class CaseRunner {
+ public:
+  CaseRunner(const Case& subject, const RunContext& context, Engines& engines)
+      : case_(subject),
+        options_(options_of(subject)),
+        seed_(context.seed),
+        pool_(engines.pool()),
+        input_(subject, context.seed, engines, setups_of(subject)),
+        setups_(subject, input_, context, engines),
+        identity_(input_.identify(pool_)),
+        checker_(pool_),
+        tallies_(setups_.size()) {}
+
+  Outcome run() && {
+    // Each setup packs chunks as it would alone, so that its bits do not depend on the others.
+    int64_t window_chunks = 1;
+    double window_cost = 0;
+    for (size_t index = 0; index < setups_.size(); ++index) {
+      window_chunks =
+          std::max(window_chunks, input_.chunks_per_batch(setups_[index].setup.batch()));
+      window_cost += relative_cost(setups_[index].setup);
+    }
+    const int64_t windows = setups_.size() == 0 ? 0 : ceil_div(input_.chunks(), window_chunks);
+    double cost = 0;
+    for (window_ = 0; window_ < windows; ++window_) {
+      start_window(input_.window(window_ * window_chunks, window_chunks));
+      for (size_t index = 0; index < setups_.size(); ++index) {
+        setups_.attempt(index, cost / (window_cost * static_cast<double>(windows)),
+                        [&](const Side& side) { measure(side, tallies_[index]); });
+        cost += relative_cost(setups_[index].setup);
+        if (case_.has_model()) {
+          release_freed_memory();
+        }
+      }
+    }
+    for (size_t index = 0; index < setups_.size(); ++index) {
+      if (setups_.alive(index)) {
+        conclude(index);
+      }
+    }
+    return std::move(setups_).finish();
+  }
+
+ private:
+  void start_window(Workload workload) {
+    workload_ = std::move(workload);
+    first_.reset();
+    family_.reset();
+    findings_.clear();
+    softmax_->clear();
+    const math::Random direction(seed_, "direction");
+    if (const std::shared_ptr<const OpInstance>& op = workload_.op) {
+      const oracle::Question question =
+          op_sample_.emplace(*op, op->width(), kEveryValue, std::span<const Element>{}, pool_)
+              .question();
+      op_truth_ = oracle::evaluate(op->op, question).result.values;
+      if (op->random_inputs && !std::get<OpCase>(case_.question).stored) {
+        derivative_error_ = oracle::derivative_error(op->op, question, direction);
+      }
+      return;
+    }
+    const std::optional<Backward>& backward = options_.backward;
+    if (options_.accuracy && workload_.model->is_readable() && !workload_.is_scenario() &&
+        (!backward || backward->steps == 0)) {
+      const ScriptGraph graph(*workload_.model, *workload_.script);
+      truth_ = graph.run_oracle(pool_);
+      if (backward && backward->gradients == GradientsOf::kWeights) {
+        derivative_error_ = graph.derivative_error(direction, pool_);
+      }
+    }
+  }
+
+  void measure(const Side& side, Tally& tally) {
+    tally.engine = side.engine->description();
+    const bool has_layers = side.can(kTransparent) || tally.shows_layers;
+    const RunRequest request{.watch = {has_layers ? Nodes::kLayers : Nodes::kResults, true}};
+    RunChecker checks(checker_, side,
+                      side.can(kTransparent) ? plan_for_first_run(side) : CheckPlan{});
+    if (op_sample_) {
+      checks.share_sample(*op_sample_);
+    }
+    const std::optional<Workload>& plain = input_.plain();
+    RecordedRun run = plain ? play_scenario(*plain, side, request, checks, tally)
+                            : record(workload_, side, checks.attach(request));
+    tally.add_summary(run.summary);
+    tally.add_findings(checks.findings(), workload_);
+    if (workload_.op) {
+      tally.check(CheckKind::kGuards, run.summary.stray_write);
+    } else if (side.can(kTransparent)) {
+      tally.add_layer_digests(run.trace, false);
+    }
+    run_again(side, run, tally);
+    if (!side.can(kTransparent)) {
+      plain ? check_scenario_apart(*plain, side, tally) : check_text_apart(side, run, tally);
+    }
+    if (!plain) {
+      compare(side, std::move(run.trace), tally);
+    }
+  }
+
+  /// A sample costs little more than one evaluation, and so is taken in the run that is measured.
+  CheckPlan plan_for_first_run(const Side& side) const {
+    if (workload_.op) {
+      return {.steps = any_step};
+    }
+    if (options_.every_node || window_ > 0) {
+      return {};
+    }
+    if (workload_.is_scenario()) {
+      return {.steps = spread_steps()};
+    }
+    if (options_.backward) {
+      return {.steps = [](const RunStep& step) { return step.index == 0; }};
+    }
+    return {typical_tokens(*workload_.script, side.batch())};
+  }
+
+  /// Only a finished run tells where a scenario drifts, and whether a setup has new bits.
+  CheckPlan plan_for_second_run(const Tally& tally) const {
+    CheckPlan plan{.every_value = options_.every_node};
+    if (workload_.op || findings_.contains(tally.bits())) {
+      return plan;
+    }
+    if (workload_.is_scenario() && tally.drift) {
+      for (const Both<TraceRow>& tokens : tally.drift->comparator.suspects()) {
+        plan.tokens.push_back(tokens[1]);
+      }
+    }
+    if (options_.every_node) {
+      plan.steps = workload_.is_scenario() ? spread_steps() : any_step;
+    }
+    return plan;
+  }
+
+  /// With shuffled tasks, and with no tap, whose copies could hide a race. Setups that agree bit
+  /// for bit share the findings of one.
+  void run_again(const Side& side, const RecordedRun& first, Tally& tally) {
+    const CheckPlan plan = side.can(kTransparent) ? plan_for_second_run(tally) : CheckPlan{};
+    if (options_.repeat || !plan.empty()) {
+      RunChecker checks(checker_, side, plan);
+      TraceComparator changes;
+      changes.against(first.trace);
+      const auto on_step = [&](const RunStep& step) {
+        changes.add(step.trace);
+        return true;
+      };
+      // The seed follows from the setup, so that a replay has it too.
+      const uint64_t shuffle = math::Random(0, side.setup.to_string()).bits() | 1U;
+      const RunSummary again = checks.run(
+          workload_,
+          {.watch = {.values = workload_.op != nullptr}, .shuffle = shuffle, .on_step = on_step});
+      if (again.digests != first.summary.digests) {
+        tally.check(CheckKind::kRepeat, "a second run gave other bits" + first_change(changes));
+      } else if (options_.repeat) {
+        tally.check(CheckKind::kRepeat, "");
+      }
+      if (!again.stray_write.empty()) {
+        tally.check(CheckKind::kGuards, again.stray_write);
+      }
+      if (!plan.empty()) {
+        findings_[tally.bits()] = checks.findings();
+      }
+    }
+    if (const auto shared = findings_.find(tally.bits());
+        shared != findings_.end() && side.can(kTransparent)) {
+      tally.add_findings(shared->second, workload_);
+    }
+  }
+
+  static std::string first_change(const TraceComparator& changes) {
+    const std::optional<NodeDifference> node = changes.first();
+    const Difference values = node ? node->meter.result() : Difference{};
+    return values.first ? fmt::format(": {} values changed; value {} is {:.9g}, then {:.9g}",
+                                      values.differing, values.first->index,
+                                      values.first->reference, values.first->value)
+                        : "";
+  }
+
+  /// Watching may change what an engine computes. So the first window runs once more, watched, and
+  /// the layers count only if that changed nothing.
+  void check_text_apart(const Side& side, RecordedRun& run, Tally& tally) {
+    if (window_ > 0 || !(side.can(kNodes) || side.can(kOperands))) {
+      return;
+    }
+    RunChecker checks(checker_, side,
+                      {typical_tokens(*workload_.script, side.batch()), {}, options_.every_node});
+    RecordedRun watched = record(workload_, side, checks.attach({.watch = {Nodes::kLayers, true}}));
+    add_findings_apart(checks.findings(), side, tally);
+    tally.shows_layers = watched.summary.digests == run.summary.digests;
+    if (tally.shows_layers) {
+      run.trace = std::move(watched.trace);
+    } else {
+      setups_.note(fmt::format(
+          "{} gives other bits when its nodes are watched, so its drift is of the logits alone.",
+          side.setup.family()));
+    }
+  }
+
+  /// The token that drifted most is checked in both runs, and what it saw of the cache is compared.
+  void check_scenario_apart(const Workload& plain, const Side& side, Tally& tally) {
+    const std::optional<Both<TraceRow>> peak =
+        tally.drift ? tally.drift->comparator.logits().peak : std::nullopt;
+    if (!peak || !side.can(kOperands)) {
+      return;
+    }
+    Both<std::vector<CheckedToken>> tokens;
+    for (const size_t index : kSides) {
+      RunChecker checks(checker_, index == 0 ? side.with_batch(1) : side,
+                        {{(*peak)[index]}, {}, options_.every_node}, tokens[0]);
+      checks.run(index == 0 ? plain : workload_, {});
+      add_findings_apart(checks.findings(), side, tally);
+      tokens[index] = std::move(checks).take_tokens();
+    }
+    if (std::optional<Violation> violation = compare_cells(tokens[0].front(), tokens[1].front())) {
+      violation->message = violation->location.node + ": " + violation->message;
+      tally.add_violation(*violation, workload_);
+    } else if (shows_cells(tokens[0].front()) && shows_cells(tokens[1].front())) {
+      tally.check(CheckKind::kState, "");
+    }
+  }
+
+  void add_findings_apart(const RunFindings& findings, const Side& side, Tally& tally) {
+    tally.add_findings(findings, workload_);
+    if (!findings.unfitting_op.empty()) {
+      setups_.note(
+          fmt::format("On {}, some nodes of {} were not judged: {}. `explain` counts them.",
+                      side.setup.family(), findings.unfitting_op, kNoClassFits));
+    }
+  }
+
+  /// A scenario may be long, so it is compared as it plays, and gives no trace.
+  RecordedRun play_scenario(const Workload& plain, const Side& side, RunRequest request,
+                            RunChecker& checks, Tally& tally) {
+    if (!family_ || family_->family != side.setup.family()) {
+      const Side alone = side.with_batch(1);
+      start_family(alone, record(plain, alone, request).trace, tally);
+    }
+    std::optional<CacheTracker> cache;
+    if (CacheTracker::applies(workload_, side, options_.every_node)) {
+      cache.emplace(workload_.model->model(), *workload_.script, pool_);
+    }
+    TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
+    std::string departure;
+    request.on_step = [&](const RunStep& step) {
+      if (drift.add(step.trace) && departure.empty()) {
+        const TraceRow token = drift.earliest().value_or(NodeDifference{}).tokens[1];
+        departure = fmt::format("position {} of request {}; {}", token.position, token.sequence,
+                                step.event_of(token).words);
+      }
+      tally.count_not_finite(step.trace);
+      if (side.can(kTransparent)) {
+        tally.add_layer_digests(step.trace, true);
+      }
+      if (cache) {
+        cache->follow(step);
+      }
+      return true;
+    };
+    const RunSummary summary = checks.run(workload_, std::move(request));
+    ScenarioFigures& figures =
+        tally.scenario.emplace(scenario_figures(workload_.script->scenario, summary));
+    if (cache) {
+      add_cache_checks(*cache, figures, tally);
+    }
+    if (summary.exact) {
+      const Difference logits = tally.drift ? tally.drift->result(true).difference : Difference{};
+      tally.check(
+          CheckKind::kPlain,
+          departure.empty()
+              ? ""
+              : fmt::format("{} of {} logits differ from the plain run's, from {}",
+                            with_commas(logits.differing), with_commas(logits.values), departure));
+    }
+    return {.summary = summary};
+  }
+
+  /// The tracker stops at its first violation, after which its other checks prove nothing.
+  void add_cache_checks(const CacheTracker& cache, ScenarioFigures& figures, Tally& tally) const {
+    const Script& script = *workload_.script;
+    if (script.has(Action::Kind::kShift)) {
+      figures.shift_error = cache.worst_shift();
+    }
+    if (const std::optional<Violation>& violation = cache.violation()) {
+      tally.add_violation(*violation, workload_);
+      return;
+    }
+    tally.check(CheckKind::kState, "");
+    if (script.has(Action::Kind::kReuse)) {
+      tally.check(CheckKind::kHit, "");
+    }
+    if (script.has(Action::Kind::kShift)) {
+      tally.check(CheckKind::kShift, "");
+    }
+  }
+
+  TraceComparator& comparator(std::optional<Drift>& drift, const std::string& against,
+                              const Trace& reference) {
+    if (!drift) {
+      drift = {against, TraceComparator(&pool_, TraceComparator::Alignment::kByKey, softmax_)};
+    }
+    drift->against = against;
+    return drift->comparator.against(reference);
+  }
+
+  /// The gap of a family is from the first one.
+  void start_family(const Side& side, Trace trace, Tally& tally) {
+    family_.reset();
+    const auto reference = std::make_shared<Reference>(
+        Reference{side.setup.family(), side.setup.to_string(), std::move(trace)});
+    if (first_) {
+      TraceComparator& gap = comparator(tally.gap, first_->setup, first_->trace);
+      gap.add(reference->trace);
+      gap.expect_one_vocabulary<std::runtime_error>();
+    }
+    family_ = reference;
+    first_ = first_ ? first_ : family_;
+  }
+
+  void compare(const Side& side, Trace own, Tally& tally) {
+    const Trace* trace = &own;
+    if (!family_ || family_->family != side.setup.family()) {
+      start_family(side, std::move(own), tally);
+      trace = &family_->trace;
+    }
+    TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
+    drift.add(*trace);
+    drift.expect_one_vocabulary<std::runtime_error>();
+    if (workload_.op) {
+      tally.op_accuracy = lockstep::compare<double>(trace->nodes.front().values, op_truth_);
+      return;
+    }
+    if (truth_) {
+      TraceComparator& accuracy = comparator(tally.accuracy, "float64", *truth_);
+      accuracy.add(*trace);
+      accuracy.expect_one_vocabulary<std::runtime_error>();
+    }
+    tally.count_not_finite(*trace);
+    if (const TracedNode* logits = trace->logits(); input_.scored_per_chunk() > 0) {
+      const std::vector<int64_t> rows = index_range(0, std::ssize(trace->outputs));
+      softmax_->prepare(*logits, rows, pool_);
+      for (const int64_t row : rows) {
+        const float logit = logits->row(row)[trace->outputs[row].target];
+        tally.perplexity.add(softmax_->of(*logits, row).partition - logit,
+                             input_.scored_per_chunk());
+      }
+    }
+  }
+
+  Measurements measurements_of(const Tally& tally) const {
+    const auto result = [&](const std::optional<Drift>& drift) {
+      return drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
+    };
+    Measurements measured{.guarantee = tally.exact ? Guarantee::kExact : Guarantee::kBounded,
+                          .kernels = {tally.kernels.begin(), tally.kernels.end()},
+                          .seconds = tally.seconds,
+                          .inputs_digest = identity_.digest,
+                          .digest = tally.results.hex(),
+                          .drift = result(tally.drift).value_or(Comparison{}),
+                          .gap = result(tally.gap),
+                          .accuracy = result(tally.accuracy),
+                          .bound = tally.bound,
+                          .input = identity_.model,
+                          .scenario = tally.scenario};
+    if (tally.op_accuracy) {
+      measured.accuracy = {"float64", *tally.op_accuracy};
+    }
+    for (const auto& [layer, digest] : tally.layers) {
+      (measured.layer_digests ? *measured.layer_digests : measured.layer_digests.emplace())
+          .push_back(short_digest(digest.hex()));
+    }
+    if (const Perplexity& perplexity = tally.perplexity; input_.scored_per_chunk() > 0) {
+      measured.perplexity = {perplexity.value(), perplexity.standard_error(),
+                             perplexity.predictions()};
+      for (const Perplexity::Chunk& chunk : perplexity.chunks()) {
+        measured.perplexity->chunks.push_back({chunk.alone, chunk.running});
+      }
+    }
+    if (const std::optional<Backward>& backward = options_.backward) {
+      measured.gradients = {gradients_names()[static_cast<size_t>(backward->gradients)],
+                            tally.losses, derivative_error_};
+    }
+    return measured;
+  }
+
+  void conclude(size_t index) {
+    Tally& tally = tallies_[index];
+    setups_.record(index, measurements_of(tally), tally.engine);
+    if (case_.has_model()) {
+      tally.check(CheckKind::kFinite, tally.not_finite == 0
+                                          ? ""
+                                          : fmt::format("{} {} are not finite", tally.not_finite,
+                                                        options_.backward ? "values" : "logits"));
+    }
+    if (derivative_error_) {
+      tally.check(CheckKind::kDerivative, derivative_failure(*derivative_error_));
+    }
+    if (const std::vector<double>& losses = tally.losses; losses.size() > 1) {
+      tally.check(CheckKind::kDescent, losses.back() < losses.front()
+                                           ? ""
+                                           : fmt::format("the loss went from {:.6g} to {:.6g}",
+                                                         losses.front(), losses.back()));
+    }
+    // The first that fails gives the result its reason, so causes go before their effects.
+    using enum CheckKind;
+    for (const CheckKind kind :
+         {kGuards, kState, kHit, kShift, kRepeat, kBound, kFinite, kDerivative, kDescent, kPlain}) {
+      if (tally.checks.contains(kind)) {
+        setups_[index].check(kind, tally.checks.at(kind));
+      }
+    }
+  }
+
+  const Case& case_;
+  ModelCase options_;
+  int64_t seed_;
+  ThreadPool& pool_;
+  CaseInput input_;
+  CaseSetups setups_;
+  CaseInput::Identity identity_;
+  Checker checker_;
+  std::vector<Tally> tallies_;
+  std::optional<double> derivative_error_;
+
+  // Of the current window.
+  int64_t window_ = 0;
+  Workload workload_;
+  std::optional<Trace> truth_;
+  std::optional<OracleSample> op_sample_;
+  std::vector<double> op_truth_;
+  std::shared_ptr<const Reference> first_;
+  std::shared_ptr<const Reference> family_;      ///< That is running.
+  std::map<std::string, RunFindings> findings_;  ///< By the bits of the setups that share them.
+  std::shared_ptr<SoftmaxCache> softmax_ = std::make_shared<SoftmaxCache>();
+};
+
+}  // namespace
+
+Outcome run_case(const Case& subject, const RunContext& context, Engines& engines) {
+  engines.stop();  // It may have the model of the case before.
+  return CaseRunner(subject, context, engines).run();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+#include "harness/run/tally.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep {
+namespace {
+
+/// A mean this many standard errors from zero is called bias. Noise gets there once in 370 times.
+constexpr double kBiasThreshold = 3;
+
+ModelEffect effect_of(const LogitsDifference& logits, const Difference& difference) {
+  // A row that is not finite on one side has no divergence, and must not pass for a small one.
+  const bool spoiled = logits.non_finite_rows > 0 && difference.differing > 0;
+  ModelEffect effect{.rows = logits.rows,
+                     .kl_mean = spoiled ? NAN : logits.divergence.value(),
+                     .kl_max = spoiled ? NAN : logits.kl_max,
+                     .flips = std::ssize(logits.flips)};
+  for (const TopTokenMismatch& flip : logits.flips) {
+    effect.flip_margin = std::max(effect.flip_margin, flip.choices[0].margin);
+  }
+  for (const auto& [position, relative] : logits.by_position) {
+    effect.by_position.positions.push_back(position);
+    effect.by_position.relative.push_back(relative);
+  }
+  if (const Mean& loss = logits.loss_change; loss.count() > 1) {
+    const double mean = spoiled ? NAN : loss.value();
+    const char* kind = std::abs(mean) <= kBiasThreshold * loss.standard_error() ? "noise" : "bias";
+    effect.loss_change = {mean, loss.standard_error(),
+                          difference.differing > 0 ? kind : "identical"};
+  }
+  return effect;
+}
+
+}  // namespace
+
+Comparison Drift::result(bool has_layers) const {
+  const LogitsDifference logits = comparator.logits();
+  DifferenceMeter results;
+  std::vector<Difference> layers;
+  for (const NodeDifference& node : comparator.nodes()) {
+    if (has_layers && node.location.layer == std::ssize(layers) && node.values()) {
+      layers.push_back(node.meter.result());
+    }
+    if (!node.layer_output || !has_layers) {
+      results.merge(node.meter);
+    }
+  }
+  Comparison comparison{against, results.result()};
+  if (logits.rows > 0) {
+    comparison.effect = effect_of(logits, comparison.difference);
+    comparison.effect->by_layer = std::move(layers);
+  } else if (has_layers) {
+    comparison.layers = std::move(layers);
+  }
+  return comparison;
+}
+
+ScenarioFigures scenario_figures(const std::string& kind, const RunSummary& summary) {
+  ScenarioFigures figures{kind,
+                          std::ssize(summary.requests),
+                          summary.evaluations,
+                          summary.tokens,
+                          summary.events,
+                          summary.reused};
+  std::map<std::vector<Token>, int64_t> texts;
+  std::set<uint64_t> bits;
+  for (const auto& [number, request] : summary.requests) {
+    if (!request.completion.empty()) {
+      ++texts[request.completion];
+      bits.insert(request.logits_digest);
+    }
+  }
+  if (!texts.empty()) {
+    const auto commonest =
+        std::ranges::max_element(texts, {}, [](const auto& text) { return text.second; });
+    figures.completions = {std::ssize(texts), commonest->second, std::ssize(bits),
+                           short_digest(Digest().add_values<Token>(commonest->first).hex())};
+  }
+  return figures;
+}
+
+void Tally::check(CheckKind kind, const std::string& failure) {
+  std::string& first = checks[kind];
+  first = first.empty() ? failure : first;
+}
+
+void Tally::add_summary(const RunSummary& summary) {
+  results.add_values<uint64_t>(summary.digests);
+  kernels.insert(summary.kernels.begin(), summary.kernels.end());
+  exact = exact && summary.exact;
+  seconds += summary.seconds;
+  losses = summary.losses;
+  not_finite += std::ranges::count_if(losses, [](double loss) { return !std::isfinite(loss); });
+}
+
+void Tally::add_layer_digests(const Trace& trace, bool only_outputs) {
+  for (const TracedNode& node : trace.nodes) {
+    if (node.layer == kNoLayer) {
+      continue;
+    }
+    Digest& digest = layers[node.layer];
+    auto output = trace.outputs.begin();
+    for (size_t row = 0; row < node.digests.size(); ++row) {
+      const bool is_output = output != trace.outputs.end() && *output == trace.rows_of(node)[row];
+      output += is_output ? 1 : 0;
+      if (is_output || !only_outputs) {
+        digest.add_values(std::span(&node.digests[row], 1));
+      }
+    }
+  }
+}
+
+void Tally::count_not_finite(const Trace& trace) {
+  for (const TracedNode& node : trace.nodes) {
+    if (!node.is_layer_output()) {
+      not_finite += std::ranges::count_if(node.values, [](float y) { return !std::isfinite(y); });
+    }
+  }
+}
+
+void Tally::add_findings(const RunFindings& findings, const Workload& workload) {
+  if (findings.violation) {
+    add_violation(*findings.violation, workload);
+  }
+  if (findings.bound && bound) {
+    bound->keep_worse(*findings.bound);
+  } else if (findings.bound) {
+    bound = findings.bound;
+    check(CheckKind::kBound, "");
+  }
+}
+
+void Tally::add_violation(const Violation& violation, const Workload& workload) {
+  const bool is_of_node =
+      violation.check == CheckKind::kBound || violation.check == CheckKind::kGuards;
+  check(violation.check,
+        fmt::format("{}{}{}", is_of_node && !workload.op ? violation.location.node + ": " : "",
+                    violation.message,
+                    workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+}
+
+std::string Tally::bits() const {
+  std::string all = results.hex();
+  for (const auto& [layer, digest] : layers) {
+    all += digest.hex();
+  }
+  return all;
+}
+
+}  // namespace lockstep
