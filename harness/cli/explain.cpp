@@ -109,7 +109,7 @@ Exit run(const Arguments& arguments) {
                          .program = arguments.program()};
   options.on_progress = [&](double share, const std::string& step) {
     progress.update(share, step);
-    notice_crashes_while(step);
+    Watchdog::enter(step);
   };
   if (arguments.has("--repeats")) {
     options.repeats = arguments.count("--repeats", 0, 2);
@@ -118,8 +118,10 @@ Exit run(const Arguments& arguments) {
     options.folder = arguments.text("--out");
     with_context("--out", [&] { prepare_folder(*options.folder, arguments.text("source")); });
   }
+  std::optional<Watchdog> watchdog(options.timeout);
   const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
                                                           : explain_model(arguments, options);
+  watchdog.reset();
   fmt::print("{}", arguments.has("--json") ? explanation_json(explanation)
                                            : explanation_text(explanation));
   const Exit status = explanation.passed() ? kSuccess : kCheckFailed;
@@ -143,7 +145,7 @@ Command explain_command() {
       {"--repeats", "", "N", "Whole runs of each side (default: up to 100, as time allows)"},
       {"--every-node", "", "", "Judges every value against the oracle, and not a sample; slow"},
       {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
-      {"--timeout", "", "SECONDS", "That an outside engine may take to answer (default: 600)"}};
+      timeout_flag()};
   return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",
           "lockstep explain -m synth:tiny -c 64 --backend blas --a batch=1 --b batch=64 --out why",
           own + model_flags(false) + leading_input_flags() + setup_flags(), run};

@@ -29,10 +29,13 @@ class Scenarios : public testing::Test {
     CacheTracker tracker(model_.model(), script, engines_.pool());
     const Action* last = nullptr;
     size_t actions = 0;
+    bool started = false;
     play(script, {.on_step = [&](const RunStep& step) {
            actions += std::exchange(last, step.action) == step.action ? 0 : 1;
            if (actions > first) {
-             tracker.follow(step);
+             RunStep seen = step;
+             seen.starts_pass = !std::exchange(started, true);
+             tracker.follow(seen);
            }
            return true;
          }});

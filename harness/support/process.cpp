@@ -5,10 +5,12 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <condition_variable>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <new>
 #include <system_error>
 #include <utility>
@@ -83,14 +85,34 @@ Counter& shared_counter() {
   return *kCounter;
 }
 
-// A signal handler can format nothing, so the line is ready beforehand.
-std::array<char, 512> notice;
-size_t notice_length = 0;
+// A signal handler can format nothing, so the end of the message is ready beforehand.
+std::array<char, 512> current_step;
+std::atomic<size_t> current_step_length = 0;
 
-void on_crash(int /*signal*/) {
-  const ssize_t written = ::write(STDERR_FILENO, notice.data(), notice_length);
-  static_cast<void>(written);
+[[noreturn]] void give_up(std::string_view event) {
+  const std::string_view erase_progress = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
+  for (const std::string_view part :
+       {erase_progress, std::string_view("error: a kernel or library "), event,
+        std::string_view(current_step.data(), current_step_length)}) {
+    const ssize_t written = ::write(STDERR_FILENO, part.data(), part.size());
+    static_cast<void>(written);
+  }
   std::_Exit(EXIT_FAILURE);
+}
+
+/// It counts ticks and not the clock, so a job that was suspended does not wake up late.
+void watch_heartbeats(const std::stop_token& stop, int64_t timeout) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any never;
+  for (int64_t quiet = 0; !stop.stop_requested();) {
+    const uint64_t beats = heartbeats();
+    never.wait_for(lock, stop, std::chrono::milliseconds(kTickMilliseconds), [] { return false; });
+    quiet = heartbeats() == beats ? quiet + kTickMilliseconds : 0;
+    if (quiet > 1000 * timeout) {
+      give_up("hung");
+    }
+  }
 }
 
 }  // namespace
@@ -325,15 +347,20 @@ uint64_t heartbeats() {
   return shared_counter().load(std::memory_order_relaxed);
 }
 
-void notice_crashes_while(const std::string& step) {
-  const char* start = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";  // Over a progress bar.
-  notice_length =
-      fmt::format_to_n(notice.data(), notice.size(),
-                       "{}error: a kernel or library crashed while {:.400}\n", start, step)
-          .size;
+Watchdog::Watchdog(int64_t timeout) {
+  enter("starting");
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
-    std::signal(signal, on_crash);
+    std::signal(signal, [](int /*signal*/) { give_up("crashed"); });
   }
+  if (timeout > 0) {
+    thread_ = std::jthread(watch_heartbeats, timeout);
+  }
+}
+
+void Watchdog::enter(const std::string& step) {
+  current_step_length =
+      fmt::format_to_n(current_step.data(), current_step.size(), " while {:.400}\n", step).size;
+  heartbeat();
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace lockstep {
@@ -108,8 +109,19 @@ void heartbeat();
 /// The beats so far, of this process and of all that it forks after the first call.
 uint64_t heartbeats();
 
-/// From now on a fatal signal prints "error: a kernel or library crashed while `step`", and
-/// exits as for a failed check.
-void notice_crashes_while(const std::string& step);
+/// For work that runs in this process and not in a worker. A fatal signal, or `timeout` seconds
+/// without a heartbeat, ends the program as a failed check does, with a message that names the
+/// step.
+class Watchdog {
+ public:
+  /// A timeout of zero waits for ever.
+  explicit Watchdog(int64_t timeout);
+
+  /// "running side A". It counts as a heartbeat.
+  static void enter(const std::string& step);
+
+ private:
+  std::jthread thread_;
+};
 
 }  // namespace lockstep

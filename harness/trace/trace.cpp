@@ -67,7 +67,7 @@ std::span<const float> TracedNode::row(int64_t index) const {
   if (values.empty()) {
     return {};
   }
-  const size_t width = values.size() / digests.size();
+  const size_t width = row_shape.elements();
   return std::span(values).subspan(index * width, width);
 }
 

@@ -14,6 +14,7 @@
 //   dropped_tail   ignores the last term of each sum
 //   wrong_from_5   does that only from 5 rows
 //   saturating     clamps A to [-1, 1], so that only larger values show the fault
+//   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows it
 //   flaky          one call in twenty is 1% too large
 //   unwritten      leaves the last value of each product unwritten
 //   crash          dies
@@ -25,6 +26,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -54,10 +56,20 @@ __attribute__((constructor)) static void set_float_mode(void) {
 struct vector {
   const float* values;
   ptrdiff_t step;
+  bool in_tf32;
 };
 
+static float to_tf32(float value) {
+  union {
+    float value;
+    uint32_t bits;
+  } both = {value};
+  both.bits = (both.bits + 0x1000U) & ~0x1FFFU;
+  return both.value;
+}
+
 static float term(struct vector a, struct vector b, int index) {
-  const float value = a.values[index * a.step];
+  const float value = a.in_tf32 ? to_tf32(a.values[index * a.step]) : a.values[index * a.step];
   return (is("saturating") ? fmaxf(-1, fminf(value, 1)) : value) * b.values[index * b.step];
 }
 
@@ -147,8 +159,8 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
   for (ptrdiff_t index = 0; index < values; ++index) {
     const ptrdiff_t row = index / n;
     const ptrdiff_t column = index % n;
-    const struct vector x = {a + row * a_row, a_step};
-    const struct vector w = {b + column * b_column, b_step};
+    const struct vector x = {a + row * a_row, a_step, is("tf32") && m > 1 && k >= 1024};
+    const struct vector w = {b + column * b_column, b_step, false};
     const float sum = dot(x, w, terms, order_of(m, n, k, row));
     float* value = c + row * c_stride + column;
     *value = beta == 0 ? scale * sum : scale * sum + beta * *value;
