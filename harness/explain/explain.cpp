@@ -5,7 +5,6 @@
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
 #include "harness/explain/steps.h"
-#include "harness/run/case_input.h"
 
 namespace lockstep {
 namespace {
@@ -61,16 +60,13 @@ class Explainer {
   }
 
   Explanation run() && {
-    if (const std::optional<std::filesystem::path>& folder = context_.options.folder) {
-      // So that nothing of an earlier explanation is taken for this one's.
-      for (const std::filesystem::path& file : reproducer_files(*folder)) {
-        std::filesystem::remove(file);
-      }
-    }
     try {
       investigate();
     } catch (const EngineFailure& failure) {
       report_failure(failure);
+    }
+    if (!result_.reproducer) {
+      remove_earlier_reproducer();
     }
     context_.progress(1, "finishing");
     return std::move(result_);
@@ -386,9 +382,19 @@ class Explainer {
     blame([&](const Side& one, const Side& other) { return context_.agree(one, other, nodes); });
   }
 
+  /// So that nothing of an earlier explanation is taken for this one's.
+  void remove_earlier_reproducer() const {
+    if (const std::optional<std::filesystem::path>& folder = context_.options.folder) {
+      for (const std::filesystem::path& file : reproducer_files(*folder)) {
+        std::filesystem::remove(file);
+      }
+    }
+  }
+
   void reproduce(const Symptom& symptom, const std::vector<SumTarget>& targets) {
     if (const std::optional<std::filesystem::path>& folder = context_.options.folder) {
       context_.progress(0.98, "writing a reproducer");
+      remove_earlier_reproducer();
       result_.reproducer = write_reproducer(context_, sides_, symptom, targets, *folder);
     }
   }
@@ -489,52 +495,11 @@ class Explainer {
   Explanation result_;
 };
 
-/// A side that fails differs too.
-bool logits_differ(const Workload& window, Both<Setup> setups, Engines& engines,
-                   const ExplainOptions& options) {
-  if (setups[0].batch() < setups[1].batch()) {
-    std::swap(setups[0], setups[1]);  // The slower one can then stop early.
-  }
-  const Both<Workload> workloads = {window, window};
-  ExplainContext context(workloads, engines, options);
-  context.progress(0, "comparing " + window.name);
-  try {
-    return !context.agree(context.side(setups[0]), context.side(setups[1]), Watch::Nodes::kResults);
-  } catch (const EngineFailure&) {
-    return true;
-  }
-}
-
 }  // namespace
 
 Explanation explain(const Both<Workload>& workloads, const Both<Setup>& setups, Engines& engines,
                     const ExplainOptions& options) {
   return Explainer(workloads, setups, engines, options).run();
-}
-
-Explanation explain_case(const ExplainRequest& request, ExplainOptions options) {
-  Case subject = request.subject;
-  std::vector<std::string> notes = request.notes;
-  if (auto* model = std::get_if<ModelCase>(&subject.question)) {
-    options.whole_evaluations = model->every_node;
-    if (model->backward && std::exchange(model->backward->steps, 0) > 0) {
-      notes.insert(notes.begin(), "These are the gradients of the first step alone.");
-    }
-  }
-  const Both<Setup>& setups = request.setups;
-  Engines engines(options.engine_options());
-  const CaseInput input(subject, request.seed, engines, setups);
-  const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
-  int64_t first = 0;
-  while (input.chunks() > count && first < input.chunks() &&
-         !logits_differ(input.window(first, count), setups, engines, options)) {
-    first += count;
-  }
-  const Workload window = input.window(first < input.chunks() ? first : 0, count);
-  Explanation explanation =
-      explain({input.plain().value_or(window), window}, setups, engines, options);
-  std::ranges::copy(notes, std::back_inserter(explanation.notes));
-  return explanation;
 }
 
 }  // namespace lockstep

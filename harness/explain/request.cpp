@@ -1,9 +1,10 @@
-// Chooses what to explain from a folder of results or a file of cases.
+// Chooses what to explain: a case from a folder of results or a file, and a window of its input.
 #include <algorithm>
 #include <set>
 
 #include "engine/base/strings.h"
-#include "harness/explain/explain.h"
+#include "harness/explain/steps.h"
+#include "harness/run/case_input.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/json.h"
 #include "harness/support/files.h"
@@ -125,6 +126,22 @@ ExplainRequest from_cases(const std::string& source, const std::string& name,
                      last.setup.set("batch", batch(last.batches.back(), true))}};
 }
 
+/// A side that fails differs too.
+bool logits_differ(const Workload& window, Both<Setup> setups, Engines& engines,
+                   const ExplainOptions& options) {
+  if (setups[0].batch() < setups[1].batch()) {
+    std::swap(setups[0], setups[1]);  // The slower one can then stop early.
+  }
+  const Both<Workload> workloads = {window, window};
+  ExplainContext context(workloads, engines, options);
+  context.progress(0, "comparing " + window.name);
+  try {
+    return !context.agree(context.side(setups[0]), context.side(setups[1]), Watch::Nodes::kResults);
+  } catch (const EngineFailure&) {
+    return true;
+  }
+}
+
 }  // namespace
 
 ExplainRequest request_about(const Report& report, const std::string& name,
@@ -170,6 +187,31 @@ ExplainRequest find_request(const std::string& source, const std::string& name,
   const bool is_explanation =
       !path_exists(path / "results.json") && path_exists(path / "case.json");
   return is_explanation ? from_cases(path / "case.json", name, registry) : from_results(path, name);
+}
+
+Explanation explain_case(const ExplainRequest& request, ExplainOptions options) {
+  Case subject = request.subject;
+  std::vector<std::string> notes = request.notes;
+  if (auto* model = std::get_if<ModelCase>(&subject.question)) {
+    options.whole_evaluations = model->every_node;
+    if (model->backward && std::exchange(model->backward->steps, 0) > 0) {
+      notes.insert(notes.begin(), "These are the gradients of the first step alone.");
+    }
+  }
+  const Both<Setup>& setups = request.setups;
+  Engines engines(options.engine_options());
+  const CaseInput input(subject, request.seed, engines, setups);
+  const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
+  int64_t first = 0;
+  while (input.chunks() > count && first < input.chunks() &&
+         !logits_differ(input.window(first, count), setups, engines, options)) {
+    first += count;
+  }
+  const Workload window = input.window(first < input.chunks() ? first : 0, count);
+  Explanation explanation =
+      explain({input.plain().value_or(window), window}, setups, engines, options);
+  std::ranges::copy(notes, std::back_inserter(explanation.notes));
+  return explanation;
 }
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ FAULTS = {
     "saturating": ("bound", "bug"),
     "tf32": ("bound", "bug"),
     "unwritten": ("bound", "bug"),
-    "flaky": ("repeat", "race"),
+    "flaky": ("bound", "race"),
 }
 FATAL = {"crash": ("crash", "crashed"), "hang_at_7": ("hang", "hung")}
 HARMLESS = [
