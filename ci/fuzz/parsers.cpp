@@ -70,8 +70,8 @@ void tokenizer(const std::string& bytes, const std::string& name) {
 
 void cases(const std::string& bytes) {
   file_of("Some text.", "text.txt");
-  for (const Case& subject : read_cases({file_of(bytes, "cases.json")}, standard_backends())) {
-    for (const Grid& grid : subject.grids) {
+  for (const Case& test_case : read_cases({file_of(bytes, "cases.json")}, standard_backends())) {
+    for (const Grid& grid : test_case.grids) {
       grid.batches();
     }
   }

@@ -24,7 +24,7 @@ struct KeyMove {
 oracle::Array rotations(const Model& model, const Node& table, const std::vector<KeyMove>& moves,
                         int32_t KeyMove::*end, ThreadPool& pool) {
   std::vector<oracle::Array> inputs(table.inputs.size());
-  oracle::Question question{.pool = &pool};
+  oracle::Request request{.pool = &pool};
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (table.inputs[index] == model.inputs().positions) {
       inputs[index].type = {DType::kI32, {std::ssize(moves)}};
@@ -34,9 +34,9 @@ oracle::Array rotations(const Model& model, const Node& table, const std::vector
           model.source().tensors.at(model.graph().root_of(table.inputs[index]).name);
       inputs[index] = oracle::decode(source.type, source.read_all());
     }
-    question.inputs.push_back(&inputs[index]);
+    request.inputs.push_back(&inputs[index]);
   }
-  return oracle::evaluate(table.op, question).result;
+  return oracle::evaluate(table.op, request).result;
 }
 
 /// For either value of a pair of this length. A rotation keeps the length of the pair and of its
@@ -123,15 +123,15 @@ double distance(const TensorView& one, int64_t cell, const TensorView& other, in
 
 /// Cells lie in any order, but mostly in runs.
 std::string find_missing_cell(std::span<const TensorView> plain,
-                              std::span<const TensorView> eventful) {
+                              std::span<const TensorView> test_run) {
   // Rounding activations to int8 moves a key by about 1%, and sums in F16 by 2%. A position that is
   // off by one rotates its fastest pair by a radian.
   constexpr double kSameCell = 1.0 / 16;
   const int64_t count = plain.front().shape[1];
   for (size_t part = 0; part < plain.size(); ++part) {
-    if (plain[part].shape != eventful[part].shape || plain[part].shape[1] != count) {
+    if (plain[part].shape != test_run[part].shape || plain[part].shape[1] != count) {
       return fmt::format("the token sees {} cells of the cache, and {} in its plain run",
-                         eventful[part].shape[1], count);
+                         test_run[part].shape[1], count);
     }
   }
   int64_t next = 0;
@@ -140,7 +140,7 @@ std::string find_missing_cell(std::span<const TensorView> plain,
     for (int64_t tried = 0; tried < count && nearest > kSameCell; ++tried, ++next) {
       double apart = 0;
       for (size_t part = 0; part < plain.size(); ++part) {
-        apart = std::max(apart, distance(plain[part], cell, eventful[part], next % count));
+        apart = std::max(apart, distance(plain[part], cell, test_run[part], next % count));
       }
       nearest = std::min(nearest, apart);
     }
@@ -356,18 +356,18 @@ bool shows_cells(const CheckedToken& token) {
   return first_with(token, 0) != nullptr;
 }
 
-std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& eventful) {
+std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run) {
   const std::vector<TensorView> expected = cells_of(plain);
-  const std::vector<TensorView> seen = cells_of(eventful);
-  if (!shows_cells(plain) || !shows_cells(eventful) || expected.size() != seen.size()) {
+  const std::vector<TensorView> seen = cells_of(test_run);
+  if (!shows_cells(plain) || !shows_cells(test_run) || expected.size() != seen.size()) {
     return std::nullopt;
   }
   const std::string message = find_missing_cell(expected, seen);
   if (message.empty()) {
     return std::nullopt;
   }
-  return Violation{CheckKind::kState, message, first_with(eventful, 0)->location.at(eventful.token),
-                   eventful.token.step, eventful.event};
+  return Violation{CheckKind::kState, message, first_with(test_run, 0)->location.at(test_run.token),
+                   test_run.token.step, test_run.event};
 }
 
 }  // namespace lockstep

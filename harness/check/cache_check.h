@@ -76,6 +76,6 @@ bool shows_cells(const CheckedToken& token);
 /// For an engine that shows only the cells that a token sees. The keys and values of layer 0 follow
 /// from tokens and positions alone, so a token must see the same ones there in any two runs. That
 /// tells a fault of state from rounding.
-std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& eventful);
+std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run);
 
 }  // namespace lockstep

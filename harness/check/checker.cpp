@@ -25,9 +25,10 @@ bool all_f16(std::span<const float> values) {
       values, [](double value) { return oracle::round_to_format(value, 11, 15) == value; });
 }
 
-/// A class whose RMS score is at most 1 goes before one whose is not. Among equals, a later one
-/// must leave less than half the error. The inputs need not be random, so the score only tells
-/// classes apart: on long rows, the worst case of one hides the rounding of the next.
+/// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is taken only if it
+/// halves the error. The RMS score is needed because, on long rows, one class's worst-case bound
+/// also admits the rounding of the next. The inputs need not be random, so the score only tells
+/// classes apart.
 void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> values,
                NodeCheck& check) {
   // A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
@@ -68,7 +69,7 @@ NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
   }
   const std::vector<float> values = sample.take(output);
   const oracle::PrecisionClasses classes =
-      oracle::precision_classes(op, sample.question(), all_f16(output.values<float>()));
+      oracle::precision_classes(op, sample.request(), all_f16(output.values<float>()));
   NodeCheck check{.is_long_sum = true};
   fit_class(classes, values, check);
   if (!check.precision) {
@@ -76,7 +77,7 @@ NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
   }
   return check.precision || check.failed()
              ? check
-             : NodeCheck{.why_not_checked = std::string(kNoClassFits)};
+             : NodeCheck{.why_not_checked = std::string(kNoClassFits), .fits_no_class = true};
 }
 
 NodeCheck check_declared(OracleSample& sample, const Tensor& output, Downcast declared) {
@@ -89,7 +90,7 @@ NodeCheck check_declared(OracleSample& sample, const Tensor& output, Downcast de
   return check;
 }
 
-/// Its batch again and again, until the RMS score has enough values to go by.
+/// Repeats the instance's rows until there are enough values for an RMS score.
 OpInstance with_enough_rows(const OpInstance& instance) {
   const int64_t rows = instance.rows();
   const int64_t wanted = std::max(kFewestMatmulRows, ceil_div(kFewestForRms, instance.width()));
@@ -194,8 +195,8 @@ bool OracleSample::has_finite_inputs() const {
   return true;
 }
 
-oracle::Question OracleSample::question() const {
-  oracle::Question asked{.pool = &pool_};
+oracle::Request OracleSample::request() const {
+  oracle::Request asked{.pool = &pool_};
   for (const std::shared_ptr<const oracle::Array>& input : inputs_) {
     asked.inputs.push_back(input.get());
   }
@@ -227,7 +228,7 @@ const oracle::Truth& OracleSample::truth(std::optional<Downcast> declared) {
   if (!added) {
     return truth;
   }
-  oracle::Question asked = question();
+  oracle::Request asked = request();
   asked.declared = declared;
   truth = oracle::evaluate(instance_.op, asked);
   if (const std::optional<StateWrite>& write = record_of(instance_.op).state_write) {
@@ -309,7 +310,7 @@ NodeCheck Checker::check(OracleSample& sample, const OpResult& result, const Sid
   if (rms <= 1) {
     return check;
   }
-  double& harmless = harmless_[{instance.node().role, side.setup.family()}];
+  double& harmless = harmless_[{instance.node().role, side.setup.to_string()}];
   if (rms <= kClearlyHigher * harmless) {
     return check;
   }

@@ -42,8 +42,8 @@ class OracleSample {
   const OpInstance& instance() const { return instance_; }
   int64_t size() const;
   bool has_finite_inputs() const;
-  /// Its inputs, for a question of the caller's own.
-  oracle::Question question() const;
+  /// Its inputs, for a request of the caller's own.
+  oracle::Request request() const;
 
   /// The sampled values of an output [rows, width], and where one of them is in that output.
   std::vector<float> take(const Tensor& values) const;
@@ -70,7 +70,9 @@ struct NodeCheck {
   /// Of an op that has precision classes, unless it failed or was not checked.
   std::optional<oracle::Precision> precision;
   std::string why_not_checked;
-  /// Whether the nearness of its score to 1 says something: a correctly rounded add reaches 1.
+  bool fits_no_class = false;  ///< Whether that is why.
+  /// Other ops reach a score of 1 by correct rounding, so only the scores of long sums are
+  /// reported.
   bool is_long_sum = false;
   /// If it failed only on random inputs: the instance that has them.
   std::shared_ptr<const OpInstance> random_instance;
@@ -110,7 +112,7 @@ class Checker {
 
   ThreadPool& pool_;
   DecodedWeights weights_;
-  /// By role and family, the highest RMS score that random inputs have shown to be harmless.
+  /// By role and setup, the highest RMS score that random inputs have shown to be harmless.
   std::map<std::pair<std::string, std::string>, double> harmless_;
 };
 

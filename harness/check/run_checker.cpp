@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "engine/base/portable.h"
+#include "harness/check/cache_check.h"
+#include "harness/engines/model.h"
 #include "harness/support/process.h"
 
 namespace lockstep {
@@ -62,9 +64,10 @@ std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch) {
         outputs.push_back(row);
       }
     }
-    if (!outputs.empty() && (chosen.empty() || std::ssize(part) == batch)) {
-      chosen = outputs;
+    if (!outputs.empty() && std::ssize(part) == batch) {
+      chosen.clear();
     }
+    chosen.insert(chosen.end(), outputs.begin(), outputs.end());
   }
   return chosen;
 }
@@ -73,6 +76,15 @@ const CheckedNode* CheckedToken::find(const std::string& node) const {
   const auto found = std::ranges::find_if(
       nodes, [&](const CheckedNode& checked) { return checked.node.location.node == node; });
   return found == nodes.end() ? nullptr : &*found;
+}
+
+bool RunFindings::fails(CheckKind kind) const {
+  return std::ranges::count(violations, kind, &Violation::check) > 0;
+}
+
+std::optional<Violation> RunFindings::earliest_violation() const {
+  const auto earliest = std::ranges::min_element(violations, {}, &Violation::step);
+  return earliest == violations.end() ? std::nullopt : std::optional(*earliest);
 }
 
 RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
@@ -88,10 +100,53 @@ RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
 }
 
 RunSummary RunChecker::run(const Workload& workload, RunRequest request) {
-  if (!request.on_step && !plan_.steps) {
-    request.on_step = [this](const RunStep& /*step*/) { return tokens_left_ > 0; };
+  std::optional<CacheTracker> cache;
+  if (plan_.tracks_cache) {
+    cache.emplace(workload.model->model(), *workload.script, checker_.pool());
   }
-  return lockstep::run(workload, side_, attach(std::move(request)));
+  request.on_step = [&, next = std::move(request.on_step)](const RunStep& step) {
+    if (cache) {
+      cache->follow(step);
+    }
+    return next ? next(step) : cache || plan_.steps || tokens_left_ > 0;
+  };
+  RunSummary summary = lockstep::run(workload, side_, attach(std::move(request)));
+  if (cache) {
+    add_cache_findings(*cache, *workload.script);
+  }
+  if (plan_.compares_cells) {
+    compare_cells_with_others();
+  }
+  return summary;
+}
+
+/// The tracker stops at its first violation, after which its other checks prove nothing.
+void RunChecker::add_cache_findings(const CacheTracker& cache, const Script& script) {
+  if (script.has(Action::Kind::kShift)) {
+    findings_.worst_shift = cache.worst_shift();
+  }
+  if (const std::optional<Violation>& violation = cache.violation()) {
+    findings_.violations.insert(findings_.violations.begin(), *violation);
+    return;
+  }
+  findings_.cache_checks.insert(CheckKind::kState);
+  if (script.has(Action::Kind::kReuse)) {
+    findings_.cache_checks.insert(CheckKind::kHit);
+  }
+  if (findings_.worst_shift) {
+    findings_.cache_checks.insert(CheckKind::kShift);
+  }
+}
+
+void RunChecker::compare_cells_with_others() {
+  for (size_t index = 0; index < others_.size() && !findings_.fails(CheckKind::kState); ++index) {
+    if (std::optional<Violation> violation = compare_cells(others_[index], tokens_[index])) {
+      violation->message = violation->location.node + ": " + violation->message;
+      findings_.violations.push_back(*violation);
+    } else if (shows_cells(others_[index]) && shows_cells(tokens_[index])) {
+      findings_.cache_checks.insert(CheckKind::kState);
+    }
+  }
 }
 
 RunRequest RunChecker::attach(RunRequest request) {
@@ -127,7 +182,7 @@ std::optional<Capture> RunChecker::capture(const RunStep& step) {
     }
   }
   tokens_left_ -= present_.size();
-  const bool wanted = plan_.steps && plan_.steps(step) && !findings_.violation;
+  const bool wanted = plan_.steps && plan_.steps(step);
   if (present_.empty() && !wanted) {
     return std::nullopt;
   }
@@ -142,10 +197,10 @@ void RunChecker::visit(CapturedNode node, const RunStep& step) {
   std::ranges::copy_if(present_, std::back_inserter(owners), [&](size_t index) {
     return std::ranges::count(node.rows, tokens_[index].token) > 0;
   });
-  if (findings_.violation && owners.empty()) {
+  check_graph_inputs(node, step);
+  if (findings_.fails(CheckKind::kBound) && owners.empty()) {
     return;
   }
-  check_graph_inputs(node, step);
   const bool has_other = !owners.empty() && owners.front() < others_.size();
   CheckedNode checked = check(std::move(node), has_other ? &others_[owners.front()] : nullptr);
   add_finding(checked, step);
@@ -200,7 +255,7 @@ void RunChecker::check_graph_inputs(const CapturedNode& node, const RunStep& ste
 void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   const CapturedNode& node = checked.node;
   NodeCheck& check = checked.check;
-  if (check.why_not_checked == kNoClassFits && findings_.unfitting_op.empty()) {
+  if (check.fits_no_class && findings_.unfitting_op.empty()) {
     findings_.unfitting_op = node.location.op;
   }
   if (!check.why_not_checked.empty()) {
@@ -224,9 +279,9 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
 
 void RunChecker::report(CheckKind kind, std::string message, const Location& node,
                         const TraceRow& token, const RunStep& step) {
-  if (!findings_.violation) {
-    findings_.violation = {kind, std::move(message), node.at(token), step.index,
-                           step.event_of(token)};
+  if (!findings_.fails(kind)) {
+    findings_.violations.push_back(
+        {kind, std::move(message), node.at(token), step.index, step.event_of(token)});
   }
 }
 

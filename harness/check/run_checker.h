@@ -9,19 +9,25 @@
 
 namespace lockstep {
 
+class CacheTracker;
+
 using StepFilter = std::function<bool(const RunStep&)>;
 
 /// Up to five evaluations with outputs, from the start of a run to its end. For one run only.
 StepFilter spread_steps();
 
-/// Tokens that stand for a text: the first and last outputs of its last full batch that has any,
-/// which sees the longest context. They are of the first pass, and name no step.
+/// The tokens to check in a text: the first and last outputs of its last full batch, and the same
+/// of a shorter batch after that. They are in the first pass, and their `step` is -1.
 std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch);
 
 struct CheckPlan {
   std::vector<TraceRow> tokens;  ///< Their evaluations are checked.
-  StepFilter steps;              ///< So are these.
+  StepFilter steps;              ///< Also check the evaluations that this accepts.
   bool every_value = false;      ///< Else a sample of each node.
+
+  // In a scenario.
+  bool tracks_cache = false;    ///< With a CacheTracker.
+  bool compares_cells = false;  ///< Those that each token sees, with those of the other run.
 
   bool empty() const { return tokens.empty() && !steps; }
 };
@@ -43,11 +49,19 @@ struct CheckedToken {
 };
 
 struct RunFindings {
-  std::optional<BoundScore> bound;     ///< Absent if no node could be checked.
-  std::optional<Violation> violation;  ///< The first.
-  std::string unfitting_op;            ///< Of a node that no precision class fits.
+  std::optional<BoundScore> bound;  ///< Absent if no node could be checked.
+  /// The first of each check that failed. One kind of failure must not hide another, since a known
+  /// variance may excuse it.
+  std::vector<Violation> violations;
+  std::set<CheckKind> cache_checks;  ///< That were made to the end.
+  std::optional<double>
+      worst_shift;           ///< The largest error of a shifted key, as a share of its bound.
+  std::string unfitting_op;  ///< Of a node that no precision class fits.
   int64_t evaluations = 0;
   int64_t checked_evaluations = 0;
+
+  bool fails(CheckKind kind) const;
+  std::optional<Violation> earliest_violation() const;
 };
 
 class RunChecker {
@@ -57,10 +71,10 @@ class RunChecker {
   RunChecker(Checker& checker, Side side, CheckPlan plan,
              std::span<const CheckedToken> others = {});
 
-  /// Runs the workload with the plan's captures. If `request` has no `on_step`, and the plan no
-  /// `steps`, the run ends after the last of the plan's tokens.
+  /// Runs the workload with the plan's checks. If nothing else needs the rest of the run, it ends
+  /// after the last of the plan's tokens.
   RunSummary run(const Workload& workload, RunRequest request);
-  /// For a caller that runs it: adds the captures to `request`.
+  /// For a caller that runs a text or an op itself: adds the captures to `request`.
   RunRequest attach(RunRequest request);
 
   /// An op case's oracle answers serve all its setups.
@@ -74,6 +88,8 @@ class RunChecker {
   void visit(CapturedNode node, const RunStep& step);
   CheckedNode check(CapturedNode node, const CheckedToken* other);
   void check_graph_inputs(const CapturedNode& node, const RunStep& step);
+  void add_cache_findings(const CacheTracker& cache, const Script& script);
+  void compare_cells_with_others();
   void add_finding(CheckedNode& checked, const RunStep& step);
   void report(CheckKind kind, std::string message, const Location& node, const TraceRow& token,
               const RunStep& step);

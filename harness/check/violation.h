@@ -44,11 +44,4 @@ struct Violation {
   ScriptEvent event;
 };
 
-/// Keeps the one of the earlier step.
-inline void keep_earlier(std::optional<Violation>& first, const std::optional<Violation>& other) {
-  if (other && (!first || other->step < first->step)) {
-    first = other;
-  }
-}
-
 }  // namespace lockstep

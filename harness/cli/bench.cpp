@@ -196,21 +196,21 @@ Exit bench_ops(const Arguments& arguments) {
                "of copy");
   }
   std::vector<Json> rows;
-  for (const Case& subject : cases) {
-    const auto& question = std::get<OpCase>(subject.question);
+  for (const Case& test_case : cases) {
+    const auto& spec = std::get<OpCase>(test_case.spec);
     const OpInstance instance =
-        with_context(subject.name, [&] { return make_instance(subject.name, question, 0); });
+        with_context(test_case.name, [&] { return make_instance(test_case.name, spec, 0); });
     const OpTiming timing = time_instance(instance, calls, runtime);
     const int64_t bytes = bytes_moved(instance);
     const double bandwidth = static_cast<double>(bytes) / timing.seconds;
-    rows.push_back({{"case", subject.name},
+    rows.push_back({{"case", test_case.name},
                     {"kernel", timing.kernel},
                     {"seconds", timing.seconds},
                     {"bytes", bytes},
                     {"share", bandwidth / copy}});
     if (!json) {
       fmt::print("{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds, bandwidth / 1e9,
-                 100 * bandwidth / copy, subject.name);
+                 100 * bandwidth / copy, test_case.name);
     }
   }
   if (json) {

@@ -67,7 +67,7 @@ Explanation explain_recorded(const Arguments& arguments, ExplainOptions options)
   ExplainRequest request =
       find_request(arguments.text("source"), arguments.text("case"), registry());
   if (arguments.has("--model")) {
-    auto* model = std::get_if<ModelCase>(&request.subject.question);
+    auto* model = std::get_if<ModelCase>(&request.test_case.spec);
     if (model == nullptr) {
       refuse("--model does not go with an op case");
     }

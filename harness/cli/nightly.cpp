@@ -98,10 +98,10 @@ RunPlan plan_night(const Arguments& arguments) {
   if (cases.empty()) {
     refuse("there is no case to run, and a run of nothing is no night");
   }
-  for (const Case& subject : cases) {
-    if (options.context.seed == 0 && !options.goldens(subject)) {
+  for (const Case& test_case : cases) {
+    if (options.context.seed == 0 && !options.goldens(test_case)) {
       refuse("{}: give --golden DIR; `golden update` stores the references of your own cases there",
-             subject.file.string());
+             test_case.file.string());
     }
   }
   return {cases, options};
@@ -171,7 +171,7 @@ Exit publish_night(const Arguments& arguments, Publishing publishing, const Hist
   }
   explain_failures(report, claimed.folder(), publishing.explaining);
 
-  // From here on one writer at a time: each night is judged against the one that it follows.
+  // From here on one writer at a time: each night is compared with the one that it follows.
   const FileLock turn = history.lock();
   Changes changes = compare_night(history, report, publishing.rules);
   changes.after.name = history.next_name();

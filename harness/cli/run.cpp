@@ -66,8 +66,8 @@ std::string advice_on(const Report& report, const Acceptance& acceptance) {
 }
 
 std::filesystem::path folder_for(const Arguments& arguments, const std::vector<Case>& cases) {
-  const auto own =
-      std::ranges::find_if(cases, [](const Case& subject) { return !is_shipped(subject.file); });
+  const auto own = std::ranges::find_if(
+      cases, [](const Case& test_case) { return !is_shipped(test_case.file); });
   if (own != cases.end() && !arguments.has("--golden")) {
     refuse("{}: give --golden DIR, a folder for the references of your own cases",
            own->file.string());

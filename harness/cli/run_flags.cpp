@@ -32,10 +32,10 @@ bool is_selected(const Arguments& arguments, const std::string& name) {
          std::ranges::count(arguments.all("--case"), name) > 0;
 }
 
-std::string replay_command(const Arguments& arguments, const Case& subject,
+std::string replay_command(const Arguments& arguments, const Case& test_case,
                            const std::vector<std::string>& setups) {
-  const std::string source = is_shipped(subject.file) ? subject.file.stem() : subject.file;
-  std::vector<std::string> words = {arguments.program(), "run", source, "--case", subject.name};
+  const std::string source = is_shipped(test_case.file) ? test_case.file.stem() : test_case.file;
+  std::vector<std::string> words = {arguments.program(), "run", source, "--case", test_case.name};
   for (const std::vector<std::string>& more :
        {setup_words(setups), arguments.repeat({"--seed", "--kernel", "--golden", "--timeout"})}) {
     words.insert(words.end(), more.begin(), more.end());
@@ -98,11 +98,12 @@ std::vector<Case> selected_cases(const Arguments& arguments, const std::string& 
       refuse("--case: no case is called \"{}\"", printable(name));
     }
   }
-  std::erase_if(cases, [&](const Case& subject) { return !is_selected(arguments, subject.name); });
-  for (Case& subject : cases) {
-    subject.grids = read_grids(arguments, subject.grids);
+  std::erase_if(cases,
+                [&](const Case& test_case) { return !is_selected(arguments, test_case.name); });
+  for (Case& test_case : cases) {
+    test_case.grids = read_grids(arguments, test_case.grids);
     if (every_core) {
-      add_core_types(subject, registry());
+      add_core_types(test_case, registry());
     }
   }
   return cases;
@@ -120,8 +121,8 @@ RunOptions case_options(const Arguments& arguments) {
       });
     }
   }
-  options.replay = [&arguments](const Case& subject, const std::vector<std::string>& setups) {
-    return replay_command(arguments, subject, setups);
+  options.replay = [&arguments](const Case& test_case, const std::vector<std::string>& setups) {
+    return replay_command(arguments, test_case, setups);
   };
   return options;
 }
@@ -160,8 +161,8 @@ RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
            arguments.text("--golden"));
   }
   options.goldens = [&arguments,
-                     seed](const Case& subject) -> std::optional<std::filesystem::path> {
-    if (seed != 0 || !(arguments.has("--golden") || is_shipped(subject.file))) {
+                     seed](const Case& test_case) -> std::optional<std::filesystem::path> {
+    if (seed != 0 || !(arguments.has("--golden") || is_shipped(test_case.file))) {
       return std::nullopt;
     }
     return arguments.text("--golden", golden_folder());
@@ -185,8 +186,8 @@ std::unique_ptr<Journal> open_journal(const Arguments& arguments, const RunPlan&
 
 Report run_with_notes(const RunPlan& plan, Journal* journal) {
   Report report = run_plan(plan, journal);
-  const auto is_unguarded = [&](const Case& subject) {
-    return plan.goldens_of(subject) == nullptr;
+  const auto is_unguarded = [&](const Case& test_case) {
+    return plan.goldens_of(test_case) == nullptr;
   };
   if (report.seed != 0) {
     report.note("Goldens are for seed 0, so none was compared.");

@@ -14,36 +14,35 @@ namespace {
 
 Case sweep_case(const Arguments& arguments) {
   const auto [model, type, kv_type] = model_name(arguments);
-  ModelCase question{model, type, kv_type};
-  question.input = chunked_input(arguments);
-  question.repeat = arguments.has("--repeat");
-  question.accuracy = arguments.has("--accuracy");
-  question.every_node = arguments.has("--every-node");
+  ModelCase spec{model, type, kv_type};
+  spec.input = chunked_input(arguments);
+  spec.repeat = arguments.has("--repeat");
+  spec.accuracy = arguments.has("--accuracy");
+  spec.every_node = arguments.has("--every-node");
   Grid usual;
   usual.set("batch", {"1", "16", "512"}, registry());
-  const std::string name = question.type
-                               ? fmt::format("{}/{}", question.model, name_of(*question.type))
-                               : question.model;
-  Case subject{.name = name, .question = question, .grids = read_grids(arguments, {usual})};
+  const std::string name =
+      spec.type ? fmt::format("{}/{}", spec.model, name_of(*spec.type)) : spec.model;
+  Case test_case{.name = name, .spec = spec, .grids = read_grids(arguments, {usual})};
   arguments.parsed("--limit", [&](const std::string& text) {
-    return subject.limits = parse_limits(text, subject);
+    return test_case.limits = parse_limits(text, test_case);
   });
-  return subject;
+  return test_case;
 }
 
 /// Names the case after its file, and pins what would otherwise follow the machine.
-void prepare_freezing(const Arguments& arguments, Case& subject) {
-  subject.file = arguments.text("--save-case");
-  if (path_exists(subject.file)) {
+void prepare_freezing(const Arguments& arguments, Case& test_case) {
+  test_case.file = arguments.text("--save-case");
+  if (path_exists(test_case.file)) {
     refuse(
         "--save-case would replace {}; `golden update --reason` accepts a change in a frozen case",
-        subject.file.string());
+        test_case.file.string());
   }
   with_context("--save-case",
-               [&] { make_folder(std::filesystem::absolute(subject.file).parent_path()); });
-  subject.name = subject.file.stem();
-  subject.limits.try_emplace("growth", kUsualGrowthLimit);
-  for (Grid& grid : subject.grids) {
+               [&] { make_folder(std::filesystem::absolute(test_case.file).parent_path()); });
+  test_case.name = test_case.file.stem();
+  test_case.limits.try_emplace("growth", kUsualGrowthLimit);
+  for (Grid& grid : test_case.grids) {
     if (!grid.has("threads")) {
       grid.set("threads", {std::to_string(available_cores())}, registry());
     }
@@ -54,21 +53,21 @@ void prepare_freezing(const Arguments& arguments, Case& subject) {
 }
 
 /// Writes the case, and with --golden its references. The report's notes say what to do next.
-void freeze(const Arguments& arguments, Case subject, Report& report) {
+void freeze(const Arguments& arguments, Case test_case, Report& report) {
   for (const Result& result : report.results) {
     if (result.measured) {
-      subject.hashes = hashes_of(*result.measured);
+      test_case.hashes = hashes_of(*result.measured);
     }
   }
-  if (subject.hashes.empty()) {
+  if (test_case.hashes.empty()) {
     report.note("No setup ran to its end, so no case was saved.");
     return;
   }
-  write_frozen(subject);
+  write_frozen(test_case);
   const std::string folder = arguments.text("--golden", "goldens");
-  const std::string words = shell_join({subject.file, "--golden", folder});
+  const std::string words = shell_join({test_case.file, "--golden", folder});
   if (arguments.has("--golden") && report.passed() &&
-      accept_run({subject}, report, folder, {.write = true})) {
+      accept_run({test_case}, report, folder, {.write = true})) {
     report.note(
         fmt::format("The case and its goldens are saved; `lockstep run {}` checks them.", words));
   } else {
@@ -95,9 +94,9 @@ bool drifts_far(const Result& result) {
 }
 
 Exit sweep(const Arguments& arguments) {
-  Case subject = sweep_case(arguments);
+  Case test_case = sweep_case(arguments);
   if (arguments.has("--save-case")) {
-    prepare_freezing(arguments, subject);
+    prepare_freezing(arguments, test_case);
   } else if (arguments.has("--golden")) {
     refuse("--golden goes with --save-case; `run FILE --golden DIR` checks a saved case");
   }
@@ -107,7 +106,7 @@ Exit sweep(const Arguments& arguments) {
     return replay_command(arguments, setups);
   };
   // A backend that was asked for by name is not one to skip.
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     for (const Grid::Point& point : grid.points()) {
       if (arguments.text("--backend") != "all") {
         options.required.push_back(point.setup.without("isa").without("blas-core"));
@@ -116,7 +115,7 @@ Exit sweep(const Arguments& arguments) {
   }
   prepare_output(arguments);
 
-  Report report = run_cases({subject}, options);
+  Report report = run_cases({test_case}, options);
   if (!arguments.has("--every-node") && std::ranges::any_of(report.results, drifts_far)) {
     report.note(
         fmt::format("A mean KL above {} is more than rounding usually gives, and only a sample of "
@@ -128,7 +127,7 @@ Exit sweep(const Arguments& arguments) {
     throw Unavailable(report.results.front().reason.value_or(""));
   }
   if (arguments.has("--save-case")) {
-    freeze(arguments, subject, report);
+    freeze(arguments, test_case, report);
   }
   return publish(arguments, report);
 }

@@ -28,7 +28,8 @@ enum class Capability : uint8_t {
   /// It runs Lockstep's graph, and takes `place` rules. So its nodes can be replayed one by one.
   kGraph,
   kReadableCache,
-  /// Watching and capturing nodes change none of its bits. Nor may any of its switches.
+  /// Watching and capturing nodes change none of its bits. Its switches must not change them
+  /// either.
   kTransparent,
   /// Its exact results are the same on every machine, and so have goldens and not baselines.
   kReferenceBits,

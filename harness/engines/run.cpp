@@ -23,10 +23,10 @@ bool draws_tokens(const Script& script) {
   });
 }
 
-class Player {
+class ScriptRunner {
  public:
-  Player(Engine& engine, SharedModel& model, const Script& script, int64_t batch,
-         const RunRequest& request)
+  ScriptRunner(Engine& engine, SharedModel& model, const Script& script, int64_t batch,
+               const RunRequest& request)
       : engine_(engine),
         model_(model),
         script_(script),
@@ -319,7 +319,7 @@ RunSummary Engine::run(SharedModel& model, const Script& script, int64_t batch,
   if (script.backward) {
     require(Capability::kGradients);
   }
-  return Player(*this, model, script, batch, request).play();
+  return ScriptRunner(*this, model, script, batch, request).play();
 }
 
 }  // namespace lockstep

@@ -228,16 +228,16 @@ std::vector<BatchGroup> ScriptGraph::groups(const Node& node, int64_t batch) con
   return all;
 }
 
-oracle::GraphQuestion ScriptGraph::question() const {
-  oracle::GraphQuestion question{.counts = counts_};
+oracle::GraphRequest ScriptGraph::request() const {
+  oracle::GraphRequest request{.counts = counts_};
   for (const auto& [id, tensor] : inputs_) {
-    question.inputs[id] = oracle::decode(tensor.type(), tensor.bytes()).values;
+    request.inputs[id] = oracle::decode(tensor.type(), tensor.bytes()).values;
   }
-  question.weight = [this](const std::string& name) -> const TensorSource& {
+  request.weight = [this](const std::string& name) -> const TensorSource& {
     heartbeat();
     return model_.source().tensors.at(name);
   };
-  return question;
+  return request;
 }
 
 Trace ScriptGraph::run_oracle(ThreadPool& pool) const {
@@ -253,7 +253,7 @@ Trace ScriptGraph::run_oracle(ThreadPool& pool) const {
       trace.outputs.push_back(trace.tokens.back());
     }
   }
-  oracle::GraphQuestion asked = question();
+  oracle::GraphRequest asked = request();
   asked.observe = [&](const Node& node, const oracle::Array& output) {
     heartbeat();
     if (node.role == kLayerOutputRole || node.role == kLogitsRole) {
@@ -275,7 +275,7 @@ Trace ScriptGraph::run_oracle_backward(ThreadPool& pool) const {
   for (const ValueId output : graph_->outputs()) {
     outputs[graph_->value(output).root] = {};
   }
-  oracle::GraphQuestion asked = question();
+  oracle::GraphRequest asked = request();
   asked.observe = [&](const Node& node, const oracle::Array& output) {
     if (outputs.contains(node.output)) {
       outputs[node.output].assign(output.values.begin(), output.values.end());
@@ -293,7 +293,7 @@ double ScriptGraph::derivative_error(math::Random random, ThreadPool& pool) cons
   for (const GradientGraph::Gradient& gradient : gradients_->gradients()) {
     claimed.of_weights[gradient.name] = gradient.value;
   }
-  return oracle::derivative_error(*graph_, question(), claimed, random, pool);
+  return oracle::derivative_error(*graph_, request(), claimed, random, pool);
 }
 
 }  // namespace lockstep

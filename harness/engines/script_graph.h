@@ -64,7 +64,7 @@ class ScriptGraph {
   Operand operand(size_t node, ValueId id, const NodeValues& values) const;
   Operand cache(ValueId id, const Tensor* rows) const;
   std::vector<BatchGroup> groups(const Node& node, int64_t batch) const;
-  oracle::GraphQuestion question() const;
+  oracle::GraphRequest request() const;
   Trace run_oracle_backward(ThreadPool& pool) const;
 
   Model& model_;

@@ -90,12 +90,12 @@ std::optional<SourceGroup> as_source(const Both<const CheckedNode*>& nodes) {
     const NodeCheck& check = nodes[side]->check;
     group.kernels[side] = check.precision ? name_of(*check.precision) : "";
     group.errors[side] = nodes[side]->error;
-    const Verdict kind = check.precision ? Verdict::kRounding : Verdict::kDifferent;
-    group.kind = std::max(group.kind, check.failed() ? Verdict::kBug : kind);
   }
-  if (group.kernels[0] != group.kernels[1]) {
-    group.kind = std::max(group.kind, Verdict::kPrecision);
-  }
+  const NodeCheck& check_a = nodes[0]->check;
+  const NodeCheck& check_b = nodes[1]->check;
+  group.kind = kind_of_difference(check_a.failed() || check_b.failed(),
+                                  check_a.precision && check_b.precision,
+                                  check_a.precision == check_b.precision);
   return group;
 }
 
@@ -153,10 +153,11 @@ class CaptureStep {
   /// unwatched.
   void compare_sides() {
     const bool has_nodes = sides_[0].can(kNodes) && sides_[1].can(kNodes);
-    const bool lined_up = sides_[0].setup.engine() != sides_[1].setup.engine();
-    const Nodes shared = lined_up ? Nodes::kLayers : Nodes::kAll;
-    traced_ = compare(
-        {.nodes = has_nodes ? shared : Nodes::kResults, .values = true, .unfused = !lined_up});
+    const bool shares_layers_only = different_engines(sides_);
+    const Nodes shared = shares_layers_only ? Nodes::kLayers : Nodes::kAll;
+    traced_ = compare({.nodes = has_nodes ? shared : Nodes::kResults,
+                       .values = true,
+                       .unfused = !shares_layers_only});
     bool changed = false;
     for (const size_t side : kSides) {
       result_.sides[side].tracing_changes_it =
@@ -192,42 +193,33 @@ class CaptureStep {
     if (first_) {
       plan.tokens.push_back(first_->tokens[side]);
     }
+    if (result_.scenario) {
+      std::ranges::copy(tokens_of(traced_.suspects, side), std::back_inserter(plan.tokens));
+      plan.compares_cells = side == 1 && !different_engines(sides_);
+    }
+    // Other evaluations can be captured without a change to the later ones.
     if (result_.scenario && sides_[side].can(kTransparent)) {
-      for (const Both<TraceRow>& tokens : traced_.suspects) {
-        plan.tokens.push_back(tokens[side]);
-      }
       plan.every_value = options.every_node || options.whole_evaluations;
       plan.steps = [spread = spread_steps(), all = options.every_node,
                     stopwatch = Stopwatch()](const RunStep& step) {
         return spread(step) || all || stopwatch.seconds() < kSecondsOfScenario;
       };
     }
+    plan.tracks_cache =
+        CacheTracker::applies(context_.workloads[side], sides_[side], plan.every_value);
     plan.tokens.push_back(plain_.logits.peak.value_or(Both<TraceRow>{})[side]);
     return plan;
   }
 
   void check_side(size_t side) {
-    const Workload& workload = context_.workloads[side];
     const CheckPlan plan = plan_for(side);
-    const bool pairs_up = sides_[0].can(kTransparent) == sides_[1].can(kTransparent);
-    RunChecker checks(context_.checker, sides_[side], plan,
-                      std::span(tokens_[0]).first(pairs_up ? tokens_[0].size() : 0));
-    RunRequest request;
-    std::optional<CacheTracker> cache;
-    if (CacheTracker::applies(workload, sides_[side], plan.every_value)) {
-      cache.emplace(workload.model->model(), *workload.script, context_.pool());
-      request.on_step = [&](const RunStep& step) {
-        cache->follow(step);
-        return true;
-      };
-    }
+    RunChecker checks(context_.checker, sides_[side], plan, tokens_[0]);
     if (sides_[side].can(kOperands)) {
-      checks.run(workload, request);
+      checks.run(context_.workloads[side], {});
     }
     const RunFindings& findings = checks.findings();
-    violations_[side] = cache ? cache->violation() : std::nullopt;
-    keep_earlier(violations_[side], findings.violation);
-    if (side == 1 && plan.steps && !findings.violation && result_.scenario) {
+    violations_[side] = findings.earliest_violation();
+    if (side == 1 && plan.steps && !violations_[side] && result_.scenario) {
       result_.scenario->outcome.push_back(fmt::format(
           "the oracle judged {} of B's evaluations, {}", with_commas(findings.checked_evaluations),
           plan.every_value ? "whole" : "each by a sample"));
@@ -277,14 +269,13 @@ class CaptureStep {
                                              : "its op is not among those that are judged";
       }
     }
-    // Where the first node only inherits from one that the sides do not share, their classes as a
-    // whole decide.
+    // If the first node that differs has different inputs, the sides' sets of classes decide.
     const Both<std::set<oracle::Precision>> classes = {classes_in(report.precisions[0]),
                                                        classes_in(report.precisions[1])};
-    const bool is_checked = report.lined_up ? !classes[0].empty() && !classes[1].empty()
-                                            : report.why_not.empty() && !report.tracing_hides;
-    const Verdict of_classes = classes[0] == classes[1] ? Verdict::kRounding : Verdict::kPrecision;
-    result_.verdict = is_checked ? of_classes : Verdict::kDifferent;
+    const bool is_checked = report.different_engines
+                                ? !classes[0].empty() && !classes[1].empty()
+                                : report.why_not.empty() && !report.tracing_hides;
+    result_.verdict = kind_of_difference(false, is_checked, classes[0] == classes[1]);
     for (const CheckedNode& a : tokens_[0].front().nodes) {
       const CheckedNode* b = tokens_[1].front().find(a.node.location.node);
       if (const std::optional<SourceGroup> source = b ? as_source({&a, b}) : std::nullopt) {
@@ -336,13 +327,6 @@ class CaptureStep {
 
   /// Faults that no single node's check shows.
   std::optional<Violation> other_violation(size_t side) const {
-    const bool shares_cells =
-        result_.scenario && sides_[0].setup.engine() == sides_[1].setup.engine();
-    for (size_t token = 0; side == 1 && shares_cells && token < tokens_[1].size(); ++token) {
-      if (std::optional<Violation> found = compare_cells(tokens_[0][token], tokens_[1][token])) {
-        return found;
-      }
-    }
     if (const std::optional<TraceRow>& row = plain_.logits.first_non_finite[side]) {
       return Violation{CheckKind::kFinite, "the logits are not finite", Location{"logits"}.at(*row),
                        row->step};

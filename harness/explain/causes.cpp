@@ -33,7 +33,7 @@ std::vector<std::string> differing_axes(const Both<Side>& sides) {
   };
   std::vector<std::string> axes;
   for (const auto& [axis, value] : all.choices()) {
-    // Shares and places mean nothing in another list of devices.
+    // Options such as tensor-split refer to the list of devices, and so change together with it.
     const bool goes_with_devices =
         axis != "devices" && find_axis(axis).of_devices && differs("devices");
     if (differs(axis) && sides[0].engine->obeys(axis) && sides[1].engine->obeys(axis) &&
@@ -44,8 +44,8 @@ std::vector<std::string> differing_axes(const Both<Side>& sides) {
   return axes;
 }
 
-/// `side` with one axis as `other` has it. That may bring in a backend with axes on which `side`
-/// has no opinion, and those are then the other's too.
+/// `side` with one axis as `other` has it. Axes that `side` ignores are also copied from `other`,
+/// since a new backend may use them.
 Setup step_toward(const Side& side, const Side& other, const std::string& changed) {
   Setup setup = changed == "devices" ? side.setup.with_devices_of(other.setup)
                                      : side.setup.with(changed, other.setup);
@@ -84,7 +84,7 @@ Switches fewest_that_help(Switches switches, const Trial& trial) {
   bool out_of_time = false;
   const auto helps = [&](const Switches& some) {
     try {
-      // A switch that could not be cleared in time may be the one, so no later one can be named.
+      // After a trial has timed out, stop: that switch may be the cause.
       const std::optional<bool> helped = out_of_time ? std::nullopt : trial(some);
       out_of_time = !helped;
       return helped.value_or(false);
@@ -190,9 +190,8 @@ class SideTrials {
 
 std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& sides,
                                    const Agreement& agree) {
-  const Both<std::string> engines = {sides[0].setup.engine(), sides[1].setup.engine()};
-  if (engines[0] != engines[1]) {
-    return {{"engine", engines, true}};
+  if (different_engines(sides)) {
+    return {{"engine", {sides[0].setup.engine(), sides[1].setup.engine()}, true}};
   }
   std::vector<AxisReport> reports;
   for (const std::string& axis : differing_axes(sides)) {
@@ -223,7 +222,7 @@ void find_switches_of_side(ExplainContext& context, const Repeater& suspect, siz
 
 void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
                            Explanation& explanation) {
-  // The slower side goes second, where it can stop early. In a scenario the sides have their roles.
+  // The slower side goes second, where it can stop early. A scenario's sides cannot be swapped.
   const size_t first =
       context.workload().is_scenario() || sides[0].batch() >= sides[1].batch() ? 0 : 1;
   const auto makes_equal = [&](const Switches& some) {

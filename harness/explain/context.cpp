@@ -20,7 +20,7 @@ RepeatLimit ExplainContext::limit(double seconds) const {
 
 bool ExplainContext::agree(const Side& a, const Side& b, Watch::Nodes nodes) {
   const auto is_known = [&](const Side& side) { return known_.contains(side.setup.to_string()); };
-  // In a scenario the sides have their roles, and what is known is of side A.
+  // In a scenario A and B run different scripts, so they cannot be swapped.
   const bool is_symmetric = !workload().is_scenario();
   if (is_symmetric && !is_known(a) && is_known(b)) {
     return agree(b, a, nodes);

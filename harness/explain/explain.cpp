@@ -11,11 +11,13 @@ namespace {
 
 using enum Capability;
 
-/// For whole runs of each side. Where they are traced by turns, only half of them are plain.
+/// Seconds for repeating each side. Replayed sides get more, because every second run is traced.
 constexpr double kPlainRepeatSeconds = 3;
 constexpr double kRepeatSeconds = 5;
-/// More, where no difference leads to a node to repeat instead.
+/// For sides that agree, since only whole runs can then reveal a race.
 constexpr double kMoreRepeatSeconds = 15;
+/// For finding the node of a race.
+constexpr double kLocateSeconds = 30;
 /// For each side of each source other than the suspect.
 constexpr double kExampleSeconds = 0.4;
 
@@ -115,7 +117,7 @@ class Explainer {
       result_.sides[side] = {sides_[side].setup, engine.exact, engine.facts};
     }
     if (!both_can(kOps)) {
-      result_.captured = {.lined_up = sides_[0].setup.engine() != sides_[1].setup.engine()};
+      result_.captured = {.different_engines = different_engines(sides_)};
     }
   }
 
@@ -195,7 +197,8 @@ class Explainer {
       context_.progress(
           0.15 * static_cast<double>(side),
           fmt::format("running side {}, {}", kSideNames[side], sides_[side].setup.to_string()));
-      repeater.repeat(context_.limit(seconds)).locate_race();
+      repeater.repeat(context_.limit(seconds))
+          .locate_race(context_.replays() ? kLocateSeconds : seconds);
       SideReport& report = result_.sides[side];
       report = {.setup = sides_[side].setup,
                 .exact = repeater.exact(),
@@ -359,8 +362,7 @@ class Explainer {
            order_of({context_, suspect.instance, sides_[1], target})}};
     }
     for (const size_t side : {1, 0}) {
-      // A kernel that is wrong alone may show otherwise under another plan, and is wrong all the
-      // same.
+      // If the node fails alone, its kernel is at fault, and no switch.
       if (replay.unlike_run[side] && !result_.passed() && !fails(sides_[side])) {
         blame_switches_of(side);
       }
@@ -415,19 +417,20 @@ class Explainer {
     if (!result_.logits) {
       return;
     }
-    const bool lined_up = result_.captured.value_or(CaptureReport{}).lined_up;
+    const bool two_engines = different_engines(sides_);
     if (result_.logits->kl_mean() > LogitsDifference::kLargeDivergence && !result_.fault) {
       result_.notes.push_back(fmt::format(
           "A mean KL above {} is more than rounding usually gives. Nodes are judged one at a time, "
           "so {}: see where the growth leaps.",
           LogitsDifference::kLargeDivergence,
-          lined_up ? "the engines may still read the file as two models"
-                   : "a fault may lie between them, or a mixture may have chosen other experts"));
+          two_engines
+              ? "the engines may still read the file as two models"
+              : "a fault may lie between them, or a mixture may have chosen other experts"));
     }
-    if (lined_up || !result_.scenario) {
+    if (two_engines || !result_.scenario) {
       blame_bits(Watch::Nodes::kResults);
     }
-    if (!lined_up) {
+    if (!two_engines) {
       context_.progress(0.9, "turning the switches off");
       find_switches_of_both(context_, sides_, result_);
     }
@@ -473,7 +476,7 @@ class Explainer {
       result_.fault->node.location = location.at(node.rows.at(location.position));
       scenario.event = alone.fault->sides[0] ? ScriptEvent{} : node.events.at(location.position);
     } else if (alone.first) {
-      // The batch alone brings it on, whatever happened to the sequence before.
+      // The difference needs only this batch, so report the batch and not an earlier event.
       scenario.event = node.batch_mates.at(alone.first->location.position);
     } else {
       result_.notes.push_back(fmt::format(

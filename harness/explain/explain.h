@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// A race of one run in twenty escapes this many 6 times in 1,000.
+/// With this many runs, a race that hits 5% of runs is missed 0.6% of the time.
 inline constexpr int64_t kEnoughRepeats = 100;
 
 struct ExplainOptions {
@@ -18,7 +18,7 @@ struct ExplainOptions {
   /// Whole runs of each side. Absent: as many as time allows, up to kEnoughRepeats.
   std::optional<int64_t> repeats;
   bool every_node = false;  ///< Whether the oracle checks every value, and not a sample.
-  /// Whether it does so in those evaluations of a scenario that it checks.
+  /// In a scenario: whether it checks every value of each evaluation that it checks at all.
   bool whole_evaluations = false;
   int64_t timeout = 0;  ///< Seconds that a child process may take to answer. Zero: any.
   /// Where the reproducer goes. Absent: none is made.
@@ -29,14 +29,15 @@ struct ExplainOptions {
   EngineOptions engine_options() const { return {registry, forced_kernel, timeout, true}; }
 };
 
-/// Both sides run one workload; or in a scenario, A the plain script and B the eventful one.
-/// `engines` has the options' own. Throws Unavailable if the machine lacks a setup.
+/// Both sides run one workload; or in a scenario, A the plain script and B the test one.
+/// `engines` is made from `options.engine_options()`. Throws Unavailable if the machine lacks a
+/// setup.
 Explanation explain(const Both<Workload>& workloads, const Both<Setup>& setups, Engines& engines,
                     const ExplainOptions& options);
 
 /// A case as something to explain.
 struct ExplainRequest {
-  Case subject;
+  Case test_case;
   int64_t seed = 0;
   std::string forced_kernel;
   Both<Setup> setups;

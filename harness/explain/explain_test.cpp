@@ -23,8 +23,8 @@ Both<Setup> setups(const char* a, const char* b) {
 
 Explanation explain_tiny(const BackendRegistry& registry, const Both<Setup>& sides,
                          int64_t repeats = 2) {
-  const ModelCase question{.model = "synth:tiny", .input = RandomSequences{{40}}};
-  return explain_case({.subject = {"tiny", "", question}, .setups = sides},
+  const ModelCase spec{.model = "synth:tiny", .input = RandomSequences{{40}}};
+  return explain_case({.test_case = {"tiny", "", spec}, .setups = sides},
                       {.registry = &registry, .repeats = repeats});
 }
 
@@ -47,7 +47,7 @@ ExplainRequest clean_request(int64_t seed) {
   } else {
     model.input = RandomSequences{{1 + random.below(70), 1 + random.below(9)}, either(), either()};
   }
-  ExplainRequest request{.subject = {"clean", "", model}, .seed = seed};
+  ExplainRequest request{.test_case = {"clean", "", model}, .seed = seed};
   for (Setup& setup : request.setups) {
     setup.set("backend", either() ? "cpu" : "blas");
     setup.set("batch", std::to_string(1 + random.below(either() ? 8 : 80)));
@@ -60,9 +60,9 @@ ExplainRequest clean_request(int64_t seed) {
 
 Report run_request(ExplainRequest request, const BackendRegistry& registry) {
   for (const Setup& setup : request.setups) {
-    request.subject.grids.push_back(Grid::of(setup, registry));
+    request.test_case.grids.push_back(Grid::of(setup, registry));
   }
-  return run_cases({request.subject}, {.context = {.registry = &registry, .seed = request.seed}});
+  return run_cases({request.test_case}, {.context = {.registry = &registry, .seed = request.seed}});
 }
 
 TEST(Explain, RaisesNoAlarmOverTheCleanEngine) {
@@ -137,9 +137,10 @@ TEST(Explain, FindsALossOfPrecisionOnRandomInputs) {
       "matmul", planted::from_tokens(2), planted::narrow_activations(planted::through_tf32));
   OpCase op{&find_record("matmul"), {{{"type", "f32"}, {"rows", "17"}, {"width", "2049"}}}};
   op.pattern = Pattern::kSmall;
-  const Explanation found = explain_case(
-      {.subject = {"long", "", op}, .setups = setups("backend=suspect,batch=1", "backend=suspect")},
-      {.registry = &registry, .repeats = 2});
+  const Explanation found =
+      explain_case({.test_case = {"long", "", op},
+                    .setups = setups("backend=suspect,batch=1", "backend=suspect")},
+                   {.registry = &registry, .repeats = 2});
   EXPECT_THAT(found.fault.value_or(FaultReport{}).message, HasSubstr("a loss of precision"));
 }
 
@@ -264,7 +265,7 @@ TEST(Explain, KeepsTheRunApartFromItsPoisonedReplay) {
 TEST(Explain, SaysWhenOnlyASampleWasChecked) {
   const BackendRegistry registry = standard_backends();
   const ExplainRequest request{
-      .subject = {"long", "", ModelCase{.model = "synth:tiny", .input = RandomSequences{{300}}}},
+      .test_case = {"long", "", ModelCase{.model = "synth:tiny", .input = RandomSequences{{300}}}},
       .setups = setups("batch=100", "batch=300")};
   const Explanation sampled = explain_case(request, {.registry = &registry, .repeats = 2});
   const Explanation whole =

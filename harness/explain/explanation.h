@@ -25,7 +25,7 @@ struct RepeatCount {
   int64_t runs = 0;
   int64_t odd = 0;  ///< The runs that did not give the usual result.
 
-  /// So many that the fault, at the rate that was seen, would escape them once in 400 times.
+  /// The clean runs that rule out the race at its observed rate, with a 1 in 400 chance of a miss.
   int64_t runs_to_clear() const { return odd == 0 ? 2 : ceil_div(6 * runs, odd); }
 };
 
@@ -165,7 +165,7 @@ struct Reproducer {
   bool holds_weights = false;         ///< Whether a program does; the case's operands always may.
 };
 
-/// Of a scenario, in which side A is the plain run and side B the eventful one.
+/// Of a scenario, in which side A is the plain run and side B the test one.
 struct ScenarioReport {
   std::string kind;
   ScriptEvent event;  ///< What came before the fault, or else before the first difference.
@@ -173,7 +173,7 @@ struct ScenarioReport {
   bool explains_node = false;        ///< Whether a node was taken out, and explained alone.
 };
 
-/// So many of a side's nodes of one op keep a precision class; or were not checked, for one reason.
+/// Counts one op's nodes that fit one precision class, or that were not checked for one reason.
 struct PrecisionTally {
   std::string op;
   std::optional<oracle::Precision> precision;
@@ -183,8 +183,8 @@ struct PrecisionTally {
 
 /// Where a side cannot run single ops, so that its nodes are only captured as they run.
 struct CaptureReport {
-  bool lined_up = false;   ///< Two engines, which share only the layers' outputs and the logits.
-  bool has_nodes = false;  ///< Whether more than the logits could be compared.
+  bool different_engines = false;
+  bool has_nodes = false;      ///< Whether more than the logits could be compared.
   bool tracing_hides = false;  ///< The logits differ, but not while the nodes are watched.
   Both<std::vector<PrecisionTally>> precisions;
   /// Of the first node that differs; or why it was not checked.
@@ -210,7 +210,7 @@ struct Explanation {
   std::optional<FaultReport> fault;
   std::vector<AxisReport> axes;
   std::vector<SourceGroup> sources;
-  int64_t inheritors = 0;
+  int64_t propagated = 0;    ///< Nodes that differ only because their inputs do.
   double checked_share = 0;  ///< Of all the nodes' values, those that met the oracle.
   bool followed_to_the_end = true;
   std::optional<Both<double>> errors;  ///< Of all the sources, against float64.

@@ -191,7 +191,7 @@ Json tallies_json(const std::vector<PrecisionTally>& tallies) {
 }
 
 Json capture_json(const CaptureReport& report, const std::vector<std::string>& switches) {
-  return {{"lined_up", report.lined_up},
+  return {{"lined_up", report.different_engines},
           {"tracing_hides", report.tracing_hides},
           {"first", with_both({}, report.first_precisions, precision_json)},
           {"classes", with_both({}, report.precisions, tallies_json)},
@@ -229,7 +229,7 @@ std::string explanation_json(const Explanation& explanation) {
   });
   document["axes"] = list_of(explanation.axes, axis_json);
   document["sources"] = list_of(explanation.sources, source_json);
-  document["inheritors"] = explanation.inheritors;
+  document["inheritors"] = explanation.propagated;
   document["judged_share"] = explanation.checked_share;
   if (explanation.errors) {
     const std::optional<size_t> nearer = explanation.nearer();

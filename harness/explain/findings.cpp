@@ -11,8 +11,6 @@
 namespace lockstep {
 namespace {
 
-using Lines = std::vector<std::string>;
-
 /// The first few, and a count of the rest.
 Lines at_most(size_t count, Lines lines, std::string_view noun) {
   if (lines.size() > count) {
@@ -33,7 +31,7 @@ Lines side_lines(const Explanation& found) {
   const SideReport& side = found.sides[Index];
   const std::string library = library_words(side.facts);
   const std::string bounded = library.empty() ? "bounded" : "bounded; " + library;
-  const char* role = Index == 0 ? ", plain: alone, and a token at a time" : ", eventful";
+  const char* role = Index == 0 ? ", plain: alone, and a token at a time" : ", the test run";
   return {fmt::format("{} ({}){}", side.setup.to_string(), side.exact ? "exact" : bounded,
                       found.scenario ? role : "")};
 }
@@ -193,10 +191,10 @@ Lines source_lines(const Explanation& found) {
                                 largest < HUGE_VAL ? "up to " : "", figure(largest)));
   }
   lines = at_most(5, lines, "more group");
-  if (found.inheritors > 0) {
+  if (found.propagated > 0) {
     lines.push_back(fmt::format("{} only inherit{} a difference",
-                                counted(found.inheritors, "other node"),
-                                found.inheritors > 1 ? "" : "s"));
+                                counted(found.propagated, "other node"),
+                                found.propagated > 1 ? "" : "s"));
   }
   return lines;
 }
@@ -385,105 +383,6 @@ Lines order_lines(const Explanation& found) {
                       look_alike ? ", but in another tree" : "")};
 }
 
-std::string place_phrase(const std::string& rules) {
-  constexpr size_t kLongest = 80;
-  return rules.size() <= kLongest
-             ? "place=" + rules
-             : fmt::format("a list of {} place rules (see --json)", split(rules, '/').size());
-}
-
-Lines switch_lines(const Explanation& found) {
-  if (!found.cause_switch || found.captured) {
-    return {};
-  }
-  const SwitchReport& report = *found.cause_switch;
-  return {fmt::format("with {}, side {} gave the bits of the plainest plan in {} of {}",
-                      switches_phrase(report), kSideNames[report.side], report.runs,
-                      counted(report.runs, "run"))};
-}
-
-/// Where no `place` rule applies, the switches are the only cure.
-Lines switch_cure_lines(const Explanation& found) {
-  const bool races = found.verdict == Verdict::kRace;
-  if (found.tried_switches.empty()) {
-    return {};
-  }
-  if (!found.cause_switch) {
-    return {
-        fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),
-                    races ? "could not be shown to end the race" : "did not make the sides equal")};
-  }
-  const SwitchReport& report = *found.cause_switch;
-  return {races ? fmt::format("with {}, side {} gave one result in {}", switches_phrase(report),
-                              kSideNames[report.side], counted(report.runs, "run"))
-                : fmt::format("{} on both sides was run, and makes their logits equal",
-                              switches_phrase(report))};
-}
-
-Lines cure_lines(const Explanation& found) {
-  if (found.captured) {
-    return switch_cure_lines(found);
-  }
-  if (!found.workaround) {
-    const bool wanted = !found.cause_switch && !found.scenario &&
-                        found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
-    return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
-                  : Lines{};
-  }
-  const Workaround& trial = *found.workaround;
-  if (!trial.works) {
-    return {fmt::format("none found: {} was run, and did not help", place_phrase(trial.place()))};
-  }
-  const bool same_rule = trial.rules[0] == trial.rules[1];
-  Lines rules;
-  Lines lines;
-  for (const size_t side : kSides) {
-    const Workaround::Cost& cost = trial.sides[side];
-    if (!cost.changed) {
-      continue;
-    }
-    if (!same_rule || side == 1) {
-      rules.push_back(fmt::format("{} on {}", place_phrase(cost.setup.get("place")),
-                                  same_rule ? "both sides" : kSideNames[side]));
-    }
-    lines.push_back(
-        fmt::format("{}: a run takes {} s, from {} s; the first moved nodes' error is {}, from {}",
-                    kSideNames[side], figure(cost.seconds_after), figure(cost.seconds_before),
-                    figure(cost.error_after), figure(cost.error_before)));
-  }
-  lines.insert(lines.begin(), fmt::format("{} was run, and {}", listed(rules),
-                                          found.fault ? "the sides are then right and equal"
-                                                      : "makes them equal"));
-  if (trial.brings_int8) {
-    lines.emplace_back(
-        "the error grows because, on quantised weights, exact kernels round activations to int8");
-  }
-  return lines;
-}
-
-Lines replay_lines(const Explanation& found) {
-  if (found.captured) {
-    return {};
-  }
-  if (!found.reproducer) {
-    return (found.scenario ? found.scenario->explains_node : found.first || found.fault)
-               ? Lines{"--out DIR writes a reproducer, and a page with plots"}
-               : Lines{};
-  }
-  const Reproducer& reproducer = *found.reproducer;
-  Lines lines = {reproducer.command};
-  if (!reproducer.shows) {
-    lines.emplace_back("that case holds the node, but did not show this when it was tried");
-  }
-  if (!reproducer.programs.empty()) {
-    lines.push_back(fmt::format("for the library's maker: {}, {}", listed(reproducer.programs),
-                                reproducer.holds_weights
-                                    ? "whose .bin file HOLDS WEIGHTS or activations of the model"
-                                    : "on seeded inputs"));
-  }
-  return lines;
-}
-
 Lines skipped_lines(const Explanation& found) {
   Lines lines;
   for (const std::string& steps : found.not_checked) {
@@ -507,8 +406,8 @@ std::vector<Finding> findings(const Explanation& explanation) {
            {"Axes", axis_lines},         {"First", first_lines},     {"Sources", source_lines},
            {"Order", order_lines},       {"Growth", growth_lines},   {"Routes", route_lines},
            {"Flips", flip_lines},        {"Range", range_lines},     {"Classes", precision_lines},
-           {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", cure_lines},
-           {"Replay", replay_lines},     {"Skipped", skipped_lines}, {"Note", note_lines}}) {
+           {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", workaround_lines},
+           {"Replay", reproducer_lines}, {"Skipped", skipped_lines}, {"Note", note_lines}}) {
     if (Lines lines = lines_of(explanation); !lines.empty()) {
       result.push_back({label, std::move(lines)});
     }

@@ -42,12 +42,11 @@ Repeater& Repeater::repeat(const RepeatLimit& limit) {
 }
 
 /// Only a traced run can say where, and a single pair cannot tell a race from tracing's effect.
-void Repeater::locate_race() {
-  constexpr double kSeconds = 30;
+void Repeater::locate_race(double seconds) {
   constexpr int64_t kFewestRuns = 4;
   double spent = 0;
   for (int64_t extra = 0; count().odd > 0 && !race() && extra < 2 * kEnoughRepeats &&
-                          (extra < kFewestRuns || spent < kSeconds);
+                          (extra < kFewestRuns || spent < seconds);
        ++extra) {
     spent += run_once(!traces_ || extra % kFewestRuns != 1);
   }

@@ -30,9 +30,9 @@ struct SideState {
   double fetch_seconds = 0;
 };
 
-/// Of a router's output, whose rows are `chosen` experts' numbers and then their weights.
-std::span<const float> route_part(const Tensor& routes, int64_t chosen, int64_t row, int64_t part) {
-  return routes.values<float>().subspan((2 * row + part) * chosen, chosen);
+std::span<const float> row_of(const Tensor& values, int64_t row) {
+  const int64_t width = values.shape().width();
+  return values.values<float>().subspan(row * width, width);
 }
 
 RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores) {
@@ -52,10 +52,6 @@ RouteChoice route_choice(std::span<const float> numbers, std::span<const float> 
   }
   choice.margin = worst_chosen - best_other;
   return choice;
-}
-
-Location location_in(const Trace& trace, size_t node, int64_t row) {
-  return trace.nodes[node].location().at(trace.rows_of(trace.nodes[node])[row]);
 }
 
 class Replayer {
@@ -100,11 +96,8 @@ class Replayer {
  private:
   NodeFinding& finding() { return result_.nodes[node_]; }
 
-  /// Zero unless the current node is a router.
-  int64_t chosen_experts() const {
-    const auto count = record_of(nodes_[node_].op).chosen_experts;
-    return count != nullptr ? count(nodes_[node_].op) : 0;
-  }
+  /// Null unless the current node is a router.
+  auto route_row() const { return record_of(nodes_[node_].op).route_row; }
 
   bool has_finite_inputs(size_t side) const {
     return std::ranges::all_of(context_.reads(node_),
@@ -142,7 +135,7 @@ class Replayer {
       if (result_.lost_at) {
         return;
       }
-      // What a side makes of values that it has already spoiled is no news.
+      // Skip a side whose inputs are not finite, or that has already failed.
       if (has_finite_inputs(other) && !states_[other].has_failed) {
         OracleSample sample(instance, instance.width(), budget_ / 4,
                             telling_differences(outputs[base].values(), outputs[other].values()),
@@ -244,13 +237,13 @@ class Replayer {
     }
   }
 
-  /// The numbers of experts measure nothing, and count only in the bits.
+  /// Experts' indices count as differing bits, but are left out of the relative difference.
   Difference difference_of(const Tensor& a, const Tensor& b) const {
     Difference difference = compare(b.values<float>(), a.values<float>());
-    if (const int64_t chosen = chosen_experts(); chosen > 0) {
+    if (const auto parts = route_row()) {
       DifferenceMeter weights;
       for (int64_t row = 0; row < a.shape()[0]; ++row) {
-        weights.add(route_part(b, chosen, row, 1), route_part(a, chosen, row, 1));
+        weights.add(parts(row_of(b, row)).weights, parts(row_of(a, row)).weights);
       }
       difference.relative = weights.result().relative;
     }
@@ -258,11 +251,11 @@ class Replayer {
   }
 
   /// While the sides still hold the scores.
-  void compare_routes(const Both<NodeOutput>& outputs, int64_t chosen) {
+  void compare_routes(const Both<NodeOutput>& outputs) {
     RoutesReport& routes = result_.routes;
     for (int64_t row = 0; row < outputs[0].values().shape()[0]; ++row, ++routes.count) {
       const auto numbers = [&](size_t side) {
-        return route_part(outputs[side].values(), chosen, row, 0);
+        return route_row()(row_of(outputs[side].values(), row)).experts;
       };
       if (std::ranges::equal(std::as_bytes(numbers(0)), std::as_bytes(numbers(1))) ||
           routes.changed++ > 0) {
@@ -270,8 +263,7 @@ class Replayer {
       }
       const auto choice = [&](size_t side) {
         const Tensor& scores = *states_[side].values[context_.reads(node_).front()];
-        const int64_t experts = scores.shape().width();
-        return route_choice(numbers(side), scores.values<float>().subspan(row * experts, experts));
+        return route_choice(numbers(side), row_of(scores, row));
       };
       routes.first = {location_in(*traces_[0], node_, row), {choice(0), choice(1)}};
     }
@@ -279,15 +271,16 @@ class Replayer {
 
   /// Returns the first row that is not finite.
   std::optional<int64_t> measure_range(const Tensor& output) {
-    const std::span<const float> values = output.values<float>();
-    const int64_t chosen = chosen_experts();
+    const auto parts = route_row();
     std::optional<int64_t> first_bad;
     float largest = 0;
-    for (int64_t index = 0; index < std::ssize(values); ++index) {
-      if (!std::isfinite(values[index])) {
-        first_bad = first_bad.value_or(index / output.shape().width());
-      } else if (chosen == 0 || index / chosen % 2 == 1) {
-        largest = std::max(largest, std::abs(values[index]));
+    for (int64_t row = 0; row < output.shape()[0]; ++row) {
+      const std::span<const float> values = row_of(output, row);
+      if (!first_bad && !all_finite(values)) {
+        first_bad = row;
+      }
+      for (const float value : parts != nullptr ? parts(values).weights : values) {
+        largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
       }
     }
     if (largest > result_.range.largest) {
@@ -300,8 +293,8 @@ class Replayer {
   /// Takes in each side's own output, and lets go of those that nothing reads any more. Equal
   /// outputs are held once.
   void advance(Both<NodeOutput>& outputs) {
-    if (const int64_t chosen = chosen_experts(); chosen > 0 && !context_.workload().op) {
-      compare_routes(outputs, chosen);
+    if (route_row() != nullptr && !context_.workload().op) {
+      compare_routes(outputs);
     }
     if (outputs[0].values().bytes() != outputs[1].values().bytes()) {
       const Difference difference = difference_of(outputs[0].values(), outputs[1].values());
@@ -347,84 +340,11 @@ class Replayer {
   Replay result_;
 };
 
-Verdict kind_of(const NodeFinding& finding) {
-  if (finding.is_faulty()) {
-    return Verdict::kBug;
-  }
-  return finding.downcasts[0] == finding.downcasts[1] ? Verdict::kRounding : Verdict::kPrecision;
-}
-
-void add_source(const Node& node, const NodeFinding& finding, std::optional<std::string> stage,
-                double relative, std::vector<SourceGroup>& groups) {
-  auto group = std::ranges::find_if(groups, [&](const SourceGroup& known) {
-    return known.role == node.role && known.stage == stage && known.kind == kind_of(finding);
-  });
-  if (group == groups.end()) {
-    group = groups.insert(group, {.role = node.role,
-                                  .op = std::string(name_of(node.op)),
-                                  .stage = std::move(stage),
-                                  .kind = kind_of(finding),
-                                  .kernels = finding.kernels,
-                                  .downcasts = finding.downcasts});
-  }
-  if (node.layer != kNoLayer) {
-    group->layers.push_back(node.layer);
-  }
-  ++group->nodes;
-  group->relative = relative <= group->relative ? group->relative : relative;
-  for (const size_t side : kSides) {
-    group->errors[side] = std::hypot(group->errors[side], finding.errors[side]);
-  }
-}
-
-void add_sources(const std::vector<Node>& nodes, const Replay& replay, Explanation& explanation) {
-  Both<double> norms{};
-  double count = 0;
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    const NodeFinding& finding = replay.nodes[index];
-    if (!finding.source) {
-      explanation.inheritors += finding.differs ? 1 : 0;
-      continue;
-    }
-    for (const StageDifference& stage : finding.stages) {
-      add_source(nodes[index], finding, std::string(stage.stage), visible(true, stage.relative),
-                 explanation.sources);
-    }
-    if (finding.stages.empty()) {
-      add_source(nodes[index], finding, {}, visible(true, finding.own), explanation.sources);
-    }
-    explanation.verdict = std::max(explanation.verdict, kind_of(finding));
-    norms = {std::hypot(norms[0], finding.errors[0]), std::hypot(norms[1], finding.errors[1])};
-    ++count;
-  }
-  for (SourceGroup& group : explanation.sources) {
-    const double root = std::sqrt(static_cast<double>(group.nodes));
-    group.errors = {group.errors[0] / root, group.errors[1] / root};
-  }
-  if (count > 0) {
-    explanation.errors = {norms[0] / std::sqrt(count), norms[1] / std::sqrt(count)};
-  }
-}
-
-void add_notes(const std::vector<Node>& nodes, const Replay& replay, Explanation& explanation) {
-  for (const size_t side : kSides) {
-    if (const std::optional<Suspect>& suspect = replay.unlike_run[side]) {
-      explanation.notes.push_back(fmt::format(
-          "On side {}, {} gives other bits alone, in poisoned memory, than in the whole run: it "
-          "depends on something besides its inputs, such as the plan around it, stale memory or an "
-          "address.",
-          kSideNames[side], nodes[suspect->node].name()));
-    }
-  }
-  if (replay.lost_at) {
-    explanation.notes.push_back(
-        fmt::format("The replay could not follow the run past {}: no later node was judged or "
-                    "looked at as a source.",
-                    nodes[*replay.lost_at].name()));
-  }
-}
-
 }  // namespace
+
+Location location_in(const Trace& trace, size_t node, int64_t row) {
+  return trace.nodes[node].location().at(trace.rows_of(trace.nodes[node])[row]);
+}
 
 Replay replay_graph(ExplainContext& context, const Both<Side>& sides,
                     const Both<const Trace*>& traces) {
@@ -439,62 +359,6 @@ OpInstance fetch_instance(const ExplainContext& context, const Side& side, size_
     values[read] = std::make_shared<Tensor>(tensor_of(trace.nodes[read]));
   }
   return context.instance(node, values);
-}
-
-NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
-                         const Both<const Trace*>& traces) {
-  const OpInstance& instance = suspect.instance;
-  const int64_t row = suspect.element.row;
-  NodeReport report{.location = location_in(*traces[0], suspect.node, row),
-                    .output = instance.output_type().to_string()};
-  for (const Operand& operand : instance.operands) {
-    report.inputs.push_back(operand.type().to_string());
-  }
-  for (const size_t side : kSides) {
-    report.kernels[side] = traces[side]->nodes[suspect.node].kernels.at(row);
-    report.batches[side] = instance.batch_holding(row, sides[side].batch()).rows;
-    for (const Operand& operand : instance.operands) {
-      TensorType type = operand.type();
-      type.shape[0] =
-          operand.kind == Operand::Kind::kPerToken ? report.batches[side] : type.shape[0];
-      report.batch_inputs[side].push_back(type.to_string());
-    }
-  }
-  return report;
-}
-
-void summarise(const ExplainContext& context, const Replay& replay, const Both<Side>& sides,
-               const Both<const Trace*>& traces, Explanation& explanation) {
-  const std::vector<Node>& nodes = context.nodes();
-  if (replay.first) {
-    explanation.verdict = Verdict::kRounding;
-    explanation.first = describe_node(*replay.first, sides, traces);
-  }
-  if (const std::optional<Suspect>& fault = replay.fault) {
-    explanation.verdict = Verdict::kBug;
-    explanation.fault = {describe_node(*fault, sides, traces), replay.nodes[fault->node].faulty,
-                         replay.failed_check.failure(), replay.failed_check.score.holds()};
-  }
-  add_sources(nodes, replay, explanation);
-  explanation.checked_share =
-      static_cast<double>(replay.checked_values) / static_cast<double>(max64(replay.values, 1));
-  explanation.followed_to_the_end = !replay.lost_at;
-  for (size_t index = 0; index < replay.lost_at.value_or(nodes.size()); ++index) {
-    const NodeFinding& finding = replay.nodes[index];
-    explanation.growth.push_back(
-        {nodes[index].name(), nodes[index].layer, nodes[index].role == kLayerOutputRole,
-         visible(finding.differs, finding.relative), visible(finding.source, finding.own)});
-  }
-  explanation.range = replay.range;
-  if (replay.routes.count > 0) {
-    explanation.routes = replay.routes;
-  }
-  if (context.workload().has_logits() && replay.nodes.back().differs) {
-    explanation.logits = context.compare_logits(
-        {replay.outputs[0]->values<float>(), replay.outputs[1]->values<float>()},
-        traces[0]->outputs);
-  }
-  add_notes(nodes, replay, explanation);
 }
 
 }  // namespace lockstep

@@ -89,11 +89,11 @@ ExplainRequest from_results(const fs::path& folder, const std::string& name) {
 }
 
 /// Throws Unavailable if the machine can run none.
-std::vector<Grid::Point> runnable_points(const Case& subject, const BackendRegistry& registry) {
+std::vector<Grid::Point> runnable_points(const Case& test_case, const BackendRegistry& registry) {
   const Engines engines({&registry});
   std::vector<Grid::Point> points;
   std::string reason;
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     for (const Grid::Point& point : grid.points()) {
       try {
         engines.check_present(point.setup);
@@ -111,17 +111,17 @@ ExplainRequest from_cases(const std::string& source, const std::string& name,
   const std::vector<Case> cases = read_cases({source}, registry);
   std::vector<std::string> names(cases.size());
   std::ranges::transform(cases, names.begin(), &Case::name);
-  const Case& subject = *std::ranges::find(cases, choose_case(source, name, names), &Case::name);
+  const Case& test_case = *std::ranges::find(cases, choose_case(source, name, names), &Case::name);
   // Of the words that stand for several batch sizes, the smallest and the largest.
   const auto batch = [](const std::string& word, bool largest) {
     const bool all = word == "all" || (word == "edges" && largest);
     return all ? std::to_string(1 << 24) : std::to_string(parse_integer(word).value_or(1));
   };
-  const std::vector<Grid::Point> points = runnable_points(subject, registry);
+  const std::vector<Grid::Point> points = runnable_points(test_case, registry);
   Grid::Point first = points.front();
   // A scenario has its two sides in itself, so one setup serves for both.
-  Grid::Point last = subject.is_scenario() ? first : points.back();
-  return {.subject = subject,
+  Grid::Point last = test_case.is_scenario() ? first : points.back();
+  return {.test_case = test_case,
           .setups = {first.setup.set("batch", batch(first.batches.front(), false)),
                      last.setup.set("batch", batch(last.batches.back(), true))}};
 }
@@ -190,9 +190,9 @@ ExplainRequest find_request(const std::string& source, const std::string& name,
 }
 
 Explanation explain_case(const ExplainRequest& request, ExplainOptions options) {
-  Case subject = request.subject;
+  Case test_case = request.test_case;
   std::vector<std::string> notes = request.notes;
-  if (auto* model = std::get_if<ModelCase>(&subject.question)) {
+  if (auto* model = std::get_if<ModelCase>(&test_case.spec)) {
     options.whole_evaluations = model->every_node;
     if (model->backward && std::exchange(model->backward->steps, 0) > 0) {
       notes.insert(notes.begin(), "These are the gradients of the first step alone.");
@@ -200,7 +200,7 @@ Explanation explain_case(const ExplainRequest& request, ExplainOptions options) 
   }
   const Both<Setup>& setups = request.setups;
   Engines engines(options.engine_options());
-  const CaseInput input(subject, request.seed, engines, setups);
+  const CaseInput input(test_case, request.seed, engines, setups);
   const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
   int64_t first = 0;
   while (input.chunks() > count && first < input.chunks() &&

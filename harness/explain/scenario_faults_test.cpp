@@ -30,9 +30,9 @@ class PlantedInScenario : public testing::TestWithParam<Guarantee> {
     if (found == suite.end()) {
       throw std::runtime_error("the suite lacks " + name);
     }
-    Case subject = *found;
-    subject.grids = {Grid::of(Setup::parse("backend=suspect,threads=1,batch=32"), registry_)};
-    report_ = run_cases({subject}, {.context = {.registry = &registry_}});
+    Case test_case = *found;
+    test_case.grids = {Grid::of(Setup::parse("backend=suspect,threads=1,batch=32"), registry_)};
+    report_ = run_cases({test_case}, {.context = {.registry = &registry_}});
     std::set<std::string> names;
     for (const CheckKind kind : report_.results.at(0).failed_checks()) {
       names.emplace(name_of(kind));

@@ -59,6 +59,19 @@ class ExplainContext {
   std::map<std::string, Trace> known_;  ///< By setup.
 };
 
+/// Two engines share no nodes but the layers' outputs and the logits.
+inline bool different_engines(const Both<Side>& sides) {
+  return sides[0].setup.engine() != sides[1].setup.engine();
+}
+
+/// Of nodes that differ on identical inputs, by what their checks found.
+inline Verdict kind_of_difference(bool failed, bool checked, bool same_precision) {
+  if (failed || !checked) {
+    return failed ? Verdict::kBug : Verdict::kDifferent;
+  }
+  return same_precision ? Verdict::kRounding : Verdict::kPrecision;
+}
+
 /// F32 [rows, width].
 Tensor tensor_of(const TracedNode& node);
 
@@ -73,8 +86,8 @@ class Repeater {
 
   /// At least twice. The limit's runs include those so far.
   Repeater& repeat(const RepeatLimit& limit);
-  /// If the side races, traces it until two runs differ.
-  void locate_race();
+  /// If the side races, traces it until two runs differ or the time is up.
+  void locate_race(double seconds);
 
   const Side& side() const { return side_; }
   /// The commonest trace, which has all nodes if it `traces`; and the digests of its results.
@@ -224,6 +237,10 @@ Replay replay_graph(ExplainContext& context, const Both<Side>& sides,
                     const Both<const Trace*>& traces);
 /// A node on the inputs that it has in a run of its own.
 OpInstance fetch_instance(const ExplainContext& context, const Side& side, size_t node);
+Location location_in(const Trace& trace, size_t node, int64_t row);
+
+// summary.cpp: what a replay found, as an explanation has it.
+
 NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
                          const Both<const Trace*>& traces);
 /// Gives an explanation its sources, its growth and its verdict.

@@ -49,7 +49,7 @@ std::string what_changes(const Explanation& explanation) {
       axes.push_back(axis.axis);
     }
   }
-  const char* otherwise = explanation.scenario ? "the eventful run" : "the setup";
+  const char* otherwise = explanation.scenario ? "the test run" : "the setup";
   return fmt::format("{} change{}", axes.empty() ? otherwise : listed(axes),
                      axes.size() > 1 ? "" : "s");
 }
@@ -114,7 +114,7 @@ std::string captured_answer(const Explanation& found, const CaptureReport& repor
                        checked ? kClassesKept : "No node could be judged");
   }
   const std::string& first = found.first->location.node;
-  if (report.lined_up) {
+  if (report.different_engines) {
     return two_engines_answer(found, first);
   }
   return fmt::format(

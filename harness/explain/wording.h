@@ -5,9 +5,11 @@
 
 namespace lockstep {
 
+using Lines = std::vector<std::string>;
+
 struct Finding {
   std::string label;
-  std::vector<std::string> lines;
+  Lines lines;
 };
 
 std::string headline(const Explanation& explanation);
@@ -15,6 +17,12 @@ std::vector<Finding> findings(const Explanation& explanation);
 
 /// Both, wrapped for a terminal.
 std::string explanation_text(const Explanation& explanation);
+
+// The findings of remedies.cpp. Each gives no line where it has nothing to say.
+
+Lines switch_lines(const Explanation& found);
+Lines workaround_lines(const Explanation& found);
+Lines reproducer_lines(const Explanation& found);
 
 // Phrases that the headline and the findings share.
 

@@ -64,8 +64,8 @@ OpInstance expert_sum(const Parameters& parameters, Inputs& inputs) {
            {kPerToken, make_routes(chosen, chosen, false, inputs)}}};
 }
 
-int64_t chosen_of(const Op& op) {
-  return std::get<Route>(op).chosen;
+RouteRow route_row(std::span<const float> row) {
+  return {row.first(row.size() / 2), row.last(row.size() / 2)};
 }
 
 /// One expert's matrix, by the tokens of the batch that chose it.
@@ -107,7 +107,7 @@ std::vector<OpRecord> expert_records() {
                       {"weights", kWord, "normalised", {"normalised", "plain"}},
                       {"scores", kWord, "distinct", {"distinct", "ties"}}},
        .make = route,
-       .chosen_experts = chosen_of},
+       .route_row = route_row},
       {.op = ExpertMatmul::kName,
        .parameters = {weight_type_parameter(),
                       experts,

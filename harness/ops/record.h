@@ -62,6 +62,12 @@ struct SumProbe {
   std::function<void(OpInstance&, std::span<const float>)> set_terms;
 };
 
+/// One token's chosen experts.
+struct RouteRow {
+  std::span<const float> experts;
+  std::span<const float> weights;
+};
+
 struct OpRecord {
   std::string_view op;
 
@@ -94,8 +100,8 @@ struct OpRecord {
   void (*move_pages)(OpInstance& instance, const BatchGroup& group) = nullptr;
 
   // Explaining a difference.
-  /// Of a router: each row of its output is so many experts' numbers, and then their weights.
-  int64_t (*chosen_experts)(const Op& op) = nullptr;
+  /// Of a router: what one row of its output means. Its first operand is the experts' scores.
+  RouteRow (*route_row)(std::span<const float> row) = nullptr;
   /// Prepares one batch, and says how to probe the sum that makes an element.
   SumProbe (*probe_sum)(OpInstance& batch, const Element& element) = nullptr;
   /// Of an op that a library computes as several matmuls: the one that makes an element of a batch.

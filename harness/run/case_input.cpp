@@ -127,24 +127,24 @@ ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
   });
 }
 
-CaseInput::CaseInput(const Case& subject, int64_t seed, Engines& engines,
+CaseInput::CaseInput(const Case& test_case, int64_t seed, Engines& engines,
                      std::span<const Setup> setups)
-    : case_(subject), whole_{subject.name} {
-  if (const auto* op = std::get_if<OpCase>(&subject.question)) {
-    whole_.op = std::make_shared<OpInstance>(make_instance(subject.name, *op, seed));
+    : case_(test_case), whole_{test_case.name} {
+  if (const auto* op = std::get_if<OpCase>(&test_case.spec)) {
+    whole_.op = std::make_shared<OpInstance>(make_instance(test_case.name, *op, seed));
     return;
   }
-  const auto& asked = std::get<ModelCase>(subject.question);
+  const auto& asked = std::get<ModelCase>(test_case.spec);
   model_ = Engines::open_model({asked.model, asked.type, asked.kv_type}, setups);
   whole_.model = model_.get();
   const ModelInfo info = engines.info(*model_, setups);
-  math::Random random(seed, subject.name);
+  math::Random random(seed, test_case.name);
   Script script;
   if (const auto* scenario = std::get_if<Scenario>(&asked.input)) {
     ScenarioScripts scripts = write_scripts(info, *scenario, random);
-    plain_ = {subject.name, nullptr, model_.get(),
+    plain_ = {test_case.name, nullptr, model_.get(),
               std::make_shared<Script>(std::move(scripts.plain))};
-    script = std::move(scripts.eventful);
+    script = std::move(scripts.test_run);
   } else if (const auto* sequences = std::get_if<RandomSequences>(&asked.input)) {
     info.check_length(std::ranges::max(sequences->lengths));
     script = Script::of(random_schedule(*sequences, info.vocabulary, random));
@@ -157,7 +157,7 @@ CaseInput::CaseInput(const Case& subject, int64_t seed, Engines& engines,
 }
 
 int64_t CaseInput::widest() const {
-  if (const auto* op = std::get_if<OpCase>(&case_.question)) {
+  if (const auto* op = std::get_if<OpCase>(&case_.spec)) {
     return op->tokens;
   }
   return is_chunked() ? std::ssize(text_->tokens()) : whole_.widest();
@@ -237,7 +237,7 @@ std::string CaseInput::arrangement() const {
 }
 
 CaseInput::Identity CaseInput::identify(ThreadPool& pool) const {
-  if (const auto* op = std::get_if<OpCase>(&case_.question)) {
+  if (const auto* op = std::get_if<OpCase>(&case_.spec)) {
     return {digest_of_op(*whole_.op, *op)};
   }
   const ModelInput input = describe_model(pool);

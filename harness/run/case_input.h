@@ -14,8 +14,8 @@ ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input);
 
 class CaseInput {
  public:
-  /// `setups` are those that will run it. `subject` outlives it, and it outlives its workloads.
-  CaseInput(const Case& subject, int64_t seed, Engines& engines, std::span<const Setup> setups);
+  /// `setups` are those that will run it. `test_case` outlives it, and it outlives its workloads.
+  CaseInput(const Case& test_case, int64_t seed, Engines& engines, std::span<const Setup> setups);
 
   /// No batch is larger.
   int64_t widest() const;

@@ -30,11 +30,11 @@ struct Setups {
   double weight = 0;
 };
 
-Setups setups_of(const Case& subject, double tokens) {
+Setups setups_of(const Case& test_case, double tokens) {
   constexpr double kCoreTypes = 12;
   constexpr double kReadsWeights = 16;
   Setups total;
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     double points = 1;
     for (const auto& [axis, words] : grid.lists()) {
       const bool every_core = axis == "blas-core" && std::ranges::count(words, "all") > 0;
@@ -81,52 +81,50 @@ double parameters_of(const std::string& model) {
   return parameters;
 }
 
-int64_t tokens_of(const ModelCase& question) {
-  if (const auto* sequences = std::get_if<RandomSequences>(&question.input)) {
+int64_t tokens_of(const ModelCase& spec) {
+  if (const auto* sequences = std::get_if<RandomSequences>(&spec.input)) {
     return std::reduce(sequences->lengths.begin(), sequences->lengths.end());
   }
-  if (const auto* scenario = std::get_if<Scenario>(&question.input)) {
+  if (const auto* scenario = std::get_if<Scenario>(&spec.input)) {
     return static_cast<int64_t>(std::min(estimated_tokens(*scenario), 1e9));
   }
   constexpr int64_t kBytesPerToken = 4;
-  const auto& input = std::get<ChunkedInput>(question.input);
+  const auto& input = std::get<ChunkedInput>(spec.input);
   const auto* text = std::get_if<std::string>(&input.content);
   const int64_t tokens = text != nullptr ? std::ssize(*text) / kBytesPerToken
                                          : std::ssize(std::get<std::vector<Token>>(input.content));
   return input.chunks > 0 ? input.chunk * input.chunks : std::max(tokens, input.chunk);
 }
 
-double model_cost(const Case& subject, const ModelCase& question) {
-  const auto tokens = static_cast<double>(tokens_of(question));
-  const Setups setups = setups_of(subject, tokens);
-  // A scenario judges only a few of its evaluations.
-  const double judging = question.is_scenario() ? 1 : 4;
+double model_cost(const Case& test_case, const ModelCase& spec) {
+  const auto tokens = static_cast<double>(tokens_of(spec));
+  const Setups setups = setups_of(test_case, tokens);
+  // A scenario checks only a few of its evaluations.
+  const double checking = spec.is_scenario() ? 1 : 4;
   // A backward pass is about two forward ones.
-  const double passes =
-      question.backward ? 3 * static_cast<double>(question.backward->steps + 1) : 1;
-  const double runs = passes * (question.repeat ? 2 : 1) + (question.every_node ? judging : 0);
+  const double passes = spec.backward ? 3 * static_cast<double>(spec.backward->steps + 1) : 1;
+  const double runs = passes * (spec.repeat ? 2 : 1) + (spec.every_node ? checking : 0);
   return setups.count * kSecondsPerModelSetup +
-         setups.weight * runs * tokens * parameters_of(question.model) * kSecondsPerModelStep;
+         setups.weight * runs * tokens * parameters_of(spec.model) * kSecondsPerModelStep;
 }
 
-double steps_per_token(const OpCase& question) {
-  if (question.record->steps_per_token != nullptr) {
-    return question.record->steps_per_token(question.parameters, question.tokens);
+double steps_per_token(const OpCase& spec) {
+  if (spec.record->steps_per_token != nullptr) {
+    return spec.record->steps_per_token(spec.parameters, spec.tokens);
   }
   double steps = 1;
-  for (const Parameter& parameter : question.record->parameters) {
+  for (const Parameter& parameter : spec.record->parameters) {
     if (parameter.kind == Parameter::Kind::kPositive) {
-      steps *= static_cast<double>(question.parameters.count(parameter.name));
+      steps *= static_cast<double>(spec.parameters.count(parameter.name));
     }
   }
   return steps;
 }
 
-double op_cost(const Case& subject, const OpCase& question) {
-  const auto tokens = static_cast<double>(question.tokens);
-  const double steps =
-      question.stored ? bytes_in(*question.stored) : tokens * steps_per_token(question);
-  const Setups setups = setups_of(subject, tokens);
+double op_cost(const Case& test_case, const OpCase& spec) {
+  const auto tokens = static_cast<double>(spec.tokens);
+  const double steps = spec.stored ? bytes_in(*spec.stored) : tokens * steps_per_token(spec);
+  const Setups setups = setups_of(test_case, tokens);
   return setups.count * kSecondsPerOpSetup + setups.weight * steps * kSecondsPerOpStep;
 }
 
@@ -155,10 +153,10 @@ std::string digest_of(const std::vector<Case>& cases, const RunOptions& options)
   Digest digest;
   digest.add(fmt::format("{},{},{}", options.command, options.context.seed,
                          options.context.forced_kernel));
-  for (const Case& subject : cases) {
-    digest.add(json_line(write_entry(subject, last_step)))
-        .add(json_line(write_grids(subject, last_step)));
-    const auto* model = std::get_if<ModelCase>(&subject.question);
+  for (const Case& test_case : cases) {
+    digest.add(json_line(write_entry(test_case, last_step)))
+        .add(json_line(write_grids(test_case, last_step)));
+    const auto* model = std::get_if<ModelCase>(&test_case.spec);
     const auto* input = model != nullptr ? std::get_if<ChunkedInput>(&model->input) : nullptr;
     if (const auto* text = input != nullptr ? std::get_if<std::string>(&input->content) : nullptr) {
       digest.add(*text);
@@ -171,10 +169,10 @@ std::string digest_of(const std::vector<Case>& cases, const RunOptions& options)
 std::string stamps_of(const std::vector<Case>& cases) {
   std::error_code ignored;
   std::set<fs::path> files;
-  for (const Case& subject : cases) {
-    if (const auto* op = std::get_if<OpCase>(&subject.question)) {
+  for (const Case& test_case : cases) {
+    if (const auto* op = std::get_if<OpCase>(&test_case.spec)) {
       files.insert(op->stored.value_or(""));
-    } else if (const std::string& model = std::get<ModelCase>(subject.question).model;
+    } else if (const std::string& model = std::get<ModelCase>(test_case.spec).model;
                names_a_path(model)) {
       const std::vector<fs::path> shards = gguf_shard_paths(model);
       files.insert(shards.begin(), shards.end());
@@ -195,8 +193,8 @@ std::string stamps_of(const std::vector<Case>& cases) {
 
 RunPlan::RunPlan(const std::vector<Case>& cases, RunOptions options)
     : options_(std::move(options)) {
-  for (const Case& subject : cases) {
-    if (const auto folder = golden_folder_of(subject); folder && !stores_.contains(*folder)) {
+  for (const Case& test_case : cases) {
+    if (const auto folder = golden_folder_of(test_case); folder && !stores_.contains(*folder)) {
       stores_[*folder] = GoldenStore::read(*folder);
     }
   }
@@ -213,9 +211,9 @@ void RunPlan::take_shard(const std::vector<Case>& cases, Shard& shard) {
   std::vector<double> costs;
   Digest plan;
   plan.add(digest_of(cases, options_));
-  for (const Case& subject : cases) {
-    costs.push_back(cost_of(subject));
-    const GoldenStore* store = goldens_of(subject);
+  for (const Case& test_case : cases) {
+    costs.push_back(cost_of(test_case));
+    const GoldenStore* store = goldens_of(test_case);
     plan.add(store != nullptr ? store->digest : "none");
   }
   const std::vector<std::vector<int64_t>> shards = balance(costs, shard.count);
@@ -227,12 +225,12 @@ void RunPlan::take_shard(const std::vector<Case>& cases, Shard& shard) {
   }
 }
 
-std::optional<fs::path> RunPlan::golden_folder_of(const Case& subject) const {
-  return options_.goldens ? options_.goldens(subject) : std::nullopt;
+std::optional<fs::path> RunPlan::golden_folder_of(const Case& test_case) const {
+  return options_.goldens ? options_.goldens(test_case) : std::nullopt;
 }
 
-const GoldenStore* RunPlan::goldens_of(const Case& subject) const {
-  const std::optional<fs::path> folder = golden_folder_of(subject);
+const GoldenStore* RunPlan::goldens_of(const Case& test_case) const {
+  const std::optional<fs::path> folder = golden_folder_of(test_case);
   return folder ? &stores_.at(*folder) : nullptr;
 }
 
@@ -243,13 +241,13 @@ std::vector<fs::path> RunPlan::golden_folders() const {
   return folders;
 }
 
-double cost_of(const Case& subject) {
-  if (subject.cost) {
-    return *subject.cost;
+double cost_of(const Case& test_case) {
+  if (test_case.cost) {
+    return *test_case.cost;
   }
-  const auto* op = std::get_if<OpCase>(&subject.question);
-  return op != nullptr ? op_cost(subject, *op)
-                       : model_cost(subject, std::get<ModelCase>(subject.question));
+  const auto* op = std::get_if<OpCase>(&test_case.spec);
+  return op != nullptr ? op_cost(test_case, *op)
+                       : model_cost(test_case, std::get<ModelCase>(test_case.spec));
 }
 
 }  // namespace lockstep

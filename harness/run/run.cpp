@@ -21,12 +21,12 @@
 namespace lockstep {
 namespace {
 
-std::string hash_mismatches(const Case& subject, const Measurements& measured) {
+std::string hash_mismatches(const Case& test_case, const Measurements& measured) {
   std::vector<std::string> failures;
   for (const auto& [which, hash] : hashes_of(measured)) {
-    if (subject.hashes.contains(which) && subject.hashes.at(which) != hash) {
+    if (test_case.hashes.contains(which) && test_case.hashes.at(which) != hash) {
       failures.push_back(fmt::format("the hash of the {} is {}, but {} was frozen", which, hash,
-                                     printable(subject.hashes.at(which))));
+                                     printable(test_case.hashes.at(which))));
     }
   }
   return failures.empty() ? "" : join(failures, "; ") + "; `golden update --reason` accepts that";
@@ -34,19 +34,19 @@ std::string hash_mismatches(const Case& subject, const Measurements& measured) {
 
 /// `frozen`: the model and the tokens have the case's hashes. `limit`: the drift is within its
 /// limits.
-void check_hashes_and_limits(const Case& subject, Result& result) {
+void check_hashes_and_limits(const Case& test_case, Result& result) {
   if (!result.measured) {
     return;
   }
   const Measurements& measured = *result.measured;
   const Levels levels = levels_of(measured);
   const std::string against = measured.drift.against;
-  if (!subject.hashes.empty()) {
-    result.check(CheckKind::kFrozen, hash_mismatches(subject, measured));
+  if (!test_case.hashes.empty()) {
+    result.check(CheckKind::kFrozen, hash_mismatches(test_case, measured));
   }
   bool limited = false;
   std::vector<std::string> failures;
-  for (const auto& [figure, limit] : subject.limits) {
+  for (const auto& [figure, limit] : test_case.limits) {
     const auto level = levels.find(figure);
     limited = limited || level != levels.end();
     if (level != levels.end() && level->second > limit) {
@@ -115,9 +115,9 @@ void send(int descriptor, Message kind, const Json& json) {
   write_line(descriptor, static_cast<char>(kind) + json_line(json));
 }
 
-Outcome single_result(const Case& subject, const Setup& setup, Status status,
+Outcome single_result(const Case& test_case, const Setup& setup, Status status,
                       const std::string& reason) {
-  return {{{subject.name, subject.subject(), setup, setup.family(), status, reason}}};
+  return {{{test_case.name, test_case.subject(), setup, setup.family(), status, reason}}};
 }
 
 std::string cause_of(const ExitStatus& status, int64_t timeout) {
@@ -126,29 +126,29 @@ std::string cause_of(const ExitStatus& status, int64_t timeout) {
              : "crash: the worker ended with " + status.describe();
 }
 
-Setup first_setup(const Case& subject) {
-  return subject.grids.front().points().front().setup;
+Setup first_setup(const Case& test_case) {
+  return test_case.grids.front().points().front().setup;
 }
 
 /// A case that cannot start gives one result that says why.
-Outcome outcome_of(const Case& subject, const RunContext& context, Engines& engines) {
+Outcome outcome_of(const Case& test_case, const RunContext& context, Engines& engines) {
   try {
-    return run_case(subject, context, engines);
+    return run_case(test_case, context, engines);
   } catch (const InputError& error) {
     if (context.bad_case_fails) {
-      return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+      return single_result(test_case, first_setup(test_case), Status::kFailed, error.what());
     }
-    if (subject.file.empty()) {
+    if (test_case.file.empty()) {
       throw;
     }
-    refuse("{}: case {}: {}", subject.file.string(), subject.name, error.what());
+    refuse("{}: case {}: {}", test_case.file.string(), test_case.name, error.what());
   } catch (const Unavailable& error) {
-    return single_result(subject, first_setup(subject), Status::kSkipped, error.what());
+    return single_result(test_case, first_setup(test_case), Status::kSkipped, error.what());
   } catch (const std::bad_alloc&) {
-    return single_result(subject, first_setup(subject), Status::kSkipped,
+    return single_result(test_case, first_setup(test_case), Status::kSkipped,
                          "the machine ran out of memory");
   } catch (const std::exception& error) {
-    return single_result(subject, first_setup(subject), Status::kFailed, error.what());
+    return single_result(test_case, first_setup(test_case), Status::kFailed, error.what());
   }
 }
 
@@ -174,8 +174,8 @@ int work(int descriptor, std::span<const Case> cases, RunContext context,
     for (const Setup& setup : required) {
       require(setup, engines);
     }
-    for (const Case& subject : cases) {
-      send(descriptor, kOutcome, pack_outcome(outcome_of(subject, context, engines)));
+    for (const Case& test_case : cases) {
+      send(descriptor, kOutcome, pack_outcome(outcome_of(test_case, context, engines)));
     }
   } catch (const InputError& error) {
     send(descriptor, kBadInput, error.what());
@@ -234,7 +234,7 @@ void run_in_workers(std::span<const Case> cases, RunContext context,
   } while (!cases.empty());
 }
 
-void compare_with_goldens(const Case& subject, const GoldenStore& store, bool kernel_forced,
+void compare_with_goldens(const Case& test_case, const GoldenStore& store, bool kernel_forced,
                           Outcome& outcome) {
   for (Result& result : outcome.results) {
     // A forced kernel changes which products the library sees, so its baselines do not apply.
@@ -249,17 +249,17 @@ void compare_with_goldens(const Case& subject, const GoldenStore& store, bool ke
           fmt::format("{} is a new environment: it has no baselines.", *environment));
     }
   }
-  if (!subject.limits.empty()) {
-    check_growth(growth_limit(subject), outcome.results);
+  if (!test_case.limits.empty()) {
+    check_growth(growth_limit(test_case), outcome.results);
   }
   for (Result& result : outcome.results) {
-    apply_variance(store, growth_limit(subject), result);
+    apply_variance(store, growth_limit(test_case), result);
   }
 }
 
 /// An exact result fails by comparison with the first one, and a limit by comparison with the
 /// family's smallest batch. The replay needs that setup too.
-void add_replays(const Case& subject, const RunOptions& options, Outcome& outcome) {
+void add_replays(const Case& test_case, const RunOptions& options, Outcome& outcome) {
   for (Result& result : outcome.results) {
     if (result.status != Status::kFailed || !options.replay) {
       continue;
@@ -277,24 +277,24 @@ void add_replays(const Case& subject, const RunOptions& options, Outcome& outcom
                 failed.contains(CheckKind::kVariance))) {
       setups.insert(setups.begin(), result.measured->drift.against);
     }
-    result.replay = options.replay(subject, setups);
+    result.replay = options.replay(test_case, setups);
   }
 }
 
 /// Makes the checks that need no worker, and adds the case to the report.
 void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
-  const Case& subject = plan.cases().at(report.cases.size());
+  const Case& test_case = plan.cases().at(report.cases.size());
   for (Result& result : entry.outcome.results) {
-    check_hashes_and_limits(subject, result);
+    check_hashes_and_limits(test_case, result);
   }
-  if (const GoldenStore* store = plan.goldens_of(subject)) {
-    compare_with_goldens(subject, *store, report.forced_kernel.has_value(), entry.outcome);
+  if (const GoldenStore* store = plan.goldens_of(test_case)) {
+    compare_with_goldens(test_case, *store, report.forced_kernel.has_value(), entry.outcome);
   }
-  add_replays(subject, plan.options(), entry.outcome);
+  add_replays(test_case, plan.options(), entry.outcome);
   report.add(std::move(entry.outcome));
-  CaseRecord record{subject.name, json_line(write_entry(subject)), entry.seconds};
-  if (subject.limits.contains("growth")) {
-    record.growth_limit = growth_limit(subject);
+  CaseRecord record{test_case.name, json_line(write_entry(test_case)), entry.seconds};
+  if (test_case.limits.contains("growth")) {
+    record.growth_limit = growth_limit(test_case);
   }
   report.cases.push_back(std::move(record));
   report.seconds += entry.seconds;
@@ -352,17 +352,17 @@ Report run_plan(const RunPlan& plan, Journal* journal) {
   Progress progress(options.command);
   Stopwatch stopwatch;
   double cost = 0;
-  const auto on_setup = [&](const Case& subject, const std::string& setup, double share) {
-    progress.update((cost + share * costs[&subject - left.data()]) / total_cost,
-                    plan.cases().size() > 1 ? subject.name : setup);
+  const auto on_setup = [&](const Case& test_case, const std::string& setup, double share) {
+    progress.update((cost + share * costs[&test_case - left.data()]) / total_cost,
+                    plan.cases().size() > 1 ? test_case.name : setup);
   };
-  const auto on_outcome = [&](const Case& subject, Outcome outcome) {
+  const auto on_outcome = [&](const Case& test_case, Outcome outcome) {
     Journal::Entry entry{std::exchange(stopwatch, {}).seconds(), std::move(outcome)};
     if (journal != nullptr) {
       journal->append(entry);
     }
     add_case(plan, std::move(entry), report);
-    cost += costs[&subject - left.data()];
+    cost += costs[&test_case - left.data()];
   };
   run_in_workers(left, options.context, options.required, {on_setup, on_outcome});
 

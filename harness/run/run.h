@@ -32,14 +32,14 @@ class RunPlan {
   /// Of this shard alone.
   const std::vector<Case>& cases() const { return cases_; }
   /// Null if the case is compared with none.
-  const GoldenStore* goldens_of(const Case& subject) const;
+  const GoldenStore* goldens_of(const Case& test_case) const;
   std::vector<std::filesystem::path> golden_folders() const;
 
   /// Of the program, the flags, the cases and their files: all that a resumed run must share.
   const std::string& identity() const { return identity_; }
 
  private:
-  std::optional<std::filesystem::path> golden_folder_of(const Case& subject) const;
+  std::optional<std::filesystem::path> golden_folder_of(const Case& test_case) const;
   void take_shard(const std::vector<Case>& cases, Shard& shard);
 
   RunOptions options_;
@@ -51,7 +51,7 @@ class RunPlan {
 /// About how long a case takes, in seconds on two cores. It follows from the case and the size of
 /// its model alone, never from the machine, so that shards on unlike machines agree on who runs
 /// what.
-double cost_of(const Case& subject);
+double cost_of(const Case& test_case);
 
 /// Each finished case goes into the `journal`, and those that it has already are not run again.
 Report run_plan(const RunPlan& plan, Journal* journal = nullptr);

@@ -57,8 +57,8 @@ Report run_entries(const std::string& entries, const BackendRegistry& registry,
   if (with_goldens) {
     options.goldens = [](const Case&) { return golden_folder(); };
   }
-  options.replay = [](const Case& subject, const std::vector<std::string>& setups) {
-    return fmt::format("{} under {} setups", subject.name, setups.size());
+  options.replay = [](const Case& test_case, const std::vector<std::string>& setups) {
+    return fmt::format("{} under {} setups", test_case.name, setups.size());
   };
   return run_cases(read_cases({folder / "cases.json"}, registry), options);
 }
@@ -102,8 +102,8 @@ TEST(Records, EnrolEveryOp) {
   for (const std::vector<std::string>& suites :
        {std::vector<std::string>{"quick"}, {"ops", "backward"}}) {
     std::set<std::string> subjects;
-    for (const Case& subject : read_cases(suites, standard_backends())) {
-      subjects.insert(subject.subject());
+    for (const Case& test_case : read_cases(suites, standard_backends())) {
+      subjects.insert(test_case.subject());
     }
     EXPECT_THAT(subjects, testing::IsSupersetOf(op_names())) << suites.front();
   }
@@ -299,6 +299,19 @@ TEST(Run, FindsAResultThatDoesNotRepeat) {
   const BackendRegistry registry = planted("blas", "matmul", wobbles);
   EXPECT_THAT(failures(run_entries(kProduct, registry)), all_start_with("repeat:"));
   EXPECT_THAT(failures(run_entries(kModel, registry)), all_start_with("repeat:"));
+}
+
+/// A known variance may excuse the first, so it must not hide the second.
+TEST(Run, ChecksTheBoundsOfAResultThatDoesNotRepeat) {
+  const auto fault = [calls = std::make_shared<int>()](const auto& real, const KernelCall& call) {
+    real(call);
+    last_output(call) *= call.tokens == 3 ? 2 : 1 + 0x1p-23F * static_cast<float>(++*calls % 5);
+  };
+  const Report report =
+      run_entries(R"({"model": "synth:tiny", "sequences": [7], "backend": "blas", "batch": 4})",
+                  planted("blas", "matmul", fault));
+  EXPECT_THAT(report.results.at(0).failed_checks(),
+              testing::ElementsAre(CheckKind::kBound, CheckKind::kRepeat));
 }
 
 TEST(Run, ReportsACrashAndGoesOn) {

@@ -44,20 +44,20 @@ bool any_step(const RunStep& /*step*/) {
   return true;
 }
 
-/// An op case always has them all.
-ModelCase options_of(const Case& subject) {
-  return subject.has_model() ? std::get<ModelCase>(subject.question) : ModelCase{};
+/// An op case uses the default options.
+ModelCase options_of(const Case& test_case) {
+  return test_case.has_model() ? std::get<ModelCase>(test_case.spec) : ModelCase{};
 }
 
 class CaseRunner {
  public:
-  CaseRunner(const Case& subject, const RunContext& context, Engines& engines)
-      : case_(subject),
-        options_(options_of(subject)),
+  CaseRunner(const Case& test_case, const RunContext& context, Engines& engines)
+      : case_(test_case),
+        options_(options_of(test_case)),
         seed_(context.seed),
         pool_(engines.pool()),
-        input_(subject, context.seed, engines, setups_of(subject)),
-        setups_(subject, input_, context, engines),
+        input_(test_case, context.seed, engines, setups_of(test_case)),
+        setups_(test_case, input_, context, engines),
         identity_(input_.identify(pool_)),
         checker_(pool_),
         tallies_(setups_.size()) {}
@@ -101,12 +101,12 @@ class CaseRunner {
     softmax_->clear();
     const math::Random direction(seed_, "direction");
     if (const std::shared_ptr<const OpInstance>& op = workload_.op) {
-      const oracle::Question question =
+      const oracle::Request request =
           op_sample_.emplace(*op, op->width(), kEveryValue, std::span<const Element>{}, pool_)
-              .question();
-      op_truth_ = oracle::evaluate(op->op, question).result.values;
-      if (op->random_inputs && !std::get<OpCase>(case_.question).stored) {
-        derivative_error_ = oracle::derivative_error(op->op, question, direction);
+              .request();
+      op_truth_ = oracle::evaluate(op->op, request).result.values;
+      if (op->random_inputs && !std::get<OpCase>(case_.spec).stored) {
+        derivative_error_ = oracle::derivative_error(op->op, request, direction);
       }
       return;
     }
@@ -121,28 +121,33 @@ class CaseRunner {
     }
   }
 
+  /// Nodes are checked in the runs that are made anyway if the engine is transparent, and else in a
+  /// run of their own.
   void measure(const Side& side, Tally& tally) {
     tally.engine = side.engine->description();
-    const bool has_layers = side.can(kTransparent) || tally.shows_layers;
-    const RunRequest request{.watch = {has_layers ? Nodes::kLayers : Nodes::kResults, true}};
-    RunChecker checks(checker_, side,
-                      side.can(kTransparent) ? plan_for_first_run(side) : CheckPlan{});
+    const bool is_transparent = side.can(kTransparent);
+    const Watch watch{is_transparent || tally.shows_layers ? Nodes::kLayers : Nodes::kResults,
+                      true};
+    RunChecker checks(checker_, side, is_transparent ? plan_for_first_run(side) : CheckPlan{});
     if (op_sample_) {
       checks.share_sample(*op_sample_);
     }
     const std::optional<Workload>& plain = input_.plain();
-    RecordedRun run = plain ? play_scenario(*plain, side, request, checks, tally)
-                            : record(workload_, side, checks.attach(request));
+    RecordedRun run = plain ? run_scenario(*plain, side, {watch}, checks, tally)
+                            : record(workload_, side, checks.attach({watch}));
     tally.add_summary(run.summary);
-    tally.add_findings(checks.findings(), workload_);
+    add_findings(checks.findings(), side, tally);
     if (workload_.op) {
       tally.check(CheckKind::kGuards, run.summary.stray_write);
-    } else if (side.can(kTransparent)) {
+    } else if (is_transparent) {
       tally.add_layer_digests(run.trace, false);
     }
-    run_again(side, run, tally);
-    if (!side.can(kTransparent)) {
-      plain ? check_scenario_apart(*plain, side, tally) : check_text_apart(side, run, tally);
+    run_again(side, run, is_transparent ? plan_for_second_run(tally) : CheckPlan{}, tally);
+    if (!is_transparent) {
+      plain ? check_scenario_in_extra_runs(*plain, side, tally)
+            : check_text_in_extra_run(side, run, tally);
+    } else if (const auto shared = findings_.find(tally.bits()); shared != findings_.end()) {
+      add_findings(shared->second, side, tally);
     }
     if (!plain) {
       compare(side, std::move(run.trace), tally);
@@ -154,11 +159,12 @@ class CaseRunner {
     if (workload_.op) {
       return {.steps = any_step};
     }
+    if (workload_.is_scenario()) {
+      return {.steps = options_.every_node ? StepFilter() : spread_steps(),
+              .tracks_cache = CacheTracker::applies(workload_, side, options_.every_node)};
+    }
     if (options_.every_node || window_ > 0) {
       return {};
-    }
-    if (workload_.is_scenario()) {
-      return {.steps = spread_steps()};
     }
     if (options_.backward) {
       return {.steps = [](const RunStep& step) { return step.index == 0; }};
@@ -166,16 +172,15 @@ class CaseRunner {
     return {typical_tokens(*workload_.script, side.batch())};
   }
 
-  /// Only a finished run tells where a scenario drifts, and whether a setup has new bits.
+  /// Only a finished run tells where a scenario drifts, and whether a setup has new bits. Setups
+  /// that agree bit for bit share the findings of one.
   CheckPlan plan_for_second_run(const Tally& tally) const {
     CheckPlan plan{.every_value = options_.every_node};
     if (workload_.op || findings_.contains(tally.bits())) {
       return plan;
     }
     if (workload_.is_scenario() && tally.drift) {
-      for (const Both<TraceRow>& tokens : tally.drift->comparator.suspects()) {
-        plan.tokens.push_back(tokens[1]);
-      }
+      plan.tokens = tokens_of(tally.drift->comparator.suspects(), 1);
     }
     if (options_.every_node) {
       plan.steps = workload_.is_scenario() ? spread_steps() : any_step;
@@ -183,38 +188,33 @@ class CaseRunner {
     return plan;
   }
 
-  /// With shuffled tasks, and with no tap, whose copies could hide a race. Setups that agree bit
-  /// for bit share the findings of one.
-  void run_again(const Side& side, const RecordedRun& first, Tally& tally) {
-    const CheckPlan plan = side.can(kTransparent) ? plan_for_second_run(tally) : CheckPlan{};
-    if (options_.repeat || !plan.empty()) {
-      RunChecker checks(checker_, side, plan);
-      TraceComparator changes;
-      changes.against(first.trace);
-      const auto on_step = [&](const RunStep& step) {
-        changes.add(step.trace);
-        return true;
-      };
-      // The seed follows from the setup, so that a replay has it too.
-      const uint64_t shuffle = math::Random(0, side.setup.to_string()).bits() | 1U;
-      const RunSummary again = checks.run(
-          workload_,
-          {.watch = {.values = workload_.op != nullptr}, .shuffle = shuffle, .on_step = on_step});
-      if (again.digests != first.summary.digests) {
-        tally.check(CheckKind::kRepeat, "a second run gave other bits" + first_change(changes));
-      } else if (options_.repeat) {
-        tally.check(CheckKind::kRepeat, "");
-      }
-      if (!again.stray_write.empty()) {
-        tally.check(CheckKind::kGuards, again.stray_write);
-      }
-      if (!plan.empty()) {
-        findings_[tally.bits()] = checks.findings();
-      }
+  /// With shuffled tasks, and with no tap, whose copies could hide a race.
+  void run_again(const Side& side, const RecordedRun& first, const CheckPlan& plan, Tally& tally) {
+    if (!options_.repeat && plan.empty()) {
+      return;
     }
-    if (const auto shared = findings_.find(tally.bits());
-        shared != findings_.end() && side.can(kTransparent)) {
-      tally.add_findings(shared->second, workload_);
+    RunChecker checks(checker_, side, plan);
+    TraceComparator changes;
+    changes.against(first.trace);
+    const auto on_step = [&](const RunStep& step) {
+      changes.add(step.trace);
+      return true;
+    };
+    // The seed follows from the setup, so that a replay has it too.
+    const uint64_t shuffle = math::Random(0, side.setup.to_string()).bits() | 1U;
+    const RunSummary again = checks.run(
+        workload_,
+        {.watch = {.values = workload_.op != nullptr}, .shuffle = shuffle, .on_step = on_step});
+    if (again.digests != first.summary.digests) {
+      tally.check(CheckKind::kRepeat, "a second run gave other bits" + first_change(changes));
+    } else if (options_.repeat) {
+      tally.check(CheckKind::kRepeat, "");
+    }
+    if (!again.stray_write.empty()) {
+      tally.check(CheckKind::kGuards, again.stray_write);
+    }
+    if (!plan.empty()) {
+      findings_[tally.bits()] = checks.findings();
     }
   }
 
@@ -229,14 +229,14 @@ class CaseRunner {
 
   /// Watching may change what an engine computes. So the first window runs once more, watched, and
   /// the layers count only if that changed nothing.
-  void check_text_apart(const Side& side, RecordedRun& run, Tally& tally) {
+  void check_text_in_extra_run(const Side& side, RecordedRun& run, Tally& tally) {
     if (window_ > 0 || !(side.can(kNodes) || side.can(kOperands))) {
       return;
     }
     RunChecker checks(checker_, side,
                       {typical_tokens(*workload_.script, side.batch()), {}, options_.every_node});
     RecordedRun watched = record(workload_, side, checks.attach({.watch = {Nodes::kLayers, true}}));
-    add_findings_apart(checks.findings(), side, tally);
+    add_findings(checks.findings(), side, tally);
     tally.shows_layers = watched.summary.digests == run.summary.digests;
     if (tally.shows_layers) {
       run.trace = std::move(watched.trace);
@@ -247,30 +247,27 @@ class CaseRunner {
     }
   }
 
-  /// The token that drifted most is checked in both runs, and what it saw of the cache is compared.
-  void check_scenario_apart(const Workload& plain, const Side& side, Tally& tally) {
-    const std::optional<Both<TraceRow>> peak =
-        tally.drift ? tally.drift->comparator.logits().peak : std::nullopt;
-    if (!peak || !side.can(kOperands)) {
+  /// The tokens that tell most of the drift are checked in both runs.
+  void check_scenario_in_extra_runs(const Workload& plain, const Side& side, Tally& tally) {
+    if (!tally.drift || !side.can(kOperands)) {
       return;
     }
-    Both<std::vector<CheckedToken>> tokens;
-    for (const size_t index : kSides) {
-      RunChecker checks(checker_, index == 0 ? side.with_batch(1) : side,
-                        {{(*peak)[index]}, {}, options_.every_node}, tokens[0]);
-      checks.run(index == 0 ? plain : workload_, {});
-      add_findings_apart(checks.findings(), side, tally);
-      tokens[index] = std::move(checks).take_tokens();
-    }
-    if (std::optional<Violation> violation = compare_cells(tokens[0].front(), tokens[1].front())) {
-      violation->message = violation->location.node + ": " + violation->message;
-      tally.add_violation(*violation, workload_);
-    } else if (shows_cells(tokens[0].front()) && shows_cells(tokens[1].front())) {
-      tally.check(CheckKind::kState, "");
-    }
+    const std::vector<Both<TraceRow>> suspects = tally.drift->comparator.suspects();
+    RunChecker of_plain(checker_, side.with_batch(1),
+                        {tokens_of(suspects, 0), {}, options_.every_node});
+    of_plain.run(plain, {});
+    add_findings(of_plain.findings(), side, tally);
+    const std::vector<CheckedToken> others = std::move(of_plain).take_tokens();
+    RunChecker checks(checker_, side,
+                      {.tokens = tokens_of(suspects, 1),
+                       .every_value = options_.every_node,
+                       .compares_cells = true},
+                      others);
+    checks.run(workload_, {});
+    add_findings(checks.findings(), side, tally);
   }
 
-  void add_findings_apart(const RunFindings& findings, const Side& side, Tally& tally) {
+  void add_findings(const RunFindings& findings, const Side& side, Tally& tally) {
     tally.add_findings(findings, workload_);
     if (!findings.unfitting_op.empty()) {
       setups_.note(
@@ -280,15 +277,11 @@ class CaseRunner {
   }
 
   /// A scenario may be long, so it is compared as it plays, and gives no trace.
-  RecordedRun play_scenario(const Workload& plain, const Side& side, RunRequest request,
-                            RunChecker& checks, Tally& tally) {
+  RecordedRun run_scenario(const Workload& plain, const Side& side, RunRequest request,
+                           RunChecker& checks, Tally& tally) {
     if (!family_ || family_->family != side.setup.family()) {
       const Side alone = side.with_batch(1);
       start_family(alone, record(plain, alone, request).trace, tally);
-    }
-    std::optional<CacheTracker> cache;
-    if (CacheTracker::applies(workload_, side, options_.every_node)) {
-      cache.emplace(workload_.model->model(), *workload_.script, pool_);
     }
     TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
     std::string departure;
@@ -302,17 +295,10 @@ class CaseRunner {
       if (side.can(kTransparent)) {
         tally.add_layer_digests(step.trace, true);
       }
-      if (cache) {
-        cache->follow(step);
-      }
       return true;
     };
     const RunSummary summary = checks.run(workload_, std::move(request));
-    ScenarioFigures& figures =
-        tally.scenario.emplace(scenario_figures(workload_.script->scenario, summary));
-    if (cache) {
-      add_cache_checks(*cache, figures, tally);
-    }
+    tally.scenario = scenario_figures(workload_.script->scenario, summary);
     if (summary.exact) {
       const Difference logits = tally.drift ? tally.drift->result(true).difference : Difference{};
       tally.check(
@@ -325,25 +311,6 @@ class CaseRunner {
     return {.summary = summary};
   }
 
-  /// The tracker stops at its first violation, after which its other checks prove nothing.
-  void add_cache_checks(const CacheTracker& cache, ScenarioFigures& figures, Tally& tally) const {
-    const Script& script = *workload_.script;
-    if (script.has(Action::Kind::kShift)) {
-      figures.shift_error = cache.worst_shift();
-    }
-    if (const std::optional<Violation>& violation = cache.violation()) {
-      tally.add_violation(*violation, workload_);
-      return;
-    }
-    tally.check(CheckKind::kState, "");
-    if (script.has(Action::Kind::kReuse)) {
-      tally.check(CheckKind::kHit, "");
-    }
-    if (script.has(Action::Kind::kShift)) {
-      tally.check(CheckKind::kShift, "");
-    }
-  }
-
   TraceComparator& comparator(std::optional<Drift>& drift, const std::string& against,
                               const Trace& reference) {
     if (!drift) {
@@ -353,7 +320,8 @@ class CaseRunner {
     return drift->comparator.against(reference);
   }
 
-  /// The gap of a family is from the first one.
+  /// Keeps a family's reference trace, and compares it with the first family's, which gives the
+  /// gap.
   void start_family(const Side& side, Trace trace, Tally& tally) {
     family_.reset();
     const auto reference = std::make_shared<Reference>(
@@ -415,9 +383,11 @@ class CaseRunner {
     if (tally.op_accuracy) {
       measured.accuracy = {"float64", *tally.op_accuracy};
     }
-    for (const auto& [layer, digest] : tally.layers) {
-      (measured.layer_digests ? *measured.layer_digests : measured.layer_digests.emplace())
-          .push_back(short_digest(digest.hex()));
+    if (!tally.layers.empty() || tally.scenario) {
+      std::vector<std::string>& digests = measured.layer_digests.emplace();
+      for (const auto& [layer, digest] : tally.layers) {
+        digests.push_back(short_digest(digest.hex()));
+      }
     }
     if (const Perplexity& perplexity = tally.perplexity; input_.scored_per_chunk() > 0) {
       measured.perplexity = {perplexity.value(), perplexity.standard_error(),
@@ -486,9 +456,9 @@ class CaseRunner {
 
 }  // namespace
 
-Outcome run_case(const Case& subject, const RunContext& context, Engines& engines) {
+Outcome run_case(const Case& test_case, const RunContext& context, Engines& engines) {
   engines.stop();  // It may have the model of the case before.
-  return CaseRunner(subject, context, engines).run();
+  return CaseRunner(test_case, context, engines).run();
 }
 
 }  // namespace lockstep

@@ -6,6 +6,6 @@
 
 namespace lockstep {
 
-Outcome run_case(const Case& subject, const RunContext& context, Engines& engines);
+Outcome run_case(const Case& test_case, const RunContext& context, Engines& engines);
 
 }  // namespace lockstep

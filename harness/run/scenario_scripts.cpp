@@ -22,7 +22,7 @@ void check_script_size(double tokens) {
   }
 }
 
-/// Writes an eventful script, and with it the plain one that it is compared with.
+/// Writes an test script, and with it the plain one that it is compared with.
 class ScriptWriter {
  public:
   /// The tokens that a request goes through.

@@ -11,7 +11,7 @@ namespace lockstep {
 struct ScenarioScripts {
   /// Each text that the other compares: alone, in a new session, a token at a time.
   Script plain;
-  Script eventful;
+  Script test_run;
 };
 
 /// Throws an InputError for a scenario that does not fit the model.

@@ -17,7 +17,7 @@ class Scenarios : public testing::Test {
  protected:
   Script script_of(Scenario::Kind kind) {
     return write_scripts(info_of(model_.model()), usual_scenario(kind), math::Random(0, "test"))
-        .eventful;
+        .test_run;
   }
 
   void play(const Script& script, const RunRequest& request) {
@@ -138,7 +138,7 @@ TEST_F(Scenarios, OtherOutputRowsThanTheScriptsAreSeen) {
       return capture(believed);
     };
     play(script_of(Scenario::Kind::kDrafts), request);
-    return checks.findings().violation;
+    return checks.findings().earliest_violation();
   };
   EXPECT_FALSE(first_violation(false));
   EXPECT_EQ(first_violation(true).value_or(Violation{}).location.node, "output_rows");

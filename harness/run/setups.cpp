@@ -73,23 +73,23 @@ void check_exact(std::vector<Result>& results) {
 
 }  // namespace
 
-std::vector<Setup> setups_of(const Case& subject) {
+std::vector<Setup> setups_of(const Case& test_case) {
   std::vector<Setup> setups;
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     std::ranges::transform(grid.points(), std::back_inserter(setups), &Grid::Point::setup);
   }
   return setups;
 }
 
-CaseSetups::CaseSetups(const Case& subject, const CaseInput& input, const RunContext& context,
+CaseSetups::CaseSetups(const Case& test_case, const CaseInput& input, const RunContext& context,
                        Engines& engines)
-    : case_(subject),
+    : case_(test_case),
       widest_(input.widest()),
       batch_multiple_(input.batch_multiple()),
       context_(context),
       engines_(engines) {
   std::vector<Result> skipped;
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     for (const Grid::Point& point : grid.points()) {
       add_point(point, skipped);
     }
@@ -97,7 +97,7 @@ CaseSetups::CaseSetups(const Case& subject, const CaseInput& input, const RunCon
   sort_into_families(outcome_.results);
   runnable_ = outcome_.results.size();
   for (const Result& crash : context.crashes) {
-    if (crash.case_name == subject.name) {
+    if (crash.case_name == test_case.name) {
       skip_family(crash.family, crash.reason.value_or("").starts_with("hang:"), 0);
       std::ranges::replace(outcome_.results, crash.setup, crash, &Result::setup);
     }

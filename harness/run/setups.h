@@ -28,14 +28,14 @@ struct RunContext {
 };
 
 /// Those of the case's grids, without their batches.
-std::vector<Setup> setups_of(const Case& subject);
+std::vector<Setup> setups_of(const Case& test_case);
 
 class CaseSetups {
  public:
   /// Expands the case's grids. Setups that come to the same run once, and those that the machine or
   /// the engine cannot run are skipped. Families stay together, each with its smallest batch first:
   /// that is its reference.
-  CaseSetups(const Case& subject, const CaseInput& input, const RunContext& context,
+  CaseSetups(const Case& test_case, const CaseInput& input, const RunContext& context,
              Engines& engines);
 
   size_t size() const { return runnable_; }

@@ -25,9 +25,12 @@ ModelEffect effect_of(const LogitsDifference& logits, const Difference& differen
   }
   if (const Mean& loss = logits.loss_change; loss.count() > 1) {
     const double mean = spoiled ? NAN : loss.value();
-    const char* kind = std::abs(mean) <= kBiasThreshold * loss.standard_error() ? "noise" : "bias";
+    using enum LossChange::Kind;
+    const bool is_noise = std::abs(mean) <= kBiasThreshold * loss.standard_error();
     effect.loss_change = {mean, loss.standard_error(),
-                          difference.differing > 0 ? kind : "identical"};
+                          difference.differing == 0 ? kIdentical
+                          : is_noise                ? kNoise
+                                                    : kBias};
   }
   return effect;
 }
@@ -120,8 +123,19 @@ void Tally::count_not_finite(const Trace& trace) {
 }
 
 void Tally::add_findings(const RunFindings& findings, const Workload& workload) {
-  if (findings.violation) {
-    add_violation(*findings.violation, workload);
+  for (const Violation& violation : findings.violations) {
+    const bool is_of_node =
+        violation.check == CheckKind::kBound || violation.check == CheckKind::kGuards;
+    check(violation.check,
+          fmt::format("{}{}{}", is_of_node && !workload.op ? violation.location.node + ": " : "",
+                      violation.message,
+                      workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+  }
+  for (const CheckKind kind : findings.cache_checks) {
+    check(kind, "");
+  }
+  if (scenario && findings.worst_shift) {
+    scenario->shift_error = findings.worst_shift;
   }
   if (findings.bound && bound) {
     bound->keep_worse(*findings.bound);
@@ -129,15 +143,6 @@ void Tally::add_findings(const RunFindings& findings, const Workload& workload) 
     bound = findings.bound;
     check(CheckKind::kBound, "");
   }
-}
-
-void Tally::add_violation(const Violation& violation, const Workload& workload) {
-  const bool is_of_node =
-      violation.check == CheckKind::kBound || violation.check == CheckKind::kGuards;
-  check(violation.check,
-        fmt::format("{}{}{}", is_of_node && !workload.op ? violation.location.node + ": " : "",
-                    violation.message,
-                    workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
 }
 
 std::string Tally::bits() const {

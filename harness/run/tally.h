@@ -50,7 +50,6 @@ struct Tally {
   void add_layer_digests(const Trace& trace, bool only_outputs);
   void count_not_finite(const Trace& trace);
   void add_findings(const RunFindings& findings, const Workload& workload);
-  void add_violation(const Violation& violation, const Workload& workload);
 
   /// The results and the layers so far, for telling whether two setups agree.
   std::string bits() const;

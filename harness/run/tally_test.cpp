@@ -30,8 +30,8 @@ ModelEffect effect_of(const FirstLogit& first_logit) {
   return drift.result(true).effect.value_or(ModelEffect{});
 }
 
-std::string verdict_of(const ModelEffect& effect) {
-  return effect.loss_change.value_or(LossChange{}).verdict;
+std::string_view verdict_of(const ModelEffect& effect) {
+  return effect.loss_change ? name_of(effect.loss_change->verdict) : "";
 }
 
 TEST(Drift, TellsNoiseFromBias) {

@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-/// Beside the table's axes there are two open kinds, for an outside engine: its environment, and
+/// Beside the table's axes there are two open kinds, for an external engine: its environment, and
 /// the axes that it declares itself.
 inline constexpr std::string_view kVariablePrefix = "env.";
 inline constexpr std::string_view kOwnAxisPrefix = "engine.";

@@ -55,7 +55,7 @@ class Setup {
   std::string engine() const { return names_program() ? get("engine") : "lockstep"; }
   /// "llama.cpp", or the name of a program's file.
   std::string engine_name() const;
-  /// Setups of one program are held to its promise together. Empty for our own engine.
+  /// Setups of one program are held to its guarantee together. Empty for our own engine.
   std::string program() const;
 
   /// "blas", or "blas,place=matmul:cpu": the axes that choose the arithmetic. In another

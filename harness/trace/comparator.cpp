@@ -344,6 +344,16 @@ std::vector<Both<TraceRow>> TraceComparator::suspects() const {
       tokens.push_back(peak.second);
     }
   }
+  if (logits_.peak) {
+    tokens.push_back(*logits_.peak);
+  }
+  return tokens;
+}
+
+std::vector<TraceRow> tokens_of(std::span<const Both<TraceRow>> pairs, size_t side) {
+  std::vector<TraceRow> tokens(pairs.size());
+  std::ranges::transform(pairs, tokens.begin(),
+                         [&](const Both<TraceRow>& pair) { return pair[side]; });
   return tokens;
 }
 

@@ -123,8 +123,8 @@ class TraceComparator {
     }
   }
 
-  /// The tokens at which the difference in the values appears, leaps and peaks, in that order. A
-  /// bug shows at one of them.
+  /// The tokens at which the difference in the values appears, leaps and peaks, in that order; and
+  /// last the one whose logits differ most, even if by nothing. A bug shows at one of them.
   std::vector<Both<TraceRow>> suspects() const;
 
  private:
@@ -167,6 +167,9 @@ class TraceComparator {
   double largest_in_logits_ = 0;
   std::vector<std::pair<double, Both<TraceRow>>> peaks_;  ///< Each larger than all before it.
 };
+
+/// Of one side.
+std::vector<TraceRow> tokens_of(std::span<const Both<TraceRow>> pairs, size_t side);
 
 /// Where two runs of one script first differ, as far as both have got.
 std::optional<NodeDifference> first_difference(const Trace& a, const Trace& b);

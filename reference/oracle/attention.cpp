@@ -82,7 +82,7 @@ void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast do
 
 }  // namespace
 
-VisibleKeys visible_keys(const Question& inputs, int64_t window, int64_t token, int64_t head) {
+VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, int64_t head) {
   const Array& queries = inputs[Attention::kQueries];
   const int64_t heads = queries.shape()[1];
   const int64_t kv_heads = inputs[Attention::kKeys].shape()[1];
@@ -104,9 +104,9 @@ VisibleKeys visible_keys(const Question& inputs, int64_t window, int64_t token, 
   return visible;
 }
 
-Truth compute(const Attention& op, const Question& given) {
+Truth compute(const Attention& op, const Request& given) {
   const Downcast downcast = given.declared.value_or(Downcast::kNone);
-  Question inputs = given;
+  Request inputs = given;
   std::array<Array, 3> rounded;
   for (const size_t input : {Attention::kQueries, Attention::kKeys, Attention::kValues}) {
     if (format_of(downcast)) {

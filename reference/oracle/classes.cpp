@@ -23,18 +23,18 @@ Array magnitudes(Array array) {
 }
 
 /// A matmul or an expert_matmul, to be computed on other weights and activations too.
-struct MatmulQuestion {
+struct MatmulRequest {
   Op op;
-  Question inputs;
+  Request inputs;
 
   const Array& weight() const { return inputs[0]; }
   const Array& x() const { return inputs[1]; }
 
   Truth of(const Array& weights, const Array& activations, std::optional<Downcast> declared) const {
-    Question question{inputs.inputs, declared, inputs.pool};
-    question.inputs[0] = &weights;
-    question.inputs[1] = &activations;
-    return evaluate(op, question);
+    Request request{inputs.inputs, declared, inputs.pool};
+    request.inputs[0] = &weights;
+    request.inputs[1] = &activations;
+    return evaluate(op, request);
   }
 };
 
@@ -63,7 +63,7 @@ double step_of(std::span<const double> block) {
 }
 
 /// A value within four ulps of a tie may go either way, as x / d and x * (1 / d) do.
-Truth int8_matmul(const MatmulQuestion& matmul, Int8Blocks blocks) {
+Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
   const Array& weight = matmul.weight();
   const Array& x = matmul.x();
   Array rounded = x;
@@ -97,7 +97,7 @@ Truth with_f16_sums(Truth truth, int64_t terms) {
   return truth;
 }
 
-Truth matmul_envelope(const MatmulQuestion& matmul) {
+Truth matmul_envelope(const MatmulRequest& matmul) {
   const Array& weight = matmul.weight();
   const Array& x = matmul.x();
   Truth truth = matmul.of(weight, x, Downcast::kNone);
@@ -119,7 +119,7 @@ Truth matmul_envelope(const MatmulQuestion& matmul) {
   return widened(truth, matmul.of(magnitudes(weight), steps, {}), 0.5 + 127 * kF16Unit);
 }
 
-PrecisionClasses matmul_classes(const MatmulQuestion& matmul, bool f16_outputs) {
+PrecisionClasses matmul_classes(const MatmulRequest& matmul, bool f16_outputs) {
   const DType weight_type = matmul.weight().type.dtype;
   const int64_t terms = matmul.x().width();
   const auto under = [matmul](Downcast downcast) {
@@ -161,7 +161,7 @@ struct PartialSums {
   std::vector<double> roundings;  ///< Each key adds to the output, and may rescale it.
   double score_terms = 0;         ///< The largest sum of the magnitudes of a score's terms.
 
-  PartialSums(const Attention& op, const Question& inputs) {
+  PartialSums(const Attention& op, const Request& inputs) {
     const Shape& queries = inputs[Attention::kQueries].shape();
     for (int64_t row = 0; row < queries.rows(); ++row) {
       add_query(visible_keys(inputs, op.window, row / queries[1], row % queries[1]),
@@ -197,7 +197,7 @@ struct PartialSums {
   }
 };
 
-PrecisionClasses attention_classes(const Attention& op, const Question& inputs) {
+PrecisionClasses attention_classes(const Attention& op, const Request& inputs) {
   const auto under = [op, inputs](Downcast downcast) {
     return compute(op, {inputs.inputs, downcast, inputs.pool});
   };
@@ -213,7 +213,7 @@ PrecisionClasses attention_classes(const Attention& op, const Question& inputs) 
   const auto envelope = [op, inputs, under] {
     const PartialSums sums(op, inputs);
     const Array sizes = magnitudes(inputs[Attention::kValues]);
-    Question of_sizes{inputs.inputs, Downcast::kF16, inputs.pool};
+    Request of_sizes{inputs.inputs, Downcast::kF16, inputs.pool};
     of_sizes.inputs[Attention::kValues] = &sizes;
     Truth truth = widened(under(Downcast::kF16), compute(op, of_sizes),
                           2 * std::expm1(4 * kF16Unit * sums.score_terms));
@@ -230,7 +230,7 @@ PrecisionClasses attention_classes(const Attention& op, const Question& inputs) 
 }
 
 /// With sums in any order, and functions that are a few ulps off.
-PrecisionClasses row_classes(const Op& op, const Question& inputs) {
+PrecisionClasses row_classes(const Op& op, const Request& inputs) {
   // A fast exponential is off by about one ulp for each unit of its argument.
   constexpr double kFunctionRoundings = 256;
   const auto scaled = [op, inputs](double unit) {
@@ -282,7 +282,7 @@ bool has_precision_classes(const Op& op) {
   return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax>(op);
 }
 
-PrecisionClasses precision_classes(const Op& op, const Question& inputs, bool f16_outputs) {
+PrecisionClasses precision_classes(const Op& op, const Request& inputs, bool f16_outputs) {
   LOCKSTEP_ASSERT(has_precision_classes(op));
   if (is_one_of<Matmul, ExpertMatmul>(op)) {
     return matmul_classes({op, inputs}, f16_outputs);

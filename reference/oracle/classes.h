@@ -40,6 +40,6 @@ bool has_precision_classes(const Op& op);
 
 /// A matmul may have sums in F16 if its weights are F16, or if `f16_outputs` says that every output
 /// is an F16 number.
-PrecisionClasses precision_classes(const Op& op, const Question& inputs, bool f16_outputs);
+PrecisionClasses precision_classes(const Op& op, const Request& inputs, bool f16_outputs);
 
 }  // namespace lockstep::oracle

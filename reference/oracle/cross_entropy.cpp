@@ -23,7 +23,7 @@ double sum_error(const SoftmaxWeights& weights, int64_t width) {
 
 /// Calls `action(token, target)` for the tokens that have one.
 template <typename Action>
-void for_each_target(const Question& inputs, const Action& action) {
+void for_each_target(const Request& inputs, const Action& action) {
   const Array& targets = *inputs.inputs.back();
   inputs.pool->for_each(targets.width(), [&](int64_t token, int /*worker*/) {
     if (targets.index(token) != CrossEntropy::kNoTarget) {
@@ -36,7 +36,7 @@ void for_each_target(const Question& inputs, const Action& action) {
 
 /// The sum's relative error is the logarithm's absolute one. The rest is in float64, and rounds
 /// once.
-Truth compute(const CrossEntropy& /*op*/, const Question& inputs) {
+Truth compute(const CrossEntropy& /*op*/, const Request& inputs) {
   const Array& logits = inputs[0];
   Truth truth = blank({logits.rows(), 1});
   for_each_target(inputs, [&](int64_t token, int64_t target) {
@@ -52,7 +52,7 @@ Truth compute(const CrossEntropy& /*op*/, const Question& inputs) {
 
 /// A probability has its weight's error and the sum's, and rounds in a reciprocal and a product.
 /// The difference and the last product round too. A row with no finite logit has no probabilities.
-Truth compute(const CrossEntropyBack& /*op*/, const Question& inputs) {
+Truth compute(const CrossEntropyBack& /*op*/, const Request& inputs) {
   const Array& logits = inputs[1];
   const int64_t width = logits.width();
   Truth truth = blank(logits.shape());

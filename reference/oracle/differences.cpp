@@ -42,11 +42,11 @@ double slope_error(double slope, double squares, double size, const Loss& loss) 
 }
 
 Values result_of(const Op& op, const std::vector<Array>& inputs, ThreadPool* pool) {
-  Question question{.pool = pool};
+  Request request{.pool = pool};
   for (const Array& input : inputs) {
-    question.inputs.push_back(&input);
+    request.inputs.push_back(&input);
   }
-  return evaluate(op, question).result.values;
+  return evaluate(op, request).result.values;
 }
 
 /// Each index of `array` stands for a run of equal length along that axis of `shape`.
@@ -156,50 +156,49 @@ struct ForwardFinder {
                                : ForwardCall{Matmul{}, {normal(shape, random), given[1]}, 0};
   }
 
-  const Question& given;
+  const Request& given;
   Shape shape;
   math::Random& random;
 };
 
 }  // namespace
 
-std::optional<double> derivative_error(const Op& op, const Question& question,
-                                       math::Random random) {
+std::optional<double> derivative_error(const Op& op, const Request& request, math::Random random) {
   std::vector<TensorType> types;
-  types.reserve(question.inputs.size());
-  for (const Array* input : question.inputs) {
+  types.reserve(request.inputs.size());
+  for (const Array* input : request.inputs) {
     types.push_back(input->type);
   }
   const Shape shape = infer(op, types).shape;
-  const std::optional<ForwardCall> forward = std::visit(ForwardFinder{question, shape, random}, op);
+  const std::optional<ForwardCall> forward = std::visit(ForwardFinder{request, shape, random}, op);
   if (!forward) {
     return std::nullopt;
   }
-  Question backward{question.inputs, std::nullopt, question.pool};
+  Request backward{request.inputs, std::nullopt, request.pool};
   Array output{types[0]};
   if (std::holds_alternative<SoftmaxBack>(op)) {
-    output.values = result_of(forward->op, forward->inputs, question.pool);
+    output.values = result_of(forward->op, forward->inputs, request.pool);
     backward.inputs[1] = &output;
   }
   const Values gradient = evaluate(op, backward).result.values;
   const Values direction = normal(shape, random).values;
-  const Values outputs = forward->result(forward->inputs, question.pool);
+  const Values outputs = forward->result(forward->inputs, request.pool);
   const double size =
-      std::inner_product(outputs.begin(), outputs.end(), question[0].values.begin(), 0.0,
+      std::inner_product(outputs.begin(), outputs.end(), request[0].values.begin(), 0.0,
                          std::plus(), [](double y, double g) { return std::abs(y * g); });
   return slope_error(dot(gradient, direction), dot(gradient, gradient), size, [&](double distance) {
     std::vector<Array> moved = forward->inputs;
     move(moved[forward->varied].values, direction, distance);
-    return dot(question[0].values, forward->result(moved, question.pool));
+    return dot(request[0].values, forward->result(moved, request.pool));
   });
 }
 
-double derivative_error(const Graph& graph, const GraphQuestion& question,
+double derivative_error(const Graph& graph, const GraphRequest& request,
                         const GraphGradients& gradients, math::Random random, ThreadPool& pool) {
   std::map<std::string, Values> directions;
   double slope = 0;
   double squares = 0;
-  GraphQuestion asked = question;
+  GraphRequest asked = request;
   asked.observe = [&](const Node& node, const Array& output) {
     for (const auto& [name, value] : gradients.of_weights) {
       if (graph.value(value).root == node.output) {

@@ -16,7 +16,7 @@ namespace lockstep::oracle {
 inline constexpr double kDifferenceTolerance = 1e-7;
 
 /// Nothing for an op that is no gradient.
-std::optional<double> derivative_error(const Op& op, const Question& question, math::Random random);
+std::optional<double> derivative_error(const Op& op, const Request& request, math::Random random);
 
 struct GraphGradients {
   ValueId losses;  ///< The loss is `scale` times their sum.
@@ -24,7 +24,7 @@ struct GraphGradients {
   std::map<std::string, ValueId> of_weights;
 };
 
-double derivative_error(const Graph& graph, const GraphQuestion& question,
+double derivative_error(const Graph& graph, const GraphRequest& request,
                         const GraphGradients& gradients, math::Random random, ThreadPool& pool);
 
 }  // namespace lockstep::oracle

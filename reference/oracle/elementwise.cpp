@@ -9,7 +9,7 @@ namespace lockstep::oracle {
 namespace {
 
 template <typename Operation>
-Truth one_rounding(const Question& inputs) {
+Truth one_rounding(const Request& inputs) {
   Truth truth = blank(inputs[0].shape());
   const Array second = broadcast(inputs[1], inputs[0].shape());
   for (size_t i = 0; i < second.values.size(); ++i) {
@@ -40,19 +40,19 @@ Truth gated(const Array& x, double exponent_roundings, const Exponent& exponent)
 
 }  // namespace
 
-Truth compute(const Add& /*op*/, const Question& inputs) {
+Truth compute(const Add& /*op*/, const Request& inputs) {
   return one_rounding<std::plus<double>>(inputs);
 }
 
-Truth compute(const Mul& /*op*/, const Question& inputs) {
+Truth compute(const Mul& /*op*/, const Request& inputs) {
   return one_rounding<std::multiplies<double>>(inputs);
 }
 
-Truth compute(const Silu& /*op*/, const Question& inputs) {
+Truth compute(const Silu& /*op*/, const Request& inputs) {
   return gated(inputs[0], 0, [](double x) { return -x; });
 }
 
-Truth compute(const Gelu& /*op*/, const Question& inputs) {
+Truth compute(const Gelu& /*op*/, const Request& inputs) {
   // A constant, the square, the sum and the product each round.
   return gated(inputs[0], 4, [](double x) {
     return -2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);

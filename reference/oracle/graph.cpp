@@ -22,8 +22,8 @@ void for_each_element(const Graph& graph, ValueId id, const Counts& counts, cons
 
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, GraphQuestion question)
-      : graph_(graph), question_(std::move(question)), memory_(std::move(question_.inputs)) {
+  Evaluation(const Graph& graph, GraphRequest request)
+      : graph_(graph), request_(std::move(request)), memory_(std::move(request_.inputs)) {
     for (const Node& node : graph.nodes()) {
       for (const ValueId input : node.inputs) {
         last_reader_[graph.value(input).root] = &node;
@@ -34,15 +34,15 @@ class Evaluation {
   void run(const Node& node, ThreadPool& pool) {
     std::vector<Array> inputs;
     inputs.reserve(node.inputs.size());
-    Question question{.pool = &pool};
+    Request request{.pool = &pool};
     for (const ValueId input : node.inputs) {
-      question.inputs.push_back(&inputs.emplace_back(read(input)));
+      request.inputs.push_back(&inputs.emplace_back(read(input)));
     }
-    const Array result = evaluate(node.op, question).result;
-    question_.observe(node, result);
+    const Array result = evaluate(node.op, request).result;
+    request_.observe(node, result);
 
     std::vector<double>& stored = memory_of(node.output);
-    for_each_element(graph_, node.output, question_.counts,
+    for_each_element(graph_, node.output, request_.counts,
                      [&](int64_t i, int64_t at) { stored[at] = result.values[i]; });
     for (const ValueId input : node.inputs) {
       if (last_reader_.at(graph_.value(input).root) == &node) {
@@ -55,38 +55,38 @@ class Evaluation {
   std::vector<double>& memory_of(ValueId id) {
     const Value& root = graph_.root_of(id);
     return memory_
-        .try_emplace(root.root, root.type.shape.bound(question_.counts).elements(), std::nan(""))
+        .try_emplace(root.root, root.type.shape.bound(request_.counts).elements(), std::nan(""))
         .first->second;
   }
 
   Array read(ValueId id) {
     const Value& value = graph_.value(id);
     if (value.origin == Origin::kWeight) {
-      Array weight = decode(value.type, question_.weight(value.name).read_all());
-      if (question_.adjust) {
-        question_.adjust(value.name, weight);
+      Array weight = decode(value.type, request_.weight(value.name).read_all());
+      if (request_.adjust) {
+        request_.adjust(value.name, weight);
       }
       return weight;
     }
-    const TensorType type{value.type.dtype, value.type.shape.bound(question_.counts)};
+    const TensorType type{value.type.dtype, value.type.shape.bound(request_.counts)};
     Array array{type, std::vector<double>(type.shape.elements())};
     const std::vector<double>& stored = memory_of(id);
-    for_each_element(graph_, id, question_.counts,
+    for_each_element(graph_, id, request_.counts,
                      [&](int64_t i, int64_t at) { array.values[i] = stored[at]; });
     return array;
   }
 
   const Graph& graph_;
-  GraphQuestion question_;
+  GraphRequest request_;
   std::map<ValueId, std::vector<double>> memory_;  ///< Of each live root.
   std::map<ValueId, const Node*> last_reader_;
 };
 
 }  // namespace
 
-void evaluate(const Graph& graph, GraphQuestion question, ThreadPool& pool) {
-  const std::optional<ValueId> last = question.last;
-  Evaluation evaluation(graph, std::move(question));
+void evaluate(const Graph& graph, GraphRequest request, ThreadPool& pool) {
+  const std::optional<ValueId> last = request.last;
+  Evaluation evaluation(graph, std::move(request));
   for (const Node& node : graph.nodes()) {
     evaluation.run(node, pool);
     if (node.output == last) {

@@ -10,7 +10,7 @@
 
 namespace lockstep::oracle {
 
-struct GraphQuestion {
+struct GraphRequest {
   Counts counts;
   std::map<ValueId, std::vector<double>> inputs;
   /// A weight is decoded for the node that reads it, and then let go.
@@ -24,6 +24,6 @@ struct GraphQuestion {
 };
 
 /// One evaluation. State starts as NaN, so reading what was never written shows.
-void evaluate(const Graph& graph, GraphQuestion question, ThreadPool& pool);
+void evaluate(const Graph& graph, GraphRequest request, ThreadPool& pool);
 
 }  // namespace lockstep::oracle

@@ -21,7 +21,7 @@ double dot(const double* a, const double* b, int64_t count) {
 /// Rows of activations and of weights as a kernel sees them, and the truth of their products.
 class Products {
  public:
-  Products(const Question& inputs, const Shape& shape)
+  Products(const Request& inputs, const Shape& shape)
       : downcast_(inputs.declared.value_or(Downcast::kNone)),
         bounded_(inputs.declared.has_value()),
         rounded_weight_(format_of(downcast_) ? downcast_weights(inputs[0]) : Array{}),
@@ -122,7 +122,7 @@ int64_t shared_matrix(int64_t index, const Shape& many, const Shape& few) {
 
 }  // namespace
 
-Truth compute(const OutProd& op, const Question& inputs) {
+Truth compute(const OutProd& op, const Request& inputs) {
   const Array first = along_terms(inputs[0], op.first_transposed);
   const Array second = along_terms(inputs[1], op.second_transposed);
   const Shape shape = op.infer(inputs[0].type, inputs[1].type).shape;
@@ -137,7 +137,7 @@ Truth compute(const OutProd& op, const Question& inputs) {
   return std::move(products).finish();
 }
 
-Truth compute(const Matmul& /*op*/, const Question& inputs) {
+Truth compute(const Matmul& /*op*/, const Request& inputs) {
   const int64_t rows = inputs[0].rows();
   Products products(inputs, {inputs[1].rows(), rows});
   constexpr int64_t kTaskRows = 16;
@@ -151,7 +151,7 @@ Truth compute(const Matmul& /*op*/, const Question& inputs) {
   return std::move(products).finish();
 }
 
-Truth compute(const ExpertMatmul& /*op*/, const Question& inputs) {
+Truth compute(const ExpertMatmul& /*op*/, const Request& inputs) {
   const Shape& weights = inputs[0].shape();
   const Array& routes = inputs[2];
   const int64_t chosen = routes.width();

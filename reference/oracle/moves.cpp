@@ -7,7 +7,7 @@
 
 namespace lockstep::oracle {
 
-Truth compute(const GetRows& /*op*/, const Question& inputs) {
+Truth compute(const GetRows& /*op*/, const Request& inputs) {
   const Array& table = inputs[0];
   const int64_t count = inputs[1].width();
   Truth truth = blank({count, table.width()});
@@ -21,7 +21,7 @@ Truth compute(const GetRows& /*op*/, const Question& inputs) {
   return truth;
 }
 
-Truth compute(const CacheRead& /*op*/, const Question& inputs) {
+Truth compute(const CacheRead& /*op*/, const Request& inputs) {
   const Array& cache = inputs[0];
   const int64_t heads = cache.shape()[1];
   Truth truth = blank({inputs[1].width(), heads, cache.width()});
@@ -33,7 +33,7 @@ Truth compute(const CacheRead& /*op*/, const Question& inputs) {
   return truth;
 }
 
-Truth compute(const CacheWrite& /*op*/, const Question& inputs) {
+Truth compute(const CacheWrite& /*op*/, const Request& inputs) {
   const Array& x = inputs[1];
   const int64_t heads = x.shape()[1];
   const bool halves = inputs.declared && inputs[0].type.dtype == DType::kF16;

@@ -41,11 +41,11 @@ Truth normalise(const Array& x, double epsilon, bool centred) {
 
 }  // namespace
 
-Truth compute(const RmsNorm& op, const Question& inputs) {
+Truth compute(const RmsNorm& op, const Request& inputs) {
   return normalise(inputs[0], op.epsilon, false);
 }
 
-Truth compute(const LayerNorm& op, const Question& inputs) {
+Truth compute(const LayerNorm& op, const Request& inputs) {
   return normalise(inputs[0], op.epsilon, true);
 }
 

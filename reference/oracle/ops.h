@@ -37,33 +37,33 @@ struct VisibleKeys {
 };
 
 /// Of an attention's inputs.
-VisibleKeys visible_keys(const Question& inputs, int64_t window, int64_t token, int64_t head);
+VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, int64_t head);
 
-Truth compute(const Add& op, const Question& inputs);
-Truth compute(const Attention& op, const Question& given);
-Truth compute(const BroadcastBack& op, const Question& inputs);
-Truth compute(const CacheRead& op, const Question& inputs);
-Truth compute(const CacheWrite& op, const Question& inputs);
-Truth compute(const CrossEntropy& op, const Question& inputs);
-Truth compute(const CrossEntropyBack& op, const Question& inputs);
-Truth compute(const ExpertMatmul& op, const Question& inputs);
-Truth compute(const ExpertSum& op, const Question& inputs);
-Truth compute(const Gelu& op, const Question& inputs);
-Truth compute(const GetRows& op, const Question& inputs);
-Truth compute(const GetRowsBack& op, const Question& inputs);
-Truth compute(const LayerNorm& op, const Question& inputs);
-Truth compute(const Matmul& op, const Question& inputs);
-Truth compute(const Mul& op, const Question& inputs);
-Truth compute(const OutProd& op, const Question& inputs);
-Truth compute(const RmsNorm& op, const Question& inputs);
-Truth compute(const RmsNormBack& op, const Question& inputs);
-Truth compute(const Rope& op, const Question& inputs);
-Truth compute(const RopeBack& op, const Question& inputs);
-Truth compute(const RopeTable& op, const Question& inputs);
-Truth compute(const Route& op, const Question& inputs);
-Truth compute(const Silu& op, const Question& inputs);
-Truth compute(const SiluBack& op, const Question& inputs);
-Truth compute(const Softmax& op, const Question& inputs);
-Truth compute(const SoftmaxBack& op, const Question& inputs);
+Truth compute(const Add& op, const Request& inputs);
+Truth compute(const Attention& op, const Request& given);
+Truth compute(const BroadcastBack& op, const Request& inputs);
+Truth compute(const CacheRead& op, const Request& inputs);
+Truth compute(const CacheWrite& op, const Request& inputs);
+Truth compute(const CrossEntropy& op, const Request& inputs);
+Truth compute(const CrossEntropyBack& op, const Request& inputs);
+Truth compute(const ExpertMatmul& op, const Request& inputs);
+Truth compute(const ExpertSum& op, const Request& inputs);
+Truth compute(const Gelu& op, const Request& inputs);
+Truth compute(const GetRows& op, const Request& inputs);
+Truth compute(const GetRowsBack& op, const Request& inputs);
+Truth compute(const LayerNorm& op, const Request& inputs);
+Truth compute(const Matmul& op, const Request& inputs);
+Truth compute(const Mul& op, const Request& inputs);
+Truth compute(const OutProd& op, const Request& inputs);
+Truth compute(const RmsNorm& op, const Request& inputs);
+Truth compute(const RmsNormBack& op, const Request& inputs);
+Truth compute(const Rope& op, const Request& inputs);
+Truth compute(const RopeBack& op, const Request& inputs);
+Truth compute(const RopeTable& op, const Request& inputs);
+Truth compute(const Route& op, const Request& inputs);
+Truth compute(const Silu& op, const Request& inputs);
+Truth compute(const SiluBack& op, const Request& inputs);
+Truth compute(const Softmax& op, const Request& inputs);
+Truth compute(const SoftmaxBack& op, const Request& inputs);
 
 }  // namespace lockstep::oracle

@@ -21,11 +21,11 @@ Array array(const Shape& shape, std::vector<double> values) {
 
 Truth ask(const Op& op, const std::vector<Array>& inputs) {
   ThreadPool pool(1);
-  Question question{.declared = Downcast::kNone, .pool = &pool};
+  Request request{.declared = Downcast::kNone, .pool = &pool};
   for (const Array& input : inputs) {
-    question.inputs.push_back(&input);
+    request.inputs.push_back(&input);
   }
-  return evaluate(op, question);
+  return evaluate(op, request);
 }
 
 auto near(const std::vector<double>& expected) {
@@ -150,10 +150,10 @@ double error_of_claim(bool sound) {
   const auto bytes = std::as_bytes(std::span(weights));
   const TensorSource source = source_from_bytes(row, {bytes.begin(), bytes.end()});
   ThreadPool pool(1);
-  const GraphQuestion question{
+  const GraphRequest request{
       .inputs = {{x, {1, 2, -1}}},
       .weight = [&](const std::string& /*name*/) -> const TensorSource& { return source; }};
-  return derivative_error(graph, question, {losses, 1, {{"w", claim}}}, math::Random(0, "v"), pool);
+  return derivative_error(graph, request, {losses, 1, {{"w", claim}}}, math::Random(0, "v"), pool);
 }
 
 TEST(FiniteDifferences, TellARightGradientFromAWrongOne) {

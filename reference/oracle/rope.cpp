@@ -8,7 +8,7 @@ namespace lockstep::oracle {
 namespace {
 
 /// Each output is a sum of two products.
-Truth turn(RopeStyle style, double direction, const Question& inputs) {
+Truth turn(RopeStyle style, double direction, const Request& inputs) {
   const Array& x = inputs[0];
   const int64_t pairs = inputs[1].width();
   const bool adjacent = style == RopeStyle::kAdjacent;
@@ -36,7 +36,7 @@ Truth turn(RopeStyle style, double direction, const Question& inputs) {
 
 /// The engine works in float64 and rounds once. Its frequency is e^x, which turns the few float64
 /// roundings of x into a relative error of the angle that grows with |x|.
-Truth compute(const RopeTable& op, const Question& inputs) {
+Truth compute(const RopeTable& op, const Request& inputs) {
   const std::vector<double>& positions = inputs[0].values;
   Truth truth = blank({std::ssize(positions), 2, op.pairs});
   for (int64_t pair = 0; pair < op.pairs; ++pair) {
@@ -66,11 +66,11 @@ Truth compute(const RopeTable& op, const Question& inputs) {
   return truth;
 }
 
-Truth compute(const Rope& op, const Question& inputs) {
+Truth compute(const Rope& op, const Request& inputs) {
   return turn(op.style, 1, inputs);
 }
 
-Truth compute(const RopeBack& op, const Question& inputs) {
+Truth compute(const RopeBack& op, const Request& inputs) {
   return turn(op.style, -1, inputs);
 }
 

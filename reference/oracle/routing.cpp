@@ -8,7 +8,7 @@
 namespace lockstep::oracle {
 
 /// The choice is exact. A normalised weight has the error of a short sum, and one division.
-Truth compute(const Route& op, const Question& inputs) {
+Truth compute(const Route& op, const Request& inputs) {
   const Array& scores = inputs[0];
   Truth truth = blank({scores.rows(), 2, op.chosen});
   std::vector<int64_t> experts(scores.width());
@@ -38,7 +38,7 @@ Truth compute(const Route& op, const Question& inputs) {
   return truth;
 }
 
-Truth compute(const ExpertSum& /*op*/, const Question& inputs) {
+Truth compute(const ExpertSum& /*op*/, const Request& inputs) {
   const Array& x = inputs[0];
   const int64_t chosen = x.shape()[1];
   Truth truth = blank({x.shape()[0], x.width()});

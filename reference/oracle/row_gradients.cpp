@@ -25,7 +25,7 @@ struct Dot {
 
 /// The logistic function and its complement each take exp's roundings, half of them again through
 /// the sum, and three more. Only the inner sum, 1 + x (1 - s), can cancel.
-Truth compute(const SiluBack& /*op*/, const Question& inputs) {
+Truth compute(const SiluBack& /*op*/, const Request& inputs) {
   constexpr double kLogistic = 1.5 * kExpRoundings + 3;
   Truth truth = blank(inputs[0].shape());
   for (size_t i = 0; i < truth.bounds.size(); ++i) {
@@ -44,7 +44,7 @@ Truth compute(const SiluBack& /*op*/, const Question& inputs) {
 
 /// y = f (gradient - k x), with the norm's factor f and k = f^2 dot / n. The error of f counts
 /// twice in k, beside that of the dot and three roundings, and once more in y, beside two.
-Truth compute(const RmsNormBack& op, const Question& inputs) {
+Truth compute(const RmsNormBack& op, const Request& inputs) {
   const int64_t width = inputs[0].width();
   const auto count = static_cast<double>(width);
   Truth truth = blank(inputs[0].shape());
@@ -70,7 +70,7 @@ Truth compute(const RmsNormBack& op, const Question& inputs) {
 }
 
 /// The dot's error reaches every value; the difference and two products round.
-Truth compute(const SoftmaxBack& op, const Question& inputs) {
+Truth compute(const SoftmaxBack& op, const Request& inputs) {
   const int64_t width = inputs[0].width();
   Truth truth = blank(inputs[0].shape());
   for (int64_t r = 0; r < inputs[0].rows(); ++r) {

@@ -48,7 +48,7 @@ SoftmaxWeights::SoftmaxWeights(const std::vector<double>& scores,
   amplification = sum_error < 1 ? 1 / (1 - sum_error) : HUGE_VAL;
 }
 
-Truth compute(const Softmax& op, const Question& inputs) {
+Truth compute(const Softmax& op, const Request& inputs) {
   const Array& x = inputs[0];
   const int64_t width = x.width();
   const Array mask =

@@ -6,7 +6,7 @@
 
 namespace lockstep::oracle {
 
-Truth compute(const BroadcastBack& op, const Question& inputs) {
+Truth compute(const BroadcastBack& op, const Request& inputs) {
   const Shape& from = inputs[0].shape();
   const Shape to = op.infer(inputs[0].type).shape;
   const int64_t terms = from.rows() / to.rows();
@@ -29,7 +29,7 @@ Truth compute(const BroadcastBack& op, const Question& inputs) {
   return truth;
 }
 
-Truth compute(const GetRowsBack& op, const Question& inputs) {
+Truth compute(const GetRowsBack& op, const Request& inputs) {
   const Array& gradient = inputs[0];
   const int64_t width = gradient.width();
   std::vector<double> terms(op.rows);

@@ -7,8 +7,8 @@ Truth blank(const Shape& shape) {
   return {{{DType::kF32, shape}, zeros}, zeros};
 }
 
-Truth evaluate(const Op& op, const Question& question) {
-  return std::visit([&](const auto& concrete) { return compute(concrete, question); }, op);
+Truth evaluate(const Op& op, const Request& request) {
+  return std::visit([&](const auto& concrete) { return compute(concrete, request); }, op);
 }
 
 }  // namespace lockstep::oracle

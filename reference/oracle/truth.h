@@ -21,7 +21,7 @@ struct Truth {
   std::vector<double> rms_units;
 };
 
-struct Question {
+struct Request {
   std::vector<const Array*> inputs;
   /// What the kernel under judgement declares. The oracle then takes those steps too, and rounds to
   /// the cache's type. Absent: nothing at all is rounded, and no bounds are needed.
@@ -31,6 +31,6 @@ struct Question {
   const Array& operator[](size_t index) const { return *inputs[index]; }
 };
 
-Truth evaluate(const Op& op, const Question& question);
+Truth evaluate(const Op& op, const Request& request);
 
 }  // namespace lockstep::oracle

@@ -182,7 +182,7 @@ class ProcessSession final : public EngineSession {
  private:
   struct Content {
     std::vector<Token> tokens;
-    int64_t unshifted = INT64_MAX;  ///< Only so many can be a prefix.
+    int64_t unshifted = INT64_MAX;  ///< Leading tokens that no shift has moved, for a prefix.
   };
 
   static Json tokens_json(std::span<const BatchToken> batch, std::span<const TraceRow> rows) {

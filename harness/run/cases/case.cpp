@@ -12,16 +12,16 @@
 namespace lockstep {
 namespace {
 
-double checked_limit(const std::string& name, const std::string& word, const Case& subject) {
+double checked_limit(const std::string& name, const std::string& word, const Case& test_case) {
   const std::vector<std::string> names = {"kl", "flips", "perplexity", "growth"};
   if (std::ranges::count(names, name) == 0) {
     refuse_unknown("limit", name, names);
   }
-  const auto* model = std::get_if<ModelCase>(&subject.question);
+  const auto* model = std::get_if<ModelCase>(&test_case.spec);
   if (model == nullptr && name != "growth") {
     refuse("only a model has this figure");
   }
-  if (subject.has_gradients() && name != "growth") {
+  if (test_case.has_gradients() && name != "growth") {
     refuse("gradients do not have this figure");
   }
   if (name == "perplexity" && !std::holds_alternative<ChunkedInput>(model->input)) {
@@ -36,40 +36,39 @@ std::vector<std::string> gradients_names() {
   return {"activations", "weights"};
 }
 
-OpInstance make_instance(const std::string& name, const OpCase& question, int64_t seed) {
-  Inputs inputs(question.pattern, question.tokens, math::Random(seed, name));
-  OpInstance instance = question.stored ? read_instance(*question.stored)
-                                        : question.record->make(question.parameters, inputs);
-  if (question.layout == Layout::kInPlace && aliasing_of(instance.op) == Aliasing::kNever) {
+OpInstance make_instance(const std::string& name, const OpCase& spec, int64_t seed) {
+  Inputs inputs(spec.pattern, spec.tokens, math::Random(seed, name));
+  OpInstance instance =
+      spec.stored ? read_instance(*spec.stored) : spec.record->make(spec.parameters, inputs);
+  if (spec.layout == Layout::kInPlace && aliasing_of(instance.op) == Aliasing::kNever) {
     refuse("{} cannot run in place", name_of(instance.op));
   }
-  instance.layout = question.layout;
-  instance.random_inputs =
-      question.stored ? instance.random_inputs : question.pattern == Pattern::kNormal;
+  instance.layout = spec.layout;
+  instance.random_inputs = spec.stored ? instance.random_inputs : spec.pattern == Pattern::kNormal;
   return instance;
 }
 
-double growth_limit(const Case& subject) {
-  return subject.limits.contains("growth") ? subject.limits.at("growth") : kUsualGrowthLimit;
+double growth_limit(const Case& test_case) {
+  return test_case.limits.contains("growth") ? test_case.limits.at("growth") : kUsualGrowthLimit;
 }
 
-Limits read_limits(const JsonValue& json, const Case& subject) {
+Limits read_limits(const JsonValue& json, const Case& test_case) {
   Limits limits;
   for (const std::string& name : json.keys()) {
     const std::string word = json[name].word();
-    limits[name] = json[name].blame([&] { return checked_limit(name, word, subject); });
+    limits[name] = json[name].blame([&] { return checked_limit(name, word, test_case); });
   }
   return limits;
 }
 
-Limits parse_limits(const std::string& text, const Case& subject) {
+Limits parse_limits(const std::string& text, const Case& test_case) {
   Limits limits;
   for (const std::string& choice : split(text, ',')) {
     const std::vector<std::string> sides = split(choice, '=');
     if (sides.size() != 2) {
       refuse("expected NAME=VALUE, as in kl=1e-4,flips=0, got \"{}\"", printable(choice));
     }
-    limits[sides[0]] = checked_limit(sides[0], sides[1], subject);
+    limits[sides[0]] = checked_limit(sides[0], sides[1], test_case);
   }
   return limits;
 }

@@ -1,4 +1,5 @@
-// A case is a question, an op or a model with its inputs, and the setups under which to ask it.
+// A case is an op or a model with its inputs, which is its spec, and the setups under which to run
+// it.
 #pragma once
 
 #include <filesystem>
@@ -30,7 +31,7 @@ struct OpCase {
 };
 
 /// The case's name and `seed` draw the inputs, unless they are stored.
-OpInstance make_instance(const std::string& name, const OpCase& question, int64_t seed);
+OpInstance make_instance(const std::string& name, const OpCase& spec, int64_t seed);
 
 /// Seeded random tokens.
 struct RandomSequences {
@@ -82,21 +83,21 @@ using Limits = std::map<std::string, double>;
 struct Case {
   std::string name;
   std::filesystem::path file;  ///< Empty for a sweep.
-  std::variant<OpCase, ModelCase> question;
+  std::variant<OpCase, ModelCase> spec;
   std::vector<Grid> grids;
   Limits limits;
   std::map<std::string, std::string> hashes;  ///< Of a frozen case: "model" and "tokens".
   std::optional<double> cost;                 ///< In place of the estimate.
 
   /// Whether a whole model runs, as it does in a scenario too.
-  bool has_model() const { return std::holds_alternative<ModelCase>(question); }
-  bool is_scenario() const { return has_model() && std::get<ModelCase>(question).is_scenario(); }
+  bool has_model() const { return std::holds_alternative<ModelCase>(spec); }
+  bool is_scenario() const { return has_model() && std::get<ModelCase>(spec).is_scenario(); }
 
-  bool has_gradients() const { return has_model() && std::get<ModelCase>(question).backward; }
+  bool has_gradients() const { return has_model() && std::get<ModelCase>(spec).backward; }
 
   /// The op's name, "model", "scenario" or "gradients".
   std::string subject() const {
-    if (const auto* op = std::get_if<OpCase>(&question)) {
+    if (const auto* op = std::get_if<OpCase>(&spec)) {
       return std::string(op->record->op);
     }
     if (has_gradients()) {
@@ -107,12 +108,12 @@ struct Case {
 };
 
 /// The case's own, or else the usual one.
-double growth_limit(const Case& subject);
+double growth_limit(const Case& test_case);
 
-/// Each refuses a limit on a figure that `subject` does not have.
-Limits read_limits(const JsonValue& json, const Case& subject);
+/// Each refuses a limit on a figure that `test_case` does not have.
+Limits read_limits(const JsonValue& json, const Case& test_case);
 /// From "kl=1e-4,flips=0".
-Limits parse_limits(const std::string& text, const Case& subject);
+Limits parse_limits(const std::string& text, const Case& test_case);
 
 /// A finite number of at least `smallest`, or an InputError.
 double parse_real(const std::string& text, double smallest);

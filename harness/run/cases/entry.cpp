@@ -62,13 +62,13 @@ void refuse_keys(const JsonValue& entry, const std::vector<std::string>& keys,
 
 /// The cases of an entry so far. Each key that may be a list multiplies them, and extends their
 /// names.
-template <typename Question>
+template <typename Request>
 class Expansion {
  public:
-  /// Applies a value to a question, and returns its part of the name.
-  using Setter = std::function<std::string(Question&, const std::string& word)>;
+  /// Applies a value to a spec, and returns its part of the name.
+  using Setter = std::function<std::string(Request&, const std::string& word)>;
 
-  Expansion(const JsonValue& entry, const std::string& stem, Question first) {
+  Expansion(const JsonValue& entry, const std::string& stem, Request first) {
     const std::optional<std::string> name = given_name(entry);
     named_ = name.has_value();
     variants_.push_back({name.value_or(stem), std::move(first)});
@@ -87,7 +87,7 @@ class Expansion {
       for (const JsonValue& value : list) {
         Variant& next = product.emplace_back(variant);
         const std::string word = value.word();
-        const std::string part = value.blame([&] { return set(next.question, word); });
+        const std::string part = value.blame([&] { return set(next.spec, word); });
         next.name += named_ && !values->is_list() ? "" : "/" + part;
       }
     }
@@ -98,7 +98,7 @@ class Expansion {
     std::vector<Case> result;
     result.reserve(variants_.size());
     for (const Variant& variant : variants_) {
-      result.push_back({variant.name, file, variant.question});
+      result.push_back({variant.name, file, variant.spec});
     }
     return result;
   }
@@ -108,7 +108,7 @@ class Expansion {
 
   struct Variant {
     std::string name;
-    Question question;
+    Request spec;
   };
   std::vector<Variant> variants_;
   bool named_;
@@ -216,16 +216,16 @@ Scenario read_scenario(const JsonValue& entry, std::string& stem) {
 }
 
 void vary_scenario(const JsonValue& entry, Expansion<ModelCase>& expansion) {
-  expansion.vary(entry.find("prompt_tokens"), [](ModelCase& question, const std::string& word) {
+  expansion.vary(entry.find("prompt_tokens"), [](ModelCase& spec, const std::string& word) {
     const int64_t count = parse_count(word, 2, kMostEntryCount);
-    std::get<Scenario>(question.input).prompt = count;
+    std::get<Scenario>(spec.input).prompt = count;
     return fmt::format("prompt_tokens={}", count);
   });
   for (const auto& count :
        {std::pair("new_tokens", &Scenario::new_tokens), std::pair("requests", &Scenario::requests),
         std::pair("slots", &Scenario::slots), std::pair("shifts", &Scenario::shifts)}) {
-    expansion.vary(entry.find(count.first), [&](ModelCase& question, const std::string& word) {
-      int64_t& field = std::get<Scenario>(question.input).*count.second;
+    expansion.vary(entry.find(count.first), [&](ModelCase& spec, const std::string& word) {
+      int64_t& field = std::get<Scenario>(spec.input).*count.second;
       // One slot would leave a request without neighbours.
       field = count.second == &Scenario::slots ? parse_count(word, 2, kMostSlots)
                                                : parse_count(word, 1, kMostEntryCount);
@@ -245,25 +245,24 @@ void vary_backward(const JsonValue& entry, Expansion<ModelCase>& expansion) {
   if (!entry.find("steps")) {
     refuse_keys(entry, {"learning_rate"}, "goes only with \"steps\"");
   }
-  expansion.vary(entry.find("gradients"), [](ModelCase& question, const std::string& word) {
-    question.backward = {
-        static_cast<GradientsOf>(index_among("gradients", word, gradients_names()))};
+  expansion.vary(entry.find("gradients"), [](ModelCase& spec, const std::string& word) {
+    spec.backward = {static_cast<GradientsOf>(index_among("gradients", word, gradients_names()))};
     return lowercase(word);
   });
-  expansion.vary(entry.find("steps"), [](ModelCase& question, const std::string& word) {
-    if (!question.backward || question.backward->gradients != GradientsOf::kWeights) {
+  expansion.vary(entry.find("steps"), [](ModelCase& spec, const std::string& word) {
+    if (!spec.backward || spec.backward->gradients != GradientsOf::kWeights) {
       refuse("steps need the gradients of \"weights\"");
     }
-    question.backward->steps = parse_count(word, 1, kMostSteps);
-    return fmt::format("steps={}", question.backward->steps);
+    spec.backward->steps = parse_count(word, 1, kMostSteps);
+    return fmt::format("steps={}", spec.backward->steps);
   });
-  expansion.vary(entry.find("learning_rate"), [](ModelCase& question, const std::string& word) {
-    Backward backward = question.backward.value_or(Backward{});
+  expansion.vary(entry.find("learning_rate"), [](ModelCase& spec, const std::string& word) {
+    Backward backward = spec.backward.value_or(Backward{});
     if (parse_real(word, 0) > std::numeric_limits<float>::max()) {
       refuse("{} is past the range of F32", word);
     }
     backward.learning_rate = static_cast<float>(parse_real(word, 0));
-    question.backward = backward;
+    spec.backward = backward;
     return fmt::format("learning_rate={}", backward.learning_rate);
   });
 }
@@ -271,24 +270,24 @@ void vary_backward(const JsonValue& entry, Expansion<ModelCase>& expansion) {
 ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
                      std::string& stem) {
   const std::string model = entry["model"].text();
-  ModelCase question{.model = names_a_path(model) ? (folder / model).string() : model};
+  ModelCase spec{.model = names_a_path(model) ? (folder / model).string() : model};
   stem = entry.find("gradients") ? "gradients/" + model : model;
   if (entry.find("scenario")) {
-    question.input = read_scenario(entry, stem);
-    question.accuracy = false;
+    spec.input = read_scenario(entry, stem);
+    spec.accuracy = false;
   } else if (entry.find("sequences")) {
-    question.input = read_sequences(entry, stem);
+    spec.input = read_sequences(entry, stem);
   } else {
-    question.input = read_text(entry, folder, stem);
+    spec.input = read_text(entry, folder, stem);
   }
   for (const auto& [key, field] :
-       {std::pair("repeat", &question.repeat), std::pair("accuracy", &question.accuracy),
-        std::pair("every_node", &question.every_node)}) {
+       {std::pair("repeat", &spec.repeat), std::pair("accuracy", &spec.accuracy),
+        std::pair("every_node", &spec.every_node)}) {
     if (const std::optional<JsonValue> value = entry.find(key)) {
       *field = value->flag();
     }
   }
-  return question;
+  return spec;
 }
 
 /// An entry with the key "model". Its paths are relative to `folder`.
@@ -301,22 +300,22 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
   Expansion expansion(entry, stem, std::move(first));
   vary_scenario(entry, expansion);
   vary_backward(entry, expansion);
-  expansion.vary(entry.find("order"), [](ModelCase& question, const std::string& word) {
-    std::get<RandomSequences>(question.input).interleaved =
+  expansion.vary(entry.find("order"), [](ModelCase& spec, const std::string& word) {
+    std::get<RandomSequences>(spec.input).interleaved =
         index_among("order", word, {"packed", "interleaved"}) == 1;
     return lowercase(word);
   });
-  expansion.vary(entry.find("outputs"), [](ModelCase& question, const std::string& word) {
-    std::get<RandomSequences>(question.input).sparse_outputs =
+  expansion.vary(entry.find("outputs"), [](ModelCase& spec, const std::string& word) {
+    std::get<RandomSequences>(spec.input).sparse_outputs =
         index_among("outputs", word, {"all", "sparse"}) == 1;
     return lowercase(word);
   });
-  expansion.vary(entry.find("type"), [](ModelCase& question, const std::string& word) {
-    question.type = parse_weight_type(word);
+  expansion.vary(entry.find("type"), [](ModelCase& spec, const std::string& word) {
+    spec.type = parse_weight_type(word);
     return lowercase(word);
   });
-  expansion.vary(entry.find("kv_type"), [](ModelCase& question, const std::string& word) {
-    question.kv_type = parse_cache_type(word);
+  expansion.vary(entry.find("kv_type"), [](ModelCase& spec, const std::string& word) {
+    spec.kv_type = parse_cache_type(word);
     return "kv=" + lowercase(word);
   });
   return expansion;
@@ -333,8 +332,8 @@ Expansion<OpCase> with_parameters(const JsonValue& entry, const OpRecord& record
   if (const std::optional<JsonValue> given = entry.find("parameters")) {
     given->allow_only(names);
     for (const Parameter& parameter : record.parameters) {
-      expansion.vary(given->find(parameter.name), [&](OpCase& question, const std::string& word) {
-        const std::string& value = question.parameters.values[parameter.name] =
+      expansion.vary(given->find(parameter.name), [&](OpCase& spec, const std::string& word) {
+        const std::string& value = spec.parameters.values[parameter.name] =
             parameter.normalise(word);
         return parameter.kind == Parameter::Kind::kWord
                    ? value
@@ -364,16 +363,16 @@ Expansion<OpCase> op_entry(const JsonValue& entry, const std::filesystem::path& 
   const OpRecord& record = entry["op"].blame([&]() -> const OpRecord& { return find_record(op); });
   Expansion expansion = entry.find("operands") ? with_operands(entry, record, folder)
                                                : with_parameters(entry, record);
-  expansion.vary(entry.find("tokens"), [](OpCase& question, const std::string& word) {
-    question.tokens = parse_count(word, 1, kMostEntryCount);
-    return fmt::format("tokens={}", question.tokens);
+  expansion.vary(entry.find("tokens"), [](OpCase& spec, const std::string& word) {
+    spec.tokens = parse_count(word, 1, kMostEntryCount);
+    return fmt::format("tokens={}", spec.tokens);
   });
-  expansion.vary(entry.find("inputs"), [](OpCase& question, const std::string& word) {
-    question.pattern = static_cast<Pattern>(index_among("kind of inputs", word, pattern_names()));
+  expansion.vary(entry.find("inputs"), [](OpCase& spec, const std::string& word) {
+    spec.pattern = static_cast<Pattern>(index_among("kind of inputs", word, pattern_names()));
     return lowercase(word);
   });
-  expansion.vary(entry.find("layout"), [](OpCase& question, const std::string& word) {
-    question.layout = static_cast<Layout>(index_among("layout", word, layout_names()));
+  expansion.vary(entry.find("layout"), [](OpCase& spec, const std::string& word) {
+    spec.layout = static_cast<Layout>(index_among("layout", word, layout_names()));
     return lowercase(word);
   });
   return expansion;
@@ -381,19 +380,19 @@ Expansion<OpCase> op_entry(const JsonValue& entry, const std::filesystem::path& 
 
 /// Reads the keys that apply to every case of the entry.
 std::vector<Case> with_limits_and_hashes(const JsonValue& entry, std::vector<Case> cases) {
-  for (Case& subject : cases) {
+  for (Case& test_case : cases) {
     if (const std::optional<JsonValue> limits = entry.find("limits")) {
-      subject.limits = read_limits(*limits, subject);
+      test_case.limits = read_limits(*limits, test_case);
     }
     if (const std::optional<JsonValue> hashes = entry.find("hashes")) {
       hashes->allow_only({"model", "tokens"});
       for (const std::string& which : hashes->keys()) {
-        subject.hashes[which] = (*hashes)[which].text();
+        test_case.hashes[which] = (*hashes)[which].text();
       }
     }
     if (const std::optional<JsonValue> cost = entry.find("cost")) {
       const std::string word = cost->word();
-      subject.cost = cost->blame([&] { return parse_real(word, 0); });
+      test_case.cost = cost->blame([&] { return parse_real(word, 0); });
     }
   }
   return cases;

@@ -13,9 +13,9 @@ namespace {
 using testing::HasSubstr;
 
 OpInstance quick_instance(const std::string& start) {
-  for (const Case& subject : read_cases({"quick"}, standard_backends())) {
-    if (subject.name.starts_with(start)) {
-      return make_instance(subject.name, std::get<OpCase>(subject.question), 0);
+  for (const Case& test_case : read_cases({"quick"}, standard_backends())) {
+    if (test_case.name.starts_with(start)) {
+      return make_instance(test_case.name, std::get<OpCase>(test_case.spec), 0);
     }
   }
   refuse("no such case");
@@ -31,13 +31,13 @@ std::string refusal_of(const OpInstance& instance) {
 TEST(StoredInstance, ComesBackAsItWasForEveryOp) {
   ThreadPool pool(1);
   const TemporaryFolder folder;
-  for (const Case& subject : read_cases({"quick"}, standard_backends())) {
-    const auto* question = std::get_if<OpCase>(&subject.question);
-    if (question == nullptr) {
+  for (const Case& test_case : read_cases({"quick"}, standard_backends())) {
+    const auto* spec = std::get_if<OpCase>(&test_case.spec);
+    if (spec == nullptr) {
       continue;
     }
-    SCOPED_TRACE(subject.name);
-    OpInstance instance = make_instance(subject.name, *question, 0);
+    SCOPED_TRACE(test_case.name);
+    OpInstance instance = make_instance(test_case.name, *spec, 0);
     instance.role = "some_role";
     instance.layer = 7;
     instance.random_inputs = true;
@@ -114,12 +114,12 @@ TEST(StoredInstance, RefusesAnotherFormatOrVersion) {
 }
 
 TEST(WrittenEntry, AsksWhatEachShippedCaseAsks) {
-  for (const Case& subject : read_cases({"quick", "nightly", "huge"}, standard_backends())) {
-    const std::vector<Case> again =
-        read_entry(JsonValue::parse(json_line(write_entry(subject)), "entry"), "results.json", {});
+  for (const Case& test_case : read_cases({"quick", "nightly", "huge"}, standard_backends())) {
+    const std::vector<Case> again = read_entry(
+        JsonValue::parse(json_line(write_entry(test_case)), "entry"), "results.json", {});
     ASSERT_EQ(again.size(), 1);
-    EXPECT_EQ(again[0].name, subject.name);
-    EXPECT_TRUE(again[0].question == subject.question) << subject.name;
+    EXPECT_EQ(again[0].name, test_case.name);
+    EXPECT_TRUE(again[0].spec == test_case.spec) << test_case.name;
   }
 }
 

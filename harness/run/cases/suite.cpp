@@ -141,7 +141,7 @@ class Reader {
       const auto [known, is_new] = indices_.try_emplace(next.name, cases_.size());
       if (is_new) {
         cases_.push_back(std::move(next));
-      } else if (const Case& first = cases_[known->second]; first.question != next.question ||
+      } else if (const Case& first = cases_[known->second]; first.spec != next.spec ||
                                                             first.limits != next.limits ||
                                                             first.hashes != next.hashes) {
         refuse("{}: another case is called \"{}\" too", entry.place(), next.name);
@@ -206,18 +206,18 @@ std::vector<Case> read_cases(const std::vector<std::string>& sources,
   return reader.take();
 }
 
-void add_core_types(Case& subject, const BackendRegistry& registry) {
-  const bool is_model = subject.has_model();
-  if (!is_model && !blas::calls_library(subject.subject())) {
+void add_core_types(Case& test_case, const BackendRegistry& registry) {
+  const bool is_model = test_case.has_model();
+  if (!is_model && !blas::calls_library(test_case.subject())) {
     return;
   }
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     for (const Grid::Point& point : grid.points()) {
       if (is_plain_openblas(point.setup)) {
         Grid widened = Grid::of(point.setup, registry);
         widened.set("batch", is_model ? extremes_of(point.batches) : point.batches, registry);
         widened.set("blas-core", {"all"}, registry);
-        subject.grids.push_back(std::move(widened));
+        test_case.grids.push_back(std::move(widened));
         return;
       }
     }

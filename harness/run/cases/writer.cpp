@@ -18,21 +18,21 @@ Json shortest(float value) {
   return Json::parse(fmt::format("{}", value));
 }
 
-void add_question(const OpCase& question, const PathSpelling& spell, Json& entry) {
-  entry["op"] = question.record->op;
-  if (question.stored) {
-    entry["operands"] = spell(*question.stored);
+void add_spec(const OpCase& spec, const PathSpelling& spell, Json& entry) {
+  entry["op"] = spec.record->op;
+  if (spec.stored) {
+    entry["operands"] = spell(*spec.stored);
   } else {
     Json& parameters = entry["parameters"] = Json::object();
-    for (const Parameter& parameter : question.record->parameters) {
-      const std::string& value = question.parameters.word(parameter.name);
+    for (const Parameter& parameter : spec.record->parameters) {
+      const std::string& value = spec.parameters.word(parameter.name);
       const bool is_word = parameter.kind == Parameter::Kind::kWord;
       parameters[parameter.name] = is_word ? Json(value) : Json::parse(value);
     }
-    entry["tokens"] = question.tokens;
-    entry["inputs"] = pattern_names()[static_cast<size_t>(question.pattern)];
+    entry["tokens"] = spec.tokens;
+    entry["inputs"] = pattern_names()[static_cast<size_t>(spec.pattern)];
   }
-  entry["layout"] = layout_names()[static_cast<size_t>(question.layout)];
+  entry["layout"] = layout_names()[static_cast<size_t>(spec.layout)];
 }
 
 void add_input(const RandomSequences& input, const PathSpelling& /*spell*/, Json& entry) {
@@ -84,25 +84,25 @@ void add_input(const Scenario& scenario, const PathSpelling& /*spell*/, Json& en
   }
 }
 
-void add_question(const ModelCase& question, const PathSpelling& spell, Json& entry) {
-  entry["model"] = names_a_path(question.model) ? spell(question.model) : question.model;
-  if (question.type) {
-    entry["type"] = name_of(*question.type);
+void add_spec(const ModelCase& spec, const PathSpelling& spell, Json& entry) {
+  entry["model"] = names_a_path(spec.model) ? spell(spec.model) : spec.model;
+  if (spec.type) {
+    entry["type"] = name_of(*spec.type);
   }
-  entry["kv_type"] = name_of(question.kv_type);
-  std::visit([&](const auto& input) { add_input(input, spell, entry); }, question.input);
-  if (const std::optional<Backward>& backward = question.backward) {
+  entry["kv_type"] = name_of(spec.kv_type);
+  std::visit([&](const auto& input) { add_input(input, spell, entry); }, spec.input);
+  if (const std::optional<Backward>& backward = spec.backward) {
     entry["gradients"] = gradients_names()[static_cast<size_t>(backward->gradients)];
     if (backward->steps > 0) {
       entry["steps"] = backward->steps;
       entry["learning_rate"] = shortest(backward->learning_rate);
     }
   }
-  entry["repeat"] = question.repeat;
-  if (!question.is_scenario()) {
-    entry["accuracy"] = question.accuracy;
+  entry["repeat"] = spec.repeat;
+  if (!spec.is_scenario()) {
+    entry["accuracy"] = spec.accuracy;
   }
-  entry["every_node"] = question.every_node;
+  entry["every_node"] = spec.every_node;
 }
 
 }  // namespace
@@ -111,22 +111,22 @@ std::string full_path(const fs::path& path) {
   return fs::absolute(path).lexically_normal();
 }
 
-Json write_entry(const Case& subject, const PathSpelling& spell) {
+Json write_entry(const Case& test_case, const PathSpelling& spell) {
   Json entry;
-  entry["name"] = subject.name;
-  std::visit([&](const auto& question) { add_question(question, spell, entry); }, subject.question);
-  if (!subject.hashes.empty()) {
-    entry["hashes"] = subject.hashes;
+  entry["name"] = test_case.name;
+  std::visit([&](const auto& spec) { add_spec(spec, spell, entry); }, test_case.spec);
+  if (!test_case.hashes.empty()) {
+    entry["hashes"] = test_case.hashes;
   }
-  if (!subject.limits.empty()) {
-    entry["limits"] = subject.limits;
+  if (!test_case.limits.empty()) {
+    entry["limits"] = test_case.limits;
   }
   return entry;
 }
 
-Json write_grids(const Case& subject, const PathSpelling& spell) {
+Json write_grids(const Case& test_case, const PathSpelling& spell) {
   Json objects = Json::array();
-  for (const Grid& grid : subject.grids) {
+  for (const Grid& grid : test_case.grids) {
     // A case file reads a missing backend as all of them, and a missing batch as the edges.
     std::map<std::string, std::vector<std::string>> lists = grid.lists();
     lists.try_emplace("backend", 1, Setup().get("backend"));
@@ -158,8 +158,8 @@ std::string case_file_text(const Json& document) {
   return json_file(document, {"/cases", "/cases/0", "/cases/0/setups"});
 }
 
-void write_frozen(const Case& subject) {
-  const fs::path folder = fs::weakly_canonical(fs::absolute(subject.file).parent_path());
+void write_frozen(const Case& test_case) {
+  const fs::path folder = fs::weakly_canonical(fs::absolute(test_case.file).parent_path());
   const PathSpelling from_file = [&](const fs::path& path) -> std::string {
     if (path.is_absolute()) {
       return path;
@@ -169,26 +169,26 @@ void write_frozen(const Case& subject) {
     return (fs::weakly_canonical(whole.parent_path()) / whole.filename())
         .lexically_proximate(folder);
   };
-  Json entry = write_entry(subject, from_file);
-  entry["setups"] = write_grids(subject, from_file);
-  write_file(subject.file, case_file_text({{"format", 1}, {"cases", Json::array({entry})}}));
+  Json entry = write_entry(test_case, from_file);
+  entry["setups"] = write_grids(test_case, from_file);
+  write_file(test_case.file, case_file_text({{"format", 1}, {"cases", Json::array({entry})}}));
 }
 
-void replace_hash(const Case& subject, const std::string& which, const std::string& fresh) {
-  std::string text = read_file(subject.file);
-  const std::string stale = json_line(subject.hashes.at(which));
+void replace_hash(const Case& test_case, const std::string& which, const std::string& fresh) {
+  std::string text = read_file(test_case.file);
+  const std::string stale = json_line(test_case.hashes.at(which));
   const size_t first = text.find(stale);
   if (first == std::string::npos && text.find(json_line(fresh)) != std::string::npos) {
     return;  // An entry with lists stands for several cases, and an earlier one has replaced it.
   }
   // Other cases of the file may have the same hash, and may not have been run.
-  const size_t named = text.find(json_line(subject.name));
+  const size_t named = text.find(json_line(test_case.name));
   const size_t place = text.rfind(stale) == first ? first : text.find(stale, named);
   if (place == std::string::npos) {
     refuse("{}: cannot tell where the {} hash of {} stands; set it to \"{}\" by hand",
-           subject.file.string(), which, subject.name, fresh);
+           test_case.file.string(), which, test_case.name, fresh);
   }
-  write_file(subject.file, text.replace(place, stale.size(), json_line(fresh)));
+  write_file(test_case.file, text.replace(place, stale.size(), json_line(fresh)));
 }
 
 }  // namespace lockstep

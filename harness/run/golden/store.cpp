@@ -160,8 +160,8 @@ GoldenStore GoldenStore::read(const fs::path& folder) {
 }
 
 void GoldenStore::write(const fs::path& folder) const {
-  for (const auto& [subject, cases] : digests) {
-    write_if_changed(folder / "digests", subject, {{"format", kFormat}, {"cases", cases}});
+  for (const auto& [test_case, cases] : digests) {
+    write_if_changed(folder / "digests", test_case, {{"format", kFormat}, {"cases", cases}});
   }
   for (const auto& [environment, set] : baselines) {
     write_if_changed(folder / "baselines", environment,

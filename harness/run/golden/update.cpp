@@ -125,7 +125,7 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
 /// Removes the references of cases that are not in `cases`.
 std::vector<GoldenChange> prune_goldens(GoldenStore& store, const std::set<std::string>& cases) {
   std::vector<GoldenChange> changes;
-  for (auto& [subject, goldens] : store.digests) {
+  for (auto& [test_case, goldens] : store.digests) {
     prune(goldens, kExact, cases, changes);
   }
   for (auto& [environment, set] : store.baselines) {
@@ -136,7 +136,7 @@ std::vector<GoldenChange> prune_goldens(GoldenStore& store, const std::set<std::
 }
 
 struct NewHash {
-  const Case& subject;
+  const Case& test_case;
   std::string which;
   std::string value;
 };
@@ -147,10 +147,10 @@ class Acceptor {
       : store_(store), acceptance_(acceptance) {}
 
   /// The results of one case and family.
-  void take(const Case& subject, std::span<Result> results) {
+  void take(const Case& test_case, std::span<Result> results) {
     for (Result& result : results) {
       if (acceptance_.reason && result.measured) {
-        take_hashes(subject, *result.measured);
+        take_hashes(test_case, *result.measured);
         result.excuse({CheckKind::kFrozen});
       }
     }
@@ -160,16 +160,17 @@ class Acceptor {
       return;
     }
     const std::vector<Result> unexcused(results.begin(), results.end());
-    apply(subject, results);
+    apply(test_case, results);
     const auto blocks = [&](const Result& result) {
       return has_failed(result) && !may_excuse(result);
     };
     if (acceptance_.reason && std::ranges::any_of(results, has_failed) &&
         std::ranges::none_of(results, blocks)) {
-      record(subject, variance_family(results.front().setup),
-             variance_of(results, subject.limits, {*acceptance_.reason, utc_now().substr(0, 10)}));
+      record(
+          test_case, variance_family(results.front().setup),
+          variance_of(results, test_case.limits, {*acceptance_.reason, utc_now().substr(0, 10)}));
       std::ranges::copy(unexcused, results.begin());
-      apply(subject, results);
+      apply(test_case, results);
     }
   }
 
@@ -193,8 +194,8 @@ class Acceptor {
     return is_excusable(result) && std::ranges::all_of(result.failed_checks(), is_meant);
   }
 
-  void record(const Case& subject, const std::string& family, Variance variance) {
-    const auto [entry, is_new] = store_.variances[subject.name].try_emplace(family, variance);
+  void record(const Case& test_case, const std::string& family, Variance variance) {
+    const auto [entry, is_new] = store_.variances[test_case.name].try_emplace(family, variance);
     keep_earlier(variance, entry->second);
     entry->second = variance;
     std::vector<std::string> checks;
@@ -206,28 +207,29 @@ class Acceptor {
     for (const auto& [figure, level] : variance.levels) {
       figures.push_back(fmt::format("{} {}", figure, level_text(figure, level)));
     }
-    list(subject.name,
+    list(test_case.name,
          fmt::format("known variance on {}, excusing {} at {}", family, join(checks, " and "),
                      join(figures)),
          is_new ? GoldenChange::Kind::kAdded : GoldenChange::Kind::kChanged);
   }
 
-  void apply(const Case& subject, std::span<Result> results) const {
+  void apply(const Case& test_case, std::span<Result> results) const {
     for (Result& result : results) {
-      apply_variance(store_, growth_limit(subject), result);
+      apply_variance(store_, growth_limit(test_case), result);
     }
   }
 
-  void take_hashes(const Case& subject, const Measurements& measured) {
+  void take_hashes(const Case& test_case, const Measurements& measured) {
     for (const auto& entry : hashes_of(measured)) {
-      const NewHash fresh{subject, entry.first, entry.second};
+      const NewHash fresh{test_case, entry.first, entry.second};
       const auto is_same = [&](const NewHash& other) {
-        return other.subject.name == subject.name && other.which == fresh.which;
+        return other.test_case.name == test_case.name && other.which == fresh.which;
       };
-      if (subject.hashes.contains(fresh.which) && subject.hashes.at(fresh.which) != fresh.value &&
+      if (test_case.hashes.contains(fresh.which) &&
+          test_case.hashes.at(fresh.which) != fresh.value &&
           std::ranges::none_of(hashes, is_same)) {
         hashes.push_back(fresh);
-        list(subject.name, fmt::format("{} hash in {}", fresh.which, subject.file.string()),
+        list(test_case.name, fmt::format("{} hash in {}", fresh.which, test_case.file.string()),
              GoldenChange::Kind::kChanged);
       }
     }
@@ -293,7 +295,7 @@ std::optional<std::vector<GoldenChange>> accept_run(const std::vector<Case>& cas
   if (acceptance.write) {
     store.write(folder);
     for (const NewHash& hash : acceptor.hashes) {
-      replace_hash(hash.subject, hash.which, hash.value);
+      replace_hash(hash.test_case, hash.which, hash.value);
     }
   }
   return changes;

@@ -43,10 +43,16 @@ constexpr auto names_of(Guarantee /*guarantee*/) {
 
 /// The paired change in negative log-likelihood, in nats a token.
 struct LossChange {
+  enum class Kind : uint8_t { kIdentical, kNoise, kBias };
+
   double mean = 0;
   double standard_error = 0;
-  std::string verdict;  ///< "identical", "noise" or "bias".
+  Kind verdict = Kind::kIdentical;
 };
+
+constexpr auto names_of(LossChange::Kind /*kind*/) {
+  return name_table("identical", "noise", "bias");
+}
 
 struct ByPosition {
   std::vector<int64_t> positions;
@@ -167,7 +173,7 @@ struct Measurements {
   std::optional<GradientFigures> gradients;
 
   bool exact() const { return guarantee == Guarantee::kExact; }
-  /// Whether its bits are the same on every machine. An outside engine's exact ones are its own,
+  /// Whether its bits are the same on every machine. An external engine's exact ones are its own,
   /// and are held to a baseline.
   bool universal() const { return exact() && !environment; }
 };

@@ -180,7 +180,7 @@ std::vector<std::string> with_comparison(std::vector<std::string> cells,
       {small_number(comparison.difference.max_absolute), small_number(effect.kl_mean),
        with_commas(effect.flips),
        identical ? "0" : fmt::format("{:+.2e} +/- {:.1e}", change.mean, change.standard_error),
-       change.verdict});
+       effect.loss_change ? std::string(name_of(change.verdict)) : ""});
   return cells;
 }
 

@@ -53,6 +53,15 @@ def explain(fault, *flags, **options):
     return lockstep_json("explain", *words, "--a", "batch=1", "--b", "batch=16", *flags, **options)
 
 
+def test_the_short_last_batch_is_checked_too(monkeypatch):
+    monkeypatch.setenv("TOY_HAS", "cache tokenizer nodes operands")
+    words = ("sweep", "-m", "alien.bin", *TEXT, "--engine", TOY, "-b", 10)
+    report = lockstep_json(*words, "--engine.fault", "none,late-norm", status=CHECK_FAILED)
+    right, wrong = report["results"]
+    assert right["status"] == "passed"
+    assert wrong["reason"].startswith("bound: norm")
+
+
 def test_a_model_that_we_refuse_is_swept_with_the_engines_own_tokenizer():
     report = sweep("--engine.fault", "none,drift", "--repeat", "--out", "results")
     assert distinct(report["results"], "family") == {TOY, f"{TOY},engine.fault=drift"}

@@ -13,12 +13,13 @@ import time
 import zlib
 
 import numpy as np
+from safetensors.numpy import save_file
 
 from lockstep.trace import Node, Rows, Trace, write_trace
 
 VOCABULARY = 515
 FAULTS = [
-    *("none", "drift", "race", "nan", "fused", "fused-race"),
+    *("none", "drift", "race", "nan", "fused", "fused-race", "late-norm"),
     *("crash", "hang", "chatter", "garbage", "no-trace", "short", "other-tokens", "fails"),
 ]
 
@@ -32,6 +33,13 @@ def describe():
         "switches": {"engine.fusion": "off", "env.TOY_IDLE": "1"},
         "has": os.environ.get("TOY_HAS", "cache tokenizer nodes").split(),
     }
+
+
+def write_norm(x, scale, file):
+    y = scale * x / np.sqrt(np.mean(x.astype(float) ** 2) + 1e-5)
+    nodes = [{"name": "norm", "op": "rms_norm", "layer": 0, "epsilon": 1e-5}]
+    metadata = {"format": "lockstep-operands", "version": "1", "nodes": json.dumps(nodes)}
+    save_file({"norm/x": x[None], "norm/y": y[None].astype(np.float32)}, file, metadata)
 
 
 class Toy:
@@ -88,6 +96,9 @@ class Toy:
             print("{not JSON", flush=True)
         if fault == "other-tokens":
             rows.id += 1
+        for wanted in request["operands"]:
+            is_wrong = fault == "late-norm" and tokens[wanted["row"]]["position"] >= 10
+            write_norm(hidden[wanted["row"]], 2 if is_wrong else 1, wanted["file"])
         nodes = [Node("embedding", hidden), Node("blk.0.layer_output", mixed, op="mix", layer=0)]
         nodes = nodes if request["nodes"] != "none" else []
         if fault != "no-trace":
