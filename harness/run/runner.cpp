@@ -179,7 +179,7 @@ class CaseRunner {
     if (workload_.op || findings_.contains(tally.bits())) {
       return plan;
     }
-    if (workload_.is_scenario() && tally.drift) {
+    if (workload_.is_scenario() && tally.drift && (options_.repeat || options_.every_node)) {
       plan.tokens = tokens_of(tally.drift->comparator.suspects(), 1);
     }
     if (options_.every_node) {

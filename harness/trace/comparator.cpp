@@ -184,12 +184,10 @@ bool TraceComparator::compare_matches(const Trace& part, std::vector<Match>& mat
     match.difference->widths = widths;
     return widths[0] == 0 || widths[0] != widths[1];
   });
+  compare_values(matches);
   if (pool_ == nullptr) {
-    std::ranges::for_each(matches, compare_values);
     return differs;
   }
-  pool_->for_each(std::ssize(matches),
-                  [&](int64_t index, int /*worker*/) { compare_values(matches[index]); });
   note_peak(part, matches);
   for (const Match& match : matches) {
     if (match.a->is_logits()) {
@@ -215,12 +213,31 @@ bool TraceComparator::compare_digests(const Trace& part, const Match& match) {
   return difference.differing > before;
 }
 
-void TraceComparator::compare_values(Match& match) {
-  NodeDifference& difference = *match.difference;
-  for (const auto [a, b] : match.pairs) {
-    const double relative =
-        difference.meter.add(match.b->row(b), match.a->row(a), a * difference.widths[0]);
-    match.relative.push_back(relative);
+/// Each row has a meter of its own, so that the sums do not depend on how the threads share the
+/// rows.
+void TraceComparator::compare_values(std::span<Match> matches) const {
+  struct Row {
+    Match* match;
+    size_t pair;
+    DifferenceMeter meter;
+  };
+  std::vector<Row> rows;
+  for (Match& match : matches) {
+    match.relative.resize(match.pairs.size());
+    for (size_t pair = 0; pair < match.pairs.size(); ++pair) {
+      rows.push_back({&match, pair});
+    }
+  }
+  const auto measure = [&](int64_t index, int /*worker*/) {
+    auto& [match, pair, meter] = rows[index];
+    const auto [a, b] = match->pairs[pair];
+    match->relative[pair] =
+        meter.add(match->b->row(b), match->a->row(a), a * match->difference->widths[0]);
+  };
+  ThreadPool alone(1);
+  (pool_ != nullptr ? *pool_ : alone).for_each(std::ssize(rows), measure);
+  for (const Row& row : rows) {
+    row.match->difference->meter.merge(row.meter, 0);
   }
 }
 

@@ -145,7 +145,7 @@ class TraceComparator {
   std::vector<RowPair> line_up(const std::vector<TraceRow>& a, const std::vector<TraceRow>& b);
   bool compare_matches(const Trace& part, std::vector<Match>& matches);
   bool compare_digests(const Trace& part, const Match& match);
-  static void compare_values(Match& match);
+  void compare_values(std::span<Match> matches) const;
   void note_peak(const Trace& part, std::span<const Match> matches);
   void add_logits(const Trace& part, const Match& match);
   void add_prediction(const Both<std::span<const float>>& logits,

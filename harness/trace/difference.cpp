@@ -70,11 +70,11 @@ template double DifferenceMeter::add(std::span<const float>, std::span<const flo
 template double DifferenceMeter::add(std::span<const float>, std::span<const double>,
                                      std::optional<int64_t>);
 
-void DifferenceMeter::merge(const DifferenceMeter& other) {
+void DifferenceMeter::merge(const DifferenceMeter& other, std::optional<int64_t> offset) {
   const Difference& more = other.difference_;
   if (!difference_.first && more.first) {
     difference_.first = more.first;
-    difference_.first->index += difference_.values;
+    difference_.first->index += offset.value_or(difference_.values);
   }
   difference_.values += more.values;
   difference_.differing += more.differing;

@@ -34,8 +34,9 @@ class DifferenceMeter {
   double add(std::span<const float> values, std::span<const Reference> reference,
              std::optional<int64_t> first_index = {});
 
-  /// Takes in another's values, as further pieces.
-  void merge(const DifferenceMeter& other);
+  /// Takes in another's values, as further pieces. Their indices grow by `offset`, or else by the
+  /// number of values so far.
+  void merge(const DifferenceMeter& other, std::optional<int64_t> offset = {});
 
   Difference result() const;
 

@@ -52,8 +52,11 @@ void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast do
 
   double* y = &truth.result.values[first];
   for (size_t key = 0; key < keys; ++key) {
+    const double p = weights.probabilities[key];
+    const double* values = visible.values[key];
+#pragma omp simd
     for (int64_t i = 0; i < width; ++i) {
-      y[i] += weights.probabilities[key] * visible.values[key][i];
+      y[i] += p * values[i];
     }
   }
   double* bounds = &truth.bounds[first];
@@ -65,13 +68,17 @@ void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast do
         scores.variances[key] + distance * distance + kExpRoundings * own_roundings;
     const double rounded = downcast_unit * (p + weights.errors[key]) + downcast_underflow;
     const double rounded_variance = rounded * rounded / (kUnit * kUnit);
+    const double error = weights.errors[key];
+    const double sum_error = sums.worst * (p + error + rounded);
+    const double sum_variance = p * p * sums.variance + rounded_variance;
+    const double* values = visible.values[key];
+#pragma omp simd
     for (int64_t i = 0; i < width; ++i) {
-      const double value = visible.values[key][i];
-      bounds[i] +=
-          weights.errors[key] * std::abs(value - y[i]) + rounded * std::abs(value) +
-          sums.worst * (p + weights.errors[key] + rounded) * (std::abs(value) + std::abs(y[i]));
-      variances[i] += p * p * variance * (value - y[i]) * (value - y[i]) +
-                      (p * p * sums.variance + rounded_variance) * value * value;
+      const double value = values[i];
+      bounds[i] += error * std::abs(value - y[i]) + rounded * std::abs(value) +
+                   sum_error * (std::abs(value) + std::abs(y[i]));
+      variances[i] +=
+          p * p * variance * (value - y[i]) * (value - y[i]) + sum_variance * value * value;
     }
   }
   for (int64_t i = 0; i < width; ++i) {
