@@ -2,12 +2,11 @@
 #
 # Builds the library `lockstep_embedded`, whose embedded_file("NAME") gives the text of NAME.in.
 function(lockstep_embed)
-  set(branches)
+  set(entries)
   foreach(file ${ARGN})
     get_filename_component(name ${file} NAME_WLE)
     file(READ ${file} text)
-    string(APPEND branches
-      "  if (name == \"${name}\") {\n    return R\"embedded(${text})embedded\";\n  }\n")
+    string(APPEND entries "    {\"${name}\", R\"embedded(${text})embedded\"},\n")
   endforeach()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
   configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded.cpp.in embedded.cpp @ONLY)

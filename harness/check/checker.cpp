@@ -116,15 +116,20 @@ double distance(float a, float b) {
 
 }  // namespace
 
-std::shared_ptr<const oracle::Array> DecodedWeights::of(const Operand& weight, ThreadPool& pool) {
-  constexpr int64_t kMostKeptValues = int64_t{1} << 28;
-  if (const auto kept = kept_.find(weight.source); kept != kept_.end()) {
+std::shared_ptr<const oracle::Array> DecodedWeights::of(const Operand& weight,
+                                                        const std::vector<int64_t>& columns,
+                                                        ThreadPool& pool) {
+  // Samples are cheap enough to take again, and so get little memory.
+  const int64_t most_kept_values = int64_t{1} << (columns.empty() ? 28 : 24);
+  const Key key(weight.source, columns);
+  if (const auto kept = kept_.find(key); kept != kept_.end()) {
     return kept->second;
   }
-  std::shared_ptr<const oracle::Array> array = decode(weight.read_all(pool));
-  if (kept_values_ + weight.shape().elements() <= kMostKeptValues) {
-    kept_values_ += weight.shape().elements();
-    kept_[weight.source] = array;
+  std::shared_ptr<const oracle::Array> array =
+      decode(columns.empty() ? weight.read_all(pool) : weight.read_columns(columns));
+  if (kept_values_ + std::ssize(array->values) <= most_kept_values) {
+    kept_values_ += std::ssize(array->values);
+    kept_[key] = array;
   }
   return array;
 }
@@ -153,6 +158,7 @@ OracleSample::OracleSample(const OpInstance& instance, int64_t width, int64_t bu
     record.trim(*part);
   }
 
+  std::vector<int64_t> chosen;  // Of the weight's rows. Empty for all.
   if (record.multiplies_by_weight) {
     // A row of the output has the columns of each chosen expert in turn.
     const Shape& weight = instance.operands.front().shape();
@@ -160,23 +166,23 @@ OracleSample::OracleSample(const OpInstance& instance, int64_t width, int64_t bu
     std::ranges::transform(suspects, required.begin(),
                            [&](const Element& suspect) { return suspect.column % height; });
     const int64_t affordable = budget / (std::ssize(rows_) * cost * (width / height));
-    const std::vector<int64_t> chosen = sample_indices(height, std::max(affordable, kFewestColumns),
-                                                       kEdgeColumns, required, name + " columns");
+    chosen = sample_indices(height, std::max(affordable, kFewestColumns), kEdgeColumns, required,
+                            name + " columns");
     for (int64_t first = 0; std::ssize(chosen) < height && first < width; first += height) {
       std::ranges::transform(chosen, std::back_inserter(columns_),
                              [&](int64_t column) { return first + column; });
     }
-    if (!columns_.empty()) {
-      part = with_columns(part ? std::move(*part) : instance, chosen);
-    }
+    chosen.resize(columns_.empty() ? 0 : chosen.size());
   }
 
   for (const Operand& operand : (part ? *part : instance).operands) {
-    if (!operand.source) {
-      inputs_.push_back(decode(operand.tensor));
+    const std::vector<int64_t> columns = inputs_.empty() ? chosen : std::vector<int64_t>{};
+    if (operand.source && weights != nullptr) {
+      inputs_.push_back(weights->of(operand, columns, pool));
+    } else if (!columns.empty()) {
+      inputs_.push_back(decode(operand.read_columns(columns)));
     } else {
-      inputs_.push_back(weights != nullptr ? weights->of(operand, pool)
-                                           : decode(operand.read_all(pool)));
+      inputs_.push_back(operand.source ? decode(operand.read_all(pool)) : decode(operand.tensor));
     }
   }
 }
@@ -251,6 +257,15 @@ Element NodeCheck::locate(int64_t width) {
   const Element element{score.first->index / width, 0, score.first->index % width};
   score.first->index = element.column;
   return element;
+}
+
+std::optional<Element> first_non_finite(const Tensor& values) {
+  const std::span<const float> all = values.values<float>();
+  const int64_t index =
+      std::ranges::find_if(all, [](float y) { return !std::isfinite(y); }) - all.begin();
+  const int64_t width = values.shape().width();
+  return index < std::ssize(all) ? std::optional(Element{index / width, 0, index % width})
+                                 : std::nullopt;
 }
 
 std::vector<Element> telling_differences(const Tensor& a, const Tensor& b) {
@@ -336,6 +351,20 @@ NodeCheck Checker::check_on_random_inputs(const OpInstance& instance, const Side
     check.score.first->index %= random->width();  // Its rows are not the caller's.
   }
   check.random_instance = random;
+  return check;
+}
+
+NodeCheck Checker::check_alone(const OpInstance& batch, const Side& side) {
+  const OpResult result = side.with_batch(batch.rows()).run_op(batch);
+  NodeCheck check;
+  if (const std::optional<Element> poisoned = first_non_finite(result.values)) {
+    OracleSample sample(batch, batch.width(), 0, {&*poisoned, 1}, pool_);
+    check = check_values(sample, result.values, result.downcast);
+  }
+  check.stray_write = result.stray_write;
+  if (check.score.first) {
+    check.score.first->index %= batch.width();  // Its rows are not the caller's.
+  }
   return check;
 }
 

@@ -23,10 +23,14 @@ inline constexpr std::string_view kNoClassFits =
 /// The oracle's copies of a model's weights. Those of a small model are decoded only once.
 class DecodedWeights {
  public:
-  std::shared_ptr<const oracle::Array> of(const Operand& weight, ThreadPool& pool);
+  /// Of a matrix: the rows that make these output columns, or all if there are none.
+  std::shared_ptr<const oracle::Array> of(const Operand& weight,
+                                          const std::vector<int64_t>& columns, ThreadPool& pool);
 
  private:
-  std::map<std::shared_ptr<const TensorSource>, std::shared_ptr<const oracle::Array>> kept_;
+  using Key = std::pair<std::shared_ptr<const TensorSource>, std::vector<int64_t>>;
+
+  std::map<Key, std::shared_ptr<const oracle::Array>> kept_;
   int64_t kept_values_ = 0;
 };
 
@@ -83,6 +87,9 @@ struct NodeCheck {
   Element locate(int64_t width);
 };
 
+/// Of an output [rows, width].
+std::optional<Element> first_non_finite(const Tensor& values);
+
 /// Where two outputs [rows, width] first differ, and where they differ most for their rows' size.
 std::vector<Element> telling_differences(const Tensor& a, const Tensor& b);
 
@@ -103,6 +110,10 @@ class Checker {
   /// `whole_batch` gives all of it.
   NodeCheck check(OracleSample& sample, const OpResult& result, const Side& side,
                   const std::function<OpInstance()>& whole_batch = {});
+
+  /// Runs one batch in guarded and poisoned memory. That shows what no run of a model can: a write
+  /// out of place, or a read of memory that nothing has written.
+  NodeCheck check_alone(const OpInstance& batch, const Side& side);
 
   /// Runs the instance on the side, and takes a close look at one of its values.
   bool fails(const OpInstance& instance, const Element& suspect, const Side& side);

@@ -30,11 +30,8 @@ std::vector<Element> suspects_in(const Tensor& values, const CheckedNode* other)
   if (other != nullptr && other->node.result.values.type() == values.type()) {
     suspects = telling_differences(other->node.result.values, values);
   }
-  const std::span<const float> all = values.values<float>();
-  if (const auto bad = std::ranges::find_if(all, [](float y) { return !std::isfinite(y); });
-      bad != all.end()) {
-    const int64_t index = bad - all.begin();
-    suspects.push_back({index / values.shape().width(), 0, index % values.shape().width()});
+  if (const std::optional<Element> bad = first_non_finite(values)) {
+    suspects.push_back(*bad);
   }
   return suspects;
 }
@@ -53,7 +50,7 @@ StepFilter spread_steps() {
 std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch) {
   const std::vector<ScriptToken> tokens = script.passes(batch).front().actions.front().tokens;
   std::map<int32_t, int32_t> lengths;
-  std::vector<TraceRow> chosen;
+  Both<std::vector<TraceRow>> chosen;
   for (int64_t first = 0; first < std::ssize(tokens); first += batch) {
     std::vector<TraceRow> outputs;
     const auto part = std::span(tokens).subspan(first, min64(batch, std::ssize(tokens) - first));
@@ -64,12 +61,12 @@ std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch) {
         outputs.push_back(row);
       }
     }
-    if (!outputs.empty() && std::ssize(part) == batch) {
-      chosen.clear();
+    if (!outputs.empty()) {
+      chosen[chosen[0].empty() ? 0 : 1] = outputs;
     }
-    chosen.insert(chosen.end(), outputs.begin(), outputs.end());
   }
-  return chosen;
+  chosen[0].insert(chosen[0].end(), chosen[1].begin(), chosen[1].end());
+  return chosen[0];
 }
 
 const CheckedNode* CheckedToken::find(const std::string& node) const {
@@ -202,7 +199,8 @@ void RunChecker::visit(CapturedNode node, const RunStep& step) {
     return;
   }
   const bool has_other = !owners.empty() && owners.front() < others_.size();
-  CheckedNode checked = check(std::move(node), has_other ? &others_[owners.front()] : nullptr);
+  CheckedNode checked =
+      check(std::move(node), has_other ? &others_[owners.front()] : nullptr, step);
   add_finding(checked, step);
   checked.node.instance.reset();
   checked.node.whole_batch = nullptr;
@@ -214,7 +212,7 @@ void RunChecker::visit(CapturedNode node, const RunStep& step) {
   }
 }
 
-CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other) {
+CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, const RunStep& step) {
   if (!node.instance) {
     const std::string reason = node.why_no_instance;
     return {std::move(node), {.why_not_checked = reason}};
@@ -231,6 +229,14 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other) {
   }
   OracleSample& sample = own ? *own : *shared_sample_;
   NodeCheck check = checker_.check(sample, node.result, side_, node.whole_batch);
+  // Exact kernels are ours, and the op cases run each in guarded memory. A library's is run so
+  // here.
+  if (!check.failed() && !node.result.exact && node.whole_batch && side_.can(Capability::kOps) &&
+      ran_alone_.emplace(node.instance->role, step.trace.tokens.size(), step.trace.outputs.size())
+          .second) {
+    NodeCheck alone = checker_.check_alone(node.whole_batch(), side_);
+    check = alone.failed() ? alone : check;
+  }
   const bool has_error = !side_.can(Capability::kOps) && (check.precision || check.failed());
   const double error = has_error ? sample.error(values) : 0;
   return {std::move(node), std::move(check), error};

@@ -16,8 +16,8 @@ using StepFilter = std::function<bool(const RunStep&)>;
 /// Up to five evaluations with outputs, from the start of a run to its end. For one run only.
 StepFilter spread_steps();
 
-/// The tokens to check in a text: the first and last outputs of its last full batch, and the same
-/// of a shorter batch after that. They are in the first pass, and their `step` is -1.
+/// The tokens to check in a text: the first and last outputs of the first batch that has any, and
+/// of the last. They are in the first pass, and their `step` is -1.
 std::vector<TraceRow> typical_tokens(const Script& script, int64_t batch);
 
 struct CheckPlan {
@@ -86,7 +86,7 @@ class RunChecker {
  private:
   std::optional<Capture> capture(const RunStep& step);
   void visit(CapturedNode node, const RunStep& step);
-  CheckedNode check(CapturedNode node, const CheckedToken* other);
+  CheckedNode check(CapturedNode node, const CheckedToken* other, const RunStep& step);
   void check_graph_inputs(const CapturedNode& node, const RunStep& step);
   void add_cache_findings(const CacheTracker& cache, const Script& script);
   void compare_cells_with_others();
@@ -103,6 +103,8 @@ class RunChecker {
   std::vector<CheckedToken> tokens_;
   std::vector<size_t> present_;  ///< The plan's tokens that the current evaluation has.
   size_t tokens_left_;
+  /// The roles that have run alone, each with the tokens and outputs of that evaluation.
+  std::set<std::tuple<std::string, size_t, size_t>> ran_alone_;
   RunFindings findings_;
 };
 

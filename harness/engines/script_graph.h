@@ -52,7 +52,7 @@ class ScriptGraph {
   /// The nodes whose outputs a node reads.
   std::vector<size_t> reads(size_t node) const;
   /// A node on the inputs that `values` holds for it.
-  OpInstance instance(size_t node, const NodeValues& values) const;
+  OpInstance instance(size_t index, const NodeValues& values) const;
 
   /// The layers' outputs and the results in float64, rounded to float32 at the very end.
   Trace run_oracle(ThreadPool& pool) const;

@@ -357,7 +357,8 @@ class CaptureStep {
         report(*violation, side);
       }
     }
-    if (result_.fault && others[0] && others[1] && others[0]->check == others[1]->check) {
+    const auto& [a, b] = others;
+    if (result_.fault && a && b && a->check == b->check) {
       result_.fault->sides = {true, true};
     }
     return std::nullopt;

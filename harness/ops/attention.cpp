@@ -141,7 +141,8 @@ void check_distinct_cells(const OpInstance& instance) {
 
 /// The oracle goes four times over the keys, of which the average token sees half.
 int64_t attention_cost(const OpInstance& instance) {
-  return 4 * (std::ranges::max(instance.operands[Attention::kPositions].indices()) / 2 + 1);
+  return int64_t{4} *
+         (std::ranges::max(instance.operands[Attention::kPositions].indices()) / 2 + 1);
 }
 
 std::pair<int64_t, int64_t> keys_of(const OpInstance& instance, int64_t row) {

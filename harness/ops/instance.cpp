@@ -31,6 +31,18 @@ Tensor Operand::read_rows(std::span<const int64_t> rows, const Shape& shape) con
   return taken;
 }
 
+Tensor Operand::read_columns(std::span<const int64_t> columns) const {
+  Shape part = shape();
+  const int64_t height = std::exchange(part[part.rank() - 2], std::ssize(columns));
+  std::vector<int64_t> rows;
+  for (int64_t first = 0; first < shape().rows(); first += height) {
+    for (const int64_t column : columns) {
+      rows.push_back(first + column);
+    }
+  }
+  return read_rows(rows, part);
+}
+
 Tensor Operand::read_all(ThreadPool& pool) const {
   if (!source) {
     return tensor;
@@ -150,20 +162,6 @@ OpInstance with_rows(const OpInstance& instance, const BatchGroup& group) {
     record_of(part.op).move_pages(part, group);
   }
   return part;
-}
-
-OpInstance with_columns(OpInstance instance, std::span<const int64_t> columns) {
-  Operand& weight = instance.operands.front();
-  Shape shape = weight.shape();
-  const int64_t height = std::exchange(shape[shape.rank() - 2], std::ssize(columns));
-  std::vector<int64_t> rows;
-  for (int64_t first = 0; first < weight.shape().rows(); first += height) {
-    for (const int64_t column : columns) {
-      rows.push_back(first + column);
-    }
-  }
-  weight = {weight.kind, weight.read_rows(rows, shape)};
-  return instance;
 }
 
 OpInstance randomised(OpInstance instance) {

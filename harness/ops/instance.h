@@ -54,6 +54,8 @@ struct Operand {
 
   /// Some rows, counted over all axes but the last, as a tensor of `shape`.
   Tensor read_rows(std::span<const int64_t> rows, const Shape& shape) const;
+  /// Of a weight: the rows of each matrix that make these output columns.
+  Tensor read_columns(std::span<const int64_t> columns) const;
   Tensor read_all(ThreadPool& pool) const;
 };
 
@@ -122,8 +124,6 @@ std::vector<int64_t> sample_indices(int64_t count, int64_t wanted, int64_t edge,
 OpInstance with_rows(const OpInstance& instance, std::span<const int64_t> rows);
 /// The same for a group, with the cache laid out as the group has it.
 OpInstance with_rows(const OpInstance& instance, const BatchGroup& group);
-/// Of an op that multiplies by a weight: with some rows of each matrix, and so some output columns.
-OpInstance with_columns(OpInstance instance, std::span<const int64_t> columns);
 /// With zero-mean normal values in place of the activations and the live cells of the cache.
 OpInstance randomised(OpInstance instance);
 

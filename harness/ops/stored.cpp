@@ -22,7 +22,7 @@ const std::vector<std::string>& kind_names() {
 
 size_t index_of(const JsonValue& json, std::string_view what,
                 const std::vector<std::string>& known) {
-  const std::string word = json.text();
+  const std::string& word = json.text();
   const auto found = std::ranges::find(known, word);
   if (found == known.end()) {
     json.blame([&] { refuse_unknown(what, word, known); });

@@ -314,6 +314,20 @@ TEST(Run, ChecksTheBoundsOfAResultThatDoesNotRepeat) {
               testing::ElementsAre(CheckKind::kBound, CheckKind::kRepeat));
 }
 
+TEST(Run, SamplesTheFirstBatchWithLogitsAndTheLast) {
+  const char* entry =
+      R"({"model": "synth:tiny", "chunk": 64, "chunks": 1, "backend": "blas", "batch": 14, "every_node": false})";
+  for (const int32_t position : {28, 56}) {
+    const auto fault = [=](const auto& real, const KernelCall& call) {
+      real(call);
+      last_output(call) += call.inputs[Attention::kPositions].at<int32_t>(0) == position ? 1 : 0;
+    };
+    EXPECT_THAT(failures(run_entries(entry, planted("blas", "attention", fault))),
+                all_start_with("bound:"))
+        << position;
+  }
+}
+
 TEST(Run, ReportsACrashAndGoesOn) {
   const auto crashes = [](const auto& real, const KernelCall& call) {
     if (call.tokens == 5) {

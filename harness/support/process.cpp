@@ -88,6 +88,7 @@ Counter& shared_counter() {
 // A signal handler can format nothing, so the end of the message is ready beforehand.
 std::array<char, 512> current_step;
 std::atomic<size_t> current_step_length = 0;
+std::atomic<bool> is_watching = false;
 
 [[noreturn]] void give_up(std::string_view event) {
   const std::string_view erase_progress = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
@@ -352,9 +353,19 @@ Watchdog::Watchdog(int64_t timeout) {
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
     std::signal(signal, [](int /*signal*/) { give_up("crashed"); });
   }
+  is_watching = true;
+  std::atexit([] {
+    if (is_watching) {
+      give_up("ended the program");
+    }
+  });
   if (timeout > 0) {
     thread_ = std::jthread(watch_heartbeats, timeout);
   }
+}
+
+Watchdog::~Watchdog() {
+  is_watching = false;
 }
 
 void Watchdog::enter(const std::string& step) {

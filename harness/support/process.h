@@ -109,13 +109,16 @@ void heartbeat();
 /// The beats so far, of this process and of all that it forks after the first call.
 uint64_t heartbeats();
 
-/// For work that runs in this process and not in a worker. A fatal signal, or `timeout` seconds
-/// without a heartbeat, ends the program as a failed check does, with a message that names the
-/// step.
+/// For work that runs in this process and not in a worker. A fatal signal, a call of exit(), or
+/// `timeout` seconds without a heartbeat, ends the program as a failed check does, with a message
+/// that names the step.
 class Watchdog {
  public:
   /// A timeout of zero waits for ever.
   explicit Watchdog(int64_t timeout);
+  ~Watchdog();
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
 
   /// "running side A". It counts as a heartbeat.
   static void enter(const std::string& step);

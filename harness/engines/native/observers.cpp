@@ -30,6 +30,7 @@ TracedNode blank_node(const Graph& graph, const Node& node) {
 /// In a backward pass, a node's rows may be the evaluation's sequences or a weight's rows.
 std::vector<TraceRow> own_rows(int64_t extent, const Trace& trace) {
   std::vector<TraceRow> rows;
+  rows.reserve(max64(extent, 0));
   for (int32_t row = 0; row < extent; ++row) {
     rows.push_back({TraceRow::kAll, row});
   }
@@ -282,6 +283,7 @@ void CapturingObserver::before(const Node& node, const Kernel& kernel, const Ker
   }
   node_.result.kernels.add(0, kernel.name);
   node_.result.downcast = kernel.downcast;
+  node_.result.exact = kernel.guarantee == Guarantee::kExact;
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     if (const auto found = inputs_.find(node.inputs[index]); found != inputs_.end()) {
       const Tensor given = download(call.inputs[index], *call.stream);

@@ -62,7 +62,8 @@ Candidate halved(Candidate candidate) {
   const int64_t first = element.column < half ? 0 : half;
   const std::vector<int64_t> columns =
       index_range(first, first == 0 ? half : instance.width() - half);
-  instance = with_columns(std::move(instance), columns);
+  Operand& weight = instance.operands.front();
+  weight = {weight.kind, weight.read_columns(columns)};
   element.column -= first;
   return candidate;
 }

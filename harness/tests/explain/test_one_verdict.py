@@ -14,9 +14,12 @@ FAULTS = {
     "saturating": ("bound", "bug"),
     "tf32": ("bound", "bug"),
     "unwritten": ("bound", "bug"),
+    "reads_c": ("bound", "bug"),
+    "overrun": ("guards", "bug"),
+    "clobbers": ("guards", "bug"),
     "flaky": ("bound", "race"),
 }
-FATAL = {"crash": ("crash", "crashed"), "hang_at_7": ("hang", "hung")}
+FATAL = {"crash": ("crash", "crashed"), "hang_at_7": ("hang", "hung"), "exits": ("crash", "ended")}
 HARMLESS = [
     *("right", "precise", "drifting", "threshold", "panels", "by_place"),
     *("scores_drift", "values_drift", "one_ulp", "slow", "flush_to_zero"),

@@ -17,6 +17,10 @@
 //   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows it
 //   flaky          one call in twenty is 1% too large
 //   unwritten      leaves the last value of each product unwritten
+//   overrun        writes a zero after the last value of C
+//   clobbers       changes the first value of A by one step, afterwards
+//   reads_c        multiplies C by a beta of zero
+//   exits          ends the program with status 0
 //   crash          dies
 //   slow           takes 20 ms over each product
 //   hang_at_7      never returns from a product of 7 rows
@@ -142,6 +146,9 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
   if (is("crash")) {
     raise(SIGSEGV);
   }
+  if (is("exits")) {
+    exit(0);
+  }
   if (is("slow")) {
     usleep(20000);
   }
@@ -163,10 +170,16 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
     const struct vector w = {b + column * b_column, b_step, false};
     const float sum = dot(x, w, terms, order_of(m, n, k, row));
     float* value = c + row * c_stride + column;
-    *value = beta == 0 ? scale * sum : scale * sum + beta * *value;
+    *value = beta == 0 && !is("reads_c") ? scale * sum : scale * sum + beta * *value;
   }
   if (is("one_ulp")) {
     c[0] = nextafterf(c[0], INFINITY);
+  }
+  if (is("overrun")) {
+    c[(ptrdiff_t)(m - 1) * c_stride + n] = 0;
+  }
+  if (is("clobbers")) {
+    *(float*)a = nextafterf(*a, INFINITY);
   }
   set_float_mode();
 }
