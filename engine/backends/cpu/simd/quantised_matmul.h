@@ -201,11 +201,15 @@ class QuantisedMatmulRoutines {
 
   static LOCKSTEP_INLINE void unpack_group(const PackedGroup<S, Block>& group, int64_t width,
                                            float* rows) {
+    constexpr int64_t kAhead = 2 * kBlockSize;
     Staged staged;
     staged.fill(group);
     for (int64_t lane = 0; lane < kLanes; ++lane) {
       const GroupFactors<Vec> own = staged.factors_of(lane);
       float* row = rows + lane * width;
+      // The processor does not foresee stores to 16 rows at once.
+      __builtin_prefetch(row + kAhead, 1);
+      __builtin_prefetch(row + kAhead + kLanes, 1);
       S::store(row, level_weight<Block>(own, 0, S::lane_bytes(staged.quads[0], lane)));
       S::store(row + kLanes, level_weight<Block>(own, 1, S::lane_bytes(staged.quads[4], lane)));
     }
