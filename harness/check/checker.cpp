@@ -354,7 +354,15 @@ NodeCheck Checker::check_on_random_inputs(const OpInstance& instance, const Side
   return check;
 }
 
-NodeCheck Checker::check_alone(const OpInstance& batch, const Side& side) {
+NodeCheck Checker::check_alone(OpInstance batch, const Side& side) {
+  // The logits of a batch would take several times their size in guarded copies.
+  constexpr int64_t kMostValues = int64_t{1} << 21;
+  const int64_t columns = std::max(kMostValues / batch.rows(), kFewestColumns);
+  if (Operand& weight = batch.operands.front(); record_of(batch.op).multiplies_by_weight &&
+                                                weight.shape().rank() == 2 &&
+                                                batch.width() > columns) {
+    weight = {weight.kind, weight.read_columns(index_range(batch.width() - columns, columns))};
+  }
   const OpResult result = side.with_batch(batch.rows()).run_op(batch);
   NodeCheck check;
   if (const std::optional<Element> poisoned = first_non_finite(result.values)) {

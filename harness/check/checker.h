@@ -113,7 +113,7 @@ class Checker {
 
   /// Runs one batch in guarded and poisoned memory. That shows what no run of a model can: a write
   /// out of place, or a read of memory that nothing has written.
-  NodeCheck check_alone(const OpInstance& batch, const Side& side);
+  NodeCheck check_alone(OpInstance batch, const Side& side);
 
   /// Runs the instance on the side, and takes a close look at one of its values.
   bool fails(const OpInstance& instance, const Element& suspect, const Side& side);

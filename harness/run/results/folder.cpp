@@ -237,11 +237,11 @@ void draw_report(const std::vector<fs::path>& folders, const std::optional<fs::p
   }
   const CommandResult result = run_python("report", arguments);
   if (!result.status.ok()) {
-    throw Unavailable(
-        fmt::format("index.html needs Python 3.11 with matplotlib and Jinja2, which ended with {}; "
-                    "{}, then: lockstep report {}",
-                    result.status.describe(), is_checkout() ? "run scripts/setup" : "install them",
-                    shell_join(words)));
+    throw Unavailable(fmt::format(
+        "index.html needs Python 3.11 with matplotlib, Jinja2 and pydantic, which ended with {}; "
+        "{}, then: lockstep report {}",
+        result.status.describe(), is_checkout() ? "run scripts/setup" : "install them",
+        shell_join(words)));
   }
 }
 
