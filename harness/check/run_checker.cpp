@@ -152,15 +152,28 @@ RunRequest RunChecker::attach(RunRequest request) {
   }
   request.capture = [this](const RunStep& step) { return capture(step); };
   request.on_step = [this, next = std::move(request.on_step)](const RunStep& step) {
-    // What the checks found holds for production only if the nodes alone give its bits.
-    if (step.differs_node_by_node) {
-      report(CheckKind::kRepeat,
-             "run a node at a time, with no fusion, streams or replay, it gave other bits", {},
-             step.trace.tokens.front(), step);
-    }
+    report_if_differs(step.differs_node_by_node, step);
     return !next || next(step);
   };
   return request;
+}
+
+void RunChecker::check_after(const RunStep& step) {
+  if (std::exchange(last_checked_step_, step.index) != step.index) {
+    ++findings_.checked_evaluations;
+    const Capture capture{.all_rows = plan_.every_value,
+                          .visit = [&](CapturedNode node) { visit(std::move(node), step); }};
+    report_if_differs(step.session->visit_nodes(capture, step.trace), step);
+  }
+}
+
+/// What the checks found holds for production only if the nodes alone give its bits.
+void RunChecker::report_if_differs(bool differs_node_by_node, const RunStep& step) {
+  if (differs_node_by_node) {
+    report(CheckKind::kRepeat,
+           "run a node at a time, with no fusion, streams or replay, it gave other bits", {},
+           step.trace.tokens.front(), step);
+  }
 }
 
 std::optional<Capture> RunChecker::capture(const RunStep& step) {
@@ -184,6 +197,7 @@ std::optional<Capture> RunChecker::capture(const RunStep& step) {
     return std::nullopt;
   }
   ++findings_.checked_evaluations;
+  last_checked_step_ = step.index;
   capture.visit = [this, &step](CapturedNode node) { visit(std::move(node), step); };
   return capture;
 }

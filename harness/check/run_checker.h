@@ -77,6 +77,9 @@ class RunChecker {
   /// For a caller that runs a text or an op itself: adds the captures to `request`.
   RunRequest attach(RunRequest request);
 
+  /// From `on_step`, for a transparent engine: checks the evaluation that has just run, if the plan
+  /// has not.
+  void check_after(const RunStep& step);
   /// An op case's oracle answers serve all its setups.
   void share_sample(OracleSample& sample) { shared_sample_ = &sample; }
 
@@ -85,6 +88,7 @@ class RunChecker {
 
  private:
   std::optional<Capture> capture(const RunStep& step);
+  void report_if_differs(bool differs_node_by_node, const RunStep& step);
   void visit(CapturedNode node, const RunStep& step);
   CheckedNode check(CapturedNode node, const CheckedToken* other, const RunStep& step);
   void check_graph_inputs(const CapturedNode& node, const RunStep& step);
@@ -103,6 +107,7 @@ class RunChecker {
   std::vector<CheckedToken> tokens_;
   std::vector<size_t> present_;  ///< The plan's tokens that the current evaluation has.
   size_t tokens_left_;
+  int32_t last_checked_step_ = -1;
   /// The roles that have run alone, each with the tokens and outputs of that evaluation.
   std::set<std::tuple<std::string, size_t, size_t>> ran_alone_;
   RunFindings findings_;

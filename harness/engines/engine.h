@@ -96,7 +96,8 @@ class EngineSession {
   /// the same trace each time. If there is a `capture`, visit_nodes() follows.
   virtual void evaluate(std::span<const BatchToken> batch, const Capture* capture,
                         Trace& trace) = 0;
-  /// Returns whether running the nodes one at a time changed the logits.
+  /// Returns whether running the nodes one at a time changed the logits. A transparent engine also
+  /// takes a capture that evaluate() was not told of.
   virtual bool visit_nodes(const Capture& capture, const Trace& trace) = 0;
   /// Adds the kernels that have run, and their guarantee.
   virtual void summarise(RunSummary& summary) const = 0;

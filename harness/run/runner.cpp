@@ -285,6 +285,7 @@ class CaseRunner {
     }
     TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
     std::string departure;
+    double checked_drift = 0;
     request.on_step = [&](const RunStep& step) {
       if (drift.add(step.trace) && departure.empty()) {
         const TraceRow token = drift.earliest().value_or(NodeDifference{}).tokens[1];
@@ -294,6 +295,11 @@ class CaseRunner {
       tally.count_not_finite(step.trace);
       if (side.can(kTransparent)) {
         tally.add_layer_digests(step.trace, true);
+        // There may be no second run, so a sample is taken wherever the drift has doubled.
+        if (!options_.every_node && drift.peak() > 2 * checked_drift) {
+          checked_drift = drift.peak();
+          checks.check_after(step);
+        }
       }
       return true;
     };

@@ -248,7 +248,7 @@ void TraceComparator::note_peak(const Trace& part, std::span<const Match> matche
       const auto [a, b] = match.pairs[index];
       const double size =
           visible(match.a->digests[a] != match.b->digests[b], match.relative[index]);
-      if (size > (peaks_.empty() ? 0 : peaks_.back().first)) {
+      if (size > peak()) {
         peaks_.resize(earlier);
         peaks_.push_back({size, {reference_->rows_of(*match.a)[a], part.rows_of(*match.b)[b]}});
       }

@@ -115,6 +115,8 @@ class TraceComparator {
   std::optional<NodeDifference> earliest() const;
 
   LogitsDifference logits() const;
+  /// The largest relative difference of any row so far.
+  double peak() const { return peaks_.empty() ? 0 : peaks_.back().first; }
   /// Throws `Error` if the sides have different numbers of logits a token.
   template <typename Error>
   void expect_one_vocabulary() const {
