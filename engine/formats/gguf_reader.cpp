@@ -34,11 +34,17 @@ std::string tensor_type_name(uint32_t id) {
   return is_named ? std::string(kTensorTypeNames[id]) : std::to_string(id);
 }
 
-DType dtype_with_id(uint32_t id) {
+/// What becomes of a tensor whose type we lack.
+enum class UnknownType : uint8_t { kRefuse, kSkip };
+
+std::optional<DType> dtype_with_id(uint32_t id, UnknownType unknown) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (type.gguf_id == id) {
       return type.dtype;
     }
+  }
+  if (unknown == UnknownType::kSkip) {
+    return std::nullopt;
   }
   std::vector<std::string> supported;
   for (const DTypeInfo& type : all_dtypes()) {
@@ -101,7 +107,7 @@ int64_t alignment_of(const Metadata& metadata) {
   return alignment;
 }
 
-TensorType read_tensor_type(HeaderReader& reader) {
+std::optional<TensorType> read_tensor_type(HeaderReader& reader, UnknownType unknown) {
   const auto rank = reader.read<uint32_t>();
   check_rank(rank);
   // A scalar is a row of one value.
@@ -109,18 +115,18 @@ TensorType read_tensor_type(HeaderReader& reader) {
   for (uint32_t axis = rank; axis > 0; --axis) {
     extents[axis - 1] = reader.read<uint64_t>();
   }
-  return checked_type(dtype_with_id(reader.read<uint32_t>()), extents);
+  const std::optional<DType> dtype = dtype_with_id(reader.read<uint32_t>(), unknown);
+  return dtype ? std::optional(checked_type(*dtype, extents)) : std::nullopt;
 }
 
 /// The offsets are from the start of the data.
-std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count) {
+std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count, UnknownType unknown) {
   std::vector<StoredTensor> tensors(count);
   for (StoredTensor& tensor : tensors) {
     tensor.name = reader.read_string();
     with_context("tensor " + printable(tensor.name), [&] {
-      const TensorType type = read_tensor_type(reader);
-      tensor.type = type;
-      tensor.bytes = type.bytes();
+      tensor.type = read_tensor_type(reader, unknown);
+      tensor.bytes = tensor.type ? tensor.type->bytes() : 0;
       tensor.offset = checked_offset(reader.read<uint64_t>());
     });
   }
@@ -146,7 +152,7 @@ int64_t padded_file_size(const std::vector<StoredTensor>& tensors, int64_t heade
   return round_up(header_bytes, alignment) + round_up(end, alignment);
 }
 
-ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Metadata* first) {
+ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Metadata* first, UnknownType unknown) {
   refuse_failed_download(*file);
   HeaderReader reader(*file, kLongestHeader);
   read_signature(reader);
@@ -155,7 +161,7 @@ ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Me
 
   ModelSource model{file->name(), read_metadata(reader, keys), {}};
   int64_t alignment = alignment_of(model.metadata);
-  std::vector<StoredTensor> tensors = read_tensor_list(reader, count);
+  std::vector<StoredTensor> tensors = read_tensor_list(reader, count, unknown);
   // The `gguf` package aligns every shard alike but says so only in the first, while
   // llama-gguf-split gives the later ones the default. The file's size tells which this is.
   if (first != nullptr && !model.metadata.contains(kAlignmentKey) &&
@@ -172,8 +178,23 @@ ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Me
 ModelSource read_gguf(const std::filesystem::path& path) {
   return join_gguf_shards(path, [](const std::filesystem::path& shard, const Metadata* first) {
     const auto file = std::make_shared<const InputFile>(shard);
-    return with_context(file->name(), [&] { return read_one_file(file, first); });
+    return with_context(file->name(), [&] { return read_one_file(file, first, UnknownType::kRefuse); });
   });
+}
+
+TensorSources read_known_tensors(const std::filesystem::path& path) {
+  ModelSource first;
+  for (const std::filesystem::path& shard : gguf_shard_paths(path)) {
+    const bool is_first = first.name.empty();
+    ModelSource part = read_one_file(std::make_shared<const InputFile>(shard),
+                                     is_first ? nullptr : &first.metadata, UnknownType::kSkip);
+    if (is_first) {
+      first = std::move(part);
+    } else {
+      first.tensors.merge(part.tensors);
+    }
+  }
+  return std::move(first.tensors);
 }
 
 }  // namespace lockstep

@@ -8,6 +8,8 @@
 #include "engine/math/random.h"
 #include "engine/math/row_digest.h"
 #include "reference/oracle/ops.h"
+#include <limits>
+#include "harness/engines/model.h"
 
 namespace lockstep {
 namespace {
@@ -89,19 +91,19 @@ oracle::Truth shifted_keys(const Model& model, const KvState& state, const std::
   return truth;
 }
 
-/// The first node of layer 0 that shows the keys (part 0) or the values (part 1).
-const CapturedNode* first_with(const CheckedToken& token, size_t part) {
+/// The first node of a layer that shows the keys (part 0) or the values (part 1).
+const CapturedNode* first_with(const CheckedToken& token, int layer, size_t part) {
   const auto found = std::ranges::find_if(token.nodes, [&](const CheckedNode& checked) {
-    return checked.node.location.layer == 0 && checked.node.cells[part];
+    return checked.node.location.layer == layer && checked.node.cells[part];
   });
   return found == token.nodes.end() ? nullptr : &found->node;
 }
 
 /// A token's keys, and its values if it showed those too, cell for cell.
-std::vector<TensorView> cells_of(const CheckedToken& token) {
+std::vector<TensorView> cells_of(const CheckedToken& token, int layer) {
   std::vector<TensorView> parts;
   for (const size_t part : {0, 1}) {
-    const CapturedNode* node = first_with(token, part);
+    const CapturedNode* node = first_with(token, layer, part);
     if (const std::optional<Tensor>* cells = node != nullptr ? &node->cells[part] : nullptr;
         cells != nullptr && cells->has_value()) {
       parts.push_back((*cells)->view());
@@ -123,28 +125,25 @@ double distance(const TensorView& one, int64_t cell, const TensorView& other, in
 
 /// Cells lie in any order, but mostly in runs.
 std::string find_missing_cell(std::span<const TensorView> plain,
-                              std::span<const TensorView> test_run) {
-  // Rounding activations to int8 moves a key by about 1%, and sums in F16 by 2%. A position that is
-  // off by one rotates its fastest pair by a radian.
-  constexpr double kSameCell = 1.0 / 16;
+                              std::span<const TensorView> test_run, double same_cell) {
   const int64_t count = plain.front().shape[1];
   for (size_t part = 0; part < plain.size(); ++part) {
     if (plain[part].shape != test_run[part].shape || plain[part].shape[1] != count) {
-      return fmt::format("the token sees {} cells of the cache, and {} in its plain run",
+      return fmt::format("the token sees {} cells of the cache, and {} in the other run",
                          test_run[part].shape[1], count);
     }
   }
   int64_t next = 0;
-  for (int64_t cell = 0; cell < count; ++cell) {
+  for (int64_t cell = 0; cell < count && std::isfinite(same_cell); ++cell) {
     double nearest = HUGE_VAL;
-    for (int64_t tried = 0; tried < count && nearest > kSameCell; ++tried, ++next) {
+    for (int64_t tried = 0; tried < count && nearest > same_cell; ++tried, ++next) {
       double apart = 0;
       for (size_t part = 0; part < plain.size(); ++part) {
         apart = std::max(apart, distance(plain[part], cell, test_run[part], next % count));
       }
       nearest = std::min(nearest, apart);
     }
-    if (nearest > kSameCell) {
+    if (nearest > same_cell) {
       return fmt::format(
           "of the {} cells that the token sees in its plain run, number {} is missing: the nearest "
           "key and value are {:.0f}% away",
@@ -353,21 +352,56 @@ void CacheTracker::report(const RunStep& step, int32_t slot, CheckKind kind, std
 }
 
 bool shows_cells(const CheckedToken& token) {
-  return first_with(token, 0) != nullptr;
+  return std::ranges::any_of(token.nodes, [](const CheckedNode& checked) { return checked.node.cells[0].has_value(); });
 }
 
-std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run) {
-  const std::vector<TensorView> expected = cells_of(plain);
-  const std::vector<TensorView> seen = cells_of(test_run);
-  if (!shows_cells(plain) || !shows_cells(test_run) || expected.size() != seen.size()) {
-    return std::nullopt;
+int layers_with_equal_cells(SharedModel& model) {
+  return model.has_experts() ? 1 : std::numeric_limits<int>::max();
+}
+
+std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run, int layers) {
+  // The cells of layer 0 follow from tokens and positions alone. Rounding to int8 moves them by
+  // about 1%, and a position that is off by one rotates a key's fastest pair by a radian. Later
+  // layers inherit the rounding of all before them, and only another token's cell is so far off.
+  constexpr double kSameFirstCell = 1.0 / 16;
+  constexpr double kSameLaterCell = 0.5;
+  for (const CheckedNode& checked : test_run.nodes) {
+    const int layer = checked.node.location.layer;
+    if (&checked.node != first_with(test_run, layer, 0)) {
+      continue;
+    }
+    const std::vector<TensorView> expected = cells_of(plain, layer);
+    const std::vector<TensorView> seen = cells_of(test_run, layer);
+    const double same_cell = layer == 0 ? kSameFirstCell : kSameLaterCell;
+    const std::string message = expected.size() == seen.size()
+                                    ? find_missing_cell(expected, seen, layer < layers ? same_cell : HUGE_VAL)
+                                    : "";
+    if (!message.empty()) {
+      return Violation{CheckKind::kState, message, checked.node.location.at(test_run.token),
+                       test_run.token.step, test_run.event};
+    }
   }
-  const std::string message = find_missing_cell(expected, seen);
-  if (message.empty()) {
-    return std::nullopt;
+  return std::nullopt;
+}
+
+std::optional<Violation> count_cells(const CheckedToken& token, const Model& model) {
+  for (const CheckedNode& checked : token.nodes) {
+    const Location& where = checked.node.location;
+    const std::optional<Tensor>& keys = checked.node.cells[0];
+    if (!keys || where.layer < 0 || where.layer >= std::ssize(model.layers())) {
+      continue;
+    }
+    const int64_t window = model.layers()[where.layer].window;
+    const bool is_cut = window > 0 && token.token.position >= window;
+    const int64_t expected = is_cut ? window : token.token.position + 1;
+    if (keys->shape()[1] != expected) {
+      return Violation{CheckKind::kState,
+                       fmt::format("at position {} it sees {} keys, and {} {}", token.token.position, keys->shape()[1],
+                                   is_cut ? "its window has" : "its sequence has", expected),
+                       where.at(token.token), token.token.step, token.event};
+    }
   }
-  return Violation{CheckKind::kState, message, first_with(test_run, 0)->location.at(test_run.token),
-                   test_run.token.step, test_run.event};
+  return std::nullopt;
 }
 
 }  // namespace lockstep

@@ -20,11 +20,6 @@ std::shared_ptr<const oracle::Array> decode(const Tensor& tensor) {
   return std::make_shared<oracle::Array>(oracle::decode(tensor.type(), tensor.bytes()));
 }
 
-bool all_f16(std::span<const float> values) {
-  return std::ranges::all_of(
-      values, [](double value) { return oracle::round_to_format(value, 11, 15) == value; });
-}
-
 /// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is taken only if it
 /// halves the error. The RMS score is needed because, on long rows, one class's worst-case bound
 /// also admits the rounding of the next. The inputs need not be random, so the score only tells
@@ -43,8 +38,7 @@ void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> v
     const double residue = compare<double>(values, truth.result.values).relative;
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
-    const BoundScore found = candidate.precision == oracle::Precision::kF16Sums
-                                 ? BoundScore{rms}
+    const BoundScore found = candidate.by_rms_alone ? BoundScore{rms}
                                  : score(values, truth, false);
     if (!found.holds() || !(rms <= kLargestScore) ||
         (check.precision && !(std::pair(rms > 1, 2 * residue) < best))) {
@@ -53,7 +47,7 @@ void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> v
     best = {rms > 1, residue};
     check.precision = candidate.precision;
     check.score = found;
-    if (rms <= 1 && (index == 0 || kLargestScore * residue < error)) {
+    if (rms <= 1 && (index == 0 || truth.rms_units.empty() || kLargestScore * residue < error)) {
       return;
     }
   }
@@ -69,8 +63,8 @@ NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
   }
   const std::vector<float> values = sample.take(output);
   const oracle::PrecisionClasses classes =
-      oracle::precision_classes(op, sample.request(), all_f16(output.values<float>()));
-  NodeCheck check{.is_long_sum = true};
+      oracle::precision_classes(op, sample.request(), {oracle::storage_of(output.values<float>()), sample.instance().angle_error});
+  NodeCheck check{.is_long_sum = record_of(op).value_cost != nullptr};
   fit_class(classes, values, check);
   if (!check.precision) {
     check.score = score(values, classes.envelope(), false);
@@ -248,6 +242,23 @@ const oracle::Truth& OracleSample::truth(std::optional<Downcast> declared) {
 
 double OracleSample::error(const Tensor& values) {
   return compare<double>(take(values), truth(std::nullopt).result.values).relative;
+}
+
+/// A sum from its first term to its last has about a quarter of the RMS unit on random inputs, and
+/// of the bound on the worst ones.
+double OracleSample::envelope(Downcast declared) {
+  const oracle::Truth& all = truth(declared);
+  const bool by_rms = instance_.random_inputs && !all.rms_units.empty();
+  double allowed = 0;
+  double size = 0;
+  for (size_t i = 0; i < all.bounds.size(); ++i) {
+    const double unit = by_rms ? all.rms_units[i] : all.bounds[i];
+    if (const double value = all.result.values[i]; std::isfinite(value) && std::isfinite(unit)) {
+      allowed += unit * unit;
+      size += value * value;
+    }
+  }
+  return size > 0 ? std::sqrt(allowed / size) / 4 : 0;
 }
 
 Element NodeCheck::locate(int64_t width) {

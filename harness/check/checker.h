@@ -18,7 +18,7 @@ inline constexpr int64_t kEveryValue = std::numeric_limits<int64_t>::max();
 inline constexpr int64_t kCloseLook = int64_t{1} << 26;
 
 inline constexpr std::string_view kNoClassFits =
-    "no class fits, but its error is within half a step of the coarsest";
+    "the error matches no known precision, and is too small to prove a bug";
 
 /// The oracle's copies of a model's weights. Those of a small model are decoded only once.
 class DecodedWeights {
@@ -57,6 +57,8 @@ class OracleSample {
   const oracle::Truth& truth(std::optional<Downcast> declared);
   /// The norm of the error against float64 with nothing rounded, over the norm of the truth.
   double error(const Tensor& values);
+  /// About the largest such error of a right kernel that declares this.
+  double envelope(Downcast declared);
 
  private:
   const OpInstance& instance_;

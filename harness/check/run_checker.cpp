@@ -36,6 +36,10 @@ std::vector<Element> suspects_in(const Tensor& values, const CheckedNode* other)
   return suspects;
 }
 
+bool is_of_attention(const CapturedNode& node) {
+  return node.location.op == Attention::kName || node.cells[0] || node.cells[1];
+}
+
 }  // namespace
 
 StepFilter spread_steps() {
@@ -82,6 +86,26 @@ bool RunFindings::fails(CheckKind kind) const {
 std::optional<Violation> RunFindings::earliest_violation() const {
   const auto earliest = std::ranges::min_element(violations, {}, &Violation::step);
   return earliest == violations.end() ? std::nullopt : std::optional(*earliest);
+}
+
+/// Attention is left to the layer check, since sums in F16 fit no class on some long inputs.
+std::optional<Violation> find_unfitting(std::span<const CheckedToken> tokens,
+                                        std::span<const CheckedToken> others) {
+  constexpr double kClearly = 2;
+  for (const CheckedToken& token : tokens) {
+    const auto same = std::ranges::find(others, token.token, &CheckedToken::token);
+    for (const CheckedNode& node : token.nodes) {
+      const bool is_unfitting = same != others.end() && node.check.fits_no_class && !is_of_attention(node.node);
+      const CheckedNode* other = is_unfitting ? same->find(node.node.location.node) : nullptr;
+      if (other != nullptr && other->check.precision && node.error > kClearly * other->error) {
+        return Violation{CheckKind::kBound,
+                         fmt::format("its error of {:.2g} matches no known precision, where the other setup has {} and an error of {:.2g}",
+                                     node.error, name_of(*other->check.precision), other->error),
+                         node.node.location.at(token.token), token.token.step, token.event, node.error};
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
@@ -136,11 +160,14 @@ void RunChecker::add_cache_findings(const CacheTracker& cache, const Script& scr
 }
 
 void RunChecker::compare_cells_with_others() {
-  for (size_t index = 0; index < others_.size() && !findings_.fails(CheckKind::kState); ++index) {
-    if (std::optional<Violation> violation = compare_cells(others_[index], tokens_[index])) {
-      violation->message = violation->location.node + ": " + violation->message;
+  for (size_t index = 0; index < others_.size(); ++index) {
+    if (std::optional<Violation> violation = compare_cells(others_[index], tokens_[index], plan_.compares_cells.value_or(0))) {
+      // Between two runs of a text, nothing says which of the two counts is the wrong one.
+      violation->check = plan_.compares_cells == 0 ? CheckKind::kCeiling : violation->check;
       findings_.violations.push_back(*violation);
-    } else if (shows_cells(others_[index]) && shows_cells(tokens_[index])) {
+      return;
+    }
+    if (plan_.compares_cells > 0 && shows_cells(others_[index]) && shows_cells(tokens_[index])) {
       findings_.cache_checks.insert(CheckKind::kState);
     }
   }
@@ -170,8 +197,7 @@ void RunChecker::check_after(const RunStep& step) {
 /// What the checks found holds for production only if the nodes alone give its bits.
 void RunChecker::report_if_differs(bool differs_node_by_node, const RunStep& step) {
   if (differs_node_by_node) {
-    report(CheckKind::kRepeat,
-           "run a node at a time, with no fusion, streams or replay, it gave other bits", {},
+    report({CheckKind::kRepeat, "run a node at a time, with no fusion, streams or replay, it gave other bits"},
            step.trace.tokens.front(), step);
   }
 }
@@ -204,6 +230,9 @@ std::optional<Capture> RunChecker::capture(const RunStep& step) {
 
 void RunChecker::visit(CapturedNode node, const RunStep& step) {
   heartbeat();
+  if (plan_.layer && node.location.layer != *plan_.layer) {
+    return;
+  }
   std::vector<size_t> owners;
   std::ranges::copy_if(present_, std::back_inserter(owners), [&](size_t index) {
     return std::ranges::count(node.rows, tokens_[index].token) > 0;
@@ -215,6 +244,7 @@ void RunChecker::visit(CapturedNode node, const RunStep& step) {
   const bool has_other = !owners.empty() && owners.front() < others_.size();
   CheckedNode checked =
       check(std::move(node), has_other ? &others_[owners.front()] : nullptr, step);
+  add_precision(checked);
   add_finding(checked, step);
   checked.node.instance.reset();
   checked.node.whole_batch = nullptr;
@@ -236,10 +266,15 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
   if (shared_sample_ == nullptr) {
     // Reading a weight's rows from its file costs far more than multiplying by them.
     constexpr int64_t kBudgetInMemory = int64_t{1} << 24;
-    const int64_t budget = node.instance->operands.front().source ? 0 : kBudgetInMemory;
+    int64_t budget = node.instance->operands.front().source ? 0 : kBudgetInMemory;
+    std::vector<Element> suspects =
+        suspects_in(values, other != nullptr ? other->find(node.location.node) : nullptr);
+    if (plan_.layer) {
+      budget = 4 * kCloseLook;
+      suspects.push_back({0, 0, plan_.column % values.shape().width()});
+    }
     own.emplace(*node.instance, values.shape().width(), plan_.every_value ? kEveryValue : budget,
-                suspects_in(values, other != nullptr ? other->find(node.location.node) : nullptr),
-                checker_.pool(), &checker_.weights());
+                suspects, checker_.pool(), &checker_.weights());
   }
   OracleSample& sample = own ? *own : *shared_sample_;
   NodeCheck check = checker_.check(sample, node.result, side_, node.whole_batch);
@@ -251,9 +286,13 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
     NodeCheck alone = checker_.check_alone(node.whole_batch(), side_);
     check = alone.failed() ? alone : check;
   }
-  const bool has_error = !side_.can(Capability::kOps) && (check.precision || check.failed());
-  const double error = has_error ? sample.error(values) : 0;
-  return {std::move(node), std::move(check), error};
+  const bool has_error = check.failed() || (!side_.can(Capability::kOps) && (check.precision || check.fits_no_class));
+  const double error = has_error && shared_sample_ == nullptr ? sample.error(values) : 0;
+  std::optional<RouteChoice> route;
+  if (const auto parts = record_of(node.instance->op).route_row; parts != nullptr && node.instance->rows() == 1) {
+    route = route_choice(parts(values.values<float>()).experts, node.instance->operands[0].tensor.values<float>());
+  }
+  return {std::move(node), std::move(check), error, std::move(route)};
 }
 
 /// A node is checked on its own inputs, so nothing else would notice that they are the wrong ones.
@@ -263,13 +302,25 @@ void RunChecker::check_graph_inputs(const CapturedNode& node, const RunStep& ste
     if (const auto wrong = std::ranges::mismatch(expected, given).in1; wrong != expected.end()) {
       const int64_t row = wrong - expected.begin();
       report(
-          CheckKind::kState,
-          fmt::format("{} was given the wrong index for row {}", node.location.node, row),
-          node.location,
+          {CheckKind::kState, fmt::format("{} was given the wrong index for row {}", node.location.node, row), node.location},
           (input == CapturedNode::Input::kOutputRows ? step.trace.outputs : step.trace.tokens)[row],
           step);
     }
   }
+}
+
+void RunChecker::add_precision(const CheckedNode& checked) {
+  const NodeCheck& check = checked.check;
+  if (!check.precision && !check.fits_no_class) {
+    return;
+  }
+  const bool multiplies = record_of(checked.node.instance->op).multiplies_by_weight;
+  const size_t kind = is_of_attention(checked.node) ? 1 : multiplies ? 0 : 2;
+  auto& [coarsest, majority] = fits_[kind];
+  coarsest = std::max(coarsest, check.precision.value_or(coarsest));
+  majority += check.precision ? 1 : -1;
+  KnownPrecisions& known = findings_.precisions;
+  *std::array{&known.matmul, &known.attention, &known.other}[kind] = majority > 0 ? std::optional(coarsest) : std::nullopt;
 }
 
 void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
@@ -281,11 +332,14 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   if (!check.why_not_checked.empty()) {
     return;
   }
-  const int64_t row =
-      check.locate(node.result.values.shape().elements() / std::ssize(node.rows)).row;
+  const Element wrong = check.locate(node.result.values.shape().elements() / std::ssize(node.rows));
   if (check.failed()) {
-    report(check.score.holds() ? CheckKind::kGuards : CheckKind::kBound, check.failure(),
-           node.location, node.rows[row], step);
+    report({.check = check.score.holds() ? CheckKind::kGuards : CheckKind::kBound,
+            .message = check.failure(),
+            .location = node.location,
+            .relative = checked.error,
+            .column = wrong.column},
+           node.rows[wrong.row], step);
   }
   BoundScore& bound = findings_.bound ? *findings_.bound : findings_.bound.emplace();
   if (shared_sample_ != nullptr) {
@@ -297,11 +351,12 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   }
 }
 
-void RunChecker::report(CheckKind kind, std::string message, const Location& node,
-                        const TraceRow& token, const RunStep& step) {
-  if (!findings_.fails(kind)) {
-    findings_.violations.push_back(
-        {kind, std::move(message), node.at(token), step.index, step.event_of(token)});
+void RunChecker::report(Violation violation, const TraceRow& token, const RunStep& step) {
+  if (!findings_.fails(violation.check)) {
+    violation.location = violation.location.at(token);
+    violation.step = step.index;
+    violation.event = step.event_of(token);
+    findings_.violations.push_back(std::move(violation));
   }
 }
 

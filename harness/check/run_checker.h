@@ -1,11 +1,10 @@
 // Checks the nodes of a running model in some of its evaluations, each node on its own inputs.
-// End to end there is no useful bound: with quantised activations, one changed ulp becomes 1e-2 in
-// the logits.
 #pragma once
 
 #include "harness/check/checker.h"
 #include "harness/check/violation.h"
 #include "harness/engines/workload.h"
+#include "harness/ops/record.h"
 
 namespace lockstep {
 
@@ -25,9 +24,15 @@ struct CheckPlan {
   StepFilter steps;              ///< Also check the evaluations that this accepts.
   bool every_value = false;      ///< Else a sample of each node.
 
+  /// Check only the nodes of this layer, and far more of their values, `column` among them.
+  std::optional<int> layer;
+  int64_t column = 0;
+
   // In a scenario.
   bool tracks_cache = false;    ///< With a CacheTracker.
-  bool compares_cells = false;  ///< Those that each token sees, with those of the other run.
+  /// Compare the cells that each token sees with those of the other run: their values in so many
+  /// layers, and their number in all.
+  std::optional<int> compares_cells;
 
   bool empty() const { return tokens.empty() && !steps; }
 };
@@ -37,6 +42,7 @@ struct CheckedNode {
   CapturedNode node;  ///< Without its instance; and without its output, if the side can rerun it.
   NodeCheck check;
   double error = 0;  ///< Relative, against float64. Only where the output is kept.
+  std::optional<RouteChoice> route;  ///< Of a router.
 };
 
 /// One of the plan's tokens.
@@ -57,12 +63,19 @@ struct RunFindings {
   std::optional<double>
       worst_shift;           ///< The largest error of a shifted key, as a share of its bound.
   std::string unfitting_op;  ///< Of a node that no precision class fits.
+  /// The coarsest classes that fit, for each kind of op in which most nodes fit one.
+  KnownPrecisions precisions;
   int64_t evaluations = 0;
   int64_t checked_evaluations = 0;
 
   bool fails(CheckKind kind) const;
   std::optional<Violation> earliest_violation() const;
 };
+
+/// A node of `tokens` that fits no precision class, where the same node of the same token in `others`
+/// fits one and is clearly nearer float64.
+std::optional<Violation> find_unfitting(std::span<const CheckedToken> tokens,
+                                        std::span<const CheckedToken> others);
 
 class RunChecker {
  public:
@@ -94,9 +107,9 @@ class RunChecker {
   void check_graph_inputs(const CapturedNode& node, const RunStep& step);
   void add_cache_findings(const CacheTracker& cache, const Script& script);
   void compare_cells_with_others();
+  void add_precision(const CheckedNode& checked);
   void add_finding(CheckedNode& checked, const RunStep& step);
-  void report(CheckKind kind, std::string message, const Location& node, const TraceRow& token,
-              const RunStep& step);
+  void report(Violation violation, const TraceRow& token, const RunStep& step);
 
   Checker& checker_;
   Side side_;
@@ -110,6 +123,9 @@ class RunChecker {
   int32_t last_checked_step_ = -1;
   /// The roles that have run alone, each with the tokens and outputs of that evaluation.
   std::set<std::tuple<std::string, size_t, size_t>> ran_alone_;
+  /// For matmuls, attention and other ops: the coarsest class, and the nodes that fit one less
+  /// those that do not.
+  std::array<std::pair<oracle::Precision, int64_t>, 3> fits_{};
   RunFindings findings_;
 };
 

@@ -9,8 +9,10 @@ namespace lockstep {
 /// In alphabetical order, which is the order in which variances.json lists them.
 enum class CheckKind : uint8_t {
   kBound,
+  kCeiling,
   kDerivative,
   kDescent,
+  kEnvelope,
   kExact,
   kFinite,
   kFrozen,
@@ -18,7 +20,9 @@ enum class CheckKind : uint8_t {
   kGrowth,
   kGuards,
   kHit,
+  kLayer,
   kLimit,
+  kMovement,
   kPlain,
   kPlan,
   kRepeat,
@@ -28,9 +32,14 @@ enum class CheckKind : uint8_t {
 };
 
 constexpr auto names_of(CheckKind /*kind*/) {
-  return name_table("bound", "derivative", "descent", "exact", "finite", "frozen", "golden",
-                    "growth", "guards", "hit", "limit", "plain", "plan", "repeat", "shift", "state",
+  return name_table("bound", "ceiling", "derivative", "descent", "envelope", "exact", "finite", "frozen", "golden",
+                    "growth", "guards", "hit", "layer", "limit", "movement", "plain", "plan", "repeat", "shift", "state",
                     "variance");
+}
+
+/// Whether it holds a result to float64.
+inline bool is_bound(CheckKind check) {
+  return check == CheckKind::kBound || check == CheckKind::kLayer || check == CheckKind::kEnvelope;
 }
 
 /// Something that went wrong in a run, and that no rounding explains.
@@ -42,6 +51,8 @@ struct Violation {
   Location location;
   int32_t step = 0;
   ScriptEvent event;
+  double relative = 0;  ///< The size of the error there, if it was measured.
+  int64_t column = 0;   ///< Of a wrong value in the token's row.
 };
 
 }  // namespace lockstep

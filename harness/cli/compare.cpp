@@ -115,6 +115,23 @@ std::vector<std::string> left_out(const TraceComparison& comparison) {
   return parts;
 }
 
+/// Traces that agree where they overlap are identical only if that is most of both, with their ends.
+void expect_enough_in_common(const Compared& compared) {
+  const TraceComparison& comparison = compared.comparison;
+  const auto is_compared = [&](const TracedNode& last) {
+    return std::ranges::count(comparison.nodes, last.name, [](const NodeDifference& node) { return node.location.node; }) > 0;
+  };
+  for (const Trace* trace : {&compared.a, &compared.b}) {
+    const TracedNode& last = trace->logits() != nullptr ? *trace->logits() : trace->nodes.back();
+    if (!is_compared(last)) {
+      refuse("the traces agree in what both have, but {} is in only one of them, so they are not shown to be identical", printable(last.name));
+    }
+    if (2 * comparison.tokens.shared < std::ssize(trace->tokens)) {
+      refuse("the traces agree in what both have, but that is only {} of {}", comparison.tokens.shared, counted(std::ssize(trace->tokens), "token"));
+    }
+  }
+}
+
 void print_counts(const TraceComparison& comparison) {
   int64_t nodes = 0;
   int64_t rows = 0;
@@ -265,6 +282,9 @@ Exit compare_files(const Arguments& arguments) {
   Compared compared{read_trace(a), read_trace(b), {}};
   compared.comparison = with_context(fmt::format("{} and {}", a, b),
                                      [&] { return compare_traces(compared.a, compared.b); });
+  if (compared.comparison.first() == nullptr) {
+    with_context(fmt::format("{} and {}", a, b), [&] { expect_enough_in_common(compared); });
+  }
   if (arguments.has("--plot")) {
     with_context("--plot", [&] { plot(compared, picture); });
   }

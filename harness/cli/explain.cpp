@@ -28,6 +28,32 @@ Setup side_setup(const Arguments& arguments, size_t side, const Setup& usual) {
       .value_or(shared);
 }
 
+bool are_two_builds(const Both<Setup>& setups) {
+  const auto& [a, b] = setups;
+  return a.get("batch").empty() && b.get("batch").empty() &&
+         ((a.names_program() && b.names_program() && a.program() != b.program()) ||
+          (a.get("backend") == b.get("backend") && a.get("blas-library") != b.get("blas-library")));
+}
+
+/// Decoding and prefill run different kernels. Gives the graver explanation.
+Explanation with_small_batch(Explanation large, const Workload& workload, Both<Setup> setups, Engines& engines, ExplainOptions options) {
+  for (Setup& setup : setups) {
+    setup.set("batch", "1");
+  }
+  const std::optional<std::filesystem::path> folder = std::exchange(options.folder, std::nullopt);
+  Explanation small = explain({workload, workload}, setups, engines, options);
+  if (small.verdict > large.verdict && folder) {
+    options.folder = folder;  // Only now may it replace the other's reproducer.
+    small = explain({workload, workload}, setups, engines, options);
+  }
+  if (small.verdict > large.verdict) {
+    std::swap(small, large);
+  }
+  large.notes.push_back(fmt::format("At batch {} the verdict is {}. Give a batch size to compare the builds at that one alone.",
+                                    small.sides[0].setup.batch(), name_of(small.verdict)));
+  return large;
+}
+
 Explanation explain_model(const Arguments& arguments, const ExplainOptions& options) {
   constexpr int64_t kUsualTokens = 512;
   if (!arguments.has("--model") || !arguments.has("--a") || !arguments.has("--b")) {
@@ -52,6 +78,9 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
       .model = model.get(),
       .script = std::make_shared<Script>(Script::of(input.schedule))};
   Explanation explanation = explain({workload, workload}, setups, engines, options);
+  if (explanation.passed() && are_two_builds(setups) && workload.tokens() > 1) {
+    explanation = with_small_batch(std::move(explanation), workload, setups, engines, options);
+  }
   if (input.note) {
     explanation.notes.push_back(*input.note);
   }
@@ -76,6 +105,9 @@ Explanation explain_recorded(const Arguments& arguments, ExplainOptions options)
   }
   for (const size_t side : kSides) {
     request.setups[side] = side_setup(arguments, side, request.setups[side]);
+  }
+  if (arguments.has("--a") || arguments.has("--b") || arguments.has("--model")) {
+    request.moved.reset();  // The question is no longer that of the recorded result.
   }
   options.forced_kernel = arguments.text("--kernel", request.forced_kernel);
   return explain_case(request, options);
@@ -105,6 +137,7 @@ Exit run(const Arguments& arguments) {
   ExplainOptions options{.registry = &registry(),
                          .forced_kernel = arguments.text("--kernel"),
                          .every_node = arguments.has("--every-node"),
+                         .needs_two_setups = arguments.has("--a") && arguments.has("--b"),
                          .timeout = timeout_seconds(arguments),
                          .program = arguments.program()};
   options.on_progress = [&](double share, const std::string& step) {
@@ -142,8 +175,8 @@ Command explain_command() {
       {"--b", "", "SETUP", "The other side. The axis flags below apply to both"},
       {"--out", "-o", "DIR", "Writes a page, explanation.json and a reproducer here"},
       json_flag(),
-      {"--repeats", "", "N", "Whole runs of each side (default: up to 100, as time allows)"},
-      {"--every-node", "", "", "Judges every value against the oracle, and not a sample; slow"},
+      {"--repeats", "", "N", "Whole runs of each side (default: up to 100, and fewer of a long run)"},
+      {"--every-node", "", "", "Checks every value against the oracle, and not a sample; slow"},
       {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
       timeout_flag()};
   return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",

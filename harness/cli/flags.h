@@ -88,6 +88,7 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
 Flags case_flags(const std::string& usual_suite);
 Flag every_core_flag();
 
+Flag strict_flag();
 Flag timeout_flag();
 int64_t timeout_seconds(const Arguments& arguments);
 

@@ -46,6 +46,7 @@ Flags change_flags() {
 ChangeRules change_rules(const Arguments& arguments) {
   const auto parse_growth = [](const std::string& word) { return parse_real(word, 1); };
   ChangeRules rules{arguments.parsed("--max-growth", parse_growth).value_or(kUsualGrowthLimit)};
+  rules.strict = arguments.has("--strict");
   for (const std::string& list : arguments.all("--allow")) {
     for (const std::string& word : split(list, ',')) {
       with_context("--allow", [&] { allow(word, rules); });
@@ -75,7 +76,7 @@ struct Publishing {
 void refuse_with(const Arguments& arguments, const std::string& mode, const Flags& flags,
                  std::string_view why) {
   for (const Flag& flag : flags) {
-    if (arguments.has(flag.name) && flag.name != "--timeout") {
+    if (arguments.has(flag.name) && flag.name != "--timeout" && flag.name != "--strict") {
       refuse("{} does not go with {}, which {}", flag.name, mode, why);
     }
   }
@@ -306,7 +307,7 @@ Command diff_command() {
                      {"--out", "-o", "DIR", "Writes changes.json, summary.md and index.html here"},
                      {"--json", "", "", "Prints changes.json instead of the summary"}};
   return {"diff", "Say what changed between two folders of results; exits with 1 on a regression",
-          "lockstep diff before after --out changes", own + change_flags(), diff};
+          "lockstep diff before after --out changes", own + change_flags() + Flags{strict_flag()}, diff};
 }
 
 }  // namespace lockstep::cli

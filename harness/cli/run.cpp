@@ -12,6 +12,7 @@
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/json.h"
+#include "harness/run/results/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -56,9 +57,12 @@ std::string advice_on(const Report& report, const Acceptance& acceptance) {
         (failed.contains(CheckKind::kFrozen) || (is_excusable(result) && !failed.empty()))) {
       advice = " --reason TEXT accepts a new model or text, or a broken limit as a known variance.";
     }
-    if (is_excusable(result) && !failed.empty() && result.measured &&
-        (failed.contains(CheckKind::kRepeat) ||
-         !result.measured->bound.value_or(BoundScore{}).holds())) {
+    if (failed == std::set{CheckKind::kMovement}) {
+      advice = " --reason TEXT accepts a result that is worse than its baseline.";
+    }
+    const bool is_wrong = result.measured && levels_of(*result.measured)["bound"] > 1;
+    const bool could_be_excused = is_excusable(result) || failed.contains(CheckKind::kMovement);
+    if (could_be_excused && !failed.empty() && (failed.contains(CheckKind::kRepeat) || is_wrong)) {
       return " A library's known fault takes --reason TEXT, and --excuse bound or repeat.";
     }
   }
@@ -83,6 +87,7 @@ void print_changes(const Arguments& arguments, const std::vector<GoldenChange>& 
                    const std::string& conclusion) {
   Table table{{"change", "case", "reference", "error before", "error after", "moved"}, {}, 3};
   std::vector<Json> objects;
+  std::string movements;
   for (const GoldenChange& change : changes) {
     table.rows.push_back({std::string(name_of(change.kind)), change.case_name, change.reference,
                           error_text(change.error_before), error_text(change.error_after),
@@ -92,12 +97,16 @@ void print_changes(const Arguments& arguments, const std::vector<GoldenChange>& 
                        {"reference", change.reference},
                        {"error_before", change.error_before},
                        {"error_after", change.error_after},
-                       {"moved", change.direction()}});
+                       {"moved", change.direction()},
+                       {"movement", change.movement}});
+    if (change.movement) {
+      movements += fmt::format("In {}, {}.\n", change.case_name, change.movement->to_string());
+    }
   }
   if (arguments.has("--json")) {
     print_json({{"changes", objects}, {"conclusion", conclusion}});
   } else {
-    fmt::print("{}{}\n", changes.empty() ? "" : table.to_text(), conclusion);
+    fmt::print("{}{}{}\n", changes.empty() ? "" : table.to_text(), movements, conclusion);
   }
 }
 
@@ -132,12 +141,12 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
       changes.empty() ? fmt::format("No change in {} cases.", cases.size())
                       : fmt::format("Changes {} {}: {}.", write ? "written to" : "against",
                                     folder.string(), changes.size());
-  print_changes(arguments, changes, conclusion);
+  print_changes(arguments, changes, report.passed() ? conclusion : conclusion + " Some results fail, and `golden update` would store nothing." + advice_on(report, acceptance));
   // As in `run`, a bounded result with no baseline is new, and no failure.
   const bool differs = std::ranges::any_of(changes, [](const GoldenChange& change) {
     return change.kind != GoldenChange::Kind::kAdded || change.is_exact() || !change.has_bits;
   });
-  return !write && (differs || !std::filesystem::exists(folder)) ? kCheckFailed : kSuccess;
+  return !write && (differs || !report.passed() || !std::filesystem::exists(folder)) ? kCheckFailed : kSuccess;
 }
 
 Flags golden_flags() {
@@ -145,7 +154,7 @@ Flags golden_flags() {
       {"--golden", "", "DIR",
        "The stored references (default: Lockstep's own, for its own suites)"},
       {"--reason", "", "TEXT",
-       "Is kept with each change, and accepts failed limits as a known variance"},
+       "Is kept with each change, and accepts a worse result, or failed limits as a known variance"},
       {"--excuse", "", "CHECK,...", "With --reason, a library's failed `bound` or `repeat` too"},
       {"--prune", "", "", "Removes the references and variances that these suites do not need"},
       every_core_flag(),

@@ -22,13 +22,14 @@ namespace {
 
 constexpr int64_t kDefaultTimeout = 600;
 
+bool matches(const std::string& pattern, const std::string& name) {
+  return name.find(pattern) != std::string::npos || ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+}
+
 bool is_selected(const Arguments& arguments, const std::string& name) {
-  const auto matches = [&](const std::string& pattern) {
-    return name.find(pattern) != std::string::npos ||
-           ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
-  };
   const bool narrowed = arguments.has("--filter") || arguments.has("--case");
-  return !narrowed || std::ranges::any_of(arguments.all("--filter"), matches) ||
+  return !narrowed ||
+         std::ranges::any_of(arguments.all("--filter"), [&](const std::string& pattern) { return matches(pattern, name); }) ||
          std::ranges::count(arguments.all("--case"), name) > 0;
 }
 
@@ -60,6 +61,11 @@ Shard parse_shard(const std::string& text) {
 
 Flag every_core_flag() {
   return {"--every-core", "", "", "Adds OpenBLAS under each core type, as `nightly` does"};
+}
+
+Flag strict_flag() {
+  return {"--strict", "", "",
+          "Also fails for a result that was skipped or not compared, and for growth between runs that rounding accounts for"};
 }
 
 Flag timeout_flag() {
@@ -96,6 +102,11 @@ std::vector<Case> selected_cases(const Arguments& arguments, const std::string& 
   for (const std::string& name : arguments.all("--case")) {
     if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
       refuse("--case: no case is called \"{}\"", printable(name));
+    }
+  }
+  for (const std::string& pattern : arguments.all("--filter")) {
+    if (std::ranges::none_of(cases, [&](const Case& test_case) { return matches(pattern, test_case.name); })) {
+      refuse("--filter: no case's name contains \"{}\"", printable(pattern));
     }
   }
   std::erase_if(cases,
@@ -141,6 +152,7 @@ Flags run_flags(const std::string& usual_suite) {
        "The stored references (default: Lockstep's own, for its own suites)"},
       {"--seed", "", "N", "Other inputs, for which there are no goldens (default: 0)"},
       {"--shard", "", "I/N", "Runs only part I of N, balanced by cost; `merge` joins them"},
+      strict_flag(),
       {"--resume", "", "", "Goes on from the cases that a killed run had finished"}};
   return own + case_flags(usual_suite);
 }
@@ -155,13 +167,20 @@ void outdate_shard(const Arguments& arguments) {
 RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
   const int64_t seed = arguments.count("--seed", 0, 0, std::numeric_limits<int64_t>::max());
   options.context.seed = seed;
+  options.strict = arguments.has("--strict");
   options.shard = arguments.parsed("--shard", parse_shard);
   if (arguments.has("--golden") && !is_folder(arguments.text("--golden"))) {
     refuse("--golden: there is no folder {}; `lockstep golden update` makes one",
            arguments.text("--golden"));
   }
+  if (arguments.has("--golden") && seed != 0) {
+    refuse("--golden does not go with --seed, since goldens are for seed 0");
+  }
   options.goldens = [&arguments,
                      seed](const Case& test_case) -> std::optional<std::filesystem::path> {
+    if (!test_case.hashes.empty() && !is_shipped(test_case.file) && !arguments.has("--golden")) {
+      refuse("{}: a frozen case needs --golden DIR; `lockstep golden update` stores its references there", test_case.file.string());
+    }
     if (seed != 0 || !(arguments.has("--golden") || is_shipped(test_case.file))) {
       return std::nullopt;
     }
@@ -219,7 +238,7 @@ Exit publish(const Arguments& arguments, const Report& report, Journal* journal)
   const bool json = arguments.has("--json");
   fmt::print("{}", json ? results_json(report)
                         : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
-  const Exit status = report.passed() ? kSuccess : kCheckFailed;
+  const Exit status = report.passed() ? kSuccess : report.is_incomplete() ? kMachineLacks : kCheckFailed;
   if (!arguments.has("--out")) {
     return status;
   }

@@ -84,13 +84,22 @@ std::string replay_command(const Arguments& arguments, const std::vector<std::st
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
 }
 
-bool drifts_far(const Result& result) {
-  const auto far = [](const std::optional<Comparison>& comparison) {
-    return comparison && comparison->effect &&
-           comparison->effect->kl_mean > LogitsDifference::kLargeDivergence;
-  };
-  return result.measured && result.measured->bound &&
-         (far(result.measured->drift) || far(result.measured->gap));
+/// A sweep that could not do what its flags ask must not pass for one that did.
+void expect_what_was_asked(const Arguments& arguments, const Case& test_case, const Report& report) {
+  std::set<std::string> asked;
+  for (const Grid& grid : test_case.grids) {
+    std::ranges::copy(grid.points().front().batches, std::inserter(asked, asked.end()));
+  }
+  std::set<int64_t> batches;
+  for (const Result& result : report.results) {
+    if (result.measured && arguments.has("--accuracy") && !result.measured->accuracy) {
+      refuse("--accuracy needs a model that Lockstep can run; `lockstep info -m MODEL` says why it cannot run this one");
+    }
+    batches.insert(result.setup.batch());
+  }
+  if (arguments.has("--batch") && asked.size() > 1 && batches.size() == 1 && report.passed()) {
+    refuse("--batch: the input has only {0} tokens, so every batch size comes to {0}", *batches.begin());
+  }
 }
 
 Exit sweep(const Arguments& arguments) {
@@ -116,16 +125,10 @@ Exit sweep(const Arguments& arguments) {
   prepare_output(arguments);
 
   Report report = run_cases({test_case}, options);
-  if (!arguments.has("--every-node") && std::ranges::any_of(report.results, drifts_far)) {
-    report.note(
-        fmt::format("A mean KL above {} is more than rounding usually gives, and only a sample of "
-                    "each node was "
-                    "judged. Run again with --every-node --chunks 1.",
-                    LogitsDifference::kLargeDivergence));
-  }
   if (report.count(Status::kSkipped) == std::ssize(report.results)) {
     throw Unavailable(report.results.front().reason.value_or(""));
   }
+  expect_what_was_asked(arguments, test_case, report);
   if (arguments.has("--save-case")) {
     freeze(arguments, test_case, report);
   }
@@ -138,7 +141,7 @@ Command sweep_command() {
   const Flags own = {
       {"--repeat", "", "", "Runs each setup twice, and checks that it agrees with itself"},
       {"--every-node", "", "",
-       "Judges all of every node against the oracle, and not a sample; slow"},
+       "Checks every node, value and chunk against float64, and not a sample; slow"},
       {"--accuracy", "", "", "Also runs the model in float64, and measures each setup against it"},
       {"--limit", "", "NAME=X,...",
        "Fails on more drift than this: kl, flips, perplexity (a share)"},

@@ -65,7 +65,7 @@ Both<Tensor> EngineSession::cells(int32_t /*sequence*/, int /*layer*/) {
 
 void Engine::require(Capability capability) const {
   if (!can(capability)) {
-    throw Unavailable(fmt::format("{} {}", description().name, lack_of(capability)));
+    throw Unsupported(fmt::format("{} {}", description().name, lack_of(capability)));
   }
 }
 

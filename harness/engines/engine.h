@@ -72,6 +72,12 @@ struct EngineFailure : std::runtime_error {
   std::optional<Setup> setup;  ///< Of the run that met it.
 };
 
+/// An engine has no way to do this, on any machine or on this one. That skips a setup. Any other
+/// Unavailable, such as a lack of memory, leaves a run incomplete.
+struct Unsupported : Unavailable {
+  using Unavailable::Unavailable;
+};
+
 struct SessionOptions {
   SessionLimits limits;
   Watch watch;

@@ -9,6 +9,12 @@
 #include "engine/models/open.h"
 #include "harness/support/hub.h"
 #include "harness/support/process.h"
+#include "harness/engines/engine.h"
+#include <algorithm>
+#include <regex>
+#include "engine/formats/gguf_shards.h"
+#include "harness/support/files.h"
+#include "engine/base/file.h"
 
 namespace lockstep {
 
@@ -52,7 +58,7 @@ SharedModel::~SharedModel() {
 
 Model& SharedModel::model() {
   if (!is_readable()) {
-    throw Unavailable("our engine refuses the model: " + refusal_);
+    throw Unsupported("our engine refuses the model: " + refusal_);
   }
   return *model_;
 }
@@ -90,21 +96,55 @@ fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
   return file;
 }
 
+const std::shared_ptr<const TensorSources>& SharedModel::tensors_in(const fs::path& file) {
+  const auto [entry, added] = weights_.try_emplace(file, std::make_shared<TensorSources>());
+  try {
+    if (added && is_file(file)) {
+      entry->second = std::make_shared<TensorSources>(read_known_tensors(file));
+    }
+  } catch (const InputError&) {
+    return entry->second;  // Another engine may have a format of its own.
+  }
+  return entry->second;
+}
+
 std::shared_ptr<const TensorSource> SharedModel::weight_in(const fs::path& file,
                                                            const std::string& name) {
-  const auto [entry, added] = weights_.try_emplace(file);
-  std::shared_ptr<const TensorSources>& tensors = entry->second;
-  if (std::error_code ignored; added && !fs::is_directory(file, ignored)) {
-    try {
-      tensors = std::make_shared<TensorSources>(read_gguf(file).tensors);
-    } catch (const InputError&) {
-      return nullptr;
+  const std::shared_ptr<const TensorSources>& tensors = tensors_in(file);
+  return tensors->contains(name) ? std::shared_ptr<const TensorSource>(tensors, &tensors->at(name)) : nullptr;
+}
+
+bool SharedModel::has_experts() {
+  if (is_readable()) {
+    return model_->config().experts > 0;
+  }
+  if (is_file(path_ / "config.json")) {
+    static const std::regex kSeveral(R"(experts"\s*:\s*([2-9]|[1-9][0-9]))");
+    return std::regex_search(read_file(path_ / "config.json"), kSeveral);
+  }
+  return std::ranges::any_of(*tensors_in(path_), [](const auto& tensor) {
+    return tensor.first.find("ffn_gate_inp") != std::string::npos;
+  });
+}
+
+double SharedModel::weights_per_token() {
+  double weights = 0;
+  if (is_readable()) {
+    const ModelConfig& config = model_->config();
+    for (const auto& [name, tensor] : model_->source().tensors) {
+      const int64_t count = tensor.type.shape.elements();
+      weights += static_cast<double>(tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
     }
+    return weights;
   }
-  if (!tensors || !tensors->contains(name)) {
-    return nullptr;
+  // A byte for each, which lies between the usual types.
+  std::error_code ignored;
+  std::vector<fs::path> files = gguf_shard_paths(path_);
+  files.insert(files.end(), fs::directory_iterator(path_, ignored), {});
+  for (const fs::path& file : files) {
+    weights += is_file(file) ? static_cast<double>(fs::file_size(file, ignored)) : 0;
   }
-  return {tensors, &tensors->at(name)};
+  return weights;
 }
 
 }  // namespace lockstep

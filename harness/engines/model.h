@@ -59,17 +59,25 @@ class SharedModel {
   const std::string& refusal() const { return refusal_; }
   /// Throws Unavailable unless it is readable.
   Model& model();
+  /// Whether it has experts, as far as its files tell.
+  bool has_experts();
+  /// About how many weights a token is multiplied by.
+  double weights_per_token();
+
   const GradientGraph& gradient_graph(int64_t length, GradientsOf wanted);
   /// Nothing if we have no tokenizer for it.
   std::optional<std::string> token_text(Token token);
 
   /// What to give another engine: the path as it is, or else a GGUF file that we have converted.
   std::filesystem::path file_for(const std::string& engine, bool needs_gguf);
-  /// A weight in that file, if it is GGUF of types that we know. Else null.
+  /// A weight in that file, if that is GGUF and we know the weight's type. Else null.
   std::shared_ptr<const TensorSource> weight_in(const std::filesystem::path& file,
                                                 const std::string& name);
 
  private:
+  /// Empty unless it is GGUF.
+  const std::shared_ptr<const TensorSources>& tensors_in(const std::filesystem::path& file);
+
   ModelName name_;
   std::filesystem::path path_;
   std::unique_ptr<Model> model_;

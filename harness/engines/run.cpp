@@ -10,6 +10,7 @@
 #include "harness/engines/engine.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"
+#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
@@ -51,7 +52,8 @@ class ScriptRunner {
  private:
   /// The chunks of a text share a session, and so meet what the earlier ones left in its memory.
   void start(const Script& pass) {
-    const SessionLimits limits = pass.limits(batch_);
+    SessionLimits limits = pass.limits(batch_);
+    limits.context = std::max(limits.context, parse_integer(engine_.setup_in_effect().get("context")).value_or(0));
     if (session_ && script_.sequences_per_pass) {
       session_->restart(limits);
     } else {

@@ -11,6 +11,8 @@
 #include "harness/engines/script.h"
 #include "harness/ops/instance.h"
 #include "harness/trace/trace.h"
+#include "reference/oracle/precision.h"
+#include <algorithm>
 
 namespace lockstep {
 
@@ -139,6 +141,21 @@ struct RunRequest {
   std::function<bool(const RunStep&)> on_step;
 };
 
+/// The coarsest precision of each kind of op, where that is known.
+struct KnownPrecisions {
+  std::optional<oracle::Precision> matmul;
+  std::optional<oracle::Precision> attention;
+  std::optional<oracle::Precision> other;  ///< Norms, RoPE and activations.
+
+  /// Keeps the coarser of each.
+  void merge(const KnownPrecisions& more) {
+    *this = {std::max(matmul, more.matmul), std::max(attention, more.attention),
+             std::max(other, more.other)};
+  }
+
+  bool operator==(const KnownPrecisions& known) const = default;
+};
+
 struct RunSummary {
   /// A request of a scenario that has a counterpart in the plain script.
   struct Request {
@@ -151,8 +168,11 @@ struct RunSummary {
   std::set<std::string> kernels;
   bool exact = true;  ///< Whether all that ran guarantees its bits.
 
+  KnownPrecisions declared;
+
   // Of an op.
   std::string stray_write;
+  Downcast downcast = Downcast::kNone;
   // Of a backward pass: at the start, and after each step of descent.
   std::vector<double> losses;
 

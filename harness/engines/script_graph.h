@@ -54,6 +54,8 @@ class ScriptGraph {
   /// A node on the inputs that `values` holds for it.
   OpInstance instance(size_t index, const NodeValues& values) const;
 
+  /// With the inputs and the weights, for an evaluation of the caller's own.
+  oracle::GraphRequest request() const;
   /// The layers' outputs and the results in float64, rounded to float32 at the very end.
   Trace run_oracle(ThreadPool& pool) const;
   /// Of the oracle's weight gradients, against finite differences of its loss.
@@ -64,7 +66,6 @@ class ScriptGraph {
   Operand operand(size_t node, ValueId id, const NodeValues& values) const;
   Operand cache(ValueId id, const Tensor* rows) const;
   std::vector<BatchGroup> groups(const Node& node, int64_t batch) const;
-  oracle::GraphRequest request() const;
   Trace run_oracle_backward(ThreadPool& pool) const;
 
   Model& model_;

@@ -35,7 +35,8 @@ RunSummary run_op(const std::shared_ptr<const OpInstance>& instance, const Side&
   OpResult result = side.run_op(*instance, {request.shuffle, true});
   RunSummary summary{.seconds = stopwatch.seconds(),
                      .exact = result.exact,
-                     .stray_write = std::exchange(result.stray_write, {})};
+                     .stray_write = std::exchange(result.stray_write, {}),
+ .downcast = result.downcast.value_or(Downcast::kNone)};
   ThreadPool& pool = side.engine->pool();
   summary.digests = row_digests(result.cache.empty() ? result.values.values<float>() : result.cache,
                                 instance->output_type().shape.width(), pool);

@@ -26,79 +26,6 @@ struct SideComparison {
   Both<RunSummary> summaries;
 };
 
-/// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node
-/// without a name goes by its op.
-std::string role_of(const Location& node) {
-  std::string role = node.node.substr(0, node.node.find(':'));
-  const std::string suffix = fmt::format("-{}", node.layer);
-  const std::string prefix = fmt::format("blk.{}.", node.layer);
-  role.resize(role.size() - (role.ends_with(suffix) ? suffix.size() : 0));
-  return role == "node" ? node.op : role.substr(role.starts_with(prefix) ? prefix.size() : 0);
-}
-
-/// A node counts once. On one token it may round nothing by chance, as attention does at position
-/// 0.
-std::vector<PrecisionTally> tally_precisions(const std::vector<CheckedToken>& tokens) {
-  std::vector<PrecisionTally> tallies;
-  for (const CheckedNode& last : tokens.back().nodes) {
-    const CheckedNode* other = tokens.front().find(last.node.location.node);
-    const bool takes_other = other != nullptr && (last.check.precision == oracle::Precision::kF32 ||
-                                                  !other->check.precision);
-    const NodeCheck& check = (takes_other ? *other : last).check;
-    if (check.failed() || (!check.precision && check.why_not_checked.empty())) {
-      continue;
-    }
-    auto known = std::ranges::find_if(tallies, [&](const PrecisionTally& tally) {
-      return tally.op == last.node.location.op && tally.precision == check.precision &&
-             tally.why_not == check.why_not_checked;
-    });
-    if (known == tallies.end()) {
-      known =
-          tallies.insert(known, {last.node.location.op, check.precision, check.why_not_checked});
-    }
-    ++known->nodes;
-  }
-  return tallies;
-}
-
-std::set<oracle::Precision> classes_in(const std::vector<PrecisionTally>& tallies) {
-  std::set<oracle::Precision> classes;
-  for (const PrecisionTally& tally : tallies) {
-    if (tally.precision) {
-      classes.insert(*tally.precision);
-    }
-  }
-  return classes;
-}
-
-/// Nothing unless the inputs are the same and the outputs are not.
-std::optional<SourceGroup> as_source(const Both<const CheckedNode*>& nodes) {
-  const CapturedNode& a = nodes[0]->node;
-  const CapturedNode& b = nodes[1]->node;
-  if (a.inputs_digest.empty() || a.inputs_digest != b.inputs_digest ||
-      a.output_type != b.output_type) {
-    return std::nullopt;
-  }
-  const Difference own = compare(b.result.values.values<float>(), a.result.values.values<float>());
-  if (own.differing == 0) {
-    return std::nullopt;
-  }
-  SourceGroup group{
-      .role = role_of(a.location), .op = a.location.op, .nodes = 1, .relative = own.relative};
-  group.layers.assign(a.location.layer == kNoLayer ? 0 : 1, a.location.layer);
-  for (const size_t side : kSides) {
-    const NodeCheck& check = nodes[side]->check;
-    group.kernels[side] = check.precision ? name_of(*check.precision) : "";
-    group.errors[side] = nodes[side]->error;
-  }
-  const NodeCheck& check_a = nodes[0]->check;
-  const NodeCheck& check_b = nodes[1]->check;
-  group.kind = kind_of_difference(check_a.failed() || check_b.failed(),
-                                  check_a.precision && check_b.precision,
-                                  check_a.precision == check_b.precision);
-  return group;
-}
-
 class CaptureStep {
  public:
   CaptureStep(ExplainContext& context, const Both<Repeater>& repeaters, Explanation& result)
@@ -107,30 +34,69 @@ class CaptureStep {
         sides_{repeaters[0].side(), repeaters[1].side()},
         result_(result) {}
 
-  std::optional<NodeInRun> run() && {
-    context_.progress(0.4, "comparing the nodes");
+  CaptureResult run() && {
+    context_.progress(0.2, "comparing the nodes");
     compare_sides();
-    context_.progress(0.6, "checking the nodes");
+    context_.progress(0.22, "checking the nodes");
     for (const size_t side : kSides) {
       check_side(side);
     }
+    const Both<std::optional<Violation>> of_layers = check_reference(context_, sides_, known_, last_tokens(), result_);
     if (first_) {
       result_.verdict = Verdict::kRounding;
       result_.first = describe(first_->location, 0);
       result_.first->kernels = first_->kernels;
+      result_.cause = {first_->location};
       note_event(tokens_[1].front().event);
     }
     if (result_.captured) {
-      classify(*result_.captured);
+      classify_captured(tokens_, traced_.nodes, result_);
     }
     add_growth();
-    if (const std::optional<NodeInRun> fault = find_fault(); result_.fault || !first_) {
-      return fault;
+    CaptureResult found = find_fault(of_layers);
+    if (!result_.fault && first_) {
+      found.suspect = NodeInRun{1, first_->location.node, first_->tokens[1].step};
+      found.agree = agreement_in_cause();
     }
-    return NodeInRun{1, first_->location.node, first_->tokens[1].step};
+    return found;
   }
 
  private:
+  /// Of the sequences of a scenario that the reference gets.
+  std::vector<Both<TraceRow>> last_tokens() const {
+    std::vector<Both<TraceRow>> tokens = traced_.suspects;
+    tokens.insert(tokens.end(), plain_.suspects.begin(), plain_.suspects.end());
+    return tokens;
+  }
+
+  /// One node of one token of a text, on any side.
+  static std::optional<CheckedNode> check_one(ExplainContext& context, const Side& side, TraceRow token, const Location& node) {
+    token.step = -1;
+    RunChecker checks(context.checker, side, {.tokens = {token}, .layer = node.layer});
+    checks.run(context.workload(), {});
+    const std::vector<CheckedToken> tokens = std::move(checks).take_tokens();
+    const CheckedNode* found = tokens.front().find(node.node);
+    return found != nullptr ? std::optional(*found) : std::nullopt;
+  }
+
+  /// Where the cause is a node's precision, the question is what changes that.
+  Agreement agreement_in_cause() const {
+    if (result_.verdict != Verdict::kPrecision || result_.scenario || different_engines(sides_) || !result_.cause ||
+        result_.cause->location.node == result_.first.value_or(NodeReport{}).location.node) {
+      return nullptr;
+    }
+    const auto cause = std::ranges::find(traced_.nodes, result_.cause->location.node, [](const NodeDifference& one) { return one.location.node; });
+    if (cause == traced_.nodes.end() || cause->differing == 0) {
+      return nullptr;
+    }
+    return [&context = context_, node = result_.cause->location, token = cause->tokens[1]](const Side& a, const Side& b) {
+      const auto precision = [&](const Side& side) {
+        return check_one(context, side, token, node).value_or(CheckedNode{}).check.precision;
+      };
+      return precision(a) == precision(b);
+    };
+  }
+
   SideComparison compare(const Watch& watch) const {
     const RecordedRun a = record(context_.workloads[0], sides_[0], {watch});
     TraceComparator comparator(&context_.pool());
@@ -187,22 +153,23 @@ class CaptureStep {
 
   /// The first token that differs comes first, and the one whose logits differ most comes last.
   CheckPlan plan_for(size_t side) const {
-    constexpr double kSecondsOfScenario = 4;
+    // Checking an evaluation takes about a hundred times as long as running it.
+    constexpr double kCheckedSeconds = 0.04;
     const ExplainOptions& options = context_.options;
     CheckPlan plan{.every_value = options.every_node};
     if (first_) {
       plan.tokens.push_back(first_->tokens[side]);
     }
-    if (result_.scenario) {
-      std::ranges::copy(tokens_of(traced_.suspects, side), std::back_inserter(plan.tokens));
-      plan.compares_cells = side == 1 && !different_engines(sides_);
+    std::ranges::copy(tokens_of(traced_.suspects, side), std::back_inserter(plan.tokens));
+    if (side == 1 && !different_engines(sides_) && (result_.scenario || !context_.has_reference())) {
+      plan.compares_cells = result_.scenario ? layers_with_equal_cells(*context_.workload().model) : 0;
     }
     // Other evaluations can be captured without a change to the later ones.
     if (result_.scenario && sides_[side].can(kTransparent)) {
       plan.every_value = options.every_node || options.whole_evaluations;
       plan.steps = [spread = spread_steps(), all = options.every_node,
-                    stopwatch = Stopwatch()](const RunStep& step) {
-        return spread(step) || all || stopwatch.seconds() < kSecondsOfScenario;
+                    share = kCheckedSeconds / nominal_seconds(context_.workloads[side], sides_[side])](const RunStep& step) {
+        return spread(step) || all || step.progress <= share;
       };
     }
     plan.tracks_cache =
@@ -219,9 +186,10 @@ class CaptureStep {
     }
     const RunFindings& findings = checks.findings();
     violations_[side] = findings.earliest_violation();
+    known_[side] = known_precisions(repeaters_[side].declared(), findings.precisions);
     if (side == 1 && plan.steps && !violations_[side] && result_.scenario) {
       result_.scenario->outcome.push_back(fmt::format(
-          "the oracle judged {} of B's evaluations, {}", with_commas(findings.checked_evaluations),
+          "the oracle checked {} of B's evaluations, {}", with_commas(findings.checked_evaluations),
           plan.every_value ? "whole" : "each by a sample"));
       result_.checked_share = plan.every_value ? static_cast<double>(findings.checked_evaluations) /
                                                      static_cast<double>(findings.evaluations)
@@ -250,52 +218,14 @@ class CaptureStep {
     }
   }
 
-  /// Without replay, the precision classes are all that tells one kind of difference from another.
-  void classify(CaptureReport& report) {
-    for (const size_t side : kSides) {
-      report.precisions[side] = tally_precisions(tokens_[side]);
-    }
-    if (!first_) {
-      return;
-    }
-    for (const size_t side : kSides) {
-      const CheckedToken& token = tokens_[side].front();
-      if (const CheckedNode* node = token.find(first_->location.node)) {
-        report.first_precisions[side] = node->check.precision;
-        report.why_not =
-            node->check.why_not_checked.empty() ? report.why_not : node->check.why_not_checked;
-      } else {
-        report.why_not = token.nodes.empty() ? "the engine shows no operands"
-                                             : "its op is not among those that are judged";
-      }
-    }
-    // If the first node that differs has different inputs, the sides' sets of classes decide.
-    const Both<std::set<oracle::Precision>> classes = {classes_in(report.precisions[0]),
-                                                       classes_in(report.precisions[1])};
-    const bool is_checked = report.different_engines
-                                ? !classes[0].empty() && !classes[1].empty()
-                                : report.why_not.empty() && !report.tracing_hides;
-    result_.verdict = kind_of_difference(false, is_checked, classes[0] == classes[1]);
-    for (const CheckedNode& a : tokens_[0].front().nodes) {
-      const CheckedNode* b = tokens_[1].front().find(a.node.location.node);
-      if (const std::optional<SourceGroup> source = b ? as_source({&a, b}) : std::nullopt) {
-        result_.sources.push_back(*source);
-        if (a.node.location.node == first_->location.node && source->kind != Verdict::kDifferent) {
-          result_.errors = source->errors;
-          result_.verdict = source->kind;
-          first_own_ = source->relative;
-        }
-      }
-    }
-  }
-
   /// Only of the nodes whose values are at hand.
   void add_growth() {
     const std::vector<NodeDifference>& nodes = (traced_.first ? traced_ : plain_).nodes;
     result_.nodes = std::ssize(traced_.nodes);
     for (const NodeDifference& node : nodes) {
       result_.layers = max64(result_.layers, node.location.layer + 1);
-      const double own = first_ && node.location.node == first_->location.node ? first_own_ : 0;
+      const bool is_first = first_ && node.location.node == first_->location.node && !result_.sources.empty();
+      const double own = is_first && result_.sources.front().role == role_of(node.location) ? result_.sources.front().relative : 0;
       if (const std::optional<Difference> values = node.values(); values || own != 0) {
         result_.growth.push_back({node.location.node, node.location.layer, node.layer_output,
                                   visible(node.differing > 0, values ? values->relative : own),
@@ -304,25 +234,26 @@ class CaptureStep {
     }
   }
 
-  void report(const Violation& violation, size_t side) {
-    const Location& where = violation.location;
+  /// Among the checked tokens of a side; past their end if it is none of them.
+  size_t token_of(const Violation& violation, size_t side) const {
     const auto is_its_token = [&](const CheckedToken& checked) {
-      return checked.token.step == violation.step && checked.token.sequence == where.sequence &&
-             checked.token.position == where.position;
+      return checked.token.step == violation.step && checked.token.sequence == violation.location.sequence &&
+             checked.token.position == violation.location.position;
     };
-    const size_t token = std::ranges::find_if(tokens_[side], is_its_token) - tokens_[side].begin();
+    return std::ranges::find_if(tokens_[side], is_its_token) - tokens_[side].begin();
+  }
+
+  void report(const Violation& violation, size_t side, const std::optional<Violation>& of_other_side) {
+    const Location& where = violation.location;
+    const size_t token = token_of(violation, side);
     const std::vector<CheckedToken>& others = tokens_[1 - side];
     const CheckedNode* other = token < others.size() ? others[token].find(where.node) : nullptr;
-    FaultReport fault{
-        describe(where, token), {}, violation.message, violation.check == CheckKind::kGuards};
-    fault.sides[side] = true;
-    fault.sides[1 - side] = other != nullptr && other->check.failed();
-    if (where.node.empty()) {
-      fault.node.location.node = kTheSession;
-    }
-    note_event(fault.sides[0] ? ScriptEvent{} : violation.event);
-    result_.fault = std::move(fault);
-    result_.verdict = Verdict::kBug;
+    Both<bool> sides{};
+    sides[side] = true;
+    sides[1 - side] = (other != nullptr && other->check.failed()) || (of_other_side && of_other_side->location.node == where.node);
+    note_event(sides[0] ? ScriptEvent{} : violation.event);
+    sides = violation.check == CheckKind::kCeiling ? Both<bool>{} : sides;
+    report_fault(violation, sides, describe(where, token < others.size() ? token : 0), result_);
   }
 
   /// Faults that no single node's check shows.
@@ -339,29 +270,82 @@ class CaptureStep {
     return std::nullopt;
   }
 
-  /// Side B goes first, since its run is the one in question. Gives a node that failed its own
-  /// check.
-  std::optional<NodeInRun> find_fault() {
-    for (const size_t side : {1, 0}) {
-      if (const std::optional<Violation>& violation = violations_[side]) {
-        report(*violation, side);
-        const bool is_of_node = violation->check == CheckKind::kBound;
-        return is_of_node
-                   ? std::optional(NodeInRun{side, violation->location.node, violation->step})
-                   : std::nullopt;
+  /// The layer check sees every token, and so knows better than a sample where a node goes wrong.
+  std::optional<Violation> first_violation(size_t side, const std::optional<Violation>& of_layers) const {
+    const std::optional<Violation>& of_nodes = violations_[side];
+    if (of_layers && of_layers->check != CheckKind::kEnvelope && !(of_nodes && result_.scenario)) {
+      const bool is_as_good = of_nodes && of_layers->check != CheckKind::kBound && of_nodes->check == CheckKind::kBound &&
+                              of_nodes->location.layer <= of_layers->location.layer && of_nodes->location.layer != kNoLayer;
+      return is_as_good ? of_nodes : of_layers;
+    }
+    for (const std::optional<Violation>& violation :
+         {of_nodes, different_engines(sides_) ? std::nullopt : find_unfitting(tokens_[side], tokens_[1 - side]), other_violation(side)}) {
+      if (violation) {
+        return violation;
       }
     }
-    const Both<std::optional<Violation>> others = {other_violation(0), other_violation(1)};
-    for (const size_t side : {1, 0}) {
-      if (const std::optional<Violation>& violation = others[side]; violation && !result_.fault) {
-        report(*violation, side);
+    return of_layers;
+  }
+
+  /// How any side can be asked whether it has the fault of this one.
+  std::function<bool(const Side&)> fault_test(const Violation& violation, size_t side) const {
+    const ReferenceFindings findings = result_.reference[side].value_or(ReferenceFindings{});
+    if (!findings.violations.empty() && findings.violations.back().check != CheckKind::kBound) {
+      const oracle::Rounding other = result_.reference[1 - side].value_or(findings).rounding;
+      const oracle::Rounding rounding = findings.rounding.with_coarser_of(different_engines(sides_) ? findings.rounding : other);
+      return [&context = context_, last = findings.violations.back(), rounding](const Side& tried) {
+        return context.references[1].shows(tried, last, rounding);
+      };
+    }
+    const size_t token = token_of(violation, side);
+    if (violation.check != CheckKind::kBound || token == tokens_[side].size()) {
+      return nullptr;
+    }
+    return [&context = context_, row = tokens_[side][token].token, node = violation.location](const Side& tried) {
+      const NodeCheck check = check_one(context, tried, row, node).value_or(CheckedNode{}).check;
+      return check.failed() || check.fits_no_class;
+    };
+  }
+
+  /// Side B goes first, since its run is the one in question.
+  CaptureResult find_fault(const Both<std::optional<Violation>>& of_layers) {
+    const Both<std::optional<Violation>> found = {first_violation(0, of_layers[0]), first_violation(1, of_layers[1])};
+    const auto gravity = [&](size_t side) { return found[side] ? verdict_of(found[side]->check) : Verdict::kIdentical; };
+    const size_t side = gravity(0) > gravity(1) ? 0 : 1;
+    const std::optional<Violation>& violation = found[side];
+    if (!violation || violation->check == CheckKind::kCeiling) {
+      if (CaptureResult over = hold_to_ceiling(); result_.fault || !violation) {
+        return over;
       }
     }
-    const auto& [a, b] = others;
-    if (result_.fault && a && b && a->check == b->check) {
-      result_.fault->sides = {true, true};
+    report(*violation, side, found[1 - side]);
+    CaptureResult result;
+    if (violation->check == CheckKind::kBound) {
+      result.suspect = NodeInRun{side, violation->location.node, violation->step};
     }
-    return std::nullopt;
+    if (!result_.scenario && !found[1 - side] && (result.has_fault = fault_test(*violation, side))) {
+      result.agree = [has_fault = result.has_fault](const Side& a, const Side& b) { return has_fault(a) == has_fault(b); };
+    }
+    return result;
+  }
+
+  /// Where there is no reference, or where it cannot follow the logits through a shift.
+  CaptureResult hold_to_ceiling() {
+    const Workload& workload = context_.workload();
+    const bool is_followed = !workload.has_logits() || !workload.script->has(Action::Kind::kShift) || sides_[1].can(kTransparent);
+    if (!workload.has_logits() || (context_.has_reference() && is_followed)) {
+      return {};
+    }
+    context_.progress(0.7, "measuring where the difference leaps");
+    const Ceiling ceiling = Ceiling::of(coarser_of(known_[0], known_[1]), workload.model->has_experts());
+    const std::optional<Violation> violation = check_ceiling(context_, sides_, ceiling, true);
+    if (!violation) {
+      return {};
+    }
+    report_fault(*violation, {}, describe(violation->location, 0), result_);
+    return {.agree = [&context = context_, ceiling](const Side& a, const Side& b) {
+      return !check_ceiling(context, {a, b}, ceiling, false);
+    }};
   }
 
   ExplainContext& context_;
@@ -372,15 +356,14 @@ class CaptureStep {
   SideComparison traced_;
   SideComparison plain_;
   std::optional<NodeDifference> first_;
-  double first_own_ =
-      0;  ///< Its difference on identical inputs, if it is a source that was checked.
+  Both<KnownPrecisions> known_;
   Both<std::vector<CheckedToken>> tokens_;
   Both<std::optional<Violation>> violations_;
 };
 
 }  // namespace
 
-std::optional<NodeInRun> compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
+CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
                                              Explanation& explanation) {
   return CaptureStep(context, sides, explanation).run();
 }

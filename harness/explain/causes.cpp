@@ -3,6 +3,7 @@
 #include "engine/base/strings.h"
 #include "harness/explain/steps.h"
 #include "harness/setup/axes.h"
+#include <fmt/core.h>
 
 namespace lockstep {
 namespace {
@@ -153,6 +154,12 @@ class SideTrials {
     }
   }
 
+  /// A fault that has gone by itself, such as one of a library's first call, is no switch's.
+  bool comes_back() const {
+    Repeater repeater = start({});
+    return (expected_ && first_difference(*expected_, repeater.usual())) || !is_steady(repeater).value_or(true);
+  }
+
   std::optional<bool> helps(const Switches& switches) {
     if (side_with(switches).setup == suspect_.side().setup) {
       return false;
@@ -218,6 +225,21 @@ void find_switches_of_side(ExplainContext& context, const Repeater& suspect, siz
         switches, [&](const Switches& some) { return trials.helps(some); }, side, setup,
         trials.runs(), context, explanation);
   }
+  if (explanation.cause_switch && !trials.comes_back()) {
+    explanation.cause_switch.reset();
+    explanation.notes.push_back(fmt::format(
+        "Side {} did not go wrong again with all its switches as they were, so none of them is blamed. The fault may be in a library's first calls.",
+        kSideNames[side]));
+  }
+}
+
+void find_switches_of_fault(ExplainContext& context, const Side& side, size_t index,
+                            const std::function<bool(const Side&)>& has_fault, Explanation& explanation) {
+  const auto helps = [&](const Switches& some) { return !has_fault(context.side(with_switches(side.setup, some), index)); };
+  search(switches_left(side, side.setup), helps, index, side.setup, 1, context, explanation);
+  if (explanation.cause_switch && !has_fault(side)) {
+    explanation.cause_switch.reset();
+  }
 }
 
 void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
@@ -233,6 +255,11 @@ void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
   };
   search(switches_left(sides[1], sides[0].setup), makes_equal, 1, sides[1].setup, 1, context,
          explanation);
+  std::optional<SwitchReport>& found = explanation.cause_switch;
+  const std::optional<double> before = explanation.reference[1].value_or(ReferenceFindings{}).error;
+  if (found && before && !context.workload().is_scenario()) {
+    found->errors = {*before, context.references[1].error_of(context.side(found->setup))};
+  }
 }
 
 }  // namespace lockstep

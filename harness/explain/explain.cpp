@@ -11,7 +11,7 @@ namespace {
 
 using enum Capability;
 
-/// Seconds for repeating each side. Replayed sides get more, because every second run is traced.
+/// Nominal seconds for repeating each side. Replayed sides get more, because every second run is traced.
 constexpr double kPlainRepeatSeconds = 3;
 constexpr double kRepeatSeconds = 5;
 /// For sides that agree, since only whole runs can then reveal a race.
@@ -66,6 +66,9 @@ class Explainer {
       investigate();
     } catch (const EngineFailure& failure) {
       report_failure(failure);
+    }
+    if (result_.verdict == Verdict::kRace && result_.first) {
+      result_.cause = {result_.first->location, {result_.sides[0].races(), result_.sides[1].races()}};
     }
     if (!result_.reproducer) {
       remove_earlier_reproducer();
@@ -135,9 +138,11 @@ class Explainer {
       const std::string clamped = multiple > 1
                                       ? fmt::format("its batches are multiples of {}", multiple)
                                       : "neither batch is smaller than the input";
-      result_.notes.push_back(fmt::format(
-          "The two setups come to the same here: {}.",
-          asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart"));
+      const std::string why = asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart";
+      if (context_.options.needs_two_setups) {
+        refuse("--a and --b come to the same setup, {}, since {}", sides_[0].setup.to_string(), why);
+      }
+      result_.notes.push_back(fmt::format("The two setups come to the same here: {}.", why));
     }
   }
 
@@ -152,6 +157,9 @@ class Explainer {
     needs(kNodes, "which node differs first", "shows only its logits");
     needs(kOperands, "the error bounds of its nodes", "shows no operands");
     needs(kOps, "later sources, the order of summation and a reproducer", "cannot run a single op");
+    if (const Workload& workload = context_.workload(); workload.has_logits() && !context_.has_reference()) {
+      result_.not_checked.push_back("each side's layers and logits against float64, since our engine refuses the model: " + workload.model->refusal());
+    }
   }
 
   /// Under a setup that was only tried on the way, a failure ends no more than that search.
@@ -164,11 +172,8 @@ class Explainer {
                                           failure.what()));
       return;
     }
-    result_.verdict = Verdict::kBug;
-    result_.fault = {
-        {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}},
-        sides,
-        failure.what()};
+    report_fault({.message = failure.what()}, sides,
+                 {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}}, result_);
   }
 
   void investigate() {
@@ -328,18 +333,28 @@ class Explainer {
   }
 
   void explain_by_replay() {
-    const Replay replay = replay_graph(context_, sides_, traces());
+    const Both<std::optional<Violation>> of_layers =
+        check_reference(context_, sides_, {repeaters_[0].declared(), repeaters_[1].declared()}, {}, result_);
+    std::vector<Violation> wrong;
+    for (const std::optional<ReferenceFindings>& findings : result_.reference) {
+      std::ranges::copy(findings.value_or(ReferenceFindings{}).violations, std::back_inserter(wrong));
+    }
+    const Replay replay = replay_graph(context_, sides_, traces(), wrong);
     const std::optional<Suspect>& chosen = replay.fault ? replay.fault : replay.first;
     if (meets_race(replay, chosen ? &*chosen : nullptr)) {
       return;
     }
     summarise(context_, replay, sides_, traces(), result_);
-    if (chosen) {
-      study(replay, *chosen);
+    if (const std::optional<Violation>& violation = of_layers[of_layers[1] ? 1 : 0]; violation && !replay.fault) {
+      report_fault(*violation, {of_layers[0].has_value(), of_layers[1].has_value()}, {violation->location}, result_);
+    } else if (chosen) {
+      const auto source = std::ranges::find(replay.examples, main_source(replay), &Suspect::node);
+      const bool is_later = !replay.fault && source != replay.examples.end() && source->node != chosen->node;
+      study(replay, is_later ? *source : *chosen, is_later);
     }
   }
 
-  void study(const Replay& replay, const Suspect& suspect) {
+  void study(const Replay& replay, const Suspect& suspect, bool follows_first) {
     const NodeFinding& finding = replay.nodes[suspect.node];
     const auto fails = [&](const Side& side) {
       return context_.checker.fails(suspect.instance, suspect.element, side);
@@ -347,6 +362,10 @@ class Explainer {
     // Where one side has a bug, the question is what brings that on, whatever else moves the bits.
     if (replay.fault && fails(sides_[0]) != fails(sides_[1])) {
       blame([&](const Side& one, const Side& other) { return fails(one) == fails(other); });
+    } else if (follows_first) {
+      blame([&](const Side& one, const Side& other) {
+        return one.run_op(suspect.instance).values.bytes() == other.run_op(suspect.instance).values.bytes();
+      });
     } else if (replay.first) {
       blame_bits(Watch::Nodes::kAll);
     }
@@ -402,15 +421,15 @@ class Explainer {
   }
 
   void explain_by_capture() {
-    const std::optional<NodeInRun> suspect = compare_and_capture(context_, repeaters_, result_);
+    const CaptureResult found = compare_and_capture(context_, repeaters_, result_);
     for (const size_t side : kSides) {
       if (result_.sides[side].tracing_changes_it && sides_[side].can(kTransparent)) {
         blame_switches_of(side);
       }
     }
     if (both_can(kOps)) {
-      if (suspect) {
-        explain_alone(*suspect);
+      if (found.suspect) {
+        explain_alone(*found.suspect);
       }
       return;
     }
@@ -418,20 +437,14 @@ class Explainer {
       return;
     }
     const bool two_engines = different_engines(sides_);
-    if (result_.logits->kl_mean() > LogitsDifference::kLargeDivergence && !result_.fault) {
-      result_.notes.push_back(fmt::format(
-          "A mean KL above {} is more than rounding usually gives. Nodes are judged one at a time, "
-          "so {}: see where the growth leaps.",
-          LogitsDifference::kLargeDivergence,
-          two_engines
-              ? "the engines may still read the file as two models"
-              : "a fault may lie between them, or a mixture may have chosen other experts"));
-    }
     if (two_engines || !result_.scenario) {
-      blame_bits(Watch::Nodes::kResults);
+      found.agree ? blame(found.agree) : blame_bits(Watch::Nodes::kResults);
     }
-    if (!two_engines) {
-      context_.progress(0.9, "turning the switches off");
+    context_.progress(0.9, "turning the switches off");
+    if (found.has_fault && result_.fault) {
+      const size_t side = result_.fault->sides[1] ? 1 : 0;
+      find_switches_of_fault(context_, sides_[side], side, found.has_fault, result_);
+    } else if (!two_engines) {
       find_switches_of_both(context_, sides_, result_);
     }
   }
@@ -442,6 +455,7 @@ class Explainer {
     const Side& side = sides_[where.side];
     const NodeWithBatch node = capture_whole(context_.workloads[where.side], side, where);
     ExplainOptions options = context_.options;
+    options.needs_two_setups = false;
     options.on_progress = [&](double share, const std::string& step) {
       context_.progress(0.8 + 0.2 * share, step);
     };
@@ -474,6 +488,7 @@ class Explainer {
       const Location& location = alone.fault->node.location;
       result_.fault = alone.fault;
       result_.fault->node.location = location.at(node.rows.at(location.position));
+      result_.cause = {result_.fault->node.location, alone.fault->sides, alone.cause.value_or(CauseReport{}).relative};
       scenario.event = alone.fault->sides[0] ? ScriptEvent{} : node.events.at(location.position);
     } else if (alone.first) {
       // The difference needs only this batch, so report the batch and not an earlier event.

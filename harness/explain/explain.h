@@ -15,11 +15,12 @@ inline constexpr int64_t kEnoughRepeats = 100;
 struct ExplainOptions {
   const BackendRegistry* registry = nullptr;
   std::string forced_kernel;
-  /// Whole runs of each side. Absent: as many as time allows, up to kEnoughRepeats.
+  /// Whole runs of each side. Absent: fewer the more work a run is, and up to kEnoughRepeats.
   std::optional<int64_t> repeats;
   bool every_node = false;  ///< Whether the oracle checks every value, and not a sample.
   /// In a scenario: whether it checks every value of each evaluation that it checks at all.
   bool whole_evaluations = false;
+  bool needs_two_setups = false;  ///< Whether setups that come to the same are bad input.
   int64_t timeout = 0;  ///< Seconds that a child process may take to answer. Zero: any.
   /// Where the reproducer goes. Absent: none is made.
   std::optional<std::filesystem::path> folder;
@@ -42,6 +43,8 @@ struct ExplainRequest {
   std::string forced_kernel;
   Both<Setup> setups;
   std::vector<std::string> notes;
+  /// Of a recorded result that has moved since its baseline.
+  std::optional<std::pair<Verdict, std::string>> moved;
 };
 
 /// `source` is a folder of results, a case file or a suite. `name` may be empty if there is one

@@ -10,16 +10,11 @@
 #include "harness/support/names.h"
 #include "harness/trace/comparator.h"
 #include "reference/oracle/classes.h"
+#include "harness/check/reference_checker.h"
+#include "harness/check/verdict.h"
+#include "harness/ops/record.h"
 
 namespace lockstep {
-
-/// From the mildest to the gravest. Sides are `different` if the first node that differs could not
-/// be checked.
-enum class Verdict : uint8_t { kIdentical, kRounding, kPrecision, kDifferent, kBug, kRace };
-
-constexpr auto names_of(Verdict /*verdict*/) {
-  return name_table("identical", "rounding", "precision", "different", "bug", "race");
-}
 
 struct RepeatCount {
   int64_t runs = 0;
@@ -62,6 +57,13 @@ struct FaultReport {
   bool stray_write = false;  ///< It wrote out of place, and its values may be right.
 };
 
+/// The node that is wrong, or else the one that makes most of the difference.
+struct CauseReport {
+  Location location;    ///< With the token at which it starts.
+  Both<bool> sides{};   ///< That are wrong, or else the one that is further from float64, if known.
+  double relative = 0;  ///< The size of the difference there. Zero if it was not measured.
+};
+
 struct AxisReport {
   std::string axis;
   Both<std::string> values;
@@ -102,12 +104,6 @@ struct RangeReport {
   double f16_headroom() const { return 65504 / largest; }
 };
 
-/// A token's experts in one layer.
-struct RouteChoice {
-  std::vector<int64_t> experts;
-  double margin = 0;  ///< Of the lowest score that was chosen over the highest that was not.
-};
-
 /// A route is one token's experts in one layer.
 struct RoutesReport {
   struct Change {
@@ -144,6 +140,15 @@ struct Workaround {
   Both<Cost> sides;
   std::optional<double> kl_mean;
 
+  /// How many times larger it makes an error, if that is clearly so.
+  std::optional<double> worsening() const {
+    constexpr double kClearly = 4;
+    double most = 0;
+    for (const Cost& cost : sides) {
+      most = cost.changed && cost.error_before > 0 ? std::max(most, cost.error_after / cost.error_before) : most;
+    }
+    return most > kClearly ? std::optional(most) : std::nullopt;
+  }
   /// Side B's, or else side A's.
   const std::string& place() const { return rules[rules[1].empty() ? 0 : 1]; }
 };
@@ -155,6 +160,8 @@ struct SwitchReport {
   std::vector<Switch> switches;
   Setup setup;
   int64_t runs = 0;
+  /// Of the logits against float64, without the switches and with them, if it was measured.
+  std::optional<Both<double>> errors;
 };
 
 struct Reproducer {
@@ -187,9 +194,11 @@ struct CaptureReport {
   bool has_nodes = false;      ///< Whether more than the logits could be compared.
   bool tracing_hides = false;  ///< The logits differ, but not while the nodes are watched.
   Both<std::vector<PrecisionTally>> precisions;
-  /// Of the first node that differs; or why it was not checked.
+  /// Of the cause; or why it was not checked.
   Both<std::optional<oracle::Precision>> first_precisions;
   std::string why_not;
+  bool cause_is_checked = false;  ///< Whether both sides showed its operands.
+  bool errors_of_logits = false;  ///< Whether the errors are theirs, and not the cause's.
 };
 
 struct Explanation {
@@ -208,6 +217,10 @@ struct Explanation {
 
   std::optional<NodeReport> first;
   std::optional<FaultReport> fault;
+  std::optional<CauseReport> cause;
+  Both<std::optional<ReferenceFindings>> reference;
+  /// How a recorded result has moved since its baseline, if that is all that is wrong with it.
+  std::optional<std::string> moved;
   std::vector<AxisReport> axes;
   std::vector<SourceGroup> sources;
   int64_t propagated = 0;    ///< Nodes that differ only because their inputs do.
@@ -233,7 +246,7 @@ struct Explanation {
     return sides[0].exact && sides[1].exact && sides[0].setup.program() == sides[1].setup.program();
   }
   bool passed() const {
-    return verdict == Verdict::kIdentical || (verdict < Verdict::kBug && !both_exact());
+    return verdict == Verdict::kIdentical || (verdict < Verdict::kUnexplained && !both_exact() && !moved);
   }
 
   /// The side whose sources are clearly nearer float64, if one is.

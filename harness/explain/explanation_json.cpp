@@ -153,6 +153,7 @@ Json trial_json(const Workaround& trial) {
   const Json object = {{"place", trial.place()},
                        {"nodes", trial.nodes},
                        {"works", trial.works},
+{"worsening", trial.worsening()},
                        {"kl_mean", trial.kl_mean}};
   return with_both(object, trial.sides, [&](const Workaround::Cost& cost) {
     Json side = {{"setup", cost.setup.to_string()}};
@@ -198,6 +199,22 @@ Json capture_json(const CaptureReport& report, const std::vector<std::string>& s
           {"switches", switches}};
 }
 
+Json cause_json(const CauseReport& cause) {
+  const std::vector<std::string> sides = side_list(cause.sides);
+  return joined(location_json(cause.location),
+                {{"side", sides.empty() ? Json() : Json(sides.size() == 1 ? sides.front() : "both")},
+                 {"relative", or_null(cause.relative > 0, cause.relative)}});
+}
+
+Json reference_json(const std::optional<ReferenceFindings>& findings) {
+  return findings ? Json{{"precision", name_of(findings->rounding.coarsest())},
+                         {"layers", findings->layers},
+                         {"layer_ratio", findings->layer_ratio},
+                         {"logits_ratio", findings->logits_ratio},
+                         {"error", findings->error}}
+                  : Json();
+}
+
 Json finding_json(const Finding& finding) {
   return {{"label", finding.label}, {"lines", finding.lines}};
 }
@@ -220,6 +237,8 @@ std::string explanation_json(const Explanation& explanation) {
   };
   document = with_both(document, explanation.sides, side_json);
   document["first"] = explanation.first ? node_json(*explanation.first) : Json();
+  document["cause"] = explanation.cause ? cause_json(*explanation.cause) : Json();
+  document["reference"] = with_both({}, explanation.reference, reference_json);
   add_if("scenario", explanation.scenario, [](const ScenarioReport& scenario) {
     return Json{{"kind", scenario.kind}, {"event", scenario.event.name()}};
   });

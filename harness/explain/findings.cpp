@@ -216,7 +216,7 @@ Lines growth_lines(const Explanation& found) {
   }
   std::erase_if(layers, [](const GrowthPoint* point) { return !std::isfinite(point->relative); });
   // Without a replay, few nodes have values.
-  const bool is_first = found.is_replayed() || (found.errors && first->own != 0);
+  const bool is_first = found.is_replayed() || first->own != 0;
   Lines steps = is_first ? Lines{figure(first->relative) + " at first"} : Lines{};
   for (size_t index = 0; index < layers.size(); ++index) {
     if (index == 0 || index + 1 == layers.size()) {
@@ -229,7 +229,7 @@ Lines growth_lines(const Explanation& found) {
       spoiled ? "then lost among values that are not finite" : "gone before the logits";
   if (found.followed_to_the_end && found.backward) {
     steps.push_back(figure(found.growth.back().relative) + " in " + found.growth.back().node);
-  } else if (found.followed_to_the_end) {
+  } else if (found.followed_to_the_end && (found.logits || found.verdict != Verdict::kUnexplained)) {
     steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
   }
   return {join(steps)};
@@ -240,7 +240,7 @@ Lines route_lines(const Explanation& found) {
     return {};
   }
   const RoutesReport& routes = *found.routes;
-  const std::string all = counted(routes.count, "route") + " (one a layer and position)";
+  const std::string all = counted(routes.count, "route") + (found.captured ? " of the tokens that were checked" : " (one a layer and position)");
   if (!routes.first) {
     return {"the sides choose the same experts in all " + all};
   }
@@ -314,7 +314,7 @@ Lines precision_lines(const Explanation& found) {
     Lines unchecked;
     for (const PrecisionTally& tally : report.precisions[side]) {
       if (!tally.precision) {
-        unchecked.push_back(fmt::format("{}: {} of {} not judged: {}", kSideNames[side],
+        unchecked.push_back(fmt::format("{}: {} of {} not checked: {}", kSideNames[side],
                                         counted(tally.nodes, "node"), tally.op, tally.why_not));
       } else {
         kept.push_back(fmt::format("{} {} ({})", tally.op, name_of(*tally.precision),
@@ -328,9 +328,30 @@ Lines precision_lines(const Explanation& found) {
   }
   if (!lines.empty()) {
     lines.push_back(
-        fmt::format("these are the nodes of {}; other ops were not judged",
+        fmt::format("these are the nodes of {}; other ops were not checked one by one",
                     found.first ? "the first token that differs, and of the one that differs most"
                                 : "the last token"));
+  }
+  return lines;
+}
+
+Lines reference_lines(const Explanation& found) {
+  Lines lines;
+  for (const size_t side : kSides) {
+    const ReferenceFindings findings = found.reference[side].value_or(ReferenceFindings{});
+    Lines parts;
+    if (findings.layer_ratio) {
+      parts.push_back(fmt::format("{} in {}", figure(*findings.layer_ratio), counted(findings.layers, "layer")));
+    }
+    if (findings.logits_ratio) {
+      parts.push_back(figure(*findings.logits_ratio) + " in the logits");
+    }
+    if (!parts.empty()) {
+      lines.push_back(fmt::format("{}: {}, against {}", kSideNames[side], listed(parts), name_of(findings.rounding.coarsest())));
+    }
+  }
+  if (!lines.empty()) {
+    lines.push_back(fmt::format("each is the worst token's error over that of such rounding; over {} fails", kRatioLimit));
   }
   return lines;
 }
@@ -339,13 +360,14 @@ Lines truth_lines(const Explanation& found) {
   Lines lines;
   if (found.errors) {
     const std::optional<size_t> nearer = found.nearer();
-    lines.push_back(fmt::format("{} float64: the sources' error is {} on A and {} on B",
+    lines.push_back(fmt::format("{} float64: the {} error is {} on A and {} on B",
                                 nearer ? fmt::format("{} is nearer", kSideNames[*nearer])
                                        : std::string("neither is clearly nearer"),
+    !found.captured ? "sources'" : found.captured->errors_of_logits ? "logits'" : "cause's",
                                 figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
-  if (found.checked_share < 1 && found.verdict < Verdict::kBug && found.is_replayed()) {
-    lines.push_back(fmt::format("{}% of all values were judged{}; --every-node judges all",
+  if (found.checked_share < 1 && found.verdict < Verdict::kUnexplained && found.is_replayed()) {
+    lines.push_back(fmt::format("{}% of all values were held to their bounds{}; --every-node takes all",
                                 figure(std::min(100 * found.checked_share, 99.0)),
                                 found.first ? ", the most different included" : ""));
   }
@@ -406,7 +428,7 @@ std::vector<Finding> findings(const Explanation& explanation) {
            {"Axes", axis_lines},         {"First", first_lines},     {"Sources", source_lines},
            {"Order", order_lines},       {"Growth", growth_lines},   {"Routes", route_lines},
            {"Flips", flip_lines},        {"Range", range_lines},     {"Classes", precision_lines},
-           {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", workaround_lines},
+           {"Ratios", reference_lines}, {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", workaround_lines},
            {"Replay", reproducer_lines}, {"Skipped", skipped_lines}, {"Note", note_lines}}) {
     if (Lines lines = lines_of(explanation); !lines.empty()) {
       result.push_back({label, std::move(lines)});

@@ -3,12 +3,29 @@
 #include "engine/math/random.h"
 #include "harness/explain/steps.h"
 #include "harness/support/progress.h"
+#include <cmath>
 
 namespace lockstep {
 
-/// Returns about what another run would take.
+double nominal_seconds(const Workload& workload, const Side& side) {
+  constexpr double kMultiplicationsASecond = 5e10;
+  constexpr double kGpuFactor = 100;
+  const Description& engine = side.engine->description();
+  const auto tokens = static_cast<double>(workload.tokens());
+  const double batches = std::ceil(tokens / static_cast<double>(side.batch()));
+  double weights = workload.op ? static_cast<double>(workload.op->width()) : workload.model->weights_per_token();
+  if (workload.op && record_of(workload.op->op).value_cost != nullptr) {
+    weights *= static_cast<double>(record_of(workload.op->op).value_cost(*workload.op));
+  }
+  // A batch reads all the weights, and another process takes time to ask.
+  const double work = weights * (tokens + 16 * batches) / kMultiplicationsASecond;
+  const bool is_here = side.can(Capability::kTransparent);
+  const bool on_gpu = side.setup.get("backend").starts_with("cu") || (!is_here && std::ranges::count(engine.switches, "gpu-layers", &Switch::axis) > 0);
+  return work / (on_gpu ? kGpuFactor : 1) + (is_here ? 2e-4 * batches : 0.1 + 3e-3 * batches);
+}
+
+/// Returns its nominal seconds.
 double Repeater::run_once(bool traced) {
-  const Stopwatch stopwatch;
   // The first run keeps the natural order, and so does the plain run that it is held to.
   const uint64_t shuffle = math::mix(traces_ ? runs_ / 2 : runs_);
   RecordedRun run =
@@ -27,8 +44,8 @@ double Repeater::run_once(bool traced) {
     known = variants.insert(known, {std::move(run)});
   }
   ++known->runs;
-  // The first run loads the weights, which says nothing about the next.
-  return ++runs_ == 1 ? seconds : stopwatch.seconds();
+  ++runs_;
+  return nominal_seconds(workload_, side_);
 }
 
 Repeater& Repeater::repeat(const RepeatLimit& limit) {

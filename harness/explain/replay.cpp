@@ -35,32 +35,14 @@ std::span<const float> row_of(const Tensor& values, int64_t row) {
   return values.values<float>().subspan(row * width, width);
 }
 
-RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores) {
-  RouteChoice choice;
-  for (const float number : numbers) {
-    choice.experts.push_back(math::routed_expert(number, std::ssize(scores)));
-  }
-  double worst_chosen = HUGE_VAL;
-  double best_other = -HUGE_VAL;
-  for (int64_t expert = 0; expert < std::ssize(scores); ++expert) {
-    const double score = scores[expert];
-    if (std::ranges::count(choice.experts, expert) == 0) {
-      best_other = std::max(best_other, score);
-    } else if (std::isnan(score) || score < worst_chosen) {
-      worst_chosen = score;
-    }
-  }
-  choice.margin = worst_chosen - best_other;
-  return choice;
-}
-
 class Replayer {
  public:
-  Replayer(ExplainContext& context, const Both<Side>& sides, const Both<const Trace*>& traces)
+  Replayer(ExplainContext& context, const Both<Side>& sides, const Both<const Trace*>& traces, std::span<const Violation> wrong)
       : context_(context),
         nodes_(context.nodes()),
         sides_(sides),
         traces_(traces),
+        wrong_(wrong),
         last_reader_(nodes_.size()) {
     constexpr int64_t kWholeBudget = int64_t{1} << 29;
     budget_ = context.options.every_node || context.workload().op
@@ -98,6 +80,21 @@ class Replayer {
 
   /// Null unless the current node is a router.
   auto route_row() const { return record_of(nodes_[node_].op).route_row; }
+
+  /// With the current node's values that are known to be wrong.
+  std::vector<Element> with_known(std::vector<Element> elements) const {
+    const std::vector<TraceRow>& rows = traces_[0]->rows_of(traces_[0]->nodes[node_]);
+    for (const Violation& violation : wrong_) {
+      const Location& where = violation.location;
+      const auto row = std::ranges::find_if(rows, [&](const TraceRow& token) {
+        return token.sequence == where.sequence && token.position == where.position;
+      });
+      if (violation.check == CheckKind::kBound && where.node == nodes_[node_].name() && row != rows.end()) {
+        elements.push_back({row - rows.begin(), 0, violation.column});
+      }
+    }
+    return elements;
+  }
 
   bool has_finite_inputs(size_t side) const {
     return std::ranges::all_of(context_.reads(node_),
@@ -138,7 +135,7 @@ class Replayer {
       // Skip a side whose inputs are not finite, or that has already failed.
       if (has_finite_inputs(other) && !states_[other].has_failed) {
         OracleSample sample(instance, instance.width(), budget_ / 4,
-                            telling_differences(outputs[base].values(), outputs[other].values()),
+                            with_known(telling_differences(outputs[base].values(), outputs[other].values())),
                             context_.pool());
         check(sample, outputs[other], other);
       }
@@ -172,7 +169,7 @@ class Replayer {
       return output;
     }
     const RecordedRun run = context_.fetch(sides_[side], {node_});
-    state.fetch_seconds += run.summary.seconds;
+    state.fetch_seconds += nominal_seconds(context_.workload(), sides_[side]);
     result_.races[side] = first_difference(*traces_[side], run.trace);
     result_.lost_at = result_.races[side] ? node_ : result_.lost_at;
     output.in_run = tensor_of(run.trace.nodes[node_]);
@@ -200,7 +197,7 @@ class Replayer {
       return;  // Nothing is guaranteed of what follows a NaN.
     }
     OracleSample sample(instance, instance.width(),
-                        is_first ? std::max(budget_, kCloseLook) : budget_, differences,
+                        is_first ? std::max(budget_, kCloseLook) : budget_, with_known(differences),
                         context_.pool());
     result_.checked_values += sample.size();
     for (const size_t side : kSides) {
@@ -213,6 +210,7 @@ class Replayer {
       return;
     }
     finding().source = true;
+    finding().first_row = first.row;
     finding().own = difference_of(outputs[0].values(), outputs[1].values()).relative;
     finding().errors = {sample.error(outputs[0].values()), sample.error(outputs[1].values())};
     if (!finding().is_faulty()) {
@@ -330,6 +328,7 @@ class Replayer {
   const std::vector<Node>& nodes_;
   const Both<Side>& sides_;
   const Both<const Trace*>& traces_;
+  std::span<const Violation> wrong_;
   std::vector<size_t> last_reader_;
   int64_t budget_ = 0;
   std::optional<std::pair<size_t, int64_t>> first_;  ///< The node and the row that differ first.
@@ -347,8 +346,8 @@ Location location_in(const Trace& trace, size_t node, int64_t row) {
 }
 
 Replay replay_graph(ExplainContext& context, const Both<Side>& sides,
-                    const Both<const Trace*>& traces) {
-  return Replayer(context, sides, traces).run();
+                    const Both<const Trace*>& traces, std::span<const Violation> wrong) {
+  return Replayer(context, sides, traces, wrong).run();
 }
 
 OpInstance fetch_instance(const ExplainContext& context, const Side& side, size_t node) {

@@ -172,6 +172,13 @@ ExplainRequest request_about(const Report& report, const std::string& name,
   if (result.status == Status::kFailed) {
     request.notes.push_back("The recorded result failed with " + reason + ".");
   }
+  const std::set<CheckKind> failed = result.failed_checks();
+  const GoldenState golden = result.measured->golden.value_or(GoldenState{});
+  if (failed.contains(CheckKind::kMovement) || failed.contains(CheckKind::kGrowth) ||
+      (failed.contains(CheckKind::kGolden) && golden.state == GoldenStatus::kDiffers)) {
+    const bool is_large = golden.movement && !golden.movement->is_rounding();
+    request.moved = {is_large ? Verdict::kUnexplained : Verdict::kDifferent, reason.substr(reason.find(' ') + 1)};
+  }
   return request;
 }
 
@@ -210,6 +217,10 @@ Explanation explain_case(const ExplainRequest& request, ExplainOptions options) 
   const Workload window = input.window(first < input.chunks() ? first : 0, count);
   Explanation explanation =
       explain({input.plain().value_or(window), window}, setups, engines, options);
+  if (request.moved && explanation.passed()) {
+    explanation.verdict = request.moved->first;
+    explanation.moved = request.moved->second;
+  }
   std::ranges::copy(notes, std::back_inserter(explanation.notes));
   return explanation;
 }

@@ -5,8 +5,13 @@
 #include "harness/engines/script_graph.h"
 #include "harness/explain/explain.h"
 #include "harness/explain/reproducer/vendor_program.h"
+#include "harness/check/ceiling.h"
 
 namespace lockstep {
+
+/// About how long a run takes on two cores, or on a GPU. It follows from the work alone, so that a
+/// slower machine checks no less. All the seconds that limit a step are of this kind.
+double nominal_seconds(const Workload& workload, const Side& side);
 
 struct RepeatLimit {
   int64_t runs = kEnoughRepeats;
@@ -17,7 +22,8 @@ struct RepeatLimit {
 class ExplainContext {
  public:
   ExplainContext(const Both<Workload>& both, Engines& all, const ExplainOptions& chosen)
-      : workloads(both), engines(all), options(chosen), checker(all.pool()) {}
+      : workloads(both), engines(all), options(chosen), checker(all.pool()),
+ references{{{checker, both[0]}, {checker, both[1]}}} {}
 
   const Workload& workload() const { return workloads[1]; }
   ThreadPool& pool() const { return engines.pool(); }
@@ -31,6 +37,8 @@ class ExplainContext {
   bool agree(const Side& a, const Side& b, Watch::Nodes nodes);
   /// Spares agree() a run.
   void remember(const Side& side, const Trace& trace);
+  /// Whether the model's results can be held to float64.
+  bool has_reference() const { return workload().has_logits() && workload().model->is_readable(); }
   /// With the tokens' texts.
   LogitsDifference logits_of(const TraceComparator& comparator) const;
   /// The same for logits with a row for each of `outputs`.
@@ -52,6 +60,7 @@ class ExplainContext {
   Engines& engines;
   const ExplainOptions& options;
   Checker checker;
+  Both<ReferenceChecker> references;  ///< Sides that run one text share the second.
 
  private:
   std::optional<ScriptGraph> graph_;
@@ -94,6 +103,7 @@ class Repeater {
   const Trace& usual() const { return usual_variant().run.trace; }
   const std::vector<uint64_t>& usual_results() const { return usual_variant().run.summary.digests; }
   bool exact() const { return exact_; }
+  const KnownPrecisions& declared() const { return usual_variant().run.summary.declared; }
   double seconds() const { return fastest_; }  ///< Of the fastest plain run.
   RepeatCount count() const;
   /// Where a traced run first left the usual one.
@@ -204,6 +214,7 @@ struct NodeFinding {
   // On identical inputs.
   bool source = false;
   double own = 0;
+  int64_t first_row = 0;
   Both<std::string> kernels;
   Both<Downcast> downcasts{};
   Both<double> errors{};  ///< Against float64.
@@ -233,8 +244,9 @@ struct Replay {
   Both<std::shared_ptr<const Tensor>> outputs;  ///< Of the last node; null if the replay was lost.
 };
 
+/// The values that are already known to be `wrong` are in its samples.
 Replay replay_graph(ExplainContext& context, const Both<Side>& sides,
-                    const Both<const Trace*>& traces);
+                    const Both<const Trace*>& traces, std::span<const Violation> wrong);
 /// A node on the inputs that it has in a run of its own.
 OpInstance fetch_instance(const ExplainContext& context, const Side& side, size_t node);
 Location location_in(const Trace& trace, size_t node, int64_t row);
@@ -243,6 +255,9 @@ Location location_in(const Trace& trace, size_t node, int64_t row);
 
 NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
                          const Both<const Trace*>& traces);
+/// The source that makes most of the difference: the first, unless a later one is far larger.
+std::optional<size_t> main_source(const Replay& replay);
+
 /// Gives an explanation its sources, its growth and its verdict.
 void summarise(const ExplainContext& context, const Replay& replay, const Both<Side>& sides,
                const Both<const Trace*>& traces, Explanation& explanation);
@@ -256,15 +271,45 @@ struct NodeInRun {
   int32_t step = 0;
 };
 
-/// Compares the sides as they run, and checks the nodes of the tokens that tell most. Gives the
-/// node at fault, or else the first that differs.
-std::optional<NodeInRun> compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
-                                             Explanation& explanation);
+/// Whether two sides agree in whatever is being explained.
+using Agreement = std::function<bool(const Side& reference, const Side& other)>;
+
+struct CaptureResult {
+  std::optional<NodeInRun> suspect;  ///< The node at fault, or else the first that differs.
+  Agreement agree;                   ///< In the cause. Null: in their bits.
+  /// Whether a side has the fault. Null unless just one side has one that can be told so.
+  std::function<bool(const Side&)> has_fault;
+};
+
+/// Compares the sides as they run, and checks the nodes of the tokens that tell most.
+CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides, Explanation& explanation);
+
+// classes.cpp: what captured nodes say of a difference that is no fault.
+
+/// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node without a
+/// name goes by its op.
+std::string role_of(const Location& node);
+
+/// Gives an explanation its precisions, sources, routes, cause and verdict. The first of `tokens` is the
+/// first that differs, and the last the one that differs most.
+void classify_captured(const Both<std::vector<CheckedToken>>& tokens, std::span<const NodeDifference> nodes, Explanation& explanation);
+
+// reference.cpp: all of each side's results, against the float64 model or else against each other.
+
+/// `last_tokens` are those of a scenario's sequences. Gives the first violation of each side.
+Both<std::optional<Violation>> check_reference(ExplainContext& context, const Both<Side>& sides,
+                                               const Both<KnownPrecisions>& known,
+                                               std::span<const Both<TraceRow>> last_tokens, Explanation& explanation);
+
+/// Whether the sides' difference is over the ceiling. If it leaps in a layer and they are to be
+/// `located`, the violation names the node.
+std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>& sides, const Ceiling& ceiling, bool located);
+
+/// Makes a violation of these sides the explanation's fault, cause and verdict.
+void report_fault(const Violation& violation, const Both<bool>& sides, NodeReport node, Explanation& explanation);
 
 // causes.cpp: the axes and the switches that decide it.
 
-/// Whether two sides agree in whatever is being explained.
-using Agreement = std::function<bool(const Side& reference, const Side& other)>;
 
 /// The two sides do not agree. An axis matters if changing it alone, from either side, tells.
 std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& sides,
@@ -272,9 +317,12 @@ std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& si
 /// The fewest switches that rid one side of a race, or of a fault of the plan around its nodes.
 void find_switches_of_side(ExplainContext& context, const Repeater& suspect, size_t side,
                            Explanation& explanation);
+/// The fewest with which a side is rid of its fault, if that comes back without them.
+void find_switches_of_fault(ExplainContext& context, const Side& side, size_t index,
+                            const std::function<bool(const Side&)>& has_fault, Explanation& explanation);
+
 /// The fewest that make the sides agree, when both have them.
-void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
-                           Explanation& explanation);
+void find_switches_of_both(ExplainContext& context, const Both<Side>& sides, Explanation& explanation);
 
 // workaround.cpp
 

@@ -65,6 +65,18 @@ void add_sources(const std::vector<Node>& nodes, const Replay& replay, Explanati
   }
 }
 
+void add_cause(const Replay& replay, const Trace& trace, Explanation& explanation) {
+  const std::optional<size_t> source = main_source(replay);
+  if (replay.fault && explanation.fault) {
+    const NodeFinding& finding = replay.nodes[replay.fault->node];
+    explanation.cause = {explanation.fault->node.location, finding.faulty, finding.own};
+  } else if (source) {
+    const NodeFinding& finding = replay.nodes[*source];
+    const std::optional<size_t> nearer = explanation.nearer();
+    explanation.cause = {location_in(trace, *source, finding.first_row), {nearer == 1U, nearer == 0U}, finding.own};
+  }
+}
+
 void add_notes(const std::vector<Node>& nodes, const Replay& replay, Explanation& explanation) {
   for (const size_t side : kSides) {
     if (const std::optional<Suspect>& suspect = replay.unlike_run[side]) {
@@ -77,7 +89,7 @@ void add_notes(const std::vector<Node>& nodes, const Replay& replay, Explanation
   }
   if (replay.lost_at) {
     explanation.notes.push_back(
-        fmt::format("The replay could not follow the run past {}: no later node was judged or "
+        fmt::format("The replay could not follow the run past {}: no later node was checked or "
                     "looked at as a source.",
                     nodes[*replay.lost_at].name()));
   }
@@ -107,6 +119,15 @@ NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
   return report;
 }
 
+std::optional<size_t> main_source(const Replay& replay) {
+  constexpr double kFarLarger = 16;
+  const auto largest = std::ranges::max_element(replay.nodes, {}, &NodeFinding::own);
+  const auto first = std::ranges::find_if(replay.nodes, [&](const NodeFinding& node) {
+    return node.source && !(node.own * kFarLarger < largest->own);
+  });
+  return first == replay.nodes.end() ? std::nullopt : std::optional<size_t>(first - replay.nodes.begin());
+}
+
 void summarise(const ExplainContext& context, const Replay& replay, const Both<Side>& sides,
                const Both<const Trace*>& traces, Explanation& explanation) {
   const std::vector<Node>& nodes = context.nodes();
@@ -120,6 +141,7 @@ void summarise(const ExplainContext& context, const Replay& replay, const Both<S
                          replay.failed_check.failure(), replay.failed_check.score.holds()};
   }
   add_sources(nodes, replay, explanation);
+  add_cause(replay, *traces[0], explanation);
   explanation.checked_share =
       static_cast<double>(replay.checked_values) / static_cast<double>(max64(replay.values, 1));
   explanation.followed_to_the_end = !replay.lost_at;

@@ -6,11 +6,36 @@
 
 #include "engine/base/strings.h"
 #include "harness/support/text.h"
+#include "engine/models/forward.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kClassesKept = "Every node that was judged keeps the bound of its class";
+/// What a verdict that finds no fault rests on.
+std::string evidence_sentence(const Explanation& found, const CaptureReport& report) {
+  const auto& [a, b] = found.reference;
+  if (a && b && a->layers > 0 && b->layers > 0) {
+    return "Every layer of both sides is as near float64 as its rounding explains";
+  }
+  if (a && b) {
+    return "The logits of both sides are as near float64 as their rounding explains";
+  }
+  return report.precisions[0].empty() && report.precisions[1].empty()
+             ? "Nothing could be checked against float64, and any difference is under the ceiling"
+             : "Every node that was checked keeps the bound of its class, and any difference is under the ceiling";
+}
+
+/// "by 2e-07 from position 3 on".
+std::string size_phrase(const Explanation& found, const CauseReport& cause) {
+  return fmt::format("{}from {} on", cause.relative > 0 && std::isfinite(cause.relative) ? fmt::format("by {} ", figure(cause.relative)) : "",
+                     token_phrase(found, cause.location.sequence, cause.location.position));
+}
+
+std::string cause_sentence(const Explanation& found) {
+  return found.cause && found.is_model
+             ? fmt::format(" Most of it starts at {}, {}.", found.cause->location.node, size_phrase(found, *found.cause))
+             : "";
+}
 
 std::string_view downcast_words(Downcast downcast) {
   constexpr std::array<std::string_view, 5> kWords = {"keeps float32", "rounds activations to int8",
@@ -73,13 +98,9 @@ std::string cause(const Explanation& explanation) {
 }
 
 std::string two_engines_answer(const Explanation& found, const std::string& node) {
-  return fmt::format(
-      "the engines differ {}by {} in the logits{}. {}.",
-      node == "logits" ? "" : fmt::format("from {} on, and ", node),
-      figure(found.logits ? found.logits->relative : 0),
-      found.verdict == Verdict::kPrecision ? ", and narrow their values in other ways" : "",
-      found.verdict == Verdict::kDifferent ? "An engine showed no node that could be judged"
-                                           : kClassesKept);
+  return fmt::format("the engines differ {}by {} in the logits{}", node == "logits" ? "" : fmt::format("from {} on, and ", node),
+                     figure(found.logits ? found.logits->relative : 0),
+                     found.verdict == Verdict::kPrecision ? ", and have other precisions" : "");
 }
 
 std::string captured_cause(const Explanation& found, const CaptureReport& report,
@@ -91,34 +112,33 @@ std::string captured_cause(const Explanation& found, const CaptureReport& report
         "{} the logits, but not while the nodes are watched, so the node is not known", changes);
   }
   if (found.verdict == Verdict::kDifferent) {
-    return fmt::format("{} the result, first at {}, which was not judged: {}", changes, first,
+    return fmt::format("{} the result, first at {}, which was not checked: {}", changes, first,
                        report.why_not);
   }
-  if (!found.errors || !a || !b) {
-    return fmt::format(
-        "{} a node that the sides do not share, which {} is the first to inherit. {}", changes,
-        first, kClassesKept);
+  const CauseReport cause = found.cause.value_or(CauseReport{});
+  const std::string size = size_phrase(found, cause);
+  if (!report.cause_is_checked || !a || !b) {
+    return fmt::format("{} {} before or in {}, which differs {}", changes,
+                       found.verdict == Verdict::kPrecision ? "a precision" : "the rounding", first, size);
   }
-  return a == b ? fmt::format("{} how {} rounds, within the class {}. {}", changes, first,
-                              name_of(*a), kClassesKept)
-                : fmt::format("{} the precision of {}: {} on side A, and {} on side B. {}", changes,
-                              first, name_of(*a), name_of(*b), kClassesKept);
+  return a == b ? fmt::format("{} how {} rounds, within the class {}, {}", changes, cause.location.node, name_of(*a), size)
+                : fmt::format("{} the precision of {}: {} on side A, and {} on side B. It differs {}", changes,
+                              cause.location.node, name_of(*a), name_of(*b), size);
 }
 
 /// Where nodes were only captured as they ran, and held to precision classes.
 std::string captured_answer(const Explanation& found, const CaptureReport& report) {
   if (!found.first) {
-    const bool checked = !report.precisions[0].empty() || !report.precisions[1].empty();
     return fmt::format("the sides give the same bits in {}. {}.",
                        found.nodes > 1 ? "all " + counted(found.nodes, "node") : "the logits",
-                       checked ? kClassesKept : "No node could be judged");
+                       evidence_sentence(found, report));
   }
   const std::string& first = found.first->location.node;
   if (report.different_engines) {
-    return two_engines_answer(found, first);
+    return fmt::format("{}. {}.", two_engines_answer(found, first), evidence_sentence(found, report));
   }
   return fmt::format(
-      "{}{}.", captured_cause(found, report, first),
+      "{}. {}{}.", captured_cause(found, report, first), evidence_sentence(found, report),
       found.both_exact() ? "; the engine promises the same bits, so this fails" : "");
 }
 
@@ -126,17 +146,23 @@ std::string answer(const Explanation& explanation) {
   if (explanation.verdict == Verdict::kRace) {
     return race_sentence(explanation);
   }
+  if (explanation.moved) {
+    return fmt::format("the result is not that of its baseline: {}. Its setups show no fault between them today, so the change came with what has changed since then.", *explanation.moved);
+  }
   if (const std::optional<FaultReport>& fault = explanation.fault) {
     const Location& where = fault->node.location;
+    if (explanation.verdict == Verdict::kUnexplained) {
+      return fmt::format("rounding cannot account for {}{}: {}.", where.node == kLogitsRole ? "the logits" : where.node,
+                         fault->sides[0] || fault->sides[1] ? " of " + sides_phrase(fault->sides) : "", fault->message);
+    }
     if (where.node == kTheEngine) {
       return fmt::format("the engine fails on {}.", sides_phrase(fault->sides));
     }
     return fault->stray_write
                ? fmt::format("{} writes out of place on {}.", where.node,
                              sides_phrase(fault->sides))
-               : fmt::format("{} is wrong on {} at {}, by more than any rounding can explain.",
-                             where.node, sides_phrase(fault->sides),
-                             token_phrase(explanation, where.sequence, where.position));
+               : fmt::format("{} is wrong on {}, {}. No rounding can explain that.",
+                             where.node, sides_phrase(fault->sides), size_phrase(explanation, explanation.cause.value_or(CauseReport{where})));
   }
   if (explanation.captured) {
     return captured_answer(explanation, *explanation.captured);
@@ -150,7 +176,7 @@ std::string answer(const Explanation& explanation) {
                        bounds);
   }
   return fmt::format(
-      "{}. {}{}.", cause(explanation), bounds,
+      "{}.{} {}{}.", cause(explanation), cause_sentence(explanation), bounds,
       explanation.both_exact() ? "; but they promise the same bits, so this fails" : "");
 }
 

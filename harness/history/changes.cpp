@@ -85,6 +85,12 @@ void add_moves(Group group, const Changes& changes, Page& page) {
          move_text(change.error), regression_text(change, changes)});
   }
   page.table(table);
+  for (const Change& change : Group(sorted).first(table.rows.size())) {
+    if (change.movement && (change.kind == ChangeKind::kBitsMoved)) {
+      const std::string gap = change.gap ? "; the gap went from " + move_text(change.gap) : "";
+      page.paragraph(fmt::format("In {}, {}{}.", place_of(change), change.movement->to_string(), gap));
+    }
+  }
   add_rest(group.size() - table.rows.size(), page);
 }
 
@@ -159,6 +165,8 @@ void fields(Visit& visit, Change& change) {
   visit("first_layer", change.first_layer);
   visit("drift", change.drift);
   visit("error", change.error);
+  visit("gap", change.gap);
+  visit("movement", change.movement);
   visit("replay", change.replay);
   visit("explanation", change.explanation);
 }
@@ -202,6 +210,7 @@ std::string changes_json(const Changes& changes) {
                     {"growth_limit", changes.growth_limit},
                     {"compared", changes.compared},
                     {"same_bits", changes.same_bits},
+{"not_compared", changes.not_compared},
                     {"counts", counts},
                     {"problems", changes.problems},
                     {"notes", changes.notes},
@@ -231,9 +240,14 @@ std::string verdict_line(const Changes& changes) {
   if (!changes.problems.empty()) {
     parts.push_back(changes.problems.front());
   }
+  const auto moved = std::ranges::find_if(changes.changes, [](const Change& change) {
+    return change.movement && !change.movement->is_rounding() && !change.accepted;
+  });
+  const std::string figures = moved == changes.changes.end() ? "" : "; " + moved->movement.value_or(Movement{}).to_string();
+  const std::string left = changes.not_compared > 0 ? fmt::format(" ({} not compared)", with_commas(changes.not_compared)) : "";
   const char* nothing = changes.before ? "nothing changed" : "the first night";
-  return fmt::format("{}: {}", changes.passed() ? "PASSED" : "FAILED",
-                     parts.empty() ? nothing : join(parts));
+  return fmt::format("{}: {}{}{}", changes.passed() ? "PASSED" : "FAILED",
+                     parts.empty() ? nothing : join(parts), figures, left);
 }
 
 Page summarise(const Changes& changes) {

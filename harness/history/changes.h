@@ -54,6 +54,8 @@ struct Change {
   std::optional<int64_t> first_layer;
   std::optional<Move> drift;
   std::optional<Move> error;
+  std::optional<Move> gap;
+  std::optional<Movement> movement;  ///< Of the result that moved most.
   std::optional<std::string> replay;
   std::optional<ExplanationLink> explanation;
   /// Of lost coverage: false if the cases no longer ask for it. Not stored.
@@ -106,6 +108,7 @@ struct ChangeRules {
   bool allow_processor = false;
   /// Whether growth to a stored baseline is accepted even if that was stored without a reason.
   bool trust_baselines = false;
+  bool strict = false;  ///< Whether growth that rounding accounts for is a regression too.
 };
 
 struct Changes {
@@ -115,6 +118,7 @@ struct Changes {
   double growth_limit = kUsualGrowthLimit;
   int64_t compared = 0;
   int64_t same_bits = 0;
+  int64_t not_compared = 0;  ///< Results of the later run that have no like in the earlier one.
   std::vector<std::string> problems;
   std::vector<std::string> notes;
   std::vector<EnvironmentChange> environment;

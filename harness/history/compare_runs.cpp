@@ -17,7 +17,7 @@ struct MovementInput {
   const Report& after;
   const PairedCase& paired;
   double growth_limit;
-  bool trust_baselines;
+  const ChangeRules& rules;
 };
 
 /// A pair of results that had the same inputs.
@@ -53,6 +53,22 @@ std::string reference_batch(const Measurements& measured) {
   return batch == choices.end() ? "" : *batch;
 }
 
+std::string gap_family(const Measurements& measured) {
+  return measured.gap ? split(measured.gap->against, ',').front() : "";
+}
+
+/// Of the pair that moved most, for what rounding accounts for.
+std::optional<Movement> largest_movement(const std::vector<MeasuredPair>& moved) {
+  std::optional<Movement> largest;
+  for (const MeasuredPair& both : moved) {
+    if (both.before.fingerprint && both.after.fingerprint) {
+      const Movement one = Movement::between(*both.before.fingerprint, *both.after.fingerprint);
+      largest = largest && largest->relative * one.tolerance >= one.relative * largest->tolerance ? largest : one;
+    }
+  }
+  return largest;
+}
+
 /// The largest before and after, among the pairs that have the figure on both sides.
 std::optional<Move> move_of(const std::vector<MeasuredPair>& pairs, const std::string& figure) {
   std::optional<Move> move;
@@ -61,7 +77,8 @@ std::optional<Move> move_of(const std::vector<MeasuredPair>& pairs, const std::s
     const Levels after = levels_of(both.after);
     // Drift from another batch size is another figure.
     const bool alike =
-        figure != "drift" || reference_batch(both.before) == reference_batch(both.after);
+        figure == "error" || (figure == "drift" ? reference_batch(both.before) == reference_batch(both.after)
+                                                : gap_family(both.before) == gap_family(both.after));
     if (alike && before.contains(figure) && after.contains(figure)) {
       const Move known = move.value_or(Move{});
       move = {std::max(known.before, before.at(figure)), std::max(known.after, after.at(figure))};
@@ -109,7 +126,9 @@ Change bits_change(const PairedCase& paired, const std::vector<MeasuredPair>& al
                 .detail = fmt::format("{} of {} results have other bits", moved.size(), all.size()),
                 .first_layer = first_moved_layer(moved),
                 .drift = move_of(all, "drift"),
-                .error = move_of(all, "error")};
+                .error = move_of(all, "error"),
+ .gap = move_of(all, "gap"),
+ .movement = largest_movement(moved)};
   if (change.first_layer) {
     change.detail += fmt::format(", from layer {} on", *change.first_layer);
   } else if (moved.front().after.layer_digests) {
@@ -118,16 +137,20 @@ Change bits_change(const PairedCase& paired, const std::vector<MeasuredPair>& al
   return change;
 }
 
-/// Growth of either figure outweighs shrinking of the other.
-std::optional<Change> drift_change(Change change, double limit) {
+/// The figures that have grown past `floor`, or else those that have shrunk. Logits that have moved
+/// by more than rounding accounts for count as growth.
+std::optional<Change> drift_change(Change change, double limit, double floor) {
   for (const ChangeKind kind : {ChangeKind::kDriftGrew, ChangeKind::kDriftShrank}) {
     std::vector<std::string> moves;
     for (const auto& [figure, move] :
-         {std::pair("drift", change.drift), std::pair("error", change.error)}) {
-      if (move && (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit)
+         {std::pair("drift", change.drift), std::pair("error", change.error), std::pair("gap", change.gap)}) {
+      if (move && (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit, floor)
                                                   : has_grown(move->after, move->before, limit))) {
         moves.push_back(describe_move(figure, move->before, move->after));
       }
+    }
+    if (kind == ChangeKind::kDriftGrew && change.movement && !change.movement->is_rounding()) {
+      moves.push_back(change.movement->to_string());
     }
     if (!moves.empty()) {
       change.kind = kind;
@@ -136,6 +159,15 @@ std::optional<Change> drift_change(Change change, double limit) {
     }
   }
   return std::nullopt;
+}
+
+bool is_within_rounding(const Change& bits, const std::vector<MeasuredPair>& all, double limit) {
+  double floor = 0;
+  for (const MeasuredPair& both : all) {
+    floor = std::max(floor, growth_floor(both.before.envelope, both.after.envelope));
+  }
+  const std::optional<Change> beyond = drift_change(bits, limit, floor);
+  return !beyond || beyond->kind != ChangeKind::kDriftGrew;
 }
 
 /// Adds the changes of the kinds bits_moved, drift_grew, drift_shrank and inputs_changed, and
@@ -183,10 +215,13 @@ void add_movement(const MovementInput& input, Changes& changes) {
       moved, [](const MeasuredPair& both) { return both.pair.after.status == Status::kFailed; });
   Change bits = bits_change(paired, all, moved);
   const std::string cause = cause_of(input, moved.front().pair);
-  if (std::optional<Change> drift = drift_change(bits, input.growth_limit);
+  if (std::optional<Change> drift = drift_change(bits, input.growth_limit, 0);
       drift && !exact && (drift->kind == ChangeKind::kDriftGrew || !failing)) {
     if (drift->kind == ChangeKind::kDriftGrew) {
-      drift->accepted = acceptance_of(moved, !input.trust_baselines);
+      drift->accepted = acceptance_of(moved, !input.rules.trust_baselines);
+      if (!drift->accepted && !input.rules.strict && is_within_rounding(bits, all, input.growth_limit)) {
+        drift->accepted = "rounding accounts for it";
+      }
       drift->regression = !drift->accepted;
     }
     drift->detail += cause;
@@ -296,10 +331,15 @@ bool stands_for(const Result& skipped, const Result& lost, const PairedCase& pai
 std::optional<Change> loss_in(const PairedCase& paired) {
   std::vector<const Result*> lost = paired.lost;
   std::erase_if(lost, [](const Result* result) { return !result->measured; });
-  const auto unguarded = std::ranges::find_if(paired.pairs, [](const ResultPair& pair) {
-    return pair.before.measured && pair.after.measured && pair.before.measured->golden &&
-           !pair.after.measured->golden && pair.after.measured->exact() &&
-           pair.before.measured->inputs_digest == pair.after.measured->inputs_digest;
+  const auto has_reference = [](const Measurements& measured) {
+    const GoldenState golden = measured.golden.value_or(GoldenState{});
+    return golden.state != GoldenStatus::kMissing && (golden.state != GoldenStatus::kNew || golden.environment);
+  };
+  const auto unguarded = std::ranges::find_if(paired.pairs, [&](const ResultPair& pair) {
+    const std::optional<Measurements>& before = pair.before.measured;
+    const std::optional<Measurements>& after = pair.after.measured;
+    return before && after && has_reference(*before) && !has_reference(*after) &&
+           (after->golden || after->exact()) && before->inputs_digest == after->inputs_digest;
   });
   if (lost.empty() && unguarded == paired.pairs.end()) {
     return std::nullopt;
@@ -416,7 +456,7 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
       }
     }
     const double limit = limits.try_emplace(paired.case_name, rules.growth_limit).first->second;
-    add_movement({before, after, paired, limit, rules.trust_baselines}, changes);
+    add_movement({before, after, paired, limit, rules}, changes);
     add_matches(paired, changes.matches);
   }
   add_unreached_kernels(before, after, changes);
@@ -425,6 +465,8 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
   apply_allowances(rules, processors.size() > 1, changes.changes);
   sort_changes(changes.changes);
   if (!before.results.empty()) {
+    const int64_t ran = std::ranges::count_if(after.results, [](const Result& result) { return result.measured.has_value(); });
+    changes.not_compared = ran - changes.compared;
     changes.environment = environment_changes(before, after, paired_cases);
     if (before.environment.build != after.environment.build) {
       changes.notes.emplace_back("The two runs are of different builds of Lockstep.");

@@ -169,16 +169,15 @@ std::optional<Night> read_night(const History& history, const std::string& name,
 std::vector<BaselineDiff> diff_with_last_good(const History& history,
                                               const std::vector<LastGood>& last_good,
                                               const Report& tonight, const ChangeRules& rules,
-                                              std::vector<std::string>& notes) {
+                                              std::vector<std::string>& problems) {
   std::set<std::string, std::greater<>> names;
   std::ranges::transform(last_good, std::inserter(names, names.end()), &LastGood::night);
   const std::vector<std::string> nights = history.nights();
   std::vector<BaselineDiff> diffs;
   for (const std::string& name : names) {
     if (!std::ranges::binary_search(nights, name)) {
-      notes.push_back(fmt::format(
-          "The night {} is gone, so what went wrong after it is no longer held to it.", name));
-    } else if (const std::optional<Night> good = read_night(history, name, notes)) {
+      problems.push_back(fmt::format("the night {} is gone, so what went wrong after it could not be compared with it", name));
+    } else if (const std::optional<Night> good = read_night(history, name, problems)) {
       diffs.push_back({name, compare_runs(good->report, tonight, rules)});
     }
   }
@@ -299,10 +298,13 @@ Changes compare_night(const History& history, const Report& tonight, const Chang
   for (Change& change : changes.changes) {
     change.regression = change.regression || is_failure(change.kind);
   }
+  if (!last && !notes.empty()) {
+    changes.problems.emplace_back("no earlier night could be read, so nothing was compared");
+  }
   if (last) {
     changes.before = {last->name, last->report.date, last->report.label};
     apply_last_good(last->last_good,
-                    diff_with_last_good(history, last->last_good, tonight, rules, changes.notes),
+                    diff_with_last_good(history, last->last_good, tonight, rules, changes.problems),
                     last->name, changes);
     sort_changes(changes.changes);
     if (changes.compared == 0) {

@@ -97,6 +97,25 @@ OpInstance matmul_of_expert(const OpInstance& batch, Element& element) {
 
 }  // namespace
 
+RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores) {
+  RouteChoice choice;
+  for (const float number : numbers) {
+    choice.experts.push_back(math::routed_expert(number, std::ssize(scores)));
+  }
+  double worst_chosen = HUGE_VAL;
+  double best_other = -HUGE_VAL;
+  for (int64_t expert = 0; expert < std::ssize(scores); ++expert) {
+    const double score = scores[expert];
+    if (std::ranges::count(choice.experts, expert) == 0) {
+      best_other = std::max(best_other, score);
+    } else if (std::isnan(score) || score < worst_chosen) {
+      worst_chosen = score;
+    }
+  }
+  choice.margin = worst_chosen - best_other;
+  return choice;
+}
+
 std::vector<OpRecord> expert_records() {
   const Parameter experts{"experts", kPositive, "5"};
   const Parameter chosen{"chosen", kPositive, "2"};

@@ -89,6 +89,7 @@ struct OpInstance {
   Layout layout = Layout::kContiguous;
   /// Whether the inputs are independent and zero-mean, so that the RMS bound applies.
   bool random_inputs = false;
+  double angle_error = 0;  ///< Of another engine's RoPE, which computes its own table.
   /// How a setup of this batch size cuts the rows. Absent: evenly.
   std::function<std::vector<BatchGroup>(int64_t batch)> cut;
 

@@ -68,6 +68,14 @@ struct RouteRow {
   std::span<const float> weights;
 };
 
+/// The same, and how clear the choice was.
+struct RouteChoice {
+  std::vector<int64_t> experts;
+  double margin = 0;  ///< Of the lowest score that was chosen over the highest that was not.
+};
+
+RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores);
+
 struct OpRecord {
   std::string_view op;
 

@@ -17,6 +17,7 @@
 #include "harness/support/home.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -145,8 +146,9 @@ Outcome outcome_of(const Case& test_case, const RunContext& context, Engines& en
   } catch (const Unavailable& error) {
     return single_result(test_case, first_setup(test_case), Status::kSkipped, error.what());
   } catch (const std::bad_alloc&) {
-    return single_result(test_case, first_setup(test_case), Status::kSkipped,
-                         "the machine ran out of memory");
+    Outcome outcome = single_result(test_case, first_setup(test_case), Status::kSkipped, "the machine ran out of memory");
+    outcome.results.front().incomplete = true;
+    return outcome;
   } catch (const std::exception& error) {
     return single_result(test_case, first_setup(test_case), Status::kFailed, error.what());
   }
@@ -242,7 +244,7 @@ void compare_with_goldens(const Case& test_case, const GoldenStore& store, bool 
       continue;
     }
     const std::optional<std::string> environment = result.measured->environment;
-    check_golden(store, environment ? outcome.libraries.at(*environment) : Facts{}, result);
+    check_golden(store, !test_case.hashes.empty(), environment ? outcome.libraries.at(*environment) : Facts{}, result);
     if (environment && !store.baselines.contains(*environment) &&
         result.setup.get("blas-core").empty()) {
       outcome.notes.push_back(
@@ -281,6 +283,22 @@ void add_replays(const Case& test_case, const RunOptions& options, Outcome& outc
   }
 }
 
+void mark_not_compared(const Case& test_case, bool has_goldens, std::vector<Result>& results) {
+  const int64_t ran = std::ranges::count_if(results, [](const Result& result) { return result.measured.has_value(); });
+  for (Result& result : results) {
+    if (result.status != Status::kPassed || !result.measured) {
+      continue;
+    }
+    const Measurements& measured = *result.measured;
+    const GoldenState golden = measured.golden.value_or(GoldenState{});
+    if (golden.state == GoldenStatus::kNew && !golden.movement) {
+      result.not_compared = "there is no baseline for their environment and setup";
+    } else if (!has_goldens && ran == 1 && !measured.bound && !measured.reference && !test_case.is_scenario()) {
+      result.not_compared = "Lockstep cannot run the model, and there is no second setup";
+    }
+  }
+}
+
 /// Makes the checks that need no worker, and adds the case to the report.
 void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
   const Case& test_case = plan.cases().at(report.cases.size());
@@ -290,6 +308,7 @@ void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
   if (const GoldenStore* store = plan.goldens_of(test_case)) {
     compare_with_goldens(test_case, *store, report.forced_kernel.has_value(), entry.outcome);
   }
+  mark_not_compared(test_case, plan.goldens_of(test_case) != nullptr, entry.outcome.results);
   add_replays(test_case, plan.options(), entry.outcome);
   report.add(std::move(entry.outcome));
   CaseRecord record{test_case.name, json_line(write_entry(test_case)), entry.seconds};
@@ -368,6 +387,9 @@ Report run_plan(const RunPlan& plan, Journal* journal) {
 
   report.date = utc_now();
   report.conclude();
+  if (const int64_t count = report.count_not_compared() + report.count(Status::kSkipped); options.strict && count > 0) {
+    report.problems.push_back(fmt::format("--strict: {} skipped or not compared", counted(count, "result")));
+  }
   return report;
 }
 

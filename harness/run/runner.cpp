@@ -12,20 +12,13 @@
 #include "harness/engines/script_graph.h"
 #include "harness/run/tally.h"
 #include "reference/oracle/differences.h"
+#include "harness/run/window_checks.h"
 
 namespace lockstep {
 namespace {
 
 using enum Capability;
 using Nodes = Watch::Nodes;
-
-/// The trace that a family's setups are compared with: that of its smallest batch, or in a scenario
-/// that of its plain run.
-struct Reference {
-  std::string family;
-  std::string setup;
-  Trace trace;
-};
 
 /// A small batch reads all the weights for few tokens. This only steers the progress bar.
 double relative_cost(const Setup& setup) {
@@ -74,7 +67,8 @@ class CaseRunner {
     const int64_t windows = setups_.size() == 0 ? 0 : ceil_div(input_.chunks(), window_chunks);
     double cost = 0;
     for (window_ = 0; window_ < windows; ++window_) {
-      start_window(input_.window(window_ * window_chunks, window_chunks));
+      first_chunk_ = static_cast<int32_t>(window_ * window_chunks);
+      start_window(input_.window(first_chunk_, window_chunks));
       for (size_t index = 0; index < setups_.size(); ++index) {
         setups_.attempt(index, cost / (window_cost * static_cast<double>(windows)),
                         [&](const Side& side) { measure(side, tallies_[index]); });
@@ -98,6 +92,10 @@ class CaseRunner {
     first_.reset();
     family_.reset();
     findings_.clear();
+    window_checks_.reset();
+    if (workload_.has_logits()) {
+      window_checks_.emplace(checker_, workload_, window_ == 0, options_.every_node);
+    }
     softmax_->clear();
     const math::Random direction(seed_, "direction");
     if (const std::shared_ptr<const OpInstance>& op = workload_.op) {
@@ -133,24 +131,39 @@ class CaseRunner {
       checks.share_sample(*op_sample_);
     }
     const std::optional<Workload>& plain = input_.plain();
-    RecordedRun run = plain ? run_scenario(*plain, side, {watch}, checks, tally)
-                            : record(workload_, side, checks.attach({watch}));
+    const auto sketch = [&](const RunStep& step) {
+      if (workload_.has_logits()) {
+        tally.add_to_sketch(step, first_chunk_);
+      }
+      return true;
+    };
+    const RunRequest request{.watch = watch, .on_step = sketch};
+    RecordedRun run = plain ? run_scenario(*plain, side, request, checks, tally)
+                            : record(workload_, side, checks.attach(request));
     tally.add_summary(run.summary);
     add_findings(checks.findings(), side, tally);
     if (workload_.op) {
       tally.check(CheckKind::kGuards, run.summary.stray_write);
+      tally.op_envelope = run.summary.exact || !op_sample_ ? 0 : op_sample_->envelope(run.summary.downcast);
     } else if (is_transparent) {
       tally.add_layer_digests(run.trace, false);
     }
+
     run_again(side, run, is_transparent ? plan_for_second_run(tally) : CheckPlan{}, tally);
-    if (!is_transparent) {
-      plain ? check_scenario_in_extra_runs(*plain, side, tally)
-            : check_text_in_extra_run(side, run, tally);
-    } else if (const auto shared = findings_.find(tally.bits()); shared != findings_.end()) {
+    if (const auto shared = findings_.find(tally.bits()); is_transparent && shared != findings_.end()) {
       add_findings(shared->second, side, tally);
     }
-    if (!plain) {
-      compare(side, std::move(run.trace), tally);
+    if (plain) {
+      window_checks_->check_scenario(side, tally, *family_);
+      return;
+    }
+    const auto own = std::make_shared<SetupRun>(SetupRun{side, &tally, workload_, std::move(run.trace)});
+    if (!is_transparent) {
+      watch_in_extra_run(*own, run.summary);
+    }
+    compare(own);
+    if (window_checks_) {
+      window_checks_->check_text(*own, *family_, own == family_ && own != first_ ? first_.get() : nullptr);
     }
   }
 
@@ -229,49 +242,32 @@ class CaseRunner {
 
   /// Watching may change what an engine computes. So the first window runs once more, watched, and
   /// the layers count only if that changed nothing.
-  void check_text_in_extra_run(const Side& side, RecordedRun& run, Tally& tally) {
+  void watch_in_extra_run(SetupRun& run, const RunSummary& plain) {
+    const Side& side = run.side;
     if (window_ > 0 || !(side.can(kNodes) || side.can(kOperands))) {
       return;
     }
     RunChecker checks(checker_, side,
                       {typical_tokens(*workload_.script, side.batch()), {}, options_.every_node});
     RecordedRun watched = record(workload_, side, checks.attach({.watch = {Nodes::kLayers, true}}));
-    add_findings(checks.findings(), side, tally);
-    tally.shows_layers = watched.summary.digests == run.summary.digests;
-    if (tally.shows_layers) {
+    add_findings(checks.findings(), side, *run.tally);
+    run.tokens = std::move(checks).take_tokens();
+    run.tally->shows_layers = watched.summary.digests == plain.digests;
+    if (run.tally->shows_layers) {
       run.trace = std::move(watched.trace);
     } else {
+      run.watched = std::move(watched.trace);
       setups_.note(fmt::format(
           "{} gives other bits when its nodes are watched, so its drift is of the logits alone.",
           side.setup.family()));
     }
   }
 
-  /// The tokens that tell most of the drift are checked in both runs.
-  void check_scenario_in_extra_runs(const Workload& plain, const Side& side, Tally& tally) {
-    if (!tally.drift || !side.can(kOperands)) {
-      return;
-    }
-    const std::vector<Both<TraceRow>> suspects = tally.drift->comparator.suspects();
-    RunChecker of_plain(checker_, side.with_batch(1),
-                        {tokens_of(suspects, 0), {}, options_.every_node});
-    of_plain.run(plain, {});
-    add_findings(of_plain.findings(), side, tally);
-    const std::vector<CheckedToken> others = std::move(of_plain).take_tokens();
-    RunChecker checks(checker_, side,
-                      {.tokens = tokens_of(suspects, 1),
-                       .every_value = options_.every_node,
-                       .compares_cells = true},
-                      others);
-    checks.run(workload_, {});
-    add_findings(checks.findings(), side, tally);
-  }
-
   void add_findings(const RunFindings& findings, const Side& side, Tally& tally) {
     tally.add_findings(findings, workload_);
     if (!findings.unfitting_op.empty()) {
       setups_.note(
-          fmt::format("On {}, some nodes of {} were not judged: {}. `explain` counts them.",
+          fmt::format("On {}, some nodes of {} were not checked: {}. `explain` counts them.",
                       side.setup.family(), findings.unfitting_op, kNoClassFits));
     }
   }
@@ -279,14 +275,15 @@ class CaseRunner {
   /// A scenario may be long, so it is compared as it plays, and gives no trace.
   RecordedRun run_scenario(const Workload& plain, const Side& side, RunRequest request,
                            RunChecker& checks, Tally& tally) {
-    if (!family_ || family_->family != side.setup.family()) {
+    if (!is_of_running_family(side)) {
       const Side alone = side.with_batch(1);
-      start_family(alone, record(plain, alone, request).trace, tally);
+      start_family(std::make_shared<SetupRun>(SetupRun{alone, &tally, plain, record(plain, alone, {request.watch}).trace}));
+      window_checks_->check_plain_run(*family_, family_ != first_ ? first_.get() : nullptr);
     }
-    TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
+    TraceComparator& drift = comparator(tally.drift, *family_);
     std::string departure;
     double checked_drift = 0;
-    request.on_step = [&](const RunStep& step) {
+    request.on_step = [&, next = std::move(request.on_step)](const RunStep& step) {
       if (drift.add(step.trace) && departure.empty()) {
         const TraceRow token = drift.earliest().value_or(NodeDifference{}).tokens[1];
         departure = fmt::format("position {} of request {}; {}", token.position, token.sequence,
@@ -301,7 +298,7 @@ class CaseRunner {
           checks.check_after(step);
         }
       }
-      return true;
+      return next(step);
     };
     const RunSummary summary = checks.run(workload_, std::move(request));
     tally.scenario = scenario_figures(workload_.script->scenario, summary);
@@ -326,14 +323,24 @@ class CaseRunner {
     return drift->comparator.against(reference);
   }
 
-  /// Keeps a family's reference trace, and compares it with the first family's, which gives the
-  /// gap.
-  void start_family(const Side& side, Trace trace, Tally& tally) {
+  TraceComparator& comparator(std::optional<Drift>& drift, const SetupRun& other) {
+    TraceComparator& made = comparator(drift, other.side.setup.to_string(), other.trace);
+    drift->other = other.tally;
+    if (workload_.has_logits() && (!workload_.model->is_readable() || workload_.script->has(Action::Kind::kShift))) {
+      made.keep_rows();  // For the ceiling.
+    }
+    return made;
+  }
+
+  bool is_of_running_family(const Side& side) const {
+    return family_ && family_->side.setup.family() == side.setup.family();
+  }
+
+  /// Keeps a family's reference, and compares it with the first family's, which gives the gap.
+  void start_family(const std::shared_ptr<SetupRun>& reference) {
     family_.reset();
-    const auto reference = std::make_shared<Reference>(
-        Reference{side.setup.family(), side.setup.to_string(), std::move(trace)});
     if (first_) {
-      TraceComparator& gap = comparator(tally.gap, first_->setup, first_->trace);
+      TraceComparator& gap = comparator(reference->tally->gap, *first_);
       gap.add(reference->trace);
       gap.expect_one_vocabulary<std::runtime_error>();
     }
@@ -341,13 +348,13 @@ class CaseRunner {
     first_ = first_ ? first_ : family_;
   }
 
-  void compare(const Side& side, Trace own, Tally& tally) {
-    const Trace* trace = &own;
-    if (!family_ || family_->family != side.setup.family()) {
-      start_family(side, std::move(own), tally);
-      trace = &family_->trace;
+  void compare(const std::shared_ptr<SetupRun>& own) {
+    if (!is_of_running_family(own->side)) {
+      start_family(own);
     }
-    TraceComparator& drift = comparator(tally.drift, family_->setup, family_->trace);
+    Tally& tally = *own->tally;
+    const Trace* trace = &own->trace;
+    TraceComparator& drift = comparator(tally.drift, *family_);
     drift.add(*trace);
     drift.expect_one_vocabulary<std::runtime_error>();
     if (workload_.op) {
@@ -373,7 +380,11 @@ class CaseRunner {
 
   Measurements measurements_of(const Tally& tally) const {
     const auto result = [&](const std::optional<Drift>& drift) {
-      return drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
+      std::optional<Comparison> comparison = drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
+      if (comparison && comparison->effect && drift->other != nullptr) {
+        comparison->verdict = tally.verdict_on(*drift);
+      }
+      return comparison;
     };
     Measurements measured{.guarantee = tally.exact ? Guarantee::kExact : Guarantee::kBounded,
                           .kernels = {tally.kernels.begin(), tally.kernels.end()},
@@ -406,12 +417,16 @@ class CaseRunner {
       measured.gradients = {gradients_names()[static_cast<size_t>(backward->gradients)],
                             tally.losses, derivative_error_};
     }
+    if (case_.has_model()) {
+      add_rounding_figures(tally, *workload_.model, measured);
+    } else if (!tally.exact) {
+      measured.envelope = tally.op_envelope;
+    }
     return measured;
   }
 
   void conclude(size_t index) {
     Tally& tally = tallies_[index];
-    setups_.record(index, measurements_of(tally), tally.engine);
     if (case_.has_model()) {
       tally.check(CheckKind::kFinite, tally.not_finite == 0
                                           ? ""
@@ -427,10 +442,11 @@ class CaseRunner {
                                            : fmt::format("the loss went from {:.6g} to {:.6g}",
                                                          losses.front(), losses.back()));
     }
+    setups_.record(index, measurements_of(tally), tally.engine);
     // The first that fails gives the result its reason, so causes go before their effects.
     using enum CheckKind;
     for (const CheckKind kind :
-         {kGuards, kState, kHit, kShift, kRepeat, kBound, kFinite, kDerivative, kDescent, kPlain}) {
+         {kGuards, kState, kHit, kShift, kRepeat, kBound, kFinite, kLayer, kEnvelope, kCeiling, kDerivative, kDescent, kPlain}) {
       if (tally.checks.contains(kind)) {
         setups_[index].check(kind, tally.checks.at(kind));
       }
@@ -454,8 +470,11 @@ class CaseRunner {
   std::optional<Trace> truth_;
   std::optional<OracleSample> op_sample_;
   std::vector<double> op_truth_;
-  std::shared_ptr<const Reference> first_;
-  std::shared_ptr<const Reference> family_;      ///< That is running.
+  int32_t first_chunk_ = 0;
+  std::optional<WindowChecks> window_checks_;
+  /// What setups are compared with: the run of a family's smallest batch, or its plain run.
+  std::shared_ptr<SetupRun> first_;
+  std::shared_ptr<SetupRun> family_;      ///< That is running.
   std::map<std::string, RunFindings> findings_;  ///< By the bits of the setups that share them.
   std::shared_ptr<SoftmaxCache> softmax_ = std::make_shared<SoftmaxCache>();
 };

@@ -241,10 +241,14 @@ void CaseSetups::attempt(size_t index, double share,
     measure({result.setup, engines_.open(result.setup)});
   } catch (const InputError&) {
     throw;
+  } catch (const Unsupported& error) {
+    result.reason = error.what();
   } catch (const Unavailable& error) {
     result.reason = error.what();
+    result.incomplete = true;
   } catch (const std::bad_alloc&) {
     result.reason = "the machine ran out of memory";
+    result.incomplete = true;
   } catch (const std::exception& error) {
     result.status = Status::kFailed;
     result.reason = error.what();
@@ -260,10 +264,6 @@ void CaseSetups::record(size_t index, Measurements measured, const Description& 
     outcome_.libraries[engine.environment] = engine.environment_facts;
     measured.environment = engine.environment;
     measured.state = engine.state;
-  }
-  if (!measured.bound) {
-    note(fmt::format("{} showed no node that could be judged, so no error bound was checked.",
-                     engine.name));
   }
   (*this)[index].measured = std::move(measured);
 }

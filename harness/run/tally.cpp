@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include "engine/math/random.h"
 
 namespace lockstep {
 namespace {
-
-/// A mean this many standard errors from zero is called bias. Noise gets there once in 370 times.
-constexpr double kBiasThreshold = 3;
 
 ModelEffect effect_of(const LogitsDifference& logits, const Difference& difference) {
   // A row that is not finite on one side has no divergence, and must not pass for a small one.
@@ -24,13 +22,7 @@ ModelEffect effect_of(const LogitsDifference& logits, const Difference& differen
     effect.by_position.relative.push_back(relative);
   }
   if (const Mean& loss = logits.loss_change; loss.count() > 1) {
-    const double mean = spoiled ? NAN : loss.value();
-    using enum LossChange::Kind;
-    const bool is_noise = std::abs(mean) <= kBiasThreshold * loss.standard_error();
-    effect.loss_change = {mean, loss.standard_error(),
-                          difference.differing == 0 ? kIdentical
-                          : is_noise                ? kNoise
-                                                    : kBias};
+    effect.loss_change = {spoiled ? NAN : loss.value(), loss.standard_error()};
   }
   return effect;
 }
@@ -92,6 +84,7 @@ void Tally::add_summary(const RunSummary& summary) {
   results.add_values<uint64_t>(summary.digests);
   kernels.insert(summary.kernels.begin(), summary.kernels.end());
   exact = exact && summary.exact;
+  declared.merge(summary.declared);
   seconds += summary.seconds;
   losses = summary.losses;
   not_finite += std::ranges::count_if(losses, [](double loss) { return !std::isfinite(loss); });
@@ -124,13 +117,9 @@ void Tally::count_not_finite(const Trace& trace) {
 
 void Tally::add_findings(const RunFindings& findings, const Workload& workload) {
   for (const Violation& violation : findings.violations) {
-    const bool is_of_node =
-        violation.check == CheckKind::kBound || violation.check == CheckKind::kGuards;
-    check(violation.check,
-          fmt::format("{}{}{}", is_of_node && !workload.op ? violation.location.node + ": " : "",
-                      violation.message,
-                      workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+    add_violation(violation, workload);
   }
+  found.merge(findings.precisions);
   for (const CheckKind kind : findings.cache_checks) {
     check(kind, "");
   }
@@ -143,6 +132,56 @@ void Tally::add_findings(const RunFindings& findings, const Workload& workload) 
     bound = findings.bound;
     check(CheckKind::kBound, "");
   }
+}
+
+void Tally::add_violation(const Violation& violation, const Workload& workload) {
+  const std::string& node = violation.location.node;
+  const bool names_node = node.empty() || workload.op || violation.message.starts_with(node);
+  check(violation.check, fmt::format("{}{}{}", names_node ? "" : node + ": ", violation.message,
+                                     workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+}
+
+void Tally::add_reference(const ReferenceFindings& findings, const Workload& workload) {
+  for (const Violation& violation : findings.violations) {
+    add_violation(violation, workload);
+  }
+  if (findings.layer_ratio) {
+    check(CheckKind::kLayer, "");
+  }
+  if (findings.logits_ratio) {
+    check(CheckKind::kEnvelope, "");
+  }
+  (reference ? *reference : reference.emplace()).merge(findings);
+}
+
+void Tally::add_to_sketch(const RunStep& step, int32_t first_chunk) {
+  const TracedNode* logits = step.trace.logits();
+  for (size_t index = 0, output = 0; index < step.tokens.size(); ++index) {
+    const ScriptToken& entry = step.tokens[index];
+    const TraceRow& row = step.trace.tokens[index];
+    if (entry.output && entry.drawn < 0 && row.key != TraceRow::kUnmatched) {
+      sketch.add(logits->row(static_cast<int64_t>(output)), math::mix(first_chunk + row.sequence + 1) + row.position);
+    }
+    output += entry.output ? 1 : 0;
+  }
+}
+
+/// A fault of either setup is in their difference.
+Verdict Tally::verdict_on(const Drift& difference) const {
+  const Tally& other = *difference.other;
+  const bool differs = difference.comparator.first().has_value();
+  Verdict verdict = Verdict::kIdentical;
+  if (differs && reference && other.reference && reference->layers > 0 && other.reference->layers > 0) {
+    verdict = reference->rounding == other.reference->rounding ? Verdict::kRounding : Verdict::kPrecision;
+  } else if (differs) {
+    verdict = Verdict::kDifferent;
+  }
+  for (const Tally* tally : {this, differs ? &other : this}) {
+    for (const auto& [kind, failure] : tally->checks) {
+      verdict = failure.empty() ? verdict : std::max(verdict, verdict_of(kind));
+    }
+  }
+  return verdict;
 }
 
 std::string Tally::bits() const {

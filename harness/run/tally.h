@@ -6,13 +6,18 @@
 #include "harness/check/run_checker.h"
 #include "harness/run/results/result.h"
 #include "harness/trace/comparator.h"
+#include "harness/check/reference_checker.h"
+#include "harness/trace/sketch.h"
 
 namespace lockstep {
+
+struct Tally;
 
 /// A setup's results against something named.
 struct Drift {
   std::string against;
   TraceComparator comparator;
+  const Tally* other = nullptr;  ///< Of the setup that it is against, if it is one.
 
   Comparison result(bool has_layers) const;
 };
@@ -32,6 +37,7 @@ struct Tally {
   std::optional<Drift> gap;
   std::optional<Drift> accuracy;
   std::optional<Difference> op_accuracy;  ///< Against the oracle's unrounded values.
+  double op_envelope = 0;
   /// Of an engine that is not transparent: whether it shows its layers without a change of bits.
   bool shows_layers = false;
 
@@ -41,6 +47,11 @@ struct Tally {
   int64_t not_finite = 0;
 
   std::optional<BoundScore> bound;
+  KnownPrecisions declared;
+  KnownPrecisions found;  ///< By the checks of its nodes.
+  std::optional<ReferenceFindings> reference;
+  double checked_peak = 0;  ///< The largest drift or gap of a window that was checked.
+  Sketch sketch;
   /// The checks that were made, each with its first failure or with nothing.
   std::map<CheckKind, std::string> checks;
 
@@ -51,6 +62,13 @@ struct Tally {
   void count_not_finite(const Trace& trace);
   void add_findings(const RunFindings& findings, const Workload& workload);
 
+  void add_violation(const Violation& violation, const Workload& workload);
+  void add_reference(const ReferenceFindings& findings, const Workload& workload);
+  /// Drawn tokens are left out, since they may change.
+  void add_to_sketch(const RunStep& step, int32_t first_chunk);
+  KnownPrecisions precisions() const { return known_precisions(declared, found); }
+  /// Of a drift or a gap.
+  Verdict verdict_on(const Drift& difference) const;
   /// The results and the layers so far, for telling whether two setups agree.
   std::string bits() const;
 };

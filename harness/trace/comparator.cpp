@@ -101,6 +101,9 @@ TraceComparator& TraceComparator::against(const Trace& reference) {
   reference_ = &reference;
   row_indices_.clear();
   node_indices_.clear();
+  for (auto& [name, node] : nodes_) {
+    node.by_row.clear();
+  }
   for (size_t index = 0; index < reference.nodes.size(); ++index) {
     node_indices_.emplace(reference.nodes[index].name, index);
   }
@@ -248,9 +251,13 @@ void TraceComparator::note_peak(const Trace& part, std::span<const Match> matche
       const auto [a, b] = match.pairs[index];
       const double size =
           visible(match.a->digests[a] != match.b->digests[b], match.relative[index]);
+      const Both<TraceRow> tokens = {reference_->rows_of(*match.a)[a], part.rows_of(*match.b)[b]};
+      if (keeps_rows_) {
+        match.difference->by_row.push_back({tokens, size});
+      }
       if (size > peak()) {
         peaks_.resize(earlier);
-        peaks_.push_back({size, {reference_->rows_of(*match.a)[a], part.rows_of(*match.b)[b]}});
+        peaks_.emplace_back(size, tokens);
       }
     }
   }

@@ -13,6 +13,11 @@
 
 namespace lockstep {
 
+struct RowDifference {
+  Both<TraceRow> tokens;
+  double relative = 0;
+};
+
 struct NodeDifference {
   Location location;     ///< With the first token that differs, as the compared run has it.
   size_t node = 0;       ///< Its index in the reference.
@@ -31,6 +36,7 @@ struct NodeDifference {
   /// into the reference's values.
   DifferenceMeter meter;
   Both<int64_t> widths{};
+  std::vector<RowDifference> by_row;  ///< Since the last reference, if the comparator keeps them.
 
   std::optional<Difference> values() const;
 };
@@ -49,9 +55,6 @@ struct TopTokenMismatch {
 
 /// What a difference in the logits amounts to.
 struct LogitsDifference {
-  /// A mean KL divergence that deserves a warning. Quantised activations give about a tenth of it.
-  static constexpr double kLargeDivergence = 0.02;
-
   int64_t rows = 0;
   double relative = 0;
   std::map<int64_t, double> by_position;  ///< The largest relative difference of a row.
@@ -99,6 +102,9 @@ class TraceComparator {
   explicit TraceComparator(ThreadPool* pool = nullptr, Alignment alignment = Alignment::kByKey,
                            std::shared_ptr<SoftmaxCache> softmax = std::make_shared<SoftmaxCache>())
       : pool_(pool), alignment_(alignment), softmax_(std::move(softmax)) {}
+
+  /// Makes it keep the difference of each row that has values.
+  void keep_rows() { keeps_rows_ = true; }
 
   /// For the parts from now on, during which `reference` must live. The figures carry over.
   TraceComparator& against(const Trace& reference);
@@ -157,6 +163,7 @@ class TraceComparator {
 
   ThreadPool* pool_;
   Alignment alignment_;
+  bool keeps_rows_ = false;
   std::shared_ptr<SoftmaxCache> softmax_;
 
   const Trace* reference_ = nullptr;

@@ -5,6 +5,8 @@
 
 #include "engine/base/error.h"
 #include "reference/oracle/blocks.h"
+#include <bit>
+#include <algorithm>
 
 namespace lockstep::oracle {
 namespace {
@@ -33,30 +35,11 @@ std::vector<double> tabulate(int exponent_bits) {
   return table;
 }
 
-double bfloat_at(const std::byte* bytes) {
-  static const std::vector<double> kValues = tabulate(8);
-  return kValues[read<uint16_t>(bytes)];
-}
-
-Array decode_blocks(const TensorType& type, const std::byte* data) {
-  const int64_t count = type.shape.elements();
-  Array array{type, std::vector<double>(count),
-              std::vector<double>(has_offsets(type.dtype) ? count : 0)};
-  for (int64_t i = 0; i < count; ++i) {
-    const StoredWeight weight = stored_weight(type.dtype, data, i);
-    array.values[i] = weight.scaled;
-    if (!array.offsets.empty()) {
-      array.values[i] += array.offsets[i] = weight.offset;
-    }
-  }
-  return array;
-}
-
 }  // namespace
 
-double half_at(const std::byte* bytes) {
+const std::vector<double>& all_halves() {
   static const std::vector<double> kValues = tabulate(5);
-  return kValues[read<uint16_t>(bytes)];
+  return kValues;
 }
 
 Array decode(const TensorType& type, std::span<const std::byte> bytes) {
@@ -69,13 +52,18 @@ Array decode(const TensorType& type, std::span<const std::byte> bytes) {
     }
     return array;
   };
+  const auto look_up = [&](const std::vector<double>& table) {
+    return build([&](int64_t i) { return table[read<uint16_t>(data + 2 * i)]; });
+  };
   switch (type.dtype) {
     case DType::kF32:
       return build([&](int64_t i) { return read<float>(data + 4 * i); });
     case DType::kF16:
-      return build([&](int64_t i) { return half_at(data + 2 * i); });
-    case DType::kBf16:
-      return build([&](int64_t i) { return bfloat_at(data + 2 * i); });
+      return look_up(all_halves());
+    case DType::kBf16: {
+      static const std::vector<double> kValues = tabulate(8);
+      return look_up(kValues);
+    }
     case DType::kI32:
       return build([&](int64_t i) { return read<int32_t>(data + 4 * i); });
     default:
@@ -86,8 +74,9 @@ Array decode(const TensorType& type, std::span<const std::byte> bytes) {
 Array broadcast(const Array& array, const Shape& target) {
   Array result{{array.type.dtype, target}, std::vector<double>(target.elements())};
   const int missing = target.rank() - array.shape().rank();
-  for (int64_t i = 0; i < std::ssize(result.values); ++i) {
-    int64_t rest = i;
+  const int64_t width = target.width();
+  for (int64_t first = 0; first < std::ssize(result.values); first += width) {
+    int64_t rest = first;
     int64_t source = 0;
     int64_t step = 1;
     for (int axis = array.shape().rank() - 1; axis >= 0; --axis) {
@@ -95,7 +84,11 @@ Array broadcast(const Array& array, const Shape& target) {
       rest /= target[axis + missing];
       step *= array.shape()[axis];
     }
-    result.values[i] = array.values[source];
+    if (array.width() == 1) {
+      std::fill_n(&result.values[first], width, array.values[source]);
+    } else {
+      std::copy_n(&array.values[source], width, &result.values[first]);
+    }
   }
   return result;
 }
@@ -104,13 +97,20 @@ double round_to_f32(double value) {
   return round_to_format(value, 24, 127);
 }
 
+/// Adding a number whose last place is the format's step rounds to that step.
 double round_to_format(double value, int digits, int max_exponent) {
-  if (value == 0 || !std::isfinite(value)) {
-    return value;
+  constexpr int kBias = 1023;
+  constexpr int kFractionBits = 52;
+  const auto exponent_of = [](double x) {
+    return static_cast<int>(std::bit_cast<uint64_t>(std::abs(x)) >> kFractionBits) - kBias;
+  };
+  if (exponent_of(value) > max_exponent) {
+    return value * HUGE_VAL;
   }
-  const int step = std::max(std::ilogb(value), 1 - max_exponent) - (digits - 1);
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
-  return std::ilogb(rounded) > max_exponent ? std::copysign(HUGE_VAL, value) : rounded;
+  const int step = std::max(exponent_of(value), 1 - max_exponent) - (digits - 1);
+  const auto large = std::bit_cast<double>(static_cast<uint64_t>(step + kFractionBits + kBias) << kFractionBits);
+  const double rounded = (std::abs(value) + large) - large;
+  return std::copysign(exponent_of(rounded) > max_exponent ? HUGE_VAL : rounded, value);
 }
 
 }  // namespace lockstep::oracle

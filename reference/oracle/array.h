@@ -14,6 +14,8 @@ struct Array {
   std::vector<double> values;
   /// In a format with offsets, the part of each value that is its offset. Else empty.
   std::vector<double> offsets;
+  /// In a format whose integers are stored with a bias, the value of a stored zero in each block.
+  std::vector<double> minima;
 
   const Shape& shape() const { return type.shape; }
   int64_t width() const { return type.shape.width(); }

@@ -3,6 +3,7 @@
 #include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 #include "reference/oracle/softmax.h"
+#include "reference/oracle/vectors.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -87,6 +88,35 @@ void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast do
   }
 }
 
+/// The same values alone, many times faster.
+void attend_without_bounds(const VisibleKeys& visible, int64_t width, double scale, double* y) {
+  with_widest_vectors([&](auto /*lanes*/) {
+    std::vector<double> weights(visible.keys.size());
+    double largest = -HUGE_VAL;
+    for (size_t key = 0; key < weights.size(); ++key) {
+      double sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t i = 0; i < width; ++i) {
+        sum += visible.query[i] * visible.keys[key][i];
+      }
+      weights[key] = sum * scale;
+      largest = weights[key] > largest ? weights[key] : largest;
+    }
+    double total = 0;
+    for (double& weight : weights) {
+      total += weight = weight == -HUGE_VAL ? 0 : std::exp(weight - largest);
+    }
+    for (size_t key = 0; key < weights.size() && total != 0; ++key) {
+      const double probability = weights[key] / total;
+      const double* values = visible.values[key];
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) {
+        y[i] += probability * values[i];
+      }
+    }
+  });
+}
+
 }  // namespace
 
 VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, int64_t head) {
@@ -97,16 +127,17 @@ VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, i
       inputs[Attention::kPageTable].row(inputs[Attention::kSequenceIds].index(token));
   VisibleKeys visible{queries.row(token * heads + head)};
   const int64_t own = inputs[Attention::kPositions].index(token);
-  for (int64_t position = 0; position <= own; ++position) {
-    if (window > 0 && own - position >= window) {
-      continue;
-    }
+  const int64_t first = window > 0 ? max64(own + 1 - window, 0) : 0;
+  const int64_t kv_head = head * kv_heads / heads;
+  const int64_t width = queries.width();
+  visible.keys.reserve(own + 1 - first);
+  visible.values.reserve(own + 1 - first);
+  for (int64_t position = first; position <= own; ++position) {
     const auto page = static_cast<int64_t>(pages[position / kPageSize]);
-    const int64_t row =
-        (page * kv_heads + head * kv_heads / heads) * kPageSize + position % kPageSize;
+    const int64_t row = (page * kv_heads + kv_head) * kPageSize + position % kPageSize;
     visible.blocks += visible.keys.empty() || position % kPageSize == 0 ? 1 : 0;
-    visible.keys.push_back(inputs[Attention::kKeys].row(row));
-    visible.values.push_back(inputs[Attention::kValues].row(row));
+    visible.keys.push_back(&inputs[Attention::kKeys].values[row * width]);
+    visible.values.push_back(&inputs[Attention::kValues].values[row * width]);
   }
   return visible;
 }
@@ -124,9 +155,17 @@ Truth compute(const Attention& op, const Request& given) {
   const Shape& shape = inputs[Attention::kQueries].shape();
   Truth truth = blank(shape);
   truth.rms_units = truth.bounds;
-  inputs.pool->for_each(shape.rows(), [&](int64_t row, int /*worker*/) {
-    attend(visible_keys(inputs, op.window, row / shape[1], row % shape[1]), shape.width(), op.scale,
-           downcast, truth, row * shape.width());
+  // A head at a time, so that its keys stay in the cache.
+  inputs.pool->for_each(shape.rows(), [&](int64_t task, int /*worker*/) {
+    const int64_t token = task % shape[0];
+    const int64_t head = task / shape[0];
+    const int64_t first = (token * shape[1] + head) * shape.width();
+    const VisibleKeys visible = visible_keys(inputs, op.window, token, head);
+    if (given.declared) {
+      attend(visible, shape.width(), op.scale, downcast, truth, first);
+    } else {
+      attend_without_bounds(visible, shape.width(), op.scale, &truth.result.values[first]);
+    }
   });
   return truth;
 }

@@ -3,18 +3,25 @@
 #include <array>
 
 #include "engine/base/error.h"
+#include <utility>
 
 namespace lockstep::oracle {
 namespace {
+
+/// A weight is the sum of these.
+struct StoredWeight {
+  double scaled;
+  double offset = 0;
+};
 
 /// One block, and one weight in it.
 struct Cursor {
   /// `count` bits of a byte, from bit `first`.
   int bits(int64_t byte, int64_t first, int count) const {
-    return std::to_integer<int>(block[byte]) / (1 << first) % (1 << count);
+    return std::to_integer<int>(block[byte]) >> first & ((1 << count) - 1);
   }
   int signed_byte(int64_t byte) const { return bits(byte, 0, 7) - 128 * bits(byte, 7, 1); }
-  double half(int64_t byte) const { return half_at(block + byte); }
+  double half(int64_t byte) const { return halves[bits(byte, 0, 8) + 256 * bits(byte + 1, 0, 8)]; }
 
   /// The weight's field of `count` bits in an array at `start`. Runs of `run` weights take turns
   /// at the fields of `run` bytes, from the low bits up, and then go on to the next bytes.
@@ -25,6 +32,7 @@ struct Cursor {
 
   const std::byte* block;
   int64_t i;
+  const double* halves = nullptr;  ///< Every F16, by its bits.
 };
 
 int non_linear(int index) {
@@ -56,11 +64,7 @@ StoredWeight iq4_xs(const Cursor& at) {
   return {at.half(0) * scale * non_linear(at.field(8, 16, 4))};
 }
 
-}  // namespace
-
-StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) {
-  const DTypeInfo& type = info(dtype);
-  const Cursor at{blocks + index / type.block_size * type.block_bytes, index % type.block_size};
+StoredWeight stored_weight(DType dtype, const Cursor& at) {
   switch (dtype) {
     case DType::kQ8_0:
       return {at.half(0) * at.signed_byte(2 + at.i)};
@@ -92,9 +96,45 @@ StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index) 
   }
 }
 
-bool has_offsets(DType dtype) {
+constexpr bool has_offsets(DType dtype) {
   return dtype == DType::kQ4_1 || dtype == DType::kQ5_1 || dtype == DType::kQ2K ||
          dtype == DType::kQ4K || dtype == DType::kQ5K;
+}
+
+/// The compiler then drops the choice of format from the loop.
+template <DType Format>
+[[gnu::flatten]] void decode_as(const std::byte* blocks, Array& array) {
+  const DTypeInfo& type = info(Format);
+  const double* halves = all_halves().data();
+  const int64_t size = type.block_size;
+  for (int64_t first = 0; first < std::ssize(array.values); first += size) {
+    for (uint32_t i = 0; i < size; ++i) {
+      const StoredWeight weight = stored_weight(Format, {blocks, i, halves});
+      array.values[first + i] = weight.scaled;
+      if constexpr (has_offsets(Format)) {
+        array.values[first + i] += array.offsets[first + i] = weight.offset;
+      }
+    }
+    if constexpr (Format == DType::kQ4_0 || Format == DType::kQ5_0) {
+      array.minima.push_back(Cursor{blocks, 0, halves}.half(0) * (Format == DType::kQ4_0 ? -8 : -16));
+    }
+    blocks += type.block_bytes;
+  }
+}
+
+template <size_t... Indices>
+void decode_any(const std::byte* blocks, Array& array, std::index_sequence<Indices...> /*all*/) {
+  constexpr std::array kDecoders = {decode_as<static_cast<DType>(Indices)>...};
+  kDecoders.at(static_cast<size_t>(array.type.dtype))(blocks, array);
+}
+
+}  // namespace
+
+Array decode_blocks(const TensorType& type, const std::byte* blocks) {
+  const int64_t count = type.shape.elements();
+  Array array{type, std::vector<double>(count), std::vector<double>(has_offsets(type.dtype) ? count : 0)};
+  decode_any(blocks, array, std::make_index_sequence<static_cast<size_t>(DType::kI32)>{});
+  return array;
 }
 
 double largest_integer(DType dtype) {

@@ -1,29 +1,19 @@
-// The oracle's own reading of GGUF's quantised blocks, a weight at a time.
+// The oracle's own reading of GGUF's quantised blocks.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
-#include "engine/tensor/dtype.h"
+#include "reference/oracle/array.h"
 
 namespace lockstep::oracle {
 
-/// A weight is the sum of these.
-struct StoredWeight {
-  double scaled;
-  double offset = 0;
-};
-
-/// Weight `index` of a run of blocks.
-StoredWeight stored_weight(DType dtype, const std::byte* blocks, int64_t index);
-
-/// Whether the format has offsets.
-bool has_offsets(DType dtype);
+/// Of a quantised type.
+Array decode_blocks(const TensorType& type, const std::byte* blocks);
 
 /// The largest integer that a product multiplies by a block's scale, for one weight.
 double largest_integer(DType dtype);
 
-/// The value of the F16 at `bytes`.
-double half_at(const std::byte* bytes);
+/// The value of every F16, by its bits.
+const std::vector<double>& all_halves();
 
 }  // namespace lockstep::oracle

@@ -5,6 +5,9 @@
 
 #include "reference/oracle/ops.h"
 #include "reference/oracle/softmax.h"
+#include <numeric>
+#include <bit>
+#include "reference/oracle/downcast.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -52,7 +55,18 @@ Truth widened(Truth truth, const Truth& extra, double share) {
 struct Int8Blocks {
   size_t size;
   bool f16_scale;
+  bool unrounded_sums = false;
 };
+
+/// For each weight, the part that a kernel may multiply by the sum of a block of activations: its
+/// offset, or the value of a stored zero. Empty if the format has neither.
+Array shared_parts(const Array& weight) {
+  Array parts{weight.type, weight.offsets};
+  for (const double minimum : weight.minima) {
+    parts.values.insert(parts.values.end(), kBlockSize, minimum);
+  }
+  return parts;
+}
 
 double step_of(std::span<const double> block) {
   double largest = 0;
@@ -80,12 +94,27 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
   }
   Truth truth = widened(matmul.of(weight, rounded, Downcast::kNone),
                         matmul.of(magnitudes(weight), doubts, {}), 1);
-  if (!blocks.f16_scale || weight.offsets.empty()) {
+  const Array shared = shared_parts(weight);
+  if (!blocks.f16_scale || shared.values.empty()) {
     return truth;
   }
-  // Beside such a scale stands the block's sum, in F16 too, which meets the weights' offsets.
-  const Array offsets = magnitudes({weight.type, weight.offsets});
-  return widened(truth, matmul.of(offsets, magnitudes(rounded), {}), 2 * kF16Unit);
+  if (blocks.unrounded_sums) {
+    Array remainders = x;
+    std::ranges::transform(x.values, rounded.values, remainders.values.begin(), std::minus{});
+    std::ranges::transform(truth.result.values, matmul.of(shared, remainders, {}).result.values,
+                           truth.result.values.begin(), std::plus{});
+    truth = widened(truth, matmul.of(magnitudes(shared), doubts, {}), 1);
+  }
+  // Beside such a scale stands the block's sum, in F16 too.
+  return widened(truth, matmul.of(magnitudes(shared), magnitudes(rounded), {}), 2 * kF16Unit);
+}
+
+Array truncated(Array array) {
+  constexpr uint64_t kDroppedBits = (uint64_t{1} << 42U) - 1;
+  for (double& value : array.values) {
+    value = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & ~kDroppedBits);
+  }
+  return array;
 }
 
 Truth with_f16_sums(Truth truth, int64_t terms) {
@@ -140,16 +169,28 @@ PrecisionClasses matmul_classes(const MatmulRequest& matmul, bool f16_outputs) {
   add_int8(Precision::kInt8, {32, true});
   add_int8(Precision::kInt8F32Scale, {32, false});
   add_int8(Precision::kInt8Blocks256, {256, false});
+  if (!matmul.weight().offsets.empty() || !matmul.weight().minima.empty()) {
+    add_int8(Precision::kInt8UnroundedSums, {32, true, true});
+  }
   // The two differ only in range, so the weights' type decides which is the likelier.
   if (weight_type == DType::kF32) {
     add_float(Downcast::kTf32);
+    classes.known.push_back({Precision::kTf32Truncated, [matmul] {
+      return matmul.of(truncated(matmul.weight()), truncated(matmul.x()), Downcast::kTf32);
+    }});
   }
   add_float(Downcast::kF16);
   add_float(Downcast::kBf16);
+  for (const auto& [precision, downcast] : {std::pair(Precision::kF16Activations, Downcast::kF16),
+                                            std::pair(Precision::kBf16Activations, Downcast::kBf16)}) {
+    classes.known.push_back({precision, [matmul, format = downcast] {
+      return matmul.of(matmul.weight(), downcast_values(matmul.x(), format), Downcast::kNone);
+    }});
+  }
   if (f16_outputs || weight_type == DType::kF16) {
     classes.known.push_back({Precision::kF16Sums, [under, terms] {
                                return with_f16_sums(under(Downcast::kF16), terms);
-                             }});
+                             }, true});
   }
   return classes;
 }
@@ -197,7 +238,7 @@ struct PartialSums {
   }
 };
 
-PrecisionClasses attention_classes(const Attention& op, const Request& inputs) {
+PrecisionClasses attention_classes(const Attention& op, const Request& inputs, Precision stored) {
   const auto under = [op, inputs](Downcast downcast) {
     return compute(op, {inputs.inputs, downcast, inputs.pool});
   };
@@ -210,13 +251,14 @@ PrecisionClasses attention_classes(const Attention& op, const Request& inputs) {
     }
     return truth;
   };
-  const auto envelope = [op, inputs, under] {
+  const auto envelope = [op, inputs, under, stored] {
+    const double unit = stored == Precision::kBf16 ? kBf16Unit : kF16Unit;
     const PartialSums sums(op, inputs);
     const Array sizes = magnitudes(inputs[Attention::kValues]);
     Request of_sizes{inputs.inputs, Downcast::kF16, inputs.pool};
     of_sizes.inputs[Attention::kValues] = &sizes;
     Truth truth = widened(under(Downcast::kF16), compute(op, of_sizes),
-                          2 * std::expm1(4 * kF16Unit * sums.score_terms));
+                          2 * std::expm1(4 * unit * sums.score_terms));
     // The sum of any run of cells is the difference of two partial sums.
     for (size_t i = 0; i < truth.bounds.size(); ++i) {
       truth.bounds[i] += sums.roundings[i] * (kF16Unit * 2 * sums.largest[i] + kF16Underflow);
@@ -225,14 +267,16 @@ PrecisionClasses attention_classes(const Attention& op, const Request& inputs) {
   };
   return {{{Precision::kF32, [under] { return under(Downcast::kNone); }},
            {Precision::kF16, [under] { return under(Downcast::kF16); }},
-           {Precision::kF16Sums, f16_sums}},
+           {Precision::kF16Sums, f16_sums, true},
+           {Precision::kBf16, [under] { return under(Downcast::kBf16); }}},
           envelope};
 }
 
+/// A fast exponential is off by about one ulp for each unit of its argument.
+constexpr double kFunctionRoundings = 256;
+
 /// With sums in any order, and functions that are a few ulps off.
 PrecisionClasses row_classes(const Op& op, const Request& inputs) {
-  // A fast exponential is off by about one ulp for each unit of its argument.
-  constexpr double kFunctionRoundings = 256;
   const auto scaled = [op, inputs](double unit) {
     Truth truth = evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool});
     const int64_t width = inputs[0].width();
@@ -248,47 +292,81 @@ PrecisionClasses row_classes(const Op& op, const Request& inputs) {
           [scaled] { return scaled(2 * kBf16Unit); }};
 }
 
-template <typename... Concrete>
-bool is_one_of(const Op& op) {
-  return (std::holds_alternative<Concrete>(op) || ...);
+/// Activations, gates, adds and RoPE. Engines have many formulas for them, some of which cancel, so
+/// a value's error is measured by its row's size too. Activations may come from a table in F16.
+PrecisionClasses elementwise_classes(const Op& op, const Request& inputs, const OutputFacts& facts) {
+  const auto within = [op, inputs, facts](double share) {
+    Truth truth = evaluate(op, {inputs.inputs, {}, inputs.pool});
+    const Array& y = truth.result;
+    for (int64_t row = 0; row < y.rows(); ++row) {
+      const std::span<const double> values(y.row(row), y.width());
+      const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+      const double mean_size = std::sqrt(squares / static_cast<double>(y.width()));
+      for (int64_t i = 0; i < y.width(); ++i) {
+        // A rotation mixes two values, and its angle's error follows the larger.
+        const double size = is_one_of<Rope>(op) ? 127 * step_of(values) : std::abs(values[i]) + mean_size;
+        truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + 0x1p-126;
+      }
+    }
+    return truth;
+  };
+  PrecisionClasses classes{{{Precision::kF32, [within] { return within(kFunctionRoundings * kUnit); }},
+                            {Precision::kF16, [within] { return within(2 * kF16Unit); }}},
+                           [within] { return within(16 * kBf16Unit); }};
+  if (facts.stored == Precision::kBf16) {
+    classes.known.push_back({Precision::kBf16, [within] { return within(3 * kBf16Unit); }});
+  }
+  return classes;
+}
+
+PrecisionClasses exact_class(const Op& op, const Request& inputs) {
+  const auto truth = [op, inputs] { return evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool}); };
+  return {{{Precision::kF32, truth}}, truth};
+}
+
+/// Each class once more, for a kernel that rounds its output to a 16-bit format.
+PrecisionClasses with_rounded_output(PrecisionClasses classes, Precision stored) {
+  if (stored == Precision::kF32) {
+    return classes;
+  }
+  const auto rounded = [stored](const std::function<Truth()>& exact) {
+    return [stored, exact] {
+      Truth sizes = exact();
+      const Truth truth = sizes;
+      for (double& size : sizes.result.values) {
+        size = std::abs(size) + kF16Underflow / kF16Unit;
+      }
+      return widened(truth, sizes, stored == Precision::kBf16 ? kBf16Unit : kF16Unit);
+    };
+  };
+  for (const PrecisionClass& plain : std::vector(classes.known)) {
+    classes.known.push_back({std::max(plain.precision, stored), rounded(plain.truth), plain.by_rms_alone});
+  }
+  std::ranges::stable_partition(classes.known, std::not_fn(&PrecisionClass::by_rms_alone));
+  classes.envelope = rounded(classes.envelope);
+  return classes;
 }
 
 }  // namespace
 
-std::string_view name_of(Precision precision) {
-  constexpr std::array<std::string_view, 8> kNames = {
-      "f32", "int8/32", "int8/32 with an f32 scale", "int8/256", "tf32",
-      "f16", "bf16",    "f16 with f16 sums"};
-  return kNames[static_cast<size_t>(precision)];
-}
-
-Precision precision_of(Downcast downcast) {
-  switch (downcast) {
-    case Downcast::kNone:
-      return Precision::kF32;
-    case Downcast::kInt8Activations:
-      return Precision::kInt8F32Scale;
-    case Downcast::kTf32:
-      return Precision::kTf32;
-    case Downcast::kF16:
-      return Precision::kF16;
-    case Downcast::kBf16:
-      return Precision::kBf16;
-  }
-  assertion_failed("the downcast is known", __FILE__, __LINE__);
-}
-
 bool has_precision_classes(const Op& op) {
-  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax>(op);
+  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax, Add, Mul, Silu, Gelu,
+                   Rope, Route>(op);
 }
 
-PrecisionClasses precision_classes(const Op& op, const Request& inputs, bool f16_outputs) {
+PrecisionClasses precision_classes(const Op& op, const Request& inputs, const OutputFacts& facts) {
   LOCKSTEP_ASSERT(has_precision_classes(op));
+  const Precision stored = facts.stored;
   if (is_one_of<Matmul, ExpertMatmul>(op)) {
-    return matmul_classes({op, inputs}, f16_outputs);
+    return with_rounded_output(matmul_classes({op, inputs}, stored == Precision::kF16), stored);
   }
-  const auto* attention = std::get_if<Attention>(&op);
-  return attention != nullptr ? attention_classes(*attention, inputs) : row_classes(op, inputs);
+  if (const auto* attention = std::get_if<Attention>(&op)) {
+    return with_rounded_output(attention_classes(*attention, inputs, stored), stored);
+  }
+  if (is_one_of<RmsNorm, LayerNorm, Softmax>(op)) {
+    return with_rounded_output(row_classes(op, inputs), stored);
+  }
+  return is_one_of<Route>(op) ? exact_class(op, inputs) : elementwise_classes(op, inputs, facts);
 }
 
 }  // namespace lockstep::oracle

@@ -5,27 +5,14 @@
 #include <string_view>
 
 #include "reference/oracle/truth.h"
+#include "reference/oracle/precision.h"
 
 namespace lockstep::oracle {
-
-enum class Precision : uint8_t {
-  kF32,
-  kInt8,  ///< Activations in blocks of 32, with an F16 scale.
-  kInt8F32Scale,
-  kInt8Blocks256,
-  kTf32,
-  kF16,
-  kBf16,
-  kF16Sums,  ///< Its worst case allows almost anything, so only its RMS score can be checked.
-};
-
-std::string_view name_of(Precision precision);
-/// The class of a kernel that does declare its downcast.
-Precision precision_of(Downcast downcast);
 
 struct PrecisionClass {
   Precision precision;
   std::function<Truth()> truth;
+  bool by_rms_alone = false;  ///< Sums in F16 have no useful worst case.
 };
 
 /// Their functions refer to the arrays that they were made from.
@@ -35,11 +22,16 @@ struct PrecisionClasses {
   std::function<Truth()> envelope;
 };
 
-/// Matmuls, attention, the norms and softmax have them.
+struct OutputFacts {
+  /// The format that the output's values have. A matmul may have sums in F16 if that is F16, or if
+  /// its weights are.
+  Precision stored = Precision::kF32;
+  double angle_error = 0;  ///< Of RoPE: what float32 may make of its angles.
+};
+
+/// All ops that another engine can show have them.
 bool has_precision_classes(const Op& op);
 
-/// A matmul may have sums in F16 if its weights are F16, or if `f16_outputs` says that every output
-/// is an F16 number.
-PrecisionClasses precision_classes(const Op& op, const Request& inputs, bool f16_outputs);
+PrecisionClasses precision_classes(const Op& op, const Request& inputs, const OutputFacts& facts);
 
 }  // namespace lockstep::oracle

@@ -23,16 +23,20 @@ Truth one_rounding(const Request& inputs) {
 /// the logistic function's slope; exp, the sum and the quotient add their own. Where e^t overflows
 /// a float the result is zero, and the truth is below |x| 2^-127.
 template <typename Exponent>
-Truth gated(const Array& x, double exponent_roundings, const Exponent& exponent) {
+Truth gated(const Request& inputs, double exponent_roundings, const Exponent& exponent) {
   constexpr double kNearOverflow = 88.7;
+  const Array& x = inputs[0];
   Truth truth = blank(x.shape());
   for (size_t i = 0; i < x.values.size(); ++i) {
     const double t = exponent(x.values[i]);
     const double y = x.values[i] / (1 + std::exp(t));
+    truth.result.values[i] = y;
+    if (!inputs.declared) {
+      continue;
+    }
     const double inherited =
         std::expm1(roundings(exponent_roundings) * std::abs(t) / (1 + std::exp(-t)));
     const double relative = t > kNearOverflow ? 1 : inherited + roundings(kExpRoundings + 2);
-    truth.result.values[i] = y;
     truth.bounds[i] = relative * std::abs(y) + kUnderflow;
   }
   return truth;
@@ -49,12 +53,12 @@ Truth compute(const Mul& /*op*/, const Request& inputs) {
 }
 
 Truth compute(const Silu& /*op*/, const Request& inputs) {
-  return gated(inputs[0], 0, [](double x) { return -x; });
+  return gated(inputs, 0, [](double x) { return -x; });
 }
 
 Truth compute(const Gelu& /*op*/, const Request& inputs) {
   // A constant, the square, the sum and the product each round.
-  return gated(inputs[0], 4, [](double x) {
+  return gated(inputs, 4, [](double x) {
     return -2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
   });
 }

@@ -2,6 +2,9 @@
 
 #include <cmath>
 #include <utility>
+#include "reference/oracle/products.h"
+#include <set>
+#include <algorithm>
 
 namespace lockstep::oracle {
 namespace {
@@ -12,10 +15,11 @@ void for_each_element(const Graph& graph, ValueId id, const Counts& counts, cons
   const TensorView view = graph.view(id, counts, nullptr);
   const int64_t element_bytes = info(view.dtype).block_bytes;
   const int64_t step = view.strides[view.shape.rank() - 1] / element_bytes;
-  for (int64_t row = 0; row < view.shape.rows(); ++row) {
+  const int64_t width = view.shape.width();
+  for (int64_t row = 0, rows = view.shape.rows(); row < rows; ++row) {
     const int64_t start = (graph.value(id).offset + view.row_offset(row)) / element_bytes;
-    for (int64_t i = 0; i < view.shape.width(); ++i) {
-      visit(row * view.shape.width() + i, start + i * step);
+    for (int64_t i = 0; i < width; ++i) {
+      visit(row * width + i, start + i * step);
     }
   }
 }
@@ -24,26 +28,61 @@ class Evaluation {
  public:
   Evaluation(const Graph& graph, GraphRequest request)
       : graph_(graph), request_(std::move(request)), memory_(std::move(request_.inputs)) {
-    for (const Node& node : graph.nodes()) {
-      for (const ValueId input : node.inputs) {
-        last_reader_[graph.value(input).root] = &node;
+    std::set<ValueId> needed;
+    if (request_.last) {
+      needed.insert(graph.value(*request_.last).root);
+    }
+    for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+      const ValueId root = graph.value(node->output).root;
+      if (request_.last && (!needed.contains(root) || memory_.contains(root))) {
+        continue;
+      }
+      nodes_.push_back(&*node);
+      for (const ValueId input : node->inputs) {
+        needed.insert(graph.value(input).root);
+        last_reader_.try_emplace(graph.value(input).root, &*node);
       }
     }
+    std::ranges::reverse(nodes_);
   }
 
-  void run(const Node& node, ThreadPool& pool) {
+  Array run(ThreadPool& pool) {
+    for (const Node* node : std::span(nodes_).first(nodes_.size() - 1)) {
+      store(*node, compute(*node, pool));
+    }
+    return compute(*nodes_.back(), pool);
+  }
+
+ private:
+  Array compute(const Node& node, ThreadPool& pool) {
+    const Value& first = graph_.value(node.inputs.front());
+    const bool streams =
+        first.origin == Origin::kWeight && streams_its_weight(node.op) && !request_.adjust;
     std::vector<Array> inputs;
     inputs.reserve(node.inputs.size());
     Request request{.pool = &pool};
     for (const ValueId input : node.inputs) {
-      request.inputs.push_back(&inputs.emplace_back(read(input)));
+      inputs.push_back(streams && inputs.empty() ? Array{first.type} : read(input));
+      request.inputs.push_back(&inputs.back());
     }
-    const Array result = evaluate(node.op, request).result;
+    if (request_.before) {
+      request_.before(node, inputs);
+    }
+    Array result = streams ? with_stored_weight(node.op, request_.weight(first.name), request)
+                           : evaluate(node.op, request).result;
     request_.observe(node, result);
+    return result;
+  }
 
-    std::vector<double>& stored = memory_of(node.output);
-    for_each_element(graph_, node.output, request_.counts,
-                     [&](int64_t i, int64_t at) { stored[at] = result.values[i]; });
+  /// A result, unlike the state, is all of its root.
+  void store(const Node& node, Array result) {
+    if (graph_.value(node.output).origin == Origin::kResult) {
+      memory_[node.output] = std::move(result.values);
+    } else {
+      std::vector<double>& stored = memory_of(node.output);
+      for_each_element(graph_, node.output, request_.counts,
+                       [&](int64_t i, int64_t at) { stored[at] = result.values[i]; });
+    }
     for (const ValueId input : node.inputs) {
       if (last_reader_.at(graph_.value(input).root) == &node) {
         memory_.erase(graph_.value(input).root);
@@ -51,7 +90,6 @@ class Evaluation {
     }
   }
 
- private:
   std::vector<double>& memory_of(ValueId id) {
     const Value& root = graph_.root_of(id);
     return memory_
@@ -69,6 +107,9 @@ class Evaluation {
       return weight;
     }
     const TensorType type{value.type.dtype, value.type.shape.bound(request_.counts)};
+    if (value.origin == Origin::kResult) {
+      return {type, memory_of(id)};
+    }
     Array array{type, std::vector<double>(type.shape.elements())};
     const std::vector<double>& stored = memory_of(id);
     for_each_element(graph_, id, request_.counts,
@@ -79,20 +120,14 @@ class Evaluation {
   const Graph& graph_;
   GraphRequest request_;
   std::map<ValueId, std::vector<double>> memory_;  ///< Of each live root.
+  std::vector<const Node*> nodes_;  ///< Those to run.
   std::map<ValueId, const Node*> last_reader_;
 };
 
 }  // namespace
 
-void evaluate(const Graph& graph, GraphRequest request, ThreadPool& pool) {
-  const std::optional<ValueId> last = request.last;
-  Evaluation evaluation(graph, std::move(request));
-  for (const Node& node : graph.nodes()) {
-    evaluation.run(node, pool);
-    if (node.output == last) {
-      return;
-    }
-  }
+Array evaluate(const Graph& graph, GraphRequest request, ThreadPool& pool) {
+  return Evaluation(graph, std::move(request)).run(pool);
 }
 
 }  // namespace lockstep::oracle

@@ -151,19 +151,23 @@ Truth compute(const Matmul& /*op*/, const Request& inputs) {
   return std::move(products).finish();
 }
 
+std::pair<int64_t, int64_t> routed_row(const Request& inputs, int64_t row) {
+  const int64_t chosen = inputs[2].width();
+  const double number = inputs[2].row(row / chosen * 2)[row % chosen];
+  const auto last = static_cast<double>(inputs[0].shape()[0] - 1);
+  return {static_cast<int64_t>(std::fmin(std::fmax(number, 0), last)),
+          inputs[1].shape().rank() == 3 ? row : row / chosen};
+}
+
 Truth compute(const ExpertMatmul& /*op*/, const Request& inputs) {
   const Shape& weights = inputs[0].shape();
   const Array& routes = inputs[2];
   const int64_t chosen = routes.width();
-  const bool own_inputs = inputs[1].shape().rank() == 3;
   Products products(inputs, {routes.shape()[0], chosen, weights[1]});
   inputs.pool->for_each(routes.shape()[0] * chosen, [&](int64_t index, int /*worker*/) {
-    const double number = routes.row(index / chosen * 2)[index % chosen];
-    const auto expert =
-        static_cast<int64_t>(std::fmin(std::fmax(number, 0), static_cast<double>(weights[0] - 1)));
+    const auto [expert, x_row] = routed_row(inputs, index);
     for (int64_t row = 0; row < weights[1]; ++row) {
-      products.set(index * weights[1] + row, own_inputs ? index : index / chosen,
-                   expert * weights[1] + row);
+      products.set(index * weights[1] + row, x_row, expert * weights[1] + row);
     }
   });
   return std::move(products).finish();

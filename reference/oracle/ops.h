@@ -28,6 +28,14 @@ inline double reduction_depth(int64_t width) {
 /// Zeros of this shape, with bounds of zero.
 Truth blank(const Shape& shape);
 
+template <typename... Concrete>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Concrete>(op) || ...);
+}
+
+/// Of an expert_matmul's inputs: the expert, and the row of x, that make a row of its output.
+std::pair<int64_t, int64_t> routed_row(const Request& inputs, int64_t row);
+
 /// One query, with the keys and values that it sees.
 struct VisibleKeys {
   const double* query;

@@ -3,8 +3,8 @@
 namespace lockstep::oracle {
 
 Truth blank(const Shape& shape) {
-  const std::vector<double> zeros(shape.elements());
-  return {{{DType::kF32, shape}, zeros}, zeros};
+  return {{{DType::kF32, shape}, std::vector<double>(shape.elements())},
+          std::vector<double>(shape.elements())};
 }
 
 Truth evaluate(const Op& op, const Request& request) {

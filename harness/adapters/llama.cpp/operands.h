@@ -1,4 +1,4 @@
-// One token's share of a node whose op Lockstep can judge. Of the cache it has the visible cells.
+// One token's share of a node whose op Lockstep can check. Of the cache it has the visible cells.
 #pragma once
 
 #include <algorithm>
@@ -34,6 +34,14 @@ inline Floats visible_scores(const Snapshot& scores, int64_t row, const Cells& c
     }
   }
   return values;
+}
+
+inline Json entry_of(const Identity& identity) {
+  Json entry = {{"name", identity.name}, {"op", identity.op}};
+  if (identity.layer >= 0) {
+    entry["layer"] = identity.layer;
+  }
+  return entry;
 }
 
 /// A node's inputs from before it ran, since it may run in place, and its output.
@@ -84,10 +92,7 @@ class Capture {
 
   /// `cells` are those that the token sees, for a step of attention that has no mask of its own.
   void add_to(TensorFile& file, const Snapshot& output, int axis, int64_t row, Cells cells) const {
-    Json node = {{"name", identity_.name}, {"op", identity_.op}};
-    if (identity_.layer >= 0) {
-      node["layer"] = identity_.layer;
-    }
+    Json node = entry_of(identity_);
     if (op_ == GGML_OP_FLASH_ATTN_EXT) {
       cells = visible_cells(inputs_[3], row).value_or(Cells{});
       // Newer builds may list the cell that each column of the mask stands for.

@@ -7,6 +7,7 @@
 
 #include "engine/math/row_digest.h"
 #include "harness/adapters/llama.cpp/operands.h"
+#include "elementwise.h"
 
 namespace adapter {
 
@@ -15,6 +16,7 @@ struct Wishes {
   bool all = false;            ///< A digest of every node.
   std::set<std::string> keep;  ///< Those nodes' values too.
   std::vector<int64_t> operand_rows;
+  int64_t chosen_experts = 0;  ///< Of the model: a router sorts all, and only these count.
 };
 
 class Watcher {
@@ -30,6 +32,7 @@ class Watcher {
   bool wants(const ggml_tensor* node) {
     current_ = is_computed(node) ? lineage_.identify(node) : std::nullopt;
     capture_.reset();
+    elementwise_.reset();
     if (current_ && node->op == GGML_OP_GET_ROWS &&
         original_name(node->src[0]) == "token_embd.weight") {
       in_order_ = in_order_ && are_our_tokens(node->src[1]);
@@ -49,6 +52,10 @@ class Watcher {
     }
     if (!operands_.empty() && Capture::knows(node, identity)) {
       capture_.emplace(node, identity);
+    } else if (!operands_.empty() && identity.kind == Kind::kPlain) {
+      if (std::optional<Json> keys = elementwise_keys(node, identity.op)) {
+        elementwise_.emplace(node, std::move(*keys), wishes_.chosen_experts);
+      }
     }
     return everything || keeps(identity);
   }
@@ -61,7 +68,7 @@ class Watcher {
     const char* buffer = ggml_backend_buffer_name(node->buffer);
     Seen seen{*current_, std::string(ggml_op_desc(node)) + " in " + buffer,
               current_->token_axis(node, count_rows(*current_)), Snapshot(node),
-              std::move(capture_)};
+              std::move(capture_), std::move(elementwise_)};
     if (seen.identity.kind == Kind::kScores) {
       scores_ = std::move(seen);  // Its mask comes with the softmax.
     } else {
@@ -80,6 +87,7 @@ class Watcher {
     int axis = 1;
     Snapshot output;
     std::optional<Capture> capture;
+    std::optional<ElementwiseCapture> elementwise;
   };
 
   /// Of a token among a node's rows; -1 if the node has none for it.
@@ -134,6 +142,8 @@ class Watcher {
       const int64_t row = row_of(seen.identity, wishes_.operand_rows[index]);
       if (seen.capture && row >= 0) {
         seen.capture->add_to(operands_[index], seen.output, seen.axis, row, cells_of(row));
+      } else if (seen.elementwise && row >= 0) {
+        seen.elementwise->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis, row);
       }
     }
     if (wishes_.all || keeps(seen.identity)) {
@@ -185,6 +195,7 @@ class Watcher {
   bool in_order_ = true;
   std::optional<Identity> current_;  ///< Of the node that was last asked about.
   std::optional<Capture> capture_;
+  std::optional<ElementwiseCapture> elementwise_;
   std::optional<Seen> scores_;
   std::vector<Cells> cells_;  ///< That each token sees, by the last mask.
 };

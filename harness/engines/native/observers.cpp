@@ -207,6 +207,11 @@ void TraceTap::summarise(RunSummary& summary) const {
   for (const Kernel* kernel : kernels) {
     summary.kernels.insert(kernel->name);
     summary.exact = summary.exact && kernel->guarantee == Guarantee::kExact;
+    // A fused kernel is exact, and so rounds nothing but a matmul's activations.
+    const oracle::Precision precision = oracle::precision_of(kernel->downcast);
+    const oracle::Precision none = oracle::Precision::kF32;
+    const bool attends = kernel->op == Attention::kName;
+    summary.declared.merge({attends ? none : precision, attends ? precision : none, none});
   }
 }
 

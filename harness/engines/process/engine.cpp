@@ -69,8 +69,8 @@ TracedNode in_our_order(TracedNode given, std::span<const int64_t> rows,
 /// It keeps the engine's books: positions, and which saved sequence holds which prefix.
 class ProcessSession final : public EngineSession {
  public:
-  ProcessSession(EngineProcess& process, SharedModel& model, SessionOptions options)
-      : process_(process), model_(model), options_(std::move(options)) {
+  ProcessSession(EngineProcess& process, SharedModel& model, SessionOptions options, ThreadPool& pool)
+      : process_(process), model_(model), pool_(pool), options_(std::move(options)) {
     if (options_.watch.keep && options_.watch.nodes == Watch::Nodes::kAll) {
       find_kept_nodes();
     }
@@ -110,7 +110,7 @@ class ProcessSession final : public EngineSession {
     for (size_t index = 0; index < operand_files(&capture); ++index) {
       const fs::path file = operand_file(index);
       std::vector<CapturedNode> nodes =
-          process_.checked("evaluate", [&] { return read_operands(file, weight); });
+          process_.checked("evaluate", [&] { return read_operands(file, weight, pool_); });
       fs::remove(file);
       for (CapturedNode& node : nodes) {
         node.rows = {trace.tokens[capture.rows[index]]};
@@ -122,6 +122,7 @@ class ProcessSession final : public EngineSession {
 
   void summarise(RunSummary& summary) const override {
     summary.exact = process_.description().common.exact;
+    summary.declared = process_.declared();
   }
 
   int64_t reuse_prefix(int32_t sequence, std::span<const Token> prompt) override {
@@ -279,6 +280,7 @@ class ProcessSession final : public EngineSession {
 
   EngineProcess& process_;
   SharedModel& model_;
+  ThreadPool& pool_;
   SessionOptions options_;
   std::vector<std::string> kept_names_;
   std::vector<Content> sequences_;
@@ -316,7 +318,7 @@ class ProcessEngine final : public Engine {
 
   std::unique_ptr<EngineSession> open_session(SharedModel& model,
                                               const SessionOptions& options) override {
-    return std::make_unique<ProcessSession>(processes_.load(setup_, model), model, options);
+    return std::make_unique<ProcessSession>(processes_.load(setup_, model), model, options, pool_);
   }
 
  private:

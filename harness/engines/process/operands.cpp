@@ -10,6 +10,10 @@
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "harness/ops/inputs.h"
+#include "reference/oracle/truth.h"
+#include <algorithm>
+#include <array>
+#include "harness/support/json.h"
 
 namespace lockstep {
 namespace {
@@ -18,15 +22,23 @@ using enum Operand::Kind;
 
 /// One entry of the file.
 struct Entry {
+  JsonValue keys;
+  ThreadPool& pool;
   std::string op;
-  float parameter = 0;  ///< Epsilon, or the scale.
   int64_t expert = 0;
   DType cache_type = DType::kF32;
   std::shared_ptr<const TensorSource> weight;
   std::map<std::string, Tensor> parts;
 
+  float real(const char* key) const { return static_cast<float>(keys[key].real()); }
+  float real(const char* key, float usual) const { return keys.find(key) ? real(key) : usual; }
   const Tensor& x() const { return parts.at("x"); }
   const Tensor& y() const { return parts.at("y"); }
+};
+
+/// A node that is well formed, and that we cannot check.
+struct NoInstance : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 void expect(bool holds) {
@@ -48,7 +60,7 @@ Operand per_token(const Tensor& tensor, const Shape& shape) {
 /// Of an expert, with that expert's matrix alone.
 OpInstance weight_matmul(const Entry& entry) {
   if (!entry.weight) {
-    refuse("its weights could not be read");
+    throw NoInstance("its weights could not be read");
   }
   const Shape& shape = entry.weight->type.shape;
   const int64_t rows = entry.y().shape().width();
@@ -108,7 +120,7 @@ OpInstance attention(const Entry& entry) {
          x == entry.y().shape());
   std::vector<int32_t> pages(ceil_div(keys.shape()[1], kPageSize));
   std::iota(pages.begin(), pages.end(), 0);
-  return {Attention{entry.parameter},
+  return {Attention{entry.real("scale")},
           {per_token(entry.x(), {1, x.rows(), x.width()}),
            {kKeyCache, paged(keys)},
            {kShared, paged(values)},
@@ -117,26 +129,121 @@ OpInstance attention(const Entry& entry) {
            {kShared, indices(pages, {1, std::ssize(pages)})}}};
 }
 
-/// Throws an InputError that says why there is none.
-OpInstance instance_of(const Entry& entry) {
+Operand rows_of(const Tensor& tensor) {
+  return per_token(tensor, {tensor.shape().rows(), tensor.shape().width()});
+}
+
+/// An operand that the engine has computed on the way, and does not show.
+Tensor by_oracle(const Op& op, const std::vector<Tensor>& inputs, ThreadPool& pool) {
+  std::vector<oracle::Array> arrays;
+  arrays.reserve(inputs.size());
+  oracle::Request request{.pool = &pool};
+  for (const Tensor& input : inputs) {
+    request.inputs.push_back(&arrays.emplace_back(oracle::decode(input.type(), input.bytes())));
+  }
+  const oracle::Array result = oracle::evaluate(op, request).result;
+  return Tensor::from_floats(result.type, std::vector<float>(result.values.begin(), result.values.end()));
+}
+
+OpInstance rope(const Entry& entry) {
+  const Shape& x = entry.x().shape();
+  const auto position = static_cast<int32_t>(entry.keys["position"].integer());
+  const RopeTable table{.pairs = entry.keys.find("pairs") ? entry.keys["pairs"].integer() : x.width() / 2,
+                        .base = entry.real("base"),
+                        .stretch = entry.real("stretch", 1),
+                        .ramp_start = entry.real("ramp_start", -1),
+                        .ramp_end = entry.real("ramp_end", 0),
+                        .magnitude = entry.real("magnitude", 1)};
+  expect(position >= 0 && 2 * table.pairs <= x.width());
+  std::vector<Tensor> inputs = {indices({position})};
+  table.infer(inputs[0].type());
+  if (const auto divisors = entry.parts.find("divisors"); divisors != entry.parts.end()) {
+    expect(divisors->second.shape().elements() == table.pairs);
+    inputs.push_back(per_token(divisors->second, {table.pairs}).tensor);
+  }
+  constexpr std::array<std::string_view, 2> kStyles = {"adjacent", "half_split"};
+  return {.op = Rope{static_cast<RopeStyle>(read_name(entry.keys["style"], kStyles))},
+          .operands = {per_token(entry.x(), {1, x.rows(), x.width()}),
+                       {kPerToken, by_oracle(table, inputs, entry.pool)}},
+          .angle_error = 0x1p-21 * position};
+}
+
+/// x with `other`, which may be one row or one column; for a gate, x after its activation.
+OpInstance with_other(const Entry& entry) {
+  const Shape& x = entry.x().shape();
+  expect(entry.parts.contains("other"));
+  const Tensor& other = entry.parts.at("other");
+  const Shape& shape = other.shape();
+  expect((shape.rows() == x.rows() || shape.rows() == 1) && (shape.width() == x.width() || shape.width() == 1));
+  Operand first = rows_of(entry.x());
+  if (entry.op.ends_with("glu")) {
+    first.tensor = by_oracle(entry.op == "swiglu" ? Op(Silu{}) : Op(Gelu{}), {first.tensor}, entry.pool);
+  }
+  Operand second = rows_of(other);
+  second.kind = shape.rows() == x.rows() ? kPerToken : kShared;
+  return {entry.op == "add" ? Op(Add{}) : Op(Mul{}), {std::move(first), std::move(second)}};
+}
+
+/// Rewrites `y`, the chosen experts in any order, as our own op has them. Of equal scores the engine
+/// may choose any, so a chosen one is raised by an ulp.
+OpInstance route(Entry& entry) {
+  std::vector<float> scores = entry.x().to_floats();
+  std::vector<float> routes = entry.y().to_floats();
+  const int64_t chosen = std::ssize(routes);
+  expect(chosen <= std::ssize(scores) && std::ranges::all_of(routes, [&](float expert) {
+    return expert >= 0 && expert < static_cast<float>(scores.size());
+  }));
+  std::ranges::sort(routes);
+  for (int64_t slot = 0; slot < chosen; ++slot) {
+    float& score = scores[static_cast<size_t>(routes[slot])];
+    routes.push_back(score = std::nextafter(score, HUGE_VALF));
+  }
+  entry.parts["y"] = Tensor::from_floats({DType::kF32, {2, chosen}}, routes);
+  return {Route{chosen, false},
+          {{kPerToken, Tensor::from_floats({DType::kF32, {1, std::ssize(scores)}}, scores)}}};
+}
+
+/// An op whose output has the shape of x.
+OpInstance same_shape(const Entry& entry) {
+  const std::string& op = entry.op;
+  const auto on_rows = [&](const Op& concrete) {
+    expect(entry.x().shape() == entry.y().shape());
+    return OpInstance{concrete, {rows_of(entry.x())}};
+  };
+  if (op == "rms_norm" || op == "layer_norm") {
+    const float epsilon = entry.real("epsilon");
+    return on_rows(op == "rms_norm" ? Op(RmsNorm{epsilon}) : Op(LayerNorm{epsilon}));
+  }
+  if (op == "softmax") {
+    return on_rows(Softmax{entry.real("scale")});
+  }
+  if (op == "silu" || op == "gelu") {
+    return on_rows(op == "silu" ? Op(Silu{}) : Op(Gelu{}));
+  }
+  if (op == "scale") {
+    OpInstance instance = on_rows(Mul{});
+    instance.operands.push_back({kShared, Tensor::from_floats({DType::kF32, {1, 1}}, std::array{entry.real("scale")})});
+    return instance;
+  }
+  if (op != "rope" && op != "add" && op != "mul" && op != "swiglu" && op != "geglu") {
+    throw NoInstance("the oracle does not know its op");
+  }
+  expect(entry.x().shape() == entry.y().shape());
+  return op == "rope" ? rope(entry) : with_other(entry);
+}
+
+/// Throws an InputError for an entry that breaks the protocol.
+OpInstance instance_of(Entry& entry) {
   if (entry.op == "matmul" || entry.op == "expert_matmul") {
     return weight_matmul(entry);
   }
   if (entry.op == "scores" || entry.op == "values") {
     return cache_matmul(entry);
   }
-  if (entry.op == "attention") {
-    return attention(entry);
+  if (entry.op == "route") {
+    return route(entry);
   }
-  const std::map<std::string, Op> row_ops = {{"rms_norm", RmsNorm{entry.parameter}},
-                                             {"layer_norm", LayerNorm{entry.parameter}},
-                                             {"softmax", Softmax{entry.parameter}}};
-  if (!row_ops.contains(entry.op)) {
-    refuse("the oracle does not know its op");
-  }
-  const Shape& x = entry.x().shape();
-  expect(x == entry.y().shape());
-  return {row_ops.at(entry.op), {per_token(entry.x(), {x.rows(), x.width()})}};
+  return entry.op == "attention" ? attention(entry) : same_shape(entry);
 }
 
 Tensor read_part(const std::string& name, const RawTensor& raw) {
@@ -150,19 +257,15 @@ Tensor read_part(const std::string& name, const RawTensor& raw) {
   return tensor;
 }
 
-Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const WeightLookup& weights) {
-  Entry entry{.op = json["op"].text(),
+Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const WeightLookup& weights, ThreadPool& pool) {
+  Entry entry{.keys = json, .pool = pool, .op = json["op"].text(),
               .expert = json.find("expert") ? json["expert"].integer() : 0,
               .weight = json.find("weight") ? weights(json["weight"].text()) : nullptr};
-  if (entry.op.ends_with("_norm") || entry.op == "softmax" || entry.op == "attention") {
-    entry.parameter =
-        static_cast<float>(json[entry.op.ends_with("_norm") ? "epsilon" : "scale"].real());
-  }
   if (json.find("type") && json["type"].text() == "f16") {
     entry.cache_type = DType::kF16;
   }
   const std::string name = json["name"].text();
-  for (const std::string part : {"x", "y", "keys", "values"}) {
+  for (const std::string part : {"x", "y", "keys", "values", "other", "divisors"}) {
     if (const auto found = file.tensors.find(fmt::format("{}/{}", name, part));
         found != file.tensors.end()) {
       entry.parts[part] = read_part(found->first, found->second);
@@ -174,8 +277,8 @@ Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const Weigh
 }
 
 CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
-                       const WeightLookup& weights) {
-  Entry entry = read_entry(json, file, weights);
+                       const WeightLookup& weights, ThreadPool& pool) {
+  Entry entry = read_entry(json, file, weights, pool);
   CapturedNode node{.location = {json["name"].text(), entry.op},
                     .result = {entry.y()},
                     .output_type = entry.y().type().to_string()};
@@ -183,10 +286,10 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
     node.location.layer = static_cast<int>(layer->integer());
   }
   try {
-    node.instance = std::make_shared<OpInstance>(instance_of(entry));
+    node.instance = std::make_shared<OpInstance>(with_context("node " + printable(node.location.node), [&] { return instance_of(entry); }));
     const int64_t rows = node.instance->rows();
     node.result.values = per_token(entry.y(), {rows, entry.y().shape().elements() / rows}).tensor;
-  } catch (const InputError& error) {
+  } catch (const NoInstance& error) {
     node.why_no_instance = error.what();
   }
   if (entry.weight) {
@@ -195,10 +298,11 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
   Digest inputs;
   entry.parts.erase("y");
   for (auto& [name, part] : entry.parts) {
-    const TensorType type{name == "x" ? DType::kF32 : entry.cache_type, part.shape()};
+    const bool is_cache = name == "keys" || name == "values";
+    const TensorType type{is_cache ? entry.cache_type : DType::kF32, part.shape()};
     node.input_types.push_back(type.to_string());
     inputs.add(name).add(part.shape().to_string()).add_values(std::span(part.bytes()));
-    if (name != "x" && part.shape().rank() == 3) {
+    if (is_cache && part.shape().rank() == 3) {
       node.cells[name == "keys" ? 0 : 1] = std::move(part);
     }
   }
@@ -209,14 +313,14 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
 }  // namespace
 
 std::vector<CapturedNode> read_operands(const std::filesystem::path& path,
-                                        const WeightLookup& weights) {
+                                        const WeightLookup& weights, ThreadPool& pool) {
   SafetensorsFile file = read_whole_safetensors(path);
   if (file.metadata["format"] != "lockstep-operands" || file.metadata["version"] != "1") {
     refuse("the operands are not of the format lockstep-operands, version 1");
   }
   std::vector<CapturedNode> nodes;
   for (const JsonValue& json : JsonValue::parse(file.metadata["nodes"], "nodes").list()) {
-    nodes.push_back(read_node(json, file, weights));
+    nodes.push_back(read_node(json, file, weights, pool));
   }
   return nodes;
 }

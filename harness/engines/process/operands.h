@@ -12,6 +12,6 @@ using WeightLookup = std::function<std::shared_ptr<const TensorSource>(const std
 
 /// In the order that they ran, and without their rows. Throws an InputError for a malformed file.
 std::vector<CapturedNode> read_operands(const std::filesystem::path& path,
-                                        const WeightLookup& weights);
+                                        const WeightLookup& weights, ThreadPool& pool);
 
 }  // namespace lockstep

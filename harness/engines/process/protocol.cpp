@@ -109,6 +109,17 @@ Description read_common(const JsonValue& answer, const std::string& name) {
   return common;
 }
 
+/// Each word allows the coarsest of its kind.
+KnownPrecisions read_precision(const std::optional<JsonValue>& word) {
+  using enum oracle::Precision;
+  constexpr std::array<std::string_view, 4> kWords = {"f32", "f16", "bf16", "int8"};
+  const std::array<KnownPrecisions, 4> known = {{{kF32, kF32, kF32},
+                                                 {kF16Sums, kF16Sums, kF16},
+                                                 {kBf16, kBf16, kBf16},
+                                                 {kInt8UnroundedSums, kF16Sums, kF16}}};
+  return word ? known.at(read_name(*word, kWords)) : KnownPrecisions{};
+}
+
 ProgramDescription read_description(const JsonValue& answer, const std::string& name) {
   if (answer["protocol"].integer() != kProtocol) {
     answer["protocol"].refuse_as(
@@ -156,7 +167,7 @@ fs::path find_program(const Setup& setup) {
 }
 
 bool ProgramDescription::obeys(const std::string& axis) const {
-  return axes.contains(axis) || axis == "batch" || axis == "engine" ||
+  return axes.contains(axis) || axis == "batch" || axis == "context" || axis == "engine" ||
          axis.starts_with(kVariablePrefix);
 }
 
@@ -207,7 +218,8 @@ JsonValue EngineProcess::ask(const char* kind, Json request) {
     throw InputError(said("refused"));
   }
   if (answer.find("unavailable")) {
-    throw Unavailable(said("unavailable"));
+    const bool was_running = kind == std::string_view("start") || kind == std::string_view("evaluate");
+    was_running ? throw Unavailable(said("unavailable")) : throw Unsupported(said("unavailable"));
   }
   if (answer.find("failed")) {
     throw EngineFailure(said("failed"));
@@ -225,6 +237,7 @@ void EngineProcess::load(const fs::path& model, DType kv_type, const Setup& setu
       "load",
       {{"model", fs::absolute(model).string()}, {"kv_type", name_of(kv_type)}, {"setup", values}});
   model_file_ = model;
+  declared_ = checked("load", [&] { return read_precision(answer.find("precision")); });
   vocabulary_ = checked("load", [&] { return count_in(answer["vocabulary"], 1); });
   context_ = checked("load", [&] {
     return answer.find("context") ? count_in(answer["context"], 1)

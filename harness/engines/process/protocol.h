@@ -44,6 +44,8 @@ class EngineProcess {
   const std::filesystem::path& model_file() const { return model_file_; }
   int64_t vocabulary() const { return vocabulary_; }
   int64_t context() const { return context_; }
+  /// What the program says of the loaded model.
+  const KnownPrecisions& declared() const { return declared_; }
   EncodedText tokenize(const std::string& text, bool parse_special);
 
   JsonValue ask(const char* kind, Json request);
@@ -69,6 +71,7 @@ class EngineProcess {
   std::filesystem::path model_file_;
   int64_t vocabulary_ = 0;
   int64_t context_ = 0;
+  KnownPrecisions declared_;
 };
 
 /// Only one program runs at a time, since each may fill a GPU.

@@ -10,6 +10,8 @@
 #include "engine/runtime/weights.h"
 #include "harness/ops/inputs.h"
 #include "harness/trace/difference.h"
+#include "harness/check/checker.h"
+#include <fmt/core.h>
 
 namespace lockstep {
 namespace {
@@ -17,7 +19,6 @@ namespace {
 /// Two orders agree on one output by luck about half the time, so a narrow product gets more rows
 /// to try, one after another.
 constexpr int64_t kFewestOutputs = 64;
-constexpr int64_t kLargestRepeated = 32;
 
 class Prober {
  public:
@@ -37,16 +38,21 @@ class Prober {
   }
 
   /// The results that the places of one batch get.
-  std::vector<int64_t> results_at(int64_t batch, Engine& engine) {
+  std::vector<int64_t> results_at(const Side& side, Checker& checker) {
+    const int64_t batch = side.batch();
     std::vector<std::vector<uint64_t>> places(batch);
     for (int64_t row = 0; row < rows_.shape()[0]; ++row) {
       instance_.operands[1].tensor = take_rows(rows_, std::vector(batch, row));
-      const Tensor output = engine.run_op(instance_, batch, {}).values;
+      const OpResult result = side.run_op(instance_);
+      const Tensor& output = result.values;
       finite_ = finite_ && all_finite(output.values<float>());
       const std::vector<uint64_t> digests =
-          row_digests(output.values<float>(), instance_.width(), engine.pool());
+          row_digests(output.values<float>(), instance_.width(), checker.pool());
       for (int64_t place = 0; place < batch; ++place) {
         places[place].push_back(digests[place]);
+        if (!fault_ && checked_.insert(digests[place]).second) {
+          check(result, place, side, checker);
+        }
       }
     }
     std::set<int64_t> results;
@@ -59,13 +65,29 @@ class Prober {
   int64_t results() const { return std::ssize(numbers_); }
   bool finite() const { return finite_; }
 
+ const std::optional<std::string>& fault() const { return fault_; }
+
  private:
+  /// All the values of one row, which stands for every row that has its bits.
+  void check(const OpResult& result, int64_t place, const Side& side, Checker& checker) {
+    const std::vector rows = {place};
+    const OpInstance row = with_rows(instance_, rows);
+    OracleSample sample(row, row.width(), kEveryValue, {}, checker.pool(), &checker.weights());
+    const NodeCheck found = checker.check(sample, {.values = take_rows(result.values, rows), .downcast = result.downcast, .stray_write = result.stray_write},
+                                          side, [&] { return instance_; });
+    if (found.failed()) {
+      fault_ = fmt::format("at batch {}, {}", side.batch(), found.failure());
+    }
+  }
+
   Inputs inputs_;
   std::shared_ptr<const TensorSource> source_;
   Weights weights_;
   OpInstance instance_;
   Tensor rows_;
   bool finite_ = true;
+  std::optional<std::string> fault_;
+  std::set<uint64_t> checked_;
   std::map<std::vector<uint64_t>, int64_t> numbers_;
 };
 
@@ -93,15 +115,17 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
                                          std::ssize(probe.threads));
   double done = 0;
   BatchMap map;
+  Checker checker(probe.engines->pool());
   for (const int64_t wanted : probe.threads) {
     const Setup setup = Setup(probe.setup).set("threads", std::to_string(wanted));
     const std::shared_ptr<Engine> engine = probe.engines->open(setup);
     std::map<std::vector<int64_t>, std::vector<int64_t>> batches_by_results;
     for (const int64_t batch : probe.batches) {
-      const std::vector<int64_t> results = prober.results_at(batch, *engine);
+      const Side side = Side{setup, engine}.with_batch(batch);
+      const std::vector<int64_t> results = prober.results_at(side, checker);
       batches_by_results[results].push_back(batch);
       map.repeatable = map.repeatable &&
-                       (batch > kLargestRepeated || prober.results_at(batch, *engine) == results);
+                       prober.results_at(side, checker) == results;
       done += static_cast<double>(batch);
       if (probe.on_progress) {
         probe.on_progress(done / total);
@@ -115,6 +139,7 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
   }
   map.results = prober.results();
   map.finite = prober.finite();
+  map.fault = prober.fault();
   std::stable_sort(map.groups.begin(), map.groups.end(),
                    [](const auto& a, const auto& b) { return a.batches[0] < b.batches[0]; });
   return map;

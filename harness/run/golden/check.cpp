@@ -60,6 +60,31 @@ void check_exact(const GoldenStore& store, Result& result, Measurements& measure
   }
 }
 
+GoldenState state_of(GoldenStatus status, const std::string& environment, const Baseline::Group& group,
+                     const Measurements& measured) {
+  GoldenState state{status, environment, group.error, group.drift, {}, group.gap, group.envelope};
+  if (status == GoldenStatus::kMatched) {
+    state.reason = group.reason;
+  } else if (group.fingerprint && measured.fingerprint) {
+    state.movement = Movement::between(*group.fingerprint, *measured.fingerprint);
+  }
+  return state;
+}
+
+/// The group of this setup, or else of its like with another thread count.
+const Baseline::Group* nearest_group(const Baseline& baseline, const Setup& setup) {
+  const auto without_threads = [](const std::string& key) {
+    std::vector<std::string> choices = split(key, ',');
+    std::erase_if(choices, [](const std::string& choice) { return choice.starts_with("threads="); });
+    return choices;
+  };
+  const auto like = std::ranges::find_if(baseline.groups, [&](const Baseline::Group& group) {
+    return std::ranges::count(group.setups, without_threads(setup.baseline_key()), without_threads) > 0;
+  });
+  const Baseline::Group* own = baseline.find(setup);
+  return own != nullptr || like == baseline.groups.end() ? own : &*like;
+}
+
 /// Of the baselines that have this result, the one whose environment shares the most facts; and
 /// of those the latest.
 GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& result,
@@ -69,39 +94,56 @@ GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& 
   for (const auto& [environment, set] : store.baselines) {
     const Baseline* baseline = store.baseline(environment, result);
     const bool usable = baseline != nullptr && staleness(baseline->provenance, measured).empty();
-    const Baseline::Group* group = usable ? baseline->find(result.setup) : nullptr;
+    const Baseline::Group* group = usable ? nearest_group(*baseline, result.setup) : nullptr;
     const int64_t shared = std::ranges::count_if(set.facts, [&](const auto& fact) {
       return facts.contains(fact.first) && facts.at(fact.first) == fact.second;
     });
     if (group != nullptr && std::pair(shared, baseline->order.value_or(0)) > best) {
       best = {shared, baseline->order.value_or(0)};
-      state = {GoldenStatus::kNew, environment, group->error, group->drift};
+      state = state_of(GoldenStatus::kNew, environment, *group, measured);
     }
+  }
+  // Another backend or engine has other arithmetic, and so says nothing of how far this one moved.
+  if (backend_of_environment(state.environment.value_or("")) != backend_of_environment(measured.environment.value_or(""))) {
+    state.movement.reset();
   }
   return state;
 }
 
-void check_bounded(const GoldenStore& store, const Facts& facts, Result& result,
+void check_bounded(const GoldenStore& store, bool is_frozen, const Facts& facts, Result& result,
                    Measurements& measured) {
+  const GoldenState state = baseline_state(store, facts, result, measured);
   const Baseline* baseline = store.baseline(measured.environment.value_or(""), result);
-  const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
-  if (!store.knows(result)) {
+  const bool has_baselines = std::ranges::any_of(store.baselines, [&](const auto& entry) {
+    return entry.second.cases.contains(result.case_name);
+  });
+  const std::string moved = state.movement ? state.movement->to_string() : "";
+  if (!store.knows(result) || (is_frozen && !has_baselines && result.setup.get("blas-core").empty())) {
     record_golden(result, measured, {GoldenStatus::kMissing}, kMissing);
-  } else if (group == nullptr) {
-    measured.golden = nearest(store, facts, result, measured);
-  } else if (const std::string stale = staleness(baseline->provenance, measured); !stale.empty()) {
-    record_golden(result, measured, {GoldenStatus::kOutdated}, stale);
-  } else if (group->digest != short_digest(measured.digest)) {
-    record_golden(result, measured,
-                  {GoldenStatus::kDiffers, measured.environment, group->error, group->drift},
-                  fmt::format("the digest is {}, but this library gave {} on this hardware before",
-                              short_digest(measured.digest), group->digest));
+  } else if (state.state == GoldenStatus::kNew) {
+    measured.golden = state;
+    if (state.movement) {
+      result.check(CheckKind::kMovement, state.movement->is_rounding() ? "" : fmt::format("since {}, {}", state.environment.value_or(""), moved));
+    }
+  } else if (state.state == GoldenStatus::kOutdated) {
+    record_golden(result, measured, state, staleness(baseline->provenance, measured));
+  } else if (state.state == GoldenStatus::kDiffers) {
+    record_golden(result, measured, state,
+                  fmt::format("the digest is {}, but this library gave {} on this hardware before{}{}",
+                              short_digest(measured.digest), baseline->find(result.setup)->digest, moved.empty() ? "" : "; ", moved));
   } else {
-    record_golden(
-        result, measured,
-        {GoldenStatus::kMatched, measured.environment, group->error, group->drift, group->reason},
-        "");
+    record_golden(result, measured, state, "");
   }
+}
+
+Levels levels_in(const GoldenState& golden) {
+  Levels levels;
+  for (const auto& [figure, level] : {std::pair("drift", golden.drift), std::pair("error", golden.error), std::pair("gap", golden.gap)}) {
+    if (level) {
+      levels[figure] = *level;
+    }
+  }
+  return levels;
 }
 
 /// What the nearest baseline had, if it says anything of a result: it must be of the same backend,
@@ -116,18 +158,11 @@ std::optional<Levels> nearest_levels(const Result& result) {
           backend_of_environment(result.measured->environment.value_or(""))) {
     return std::nullopt;
   }
-  Levels levels;
-  for (const auto& [figure, level] :
-       {std::pair("drift", golden.drift), std::pair("error", golden.error)}) {
-    if (level) {
-      levels[figure] = *level;
-    }
-  }
-  return levels;
+  return levels_in(golden);
 }
 
 bool can_excuse(CheckKind check) {
-  return check == CheckKind::kLimit || check == CheckKind::kBound || check == CheckKind::kRepeat;
+  return check == CheckKind::kLimit || check == CheckKind::kRepeat || is_bound(check);
 }
 
 const Variance* find_variance(const GoldenStore& store, const std::string& name,
@@ -154,7 +189,8 @@ void check_growth(double limit, std::span<Result> results) {
     const GoldenState golden = result.measured->golden.value_or(GoldenState{});
     // The stored figures have four digits.
     const std::string moves =
-        describe_growth(stored.at(result.family), levels_of(*result.measured), limit * 1.001);
+        describe_growth(stored.at(result.family), levels_of(*result.measured), limit * 1.001,
+ growth_floor(golden.envelope, result.measured->envelope));
     result.check(CheckKind::kGrowth,
                  moves.empty() ? ""
                                : fmt::format("{}, more than {} times the baseline of {}", moves,
@@ -162,7 +198,32 @@ void check_growth(double limit, std::span<Result> results) {
   }
 }
 
-void check_golden(const GoldenStore& store, const Facts& facts, Result& result) {
+GoldenState baseline_state(const GoldenStore& store, const Facts& facts, const Result& result,
+                           const Measurements& measured) {
+  const std::string environment = measured.environment.value_or("");
+  const Baseline* baseline = store.baseline(environment, result);
+  const Baseline::Group* group = baseline != nullptr ? baseline->find(result.setup) : nullptr;
+  if (group == nullptr) {
+    return nearest(store, facts, result, measured);
+  }
+  if (!staleness(baseline->provenance, measured).empty()) {
+    return {GoldenStatus::kOutdated};
+  }
+  const bool matches = group->digest == short_digest(measured.digest);
+  return state_of(matches ? GoldenStatus::kMatched : GoldenStatus::kDiffers, environment, *group, measured);
+}
+
+std::string worsening(const GoldenState& baseline, const Measurements& measured, double limit) {
+  if (baseline.movement && !baseline.movement->is_rounding()) {
+    return baseline.movement->to_string();
+  }
+  const bool is_own = backend_of_environment(baseline.environment.value_or("")) == backend_of_environment(measured.environment.value_or(""));
+  return baseline.error && is_own && baseline.state != GoldenStatus::kMatched
+             ? describe_growth({{"error", *baseline.error}}, levels_of(measured), limit, growth_floor(baseline.envelope, measured.envelope))
+             : "";
+}
+
+void check_golden(const GoldenStore& store, bool is_frozen, const Facts& facts, Result& result) {
   if (!result.measured) {
     return;
   }
@@ -170,7 +231,7 @@ void check_golden(const GoldenStore& store, const Facts& facts, Result& result) 
   if (measured.universal()) {
     check_exact(store, result, measured);
   } else {
-    check_bounded(store, facts, result, measured);
+    check_bounded(store, is_frozen, facts, result, measured);
   }
 }
 
@@ -240,7 +301,7 @@ Variance variance_of(std::span<const Result> results, const Levels& limits,
   std::erase_if(levels, [&](const auto& level) {
     const std::string& figure = level.first;
     return figure != "drift" && figure != "error" &&
-           !(checks.contains(CheckKind::kBound) && figure == "bound") &&
+           !(std::ranges::any_of(checks, is_bound) && figure == "bound") &&
            !(checks.contains(CheckKind::kLimit) && limits.contains(figure));
   });
   return {note, {checks.begin(), checks.end()}, levels};

@@ -46,6 +46,9 @@ struct Baseline {
     std::vector<std::string> setups;
     std::optional<double> drift;
     std::optional<std::string> reason;
+    std::optional<double> gap;
+    std::optional<double> envelope;
+    std::optional<Fingerprint> fingerprint;
   };
   Provenance provenance;
   std::vector<Group> groups;
@@ -89,9 +92,18 @@ struct GoldenStore {
 };
 
 /// An exact result must match its golden, which must exist. A bounded one must match the baseline
-/// of its environment if there is one; if not it is new, and is shown against the nearest baseline.
-/// Either fails if the store knows nothing of its case. `facts` are those of its environment.
-void check_golden(const GoldenStore& store, const Facts& facts, Result& result);
+/// of its environment if there is one. If not it is new, and its logits may be no further from the
+/// nearest baseline's than rounding accounts for. Either fails if the store knows nothing of its
+/// case, and so does a bounded result of a frozen case that has no baseline at all. `facts` are
+/// those of its environment.
+void check_golden(const GoldenStore& store, bool is_frozen, const Facts& facts, Result& result);
+
+/// What the baseline of a bounded result says of it, or else the nearest baseline.
+GoldenState baseline_state(const GoldenStore& store, const Facts& facts, const Result& result,
+                           const Measurements& measured);
+
+/// How a result is worse than that baseline; empty if it is not.
+std::string worsening(const GoldenState& baseline, const Measurements& measured, double limit);
 
 /// Holds the new results of one case to their nearest baseline: drift and error may be `limit`
 /// times the largest that their family had there.
@@ -128,6 +140,7 @@ struct GoldenChange {
   std::optional<double> error_before;
   std::optional<double> error_after;
   bool has_bits = true;  ///< False for a variance or a hash.
+  std::optional<Movement> movement;
 
   bool is_exact() const;
 
@@ -146,7 +159,7 @@ struct Acceptance {
   /// The checks that a new variance may excuse, beside `limit`.
   std::set<CheckKind> excuses;
   bool prune = false;  ///< Whether references that these cases do not need are removed.
-  bool write = false;  ///< If not, it only says what would change.
+  bool write = false;  ///< If not, it only says what would change, for results that fail too.
 };
 
 /// Takes a run that was compared with no goldens into those of `folder`. If failures remain that it

@@ -10,6 +10,7 @@
 #include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/trace/trace.h"
+#include "harness/run/results/json.h"
 
 namespace lockstep {
 namespace {
@@ -23,11 +24,9 @@ double rounded(double figure) {
   return std::strtod(fmt::format("{:.3e}", figure).c_str(), nullptr);
 }
 
-std::optional<double> error_of(const Measurements& measured) {
-  if (!measured.accuracy) {
-    return std::nullopt;
-  }
-  return rounded(measured.accuracy->difference.relative);
+std::optional<double> level_of(const Measurements& measured, const std::string& figure) {
+  const Levels levels = levels_of(measured);
+  return levels.contains(figure) ? std::optional(rounded(levels.at(figure))) : std::nullopt;
 }
 
 /// In the order of their names.
@@ -81,6 +80,9 @@ void fields(Visit& visit, Baseline::Group& group) {
   visit("drift", group.drift);
   visit("setups", group.setups);
   visit("reason", group.reason);
+  visit("gap", group.gap);
+  visit("envelope", group.envelope);
+  visit("fingerprint", group.fingerprint);
 }
 
 template <typename Visit>
@@ -103,7 +105,7 @@ Provenance Provenance::of(const Measurements& measured) {
 }
 
 Golden Golden::of(const Measurements& measured) {
-  return {Provenance::of(measured), measured.digest, error_of(measured), measured.layer_digests};
+  return {Provenance::of(measured), measured.digest, level_of(measured, "error"), measured.layer_digests};
 }
 
 const Baseline::Group* Baseline::find(const Setup& setup) const {
@@ -128,9 +130,12 @@ void Baseline::record(const Setup& setup, const Measurements& measured,
   std::erase_if(groups, [](const Group& group) { return group.setups.empty(); });
   const auto same = std::ranges::find(groups, digest, &Group::digest);
   Group& group =
-      same != groups.end() ? *same : groups.emplace_back(Group{digest, error_of(measured)});
+      same != groups.end() ? *same : groups.emplace_back(Group{digest, level_of(measured, "error")});
   group.setups.push_back(setup.baseline_key());
   group.drift = std::max(group.drift.value_or(0), rounded(measured.drift.difference.relative));
+  group.gap = std::max(group.gap, level_of(measured, "gap"));
+  group.envelope = measured.envelope ? std::optional(rounded(*measured.envelope)) : std::nullopt;
+  group.fingerprint = measured.fingerprint;
   group.reason = reason ? reason : group.reason;
 }
 

@@ -41,17 +41,19 @@ std::optional<GoldenChange> update_exact(GoldenStore& store, const Result& resul
 }
 
 std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Result& result,
-                                            const Golden& fresh, const std::string& environment) {
+                                            const Measurements& measured, const Facts& facts) {
+  const std::string environment = measured.environment.value_or("");
+  const Golden fresh = Golden::of(measured);
   const Baseline* old = before.baseline(environment, result);
   const Baseline::Group* group = old != nullptr ? old->find(result.setup) : nullptr;
-  GoldenChange change{result.case_name, environment, kAdded, {}, fresh.error};
-  if (group == nullptr) {
-    return change;
-  }
-  if (old->provenance == fresh.provenance && group->digest == short_digest(fresh.digest)) {
+  const GoldenState state = baseline_state(before, facts, result, measured);
+  const GoldenChange change{.case_name = result.case_name, .reference = environment,
+                            .error_before = state.movement ? state.error : std::nullopt,
+                            .error_after = fresh.error, .movement = state.movement};
+  if (state.state == GoldenStatus::kMatched) {
     return std::nullopt;
   }
-  return replacing(change, fresh, old->provenance, group->error);
+  return group == nullptr ? change : replacing(change, fresh, old->provenance, group->error);
 }
 
 std::optional<int64_t> next_order(const GoldenStore& before, const std::string& environment,
@@ -76,6 +78,9 @@ void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) 
   } else {
     same->error_before = std::max(same->error_before, change.error_before);
     same->error_after = std::max(same->error_after, change.error_after);
+    if (change.movement && (!same->movement || change.movement->relative > same->movement->relative)) {
+      same->movement = change.movement;
+    }
   }
 }
 
@@ -92,11 +97,9 @@ void prune(std::map<std::string, Entry>& entries, const std::string& reference,
   }
 }
 
-/// Every result of `report` must have passed or been skipped. For a baseline the errors are the
-/// largest among the setups that moved.
+/// For a baseline the errors are the largest among the setups that moved.
 std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& report,
                                          const std::optional<std::string>& reason) {
-  LOCKSTEP_ASSERT(report.count(Status::kFailed) == 0);
   const GoldenStore before = store;
   std::vector<GoldenChange> changes;
   for (const Result& result : report.results) {
@@ -108,7 +111,7 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
     const std::optional<GoldenChange> change =
         measured.universal()
             ? update_exact(store, result, fresh, reason)
-            : baseline_change(before, result, fresh, measured.environment.value_or(""));
+            : baseline_change(before, result, measured, report.libraries.at(measured.environment.value_or("")));
     if (change) {
       merge_into(changes, *change);
     }
@@ -184,10 +187,9 @@ class Acceptor {
 
   /// A --reason that was meant for a new text must not also accept a wrong answer.
   bool may_excuse(const Result& result) const {
-    const bool within_bound =
-        result.measured && result.measured->bound.value_or(BoundScore{}).holds();
+    const bool within_bound = result.measured && levels_of(*result.measured)["bound"] <= 1;
     const auto is_meant = [&](CheckKind check) {
-      return check == CheckKind::kLimit || acceptance_.excuses.contains(check) ||
+      return check == CheckKind::kLimit || acceptance_.excuses.contains(is_bound(check) ? CheckKind::kBound : check) ||
              (check == CheckKind::kVariance &&
               (within_bound || acceptance_.excuses.contains(CheckKind::kBound)));
     };
@@ -247,6 +249,21 @@ class Acceptor {
   const Acceptance& acceptance_;
 };
 
+/// A result that is worse than its baseline is stored only with a reason.
+void fail_worse_results(const GoldenStore& store, const std::vector<Case>& cases, Report& report) {
+  for (Result& result : report.results) {
+    if (!result.measured || result.measured->universal()) {
+      continue;
+    }
+    const Measurements& measured = *result.measured;
+    const GoldenState baseline = baseline_state(store, report.libraries.at(measured.environment.value_or("")), result, measured);
+    const double limit = growth_limit(*std::ranges::find(cases, result.case_name, &Case::name));
+    if (const std::string worse = worsening(baseline, measured, limit); !worse.empty()) {
+      result.check(CheckKind::kMovement, fmt::format("since {}, {}", baseline.environment.value_or(""), worse));
+    }
+  }
+}
+
 }  // namespace
 
 bool GoldenChange::is_exact() const {
@@ -281,7 +298,10 @@ std::optional<std::vector<GoldenChange>> accept_run(const std::vector<Case>& cas
     acceptor.take(*std::ranges::find(cases, first->case_name, &Case::name), {first, end});
     first = end;
   }
-  if (!report.passed()) {
+  if (!acceptance.reason) {
+    fail_worse_results(store, cases, report);
+  }
+  if (!report.passed() && acceptance.write) {
     return std::nullopt;
   }
 

@@ -66,7 +66,6 @@ template <typename Visit>
 void fields(Visit& visit, LossChange& change) {
   visit("mean", change.mean);
   visit("standard_error", change.standard_error);
-  visit("verdict", change.verdict);
 }
 
 template <typename Visit>
@@ -93,6 +92,7 @@ void fields(Visit& visit, Comparison& comparison) {
   fields(visit, comparison.difference);
   visit.flatten("rows", comparison.effect);
   visit("layers", comparison.layers);
+  visit("verdict", comparison.verdict);
 }
 
 template <typename Visit>
@@ -111,12 +111,24 @@ void fields(Visit& visit, Check& check) {
 }
 
 template <typename Visit>
+void fields(Visit& visit, ReferenceFigures& figures) {
+  visit("precision", figures.precision);
+  visit("layers", figures.layers);
+  visit("layer_ratio", figures.layer_ratio);
+  visit("logits_ratio", figures.logits_ratio);
+  visit("error", figures.error);
+}
+
+template <typename Visit>
 void fields(Visit& visit, GoldenState& golden) {
   visit("state", golden.state);
   visit("environment", golden.environment);
   visit("error", golden.error);
   visit("drift", golden.drift);
   visit("reason", golden.reason);
+  visit("gap", golden.gap);
+  visit("envelope", golden.envelope);
+  visit("movement", golden.movement);
 }
 
 template <typename Visit>
@@ -188,6 +200,8 @@ void fields(Visit& visit, Measurements& measured) {
   visit("layer_digests", measured.layer_digests);
   visit("checks", measured.checks);
   visit("bound", measured.bound);
+  visit("reference", measured.reference);
+  visit("envelope", measured.envelope);
   visit("golden", measured.golden);
   visit("input", measured.input);
   visit("perplexity", measured.perplexity);
@@ -196,6 +210,7 @@ void fields(Visit& visit, Measurements& measured) {
   visit("drift", measured.drift);
   visit("gap", measured.gap);
   visit("accuracy", measured.accuracy);
+  visit("fingerprint", measured.fingerprint);
 }
 
 template <typename Visit>
@@ -206,6 +221,8 @@ void fields(Visit& visit, Result& result) {
   visit("family", result.family);
   visit("status", result.status);
   visit("reason", result.reason);
+  visit("incomplete", result.incomplete);
+  visit("not_compared", result.not_compared);
   visit("replay", result.replay);
   visit("variance", result.variance);
   visit("explanation", result.explanation);
@@ -276,6 +293,7 @@ std::string results_json(const Report& report) {
   const Json summary = {{"passed", report.count(Status::kPassed)},
                         {"failed", report.count(Status::kFailed)},
                         {"skipped", report.count(Status::kSkipped)},
+                        {"not_compared", report.count_not_compared()},
                         {"seconds", report.seconds},
                         {"verdict", report.passed() ? Status::kPassed : Status::kFailed},
                         {"problems", report.problems},

@@ -23,4 +23,21 @@ Report read_results(const JsonValue& document);
 Json pack_outcome(const Outcome& outcome);
 Outcome unpack_outcome(const JsonValue& packed);
 
+// Goldens and nights have these too.
+
+template <typename Visit>
+void fields(Visit& visit, Fingerprint& fingerprint) {
+  visit("tolerance", fingerprint.tolerance);
+  visit("perplexity", fingerprint.perplexity);
+  visit("sketch", fingerprint.sketch);
+}
+
+template <typename Visit>
+void fields(Visit& visit, Movement& movement) {
+  visit("relative", movement.relative);
+  visit("tolerance", movement.tolerance);
+  visit("perplexity_before", movement.perplexity_before);
+  visit("perplexity_after", movement.perplexity_after);
+}
+
 }  // namespace lockstep

@@ -11,6 +11,8 @@
 #include "engine/base/strings.h"
 #include "engine/ops/orders.h"
 #include "harness/support/home.h"
+#include "harness/trace/sketch.h"
+#include "harness/check/reference_model.h"
 
 namespace lockstep {
 namespace {
@@ -22,6 +24,11 @@ std::vector<std::string> concluding_problems(const Report& report) {
   } else if (!report.cases.empty() &&
              report.count(Status::kSkipped) == std::ssize(report.results)) {
     problems.emplace_back("every result was skipped, and a skip is not a pass");
+  }
+  const auto cut_short = std::ranges::find(report.results, true, &Result::incomplete);
+  if (cut_short != report.results.end()) {
+    problems.push_back(fmt::format("{} with {} did not run to its end: {}", cut_short->case_name,
+                                   cut_short->setup.to_string(), cut_short->reason.value_or("")));
   }
   // Another shard may reach it.
   if (const std::optional<std::string>& forced = report.forced_kernel;
@@ -35,15 +42,14 @@ std::vector<std::string> concluding_problems(const Report& report) {
 
 std::vector<std::string> concluding_notes(const Report& report) {
   std::vector<std::string> notes;
-  const int64_t unknown = std::ranges::count_if(report.results, [](const Result& result) {
-    return result.measured && result.measured->golden &&
-           result.measured->golden->state == GoldenStatus::kNew;
-  });
-  if (unknown > 0) {
-    notes.push_back(
-        fmt::format("Bounded results with no baseline for their environment, which are held to "
-                    "their bounds alone: {}.",
-                    unknown));
+  std::map<std::string, int64_t> reasons;
+  for (const Result& result : report.results) {
+    if (result.not_compared) {
+      ++reasons[*result.not_compared];
+    }
+  }
+  for (const auto& [reason, count] : reasons) {
+    notes.push_back(fmt::format("Not compared, {}: {}.", with_commas(count), reason));
   }
   if (report.cases.empty() && report.shard && report.shard->total > 0) {
     notes.emplace_back("There are more shards than cases, and none fell to this one.");
@@ -153,9 +159,28 @@ int64_t Report::count(Status status) const {
   return std::ranges::count(results, status, &Result::status);
 }
 
+int64_t Report::count_not_compared() const {
+  return std::ranges::count_if(results, [](const Result& result) { return result.not_compared.has_value(); });
+}
+
+bool Report::is_incomplete() const {
+  return count(Status::kFailed) == 0 && std::ranges::count(results, true, &Result::incomplete) > 0;
+}
+
 bool Report::passed() const {
   return problems.empty() && count(Status::kFailed) == 0 &&
          (count(Status::kPassed) > 0 || (shard && cases.empty()));
+}
+
+Movement Movement::between(const Fingerprint& before, const Fingerprint& after) {
+  return {sketch_distance(before.sketch, after.sketch), before.tolerance, before.perplexity, after.perplexity};
+}
+
+std::string Movement::to_string() const {
+  const std::string logits = fmt::format("the logits moved by {:.2g}, where rounding accounts for {:.2g}", relative, tolerance);
+  return perplexity_before && perplexity_after
+             ? fmt::format("{}; perplexity went from {:.6g} to {:.6g}", logits, *perplexity_before, *perplexity_after)
+             : logits;
 }
 
 std::map<std::string, std::string> hashes_of(const Measurements& measured) {
@@ -174,9 +199,20 @@ Levels levels_of(const Measurements& measured) {
   }
   if (measured.accuracy) {
     levels["error"] = measured.accuracy->difference.relative;
+  } else if (measured.reference && measured.reference->error) {
+    levels["error"] = *measured.reference->error;
+  }
+  if (measured.gap && measured.gap->effect) {
+    levels["gap"] = measured.gap->difference.relative;
   }
   if (measured.bound) {
     levels["bound"] = std::max(measured.bound->worst, measured.bound->rms.value_or(0));
+  }
+  if (const std::optional<ReferenceFigures>& reference = measured.reference) {
+    const double ratio = std::max(reference->layer_ratio, reference->logits_ratio).value_or(0);
+    if (!(ratio <= kRatioLimit)) {
+      levels["bound"] = std::max(ratio / kRatioLimit, levels["bound"]);
+    }
   }
   for (auto& [name, level] : levels) {
     level = std::isnan(level) ? HUGE_VAL : level;  // A NaN would lose every comparison.
@@ -195,10 +231,10 @@ std::string describe_move(const std::string& figure, double before, double after
                      level_text(figure, before), level_text(figure, after));
 }
 
-std::string describe_growth(const Levels& before, const Levels& after, double limit) {
+std::string describe_growth(const Levels& before, const Levels& after, double limit, double floor) {
   std::vector<std::string> moves;
   for (const auto& [figure, level] : before) {
-    if (after.contains(figure) && has_grown(level, after.at(figure), limit)) {
+    if (after.contains(figure) && has_grown(level, after.at(figure), limit, floor)) {
       moves.push_back(describe_move(figure, level, after.at(figure)));
     }
   }

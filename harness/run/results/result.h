@@ -13,6 +13,9 @@
 #include "harness/check/violation.h"
 #include "harness/setup/setup.h"
 #include "harness/support/names.h"
+#include "harness/check/verdict.h"
+#include <algorithm>
+#include <cmath>
 
 namespace lockstep {
 
@@ -43,16 +46,9 @@ constexpr auto names_of(Guarantee /*guarantee*/) {
 
 /// The paired change in negative log-likelihood, in nats a token.
 struct LossChange {
-  enum class Kind : uint8_t { kIdentical, kNoise, kBias };
-
   double mean = 0;
   double standard_error = 0;
-  Kind verdict = Kind::kIdentical;
 };
-
-constexpr auto names_of(LossChange::Kind /*kind*/) {
-  return name_table("identical", "noise", "bias");
-}
 
 struct ByPosition {
   std::vector<int64_t> positions;
@@ -77,6 +73,7 @@ struct Comparison {
   Difference difference;
   std::optional<ModelEffect> effect;
   std::optional<std::vector<Difference>> layers;  ///< Of gradients, which have no effect on logits.
+  std::optional<Verdict> verdict;  ///< Of a model's logits against another setup's.
 };
 
 struct Check {
@@ -98,12 +95,44 @@ constexpr auto names_of(GoldenStatus /*status*/) {
   return name_table("missing", "outdated", "new", "matched", "differs");
 }
 
+/// What a result keeps of its logits, so that a later one can be measured against it.
+struct Fingerprint {
+  std::vector<double> sketch;
+  double tolerance = 0;  ///< The relative movement that rounding can account for.
+  std::optional<double> perplexity;
+};
+
+/// How far a result's logits are from an earlier one's.
+struct Movement {
+  double relative = 0;
+  double tolerance = 0;
+  std::optional<double> perplexity_before;
+  std::optional<double> perplexity_after;
+
+  static Movement between(const Fingerprint& before, const Fingerprint& after);
+  bool is_rounding() const { return relative <= tolerance; }
+  /// "the logits moved by 0.31, where rounding accounts for 0.0012; perplexity went from 7 to 301".
+  std::string to_string() const;
+};
+
+/// Of the checks against the float64 model.
+struct ReferenceFigures {
+  std::string precision;  ///< The coarsest that was imitated.
+  int64_t layers = 0;
+  std::optional<double> layer_ratio;
+  std::optional<double> logits_ratio;
+  std::optional<double> error;  ///< Of the logits of the first window.
+};
+
 struct GoldenState {
   GoldenStatus state = GoldenStatus::kMissing;
   std::optional<std::string> environment;
   std::optional<double> error;
   std::optional<double> drift;
   std::optional<std::string> reason;  ///< Why the golden was stored.
+  std::optional<double> gap;
+  std::optional<double> envelope;
+  std::optional<Movement> movement;  ///< From that baseline, if its bits are others.
 };
 
 struct ModelInput {
@@ -171,6 +200,10 @@ struct Measurements {
   std::optional<PerplexityFigures> perplexity;
   std::optional<ScenarioFigures> scenario;
   std::optional<GradientFigures> gradients;
+  std::optional<ReferenceFigures> reference;
+  /// The relative error that its kind of rounding gives. Absent if its bits are the reference's.
+  std::optional<double> envelope;
+  std::optional<Fingerprint> fingerprint;
 
   bool exact() const { return guarantee == Guarantee::kExact; }
   /// Whether its bits are the same on every machine. An external engine's exact ones are its own,
@@ -206,6 +239,10 @@ struct Result {
   std::optional<Measurements> measured;
   std::optional<VarianceNote> variance;
   std::optional<ExplanationLink> explanation;
+  /// Of a skipped setup: it is on this machine, and could not run to its end.
+  std::optional<bool> incomplete;
+  /// Of a result that passed: what it could not be compared with.
+  std::optional<std::string> not_compared;
 
   /// Records a check of a setup that ran. `failure` is empty if it passed.
   void check(CheckKind kind, const std::string& failure);
@@ -274,6 +311,9 @@ struct Report {
   /// Takes them out again, from a shard that is to join others.
   void withdraw_conclusions();
   int64_t count(Status status) const;
+  int64_t count_not_compared() const;
+  /// Whether nothing failed, and some setup could not run to its end.
+  bool is_incomplete() const;
   /// A run with no passed result has shown nothing, and does not pass; unless it is a shard to
   /// which no case fell.
   bool passed() const;
@@ -287,7 +327,8 @@ std::map<std::string, std::string> hashes_of(const Measurements& measured);
 ///
 ///   drift, kl, flips, perplexity   against the family's smallest batch; the last as a share
 ///   error                          against float64
-///   bound                          the larger of the two scores
+///   gap                            of a model, against the first family
+///   bound                          the largest share of a bound, a layer's or the envelope included
 using Levels = std::map<std::string, double>;
 
 Levels levels_of(const Measurements& measured);
@@ -298,16 +339,22 @@ void raise_to(Levels& levels, const Levels& others);
 /// How many times larger a figure may become, unless a case or a flag says otherwise.
 inline constexpr double kUsualGrowthLimit = 1.5;
 
-/// Anything is growth from zero: bits that agreed no longer do.
-inline bool has_grown(double before, double after, double limit) {
-  return !(after <= limit * before);
+/// A figure up to `floor` has not grown, whatever it was before.
+inline bool has_grown(double before, double after, double limit, double floor = 0) {
+  return !(after <= std::max(limit * before, floor));
+}
+
+/// The drift, gap or error that rounding plainly accounts for, given the envelopes of an earlier and
+/// a later result. Two runs that round alike are about 1.4 envelopes apart.
+inline double growth_floor(std::optional<double> before, std::optional<double> after) {
+  return 2 * std::min(before.value_or(HUGE_VAL), after.value_or(0));
 }
 
 /// "drift grew from 1.20e-07 to 3.10e-06".
 std::string describe_move(const std::string& figure, double before, double after);
 
 /// The same for each figure that has grown past `limit`; empty if none has.
-std::string describe_growth(const Levels& before, const Levels& after, double limit);
+std::string describe_growth(const Levels& before, const Levels& after, double limit, double floor = 0);
 
 /// "0" for nothing at all, so that it cannot be taken for something tiny.
 std::string small_number(double value);

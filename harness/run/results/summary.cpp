@@ -12,6 +12,7 @@
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/trace/trace.h"
+#include "harness/check/reference_model.h"
 
 namespace lockstep {
 namespace {
@@ -180,7 +181,7 @@ std::vector<std::string> with_comparison(std::vector<std::string> cells,
       {small_number(comparison.difference.max_absolute), small_number(effect.kl_mean),
        with_commas(effect.flips),
        identical ? "0" : fmt::format("{:+.2e} +/- {:.1e}", change.mean, change.standard_error),
-       effect.loss_change ? std::string(name_of(change.verdict)) : ""});
+       comparison.verdict ? std::string(name_of(*comparison.verdict)) : ""});
   return cells;
 }
 
@@ -206,6 +207,36 @@ std::string describe(const Report& report, const Family& family) {
   return fmt::format("{}): {}", text, finding);
 }
 
+/// What the family's verdicts rest on.
+std::string evidence_of(const Family& family) {
+  std::set<CheckKind> made;
+  std::set<std::string> precisions;
+  ReferenceFigures worst;
+  for (const Family::Member& member : family.members) {
+    std::ranges::transform(member.measured.checks, std::inserter(made, made.end()), &Check::kind);
+    if (const std::optional<ReferenceFigures>& figures = member.measured.reference) {
+      precisions.insert(figures->precision);
+      worst = {"", std::max(worst.layers, figures->layers), std::max(worst.layer_ratio, figures->layer_ratio),
+               std::max(worst.logits_ratio, figures->logits_ratio)};
+    }
+  }
+  std::vector<std::string> parts;
+  if (made.contains(CheckKind::kBound)) {
+    parts.emplace_back("a sample of the nodes");
+  }
+  if (worst.layer_ratio) {
+    parts.push_back(fmt::format("{} (ratio {:.2g})", counted(worst.layers, "layer"), *worst.layer_ratio));
+  }
+  if (worst.logits_ratio) {
+    parts.push_back(fmt::format("the logits (ratio {:.2g})", *worst.logits_ratio));
+  }
+  const std::string checked = parts.empty() ? "Nothing was checked against float64." : fmt::format("Checked against float64: {}.", join(parts));
+  return precisions.empty()
+             ? checked + "\nLockstep cannot run this model, so the drift was held to a ceiling."
+             : fmt::format("{}\nA ratio is the worst token's error over that of rounding to {}; over {} fails.", checked,
+                           join({precisions.begin(), precisions.end()}, " or "), kRatioLimit);
+}
+
 void add_family(const Report& report, const Family& family, Page& page) {
   Table drift{with_comparison_header({"batch", "digest", "perplexity"})};
   Table chunks{{"chunk"}};
@@ -228,6 +259,7 @@ void add_family(const Report& report, const Family& family, Page& page) {
   page.table(chunks);
   page.paragraph(fmt::format("Drift against {}:", family.members.front().measured.drift.against));
   page.table(drift);
+  page.paragraph(evidence_of(family));
 }
 
 /// One row for each family that has this figure.
@@ -318,11 +350,13 @@ std::vector<Family> families_of(const Report& report) {
 std::string verdict_line(const Report& report) {
   const std::string shard =
       report.shard ? fmt::format(" (shard {}/{})", report.shard->index, report.shard->count) : "";
-  return fmt::format("{}: {}{}", report.passed() ? "PASSED" : "FAILED", counts_line(report), shard);
+  return fmt::format("{}: {}{}", report.passed() ? "PASSED" : report.is_incomplete() ? "INCOMPLETE" : "FAILED", counts_line(report), shard);
 }
 
 std::string counts_line(const Report& report) {
-  return fmt::format("{} passed, {} failed, {} skipped, in {}", report.count(Status::kPassed),
+  const int64_t left = report.count_not_compared();
+  return fmt::format("{} passed{}, {} failed, {} skipped, in {}", report.count(Status::kPassed),
+                     left > 0 ? fmt::format(" ({} not compared)", left) : "",
                      report.count(Status::kFailed), report.count(Status::kSkipped),
                      human_seconds(report.seconds));
 }
@@ -393,7 +427,7 @@ void add_sweep_tables(const Report& report, Page& page) {
   add_across_families(families, &Measurements::accuracy, "Accuracy", page);
   page.paragraph(
       "The change in loss is the mean paired change in negative log-likelihood, with its standard\n"
-      "error. It is bias beyond three standard errors, and noise within them.");
+      "error.");
 }
 
 std::string junit_xml(const Report& report, std::vector<std::string> complaints) {

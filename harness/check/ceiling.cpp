@@ -1,0 +1,152 @@
+#include "harness/check/ceiling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include <fmt/core.h>
+
+#include "engine/models/forward.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kLeapFactor = 16;
+constexpr double kOneTokenFactor = 3;
+
+/// The largest difference so far at each token, by its sequence, step and position. A token's
+/// inputs are its own and those of the earlier tokens of its sequence.
+using Inherited = std::map<std::tuple<int32_t, int32_t, int32_t>, double>;
+
+Inherited::key_type key_of(const RowDifference& row) {
+  return {row.tokens[1].sequence, row.tokens[1].step, row.tokens[1].position};
+}
+
+void inherit(const NodeDifference& node, Inherited& inherited) {
+  for (const RowDifference& row : node.by_row) {
+    inherited[key_of(row)] = std::max(inherited[key_of(row)], row.relative);
+  }
+  std::map<int32_t, double> largest;
+  for (auto& [key, relative] : inherited) {
+    double& of_sequence = largest[std::get<0>(key)];
+    relative = of_sequence = std::max(of_sequence, relative);
+  }
+}
+
+Violation violation_at(const NodeDifference& node, const RowDifference& row, std::string message) {
+  return {.check = CheckKind::kCeiling,
+          .message = std::move(message),
+          .location = node.location.at(row.tokens[1]),
+          .step = row.tokens[1].step,
+          .relative = row.relative};
+}
+
+/// With experts, most of the tokens from that one on must leap too.
+std::optional<Violation> leap_in(const NodeDifference& node, Inherited& inherited, const Ceiling& ceiling) {
+  constexpr int64_t kFewestWithExperts = 8;
+  const auto leaps = [&](const RowDifference& row) {
+    return row.relative > std::max(ceiling.leap, kLeapFactor * inherited[key_of(row)]);
+  };
+  const int64_t needed = ceiling.has_experts ? kFewestWithExperts : 1;
+  int64_t later = std::ranges::count_if(node.by_row, leaps);
+  for (auto row = node.by_row.begin(); later >= needed; ++row) {
+    if (!leaps(*row)) {
+      continue;
+    }
+    if (!ceiling.has_experts || 4 * later > 3 * (node.by_row.end() - row)) {
+      return violation_at(node, *row,
+                          fmt::format("the difference leaps from {:.2g} to {:.2g} at position {}, and {} rounding adds at most {}",
+                                      inherited[key_of(*row)], row->relative, row->tokens[1].position, ceiling.precision, ceiling.leap));
+    }
+    --later;
+  }
+  return std::nullopt;
+}
+
+std::optional<Violation> check_logits(const NodeDifference& node, double kl, const Ceiling& ceiling) {
+  double squares = 0;
+  for (const RowDifference& row : node.by_row) {
+    squares += row.relative * row.relative;
+  }
+  const double relative = std::sqrt(squares / static_cast<double>(node.by_row.size()));
+  const double worst = std::ranges::max(node.by_row, {}, &RowDifference::relative).relative;
+  const bool has_outlier = !ceiling.has_experts && worst > kOneTokenFactor * ceiling.relative;
+  if (relative <= ceiling.relative && !(kl > ceiling.kl) && !has_outlier) {
+    return std::nullopt;
+  }
+  const RowDifference& first = *std::ranges::find_if(
+      node.by_row, [&](const RowDifference& row) { return row.relative * kLeapFactor >= worst; });
+  Violation violation = violation_at(
+      node, first,
+      fmt::format("they differ by {:.2g} from position {} on, by {:.2g} at most, with a mean KL of {:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
+                  relative, first.tokens[1].position, worst, kl, ceiling.precision, ceiling.relative, ceiling.kl));
+  violation.relative = worst;
+  return violation;
+}
+
+}  // namespace
+
+KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
+  const auto either = [](const auto& x, const auto& y) { return x && y ? std::max(x, y) : std::nullopt; };
+  return {either(a.matmul, b.matmul), either(a.attention, b.attention), std::max(a.other, b.other)};
+}
+
+Ceiling Ceiling::of(const KnownPrecisions& known, bool has_experts) {
+  using enum oracle::Precision;
+  const oracle::Precision coarsest = std::max(
+      {known.matmul.value_or(kInt8), known.attention.value_or(kF16Sums), known.other.value_or(kF32)});
+  Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
+  if (coarsest < kTf32Truncated) {
+    ceiling = coarsest == kF32 ? Ceiling{0.004, 0.01, 0.001, "f32"} : Ceiling{0.02, 0.05, 0.01, "f16"};
+  }
+  if (has_experts) {
+    ceiling = {ceiling.leap, 0.5, 0.5, ceiling.precision, true};
+  }
+  return ceiling;
+}
+
+std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceiling& ceiling) {
+  Inherited inherited;
+  for (const NodeDifference& node : comparator.nodes()) {
+    // Logits alone do not show what came before them.
+    const bool has_inputs = !inherited.empty() || node.location.layer == 0;
+    if (std::optional<Violation> leap = has_inputs ? leap_in(node, inherited, ceiling) : std::nullopt) {
+      return leap;
+    }
+    inherit(node, inherited);
+  }
+  return std::nullopt;
+}
+
+std::optional<Violation> check_ceiling(const TraceComparator& comparator, const Ceiling& ceiling) {
+  if (std::optional<Violation> leap = find_leap(comparator, ceiling)) {
+    return leap;
+  }
+  for (const NodeDifference& node : comparator.nodes()) {
+    if (node.location.node == kLogitsRole && !node.by_row.empty()) {
+      return check_logits(node, comparator.logits().kl_mean(), ceiling);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Violation> find_constant_logits(const Trace& trace) {
+  const TracedNode* logits = trace.logits();
+  if (logits == nullptr || logits->values.empty()) {
+    return std::nullopt;
+  }
+  const std::span<const float> first = logits->row(0);
+  const std::vector<TraceRow>& rows = trace.rows_of(*logits);
+  const bool is_flat = std::ranges::count(first, first[0]) == std::ssize(first) && std::isfinite(first[0]);
+  const bool ignores_tokens =
+      std::ranges::count(logits->digests, logits->digests[0]) == std::ssize(rows) &&
+      std::ranges::count(rows, rows[0].token, &TraceRow::token) < std::ssize(rows) && all_finite(first);
+  if (!is_flat && !ignores_tokens) {
+    return std::nullopt;
+  }
+  return Violation{CheckKind::kCeiling,
+                   "they are constant, so the engine is broken or the model has no logits, as an embedding model has none",
+                   logits->location().at(rows[0]), rows[0].step};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+// For a model that we cannot run, so that two runs of it are all the evidence: how large a difference
+// rounding can make, and how suddenly. docs/verdicts.md has the figures.
+#pragma once
+
+#include <optional>
+
+#include "harness/check/violation.h"
+#include "harness/trace/comparator.h"
+
+namespace lockstep {
+
+/// What either of two sides may do.
+KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b);
+
+struct Ceiling {
+  double leap;      ///< The relative difference that one layer may add to inputs that agree.
+  double relative;  ///< Of all the logits. One token's may be three times as large.
+  double kl;        ///< The mean KL divergence.
+  std::string_view precision;
+  bool has_experts = false;  ///< Then a near tie may make any one token differ by any amount.
+
+  /// Where the matmuls' precision is not known, that of the coarsest.
+  static Ceiling of(const KnownPrecisions& known, bool has_experts);
+};
+
+/// The first node whose output differs far more than anything before it, among those with values.
+/// The comparator has kept its rows.
+std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceiling& ceiling);
+
+/// A leap, or else logits that differ by more than the ceiling.
+std::optional<Violation> check_ceiling(const TraceComparator& comparator, const Ceiling& ceiling);
+
+/// Logits that are the same for every token tell nothing, and so must not pass for agreement.
+std::optional<Violation> find_constant_logits(const Trace& trace);
+
+}  // namespace lockstep

@@ -1,0 +1,132 @@
+// Runs part of a model in float64 on an engine's own input to that part, and measures the engine's
+// distance from the result in units of what its kind of rounding gives.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "harness/engines/script_graph.h"
+#include "reference/oracle/imitation.h"
+
+namespace lockstep {
+
+/// An engine may be this many times further from float64 than the imitation of its rounding.
+inline constexpr double kRatioLimit = 3;
+/// It is no further than this if the imitation is of its own kind of rounding.
+inline constexpr double kUsualRatio = 2;
+
+/// The nodes after one layer's output, or from the tokens on if that is null, up to a later layer's
+/// output or the logits.
+struct Section {
+  const Node* from = nullptr;
+  const Node* to = nullptr;
+
+  auto operator<=>(const Section& section) const = default;
+};
+
+/// A model on some whole sequences.
+class ReferenceModel {
+ public:
+  /// `model` and `pool` outlive it.
+  ReferenceModel(SharedModel& model, std::span<const BatchToken> tokens, ThreadPool& pool);
+  ReferenceModel(const ReferenceModel&) = delete;
+  ReferenceModel& operator=(const ReferenceModel&) = delete;
+
+  struct Hooks {
+    std::optional<oracle::Imitation> imitation;
+    std::function<void(const Node&, oracle::Array& scores)> before_route;
+    std::function<void(const Node&, const oracle::Array&)> observe;
+  };
+
+  /// `input` is the output of `section.from`, for every token.
+  std::vector<float> run(const Section& section, std::span<const float> input, Hooks hooks) const;
+
+  const Model& model() const { return model_; }
+  const Graph& graph() const { return model_.graph(); }
+  const std::vector<BatchToken>& tokens() const { return tokens_; }
+  /// The token of each of a node's rows.
+  const std::vector<int64_t>& tokens_of(const Node& node) const;
+  /// The values in one of those rows.
+  int64_t width_of(const Node& node) const;
+  ThreadPool& pool() const { return pool_; }
+
+ private:
+  const Model& model_;
+  std::vector<BatchToken> tokens_;
+  Script script_;
+  ScriptGraph graph_;
+  ThreadPool& pool_;
+  std::vector<int64_t> all_;
+  std::vector<int64_t> outputs_;
+};
+
+/// Of one row from the truth. The norm shows an error in many values, and the peak one in a few.
+struct Distance {
+  double norm = 0;
+  double peak = 0;
+  int64_t column = 0;  ///< Of the peak.
+};
+
+/// How far a kind of rounding moves each row of a section.
+struct Allowance {
+  int64_t draws = 0;
+  std::vector<Distance> rows;  ///< The largest of all draws.
+  double relative = 0;         ///< Of all the values together.
+  /// By router and token: how close the logarithms of two scores must be for a near tie.
+  std::map<const Node*, std::vector<double>> ties;
+  std::vector<bool> follows_tie;  ///< By row, where a section has several layers.
+};
+
+struct RowRatio {
+  double ratio = 0;     ///< Zero for a row that the engine does not show.
+  double relative = 0;  ///< Its error, relative to what the section adds to its input.
+  int64_t column = 0;
+};
+
+/// An engine's output of a section. A row that it does not show is empty.
+using Rows = std::vector<std::span<const float>>;
+
+class SectionReference {
+ public:
+  /// Computes the truth. `model` outlives it.
+  SectionReference(const ReferenceModel& model, const Section& section, std::vector<float> input);
+
+  const Section& section() const { return section_; }
+
+  /// An `allowance` that is empty gets its first draw. One of another run of the same tokens serves
+  /// too. If `is_final`, it gets more draws while a ratio is unusual: where few roundings
+  /// make most of a row's error, one draw may be small by chance.
+  std::vector<RowRatio> measure(const Rows& rows, const oracle::Rounding& rounding,
+                                Allowance& allowance, bool is_final) const;
+
+  /// Of all the rows together.
+  double relative_error(const Rows& rows) const;
+
+ private:
+  using Choices = std::vector<std::vector<int64_t>>;
+
+  Rows rows_of(const std::vector<float>& values) const;
+  std::vector<Distance> distances(const Rows& rows, const std::vector<float>& truth) const;
+  void draw(const oracle::Rounding& rounding, Allowance& allowance) const;
+  void allow_other_routes(Allowance& allowance) const;
+  Choices other_choices(const Node& router, int64_t token, const Allowance& allowance) const;
+  /// With each token's `index`th other choice of experts. Empty if none of `tokens` has one.
+  std::vector<float> with_other_routes(size_t index, std::span<const int64_t> tokens,
+                                       const Allowance& allowance) const;
+  void try_other_routes(const Rows& rows, const Allowance& allowance, std::vector<Distance>& found) const;
+  std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance) const;
+  bool is_one_layer() const;
+
+  const ReferenceModel& model_;
+  Section section_;
+  std::vector<float> input_;
+  int64_t width_;
+  std::map<const Node*, oracle::Array> scores_;  ///< Of each router.
+  std::vector<float> truth_;
+  std::vector<double> sizes_;  ///< By row, the norm of what the section adds to its input.
+};
+
+/// The value that so large a share of `values` lies below. Zero if there are none.
+double quantile(std::vector<double> values, double share);
+
+}  // namespace lockstep

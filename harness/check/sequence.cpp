@@ -1,0 +1,155 @@
+#include "harness/check/sequence.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "engine/math/random.h"
+
+namespace lockstep {
+namespace {
+
+using enum Action::Kind;
+
+/// The nodes with values that one token of an evaluation has.
+Trace row_of(const Trace& trace, const TraceRow& token, bool with_logits) {
+  Trace row{.tokens = {token}};
+  for (const TracedNode& node : trace.nodes) {
+    const std::vector<TraceRow>& rows = trace.rows_of(node);
+    const int64_t index = std::ranges::find(rows, token) - rows.begin();
+    if (index < std::ssize(rows) && !node.values.empty() && (with_logits || !node.is_logits())) {
+      row.nodes.push_back({.name = node.name,
+                           .op = node.op,
+                           .layer = node.layer,
+                           .per_output = node.is_logits(),
+                           .row_shape = node.row_shape,
+                           .digests = {node.digests[index]},
+                           .values = {node.row(index).begin(), node.row(index).end()}});
+      row.outputs.resize(node.is_logits() ? 1 : row.outputs.size(), token);
+    }
+  }
+  return row;
+}
+
+uint64_t digest_of_layers(const Trace& row) {
+  uint64_t digest = 0;
+  for (const TracedNode& node : row.nodes) {
+    // An engine may compute its last layer only for outputs, and no cell depends on that layer.
+    const bool is_last = &node == &row.nodes.back() || (&node)[1].is_logits();
+    digest = node.is_layer_output() && !is_last ? node.digests.front() : digest;
+  }
+  return digest;
+}
+
+class SequenceRecorder {
+ public:
+  SequenceRecorder(const Script& script, const TraceRow& last)
+      : last_(last), keeps_prefixes_(script.has(kReuse)), keeps_others_(keeps_prefixes_ || script.has(kRestore)) {}
+
+  /// Returns whether the last token is still to come.
+  bool follow(const RunStep& step) {
+    if (step.starts_pass) {
+      slots_.assign(step.slots.size(), {});
+      prefixes_.clear();
+    }
+    if (!step.evaluates()) {
+      apply(*step.action, step.reused);
+    }
+    for (size_t index = 0; index < step.tokens.size(); ++index) {
+      const TraceRow& token = step.trace.tokens[index];
+      Sequence& sequence = slots_[step.tokens[index].slot];
+      if (keeps_others_ || token.sequence == last_.sequence) {
+        append(sequence, row_of(step.trace, token, token.sequence == last_.sequence));
+      }
+      if (token == last_ && step.index == last_.step) {
+        finish(sequence, step.event_of(token));
+        return false;
+      }
+    }
+    return true;
+  }
+
+  SequenceTrace take() && { return std::move(result_); }
+
+ private:
+  struct Cell {
+    std::shared_ptr<const Trace> row;
+    uint64_t prefix = 0;  ///< Of the tokens and shifts that led to it.
+    bool is_ambiguous = false;
+  };
+
+  struct Sequence {
+    std::vector<Cell> cells;
+    int64_t first_checked = 0;
+    int32_t shifts = 0;
+
+    uint64_t prefix_with(Token token) const {
+      return math::mix(math::mix((cells.empty() ? 1 : cells.back().prefix) + shifts) + token);
+    }
+  };
+
+  void append(Sequence& sequence, Trace row) {
+    const uint64_t prefix = sequence.prefix_with(row.tokens.front().token);
+    const Cell& cell = sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix});
+    if (keeps_prefixes_) {
+      Cell& first = prefixes_.try_emplace(prefix, cell).first->second;
+      first.is_ambiguous = first.is_ambiguous || digest_of_layers(*first.row) != digest_of_layers(*cell.row);
+    }
+  }
+
+  void apply(const Action& action, int64_t reused) {
+    Sequence& sequence = slots_[action.slot];
+    std::vector<Cell>& cells = sequence.cells;
+    if (action.kind == kSave) {
+      saved_ = sequence;
+    } else if (action.kind == kRestore) {
+      sequence = saved_;
+    } else if (action.kind == kShift && !cells.empty()) {
+      cells.erase(cells.begin() + action.length, cells.begin() + action.length + action.discard);
+      sequence.first_checked = std::ssize(cells);
+      ++sequence.shifts;
+    } else if (action.kind == kRollback && !cells.empty()) {
+      cells.resize(action.length);
+      sequence.first_checked = std::min(sequence.first_checked, action.length);
+    } else {
+      sequence = {};
+    }
+    // A hit that gave too much has failed another check, and leaves this sequence short.
+    for (int64_t index = 0; action.kind == kReuse && index < min64(reused, std::ssize(action.tokens) - 1); ++index) {
+      if (const auto known = prefixes_.find(sequence.prefix_with(action.tokens[index].token)); known != prefixes_.end()) {
+        cells.push_back(known->second);
+      }
+    }
+  }
+
+  void finish(const Sequence& sequence, const ScriptEvent& event) {
+    if (std::ssize(sequence.cells) != last_.position + 1) {
+      return;
+    }
+    result_ = {{}, sequence.first_checked, sequence.shifts, event};
+    for (const Cell& cell : sequence.cells) {
+      result_.trace.append(*cell.row);
+    }
+    if (std::ranges::any_of(sequence.cells, &Cell::is_ambiguous)) {
+      std::erase_if(result_.trace.nodes, std::not_fn(&TracedNode::is_logits));
+    }
+  }
+
+  TraceRow last_;
+  bool keeps_prefixes_;
+  bool keeps_others_;
+  std::vector<Sequence> slots_;
+  Sequence saved_;
+  std::unordered_map<uint64_t, Cell> prefixes_;  ///< The first evaluation of each.
+  SequenceTrace result_;
+};
+
+}  // namespace
+
+SequenceTrace record_sequence(const Workload& workload, const Side& side, const TraceRow& last,
+                              const Watch& watch) {
+  SequenceRecorder recorder(*workload.script, last);
+  run(workload, side, {.watch = watch, .on_step = [&](const RunStep& step) { return recorder.follow(step); }});
+  return std::move(recorder).take();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,158 @@
+#include "harness/run/window_checks.h"
+
+#include <algorithm>
+
+#include "harness/check/cache_check.h"
+
+namespace lockstep {
+namespace {
+
+double peak_of(const std::optional<Drift>& difference) {
+  return difference ? difference->comparator.peak() : 0;
+}
+
+void report_unfitting(std::span<const CheckedToken> tokens, std::span<const CheckedToken> others, const SetupRun& run) {
+  if (const std::optional<Violation> violation = find_unfitting(tokens, others)) {
+    run.tally->add_violation(*violation, run.workload);
+  }
+}
+
+bool has_one_engine(const SetupRun& a, const SetupRun& b) {
+  return a.side.setup.engine() == b.side.setup.engine();
+}
+
+}  // namespace
+
+void WindowChecks::check_against_reference(const SetupRun& run) {
+  const bool is_watched = run.trace.nodes.size() > 1 || !run.side.can(Capability::kNodes);
+  const Trace* watched = run.watched ? &*run.watched : is_watched ? &run.trace : nullptr;
+  run.tally->add_reference(reference_.check_text(run.side, run.tally->precisions(), {&run.trace, watched}), workload_);
+}
+
+void WindowChecks::check_difference(const SetupRun& run, const Drift& difference, const SetupRun& other) {
+  const Ceiling ceiling = Ceiling::of(coarser_of(run.tally->precisions(), other.tally->precisions()), workload_.model->has_experts());
+  if (const std::optional<Violation> violation = check_ceiling(difference.comparator, ceiling)) {
+    run.tally->add_violation(*violation, workload_);
+  }
+  run.tally->check(CheckKind::kCeiling, "");
+}
+
+/// In both runs, so that each sample has the values that differ most.
+void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run, const SetupRun& other) {
+  if (!run.side.can(Capability::kOperands) || !has_one_engine(run, other)) {
+    return;
+  }
+  RunChecker of_other(checker_, other.side, {tokens_of(suspects, 0), {}, every_node_});
+  of_other.run(other.workload, {});
+  // A scenario has both runs in each of its results.
+  const SetupRun& owner = workload_.is_scenario() ? run : other;
+  owner.tally->add_findings(of_other.findings(), workload_);
+  const std::vector<CheckedToken> others = std::move(of_other).take_tokens();
+
+  RunChecker checks(checker_, run.side,
+                    {.tokens = tokens_of(suspects, 1),
+                     .every_value = every_node_,
+                     .compares_cells = workload_.is_scenario() ? layers_with_equal_cells(*workload_.model) : 0},
+                    others);
+  checks.run(workload_, {});
+  run.tally->add_findings(checks.findings(), workload_);
+  const std::vector<CheckedToken> tokens = std::move(checks).take_tokens();
+  report_unfitting(tokens, others, run);
+  report_unfitting(others, tokens, owner);
+}
+
+/// The first window is always checked, and a later one if it differs twice as much as any that was.
+void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const SetupRun* gap) {
+  Tally& tally = *run.tally;
+  const double peak = std::max(peak_of(tally.drift), peak_of(tally.gap));
+  const bool is_due = is_first_ || every_node_ || peak > 2 * tally.checked_peak;
+  tally.checked_peak = is_due ? peak : tally.checked_peak;
+  const SetupRun& other = gap != nullptr ? *gap : drift;
+  if (has_one_engine(run, other)) {
+    report_unfitting(run.tokens, other.tokens, run);
+    report_unfitting(other.tokens, run.tokens, other);
+  }
+  if (workload_.model->is_readable()) {
+    if (is_due) {
+      check_against_reference(run);
+    }
+    if (is_due && !is_first_ && !every_node_) {
+      check_against_reference(other);
+    }
+    return;
+  }
+  if (const std::optional<Violation> constant = find_constant_logits(run.trace)) {
+    tally.add_violation(*constant, workload_);
+  }
+  const std::optional<Drift>& difference = gap != nullptr ? tally.gap : tally.drift;
+  if (&other != &run && difference) {
+    if (is_due && difference->comparator.first()) {
+      check_nodes_at(difference->comparator.suspects(), run, other);
+    }
+    check_difference(run, *difference, other);
+  }
+}
+
+void WindowChecks::check_plain_run(const SetupRun& plain, const SetupRun* gap) {
+  if (gap != nullptr && plain.tally->gap && !workload_.model->is_readable()) {
+    check_difference(plain, *plain.tally->gap, *gap);
+  }
+}
+
+/// The reference gets the last sequence of the plain run, and those of the test run in which the
+/// drift appears, leaps and peaks.
+void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun& plain) {
+  if (!tally.drift) {
+    return;
+  }
+  const SetupRun run{side, &tally, workload_};
+  const TraceComparator& drift = tally.drift->comparator;
+  if (!side.can(Capability::kTransparent)) {
+    check_nodes_at(drift.suspects(), run, plain);
+  }
+  if (!workload_.model->is_readable()) {
+    if (const std::optional<Violation> constant = find_constant_logits(plain.trace)) {
+      tally.add_violation(*constant, workload_);
+    }
+    check_difference(run, *tally.drift, run);
+    return;
+  }
+  const auto [entry, added] = plain_findings_.try_emplace(plain.side.setup.family());
+  if (added) {
+    entry->second = ReferenceChecker(checker_, plain.workload).check_sequences(plain.side, tally.precisions(), {plain.trace.tokens.back()});
+  }
+  tally.add_reference(entry->second, workload_);
+  if (drift.first()) {
+    tally.add_reference(reference_.check_sequences(side, tally.precisions(), tokens_of(drift.suspects(), 1)), workload_);
+  }
+  // After a shift the reference needs the layers, and cannot follow the logits from the tokens.
+  if (workload_.script->has(Action::Kind::kShift) && !side.can(Capability::kTransparent)) {
+    check_difference(run, *tally.drift, run);
+  }
+}
+
+void add_rounding_figures(const Tally& tally, SharedModel& model, Measurements& measured) {
+  constexpr double kEnvelopesOfMovement = 4;
+  const std::optional<ReferenceFindings>& reference = tally.reference;
+  if (reference && (reference->layer_ratio || reference->logits_ratio)) {
+    measured.reference = {std::string(name_of(reference->rounding.coarsest())), reference->layers,
+                          reference->layer_ratio, reference->logits_ratio, reference->error};
+  }
+  if (tally.exact && tally.engine.capabilities.contains(Capability::kReferenceBits)) {
+    return;
+  }
+  const std::optional<double> envelope = reference ? reference->envelope : std::nullopt;
+  // Without an imitation, what float32 arithmetic on such a cache gives.
+  measured.envelope = envelope.value_or(model.name().kv_type == DType::kF16 ? 0x1p-11 : 0x1p-18);
+  if (measured.gradients) {
+    return;
+  }
+  // An engine that tells nothing of its precision has not earned the coarsest one's ceiling.
+  KnownPrecisions known = tally.precisions();
+  known.matmul = known.matmul.value_or(reference ? reference->rounding.matmul : oracle::Precision::kF16);
+  const double rounding = envelope ? kEnvelopesOfMovement * *envelope : Ceiling::of(known, model.has_experts()).relative;
+  measured.fingerprint = {tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
+                          measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,143 @@
+#include "reference/oracle/imitation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "reference/oracle/ops.h"
+
+namespace lockstep::oracle {
+namespace {
+
+using enum Precision;
+
+/// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets three
+/// fewer, since its errors all go one way and add up.
+int digits_of(Precision precision) {
+  if (precision == kF32) {
+    return 22;
+  }
+  return precision < kTf32Truncated ? 11 : 8;
+}
+
+/// An engine with int8 activations still multiplies float weights in their own format.
+Precision precision_for(Precision matmul, DType weight_type) {
+  if (!is_int8(matmul) || is_quantised(weight_type)) {
+    return matmul;
+  }
+  return weight_type == DType::kBf16 ? kBf16 : kF16;
+}
+
+}  // namespace
+
+Precision Rounding::coarsest() const {
+  return std::max({matmul, attention, other, residual});
+}
+
+Rounding Rounding::with_coarser_of(const Rounding& more) const {
+  return {std::max(matmul, more.matmul), std::max(attention, more.attention), std::max(other, more.other),
+          std::max(residual, more.residual), std::max(shifts, more.shifts)};
+}
+
+Imitation::Imitation(const Rounding& rounding, int64_t draw)
+    : rounding_(rounding), random_(draw, "imitation"), stretch_(draw == 0 ? 1 : 1 + random_.uniform() / 8) {}
+
+/// An overflow is left out: it is a bug, and must not widen what rounding is allowed.
+void Imitation::round(Array& array, Precision precision) const {
+  const int digits = digits_of(precision);
+  const int max_exponent = digits == 11 && precision != kTf32 ? 15 : 127;
+  for (double& value : array.values) {
+    const double rounded = round_to_format(value * stretch_, digits, max_exponent) / stretch_;
+    value = std::isinf(rounded) ? value : rounded;
+  }
+}
+
+void Imitation::round_to_int8(Array& x, DType weight_type) const {
+  // With unrounded sums an error meets a weight's stored integer, which is not centred on zero.
+  const double gain = precision_ == kInt8UnroundedSums && weight_type != DType::kQ8_0 ? 3 : 1;
+  const int64_t size = precision_ >= kInt8Blocks256 ? info(weight_type).block_size : kBlockSize;
+  for (int64_t first = 0; first < std::ssize(x.values); first += size) {
+    const std::span<double> block(&x.values[first], size);
+    double largest = 0;
+    for (const double value : block) {
+      largest = std::max(largest, std::abs(value));
+    }
+    const double step = largest / 127 * stretch_;
+    const double stored = precision_ == kInt8F32Scale ? step : round_to_format(step, 11, 15);
+    for (double& value : block) {
+      value += step == 0 || std::isinf(stored) ? 0 : gain * (std::rint(value / step) * stored - value);
+    }
+  }
+}
+
+void Imitation::round_cells(Array& cells, DType cache_type) {
+  const Precision precision = std::max(rounding_.attention, cache_type == DType::kF16 ? kF16 : kF32);
+  const double unit = std::ldexp(1, -digits_of(precision));
+  const double shifted = unit * std::sqrt(rounding_.shifts) / 2;
+  for (int64_t row = 0; row < cells.rows(); ++row) {
+    // A score or a probability that is stored in 16 bits has one error for all of its cell.
+    const double shared = rounding_.attention == kF32 ? 0 : unit * random_.normal() / 2;
+    for (double& value : std::span(&cells.values[row * cells.width()], cells.width())) {
+      value *= 1 + shared + (rounding_.shifts > 0 ? shifted * random_.normal() : 0);
+    }
+  }
+  round(cells, precision);
+}
+
+/// As if each sum ran from its first term to its last, which is the worst of the usual orders. In a
+/// 16-bit format the weights or the probabilities are rounded too, which comes to one more such error.
+void Imitation::add_sum_errors(Array& sums, Precision precision) {
+  const double operand_unit = precision == kF32 || is_int8(precision) ? 0 : std::ldexp(1, -digits_of(precision));
+  const double unit = precision == kF16Sums ? 0x1p-11 : kUnit;
+  const int64_t rows_per_count = sums.rows() / std::ssize(terms_);
+  for (int64_t row = 0; row < sums.rows(); ++row) {
+    const std::span<double> values(&sums.values[row * sums.width()], sums.width());
+    const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+    const double variance = terms_[row / rows_per_count] * unit * unit + operand_unit * operand_unit;
+    const double deviation = std::sqrt(variance * squares / static_cast<double>(values.size())) / 2;
+    for (double& value : values) {
+      value += deviation * random_.normal();
+    }
+  }
+}
+
+void Imitation::before(const Node& node, std::vector<Array>& inputs) {
+  if (is_one_of<Matmul, ExpertMatmul>(node.op)) {
+    const DType weight_type = inputs[0].type.dtype;
+    precision_ = precision_for(rounding_.matmul, weight_type);
+    is_int8(precision_) ? round_to_int8(inputs[1], weight_type) : round(inputs[1], precision_);
+    // Kernels that sum in F16 do so for several terms at a time.
+    terms_ = {static_cast<double>(inputs[1].width()) / (precision_ == kF16Sums ? 16 : 1)};
+  } else if (is_one_of<Attention>(node.op)) {
+    const bool has_f16_keys = inputs[Attention::kKeys].type.dtype == DType::kF16;
+    round(inputs[Attention::kQueries], std::max(rounding_.attention, has_f16_keys ? kF16 : kF32));
+    terms_ = inputs[Attention::kPositions].values;
+  } else if (is_one_of<CacheWrite>(node.op)) {
+    round_cells(inputs[1], inputs[0].type.dtype);
+  } else if (is_one_of<RopeTable>(node.op)) {
+    for (double& position : inputs[0].values) {
+      position *= 1 + 4 * kUnit * random_.normal();  // Engines compute the angles in float32.
+    }
+  }
+}
+
+void Imitation::after(const Node& node, Array& output) {
+  Precision precision = rounding_.other;
+  if (is_one_of<CacheWrite, Route>(node.op)) {
+    return;
+  }
+  if (is_one_of<Matmul, ExpertMatmul>(node.op)) {
+    add_sum_errors(output, precision_);
+    precision = is_int8(precision_) ? kF32 : precision_;
+  } else if (is_one_of<Attention>(node.op)) {
+    add_sum_errors(output, rounding_.attention);
+    precision = rounding_.attention;
+  } else if (is_one_of<GetRows>(node.op)) {
+    precision = is_int8(rounding_.matmul) ? kF32 : rounding_.matmul;
+  } else if (is_one_of<Add>(node.op)) {
+    precision = kF32;
+  }
+  round(output, std::max(precision, rounding_.residual));
+}
+
+}  // namespace lockstep::oracle
