@@ -61,10 +61,14 @@ class PageReader {
   __device__ __forceinline__ PageReader(const AttentionViews& call, const PageWalk& walk,
                                         Slab (&slabs)[2])
       : call_(call), walk_(walk), slabs_(slabs), block_(walk.first) {
+    // The first slab is started last: where keys end within a piece, a thread waits for them.
+    const int64_t page = walk.has(block_) ? call.page(walk.sequence, block_) : 0;
 #pragma unroll 1
-    for (int slab = 0; slab < 2; ++slab) {
-      start_next();
+    for (int part = 1; part >= 0 && walk.has(block_); --part) {
+      start_part(page, part);
     }
+    close_part();
+    close_part();
   }
 
   /// Calls `use(slab)` for the next slab.
@@ -74,7 +78,10 @@ class PageReader {
     __syncthreads();
     use(static_cast<const Slab&>(slabs_[part_ % 2]));
     __syncthreads();
-    start_next();
+    if (walk_.has(block_)) {
+      start_part(call_.page(walk_.sequence, block_), part_);
+    }
+    close_part();
   }
 
  private:
@@ -121,21 +128,21 @@ class PageReader {
     }
   }
 
-  __device__ __forceinline__ void start_next() {
-    if (walk_.has(block_)) {
-      const int64_t page = call_.page(walk_.sequence, block_);
-      const int keys = keys_in_block(walk_.end_key, block_);
-      const int first = part_ % Cut::kSlabs * Cut::kDimensions;
-      const int dimensions = min(Cut::kDimensions, call_.width - first);
-      Slab& slab = slabs_[part_ % 2];
-      if (part_ < Cut::kSlabs) {
-        start_slab(slab.keys, &call_.keys.at<std::byte>(page, walk_.kv_head, 0, first),
-                   call_.keys.strides[3], dimensions, call_.keys.strides[2], keys);
-      } else if (dimensions > 0) {
-        start_slab(slab.values, &call_.values.at<std::byte>(page, walk_.kv_head, 0, first),
-                   call_.values.strides[2], keys, call_.values.strides[3], dimensions);
-      }
+  __device__ __forceinline__ void start_part(int64_t page, int part) {
+    const int keys = keys_in_block(walk_.end_key, block_);
+    const int first = part % Cut::kSlabs * Cut::kDimensions;
+    const int dimensions = min(Cut::kDimensions, call_.width - first);
+    Slab& slab = slabs_[part % 2];
+    if (part < Cut::kSlabs) {
+      start_slab(slab.keys, &call_.keys.at<std::byte>(page, walk_.kv_head, 0, first),
+                 call_.keys.strides[3], dimensions, call_.keys.strides[2], keys);
+    } else if (dimensions > 0) {
+      start_slab(slab.values, &call_.values.at<std::byte>(page, walk_.kv_head, 0, first),
+                 call_.values.strides[2], keys, call_.values.strides[3], dimensions);
     }
+  }
+
+  __device__ __forceinline__ void close_part() {
     cp_async_commit();
     part_ = (part_ + 1) % (2 * Cut::kSlabs);
     block_ += part_ == 0 ? walk_.step : 0;

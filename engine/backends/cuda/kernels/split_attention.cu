@@ -107,34 +107,51 @@ struct Query {
   bool active;
 };
 
-/// A task is a stripe of the blocks, for one token's queries of one KV head: one for each warp.
+/// A unit is one token's queries of one KV head, or a part of them: a query for each warp. A task
+/// is a stripe of a unit's blocks. The size of the scratch keeps these counts within 32 bits.
+struct Split {
+  unsigned parts;  ///< Of a KV head's queries.
+  unsigned units;
+  int stripes;
+};
+
+/// With more registers than this bound allows, decoding from a long context is slower.
 template <typename Cut>
-__global__ void __launch_bounds__(kMostWarps* kWarp)
-    block_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, int stripes,
+__global__ void __launch_bounds__(kMostWarps* kWarp, 4)
+    block_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, Split split,
                  BlockSums sums) {
   auto& shared = *shared_memory<Shared<Cut>>();
-  const int64_t units = tasks / stripes;
-  const int64_t parts = ceil_div(call.group, blockDim.y);
-  const int64_t kv_heads = call.keys.shape[1];
-  for_each_task(tasks, [&](int64_t task) {
-    const int64_t token = sums.first_token + task % units / parts / kv_heads;
-    const auto kv_head = static_cast<int>(task % units / parts % kv_heads);
-    const int64_t member = task % parts * blockDim.y + threadIdx.y;
+  const auto kv_heads = static_cast<unsigned>(call.keys.shape[1]);
+  const int stripes = split.stripes;
+  for_each_task_without_waiting(tasks, [&](int64_t task) {
+    const unsigned stripe = static_cast<unsigned>(task) / split.units;
+    const unsigned unit = static_cast<unsigned>(task) % split.units;
+    const int64_t token = sums.first_token + unit / split.parts / kv_heads;
+    const auto kv_head = static_cast<int>(unit / split.parts % kv_heads);
+    const auto member = static_cast<int>(unit % split.parts * blockDim.y + threadIdx.y);
     const int64_t head = int64_t{kv_head} * call.group + member;
+    const Query<Cut> query{call, shared.warps[threadIdx.y], member < call.group};
+    wait_for_prior_kernels();
+
+    // These loads are in flight together with those that find the first page.
+    float held[Cut::kWidth / kWarp];
+#pragma unroll
+    for (int step = 0; step < Cut::kWidth / kWarp; ++step) {
+      const int i = step * kWarp + static_cast<int>(threadIdx.x);
+      held[step] =
+          query.active && i < call.width ? call.queries.at<const float>(token, head, i) : 0;
+    }
     const int first_key = call.first_key(token);
     const PageWalk walk{call.sequence(token), kv_head,
-                        static_cast<int>(first_key / kPageSize + task / units), stripes,
+                        static_cast<int>(first_key / kPageSize + stripe), stripes,
                         call.end_key(token)};
     if (!walk.has(walk.first)) {
       return;
     }
     PageReader<Cut> pages(call, walk, shared.slabs);
-    const Query<Cut> query{call, shared.warps[threadIdx.y], member < call.group};
 #pragma unroll
-    for (int first = 0; first < Cut::kWidth; first += kWarp) {
-      const int i = first + static_cast<int>(threadIdx.x);
-      query.own.query[i] =
-          query.active && i < call.width ? call.queries.at<const float>(token, head, i) : 0;
+    for (int step = 0; step < Cut::kWidth / kWarp; ++step) {
+      query.own.query[step * kWarp + threadIdx.x] = held[step];
     }
     for (int block = walk.first; walk.has(block); block += stripes) {
       query.attend(pages, keys_in_block(first_key, block), keys_in_block(walk.end_key, block),
@@ -183,12 +200,14 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
   for_each_task_without_waiting(rows, [&](int64_t row) {
     const int64_t token = sums.first_token + row / heads;
     float& output = call.output.at<float>(token, row % heads, dimension);
-    wait_for_prior_kernels();
+    // No kernel writes positions.
+    const int64_t start = call.first_key(token) / kPageSize;
     const int64_t end = ceil_div(call.end_key(token), kPageSize);
+    wait_for_prior_kernels();
     float largest = math::kLowest;
     float weight = 0;
     float value = 0;
-    for (int64_t first = call.first_key(token) / kPageSize; first < end; first += kWarp) {
+    for (int64_t first = start; first < end; first += kWarp) {
       const auto count = static_cast<int>(min64(kWarp, end - first));
       const float* own = sums.at(first + min(count - 1, static_cast<int>(threadIdx.x)), row);
       const float2 block{own[0], own[1]};
@@ -247,11 +266,13 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
     const int64_t tokens = min64(tokens_at_once(call), call.tokens() - first);
     const BlockSums sums{reinterpret_cast<float*>(kernel_call.scratch), first,
                          tokens * call.heads(), views.width};
-    const int64_t units = tokens * call.kv_heads() * ceil_div(call.group(), warps);
+    const int64_t units = tokens * call.kv_heads() * parts;
     const int64_t stripes =
         min64(call.max_keys() / kPageSize, stripes_for(units, gpu_of(kernel_call)));
+    const Split split{static_cast<unsigned>(parts), static_cast<unsigned>(units),
+                      static_cast<int>(stripes)};
     launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
-           views, static_cast<int>(stripes), sums);
+           views, split, sums);
     launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,
            sums);
   }
