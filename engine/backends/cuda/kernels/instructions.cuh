@@ -41,15 +41,20 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// Weights are read once a token, so they should not displace what is read more often.
+__device__ __forceinline__ uint64_t evict_first_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 /// A hint to bring weights into the L2 cache, marked to be evicted first. Both arguments are
 /// multiples of 16.
 __device__ __forceinline__ void prefetch_weights([[maybe_unused]] const void* start,
                                                  [[maybe_unused]] uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900
-  uint64_t policy = 0;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(start),
-               "r"(bytes), "l"(policy));
+               "r"(bytes), "l"(evict_first_policy()));
 #endif
 }
 
@@ -58,6 +63,14 @@ __device__ __forceinline__ void cp_async(void* shared, const void* source, int b
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                    static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
                "l"(source), "r"(bytes)
+               : "memory");
+}
+
+/// As above, for 16 bytes of weights, which the L2 cache is to evict first.
+__device__ __forceinline__ void cp_async_weights(void* shared, const void* source) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
+               "l"(source), "l"(evict_first_policy())
                : "memory");
 }
 

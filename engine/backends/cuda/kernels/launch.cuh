@@ -169,7 +169,7 @@ void launch(const KernelCall& call, void (*kernel)(int64_t, Parameters...), cons
 }
 
 /// Calls `body(task)` for each of this block's tasks, while prior kernels may still run. The body
-/// can fetch quantised weights, which no kernel writes, and must then wait_for_prior_kernels().
+/// can fetch a matmul's weights, which no kernel writes, and must then wait_for_prior_kernels().
 template <typename Body>
 __device__ __forceinline__ void for_each_task_without_waiting(int64_t tasks, const Body& body) {
   launch_dependents();

@@ -54,7 +54,8 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const MatmulMethod& m
   gated.name += "+gate";
   gated.op = fused::kGatedMatmul;
   gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
-    return accepts(call) && call.inputs[2].type() == call.inputs[0].type();
+    return accepts(call) && call.inputs[2].type() == call.inputs[0].type() &&
+           call.inputs[2].strides == call.inputs[0].strides;
   };
   gated.run = [method](const KernelCall& call) { multiply_gated(method, call); };
   kernels.insert(kernels.end(), {kernel, sum, gated});

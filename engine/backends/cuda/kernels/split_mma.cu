@@ -15,8 +15,10 @@ constexpr int64_t kMostTokens = int64_t{4} * kPanelRows;
 template <typename Block, int N8Tiles>
 struct MmaChunk {
   static constexpr int kTokens = N8Tiles * kMmaTokens;
+  static constexpr int kRows = kPanelRows;
   static constexpr int kWarps = 16;
   static constexpr int kBlocksPerSm = N8Tiles == 1 && Block::kGroups == 1 ? 2 : 1;
+  static constexpr bool kTakesUp = false;
 
   struct Shared {
     float sums[kTokens][kPanelRows + 4];  ///< The padding spreads a fragment over the banks.

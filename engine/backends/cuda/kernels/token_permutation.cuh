@@ -83,7 +83,7 @@ struct TokenPermutation {
   View x;
   int64_t slots;
   const int32_t* assignment_at = nullptr;  ///< By slot. Null while unsorted.
-  const std::byte* up = nullptr;  ///< In a gated matmul, the up matrix. `weight` is the gate.
+  std::byte* up = nullptr;  ///< In a gated matmul, the up matrix. `weight` is the gate.
 
   // Only an expert_matmul sets these.
   View routes;

@@ -33,6 +33,10 @@ inline void prefetch_weights(const void* start, uint32_t bytes) {
   }
 }
 
+inline void cp_async_weights(void* shared, const void* source) {
+  cp_async(shared, source, sizeof(uint4));
+}
+
 template <int Pending>
 void cp_async_wait() {
   emulator::cp_async_wait(Pending);
