@@ -120,7 +120,8 @@ std::optional<TensorType> read_tensor_type(HeaderReader& reader, UnknownType unk
 }
 
 /// The offsets are from the start of the data.
-std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count, UnknownType unknown) {
+std::vector<StoredTensor> read_tensor_list(HeaderReader& reader, int64_t count,
+                                           UnknownType unknown) {
   std::vector<StoredTensor> tensors(count);
   for (StoredTensor& tensor : tensors) {
     tensor.name = reader.read_string();
@@ -152,7 +153,8 @@ int64_t padded_file_size(const std::vector<StoredTensor>& tensors, int64_t heade
   return round_up(header_bytes, alignment) + round_up(end, alignment);
 }
 
-ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Metadata* first, UnknownType unknown) {
+ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Metadata* first,
+                          UnknownType unknown) {
   refuse_failed_download(*file);
   HeaderReader reader(*file, kLongestHeader);
   read_signature(reader);
@@ -178,7 +180,8 @@ ModelSource read_one_file(const std::shared_ptr<const InputFile>& file, const Me
 ModelSource read_gguf(const std::filesystem::path& path) {
   return join_gguf_shards(path, [](const std::filesystem::path& shard, const Metadata* first) {
     const auto file = std::make_shared<const InputFile>(shard);
-    return with_context(file->name(), [&] { return read_one_file(file, first, UnknownType::kRefuse); });
+    return with_context(file->name(),
+                        [&] { return read_one_file(file, first, UnknownType::kRefuse); });
   });
 }
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
+#include <limits>
 #include <set>
 
 #include "engine/math/random.h"
 #include "engine/math/row_digest.h"
-#include "reference/oracle/ops.h"
-#include <limits>
 #include "harness/engines/model.h"
+#include "reference/oracle/ops.h"
 
 namespace lockstep {
 namespace {
@@ -352,14 +352,16 @@ void CacheTracker::report(const RunStep& step, int32_t slot, CheckKind kind, std
 }
 
 bool shows_cells(const CheckedToken& token) {
-  return std::ranges::any_of(token.nodes, [](const CheckedNode& checked) { return checked.node.cells[0].has_value(); });
+  return std::ranges::any_of(
+      token.nodes, [](const CheckedNode& checked) { return checked.node.cells[0].has_value(); });
 }
 
 int layers_with_equal_cells(SharedModel& model) {
   return model.has_experts() ? 1 : std::numeric_limits<int>::max();
 }
 
-std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run, int layers) {
+std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run,
+                                       int layers) {
   // The cells of layer 0 follow from tokens and positions alone. Rounding to int8 moves them by
   // about 1%, and a position that is off by one rotates a key's fastest pair by a radian. Later
   // layers inherit the rounding of all before them, and only another token's cell is so far off.
@@ -373,9 +375,10 @@ std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedT
     const std::vector<TensorView> expected = cells_of(plain, layer);
     const std::vector<TensorView> seen = cells_of(test_run, layer);
     const double same_cell = layer == 0 ? kSameFirstCell : kSameLaterCell;
-    const std::string message = expected.size() == seen.size()
-                                    ? find_missing_cell(expected, seen, layer < layers ? same_cell : HUGE_VAL)
-                                    : "";
+    const std::string message =
+        expected.size() == seen.size()
+            ? find_missing_cell(expected, seen, layer < layers ? same_cell : HUGE_VAL)
+            : "";
     if (!message.empty()) {
       return Violation{CheckKind::kState, message, checked.node.location.at(test_run.token),
                        test_run.token.step, test_run.event};
@@ -395,10 +398,11 @@ std::optional<Violation> count_cells(const CheckedToken& token, const Model& mod
     const bool is_cut = window > 0 && token.token.position >= window;
     const int64_t expected = is_cut ? window : token.token.position + 1;
     if (keys->shape()[1] != expected) {
-      return Violation{CheckKind::kState,
-                       fmt::format("at position {} it sees {} keys, and {} {}", token.token.position, keys->shape()[1],
-                                   is_cut ? "its window has" : "its sequence has", expected),
-                       where.at(token.token), token.token.step, token.event};
+      return Violation{
+          CheckKind::kState,
+          fmt::format("at position {} it sees {} keys, and {} {}", token.token.position,
+                      keys->shape()[1], is_cut ? "its window has" : "its sequence has", expected),
+          where.at(token.token), token.token.step, token.event};
     }
   }
   return std::nullopt;

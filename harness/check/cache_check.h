@@ -73,13 +73,14 @@ class CacheTracker {
 /// Whether a token's captured nodes have cells to compare.
 bool shows_cells(const CheckedToken& token);
 
-/// The layers in which a token must see the same cells in any two runs. After a router a near tie may
-/// have given a cell other contents.
+/// The layers in which a token must see the same cells in any two runs. After a router a near tie
+/// may have given a cell other contents.
 int layers_with_equal_cells(SharedModel& model);
 
 /// For an engine that shows only the cells that a token sees. Their number is compared in every
 /// layer, and their values in the first `layers`. That tells a fault of state from rounding.
-std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run, int layers);
+std::optional<Violation> compare_cells(const CheckedToken& plain, const CheckedToken& test_run,
+                                       int layers);
 
 /// Whether a token sees as many cells as its position and its layer's window give it.
 std::optional<Violation> count_cells(const CheckedToken& token, const Model& model);

@@ -42,7 +42,8 @@ Violation violation_at(const NodeDifference& node, const RowDifference& row, std
 }
 
 /// With experts, most of the tokens from that one on must leap too.
-std::optional<Violation> leap_in(const NodeDifference& node, Inherited& inherited, const Ceiling& ceiling) {
+std::optional<Violation> leap_in(const NodeDifference& node, Inherited& inherited,
+                                 const Ceiling& ceiling) {
   constexpr int64_t kFewestWithExperts = 8;
   const auto leaps = [&](const RowDifference& row) {
     return row.relative > std::max(ceiling.leap, kLeapFactor * inherited[key_of(row)]);
@@ -55,15 +56,18 @@ std::optional<Violation> leap_in(const NodeDifference& node, Inherited& inherite
     }
     if (!ceiling.has_experts || 4 * later > 3 * (node.by_row.end() - row)) {
       return violation_at(node, *row,
-                          fmt::format("the difference leaps from {:.2g} to {:.2g} at position {}, and {} rounding adds at most {}",
-                                      inherited[key_of(*row)], row->relative, row->tokens[1].position, ceiling.precision, ceiling.leap));
+                          fmt::format("the difference leaps from {:.2g} to {:.2g} at position {}, "
+                                      "and {} rounding adds at most {}",
+                                      inherited[key_of(*row)], row->relative,
+                                      row->tokens[1].position, ceiling.precision, ceiling.leap));
     }
     --later;
   }
   return std::nullopt;
 }
 
-std::optional<Violation> check_logits(const NodeDifference& node, double kl, const Ceiling& ceiling) {
+std::optional<Violation> check_logits(const NodeDifference& node, double kl,
+                                      const Ceiling& ceiling) {
   double squares = 0;
   for (const RowDifference& row : node.by_row) {
     squares += row.relative * row.relative;
@@ -78,8 +82,10 @@ std::optional<Violation> check_logits(const NodeDifference& node, double kl, con
       node.by_row, [&](const RowDifference& row) { return row.relative * kLeapFactor >= worst; });
   Violation violation = violation_at(
       node, first,
-      fmt::format("they differ by {:.2g} from position {} on, by {:.2g} at most, with a mean KL of {:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
-                  relative, first.tokens[1].position, worst, kl, ceiling.precision, ceiling.relative, ceiling.kl));
+      fmt::format("they differ by {:.2g} from position {} on, by {:.2g} at most, with a mean KL of "
+                  "{:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
+                  relative, first.tokens[1].position, worst, kl, ceiling.precision,
+                  ceiling.relative, ceiling.kl));
   violation.relative = worst;
   return violation;
 }
@@ -87,17 +93,21 @@ std::optional<Violation> check_logits(const NodeDifference& node, double kl, con
 }  // namespace
 
 KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
-  const auto either = [](const auto& x, const auto& y) { return x && y ? std::max(x, y) : std::nullopt; };
+  const auto either = [](const auto& x, const auto& y) {
+    return x && y ? std::max(x, y) : std::nullopt;
+  };
   return {either(a.matmul, b.matmul), either(a.attention, b.attention), std::max(a.other, b.other)};
 }
 
 Ceiling Ceiling::of(const KnownPrecisions& known, bool has_experts) {
   using enum oracle::Precision;
-  const oracle::Precision coarsest = std::max(
-      {known.matmul.value_or(kInt8), known.attention.value_or(kF16Sums), known.other.value_or(kF32)});
+  const oracle::Precision coarsest =
+      std::max({known.matmul.value_or(kInt8), known.attention.value_or(kF16Sums),
+                known.other.value_or(kF32)});
   Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
   if (coarsest < kTf32Truncated) {
-    ceiling = coarsest == kF32 ? Ceiling{0.004, 0.01, 0.001, "f32"} : Ceiling{0.02, 0.05, 0.01, "f16"};
+    ceiling =
+        coarsest == kF32 ? Ceiling{0.004, 0.01, 0.001, "f32"} : Ceiling{0.02, 0.05, 0.01, "f16"};
   }
   if (has_experts) {
     ceiling = {ceiling.leap, 0.5, 0.5, ceiling.precision, true};
@@ -110,7 +120,8 @@ std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceil
   for (const NodeDifference& node : comparator.nodes()) {
     // Logits alone do not show what came before them.
     const bool has_inputs = !inherited.empty() || node.location.layer == 0;
-    if (std::optional<Violation> leap = has_inputs ? leap_in(node, inherited, ceiling) : std::nullopt) {
+    if (std::optional<Violation> leap =
+            has_inputs ? leap_in(node, inherited, ceiling) : std::nullopt) {
       return leap;
     }
     inherit(node, inherited);
@@ -137,15 +148,18 @@ std::optional<Violation> find_constant_logits(const Trace& trace) {
   }
   const std::span<const float> first = logits->row(0);
   const std::vector<TraceRow>& rows = trace.rows_of(*logits);
-  const bool is_flat = std::ranges::count(first, first[0]) == std::ssize(first) && std::isfinite(first[0]);
+  const bool is_flat =
+      std::ranges::count(first, first[0]) == std::ssize(first) && std::isfinite(first[0]);
   const bool ignores_tokens =
       std::ranges::count(logits->digests, logits->digests[0]) == std::ssize(rows) &&
-      std::ranges::count(rows, rows[0].token, &TraceRow::token) < std::ssize(rows) && all_finite(first);
+      std::ranges::count(rows, rows[0].token, &TraceRow::token) < std::ssize(rows) &&
+      all_finite(first);
   if (!is_flat && !ignores_tokens) {
     return std::nullopt;
   }
   return Violation{CheckKind::kCeiling,
-                   "they are constant, so the engine is broken or the model has no logits, as an embedding model has none",
+                   "they are constant, so the engine is broken or the model has no logits, as an "
+                   "embedding model has none",
                    logits->location().at(rows[0]), rows[0].step};
 }
 

@@ -1,5 +1,5 @@
-// For a model that we cannot run, so that two runs of it are all the evidence: how large a difference
-// rounding can make, and how suddenly. docs/verdicts.md has the figures.
+// For a model that we cannot run, so that two runs of it are all the evidence: how large a
+// difference rounding can make, and how suddenly. docs/verdicts.md has the figures.
 #pragma once
 
 #include <optional>

@@ -38,8 +38,7 @@ void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> v
     const double residue = compare<double>(values, truth.result.values).relative;
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
-    const BoundScore found = candidate.by_rms_alone ? BoundScore{rms}
-                                 : score(values, truth, false);
+    const BoundScore found = candidate.by_rms_alone ? BoundScore{rms} : score(values, truth, false);
     if (!found.holds() || !(rms <= kLargestScore) ||
         (check.precision && !(std::pair(rms > 1, 2 * residue) < best))) {
       continue;
@@ -62,8 +61,9 @@ NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
     return {.why_not_checked = "its inputs are not finite"};
   }
   const std::vector<float> values = sample.take(output);
-  const oracle::PrecisionClasses classes =
-      oracle::precision_classes(op, sample.request(), {oracle::storage_of(output.values<float>()), sample.instance().angle_error});
+  const oracle::PrecisionClasses classes = oracle::precision_classes(
+      op, sample.request(),
+      {oracle::storage_of(output.values<float>()), sample.instance().angle_error});
   NodeCheck check{.is_long_sum = record_of(op).value_cost != nullptr};
   fit_class(classes, values, check);
   if (!check.precision) {

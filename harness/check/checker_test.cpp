@@ -181,7 +181,7 @@ CheckedToken cache_of(const Floats& keys, const Floats& values = {}) {
 TEST(CacheCheck, TakesCellsInAnyOrderButNoOthers) {
   const CheckedToken plain = cache_of({1, 0, 0, 1, 1, 1});
   const auto words = [&](const Floats& keys) {
-    return compare_cells(plain, cache_of(keys)).value_or(Violation{}).message;
+    return compare_cells(plain, cache_of(keys), 1).value_or(Violation{}).message;
   };
   EXPECT_EQ(words({1, 1.01F, 1, 0, 0, 1}), "");
   EXPECT_THAT(words({1, 0, 0, 1.2F, 1, 1}), HasSubstr("number 1 is missing"));
@@ -191,8 +191,8 @@ TEST(CacheCheck, TakesCellsInAnyOrderButNoOthers) {
 
 TEST(CacheCheck, PairsEachValueWithItsKey) {
   const CheckedToken plain = cache_of({1, 0, 0, 1}, {2, 0, 0, 2});
-  EXPECT_FALSE(compare_cells(plain, cache_of({0, 1, 1, 0}, {0, 2, 2, 0})).has_value());
-  EXPECT_TRUE(compare_cells(plain, cache_of({1, 0, 0, 1}, {0, 2, 2, 0})).has_value());
+  EXPECT_FALSE(compare_cells(plain, cache_of({0, 1, 1, 0}, {0, 2, 2, 0}), 1).has_value());
+  EXPECT_TRUE(compare_cells(plain, cache_of({1, 0, 0, 1}, {0, 2, 2, 0}), 1).has_value());
 }
 
 }  // namespace

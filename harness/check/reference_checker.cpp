@@ -14,13 +14,17 @@ namespace lockstep {
 
 /// The reference for some whole sequences, with what does not depend on the engine.
 struct ReferenceChecker::Sequences {
-  Sequences(SharedModel& shared, std::span<const BatchToken> tokens, ThreadPool& pool) : model(shared, tokens, pool) {}
+  Sequences(SharedModel& shared, std::span<const BatchToken> tokens, ThreadPool& pool)
+      : model(shared, tokens, pool) {}
 
   const SectionReference& whole() {
-    return logits ? *logits : logits.emplace(model, Section{nullptr, &model.graph().nodes().back()}, std::vector<float>{});
+    return logits ? *logits
+                  : logits.emplace(model, Section{nullptr, &model.graph().nodes().back()},
+                                   std::vector<float>{});
   }
 
-  std::vector<RowRatio> measure(const SectionReference& truth, const Rows& rows, const oracle::Rounding& rounding, bool is_final) {
+  std::vector<RowRatio> measure(const SectionReference& truth, const Rows& rows,
+                                const oracle::Rounding& rounding, bool is_final) {
     return truth.measure(rows, rounding, allowances[{truth.section(), rounding}], is_final);
   }
 
@@ -41,15 +45,23 @@ double worst_of(const std::vector<RowRatio>& ratios) {
 }
 
 /// What an engine may do in the kinds of op of which nothing is known, the finest first.
-std::vector<Rounding> candidates(const Model& model, const KnownPrecisions& known, std::optional<oracle::Precision> residual, int32_t shifts) {
-  std::vector<Rounding> usual = {{}, {kF16, kF16, kF16}, {kF16Sums, kF16Sums, kF16, kF16}, {kBf16, kBf16, kBf16}, {kBf16, kBf16, kBf16, kBf16}};
-  if (std::ranges::any_of(model.source().tensors, [](const auto& tensor) { return is_quantised(tensor.second.type.dtype); })) {
+std::vector<Rounding> candidates(const Model& model, const KnownPrecisions& known,
+                                 std::optional<oracle::Precision> residual, int32_t shifts) {
+  std::vector<Rounding> usual = {{},
+                                 {kF16, kF16, kF16},
+                                 {kF16Sums, kF16Sums, kF16, kF16},
+                                 {kBf16, kBf16, kBf16},
+                                 {kBf16, kBf16, kBf16, kBf16}};
+  if (std::ranges::any_of(model.source().tensors, [](const auto& tensor) {
+        return is_quantised(tensor.second.type.dtype);
+      })) {
     usual.insert(usual.end(), {{kInt8, kF16Sums, kF16}, {kInt8UnroundedSums, kF16Sums, kF16}});
   }
   std::vector<Rounding> all;
   for (const Rounding& one : usual) {
     const oracle::Precision other = known.other.value_or(one.other);
-    const Rounding rounding{known.matmul.value_or(one.matmul), known.attention.value_or(one.attention), other,
+    const Rounding rounding{known.matmul.value_or(one.matmul),
+                            known.attention.value_or(one.attention), other,
                             residual.value_or(std::min(one.residual, other)), shifts};
     if (std::ranges::count(all, rounding) == 0) {
       all.push_back(rounding);
@@ -99,8 +111,14 @@ class RunComparison {
     ScriptEvent event;
   };
 
-  RunComparison(Checker& checker, const Workload& workload, const Side& side, Sequences& sequences, Run run)
-      : checker_(checker), workload_(workload), side_(side), sequences_(sequences), model_(sequences.model), run_(std::move(run)),
+  RunComparison(Checker& checker, const Workload& workload, const Side& side, Sequences& sequences,
+                Run run)
+      : checker_(checker),
+        workload_(workload),
+        side_(side),
+        sequences_(sequences),
+        model_(sequences.model),
+        run_(std::move(run)),
         layers_(shown_layers(model_, run_.watched, run_.first_checked)),
         logits_(run_.shifts == 0 ? shown_logits(model_, run_.plain) : std::nullopt) {}
 
@@ -129,42 +147,49 @@ class RunComparison {
   }
 
  private:
-  SectionReference truth_of(const ShownSection& shown) const { return {model_, shown.section, shown.input_values(model_)}; }
+  SectionReference truth_of(const ShownSection& shown) const {
+    return {model_, shown.section, shown.input_values(model_)};
+  }
 
-  /// The finest under which the median of a few layers is as usual, so that a fault in one layer does
-  /// not pass for a precision.
+  /// The finest under which the median of a few layers is as usual, so that a fault in one layer
+  /// does not pass for a precision.
   Rounding choose_rounding(const KnownPrecisions& known) {
     constexpr size_t kMostProbes = 5;
-    constexpr double kUsualMedian = 1.25;
-    const std::vector<Rounding> all = candidates(model_.model(), known, residual_of(run_.watched), run_.shifts);
+    constexpr double kUsualMedian = 1.1;
+    const std::vector<Rounding> all =
+        candidates(model_.model(), known, residual_of(run_.watched), run_.shifts);
     const size_t count = all.size() == 1 ? 0 : std::min(kMostProbes, layers_.size());
     for (size_t probe = probes_.size(); probe < count; ++probe) {
       const ShownSection& shown = layers_[probe * layers_.size() / count];
       probes_.emplace(&shown, truth_of(shown));
     }
     const auto is_usual = [&](const Rounding& rounding) {
-      std::vector<double> worst;
+      std::vector<double> usual;
       for (const auto& [shown, truth] : probes_) {
-        worst.push_back(worst_of(sequences_.measure(truth, shown->output, rounding, false)));
+        usual.push_back(
+            usual_ratio(sequences_.measure(truth, shown->output, rounding, false), *shown));
       }
-      return layers_.empty() ? usual_logits_ratio(rounding) <= kUsualMedian : quantile(worst, 0.5) <= kUsualRatio;
+      if (layers_.empty() && logits_) {
+        usual.push_back(usual_ratio(
+            sequences_.measure(sequences_.whole(), logits_->output, rounding, false), *logits_));
+      }
+      return quantile(usual, 0.5) <= kUsualMedian;
     };
     return *std::find_if(all.begin(), all.end() - 1, is_usual);
   }
 
   /// The median among the tokens of evaluations of one size, since precision may follow the size.
-  double usual_logits_ratio(const Rounding& rounding) {
-    if (!logits_) {
-      return 0;
-    }
+  double usual_ratio(const std::vector<RowRatio>& ratios, const ShownSection& shown) const {
     std::map<int32_t, int64_t> sizes;
     for (const TraceRow& token : run_.plain.tokens) {
       ++sizes[token.step];
     }
-    const std::vector<RowRatio> ratios = sequences_.measure(sequences_.whole(), logits_->output, rounding, false);
     std::map<int64_t, std::vector<double>> by_size;
     for (size_t row = 0; row < ratios.size(); ++row) {
-      by_size[sizes[run_.plain.tokens[model_.tokens_of(*logits_->section.to)[row]].step]].push_back(ratios[row].ratio);
+      const int32_t step = run_.plain.tokens[model_.tokens_of(*shown.section.to)[row]].step;
+      if (ratios[row].ratio > 0) {
+        by_size[sizes[step]].push_back(ratios[row].ratio);
+      }
     }
     double largest = 0;
     for (const auto& [size, all] : by_size) {
@@ -174,9 +199,11 @@ class RunComparison {
   }
 
   Excess measure(const SectionReference& truth, const ShownSection& shown) {
-    const std::vector<RowRatio> ratios = sequences_.measure(truth, shown.output, findings_.rounding, true);
+    const std::vector<RowRatio> ratios =
+        sequences_.measure(truth, shown.output, findings_.rounding, true);
     const auto worst = std::ranges::max_element(ratios, {}, &RowRatio::ratio);
-    const auto first = std::find_if(ratios.begin(), worst, [](const RowRatio& row) { return row.ratio > kRatioLimit; });
+    const auto first = std::find_if(ratios.begin(), worst,
+                                    [](const RowRatio& row) { return row.ratio > kRatioLimit; });
     const std::vector<int64_t>& tokens = model_.tokens_of(*shown.section.to);
     return {shown, *worst, tokens[worst - ratios.begin()], tokens[first - ratios.begin()]};
   }
@@ -186,7 +213,8 @@ class RunComparison {
     std::optional<Excess> worst;
     for (const ShownSection& shown : layers_) {
       const auto probe = probes_.find(&shown);
-      Excess excess = probe != probes_.end() ? measure(probe->second, shown) : measure(truth_of(shown), shown);
+      Excess excess =
+          probe != probes_.end() ? measure(probe->second, shown) : measure(truth_of(shown), shown);
       findings_.layers += shown.section.to->layer == kNoLayer ? 0 : 1;
       if (!worst || excess.worst.ratio > worst->worst.ratio) {
         findings_.layer_ratio = excess.worst.ratio;
@@ -201,14 +229,16 @@ class RunComparison {
 
   /// Our exact kernels have their error bounds and their goldens, and no need of an envelope.
   void check_logits(KnownPrecisions& known) {
-    const bool is_pinned = side_.can(Capability::kReferenceBits) && side_.engine->description().exact;
+    const bool is_pinned =
+        side_.can(Capability::kReferenceBits) && side_.engine->description().exact;
     if (!logits_ || (is_pinned && !layers_.empty())) {
       return;
     }
     const SectionReference& truth = sequences_.whole();
     // Further draws would only confirm what a layer has shown.
     const bool is_final = findings_.violations.empty();
-    const std::vector<RowRatio> ratios = sequences_.measure(truth, logits_->output, findings_.rounding, is_final);
+    const std::vector<RowRatio> ratios =
+        sequences_.measure(truth, logits_->output, findings_.rounding, is_final);
     findings_.logits_ratio = worst_of(ratios);
     findings_.error = truth.relative_error(logits_->output);
     findings_.envelope = sequences_.allowances.at({truth.section(), findings_.rounding}).relative;
@@ -220,14 +250,24 @@ class RunComparison {
   Violation violation_of(const Excess& excess) const {
     const Section& section = excess.shown.section;
     const bool is_whole = section.from == nullptr && section.to->layer == kNoLayer;
-    const std::string part = section.to->layer == kNoLayer ? "the output head" : fmt::format("layer {}", section.to->layer);
+    const std::string part = section.to->layer == kNoLayer
+                                 ? "the output head"
+                                 : fmt::format("layer {}", section.to->layer);
     const TraceRow& first = run_.watched.tokens[excess.first_token];
-    const std::string size = std::isfinite(excess.worst.ratio)
-        ? fmt::format("up to {:.2g} from float64, which is {:.3g} times what {} rounding gives", excess.worst.relative, excess.worst.ratio, name_of(findings_.rounding.coarsest()))
-        : "not finite";
+    const std::string size =
+        std::isfinite(excess.worst.ratio)
+            ? fmt::format("up to {:.2g} from float64, which is {:.3g} times what {} rounding gives",
+                          excess.worst.relative, excess.worst.ratio,
+                          name_of(findings_.rounding.coarsest()))
+            : "not finite";
     return {is_whole ? CheckKind::kEnvelope : CheckKind::kLayer,
-            fmt::format("from position {} on, {} {}", first.position, is_whole ? "they are" : fmt::format("{} on its own input is", part), size),
-            location_of(*section.to).at(first), first.step, run_.event, excess.worst.relative, excess.worst.column};
+            fmt::format("from position {} on, {} {}", first.position,
+                        is_whole ? "they are" : fmt::format("{} on its own input is", part), size),
+            location_of(*section.to).at(first),
+            first.step,
+            run_.event,
+            excess.worst.relative,
+            excess.worst.column};
   }
 
   /// Checks the nodes of the token that is furthest off, if that is unusual, and reports a failure.
@@ -237,7 +277,8 @@ class RunComparison {
     }
     Violation violation = violation_of(excess);
     const bool is_layer = violation.check == CheckKind::kLayer;
-    CheckPlan plan{.tokens = {run_.watched.tokens[excess.first_token], run_.watched.tokens[excess.worst_token]},
+    CheckPlan plan{.tokens = {run_.watched.tokens[excess.first_token],
+                              run_.watched.tokens[excess.worst_token]},
                    .layer = is_layer ? std::optional(violation.location.layer) : std::nullopt,
                    .column = excess.worst.column};
     RunChecker nodes(checker_, side_, std::move(plan));
@@ -252,9 +293,14 @@ class RunComparison {
       violation.location = cause->location.at(run_.watched.tokens[excess.first_token]);
       findings_.violations.push_back(*cause);
     } else if (excess.fails() && is_layer) {
-      const auto if_known = [](const auto& before, const auto& now) { return before ? now : std::nullopt; };
-      known.merge({if_known(known.matmul, found.matmul), if_known(known.attention, found.attention), if_known(known.other, found.other)});
-      violation.location = locate(excess, tokens.back()).value_or(violation.location).at(run_.watched.tokens[excess.first_token]);
+      const auto if_known = [](const auto& before, const auto& now) {
+        return before ? now : std::nullopt;
+      };
+      known.merge({if_known(known.matmul, found.matmul), if_known(known.attention, found.attention),
+                   if_known(known.other, found.other)});
+      violation.location = locate(excess, tokens.back())
+                               .value_or(violation.location)
+                               .at(run_.watched.tokens[excess.first_token]);
     }
     if (excess.fails()) {
       findings_.violations.push_back(std::move(violation));
@@ -266,15 +312,22 @@ class RunComparison {
     constexpr double kLargeShare = 0.1;
     const Section& section = excess.shown.section;
     // Watching every node may change the bits, so the layer's input is taken from the same run.
-    const Trace trace = run_.again({.nodes = Nodes::kAll, .values = true,
-                                    .keep = [&](const TracedNode& node) { return node.layer == section.to->layer; }});
-    const std::vector<ShownSection> all = trace.tokens.size() == model_.tokens().size() ? shown_layers(model_, trace, 0) : std::vector<ShownSection>{};
+    const Trace trace =
+        run_.again({.nodes = Nodes::kAll, .values = true, .keep = [&](const TracedNode& node) {
+                      return node.layer == section.to->layer;
+                    }});
+    const std::vector<ShownSection> all = trace.tokens.size() == model_.tokens().size()
+                                              ? shown_layers(model_, trace, 0)
+                                              : std::vector<ShownSection>{};
     const auto shown = std::ranges::find(all, section, &ShownSection::section);
     const std::optional<Location> unlike =
-        shown == all.end() ? std::nullopt : first_wrong_node(model_, trace, *shown, excess.worst_token, findings_.rounding);
+        shown == all.end()
+            ? std::nullopt
+            : first_wrong_node(model_, trace, *shown, excess.worst_token, findings_.rounding);
     for (const TracedNode& node : trace.nodes) {
       const CheckedNode* checked = token.find(node.name);
-      if (checked != nullptr && checked->check.fits_no_class && checked->error > kLargeShare * excess.worst.relative) {
+      if (checked != nullptr && checked->check.fits_no_class &&
+          checked->error > kLargeShare * excess.worst.relative) {
         return checked->node.location;
       }
       if (unlike && unlike->node == node.name) {
@@ -302,14 +355,17 @@ std::vector<BatchToken> tokens_of_sequence(const Trace& trace) {
   const Rows rows = logits != nullptr ? rows_by_token(trace, *logits) : Rows(trace.tokens.size());
   std::vector<BatchToken> tokens(rows.size());
   for (size_t index = 0; index < rows.size(); ++index) {
-    tokens[index] = {trace.tokens[index].token, 0, !rows[index].empty() || index + 1 == rows.size()};
+    tokens[index] = {trace.tokens[index].token, 0,
+                     !rows[index].empty() || index + 1 == rows.size()};
   }
   return tokens;
 }
 
 void expect_vocabulary(const Model& model, const Trace& trace) {
-  if (const TracedNode* logits = trace.logits(); logits != nullptr && logits->row_shape.elements() != model.config().vocabulary) {
-    throw EngineFailure(fmt::format("the engine has {} logits a token, and the model {}", logits->row_shape.elements(), model.config().vocabulary));
+  if (const TracedNode* logits = trace.logits();
+      logits != nullptr && logits->row_shape.elements() != model.config().vocabulary) {
+    throw EngineFailure(fmt::format("the engine has {} logits a token, and the model {}",
+                                    logits->row_shape.elements(), model.config().vocabulary));
   }
 }
 
@@ -328,11 +384,13 @@ void ReferenceFindings::merge(const ReferenceFindings& more) {
 }
 
 KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found) {
-  return {found.matmul ? found.matmul : declared.matmul, found.attention ? found.attention : declared.attention,
+  return {found.matmul ? found.matmul : declared.matmul,
+          found.attention ? found.attention : declared.attention,
           found.other ? found.other : declared.other};
 }
 
-ReferenceChecker::ReferenceChecker(Checker& checker, Workload workload) : checker_(checker), workload_(std::move(workload)) {}
+ReferenceChecker::ReferenceChecker(Checker& checker, Workload workload)
+    : checker_(checker), workload_(std::move(workload)) {}
 
 ReferenceChecker::~ReferenceChecker() = default;
 
@@ -347,14 +405,16 @@ ReferenceChecker::Sequences& ReferenceChecker::text() {
   return *text_;
 }
 
-ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrecisions& known, RunsOfText runs) {
+ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrecisions& known,
+                                               RunsOfText runs) {
   const auto again = [&](const Watch& watch) { return record(workload_, side, {watch}).trace; };
   Both<Trace> own;
   if (runs.watched == nullptr && side.can(Capability::kNodes)) {
     runs.watched = &(own[0] = again({Nodes::kLayers, true}));
   }
   if (runs.plain == nullptr) {
-    runs.plain = side.can(Capability::kTransparent) ? runs.watched : &(own[1] = again({.values = true}));
+    runs.plain =
+        side.can(Capability::kTransparent) ? runs.watched : &(own[1] = again({.values = true}));
   }
   runs.watched = runs.watched != nullptr ? runs.watched : runs.plain;
 
@@ -365,24 +425,34 @@ ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrec
     }
   }
   expect_vocabulary(workload_.model->model(), *runs.plain);
-  ReferenceFindings findings = RunComparison(checker_, workload_, side, text(), {*runs.plain, *runs.watched, again}).check(known);
+  ReferenceFindings findings =
+      RunComparison(checker_, workload_, side, text(), {*runs.plain, *runs.watched, again})
+          .check(known);
   by_bits_.emplace_back(bits, known, findings);
   return findings;
 }
 
-ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const KnownPrecisions& known, std::vector<TraceRow> last_tokens) {
+ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const KnownPrecisions& known,
+                                                    std::vector<TraceRow> last_tokens) {
   ReferenceFindings all;
-  std::ranges::sort(last_tokens, {}, [](const TraceRow& row) { return std::pair(row.step, row.position); });
+  std::ranges::sort(last_tokens, {},
+                    [](const TraceRow& row) { return std::pair(row.step, row.position); });
   while (!last_tokens.empty() && all.violations.empty()) {
     const TraceRow last = last_tokens.back();
-    const auto again = [&](const Watch& watch) { return record_sequence(workload_, side, last, watch).trace; };
+    const auto again = [&](const Watch& watch) {
+      return record_sequence(workload_, side, last, watch).trace;
+    };
     const bool has_layers = side.can(Capability::kNodes);
-    const SequenceTrace watched = record_sequence(workload_, side, last, {has_layers ? Nodes::kLayers : Nodes::kResults, true});
-    const Trace unwatched = has_layers && !side.can(Capability::kTransparent) ? again({.values = true}) : Trace{};
+    const SequenceTrace watched = record_sequence(
+        workload_, side, last, {has_layers ? Nodes::kLayers : Nodes::kResults, true});
+    const Trace unwatched =
+        has_layers && !side.can(Capability::kTransparent) ? again({.values = true}) : Trace{};
     const std::vector<TraceRow>& rows = watched.trace.tokens;
     last_tokens.pop_back();
     std::erase_if(last_tokens, [&](const TraceRow& token) {
-      return std::any_of(rows.begin() + watched.first_checked, rows.end(), [&](const TraceRow& row) { return row == token && row.step == token.step; });
+      return std::any_of(
+          rows.begin() + watched.first_checked, rows.end(),
+          [&](const TraceRow& row) { return row == token && row.step == token.step; });
     });
     if (rows.empty()) {
       continue;
@@ -391,7 +461,10 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
     Sequences sequence(*workload_.model, tokens_of_sequence(watched.trace), checker_.pool());
     // Where tokens are drawn, the run that nothing watched may have drawn others.
     const Trace& plain = unwatched.tokens == rows ? unwatched : watched.trace;
-    all.merge(RunComparison(checker_, workload_, side, sequence, {plain, watched.trace, again, watched.first_checked, watched.shifts, watched.event}).check(known));
+    all.merge(RunComparison(checker_, workload_, side, sequence,
+                            {plain, watched.trace, again, watched.first_checked, watched.shifts,
+                             watched.event})
+                  .check(known));
   }
   return all;
 }
@@ -402,9 +475,11 @@ double ReferenceChecker::error_of(const Side& side) {
   return logits ? text().whole().relative_error(logits->output) : HUGE_VAL;
 }
 
-bool ReferenceChecker::shows(const Side& side, const Violation& violation, const Rounding& rounding) {
+bool ReferenceChecker::shows(const Side& side, const Violation& violation,
+                             const Rounding& rounding) {
   const bool is_layer = violation.check == CheckKind::kLayer;
-  const Trace trace = record(workload_, side, {{is_layer ? Nodes::kLayers : Nodes::kResults, true}}).trace;
+  const Trace trace =
+      record(workload_, side, {{is_layer ? Nodes::kLayers : Nodes::kResults, true}}).trace;
   return RunComparison(checker_, workload_, side, text(), {trace, trace})
       .fails(is_layer ? std::optional(violation.location.layer) : std::nullopt, rounding);
 }

@@ -1,5 +1,5 @@
-// Holds all of a run to the float64 model, where the checks of nodes see only a sample and cannot see
-// how the nodes are wired. docs/verdicts.md explains both checks:
+// Holds all of a run to the float64 model, where the checks of nodes see only a sample and cannot
+// see how the nodes are wired. docs/verdicts.md explains both checks:
 //
 //   layer     each layer on the engine's own input to it, for every token
 //   envelope  the logits, from the tokens on
@@ -42,12 +42,14 @@ class ReferenceChecker {
   ReferenceChecker(const ReferenceChecker&) = delete;
   ReferenceChecker& operator=(const ReferenceChecker&) = delete;
 
-  /// `known` is what the side declares, or what the checks of its nodes have found. The precision of
-  /// other kinds of op is the finest that explains most of the run.
-  ReferenceFindings check_text(const Side& side, const KnownPrecisions& known, RunsOfText runs = {});
+  /// `known` is what the side declares, or what the checks of its nodes have found. The precision
+  /// of other kinds of op is the finest that explains most of the run.
+  ReferenceFindings check_text(const Side& side, const KnownPrecisions& known,
+                               RunsOfText runs = {});
 
   /// The same for the sequences of a scenario that end with these tokens.
-  ReferenceFindings check_sequences(const Side& side, const KnownPrecisions& known, std::vector<TraceRow> last_tokens);
+  ReferenceFindings check_sequences(const Side& side, const KnownPrecisions& known,
+                                    std::vector<TraceRow> last_tokens);
 
   /// Runs a text on a side, and makes only the check that gave this violation.
   bool shows(const Side& side, const Violation& violation, const oracle::Rounding& rounding);

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "engine/models/forward.h"
-#include "harness/support/process.h"
 #include "harness/ops/record.h"
+#include "harness/support/process.h"
 
 namespace lockstep {
 namespace {
@@ -35,6 +35,10 @@ Distance distance_of(std::span<const float> row, std::span<const float> truth, b
   return distance;
 }
 
+Distance larger_of(const Distance& a, const Distance& b) {
+  return {std::max(a.norm, b.norm), std::max(a.peak, b.peak)};
+}
+
 double log_of(double score) {
   return std::log(std::max(score, 1e-300));
 }
@@ -42,7 +46,8 @@ double log_of(double score) {
 /// The experts by falling score.
 std::vector<int64_t> ranking(const oracle::Array& scores, int64_t token) {
   std::vector<int64_t> experts = index_range(0, scores.width());
-  std::ranges::stable_sort(experts, std::greater<>(), [&](int64_t expert) { return scores.row(token)[expert]; });
+  std::ranges::stable_sort(experts, std::greater<>(),
+                           [&](int64_t expert) { return scores.row(token)[expert]; });
   return experts;
 }
 
@@ -62,7 +67,8 @@ std::vector<double> tie_margins(const oracle::Array& truth, const oracle::Array&
   for (int64_t token = 0; token < truth.rows(); ++token) {
     double squares = 0;
     for (int64_t expert = 0; expert < truth.width(); ++expert) {
-      squares += std::pow(log_of(imitated.row(token)[expert]) - log_of(truth.row(token)[expert]), 2);
+      squares +=
+          std::pow(log_of(imitated.row(token)[expert]) - log_of(truth.row(token)[expert]), 2);
     }
     margins[token] = kDeviations * std::sqrt(squares / static_cast<double>(truth.width()));
   }
@@ -85,9 +91,11 @@ void forgive_single_rows(std::vector<RowRatio>& ratios, const std::vector<bool>&
     }
   }
   for (int64_t index = 0, count = std::ssize(shown); index < count; ++index) {
-    const int64_t first = std::clamp(index - kNeighbours / 2, int64_t{0}, max64(count - kNeighbours, 0));
+    const int64_t first =
+        std::clamp(index - kNeighbours / 2, int64_t{0}, max64(count - kNeighbours, 0));
     if (follows_tie[shown[index]]) {
-      const double usual = quantile({all.begin() + first, all.begin() + min64(first + kNeighbours, count)}, 0.25);
+      const double usual =
+          quantile({all.begin() + first, all.begin() + min64(first + kNeighbours, count)}, 0.25);
       ratios[shown[index]].ratio = std::min(all[index], usual);
     }
   }
@@ -97,9 +105,11 @@ void forgive_single_rows(std::vector<RowRatio>& ratios, const std::vector<bool>&
 bool is_in_doubt(const std::vector<RowRatio>& ratios, int64_t draws) {
   constexpr int64_t kFewestDraws = 4;
   const double worst = std::ranges::max(ratios, {}, &RowRatio::ratio).ratio;
-  const int64_t over = std::ranges::count_if(ratios, [](const RowRatio& row) { return row.ratio > kRatioLimit; });
+  const int64_t over =
+      std::ranges::count_if(ratios, [](const RowRatio& row) { return row.ratio > kRatioLimit; });
   const bool is_plain = worst > 8 * kRatioLimit || over > max64(8, std::ssize(ratios) / 8);
-  return worst > kUsualRatio && std::isfinite(worst) && draws < (is_plain || over == 0 ? kFewestDraws : kMostDraws);
+  return worst > kUsualRatio && std::isfinite(worst) &&
+         draws < (is_plain || over == 0 ? kFewestDraws : kMostDraws);
 }
 
 }  // namespace
@@ -108,19 +118,22 @@ double quantile(std::vector<double> values, double share) {
   if (values.empty()) {
     return 0;
   }
-  const auto place = values.begin() + static_cast<int64_t>(share * static_cast<double>(values.size()));
+  const auto place =
+      values.begin() + static_cast<int64_t>(share * static_cast<double>(values.size()));
   std::ranges::nth_element(values, place);
   return *place;
 }
 
-ReferenceModel::ReferenceModel(SharedModel& model, std::span<const BatchToken> tokens, ThreadPool& pool)
+ReferenceModel::ReferenceModel(SharedModel& model, std::span<const BatchToken> tokens,
+                               ThreadPool& pool)
     : model_(model.model()),
       tokens_(tokens.begin(), tokens.end()),
       script_(Script::of(tokens)),
       graph_(model, script_),
       pool_(pool),
       all_(index_range(0, std::ssize(tokens))) {
-  std::ranges::copy_if(all_, std::back_inserter(outputs_), [&](int64_t token) { return tokens[token].output; });
+  std::ranges::copy_if(all_, std::back_inserter(outputs_),
+                       [&](int64_t token) { return tokens[token].output; });
 }
 
 const std::vector<int64_t>& ReferenceModel::tokens_of(const Node& node) const {
@@ -133,7 +146,8 @@ int64_t ReferenceModel::width_of(const Node& node) const {
   return shape.elements();
 }
 
-std::vector<float> ReferenceModel::run(const Section& section, std::span<const float> input, Hooks hooks) const {
+std::vector<float> ReferenceModel::run(const Section& section, std::span<const float> input,
+                                       Hooks hooks) const {
   oracle::GraphRequest request = graph_.request();
   if (section.from != nullptr) {
     request.inputs[section.from->output].assign(input.begin(), input.end());
@@ -160,13 +174,19 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
   return {output.values.begin(), output.values.end()};
 }
 
-SectionReference::SectionReference(const ReferenceModel& model, const Section& section, std::vector<float> input)
-    : model_(model), section_(section), input_(std::move(input)), width_(model.width_of(*section.to)) {
-  truth_ = model.run(section, input_, {.before_route = [&](const Node& node, const oracle::Array& scores) {
+SectionReference::SectionReference(const ReferenceModel& model, const Section& section,
+                                   std::vector<float> input)
+    : model_(model),
+      section_(section),
+      input_(std::move(input)),
+      width_(model.width_of(*section.to)) {
+  truth_ = model.run(section, input_,
+                     {.before_route = [&](const Node& node, const oracle::Array& scores) {
                        scores_[&node] = scores;
                      }});
   const bool is_layer = section.to->role == kLayerOutputRole;
-  for (const Distance& size : distances(rows_of(truth_), is_layer ? input_ : std::vector<float>{})) {
+  for (const Distance& size :
+       distances(rows_of(truth_), is_layer ? input_ : std::vector<float>{})) {
     sizes_.push_back(size.norm);
   }
 }
@@ -184,7 +204,8 @@ Rows SectionReference::rows_of(const std::vector<float>& values) const {
 }
 
 /// A row that is not shown gets a negative norm.
-std::vector<Distance> SectionReference::distances(const Rows& rows, const std::vector<float>& truth) const {
+std::vector<Distance> SectionReference::distances(const Rows& rows,
+                                                  const std::vector<float>& truth) const {
   std::vector<Distance> all(rows.size(), {-1});
   const Rows expected = truth.empty() ? Rows(rows.size()) : rows_of(truth);
   model_.pool().for_each(std::ssize(rows), [&](int64_t row, int /*worker*/) {
@@ -216,15 +237,17 @@ void SectionReference::draw(const oracle::Rounding& rounding, Allowance& allowan
       allowance.ties[&node] = tie_margins(scores_.at(&node), scores);
     }
     for (int64_t token = 0; token < scores.rows(); ++token) {
-      force(std::span<const int64_t>(ranking(scores_.at(&node), token)).first(std::get<Route>(node.op).chosen), token, scores);
+      force(std::span<const int64_t>(ranking(scores_.at(&node), token))
+                .first(std::get<Route>(node.op).chosen),
+            token, scores);
     }
   };
-  const std::vector<float> imitated = model_.run(section_, input_, {oracle::Imitation(rounding, allowance.draws++), follow_truth});
+  const std::vector<float> imitated =
+      model_.run(section_, input_, {oracle::Imitation(rounding, allowance.draws++), follow_truth});
   const std::vector<Distance> found = distances(rows_of(imitated), truth_);
   allowance.rows.resize(found.size());
   for (size_t row = 0; row < found.size(); ++row) {
-    Distance& largest = allowance.rows[row];
-    largest = {std::max(largest.norm, found[row].norm), std::max(largest.peak, found[row].peak)};
+    allowance.rows[row] = larger_of(allowance.rows[row], found[row]);
   }
   if (is_first) {
     allowance.relative = relative_error(rows_of(imitated));
@@ -238,17 +261,20 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
   constexpr double kLargestShare = 1.0 / 6;
   const std::vector<BatchToken>& tokens = model_.tokens();
   const std::vector<float> moved =
-      is_one_layer() ? std::vector<float>{} : with_other_routes(0, index_range(0, std::ssize(tokens)), allowance);
+      is_one_layer() ? std::vector<float>{}
+                     : with_other_routes(0, index_range(0, std::ssize(tokens)), allowance);
   if (moved.empty()) {
     return;
   }
-  allowance.relative = std::max(allowance.relative, std::min(relative_error(rows_of(moved)), kLargestShare));
+  allowance.relative =
+      std::max(allowance.relative, std::min(relative_error(rows_of(moved)), kLargestShare));
   const std::vector<Distance> found = distances(rows_of(moved), truth_);
   std::vector<bool> follows_tie(tokens.size());
   std::set<int32_t> sequences;
   for (int64_t token = 0; token < std::ssize(tokens); ++token) {
     for (const auto& [router, scores] : scores_) {
-      if (!sequences.contains(tokens[token].sequence) && !other_choices(*router, token, allowance).empty()) {
+      if (!sequences.contains(tokens[token].sequence) &&
+          !other_choices(*router, token, allowance).empty()) {
         sequences.insert(tokens[token].sequence);
       }
     }
@@ -256,14 +282,14 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
   }
   for (size_t row = 0; row < found.size(); ++row) {
     const double share = std::min(1.0, kLargestShare * sizes_[row] / found[row].norm);
-    Distance& allowed = allowance.rows[row];
-    allowed = {std::max(allowed.norm, share * found[row].norm), std::max(allowed.peak, share * found[row].peak)};
+    allowance.with_ties.push_back({share * found[row].norm, share * found[row].peak});
     allowance.follows_tie.push_back(follows_tie[model_.tokens_of(*section_.to)[row]]);
   }
 }
 
 /// Those that a near tie allows, the likeliest first.
-SectionReference::Choices SectionReference::other_choices(const Node& router, int64_t token, const Allowance& allowance) const {
+SectionReference::Choices SectionReference::other_choices(const Node& router, int64_t token,
+                                                          const Allowance& allowance) const {
   constexpr int64_t kMostEachWay = 3;
   const oracle::Array& scores = scores_.at(&router);
   const std::vector<int64_t> experts = ranking(scores, token);
@@ -279,7 +305,8 @@ SectionReference::Choices SectionReference::other_choices(const Node& router, in
     }
     const double gap = score(std::countr_one(mask)) - score(std::bit_width(mask) - 1);
     if (gap < allowance.ties.at(&router)[token]) {
-      std::vector<int64_t>& choice = by_gap.emplace(gap, std::vector(experts.begin(), experts.begin() + first))->second;
+      std::vector<int64_t>& choice =
+          by_gap.emplace(gap, std::vector(experts.begin(), experts.begin() + first))->second;
       for (uint32_t left = mask; left != 0; left &= left - 1) {
         choice.push_back(experts[first + std::countr_zero(left)]);
       }
@@ -292,11 +319,14 @@ SectionReference::Choices SectionReference::other_choices(const Node& router, in
   return choices;
 }
 
-std::vector<float> SectionReference::with_other_routes(size_t index, std::span<const int64_t> tokens, const Allowance& allowance) const {
+std::vector<float> SectionReference::with_other_routes(size_t index,
+                                                       std::span<const int64_t> tokens,
+                                                       const Allowance& allowance) const {
   std::map<const Node*, std::map<int64_t, std::vector<int64_t>>> forced;
   for (const auto& [router, scores] : scores_) {
     for (const int64_t token : tokens) {
-      if (const Choices choices = other_choices(*router, token, allowance); index < choices.size()) {
+      if (const Choices choices = other_choices(*router, token, allowance);
+          index < choices.size()) {
         forced[router][token] = choices[index];
       }
     }
@@ -306,48 +336,58 @@ std::vector<float> SectionReference::with_other_routes(size_t index, std::span<c
       force(experts, token, scores);
     }
   };
-  return forced.empty() ? std::vector<float>{} : model_.run(section_, input_, {.before_route = choose});
+  return forced.empty() ? std::vector<float>{}
+                        : model_.run(section_, input_, {.before_route = choose});
 }
 
 /// In one layer a token's experts concern that token alone, so each choice can be tried.
-void SectionReference::try_other_routes(const Rows& rows, const Allowance& allowance, std::vector<Distance>& found) const {
+void SectionReference::try_other_routes(const Rows& rows, const Allowance& allowance,
+                                        std::vector<Distance>& found) const {
   for (size_t index = 0; is_one_layer() && !scores_.empty(); ++index) {
-    const std::vector<RowRatio> so_far = ratios(found, allowance);
+    const std::vector<RowRatio> so_far = ratios(found, allowance, false);
     std::vector<int64_t> tokens = index_range(0, std::ssize(rows));
     std::erase_if(tokens, [&](int64_t token) { return so_far[token].ratio <= kUsualRatio; });
     const std::vector<float> other = with_other_routes(index, tokens, allowance);
     if (other.empty()) {
       return;
     }
-    std::ranges::transform(found, distances(rows, other), found.begin(), [](const Distance& a, const Distance& b) {
-      return a.norm <= b.norm ? a : b;
-    });
+    std::ranges::transform(
+        found, distances(rows, other), found.begin(),
+        [](const Distance& a, const Distance& b) { return a.norm <= b.norm ? a : b; });
   }
 }
 
 /// No row is allowed less than is usual for its size.
-std::vector<RowRatio> SectionReference::ratios(const std::vector<Distance>& found, const Allowance& allowance) const {
+std::vector<RowRatio> SectionReference::ratios(const std::vector<Distance>& found,
+                                               const Allowance& allowance, bool with_ties) const {
   constexpr double kTiny = 1e-300;
   // The largest of many errors varies more than their norm.
   constexpr double kPeakSlack = 1.5;
+  std::vector<Distance> allowed = allowance.rows;
+  for (size_t row = 0; with_ties && row < allowance.with_ties.size(); ++row) {
+    allowed[row] = larger_of(allowed[row], allowance.with_ties[row]);
+  }
   std::vector<double> shares;
   std::vector<double> peaks;
   for (size_t row = 0; row < found.size(); ++row) {
-    shares.push_back(allowance.rows[row].norm / (sizes_[row] + kTiny));
-    peaks.push_back(allowance.rows[row].peak / (allowance.rows[row].norm + kTiny));
+    shares.push_back(allowed[row].norm / (sizes_[row] + kTiny));
+    peaks.push_back(allowed[row].peak / (allowed[row].norm + kTiny));
   }
   const double usual_share = quantile(shares, 0.5);
   const double usual_peak = quantile(peaks, 0.5);
   std::vector<RowRatio> all(found.size());
   for (size_t row = 0; row < found.size(); ++row) {
-    const double norm = std::max(allowance.rows[row].norm, usual_share * sizes_[row]) + kTiny;
-    const double peak = kPeakSlack * std::max(allowance.rows[row].peak, usual_peak * norm) + kTiny;
+    const double norm = std::max(allowed[row].norm, usual_share * sizes_[row]) + kTiny;
+    const double peak = kPeakSlack * std::max(allowed[row].peak, usual_peak * norm) + kTiny;
     if (const Distance& own = found[row]; own.norm >= 0) {
       const double ratio = std::max({own.norm / norm, own.peak / peak, kTiny});
-      all[row] = {std::isnan(ratio) ? HUGE_VAL : ratio, own.norm / (sizes_[row] + kTiny), own.column};
+      all[row] = {std::isnan(ratio) ? HUGE_VAL : ratio, own.norm / (sizes_[row] + kTiny),
+                  own.column};
     }
   }
-  forgive_single_rows(all, allowance.follows_tie);
+  if (with_ties) {
+    forgive_single_rows(all, allowance.follows_tie);
+  }
   return all;
 }
 
@@ -358,10 +398,10 @@ std::vector<RowRatio> SectionReference::measure(const Rows& rows, const oracle::
   }
   std::vector<Distance> found = distances(rows, truth_);
   try_other_routes(rows, allowance, found);
-  std::vector<RowRatio> all = ratios(found, allowance);
+  std::vector<RowRatio> all = ratios(found, allowance, is_final);
   while (is_final && is_in_doubt(all, allowance.draws)) {
     draw(rounding, allowance);
-    all = ratios(found, allowance);
+    all = ratios(found, allowance, is_final);
   }
   return all;
 }

@@ -74,7 +74,10 @@ struct Allowance {
   double relative = 0;         ///< Of all the values together.
   /// By router and token: how close the logarithms of two scores must be for a near tie.
   std::map<const Node*, std::vector<double>> ties;
-  std::vector<bool> follows_tie;  ///< By row, where a section has several layers.
+  /// Of a section with several layers, by row: how far near ties can move it, and whether there is
+  /// one at or before its token. Empty if there are none.
+  std::vector<Distance> with_ties;
+  std::vector<bool> follows_tie;
 };
 
 struct RowRatio {
@@ -94,8 +97,9 @@ class SectionReference {
   const Section& section() const { return section_; }
 
   /// An `allowance` that is empty gets its first draw. One of another run of the same tokens serves
-  /// too. If `is_final`, it gets more draws while a ratio is unusual: where few roundings
-  /// make most of a row's error, one draw may be small by chance.
+  /// too. If `is_final`, near ties in several layers are allowed for, and it gets more draws while
+  /// a ratio is unusual: where few roundings make most of a row's error, one draw may be small by
+  /// chance.
   std::vector<RowRatio> measure(const Rows& rows, const oracle::Rounding& rounding,
                                 Allowance& allowance, bool is_final) const;
 
@@ -113,8 +117,10 @@ class SectionReference {
   /// With each token's `index`th other choice of experts. Empty if none of `tokens` has one.
   std::vector<float> with_other_routes(size_t index, std::span<const int64_t> tokens,
                                        const Allowance& allowance) const;
-  void try_other_routes(const Rows& rows, const Allowance& allowance, std::vector<Distance>& found) const;
-  std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance) const;
+  void try_other_routes(const Rows& rows, const Allowance& allowance,
+                        std::vector<Distance>& found) const;
+  std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance,
+                               bool with_ties) const;
   bool is_one_layer() const;
 
   const ReferenceModel& model_;

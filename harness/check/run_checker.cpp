@@ -95,13 +95,18 @@ std::optional<Violation> find_unfitting(std::span<const CheckedToken> tokens,
   for (const CheckedToken& token : tokens) {
     const auto same = std::ranges::find(others, token.token, &CheckedToken::token);
     for (const CheckedNode& node : token.nodes) {
-      const bool is_unfitting = same != others.end() && node.check.fits_no_class && !is_of_attention(node.node);
+      const bool is_unfitting =
+          same != others.end() && node.check.fits_no_class && !is_of_attention(node.node);
       const CheckedNode* other = is_unfitting ? same->find(node.node.location.node) : nullptr;
       if (other != nullptr && other->check.precision && node.error > kClearly * other->error) {
         return Violation{CheckKind::kBound,
-                         fmt::format("its error of {:.2g} matches no known precision, where the other setup has {} and an error of {:.2g}",
+                         fmt::format("its error of {:.2g} matches no known precision, where the "
+                                     "other setup has {} and an error of {:.2g}",
                                      node.error, name_of(*other->check.precision), other->error),
-                         node.node.location.at(token.token), token.token.step, token.event, node.error};
+                         node.node.location.at(token.token),
+                         token.token.step,
+                         token.event,
+                         node.error};
       }
     }
   }
@@ -161,7 +166,8 @@ void RunChecker::add_cache_findings(const CacheTracker& cache, const Script& scr
 
 void RunChecker::compare_cells_with_others() {
   for (size_t index = 0; index < others_.size(); ++index) {
-    if (std::optional<Violation> violation = compare_cells(others_[index], tokens_[index], plan_.compares_cells.value_or(0))) {
+    if (std::optional<Violation> violation =
+            compare_cells(others_[index], tokens_[index], plan_.compares_cells.value_or(0))) {
       // Between two runs of a text, nothing says which of the two counts is the wrong one.
       violation->check = plan_.compares_cells == 0 ? CheckKind::kCeiling : violation->check;
       findings_.violations.push_back(*violation);
@@ -197,7 +203,8 @@ void RunChecker::check_after(const RunStep& step) {
 /// What the checks found holds for production only if the nodes alone give its bits.
 void RunChecker::report_if_differs(bool differs_node_by_node, const RunStep& step) {
   if (differs_node_by_node) {
-    report({CheckKind::kRepeat, "run a node at a time, with no fusion, streams or replay, it gave other bits"},
+    report({CheckKind::kRepeat,
+            "run a node at a time, with no fusion, streams or replay, it gave other bits"},
            step.trace.tokens.front(), step);
   }
 }
@@ -286,11 +293,14 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
     NodeCheck alone = checker_.check_alone(node.whole_batch(), side_);
     check = alone.failed() ? alone : check;
   }
-  const bool has_error = check.failed() || (!side_.can(Capability::kOps) && (check.precision || check.fits_no_class));
+  const bool has_error =
+      check.failed() || (!side_.can(Capability::kOps) && (check.precision || check.fits_no_class));
   const double error = has_error && shared_sample_ == nullptr ? sample.error(values) : 0;
   std::optional<RouteChoice> route;
-  if (const auto parts = record_of(node.instance->op).route_row; parts != nullptr && node.instance->rows() == 1) {
-    route = route_choice(parts(values.values<float>()).experts, node.instance->operands[0].tensor.values<float>());
+  if (const auto parts = record_of(node.instance->op).route_row;
+      parts != nullptr && node.instance->rows() == 1) {
+    route = route_choice(parts(values.values<float>()).experts,
+                         node.instance->operands[0].tensor.values<float>());
   }
   return {std::move(node), std::move(check), error, std::move(route)};
 }
@@ -302,7 +312,9 @@ void RunChecker::check_graph_inputs(const CapturedNode& node, const RunStep& ste
     if (const auto wrong = std::ranges::mismatch(expected, given).in1; wrong != expected.end()) {
       const int64_t row = wrong - expected.begin();
       report(
-          {CheckKind::kState, fmt::format("{} was given the wrong index for row {}", node.location.node, row), node.location},
+          {CheckKind::kState,
+           fmt::format("{} was given the wrong index for row {}", node.location.node, row),
+           node.location},
           (input == CapturedNode::Input::kOutputRows ? step.trace.outputs : step.trace.tokens)[row],
           step);
     }
@@ -320,7 +332,8 @@ void RunChecker::add_precision(const CheckedNode& checked) {
   coarsest = std::max(coarsest, check.precision.value_or(coarsest));
   majority += check.precision ? 1 : -1;
   KnownPrecisions& known = findings_.precisions;
-  *std::array{&known.matmul, &known.attention, &known.other}[kind] = majority > 0 ? std::optional(coarsest) : std::nullopt;
+  *std::array{&known.matmul, &known.attention, &known.other}[kind] =
+      majority > 0 ? std::optional(coarsest) : std::nullopt;
 }
 
 void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {

@@ -29,7 +29,7 @@ struct CheckPlan {
   int64_t column = 0;
 
   // In a scenario.
-  bool tracks_cache = false;    ///< With a CacheTracker.
+  bool tracks_cache = false;  ///< With a CacheTracker.
   /// Compare the cells that each token sees with those of the other run: their values in so many
   /// layers, and their number in all.
   std::optional<int> compares_cells;
@@ -41,7 +41,7 @@ struct CheckPlan {
 struct CheckedNode {
   CapturedNode node;  ///< Without its instance; and without its output, if the side can rerun it.
   NodeCheck check;
-  double error = 0;  ///< Relative, against float64. Only where the output is kept.
+  double error = 0;                  ///< Relative, against float64. Only where the output is kept.
   std::optional<RouteChoice> route;  ///< Of a router.
 };
 
@@ -72,8 +72,8 @@ struct RunFindings {
   std::optional<Violation> earliest_violation() const;
 };
 
-/// A node of `tokens` that fits no precision class, where the same node of the same token in `others`
-/// fits one and is clearly nearer float64.
+/// A node of `tokens` that fits no precision class, where the same node of the same token in
+/// `others` fits one and is clearly nearer float64.
 std::optional<Violation> find_unfitting(std::span<const CheckedToken> tokens,
                                         std::span<const CheckedToken> others);
 

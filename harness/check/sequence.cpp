@@ -43,7 +43,9 @@ uint64_t digest_of_layers(const Trace& row) {
 class SequenceRecorder {
  public:
   SequenceRecorder(const Script& script, const TraceRow& last)
-      : last_(last), keeps_prefixes_(script.has(kReuse)), keeps_others_(keeps_prefixes_ || script.has(kRestore)) {}
+      : last_(last),
+        keeps_prefixes_(script.has(kReuse)),
+        keeps_others_(keeps_prefixes_ || script.has(kRestore)) {}
 
   /// Returns whether the last token is still to come.
   bool follow(const RunStep& step) {
@@ -89,10 +91,12 @@ class SequenceRecorder {
 
   void append(Sequence& sequence, Trace row) {
     const uint64_t prefix = sequence.prefix_with(row.tokens.front().token);
-    const Cell& cell = sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix});
+    const Cell& cell =
+        sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix});
     if (keeps_prefixes_) {
       Cell& first = prefixes_.try_emplace(prefix, cell).first->second;
-      first.is_ambiguous = first.is_ambiguous || digest_of_layers(*first.row) != digest_of_layers(*cell.row);
+      first.is_ambiguous =
+          first.is_ambiguous || digest_of_layers(*first.row) != digest_of_layers(*cell.row);
     }
   }
 
@@ -114,8 +118,10 @@ class SequenceRecorder {
       sequence = {};
     }
     // A hit that gave too much has failed another check, and leaves this sequence short.
-    for (int64_t index = 0; action.kind == kReuse && index < min64(reused, std::ssize(action.tokens) - 1); ++index) {
-      if (const auto known = prefixes_.find(sequence.prefix_with(action.tokens[index].token)); known != prefixes_.end()) {
+    for (int64_t index = 0;
+         action.kind == kReuse && index < min64(reused, std::ssize(action.tokens) - 1); ++index) {
+      if (const auto known = prefixes_.find(sequence.prefix_with(action.tokens[index].token));
+          known != prefixes_.end()) {
         cells.push_back(known->second);
       }
     }
@@ -148,7 +154,8 @@ class SequenceRecorder {
 SequenceTrace record_sequence(const Workload& workload, const Side& side, const TraceRow& last,
                               const Watch& watch) {
   SequenceRecorder recorder(*workload.script, last);
-  run(workload, side, {.watch = watch, .on_step = [&](const RunStep& step) { return recorder.follow(step); }});
+  run(workload, side,
+      {.watch = watch, .on_step = [&](const RunStep& step) { return recorder.follow(step); }});
   return std::move(recorder).take();
 }
 

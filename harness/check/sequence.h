@@ -1,5 +1,5 @@
-// Takes one sequence out of a scenario, with each token as the engine computed it when it entered the
-// cache. The reference can then treat it as a text.
+// Takes one sequence out of a scenario, with each token as the engine computed it when it entered
+// the cache. The reference can then treat it as a text.
 #pragma once
 
 #include "harness/engines/workload.h"

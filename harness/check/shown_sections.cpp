@@ -6,8 +6,8 @@
 #include <set>
 
 #include "engine/models/forward.h"
-#include "harness/trace/difference.h"
 #include "harness/ops/record.h"
+#include "harness/trace/difference.h"
 
 namespace lockstep {
 namespace {
@@ -46,7 +46,9 @@ struct Expected {
     for (size_t ours = 0; ours < truth.size(); ours += width) {
       double nearest = HUGE_VAL;
       for (size_t theirs = 0; theirs < truth.size(); theirs += width) {
-        nearest = std::min(nearest, compare<float>(values.subspan(theirs, width), std::span(truth).subspan(ours, width)).relative);
+        nearest = std::min(nearest, compare<float>(values.subspan(theirs, width),
+                                                   std::span(truth).subspan(ours, width))
+                                        .relative);
       }
       squares += nearest * nearest;
     }
@@ -61,8 +63,8 @@ struct Expected {
   }
 };
 
-std::vector<Expected> expected_values(const ReferenceModel& model, const ShownSection& shown, int64_t token,
-                                      const oracle::Rounding& rounding) {
+std::vector<Expected> expected_values(const ReferenceModel& model, const ShownSection& shown,
+                                      int64_t token, const oracle::Rounding& rounding) {
   const std::vector<float> input = shown.input_values(model);
   std::vector<Expected> all;
   const auto row_of = [&](const Node& node, const oracle::Array& output) {
@@ -79,7 +81,8 @@ std::vector<Expected> expected_values(const ReferenceModel& model, const ShownSe
             }});
   auto next = all.begin();
   model.run(shown.section, input,
-            {.imitation = oracle::Imitation(rounding, 1), .observe = [&](const Node& node, const oracle::Array& output) {
+            {.imitation = oracle::Imitation(rounding, 1),
+             .observe = [&](const Node& node, const oracle::Array& output) {
                next->rounding = compare<float>(row_of(node, output), next->truth).relative;
                ++next;
              }});
@@ -91,7 +94,8 @@ void confirm_inputs(const Graph& graph, std::vector<Expected>& all) {
   std::set<ValueId> confirmed;
   for (auto expected = all.rbegin(); expected != all.rend(); ++expected) {
     const Node& node = *expected->node;
-    expected->is_confirmed = expected->is_confirmed || confirmed.contains(graph.value(node.output).root);
+    expected->is_confirmed =
+        expected->is_confirmed || confirmed.contains(graph.value(node.output).root);
     for (const ValueId input : expected->is_confirmed ? node.inputs : std::vector<ValueId>{}) {
       confirmed.insert(graph.value(input).root);
     }
@@ -104,7 +108,8 @@ bool confirm(const Graph& graph, std::span<const float> values, std::vector<Expe
   for (Expected& expected : all) {
     const Shape& shape = graph.value(expected.node->output).type.shape;
     const int64_t parts = expected.node->serves_experts() && shape.rank() == 3 ? shape[1] : 1;
-    if (expected.truth.size() == values.size() && expected.distance(values, parts) <= kRatioLimit * expected.rounding) {
+    if (expected.truth.size() == values.size() &&
+        expected.distance(values, parts) <= kRatioLimit * expected.rounding) {
       matches = expected.is_confirmed = true;
     }
   }
@@ -112,14 +117,17 @@ bool confirm(const Graph& graph, std::span<const float> values, std::vector<Expe
 }
 
 /// Whether the values are a wrong version of a node of ours, and not something that we lack.
-bool stands_for_unconfirmed(const TracedNode& node, std::span<const float> values, const std::vector<Expected>& all) {
+bool stands_for_unconfirmed(const TracedNode& node, std::span<const float> values,
+                            const std::vector<Expected>& all) {
   constexpr double kAlike = 0.3;
   return !all_finite(values) || std::ranges::any_of(all, [&](const Expected& expected) {
     const auto is_nearer = [&](const Expected& other) {
-      return other.truth.size() == values.size() && other.cosine(values) > expected.cosine(values) + kAlike;
+      return other.truth.size() == values.size() &&
+             other.cosine(values) > expected.cosine(values) + kAlike;
     };
     return !expected.is_confirmed && expected.truth.size() == values.size() &&
-           (expected.node->name() == node.name || (expected.cosine(values) > kAlike && std::ranges::none_of(all, is_nearer)));
+           (expected.node->name() == node.name ||
+            (expected.cosine(values) > kAlike && std::ranges::none_of(all, is_nearer)));
   });
 }
 
@@ -138,7 +146,8 @@ std::vector<float> ShownSection::input_values(const ReferenceModel& model) const
 Rows rows_by_token(const Trace& trace, const TracedNode& node) {
   const std::vector<TraceRow>& own = trace.rows_of(node);
   Rows rows(trace.tokens.size());
-  const size_t count = node.values.size() == own.size() * node.row_shape.elements() ? own.size() : 0;
+  const size_t count =
+      node.values.size() == own.size() * node.row_shape.elements() ? own.size() : 0;
   for (size_t token = 0, row = 0; token < rows.size() && row < count; ++token) {
     if (own[row] == trace.tokens[token] && own[row].step == trace.tokens[token].step) {
       rows[token] = node.row(static_cast<int64_t>(row++));
@@ -147,7 +156,8 @@ Rows rows_by_token(const Trace& trace, const TracedNode& node) {
   return rows;
 }
 
-std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace& trace, int64_t first_checked) {
+std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace& trace,
+                                       int64_t first_checked) {
   const Node& logits = model.graph().nodes().back();
   std::vector<ShownSection> all;
   ShownSection next;
@@ -163,7 +173,8 @@ std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace&
     }
     // Attention needs every token, and the head only the outputs.
     const bool is_last = node.layer + 1 == model.model().config().layers;
-    if (std::ranges::none_of(own_rows(model, is_last ? logits : node, rows, 0), &std::span<const float>::empty)) {
+    if (std::ranges::none_of(own_rows(model, is_last ? logits : node, rows, 0),
+                             &std::span<const float>::empty)) {
       next = {{&node}, std::move(rows)};
     }
   }
@@ -176,13 +187,15 @@ std::optional<ShownSection> shown_logits(const ReferenceModel& model, const Trac
   return is_blank(rows) ? std::nullopt : std::optional(ShownSection{{nullptr, &logits}, {}, rows});
 }
 
-std::optional<Location> first_wrong_node(const ReferenceModel& model, const Trace& trace, const ShownSection& shown,
-                                         int64_t token, const oracle::Rounding& rounding) {
+std::optional<Location> first_wrong_node(const ReferenceModel& model, const Trace& trace,
+                                         const ShownSection& shown, int64_t token,
+                                         const oracle::Rounding& rounding) {
   std::vector<Expected> all = expected_values(model, shown, token, rounding);
   std::vector<std::pair<const TracedNode*, std::span<const float>>> unmatched;
   for (const TracedNode& node : trace.nodes) {
     const std::span<const float> values = rows_by_token(trace, node)[token];
-    if (node.layer == shown.section.to->layer && !values.empty() && !confirm(model.graph(), values, all)) {
+    if (node.layer == shown.section.to->layer && !values.empty() &&
+        !confirm(model.graph(), values, all)) {
       unmatched.emplace_back(&node, values);
     }
   }

@@ -17,7 +17,8 @@ enum class Verdict : uint8_t {
 };
 
 constexpr auto names_of(Verdict /*verdict*/) {
-  return name_table("identical", "rounding", "precision", "different", "unexplained", "bug", "race");
+  return name_table("identical", "rounding", "precision", "different", "unexplained", "bug",
+                    "race");
 }
 
 /// Of a run that has failed this check.

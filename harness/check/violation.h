@@ -32,9 +32,9 @@ enum class CheckKind : uint8_t {
 };
 
 constexpr auto names_of(CheckKind /*kind*/) {
-  return name_table("bound", "ceiling", "derivative", "descent", "envelope", "exact", "finite", "frozen", "golden",
-                    "growth", "guards", "hit", "layer", "limit", "movement", "plain", "plan", "repeat", "shift", "state",
-                    "variance");
+  return name_table("bound", "ceiling", "derivative", "descent", "envelope", "exact", "finite",
+                    "frozen", "golden", "growth", "guards", "hit", "layer", "limit", "movement",
+                    "plain", "plan", "repeat", "shift", "state", "variance");
 }
 
 /// Whether it holds a result to float64.

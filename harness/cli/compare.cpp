@@ -115,19 +115,25 @@ std::vector<std::string> left_out(const TraceComparison& comparison) {
   return parts;
 }
 
-/// Traces that agree where they overlap are identical only if that is most of both, with their ends.
+/// Traces that agree where they overlap are identical only if that is most of both, with their
+/// ends.
 void expect_enough_in_common(const Compared& compared) {
   const TraceComparison& comparison = compared.comparison;
   const auto is_compared = [&](const TracedNode& last) {
-    return std::ranges::count(comparison.nodes, last.name, [](const NodeDifference& node) { return node.location.node; }) > 0;
+    return std::ranges::count(comparison.nodes, last.name,
+                              [](const NodeDifference& node) { return node.location.node; }) > 0;
   };
   for (const Trace* trace : {&compared.a, &compared.b}) {
     const TracedNode& last = trace->logits() != nullptr ? *trace->logits() : trace->nodes.back();
     if (!is_compared(last)) {
-      refuse("the traces agree in what both have, but {} is in only one of them, so they are not shown to be identical", printable(last.name));
+      refuse(
+          "the traces agree in what both have, but {} is in only one of them, so they are not "
+          "shown to be identical",
+          printable(last.name));
     }
     if (2 * comparison.tokens.shared < std::ssize(trace->tokens)) {
-      refuse("the traces agree in what both have, but that is only {} of {}", comparison.tokens.shared, counted(std::ssize(trace->tokens), "token"));
+      refuse("the traces agree in what both have, but that is only {} of {}",
+             comparison.tokens.shared, counted(std::ssize(trace->tokens), "token"));
     }
   }
 }

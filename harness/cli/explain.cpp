@@ -36,7 +36,8 @@ bool are_two_builds(const Both<Setup>& setups) {
 }
 
 /// Decoding and prefill run different kernels. Gives the graver explanation.
-Explanation with_small_batch(Explanation large, const Workload& workload, Both<Setup> setups, Engines& engines, ExplainOptions options) {
+Explanation with_small_batch(Explanation large, const Workload& workload, Both<Setup> setups,
+                             Engines& engines, ExplainOptions options) {
   for (Setup& setup : setups) {
     setup.set("batch", "1");
   }
@@ -49,8 +50,9 @@ Explanation with_small_batch(Explanation large, const Workload& workload, Both<S
   if (small.verdict > large.verdict) {
     std::swap(small, large);
   }
-  large.notes.push_back(fmt::format("At batch {} the verdict is {}. Give a batch size to compare the builds at that one alone.",
-                                    small.sides[0].setup.batch(), name_of(small.verdict)));
+  large.notes.push_back(fmt::format(
+      "At batch {} the verdict is {}. Give a batch size to compare the builds at that one alone.",
+      small.sides[0].setup.batch(), name_of(small.verdict)));
   return large;
 }
 
@@ -175,7 +177,8 @@ Command explain_command() {
       {"--b", "", "SETUP", "The other side. The axis flags below apply to both"},
       {"--out", "-o", "DIR", "Writes a page, explanation.json and a reproducer here"},
       json_flag(),
-      {"--repeats", "", "N", "Whole runs of each side (default: up to 100, and fewer of a long run)"},
+      {"--repeats", "", "N",
+       "Whole runs of each side (default: up to 100, and fewer of a long run)"},
       {"--every-node", "", "", "Checks every value against the oracle, and not a sample; slow"},
       {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
       timeout_flag()};

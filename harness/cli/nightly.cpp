@@ -307,7 +307,8 @@ Command diff_command() {
                      {"--out", "-o", "DIR", "Writes changes.json, summary.md and index.html here"},
                      {"--json", "", "", "Prints changes.json instead of the summary"}};
   return {"diff", "Say what changed between two folders of results; exits with 1 on a regression",
-          "lockstep diff before after --out changes", own + change_flags() + Flags{strict_flag()}, diff};
+          "lockstep diff before after --out changes", own + change_flags() + Flags{strict_flag()},
+          diff};
 }
 
 }  // namespace lockstep::cli

@@ -81,7 +81,7 @@ Json matmul_json(const ProbedMatmul& matmul) {
           {"roles", matmul.roles},
           {"finite", map.finite},
           {"steady", map.repeatable},
-{"fault", map.fault},
+          {"fault", map.fault},
           {"results", map.results},
           {"groups", groups}};
 }
@@ -100,7 +100,8 @@ std::string probe_text(const std::vector<ProbedMatmul>& matmuls, const std::vect
                         matmul.map.results, matmul.map.results == 1 ? "" : "s",
                         map_table(matmul.map, tried).to_text());
     text += matmul.map.finite ? "" : "  Some results are not finite, which is a bug.\n";
-    text += matmul.map.fault ? fmt::format("  Some results are wrong: {}.\n", *matmul.map.fault) : "";
+    text +=
+        matmul.map.fault ? fmt::format("  Some results are wrong: {}.\n", *matmul.map.fault) : "";
     text += matmul.map.repeatable
                 ? ""
                 : "  A second call gave other bits, so this map may not hold again.\n";
@@ -208,7 +209,8 @@ Exit probe(const Arguments& arguments) {
                                            : probe_text(matmuls, probe.batches, setup, facts));
   const bool exact = engine->description().exact;
   const auto passes = [&](const ProbedMatmul& matmul) {
-    return matmul.map.finite && !matmul.map.fault && matmul.map.repeatable && (!exact || matmul.map.results == 1);
+    return matmul.map.finite && !matmul.map.fault && matmul.map.repeatable &&
+           (!exact || matmul.map.results == 1);
   };
   return std::ranges::all_of(matmuls, passes) ? kSuccess : kCheckFailed;
 }

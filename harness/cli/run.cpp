@@ -8,11 +8,11 @@
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/run/results/folder.h"
+#include "harness/run/results/json.h"
 #include "harness/run/results/summary.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/json.h"
-#include "harness/run/results/json.h"
 
 namespace lockstep::cli {
 namespace {
@@ -141,12 +141,17 @@ Exit compare_or_update(const Arguments& arguments, bool write) {
       changes.empty() ? fmt::format("No change in {} cases.", cases.size())
                       : fmt::format("Changes {} {}: {}.", write ? "written to" : "against",
                                     folder.string(), changes.size());
-  print_changes(arguments, changes, report.passed() ? conclusion : conclusion + " Some results fail, and `golden update` would store nothing." + advice_on(report, acceptance));
+  print_changes(arguments, changes,
+                report.passed()
+                    ? conclusion
+                    : conclusion + " Some results fail, and `golden update` would store nothing." +
+                          advice_on(report, acceptance));
   // As in `run`, a bounded result with no baseline is new, and no failure.
   const bool differs = std::ranges::any_of(changes, [](const GoldenChange& change) {
     return change.kind != GoldenChange::Kind::kAdded || change.is_exact() || !change.has_bits;
   });
-  return !write && (differs || !report.passed() || !std::filesystem::exists(folder)) ? kCheckFailed : kSuccess;
+  return !write && (differs || !report.passed() || !std::filesystem::exists(folder)) ? kCheckFailed
+                                                                                     : kSuccess;
 }
 
 Flags golden_flags() {
@@ -154,7 +159,8 @@ Flags golden_flags() {
       {"--golden", "", "DIR",
        "The stored references (default: Lockstep's own, for its own suites)"},
       {"--reason", "", "TEXT",
-       "Is kept with each change, and accepts a worse result, or failed limits as a known variance"},
+       "Is kept with each change, and accepts a worse result, or failed limits as a known "
+       "variance"},
       {"--excuse", "", "CHECK,...", "With --reason, a library's failed `bound` or `repeat` too"},
       {"--prune", "", "", "Removes the references and variances that these suites do not need"},
       every_core_flag(),

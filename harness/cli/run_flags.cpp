@@ -23,13 +23,15 @@ namespace {
 constexpr int64_t kDefaultTimeout = 600;
 
 bool matches(const std::string& pattern, const std::string& name) {
-  return name.find(pattern) != std::string::npos || ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
+  return name.find(pattern) != std::string::npos ||
+         ::fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
 }
 
 bool is_selected(const Arguments& arguments, const std::string& name) {
   const bool narrowed = arguments.has("--filter") || arguments.has("--case");
   return !narrowed ||
-         std::ranges::any_of(arguments.all("--filter"), [&](const std::string& pattern) { return matches(pattern, name); }) ||
+         std::ranges::any_of(arguments.all("--filter"),
+                             [&](const std::string& pattern) { return matches(pattern, name); }) ||
          std::ranges::count(arguments.all("--case"), name) > 0;
 }
 
@@ -65,7 +67,8 @@ Flag every_core_flag() {
 
 Flag strict_flag() {
   return {"--strict", "", "",
-          "Also fails for a result that was skipped or not compared, and for growth between runs that rounding accounts for"};
+          "Also fails for a result that was skipped or not compared, and for growth between runs "
+          "that rounding accounts for"};
 }
 
 Flag timeout_flag() {
@@ -105,7 +108,8 @@ std::vector<Case> selected_cases(const Arguments& arguments, const std::string& 
     }
   }
   for (const std::string& pattern : arguments.all("--filter")) {
-    if (std::ranges::none_of(cases, [&](const Case& test_case) { return matches(pattern, test_case.name); })) {
+    if (std::ranges::none_of(
+            cases, [&](const Case& test_case) { return matches(pattern, test_case.name); })) {
       refuse("--filter: no case's name contains \"{}\"", printable(pattern));
     }
   }
@@ -179,7 +183,10 @@ RunOptions with_run_flags(const Arguments& arguments, RunOptions options) {
   options.goldens = [&arguments,
                      seed](const Case& test_case) -> std::optional<std::filesystem::path> {
     if (!test_case.hashes.empty() && !is_shipped(test_case.file) && !arguments.has("--golden")) {
-      refuse("{}: a frozen case needs --golden DIR; `lockstep golden update` stores its references there", test_case.file.string());
+      refuse(
+          "{}: a frozen case needs --golden DIR; `lockstep golden update` stores its references "
+          "there",
+          test_case.file.string());
     }
     if (seed != 0 || !(arguments.has("--golden") || is_shipped(test_case.file))) {
       return std::nullopt;
@@ -238,7 +245,9 @@ Exit publish(const Arguments& arguments, const Report& report, Journal* journal)
   const bool json = arguments.has("--json");
   fmt::print("{}", json ? results_json(report)
                         : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
-  const Exit status = report.passed() ? kSuccess : report.is_incomplete() ? kMachineLacks : kCheckFailed;
+  const Exit status = report.passed()          ? kSuccess
+                      : report.is_incomplete() ? kMachineLacks
+                                               : kCheckFailed;
   if (!arguments.has("--out")) {
     return status;
   }

@@ -85,7 +85,8 @@ std::string replay_command(const Arguments& arguments, const std::vector<std::st
 }
 
 /// A sweep that could not do what its flags ask must not pass for one that did.
-void expect_what_was_asked(const Arguments& arguments, const Case& test_case, const Report& report) {
+void expect_what_was_asked(const Arguments& arguments, const Case& test_case,
+                           const Report& report) {
   std::set<std::string> asked;
   for (const Grid& grid : test_case.grids) {
     std::ranges::copy(grid.points().front().batches, std::inserter(asked, asked.end()));
@@ -93,12 +94,15 @@ void expect_what_was_asked(const Arguments& arguments, const Case& test_case, co
   std::set<int64_t> batches;
   for (const Result& result : report.results) {
     if (result.measured && arguments.has("--accuracy") && !result.measured->accuracy) {
-      refuse("--accuracy needs a model that Lockstep can run; `lockstep info -m MODEL` says why it cannot run this one");
+      refuse(
+          "--accuracy needs a model that Lockstep can run; `lockstep info -m MODEL` says why it "
+          "cannot run this one");
     }
     batches.insert(result.setup.batch());
   }
   if (arguments.has("--batch") && asked.size() > 1 && batches.size() == 1 && report.passed()) {
-    refuse("--batch: the input has only {0} tokens, so every batch size comes to {0}", *batches.begin());
+    refuse("--batch: the input has only {0} tokens, so every batch size comes to {0}",
+           *batches.begin());
   }
 }
 

@@ -1,20 +1,21 @@
 #include "harness/engines/model.h"
 
+#include <algorithm>
+#include <regex>
+
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "engine/base/error.h"
+#include "engine/base/file.h"
 #include "engine/formats/gguf.h"
+#include "engine/formats/gguf_shards.h"
 #include "engine/models/input_limits.h"
 #include "engine/models/open.h"
+#include "harness/engines/engine.h"
+#include "harness/support/files.h"
 #include "harness/support/hub.h"
 #include "harness/support/process.h"
-#include "harness/engines/engine.h"
-#include <algorithm>
-#include <regex>
-#include "engine/formats/gguf_shards.h"
-#include "harness/support/files.h"
-#include "engine/base/file.h"
 
 namespace lockstep {
 
@@ -111,7 +112,8 @@ const std::shared_ptr<const TensorSources>& SharedModel::tensors_in(const fs::pa
 std::shared_ptr<const TensorSource> SharedModel::weight_in(const fs::path& file,
                                                            const std::string& name) {
   const std::shared_ptr<const TensorSources>& tensors = tensors_in(file);
-  return tensors->contains(name) ? std::shared_ptr<const TensorSource>(tensors, &tensors->at(name)) : nullptr;
+  return tensors->contains(name) ? std::shared_ptr<const TensorSource>(tensors, &tensors->at(name))
+                                 : nullptr;
 }
 
 bool SharedModel::has_experts() {
@@ -133,7 +135,8 @@ double SharedModel::weights_per_token() {
     const ModelConfig& config = model_->config();
     for (const auto& [name, tensor] : model_->source().tensors) {
       const int64_t count = tensor.type.shape.elements();
-      weights += static_cast<double>(tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
+      weights += static_cast<double>(
+          tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
     }
     return weights;
   }

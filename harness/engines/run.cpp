@@ -5,12 +5,12 @@
 
 #include "engine/base/error.h"
 #include "engine/base/portable.h"
+#include "engine/base/strings.h"
 #include "engine/base/thread_pool.h"
 #include "engine/math/random.h"
 #include "harness/engines/engine.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"
-#include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
@@ -53,7 +53,8 @@ class ScriptRunner {
   /// The chunks of a text share a session, and so meet what the earlier ones left in its memory.
   void start(const Script& pass) {
     SessionLimits limits = pass.limits(batch_);
-    limits.context = std::max(limits.context, parse_integer(engine_.setup_in_effect().get("context")).value_or(0));
+    limits.context = std::max(limits.context,
+                              parse_integer(engine_.setup_in_effect().get("context")).value_or(0));
     if (session_ && script_.sequences_per_pass) {
       session_->restart(limits);
     } else {

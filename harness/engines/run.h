@@ -1,6 +1,7 @@
 // What a run is asked to show, and what it gives back: a step at a time, and a summary at its end.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,7 +13,6 @@
 #include "harness/ops/instance.h"
 #include "harness/trace/trace.h"
 #include "reference/oracle/precision.h"
-#include <algorithm>
 
 namespace lockstep {
 

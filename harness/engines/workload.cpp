@@ -36,7 +36,7 @@ RunSummary run_op(const std::shared_ptr<const OpInstance>& instance, const Side&
   RunSummary summary{.seconds = stopwatch.seconds(),
                      .exact = result.exact,
                      .stray_write = std::exchange(result.stray_write, {}),
- .downcast = result.downcast.value_or(Downcast::kNone)};
+                     .downcast = result.downcast.value_or(Downcast::kNone)};
   ThreadPool& pool = side.engine->pool();
   summary.digests = row_digests(result.cache.empty() ? result.values.values<float>() : result.cache,
                                 instance->output_type().shape.width(), pool);

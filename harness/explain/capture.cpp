@@ -41,7 +41,8 @@ class CaptureStep {
     for (const size_t side : kSides) {
       check_side(side);
     }
-    const Both<std::optional<Violation>> of_layers = check_reference(context_, sides_, known_, last_tokens(), result_);
+    const Both<std::optional<Violation>> of_layers =
+        check_reference(context_, sides_, known_, last_tokens(), result_);
     if (first_) {
       result_.verdict = Verdict::kRounding;
       result_.first = describe(first_->location, 0);
@@ -70,7 +71,8 @@ class CaptureStep {
   }
 
   /// One node of one token of a text, on any side.
-  static std::optional<CheckedNode> check_one(ExplainContext& context, const Side& side, TraceRow token, const Location& node) {
+  static std::optional<CheckedNode> check_one(ExplainContext& context, const Side& side,
+                                              TraceRow token, const Location& node) {
     token.step = -1;
     RunChecker checks(context.checker, side, {.tokens = {token}, .layer = node.layer});
     checks.run(context.workload(), {});
@@ -81,15 +83,19 @@ class CaptureStep {
 
   /// Where the cause is a node's precision, the question is what changes that.
   Agreement agreement_in_cause() const {
-    if (result_.verdict != Verdict::kPrecision || result_.scenario || different_engines(sides_) || !result_.cause ||
+    if (result_.verdict != Verdict::kPrecision || result_.scenario || different_engines(sides_) ||
+        !result_.cause ||
         result_.cause->location.node == result_.first.value_or(NodeReport{}).location.node) {
       return nullptr;
     }
-    const auto cause = std::ranges::find(traced_.nodes, result_.cause->location.node, [](const NodeDifference& one) { return one.location.node; });
+    const auto cause =
+        std::ranges::find(traced_.nodes, result_.cause->location.node,
+                          [](const NodeDifference& one) { return one.location.node; });
     if (cause == traced_.nodes.end() || cause->differing == 0) {
       return nullptr;
     }
-    return [&context = context_, node = result_.cause->location, token = cause->tokens[1]](const Side& a, const Side& b) {
+    return [&context = context_, node = result_.cause->location, token = cause->tokens[1]](
+               const Side& a, const Side& b) {
       const auto precision = [&](const Side& side) {
         return check_one(context, side, token, node).value_or(CheckedNode{}).check.precision;
       };
@@ -161,14 +167,17 @@ class CaptureStep {
       plan.tokens.push_back(first_->tokens[side]);
     }
     std::ranges::copy(tokens_of(traced_.suspects, side), std::back_inserter(plan.tokens));
-    if (side == 1 && !different_engines(sides_) && (result_.scenario || !context_.has_reference())) {
-      plan.compares_cells = result_.scenario ? layers_with_equal_cells(*context_.workload().model) : 0;
+    if (side == 1 && !different_engines(sides_) &&
+        (result_.scenario || !context_.has_reference())) {
+      plan.compares_cells =
+          result_.scenario ? layers_with_equal_cells(*context_.workload().model) : 0;
     }
     // Other evaluations can be captured without a change to the later ones.
     if (result_.scenario && sides_[side].can(kTransparent)) {
       plan.every_value = options.every_node || options.whole_evaluations;
       plan.steps = [spread = spread_steps(), all = options.every_node,
-                    share = kCheckedSeconds / nominal_seconds(context_.workloads[side], sides_[side])](const RunStep& step) {
+                    share = kCheckedSeconds / nominal_seconds(context_.workloads[side],
+                                                              sides_[side])](const RunStep& step) {
         return spread(step) || all || step.progress <= share;
       };
     }
@@ -224,8 +233,11 @@ class CaptureStep {
     result_.nodes = std::ssize(traced_.nodes);
     for (const NodeDifference& node : nodes) {
       result_.layers = max64(result_.layers, node.location.layer + 1);
-      const bool is_first = first_ && node.location.node == first_->location.node && !result_.sources.empty();
-      const double own = is_first && result_.sources.front().role == role_of(node.location) ? result_.sources.front().relative : 0;
+      const bool is_first =
+          first_ && node.location.node == first_->location.node && !result_.sources.empty();
+      const double own = is_first && result_.sources.front().role == role_of(node.location)
+                             ? result_.sources.front().relative
+                             : 0;
       if (const std::optional<Difference> values = node.values(); values || own != 0) {
         result_.growth.push_back({node.location.node, node.location.layer, node.layer_output,
                                   visible(node.differing > 0, values ? values->relative : own),
@@ -237,20 +249,23 @@ class CaptureStep {
   /// Among the checked tokens of a side; past their end if it is none of them.
   size_t token_of(const Violation& violation, size_t side) const {
     const auto is_its_token = [&](const CheckedToken& checked) {
-      return checked.token.step == violation.step && checked.token.sequence == violation.location.sequence &&
+      return checked.token.step == violation.step &&
+             checked.token.sequence == violation.location.sequence &&
              checked.token.position == violation.location.position;
     };
     return std::ranges::find_if(tokens_[side], is_its_token) - tokens_[side].begin();
   }
 
-  void report(const Violation& violation, size_t side, const std::optional<Violation>& of_other_side) {
+  void report(const Violation& violation, size_t side,
+              const std::optional<Violation>& of_other_side) {
     const Location& where = violation.location;
     const size_t token = token_of(violation, side);
     const std::vector<CheckedToken>& others = tokens_[1 - side];
     const CheckedNode* other = token < others.size() ? others[token].find(where.node) : nullptr;
     Both<bool> sides{};
     sides[side] = true;
-    sides[1 - side] = (other != nullptr && other->check.failed()) || (of_other_side && of_other_side->location.node == where.node);
+    sides[1 - side] = (other != nullptr && other->check.failed()) ||
+                      (of_other_side && of_other_side->location.node == where.node);
     note_event(sides[0] ? ScriptEvent{} : violation.event);
     sides = violation.check == CheckKind::kCeiling ? Both<bool>{} : sides;
     report_fault(violation, sides, describe(where, token < others.size() ? token : 0), result_);
@@ -271,15 +286,21 @@ class CaptureStep {
   }
 
   /// The layer check sees every token, and so knows better than a sample where a node goes wrong.
-  std::optional<Violation> first_violation(size_t side, const std::optional<Violation>& of_layers) const {
+  std::optional<Violation> first_violation(size_t side,
+                                           const std::optional<Violation>& of_layers) const {
     const std::optional<Violation>& of_nodes = violations_[side];
     if (of_layers && of_layers->check != CheckKind::kEnvelope && !(of_nodes && result_.scenario)) {
-      const bool is_as_good = of_nodes && of_layers->check != CheckKind::kBound && of_nodes->check == CheckKind::kBound &&
-                              of_nodes->location.layer <= of_layers->location.layer && of_nodes->location.layer != kNoLayer;
+      const bool is_as_good = of_nodes && of_layers->check != CheckKind::kBound &&
+                              of_nodes->check == CheckKind::kBound &&
+                              of_nodes->location.layer <= of_layers->location.layer &&
+                              of_nodes->location.layer != kNoLayer;
       return is_as_good ? of_nodes : of_layers;
     }
     for (const std::optional<Violation>& violation :
-         {of_nodes, different_engines(sides_) ? std::nullopt : find_unfitting(tokens_[side], tokens_[1 - side]), other_violation(side)}) {
+         {of_nodes,
+          different_engines(sides_) ? std::nullopt
+                                    : find_unfitting(tokens_[side], tokens_[1 - side]),
+          other_violation(side)}) {
       if (violation) {
         return violation;
       }
@@ -292,7 +313,8 @@ class CaptureStep {
     const ReferenceFindings findings = result_.reference[side].value_or(ReferenceFindings{});
     if (!findings.violations.empty() && findings.violations.back().check != CheckKind::kBound) {
       const oracle::Rounding other = result_.reference[1 - side].value_or(findings).rounding;
-      const oracle::Rounding rounding = findings.rounding.with_coarser_of(different_engines(sides_) ? findings.rounding : other);
+      const oracle::Rounding rounding =
+          findings.rounding.with_coarser_of(different_engines(sides_) ? findings.rounding : other);
       return [&context = context_, last = findings.violations.back(), rounding](const Side& tried) {
         return context.references[1].shows(tried, last, rounding);
       };
@@ -301,7 +323,8 @@ class CaptureStep {
     if (violation.check != CheckKind::kBound || token == tokens_[side].size()) {
       return nullptr;
     }
-    return [&context = context_, row = tokens_[side][token].token, node = violation.location](const Side& tried) {
+    return [&context = context_, row = tokens_[side][token].token,
+            node = violation.location](const Side& tried) {
       const NodeCheck check = check_one(context, tried, row, node).value_or(CheckedNode{}).check;
       return check.failed() || check.fits_no_class;
     };
@@ -309,8 +332,11 @@ class CaptureStep {
 
   /// Side B goes first, since its run is the one in question.
   CaptureResult find_fault(const Both<std::optional<Violation>>& of_layers) {
-    const Both<std::optional<Violation>> found = {first_violation(0, of_layers[0]), first_violation(1, of_layers[1])};
-    const auto gravity = [&](size_t side) { return found[side] ? verdict_of(found[side]->check) : Verdict::kIdentical; };
+    const Both<std::optional<Violation>> found = {first_violation(0, of_layers[0]),
+                                                  first_violation(1, of_layers[1])};
+    const auto gravity = [&](size_t side) {
+      return found[side] ? verdict_of(found[side]->check) : Verdict::kIdentical;
+    };
     const size_t side = gravity(0) > gravity(1) ? 0 : 1;
     const std::optional<Violation>& violation = found[side];
     if (!violation || violation->check == CheckKind::kCeiling) {
@@ -323,8 +349,11 @@ class CaptureStep {
     if (violation->check == CheckKind::kBound) {
       result.suspect = NodeInRun{side, violation->location.node, violation->step};
     }
-    if (!result_.scenario && !found[1 - side] && (result.has_fault = fault_test(*violation, side))) {
-      result.agree = [has_fault = result.has_fault](const Side& a, const Side& b) { return has_fault(a) == has_fault(b); };
+    if (!result_.scenario && !found[1 - side] &&
+        (result.has_fault = fault_test(*violation, side))) {
+      result.agree = [has_fault = result.has_fault](const Side& a, const Side& b) {
+        return has_fault(a) == has_fault(b);
+      };
     }
     return result;
   }
@@ -332,12 +361,15 @@ class CaptureStep {
   /// Where there is no reference, or where it cannot follow the logits through a shift.
   CaptureResult hold_to_ceiling() {
     const Workload& workload = context_.workload();
-    const bool is_followed = !workload.has_logits() || !workload.script->has(Action::Kind::kShift) || sides_[1].can(kTransparent);
+    const bool is_followed = !workload.has_logits() ||
+                             !workload.script->has(Action::Kind::kShift) ||
+                             sides_[1].can(kTransparent);
     if (!workload.has_logits() || (context_.has_reference() && is_followed)) {
       return {};
     }
     context_.progress(0.7, "measuring where the difference leaps");
-    const Ceiling ceiling = Ceiling::of(coarser_of(known_[0], known_[1]), workload.model->has_experts());
+    const Ceiling ceiling =
+        Ceiling::of(coarser_of(known_[0], known_[1]), workload.model->has_experts());
     const std::optional<Violation> violation = check_ceiling(context_, sides_, ceiling, true);
     if (!violation) {
       return {};
@@ -364,7 +396,7 @@ class CaptureStep {
 }  // namespace
 
 CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
-                                             Explanation& explanation) {
+                                  Explanation& explanation) {
   return CaptureStep(context, sides, explanation).run();
 }
 

@@ -1,9 +1,10 @@
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "engine/base/strings.h"
 #include "harness/explain/steps.h"
 #include "harness/setup/axes.h"
-#include <fmt/core.h>
 
 namespace lockstep {
 namespace {
@@ -157,7 +158,8 @@ class SideTrials {
   /// A fault that has gone by itself, such as one of a library's first call, is no switch's.
   bool comes_back() const {
     Repeater repeater = start({});
-    return (expected_ && first_difference(*expected_, repeater.usual())) || !is_steady(repeater).value_or(true);
+    return (expected_ && first_difference(*expected_, repeater.usual())) ||
+           !is_steady(repeater).value_or(true);
   }
 
   std::optional<bool> helps(const Switches& switches) {
@@ -227,15 +229,19 @@ void find_switches_of_side(ExplainContext& context, const Repeater& suspect, siz
   }
   if (explanation.cause_switch && !trials.comes_back()) {
     explanation.cause_switch.reset();
-    explanation.notes.push_back(fmt::format(
-        "Side {} did not go wrong again with all its switches as they were, so none of them is blamed. The fault may be in a library's first calls.",
-        kSideNames[side]));
+    explanation.notes.push_back(
+        fmt::format("Side {} did not go wrong again with all its switches as they were, so none of "
+                    "them is blamed. The fault may be in a library's first calls.",
+                    kSideNames[side]));
   }
 }
 
 void find_switches_of_fault(ExplainContext& context, const Side& side, size_t index,
-                            const std::function<bool(const Side&)>& has_fault, Explanation& explanation) {
-  const auto helps = [&](const Switches& some) { return !has_fault(context.side(with_switches(side.setup, some), index)); };
+                            const std::function<bool(const Side&)>& has_fault,
+                            Explanation& explanation) {
+  const auto helps = [&](const Switches& some) {
+    return !has_fault(context.side(with_switches(side.setup, some), index));
+  };
   search(switches_left(side, side.setup), helps, index, side.setup, 1, context, explanation);
   if (explanation.cause_switch && !has_fault(side)) {
     explanation.cause_switch.reset();

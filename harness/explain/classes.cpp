@@ -13,7 +13,6 @@ namespace {
 using Tokens = Both<std::vector<CheckedToken>>;
 using NodePair = Both<const CheckedNode*>;
 
-
 /// A node counts once. On one token it may round nothing by chance, as attention does at position
 /// 0.
 std::vector<PrecisionTally> tally_precisions(const std::vector<CheckedToken>& tokens) {
@@ -38,7 +37,6 @@ std::vector<PrecisionTally> tally_precisions(const std::vector<CheckedToken>& to
   }
   return tallies;
 }
-
 
 /// Nothing unless the inputs are the same and the outputs are not.
 std::optional<SourceGroup> as_source(const Both<const CheckedNode*>& nodes) {
@@ -68,7 +66,6 @@ std::optional<SourceGroup> as_source(const Both<const CheckedNode*>& nodes) {
   return group;
 }
 
-
 /// Of the routers that both sides showed. Two engines name them differently, so they pair by layer.
 std::optional<RoutesReport> compare_routes(const Tokens& tokens) {
   RoutesReport routes;
@@ -80,7 +77,8 @@ std::optional<RoutesReport> compare_routes(const Tokens& tokens) {
       const auto b = std::ranges::find_if(tokens[1][index].nodes, [&](const CheckedNode& other) {
         return a.route && other.route && other.node.location.layer == layer;
       });
-      if (b == tokens[1][index].nodes.end() || !a.route || !b->route || !seen.emplace(token.sequence, token.position, layer).second) {
+      if (b == tokens[1][index].nodes.end() || !a.route || !b->route ||
+          !seen.emplace(token.sequence, token.position, layer).second) {
         continue;
       }
       ++routes.count;
@@ -103,25 +101,30 @@ std::optional<NodePair> main_change_of_class(const Both<const CheckedToken*>& to
   double largest = 0;
   for (const CheckedNode& a : token[0]->nodes) {
     const CheckedNode* b = token[1]->find(a.node.location.node);
-    if (b != nullptr && a.check.precision && b->check.precision && a.check.precision != b->check.precision) {
+    if (b != nullptr && a.check.precision && b->check.precision &&
+        a.check.precision != b->check.precision) {
       largest = std::max(largest, size_of(changes.emplace_back(NodePair{&a, b})));
     }
   }
-  const auto first = std::ranges::find_if(changes, [&](const NodePair& pair) { return kNearLargest * size_of(pair) >= largest; });
+  const auto first = std::ranges::find_if(
+      changes, [&](const NodePair& pair) { return kNearLargest * size_of(pair) >= largest; });
   return first == changes.end() ? std::nullopt : std::optional(*first);
 }
 
-void set_cause(const Location& location, double relative, const Both<double>& errors, Explanation& explanation) {
+void set_cause(const Location& location, double relative, const Both<double>& errors,
+               Explanation& explanation) {
   explanation.errors = errors;
   const std::optional<size_t> nearer = explanation.nearer();
   explanation.cause = {location, {nearer == 1U, nearer == 0U}, relative};
 }
 
 /// What the layer check says, where no node does.
-void classify_by_layers(std::span<const NodeDifference> nodes, CaptureReport& report, Explanation& explanation) {
+void classify_by_layers(std::span<const NodeDifference> nodes, CaptureReport& report,
+                        Explanation& explanation) {
   const auto& [a, b] = explanation.reference;
   const Location first = explanation.first.value_or(NodeReport{}).location;
-  const auto node = std::ranges::find(nodes, first.node, [](const NodeDifference& one) { return one.location.node; });
+  const auto node = std::ranges::find(nodes, first.node,
+                                      [](const NodeDifference& one) { return one.location.node; });
   const double relative = node == nodes.end() ? 0 : node->values().value_or(Difference{}).relative;
   explanation.cause = {first, {}, relative};
   if (a && b && a->layers > 0 && b->layers > 0 && !report.tracing_hides) {
@@ -134,20 +137,25 @@ void classify_by_layers(std::span<const NodeDifference> nodes, CaptureReport& re
   }
 }
 
-void classify_first(const Tokens& tokens, const Location& first, CaptureReport& report, Explanation& explanation) {
+void classify_first(const Tokens& tokens, const Location& first, CaptureReport& report,
+                    Explanation& explanation) {
   for (const size_t side : kSides) {
     const CheckedToken& token = tokens[side].front();
     if (const CheckedNode* node = token.find(first.node)) {
       report.first_precisions[side] = node->check.precision;
-      report.why_not = node->check.why_not_checked.empty() ? report.why_not : node->check.why_not_checked;
+      report.why_not =
+          node->check.why_not_checked.empty() ? report.why_not : node->check.why_not_checked;
     } else {
-      report.why_not = token.nodes.empty() ? "the engine shows no operands" : "its op is not among those that are checked";
+      report.why_not = token.nodes.empty() ? "the engine shows no operands"
+                                           : "its op is not among those that are checked";
     }
   }
-  explanation.verdict = report.why_not.empty() && !report.tracing_hides ? Verdict::kRounding : Verdict::kDifferent;
+  explanation.verdict =
+      report.why_not.empty() && !report.tracing_hides ? Verdict::kRounding : Verdict::kDifferent;
   for (const CheckedNode& a : tokens[0].front().nodes) {
     const CheckedNode* b = tokens[1].front().find(a.node.location.node);
-    if (const std::optional<SourceGroup> source = b != nullptr ? as_source({&a, b}) : std::nullopt) {
+    if (const std::optional<SourceGroup> source =
+            b != nullptr ? as_source({&a, b}) : std::nullopt) {
       explanation.sources.push_back(*source);
       if (a.node.location.node == first.node && source->kind != Verdict::kDifferent) {
         explanation.verdict = source->kind;
@@ -168,24 +176,31 @@ std::string role_of(const Location& node) {
   return role == "node" ? node.op : role.substr(role.starts_with(prefix) ? prefix.size() : 0);
 }
 
-void classify_captured(const Tokens& tokens, std::span<const NodeDifference> nodes, Explanation& explanation) {
+void classify_captured(const Tokens& tokens, std::span<const NodeDifference> nodes,
+                       Explanation& explanation) {
   constexpr double kFarLarger = 4;
   CaptureReport report = explanation.captured.value_or(CaptureReport{});
   report.precisions = {tally_precisions(tokens[0]), tally_precisions(tokens[1])};
   if (const std::optional<NodeReport> first = explanation.first) {
     explanation.routes = compare_routes(tokens);
     classify_first(tokens, first->location, report, explanation);
-    const double own = report.cause_is_checked ? explanation.cause.value_or(CauseReport{}).relative : 0;
+    const double own =
+        report.cause_is_checked ? explanation.cause.value_or(CauseReport{}).relative : 0;
     const std::optional<NodePair> change =
-        report.different_engines || report.tracing_hides ? std::nullopt : main_change_of_class({&tokens[0].back(), &tokens[1].back()});
+        report.different_engines || report.tracing_hides
+            ? std::nullopt
+            : main_change_of_class({&tokens[0].back(), &tokens[1].back()});
     if (change && size_of(*change) > kFarLarger * own) {
       const auto& [a, b] = *change;
-      const auto node = std::ranges::find(nodes, a->node.location.node, [](const NodeDifference& one) { return one.location.node; });
+      const auto node =
+          std::ranges::find(nodes, a->node.location.node,
+                            [](const NodeDifference& one) { return one.location.node; });
       explanation.verdict = Verdict::kPrecision;
       report.first_precisions = {a->check.precision, b->check.precision};
       report.cause_is_checked = true;
       report.why_not.clear();
-      set_cause(node != nodes.end() ? node->location : a->node.location, size_of(*change), {a->error, b->error}, explanation);
+      set_cause(node != nodes.end() ? node->location : a->node.location, size_of(*change),
+                {a->error, b->error}, explanation);
     } else if (!report.cause_is_checked) {
       classify_by_layers(nodes, report, explanation);
     }

@@ -11,7 +11,8 @@ namespace {
 
 using enum Capability;
 
-/// Nominal seconds for repeating each side. Replayed sides get more, because every second run is traced.
+/// Nominal seconds for repeating each side. Replayed sides get more, because every second run is
+/// traced.
 constexpr double kPlainRepeatSeconds = 3;
 constexpr double kRepeatSeconds = 5;
 /// For sides that agree, since only whole runs can then reveal a race.
@@ -68,7 +69,8 @@ class Explainer {
       report_failure(failure);
     }
     if (result_.verdict == Verdict::kRace && result_.first) {
-      result_.cause = {result_.first->location, {result_.sides[0].races(), result_.sides[1].races()}};
+      result_.cause = {result_.first->location,
+                       {result_.sides[0].races(), result_.sides[1].races()}};
     }
     if (!result_.reproducer) {
       remove_earlier_reproducer();
@@ -138,9 +140,11 @@ class Explainer {
       const std::string clamped = multiple > 1
                                       ? fmt::format("its batches are multiples of {}", multiple)
                                       : "neither batch is smaller than the input";
-      const std::string why = asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart";
+      const std::string why =
+          asked[0].batch() != asked[1].batch() ? clamped : "no backend tells them apart";
       if (context_.options.needs_two_setups) {
-        refuse("--a and --b come to the same setup, {}, since {}", sides_[0].setup.to_string(), why);
+        refuse("--a and --b come to the same setup, {}, since {}", sides_[0].setup.to_string(),
+               why);
       }
       result_.notes.push_back(fmt::format("The two setups come to the same here: {}.", why));
     }
@@ -157,8 +161,11 @@ class Explainer {
     needs(kNodes, "which node differs first", "shows only its logits");
     needs(kOperands, "the error bounds of its nodes", "shows no operands");
     needs(kOps, "later sources, the order of summation and a reproducer", "cannot run a single op");
-    if (const Workload& workload = context_.workload(); workload.has_logits() && !context_.has_reference()) {
-      result_.not_checked.push_back("each side's layers and logits against float64, since our engine refuses the model: " + workload.model->refusal());
+    if (const Workload& workload = context_.workload();
+        workload.has_logits() && !context_.has_reference()) {
+      result_.not_checked.push_back(
+          "each side's layers and logits against float64, since our engine refuses the model: " +
+          workload.model->refusal());
     }
   }
 
@@ -172,8 +179,10 @@ class Explainer {
                                           failure.what()));
       return;
     }
-    report_fault({.message = failure.what()}, sides,
-                 {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}}, result_);
+    report_fault(
+        {.message = failure.what()}, sides,
+        {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}},
+        result_);
   }
 
   void investigate() {
@@ -333,11 +342,12 @@ class Explainer {
   }
 
   void explain_by_replay() {
-    const Both<std::optional<Violation>> of_layers =
-        check_reference(context_, sides_, {repeaters_[0].declared(), repeaters_[1].declared()}, {}, result_);
+    const Both<std::optional<Violation>> of_layers = check_reference(
+        context_, sides_, {repeaters_[0].declared(), repeaters_[1].declared()}, {}, result_);
     std::vector<Violation> wrong;
     for (const std::optional<ReferenceFindings>& findings : result_.reference) {
-      std::ranges::copy(findings.value_or(ReferenceFindings{}).violations, std::back_inserter(wrong));
+      std::ranges::copy(findings.value_or(ReferenceFindings{}).violations,
+                        std::back_inserter(wrong));
     }
     const Replay replay = replay_graph(context_, sides_, traces(), wrong);
     const std::optional<Suspect>& chosen = replay.fault ? replay.fault : replay.first;
@@ -345,11 +355,14 @@ class Explainer {
       return;
     }
     summarise(context_, replay, sides_, traces(), result_);
-    if (const std::optional<Violation>& violation = of_layers[of_layers[1] ? 1 : 0]; violation && !replay.fault) {
-      report_fault(*violation, {of_layers[0].has_value(), of_layers[1].has_value()}, {violation->location}, result_);
+    if (const std::optional<Violation>& violation = of_layers[of_layers[1] ? 1 : 0];
+        violation && !replay.fault) {
+      report_fault(*violation, {of_layers[0].has_value(), of_layers[1].has_value()},
+                   {violation->location}, result_);
     } else if (chosen) {
       const auto source = std::ranges::find(replay.examples, main_source(replay), &Suspect::node);
-      const bool is_later = !replay.fault && source != replay.examples.end() && source->node != chosen->node;
+      const bool is_later =
+          !replay.fault && source != replay.examples.end() && source->node != chosen->node;
       study(replay, is_later ? *source : *chosen, is_later);
     }
   }
@@ -364,7 +377,8 @@ class Explainer {
       blame([&](const Side& one, const Side& other) { return fails(one) == fails(other); });
     } else if (follows_first) {
       blame([&](const Side& one, const Side& other) {
-        return one.run_op(suspect.instance).values.bytes() == other.run_op(suspect.instance).values.bytes();
+        return one.run_op(suspect.instance).values.bytes() ==
+               other.run_op(suspect.instance).values.bytes();
       });
     } else if (replay.first) {
       blame_bits(Watch::Nodes::kAll);
@@ -488,7 +502,8 @@ class Explainer {
       const Location& location = alone.fault->node.location;
       result_.fault = alone.fault;
       result_.fault->node.location = location.at(node.rows.at(location.position));
-      result_.cause = {result_.fault->node.location, alone.fault->sides, alone.cause.value_or(CauseReport{}).relative};
+      result_.cause = {result_.fault->node.location, alone.fault->sides,
+                       alone.cause.value_or(CauseReport{}).relative};
       scenario.event = alone.fault->sides[0] ? ScriptEvent{} : node.events.at(location.position);
     } else if (alone.first) {
       // The difference needs only this batch, so report the batch and not an earlier event.

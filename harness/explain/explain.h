@@ -21,7 +21,7 @@ struct ExplainOptions {
   /// In a scenario: whether it checks every value of each evaluation that it checks at all.
   bool whole_evaluations = false;
   bool needs_two_setups = false;  ///< Whether setups that come to the same are bad input.
-  int64_t timeout = 0;  ///< Seconds that a child process may take to answer. Zero: any.
+  int64_t timeout = 0;            ///< Seconds that a child process may take to answer. Zero: any.
   /// Where the reproducer goes. Absent: none is made.
   std::optional<std::filesystem::path> folder;
   std::string program = "lockstep";  ///< For the commands that are proposed.

@@ -5,14 +5,14 @@
 #include <filesystem>
 
 #include "engine/base/portable.h"
+#include "harness/check/reference_checker.h"
+#include "harness/check/verdict.h"
 #include "harness/engines/engine.h"
 #include "harness/explain/probe/summation.h"
+#include "harness/ops/record.h"
 #include "harness/support/names.h"
 #include "harness/trace/comparator.h"
 #include "reference/oracle/classes.h"
-#include "harness/check/reference_checker.h"
-#include "harness/check/verdict.h"
-#include "harness/ops/record.h"
 
 namespace lockstep {
 
@@ -145,7 +145,9 @@ struct Workaround {
     constexpr double kClearly = 4;
     double most = 0;
     for (const Cost& cost : sides) {
-      most = cost.changed && cost.error_before > 0 ? std::max(most, cost.error_after / cost.error_before) : most;
+      most = cost.changed && cost.error_before > 0
+                 ? std::max(most, cost.error_after / cost.error_before)
+                 : most;
     }
     return most > kClearly ? std::optional(most) : std::nullopt;
   }
@@ -246,7 +248,8 @@ struct Explanation {
     return sides[0].exact && sides[1].exact && sides[0].setup.program() == sides[1].setup.program();
   }
   bool passed() const {
-    return verdict == Verdict::kIdentical || (verdict < Verdict::kUnexplained && !both_exact() && !moved);
+    return verdict == Verdict::kIdentical ||
+           (verdict < Verdict::kUnexplained && !both_exact() && !moved);
   }
 
   /// The side whose sources are clearly nearer float64, if one is.

@@ -153,7 +153,7 @@ Json trial_json(const Workaround& trial) {
   const Json object = {{"place", trial.place()},
                        {"nodes", trial.nodes},
                        {"works", trial.works},
-{"worsening", trial.worsening()},
+                       {"worsening", trial.worsening()},
                        {"kl_mean", trial.kl_mean}};
   return with_both(object, trial.sides, [&](const Workaround::Cost& cost) {
     Json side = {{"setup", cost.setup.to_string()}};
@@ -201,9 +201,10 @@ Json capture_json(const CaptureReport& report, const std::vector<std::string>& s
 
 Json cause_json(const CauseReport& cause) {
   const std::vector<std::string> sides = side_list(cause.sides);
-  return joined(location_json(cause.location),
-                {{"side", sides.empty() ? Json() : Json(sides.size() == 1 ? sides.front() : "both")},
-                 {"relative", or_null(cause.relative > 0, cause.relative)}});
+  return joined(
+      location_json(cause.location),
+      {{"side", sides.empty() ? Json() : Json(sides.size() == 1 ? sides.front() : "both")},
+       {"relative", or_null(cause.relative > 0, cause.relative)}});
 }
 
 Json reference_json(const std::optional<ReferenceFindings>& findings) {

@@ -229,7 +229,8 @@ Lines growth_lines(const Explanation& found) {
       spoiled ? "then lost among values that are not finite" : "gone before the logits";
   if (found.followed_to_the_end && found.backward) {
     steps.push_back(figure(found.growth.back().relative) + " in " + found.growth.back().node);
-  } else if (found.followed_to_the_end && (found.logits || found.verdict != Verdict::kUnexplained)) {
+  } else if (found.followed_to_the_end &&
+             (found.logits || found.verdict != Verdict::kUnexplained)) {
     steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
   }
   return {join(steps)};
@@ -240,7 +241,9 @@ Lines route_lines(const Explanation& found) {
     return {};
   }
   const RoutesReport& routes = *found.routes;
-  const std::string all = counted(routes.count, "route") + (found.captured ? " of the tokens that were checked" : " (one a layer and position)");
+  const std::string all =
+      counted(routes.count, "route") +
+      (found.captured ? " of the tokens that were checked" : " (one a layer and position)");
   if (!routes.first) {
     return {"the sides choose the same experts in all " + all};
   }
@@ -341,17 +344,20 @@ Lines reference_lines(const Explanation& found) {
     const ReferenceFindings findings = found.reference[side].value_or(ReferenceFindings{});
     Lines parts;
     if (findings.layer_ratio) {
-      parts.push_back(fmt::format("{} in {}", figure(*findings.layer_ratio), counted(findings.layers, "layer")));
+      parts.push_back(fmt::format("{} in {}", figure(*findings.layer_ratio),
+                                  counted(findings.layers, "layer")));
     }
     if (findings.logits_ratio) {
       parts.push_back(figure(*findings.logits_ratio) + " in the logits");
     }
     if (!parts.empty()) {
-      lines.push_back(fmt::format("{}: {}, against {}", kSideNames[side], listed(parts), name_of(findings.rounding.coarsest())));
+      lines.push_back(fmt::format("{}: {}, against {}", kSideNames[side], listed(parts),
+                                  name_of(findings.rounding.coarsest())));
     }
   }
   if (!lines.empty()) {
-    lines.push_back(fmt::format("each is the worst token's error over that of such rounding; over {} fails", kRatioLimit));
+    lines.push_back(fmt::format(
+        "each is the worst token's error over that of such rounding; over {} fails", kRatioLimit));
   }
   return lines;
 }
@@ -363,13 +369,16 @@ Lines truth_lines(const Explanation& found) {
     lines.push_back(fmt::format("{} float64: the {} error is {} on A and {} on B",
                                 nearer ? fmt::format("{} is nearer", kSideNames[*nearer])
                                        : std::string("neither is clearly nearer"),
-    !found.captured ? "sources'" : found.captured->errors_of_logits ? "logits'" : "cause's",
+                                !found.captured                    ? "sources'"
+                                : found.captured->errors_of_logits ? "logits'"
+                                                                   : "cause's",
                                 figure((*found.errors)[0]), figure((*found.errors)[1])));
   }
   if (found.checked_share < 1 && found.verdict < Verdict::kUnexplained && found.is_replayed()) {
-    lines.push_back(fmt::format("{}% of all values were held to their bounds{}; --every-node takes all",
-                                figure(std::min(100 * found.checked_share, 99.0)),
-                                found.first ? ", the most different included" : ""));
+    lines.push_back(
+        fmt::format("{}% of all values were held to their bounds{}; --every-node takes all",
+                    figure(std::min(100 * found.checked_share, 99.0)),
+                    found.first ? ", the most different included" : ""));
   }
   return lines;
 }
@@ -423,13 +432,14 @@ std::vector<Finding> findings(const Explanation& explanation) {
   using Topic = std::pair<const char*, Lines (*)(const Explanation&)>;
   std::vector<Finding> result;
   for (const auto& [label, lines_of] : std::initializer_list<Topic>{
-           {"Subject", subject_lines},   {"A", side_lines<0>},       {"B", side_lines<1>},
-           {"Scenario", scenario_lines}, {"Repeats", repeat_lines},  {"Fault", fault_lines},
-           {"Axes", axis_lines},         {"First", first_lines},     {"Sources", source_lines},
-           {"Order", order_lines},       {"Growth", growth_lines},   {"Routes", route_lines},
-           {"Flips", flip_lines},        {"Range", range_lines},     {"Classes", precision_lines},
-           {"Ratios", reference_lines}, {"Truth", truth_lines},       {"Switch", switch_lines},   {"Cure", workaround_lines},
-           {"Replay", reproducer_lines}, {"Skipped", skipped_lines}, {"Note", note_lines}}) {
+           {"Subject", subject_lines},   {"A", side_lines<0>},         {"B", side_lines<1>},
+           {"Scenario", scenario_lines}, {"Repeats", repeat_lines},    {"Fault", fault_lines},
+           {"Axes", axis_lines},         {"First", first_lines},       {"Sources", source_lines},
+           {"Order", order_lines},       {"Growth", growth_lines},     {"Routes", route_lines},
+           {"Flips", flip_lines},        {"Range", range_lines},       {"Classes", precision_lines},
+           {"Ratios", reference_lines},  {"Truth", truth_lines},       {"Switch", switch_lines},
+           {"Cure", workaround_lines},   {"Replay", reproducer_lines}, {"Skipped", skipped_lines},
+           {"Note", note_lines}}) {
     if (Lines lines = lines_of(explanation); !lines.empty()) {
       result.push_back({label, std::move(lines)});
     }

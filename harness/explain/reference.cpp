@@ -8,8 +8,9 @@ namespace {
 
 using Nodes = Watch::Nodes;
 
-std::optional<Violation> compare_with(const ExplainContext& context, const Both<Side>& sides, const Watch& watch,
-                                      const std::function<std::optional<Violation>(const TraceComparator&)>& check) {
+std::optional<Violation> compare_with(
+    const ExplainContext& context, const Both<Side>& sides, const Watch& watch,
+    const std::function<std::optional<Violation>(const TraceComparator&)>& check) {
   const Trace a = record(context.workloads[0], sides[0], {watch}).trace;
   if (std::optional<Violation> constant = find_constant_logits(a)) {
     return constant;
@@ -28,13 +29,15 @@ std::optional<Violation> compare_with(const ExplainContext& context, const Both<
 
 Both<std::optional<Violation>> check_reference(ExplainContext& context, const Both<Side>& sides,
                                                const Both<KnownPrecisions>& known,
-                                               std::span<const Both<TraceRow>> last_tokens, Explanation& explanation) {
+                                               std::span<const Both<TraceRow>> last_tokens,
+                                               Explanation& explanation) {
   Both<std::optional<Violation>> first;
   for (size_t side = 0; side < sides.size() && context.has_reference(); ++side) {
     context.progress(0.25, std::string("checking the layers of side ") + kSideNames[side]);
     const ReferenceFindings& findings = explanation.reference[side].emplace(
         context.workload().is_scenario()
-            ? context.references[side].check_sequences(sides[side], known[side], tokens_of(last_tokens, side))
+            ? context.references[side].check_sequences(sides[side], known[side],
+                                                       tokens_of(last_tokens, side))
             : context.references[1].check_text(sides[side], known[side]));
     if (!findings.violations.empty()) {
       // A node's check has the better message, and its layer's knows where the fault starts.
@@ -42,16 +45,21 @@ Both<std::optional<Violation>> check_reference(ExplainContext& context, const Bo
       violation.location.position = findings.violations.back().location.position;
       violation.location.sequence = findings.violations.back().location.sequence;
       violation.step = findings.violations.back().step;
-      violation.relative = violation.relative > 0 ? violation.relative : findings.violations.back().relative;
+      violation.relative =
+          violation.relative > 0 ? violation.relative : findings.violations.back().relative;
     }
   }
   return first;
 }
 
-std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>& sides, const Ceiling& ceiling, bool located) {
-  const auto over = [&](const TraceComparator& comparator) { return check_ceiling(comparator, ceiling); };
+std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>& sides,
+                                       const Ceiling& ceiling, bool located) {
+  const auto over = [&](const TraceComparator& comparator) {
+    return check_ceiling(comparator, ceiling);
+  };
   const bool has_nodes = sides[0].can(Capability::kNodes) && sides[1].can(Capability::kNodes);
-  const std::optional<Violation> found = has_nodes ? compare_with(context, sides, {Nodes::kLayers, true}, over) : std::nullopt;
+  const std::optional<Violation> found =
+      has_nodes ? compare_with(context, sides, {Nodes::kLayers, true}, over) : std::nullopt;
   if (!found) {
     return compare_with(context, sides, {.values = true}, over);  // Watching may hide a fault.
   }
@@ -61,16 +69,19 @@ std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>
   }
   const Watch watch{Nodes::kAll, true, [&](const TracedNode& node) { return node.layer == layer; }};
   const std::optional<Violation> node = compare_with(
-      context, sides, watch, [&](const TraceComparator& comparator) { return find_leap(comparator, ceiling); });
+      context, sides, watch,
+      [&](const TraceComparator& comparator) { return find_leap(comparator, ceiling); });
   return node && node->location.layer == layer ? node : found;
 }
 
-void report_fault(const Violation& violation, const Both<bool>& sides, NodeReport node, Explanation& explanation) {
+void report_fault(const Violation& violation, const Both<bool>& sides, NodeReport node,
+                  Explanation& explanation) {
   if (node.location.node.empty()) {
     node.location.node = kTheSession;
   }
   explanation.cause = {node.location, sides, violation.relative};
-  explanation.fault = {std::move(node), sides, violation.message, violation.check == CheckKind::kGuards};
+  explanation.fault = {std::move(node), sides, violation.message,
+                       violation.check == CheckKind::kGuards};
   explanation.errors.reset();  // They are those of a harmless difference.
   explanation.verdict = std::min(verdict_of(violation.check), Verdict::kBug);
 }

@@ -22,17 +22,23 @@ Lines switch_workaround_lines(const Explanation& found) {
     return {};
   }
   if (!found.cause_switch) {
-    return {
-        fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),
-                    races ? "could not be shown to end the race" : found.fault ? "did not end the fault" : "did not make the sides equal")};
+    return {fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),
+                        races         ? "could not be shown to end the race"
+                        : found.fault ? "did not end the fault"
+                                      : "did not make the sides equal")};
   }
   const SwitchReport& report = *found.cause_switch;
-  if (!races && found.fault && found.fault->sides[report.side] && !found.fault->sides[1 - report.side] && !found.scenario) {
-    return {fmt::format("with {}, side {} was run, and no longer has the fault", switches_phrase(report), kSideNames[report.side])};
+  if (!races && found.fault && found.fault->sides[report.side] &&
+      !found.fault->sides[1 - report.side] && !found.scenario) {
+    return {fmt::format("with {}, side {} was run, and no longer has the fault",
+                        switches_phrase(report), kSideNames[report.side])};
   }
-  if (const std::optional<Both<double>>& errors = report.errors; errors && (*errors)[1] > 4 * (*errors)[0]) {
-    return {fmt::format("at a price: the logits' error grows from {} to {}", figure((*errors)[0]), figure((*errors)[1])),
-            fmt::format("{} on both sides was run, and makes their logits equal", switches_phrase(report))};
+  if (const std::optional<Both<double>>& errors = report.errors;
+      errors && (*errors)[1] > 4 * (*errors)[0]) {
+    return {fmt::format("at a price: the logits' error grows from {} to {}", figure((*errors)[0]),
+                        figure((*errors)[1])),
+            fmt::format("{} on both sides was run, and makes their logits equal",
+                        switches_phrase(report))};
   }
   return {races ? fmt::format("with {}, side {} gave one result in {}", switches_phrase(report),
                               kSideNames[report.side], counted(report.runs, "run"))
@@ -57,8 +63,9 @@ Lines workaround_lines(const Explanation& found) {
     return switch_workaround_lines(found);
   }
   if (!found.workaround) {
-    const bool wanted = !found.cause_switch && !found.scenario &&
-                        !found.moved && (!found.fault || found.fault->node.batches[0] > 0) && found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
+    const bool wanted = !found.cause_switch && !found.scenario && !found.moved &&
+                        (!found.fault || found.fault->node.batches[0] > 0) &&
+                        found.verdict != Verdict::kIdentical && found.verdict != Verdict::kRace;
     return wanted ? Lines{"none: the nodes at fault already run on the only exact backend here"}
                   : Lines{};
   }
@@ -87,7 +94,9 @@ Lines workaround_lines(const Explanation& found) {
                                           found.fault ? "the sides are then right and equal"
                                                       : "makes them equal"));
   if (const std::optional<double> factor = trial.worsening()) {
-    lines.insert(lines.begin(), fmt::format("at a price: it makes the moved nodes' error {} times as large", figure(*factor)));
+    lines.insert(lines.begin(),
+                 fmt::format("at a price: it makes the moved nodes' error {} times as large",
+                             figure(*factor)));
   }
   if (trial.brings_int8) {
     lines.emplace_back(

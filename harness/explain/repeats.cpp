@@ -1,9 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "engine/math/random.h"
 #include "harness/explain/steps.h"
 #include "harness/support/progress.h"
-#include <cmath>
 
 namespace lockstep {
 
@@ -13,14 +13,17 @@ double nominal_seconds(const Workload& workload, const Side& side) {
   const Description& engine = side.engine->description();
   const auto tokens = static_cast<double>(workload.tokens());
   const double batches = std::ceil(tokens / static_cast<double>(side.batch()));
-  double weights = workload.op ? static_cast<double>(workload.op->width()) : workload.model->weights_per_token();
+  double weights =
+      workload.op ? static_cast<double>(workload.op->width()) : workload.model->weights_per_token();
   if (workload.op && record_of(workload.op->op).value_cost != nullptr) {
     weights *= static_cast<double>(record_of(workload.op->op).value_cost(*workload.op));
   }
   // A batch reads all the weights, and another process takes time to ask.
   const double work = weights * (tokens + 16 * batches) / kMultiplicationsASecond;
   const bool is_here = side.can(Capability::kTransparent);
-  const bool on_gpu = side.setup.get("backend").starts_with("cu") || (!is_here && std::ranges::count(engine.switches, "gpu-layers", &Switch::axis) > 0);
+  const bool on_gpu =
+      side.setup.get("backend").starts_with("cu") ||
+      (!is_here && std::ranges::count(engine.switches, "gpu-layers", &Switch::axis) > 0);
   return work / (on_gpu ? kGpuFactor : 1) + (is_here ? 2e-4 * batches : 0.1 + 3e-3 * batches);
 }
 

@@ -37,7 +37,8 @@ std::span<const float> row_of(const Tensor& values, int64_t row) {
 
 class Replayer {
  public:
-  Replayer(ExplainContext& context, const Both<Side>& sides, const Both<const Trace*>& traces, std::span<const Violation> wrong)
+  Replayer(ExplainContext& context, const Both<Side>& sides, const Both<const Trace*>& traces,
+           std::span<const Violation> wrong)
       : context_(context),
         nodes_(context.nodes()),
         sides_(sides),
@@ -89,7 +90,8 @@ class Replayer {
       const auto row = std::ranges::find_if(rows, [&](const TraceRow& token) {
         return token.sequence == where.sequence && token.position == where.position;
       });
-      if (violation.check == CheckKind::kBound && where.node == nodes_[node_].name() && row != rows.end()) {
+      if (violation.check == CheckKind::kBound && where.node == nodes_[node_].name() &&
+          row != rows.end()) {
         elements.push_back({row - rows.begin(), 0, violation.column});
       }
     }
@@ -134,9 +136,10 @@ class Replayer {
       }
       // Skip a side whose inputs are not finite, or that has already failed.
       if (has_finite_inputs(other) && !states_[other].has_failed) {
-        OracleSample sample(instance, instance.width(), budget_ / 4,
-                            with_known(telling_differences(outputs[base].values(), outputs[other].values())),
-                            context_.pool());
+        OracleSample sample(
+            instance, instance.width(), budget_ / 4,
+            with_known(telling_differences(outputs[base].values(), outputs[other].values())),
+            context_.pool());
         check(sample, outputs[other], other);
       }
     }

@@ -177,7 +177,8 @@ ExplainRequest request_about(const Report& report, const std::string& name,
   if (failed.contains(CheckKind::kMovement) || failed.contains(CheckKind::kGrowth) ||
       (failed.contains(CheckKind::kGolden) && golden.state == GoldenStatus::kDiffers)) {
     const bool is_large = golden.movement && !golden.movement->is_rounding();
-    request.moved = {is_large ? Verdict::kUnexplained : Verdict::kDifferent, reason.substr(reason.find(' ') + 1)};
+    request.moved = {is_large ? Verdict::kUnexplained : Verdict::kDifferent,
+                     reason.substr(reason.find(' ') + 1)};
   }
   return request;
 }

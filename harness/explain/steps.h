@@ -1,11 +1,11 @@
 // The steps of an explanation, and what they share. explain.cpp calls them in order.
 #pragma once
 
+#include "harness/check/ceiling.h"
 #include "harness/check/checker.h"
 #include "harness/engines/script_graph.h"
 #include "harness/explain/explain.h"
 #include "harness/explain/reproducer/vendor_program.h"
-#include "harness/check/ceiling.h"
 
 namespace lockstep {
 
@@ -22,8 +22,11 @@ struct RepeatLimit {
 class ExplainContext {
  public:
   ExplainContext(const Both<Workload>& both, Engines& all, const ExplainOptions& chosen)
-      : workloads(both), engines(all), options(chosen), checker(all.pool()),
- references{{{checker, both[0]}, {checker, both[1]}}} {}
+      : workloads(both),
+        engines(all),
+        options(chosen),
+        checker(all.pool()),
+        references{{{checker, both[0]}, {checker, both[1]}}} {}
 
   const Workload& workload() const { return workloads[1]; }
   ThreadPool& pool() const { return engines.pool(); }
@@ -282,34 +285,38 @@ struct CaptureResult {
 };
 
 /// Compares the sides as they run, and checks the nodes of the tokens that tell most.
-CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides, Explanation& explanation);
+CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
+                                  Explanation& explanation);
 
 // classes.cpp: what captured nodes say of a difference that is no fault.
 
-/// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node without a
-/// name goes by its op.
+/// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node
+/// without a name goes by its op.
 std::string role_of(const Location& node);
 
-/// Gives an explanation its precisions, sources, routes, cause and verdict. The first of `tokens` is the
-/// first that differs, and the last the one that differs most.
-void classify_captured(const Both<std::vector<CheckedToken>>& tokens, std::span<const NodeDifference> nodes, Explanation& explanation);
+/// Gives an explanation its precisions, sources, routes, cause and verdict. The first of `tokens`
+/// is the first that differs, and the last the one that differs most.
+void classify_captured(const Both<std::vector<CheckedToken>>& tokens,
+                       std::span<const NodeDifference> nodes, Explanation& explanation);
 
 // reference.cpp: all of each side's results, against the float64 model or else against each other.
 
 /// `last_tokens` are those of a scenario's sequences. Gives the first violation of each side.
 Both<std::optional<Violation>> check_reference(ExplainContext& context, const Both<Side>& sides,
                                                const Both<KnownPrecisions>& known,
-                                               std::span<const Both<TraceRow>> last_tokens, Explanation& explanation);
+                                               std::span<const Both<TraceRow>> last_tokens,
+                                               Explanation& explanation);
 
 /// Whether the sides' difference is over the ceiling. If it leaps in a layer and they are to be
 /// `located`, the violation names the node.
-std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>& sides, const Ceiling& ceiling, bool located);
+std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>& sides,
+                                       const Ceiling& ceiling, bool located);
 
 /// Makes a violation of these sides the explanation's fault, cause and verdict.
-void report_fault(const Violation& violation, const Both<bool>& sides, NodeReport node, Explanation& explanation);
+void report_fault(const Violation& violation, const Both<bool>& sides, NodeReport node,
+                  Explanation& explanation);
 
 // causes.cpp: the axes and the switches that decide it.
-
 
 /// The two sides do not agree. An axis matters if changing it alone, from either side, tells.
 std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& sides,
@@ -319,10 +326,12 @@ void find_switches_of_side(ExplainContext& context, const Repeater& suspect, siz
                            Explanation& explanation);
 /// The fewest with which a side is rid of its fault, if that comes back without them.
 void find_switches_of_fault(ExplainContext& context, const Side& side, size_t index,
-                            const std::function<bool(const Side&)>& has_fault, Explanation& explanation);
+                            const std::function<bool(const Side&)>& has_fault,
+                            Explanation& explanation);
 
 /// The fewest that make the sides agree, when both have them.
-void find_switches_of_both(ExplainContext& context, const Both<Side>& sides, Explanation& explanation);
+void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
+                           Explanation& explanation);
 
 // workaround.cpp
 

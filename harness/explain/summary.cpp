@@ -73,7 +73,8 @@ void add_cause(const Replay& replay, const Trace& trace, Explanation& explanatio
   } else if (source) {
     const NodeFinding& finding = replay.nodes[*source];
     const std::optional<size_t> nearer = explanation.nearer();
-    explanation.cause = {location_in(trace, *source, finding.first_row), {nearer == 1U, nearer == 0U}, finding.own};
+    explanation.cause = {
+        location_in(trace, *source, finding.first_row), {nearer == 1U, nearer == 0U}, finding.own};
   }
 }
 
@@ -125,7 +126,8 @@ std::optional<size_t> main_source(const Replay& replay) {
   const auto first = std::ranges::find_if(replay.nodes, [&](const NodeFinding& node) {
     return node.source && !(node.own * kFarLarger < largest->own);
   });
-  return first == replay.nodes.end() ? std::nullopt : std::optional<size_t>(first - replay.nodes.begin());
+  return first == replay.nodes.end() ? std::nullopt
+                                     : std::optional<size_t>(first - replay.nodes.begin());
 }
 
 void summarise(const ExplainContext& context, const Replay& replay, const Both<Side>& sides,

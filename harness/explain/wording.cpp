@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "engine/base/strings.h"
-#include "harness/support/text.h"
 #include "engine/models/forward.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -22,18 +22,23 @@ std::string evidence_sentence(const Explanation& found, const CaptureReport& rep
   }
   return report.precisions[0].empty() && report.precisions[1].empty()
              ? "Nothing could be checked against float64, and any difference is under the ceiling"
-             : "Every node that was checked keeps the bound of its class, and any difference is under the ceiling";
+             : "Every node that was checked keeps the bound of its class, and any difference is "
+               "under the ceiling";
 }
 
 /// "by 2e-07 from position 3 on".
 std::string size_phrase(const Explanation& found, const CauseReport& cause) {
-  return fmt::format("{}from {} on", cause.relative > 0 && std::isfinite(cause.relative) ? fmt::format("by {} ", figure(cause.relative)) : "",
+  return fmt::format("{}from {} on",
+                     cause.relative > 0 && std::isfinite(cause.relative)
+                         ? fmt::format("by {} ", figure(cause.relative))
+                         : "",
                      token_phrase(found, cause.location.sequence, cause.location.position));
 }
 
 std::string cause_sentence(const Explanation& found) {
   return found.cause && found.is_model
-             ? fmt::format(" Most of it starts at {}, {}.", found.cause->location.node, size_phrase(found, *found.cause))
+             ? fmt::format(" Most of it starts at {}, {}.", found.cause->location.node,
+                           size_phrase(found, *found.cause))
              : "";
 }
 
@@ -98,7 +103,8 @@ std::string cause(const Explanation& explanation) {
 }
 
 std::string two_engines_answer(const Explanation& found, const std::string& node) {
-  return fmt::format("the engines differ {}by {} in the logits{}", node == "logits" ? "" : fmt::format("from {} on, and ", node),
+  return fmt::format("the engines differ {}by {} in the logits{}",
+                     node == "logits" ? "" : fmt::format("from {} on, and ", node),
                      figure(found.logits ? found.logits->relative : 0),
                      found.verdict == Verdict::kPrecision ? ", and have other precisions" : "");
 }
@@ -119,11 +125,14 @@ std::string captured_cause(const Explanation& found, const CaptureReport& report
   const std::string size = size_phrase(found, cause);
   if (!report.cause_is_checked || !a || !b) {
     return fmt::format("{} {} before or in {}, which differs {}", changes,
-                       found.verdict == Verdict::kPrecision ? "a precision" : "the rounding", first, size);
+                       found.verdict == Verdict::kPrecision ? "a precision" : "the rounding", first,
+                       size);
   }
-  return a == b ? fmt::format("{} how {} rounds, within the class {}, {}", changes, cause.location.node, name_of(*a), size)
-                : fmt::format("{} the precision of {}: {} on side A, and {} on side B. It differs {}", changes,
-                              cause.location.node, name_of(*a), name_of(*b), size);
+  return a == b
+             ? fmt::format("{} how {} rounds, within the class {}, {}", changes,
+                           cause.location.node, name_of(*a), size)
+             : fmt::format("{} the precision of {}: {} on side A, and {} on side B. It differs {}",
+                           changes, cause.location.node, name_of(*a), name_of(*b), size);
 }
 
 /// Where nodes were only captured as they ran, and held to precision classes.
@@ -135,7 +144,8 @@ std::string captured_answer(const Explanation& found, const CaptureReport& repor
   }
   const std::string& first = found.first->location.node;
   if (report.different_engines) {
-    return fmt::format("{}. {}.", two_engines_answer(found, first), evidence_sentence(found, report));
+    return fmt::format("{}. {}.", two_engines_answer(found, first),
+                       evidence_sentence(found, report));
   }
   return fmt::format(
       "{}. {}{}.", captured_cause(found, report, first), evidence_sentence(found, report),
@@ -147,13 +157,19 @@ std::string answer(const Explanation& explanation) {
     return race_sentence(explanation);
   }
   if (explanation.moved) {
-    return fmt::format("the result is not that of its baseline: {}. Its setups show no fault between them today, so the change came with what has changed since then.", *explanation.moved);
+    return fmt::format(
+        "the result is not that of its baseline: {}. Its setups show no fault between them today, "
+        "so the change came with what has changed since then.",
+        *explanation.moved);
   }
   if (const std::optional<FaultReport>& fault = explanation.fault) {
     const Location& where = fault->node.location;
     if (explanation.verdict == Verdict::kUnexplained) {
-      return fmt::format("rounding cannot account for {}{}: {}.", where.node == kLogitsRole ? "the logits" : where.node,
-                         fault->sides[0] || fault->sides[1] ? " of " + sides_phrase(fault->sides) : "", fault->message);
+      return fmt::format(
+          "rounding cannot account for {}{}: {}.",
+          where.node == kLogitsRole ? "the logits" : where.node,
+          fault->sides[0] || fault->sides[1] ? " of " + sides_phrase(fault->sides) : "",
+          fault->message);
     }
     if (where.node == kTheEngine) {
       return fmt::format("the engine fails on {}.", sides_phrase(fault->sides));
@@ -161,8 +177,10 @@ std::string answer(const Explanation& explanation) {
     return fault->stray_write
                ? fmt::format("{} writes out of place on {}.", where.node,
                              sides_phrase(fault->sides))
-               : fmt::format("{} is wrong on {}, {}. No rounding can explain that.",
-                             where.node, sides_phrase(fault->sides), size_phrase(explanation, explanation.cause.value_or(CauseReport{where})));
+               : fmt::format(
+                     "{} is wrong on {}, {}. No rounding can explain that.", where.node,
+                     sides_phrase(fault->sides),
+                     size_phrase(explanation, explanation.cause.value_or(CauseReport{where})));
   }
   if (explanation.captured) {
     return captured_answer(explanation, *explanation.captured);

@@ -88,7 +88,8 @@ void add_moves(Group group, const Changes& changes, Page& page) {
   for (const Change& change : Group(sorted).first(table.rows.size())) {
     if (change.movement && (change.kind == ChangeKind::kBitsMoved)) {
       const std::string gap = change.gap ? "; the gap went from " + move_text(change.gap) : "";
-      page.paragraph(fmt::format("In {}, {}{}.", place_of(change), change.movement->to_string(), gap));
+      page.paragraph(
+          fmt::format("In {}, {}{}.", place_of(change), change.movement->to_string(), gap));
     }
   }
   add_rest(group.size() - table.rows.size(), page);
@@ -210,7 +211,7 @@ std::string changes_json(const Changes& changes) {
                     {"growth_limit", changes.growth_limit},
                     {"compared", changes.compared},
                     {"same_bits", changes.same_bits},
-{"not_compared", changes.not_compared},
+                    {"not_compared", changes.not_compared},
                     {"counts", counts},
                     {"problems", changes.problems},
                     {"notes", changes.notes},
@@ -243,8 +244,11 @@ std::string verdict_line(const Changes& changes) {
   const auto moved = std::ranges::find_if(changes.changes, [](const Change& change) {
     return change.movement && !change.movement->is_rounding() && !change.accepted;
   });
-  const std::string figures = moved == changes.changes.end() ? "" : "; " + moved->movement.value_or(Movement{}).to_string();
-  const std::string left = changes.not_compared > 0 ? fmt::format(" ({} not compared)", with_commas(changes.not_compared)) : "";
+  const std::string figures =
+      moved == changes.changes.end() ? "" : "; " + moved->movement.value_or(Movement{}).to_string();
+  const std::string left = changes.not_compared > 0 ? fmt::format(" ({} not compared)",
+                                                                  with_commas(changes.not_compared))
+                                                    : "";
   const char* nothing = changes.before ? "nothing changed" : "the first night";
   return fmt::format("{}: {}{}{}", changes.passed() ? "PASSED" : "FAILED",
                      parts.empty() ? nothing : join(parts), figures, left);

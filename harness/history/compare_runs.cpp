@@ -63,7 +63,9 @@ std::optional<Movement> largest_movement(const std::vector<MeasuredPair>& moved)
   for (const MeasuredPair& both : moved) {
     if (both.before.fingerprint && both.after.fingerprint) {
       const Movement one = Movement::between(*both.before.fingerprint, *both.after.fingerprint);
-      largest = largest && largest->relative * one.tolerance >= one.relative * largest->tolerance ? largest : one;
+      largest = largest && largest->relative * one.tolerance >= one.relative * largest->tolerance
+                    ? largest
+                    : one;
     }
   }
   return largest;
@@ -77,8 +79,9 @@ std::optional<Move> move_of(const std::vector<MeasuredPair>& pairs, const std::s
     const Levels after = levels_of(both.after);
     // Drift from another batch size is another figure.
     const bool alike =
-        figure == "error" || (figure == "drift" ? reference_batch(both.before) == reference_batch(both.after)
-                                                : gap_family(both.before) == gap_family(both.after));
+        figure == "error" ||
+        (figure == "drift" ? reference_batch(both.before) == reference_batch(both.after)
+                           : gap_family(both.before) == gap_family(both.after));
     if (alike && before.contains(figure) && after.contains(figure)) {
       const Move known = move.value_or(Move{});
       move = {std::max(known.before, before.at(figure)), std::max(known.after, after.at(figure))};
@@ -127,8 +130,8 @@ Change bits_change(const PairedCase& paired, const std::vector<MeasuredPair>& al
                 .first_layer = first_moved_layer(moved),
                 .drift = move_of(all, "drift"),
                 .error = move_of(all, "error"),
- .gap = move_of(all, "gap"),
- .movement = largest_movement(moved)};
+                .gap = move_of(all, "gap"),
+                .movement = largest_movement(moved)};
   if (change.first_layer) {
     change.detail += fmt::format(", from layer {} on", *change.first_layer);
   } else if (moved.front().after.layer_digests) {
@@ -143,9 +146,11 @@ std::optional<Change> drift_change(Change change, double limit, double floor) {
   for (const ChangeKind kind : {ChangeKind::kDriftGrew, ChangeKind::kDriftShrank}) {
     std::vector<std::string> moves;
     for (const auto& [figure, move] :
-         {std::pair("drift", change.drift), std::pair("error", change.error), std::pair("gap", change.gap)}) {
-      if (move && (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit, floor)
-                                                  : has_grown(move->after, move->before, limit))) {
+         {std::pair("drift", change.drift), std::pair("error", change.error),
+          std::pair("gap", change.gap)}) {
+      if (move &&
+          (kind == ChangeKind::kDriftGrew ? has_grown(move->before, move->after, limit, floor)
+                                          : has_grown(move->after, move->before, limit))) {
         moves.push_back(describe_move(figure, move->before, move->after));
       }
     }
@@ -219,7 +224,8 @@ void add_movement(const MovementInput& input, Changes& changes) {
       drift && !exact && (drift->kind == ChangeKind::kDriftGrew || !failing)) {
     if (drift->kind == ChangeKind::kDriftGrew) {
       drift->accepted = acceptance_of(moved, !input.rules.trust_baselines);
-      if (!drift->accepted && !input.rules.strict && is_within_rounding(bits, all, input.growth_limit)) {
+      if (!drift->accepted && !input.rules.strict &&
+          is_within_rounding(bits, all, input.growth_limit)) {
         drift->accepted = "rounding accounts for it";
       }
       drift->regression = !drift->accepted;
@@ -333,7 +339,8 @@ std::optional<Change> loss_in(const PairedCase& paired) {
   std::erase_if(lost, [](const Result* result) { return !result->measured; });
   const auto has_reference = [](const Measurements& measured) {
     const GoldenState golden = measured.golden.value_or(GoldenState{});
-    return golden.state != GoldenStatus::kMissing && (golden.state != GoldenStatus::kNew || golden.environment);
+    return golden.state != GoldenStatus::kMissing &&
+           (golden.state != GoldenStatus::kNew || golden.environment);
   };
   const auto unguarded = std::ranges::find_if(paired.pairs, [&](const ResultPair& pair) {
     const std::optional<Measurements>& before = pair.before.measured;
@@ -465,7 +472,8 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
   apply_allowances(rules, processors.size() > 1, changes.changes);
   sort_changes(changes.changes);
   if (!before.results.empty()) {
-    const int64_t ran = std::ranges::count_if(after.results, [](const Result& result) { return result.measured.has_value(); });
+    const int64_t ran = std::ranges::count_if(
+        after.results, [](const Result& result) { return result.measured.has_value(); });
     changes.not_compared = ran - changes.compared;
     changes.environment = environment_changes(before, after, paired_cases);
     if (before.environment.build != after.environment.build) {

@@ -169,15 +169,20 @@ std::optional<Night> read_night(const History& history, const std::string& name,
 std::vector<BaselineDiff> diff_with_last_good(const History& history,
                                               const std::vector<LastGood>& last_good,
                                               const Report& tonight, const ChangeRules& rules,
-                                              std::vector<std::string>& problems) {
+                                              Changes& verdict) {
   std::set<std::string, std::greater<>> names;
   std::ranges::transform(last_good, std::inserter(names, names.end()), &LastGood::night);
   const std::vector<std::string> nights = history.nights();
   std::vector<BaselineDiff> diffs;
   for (const std::string& name : names) {
+    // A regression that was open last night must not end just because its good night is lost.
+    const bool is_open = std::ranges::any_of(
+        last_good, [&](const LastGood& entry) { return entry.night == name && entry.idle == 0; });
+    std::vector<std::string>& remarks = is_open ? verdict.problems : verdict.notes;
     if (!std::ranges::binary_search(nights, name)) {
-      problems.push_back(fmt::format("the night {} is gone, so what went wrong after it could not be compared with it", name));
-    } else if (const std::optional<Night> good = read_night(history, name, problems)) {
+      remarks.push_back(fmt::format(
+          "the night {} is gone, so what went wrong after it could not be compared with it", name));
+    } else if (const std::optional<Night> good = read_night(history, name, remarks)) {
       diffs.push_back({name, compare_runs(good->report, tonight, rules)});
     }
   }
@@ -304,7 +309,7 @@ Changes compare_night(const History& history, const Report& tonight, const Chang
   if (last) {
     changes.before = {last->name, last->report.date, last->report.label};
     apply_last_good(last->last_good,
-                    diff_with_last_good(history, last->last_good, tonight, rules, changes.problems),
+                    diff_with_last_good(history, last->last_good, tonight, rules, changes),
                     last->name, changes);
     sort_changes(changes.changes);
     if (changes.compared == 0) {

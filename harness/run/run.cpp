@@ -146,7 +146,8 @@ Outcome outcome_of(const Case& test_case, const RunContext& context, Engines& en
   } catch (const Unavailable& error) {
     return single_result(test_case, first_setup(test_case), Status::kSkipped, error.what());
   } catch (const std::bad_alloc&) {
-    Outcome outcome = single_result(test_case, first_setup(test_case), Status::kSkipped, "the machine ran out of memory");
+    Outcome outcome = single_result(test_case, first_setup(test_case), Status::kSkipped,
+                                    "the machine ran out of memory");
     outcome.results.front().incomplete = true;
     return outcome;
   } catch (const std::exception& error) {
@@ -244,7 +245,8 @@ void compare_with_goldens(const Case& test_case, const GoldenStore& store, bool 
       continue;
     }
     const std::optional<std::string> environment = result.measured->environment;
-    check_golden(store, !test_case.hashes.empty(), environment ? outcome.libraries.at(*environment) : Facts{}, result);
+    check_golden(store, !test_case.hashes.empty(),
+                 environment ? outcome.libraries.at(*environment) : Facts{}, result);
     if (environment && !store.baselines.contains(*environment) &&
         result.setup.get("blas-core").empty()) {
       outcome.notes.push_back(
@@ -284,7 +286,8 @@ void add_replays(const Case& test_case, const RunOptions& options, Outcome& outc
 }
 
 void mark_not_compared(const Case& test_case, bool has_goldens, std::vector<Result>& results) {
-  const int64_t ran = std::ranges::count_if(results, [](const Result& result) { return result.measured.has_value(); });
+  const int64_t ran = std::ranges::count_if(
+      results, [](const Result& result) { return result.measured.has_value(); });
   for (Result& result : results) {
     if (result.status != Status::kPassed || !result.measured) {
       continue;
@@ -293,7 +296,8 @@ void mark_not_compared(const Case& test_case, bool has_goldens, std::vector<Resu
     const GoldenState golden = measured.golden.value_or(GoldenState{});
     if (golden.state == GoldenStatus::kNew && !golden.movement) {
       result.not_compared = "there is no baseline for their environment and setup";
-    } else if (!has_goldens && ran == 1 && !measured.bound && !measured.reference && !test_case.is_scenario()) {
+    } else if (!has_goldens && ran == 1 && !measured.bound && !measured.reference &&
+               !test_case.is_scenario()) {
       result.not_compared = "Lockstep cannot run the model, and there is no second setup";
     }
   }
@@ -387,8 +391,10 @@ Report run_plan(const RunPlan& plan, Journal* journal) {
 
   report.date = utc_now();
   report.conclude();
-  if (const int64_t count = report.count_not_compared() + report.count(Status::kSkipped); options.strict && count > 0) {
-    report.problems.push_back(fmt::format("--strict: {} skipped or not compared", counted(count, "result")));
+  if (const int64_t count = report.count_not_compared() + report.count(Status::kSkipped);
+      options.strict && count > 0) {
+    report.problems.push_back(
+        fmt::format("--strict: {} skipped or not compared", counted(count, "result")));
   }
   return report;
 }

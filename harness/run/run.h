@@ -19,7 +19,7 @@ struct RunOptions {
   /// A command that runs a case under these setups alone.
   std::function<std::string(const Case&, const std::vector<std::string>& setups)> replay;
   std::optional<Shard> shard;  ///< Its index and count.
-  bool strict = false;  ///< Whether a result that was skipped or not compared fails the run.
+  bool strict = false;         ///< Whether a result that was skipped or not compared fails the run.
 };
 
 /// The cases that a run takes, and digests by which two runs can tell that they are parts of one.

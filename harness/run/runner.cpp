@@ -11,8 +11,8 @@
 #include "harness/check/cache_check.h"
 #include "harness/engines/script_graph.h"
 #include "harness/run/tally.h"
-#include "reference/oracle/differences.h"
 #include "harness/run/window_checks.h"
+#include "reference/oracle/differences.h"
 
 namespace lockstep {
 namespace {
@@ -144,26 +144,30 @@ class CaseRunner {
     add_findings(checks.findings(), side, tally);
     if (workload_.op) {
       tally.check(CheckKind::kGuards, run.summary.stray_write);
-      tally.op_envelope = run.summary.exact || !op_sample_ ? 0 : op_sample_->envelope(run.summary.downcast);
+      tally.op_envelope =
+          run.summary.exact || !op_sample_ ? 0 : op_sample_->envelope(run.summary.downcast);
     } else if (is_transparent) {
       tally.add_layer_digests(run.trace, false);
     }
 
     run_again(side, run, is_transparent ? plan_for_second_run(tally) : CheckPlan{}, tally);
-    if (const auto shared = findings_.find(tally.bits()); is_transparent && shared != findings_.end()) {
+    if (const auto shared = findings_.find(tally.bits());
+        is_transparent && shared != findings_.end()) {
       add_findings(shared->second, side, tally);
     }
     if (plain) {
       window_checks_->check_scenario(side, tally, *family_);
       return;
     }
-    const auto own = std::make_shared<SetupRun>(SetupRun{side, &tally, workload_, std::move(run.trace)});
+    const auto own =
+        std::make_shared<SetupRun>(SetupRun{side, &tally, workload_, std::move(run.trace)});
     if (!is_transparent) {
       watch_in_extra_run(*own, run.summary);
     }
     compare(own);
     if (window_checks_) {
-      window_checks_->check_text(*own, *family_, own == family_ && own != first_ ? first_.get() : nullptr);
+      window_checks_->check_text(*own, *family_,
+                                 own == family_ && own != first_ ? first_.get() : nullptr);
     }
   }
 
@@ -277,7 +281,8 @@ class CaseRunner {
                            RunChecker& checks, Tally& tally) {
     if (!is_of_running_family(side)) {
       const Side alone = side.with_batch(1);
-      start_family(std::make_shared<SetupRun>(SetupRun{alone, &tally, plain, record(plain, alone, {request.watch}).trace}));
+      start_family(std::make_shared<SetupRun>(
+          SetupRun{alone, &tally, plain, record(plain, alone, {request.watch}).trace}));
       window_checks_->check_plain_run(*family_, family_ != first_ ? first_.get() : nullptr);
     }
     TraceComparator& drift = comparator(tally.drift, *family_);
@@ -326,7 +331,8 @@ class CaseRunner {
   TraceComparator& comparator(std::optional<Drift>& drift, const SetupRun& other) {
     TraceComparator& made = comparator(drift, other.side.setup.to_string(), other.trace);
     drift->other = other.tally;
-    if (workload_.has_logits() && (!workload_.model->is_readable() || workload_.script->has(Action::Kind::kShift))) {
+    if (workload_.has_logits() &&
+        (!workload_.model->is_readable() || workload_.script->has(Action::Kind::kShift))) {
       made.keep_rows();  // For the ceiling.
     }
     return made;
@@ -380,7 +386,8 @@ class CaseRunner {
 
   Measurements measurements_of(const Tally& tally) const {
     const auto result = [&](const std::optional<Drift>& drift) {
-      std::optional<Comparison> comparison = drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
+      std::optional<Comparison> comparison =
+          drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
       if (comparison && comparison->effect && drift->other != nullptr) {
         comparison->verdict = tally.verdict_on(*drift);
       }
@@ -445,8 +452,8 @@ class CaseRunner {
     setups_.record(index, measurements_of(tally), tally.engine);
     // The first that fails gives the result its reason, so causes go before their effects.
     using enum CheckKind;
-    for (const CheckKind kind :
-         {kGuards, kState, kHit, kShift, kRepeat, kBound, kFinite, kLayer, kEnvelope, kCeiling, kDerivative, kDescent, kPlain}) {
+    for (const CheckKind kind : {kGuards, kState, kHit, kShift, kRepeat, kBound, kFinite, kLayer,
+                                 kEnvelope, kCeiling, kDerivative, kDescent, kPlain}) {
       if (tally.checks.contains(kind)) {
         setups_[index].check(kind, tally.checks.at(kind));
       }
@@ -474,7 +481,7 @@ class CaseRunner {
   std::optional<WindowChecks> window_checks_;
   /// What setups are compared with: the run of a family's smallest batch, or its plain run.
   std::shared_ptr<SetupRun> first_;
-  std::shared_ptr<SetupRun> family_;      ///< That is running.
+  std::shared_ptr<SetupRun> family_;             ///< That is running.
   std::map<std::string, RunFindings> findings_;  ///< By the bits of the setups that share them.
   std::shared_ptr<SoftmaxCache> softmax_ = std::make_shared<SoftmaxCache>();
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "engine/math/random.h"
 
 namespace lockstep {
@@ -137,8 +138,9 @@ void Tally::add_findings(const RunFindings& findings, const Workload& workload) 
 void Tally::add_violation(const Violation& violation, const Workload& workload) {
   const std::string& node = violation.location.node;
   const bool names_node = node.empty() || workload.op || violation.message.starts_with(node);
-  check(violation.check, fmt::format("{}{}{}", names_node ? "" : node + ": ", violation.message,
-                                     workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+  check(violation.check,
+        fmt::format("{}{}{}", names_node ? "" : node + ": ", violation.message,
+                    workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
 }
 
 void Tally::add_reference(const ReferenceFindings& findings, const Workload& workload) {
@@ -160,7 +162,8 @@ void Tally::add_to_sketch(const RunStep& step, int32_t first_chunk) {
     const ScriptToken& entry = step.tokens[index];
     const TraceRow& row = step.trace.tokens[index];
     if (entry.output && entry.drawn < 0 && row.key != TraceRow::kUnmatched) {
-      sketch.add(logits->row(static_cast<int64_t>(output)), math::mix(first_chunk + row.sequence + 1) + row.position);
+      sketch.add(logits->row(static_cast<int64_t>(output)),
+                 math::mix(first_chunk + row.sequence + 1) + row.position);
     }
     output += entry.output ? 1 : 0;
   }
@@ -171,8 +174,10 @@ Verdict Tally::verdict_on(const Drift& difference) const {
   const Tally& other = *difference.other;
   const bool differs = difference.comparator.first().has_value();
   Verdict verdict = Verdict::kIdentical;
-  if (differs && reference && other.reference && reference->layers > 0 && other.reference->layers > 0) {
-    verdict = reference->rounding == other.reference->rounding ? Verdict::kRounding : Verdict::kPrecision;
+  if (differs && reference && other.reference && reference->layers > 0 &&
+      other.reference->layers > 0) {
+    verdict =
+        reference->rounding == other.reference->rounding ? Verdict::kRounding : Verdict::kPrecision;
   } else if (differs) {
     verdict = Verdict::kDifferent;
   }

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "engine/base/digest.h"
+#include "harness/check/reference_checker.h"
 #include "harness/check/run_checker.h"
 #include "harness/run/results/result.h"
 #include "harness/trace/comparator.h"
-#include "harness/check/reference_checker.h"
 #include "harness/trace/sketch.h"
 
 namespace lockstep {

@@ -30,17 +30,18 @@ ModelEffect effect_of(const FirstLogit& first_logit) {
   return drift.result(true).effect.value_or(ModelEffect{});
 }
 
-std::string_view verdict_of(const ModelEffect& effect) {
-  return effect.loss_change ? name_of(effect.loss_change->verdict) : "";
-}
-
-TEST(Drift, TellsNoiseFromBias) {
-  EXPECT_EQ(verdict_of(effect_of([](int64_t) { return 0.0F; })), "identical");
-  EXPECT_EQ(verdict_of(effect_of([](int64_t row) { return row % 2 == 0 ? 1e-3F : -1e-3F; })),
-            "noise");
-  EXPECT_EQ(verdict_of(effect_of([](int64_t row) { return row % 2 == 0 ? 1e-3F : -0.6e-3F; })),
-            "bias");
-  EXPECT_EQ(verdict_of(effect_of([](int64_t row) { return row == 9 ? NAN : 0.0F; })), "bias");
+TEST(Drift, PairsTheChangeInLoss) {
+  const auto change_of = [](const std::function<float(int64_t)>& first_logit) {
+    return effect_of(first_logit).loss_change.value_or(LossChange{});
+  };
+  const double slope = 1 / (1 + std::exp(-0.5));
+  const LossChange shifted = change_of([](int64_t) { return 1e-3F; });
+  EXPECT_NEAR(shifted.mean, -1e-3 * slope, 1e-6);
+  EXPECT_NEAR(shifted.standard_error, 0, 1e-9);
+  const LossChange scattered = change_of([](int64_t row) { return row % 2 == 0 ? 1e-3F : -1e-3F; });
+  EXPECT_NEAR(scattered.mean, 0, 1e-6);
+  EXPECT_NEAR(scattered.standard_error, 1e-3 * slope / 20, 1e-6);
+  EXPECT_TRUE(std::isnan(change_of([](int64_t row) { return row == 9 ? NAN : 0.0F; }).mean));
 }
 
 TEST(Drift, FindsFlipsAndTheirPlace) {

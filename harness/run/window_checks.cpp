@@ -11,7 +11,8 @@ double peak_of(const std::optional<Drift>& difference) {
   return difference ? difference->comparator.peak() : 0;
 }
 
-void report_unfitting(std::span<const CheckedToken> tokens, std::span<const CheckedToken> others, const SetupRun& run) {
+void report_unfitting(std::span<const CheckedToken> tokens, std::span<const CheckedToken> others,
+                      const SetupRun& run) {
   if (const std::optional<Violation> violation = find_unfitting(tokens, others)) {
     run.tally->add_violation(*violation, run.workload);
   }
@@ -26,11 +27,15 @@ bool has_one_engine(const SetupRun& a, const SetupRun& b) {
 void WindowChecks::check_against_reference(const SetupRun& run) {
   const bool is_watched = run.trace.nodes.size() > 1 || !run.side.can(Capability::kNodes);
   const Trace* watched = run.watched ? &*run.watched : is_watched ? &run.trace : nullptr;
-  run.tally->add_reference(reference_.check_text(run.side, run.tally->precisions(), {&run.trace, watched}), workload_);
+  run.tally->add_reference(
+      reference_.check_text(run.side, run.tally->precisions(), {&run.trace, watched}), workload_);
 }
 
-void WindowChecks::check_difference(const SetupRun& run, const Drift& difference, const SetupRun& other) {
-  const Ceiling ceiling = Ceiling::of(coarser_of(run.tally->precisions(), other.tally->precisions()), workload_.model->has_experts());
+void WindowChecks::check_difference(const SetupRun& run, const Drift& difference,
+                                    const SetupRun& other) {
+  const Ceiling ceiling =
+      Ceiling::of(coarser_of(run.tally->precisions(), other.tally->precisions()),
+                  workload_.model->has_experts());
   if (const std::optional<Violation> violation = check_ceiling(difference.comparator, ceiling)) {
     run.tally->add_violation(*violation, workload_);
   }
@@ -38,7 +43,8 @@ void WindowChecks::check_difference(const SetupRun& run, const Drift& difference
 }
 
 /// In both runs, so that each sample has the values that differ most.
-void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run, const SetupRun& other) {
+void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run,
+                                  const SetupRun& other) {
   if (!run.side.can(Capability::kOperands) || !has_one_engine(run, other)) {
     return;
   }
@@ -49,11 +55,12 @@ void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, cons
   owner.tally->add_findings(of_other.findings(), workload_);
   const std::vector<CheckedToken> others = std::move(of_other).take_tokens();
 
-  RunChecker checks(checker_, run.side,
-                    {.tokens = tokens_of(suspects, 1),
-                     .every_value = every_node_,
-                     .compares_cells = workload_.is_scenario() ? layers_with_equal_cells(*workload_.model) : 0},
-                    others);
+  RunChecker checks(
+      checker_, run.side,
+      {.tokens = tokens_of(suspects, 1),
+       .every_value = every_node_,
+       .compares_cells = workload_.is_scenario() ? layers_with_equal_cells(*workload_.model) : 0},
+      others);
   checks.run(workload_, {});
   run.tally->add_findings(checks.findings(), workload_);
   const std::vector<CheckedToken> tokens = std::move(checks).take_tokens();
@@ -119,11 +126,15 @@ void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun
   }
   const auto [entry, added] = plain_findings_.try_emplace(plain.side.setup.family());
   if (added) {
-    entry->second = ReferenceChecker(checker_, plain.workload).check_sequences(plain.side, tally.precisions(), {plain.trace.tokens.back()});
+    entry->second =
+        ReferenceChecker(checker_, plain.workload)
+            .check_sequences(plain.side, tally.precisions(), {plain.trace.tokens.back()});
   }
   tally.add_reference(entry->second, workload_);
   if (drift.first()) {
-    tally.add_reference(reference_.check_sequences(side, tally.precisions(), tokens_of(drift.suspects(), 1)), workload_);
+    tally.add_reference(
+        reference_.check_sequences(side, tally.precisions(), tokens_of(drift.suspects(), 1)),
+        workload_);
   }
   // After a shift the reference needs the layers, and cannot follow the logits from the tokens.
   if (workload_.script->has(Action::Kind::kShift) && !side.can(Capability::kTransparent)) {
@@ -149,10 +160,13 @@ void add_rounding_figures(const Tally& tally, SharedModel& model, Measurements& 
   }
   // An engine that tells nothing of its precision has not earned the coarsest one's ceiling.
   KnownPrecisions known = tally.precisions();
-  known.matmul = known.matmul.value_or(reference ? reference->rounding.matmul : oracle::Precision::kF16);
-  const double rounding = envelope ? kEnvelopesOfMovement * *envelope : Ceiling::of(known, model.has_experts()).relative;
-  measured.fingerprint = {tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
-                          measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt};
+  known.matmul =
+      known.matmul.value_or(reference ? reference->rounding.matmul : oracle::Precision::kF16);
+  const double rounding = envelope ? kEnvelopesOfMovement * *envelope
+                                   : Ceiling::of(known, model.has_experts()).relative;
+  measured.fingerprint = {
+      tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
+      measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt};
 }
 
 }  // namespace lockstep

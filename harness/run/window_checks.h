@@ -25,7 +25,11 @@ class WindowChecks {
  public:
   /// `checker` outlives it.
   WindowChecks(Checker& checker, const Workload& workload, bool is_first, bool every_node)
-      : checker_(checker), workload_(workload), is_first_(is_first), every_node_(every_node), reference_(checker, workload) {}
+      : checker_(checker),
+        workload_(workload),
+        is_first_(is_first),
+        every_node_(every_node),
+        reference_(checker, workload) {}
 
   /// `drift` and `gap` are what `run` has just been compared with; `gap` may be null.
   void check_text(const SetupRun& run, const SetupRun& drift, const SetupRun* gap);
@@ -37,7 +41,8 @@ class WindowChecks {
  private:
   void check_against_reference(const SetupRun& run);
   void check_difference(const SetupRun& run, const Drift& difference, const SetupRun& other);
-  void check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run, const SetupRun& other);
+  void check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run,
+                      const SetupRun& other);
 
   Checker& checker_;
   Workload workload_;

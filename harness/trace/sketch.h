@@ -1,5 +1,5 @@
-// A few numbers that stand for all the logits of a run. Each is a sum of logits with random signs (a
-// count sketch), so the distance between two sketches estimates that between the logits to about
+// A few numbers that stand for all the logits of a run. Each is a sum of logits with random signs
+// (a count sketch), so the distance between two sketches estimates that between the logits to about
 // 10%, wherever they differ.
 #pragma once
 

@@ -1,12 +1,12 @@
 #include "reference/oracle/array.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "engine/base/error.h"
 #include "reference/oracle/blocks.h"
-#include <bit>
-#include <algorithm>
 
 namespace lockstep::oracle {
 namespace {
@@ -108,7 +108,8 @@ double round_to_format(double value, int digits, int max_exponent) {
     return value * HUGE_VAL;
   }
   const int step = std::max(exponent_of(value), 1 - max_exponent) - (digits - 1);
-  const auto large = std::bit_cast<double>(static_cast<uint64_t>(step + kFractionBits + kBias) << kFractionBits);
+  const auto large =
+      std::bit_cast<double>(static_cast<uint64_t>(step + kFractionBits + kBias) << kFractionBits);
   const double rounded = (std::abs(value) + large) - large;
   return std::copysign(exponent_of(rounded) > max_exponent ? HUGE_VAL : rounded, value);
 }

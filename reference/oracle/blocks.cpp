@@ -1,9 +1,9 @@
 #include "reference/oracle/blocks.h"
 
 #include <array>
+#include <utility>
 
 #include "engine/base/error.h"
-#include <utility>
 
 namespace lockstep::oracle {
 namespace {
@@ -116,7 +116,8 @@ template <DType Format>
       }
     }
     if constexpr (Format == DType::kQ4_0 || Format == DType::kQ5_0) {
-      array.minima.push_back(Cursor{blocks, 0, halves}.half(0) * (Format == DType::kQ4_0 ? -8 : -16));
+      array.minima.push_back(Cursor{blocks, 0, halves}.half(0) *
+                             (Format == DType::kQ4_0 ? -8 : -16));
     }
     blocks += type.block_bytes;
   }
@@ -132,7 +133,8 @@ void decode_any(const std::byte* blocks, Array& array, std::index_sequence<Indic
 
 Array decode_blocks(const TensorType& type, const std::byte* blocks) {
   const int64_t count = type.shape.elements();
-  Array array{type, std::vector<double>(count), std::vector<double>(has_offsets(type.dtype) ? count : 0)};
+  Array array{type, std::vector<double>(count),
+              std::vector<double>(has_offsets(type.dtype) ? count : 0)};
   decode_any(blocks, array, std::make_index_sequence<static_cast<size_t>(DType::kI32)>{});
   return array;
 }

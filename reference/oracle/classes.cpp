@@ -1,13 +1,13 @@
 #include "reference/oracle/classes.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
+#include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 #include "reference/oracle/softmax.h"
-#include <numeric>
-#include <bit>
-#include "reference/oracle/downcast.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -176,21 +176,24 @@ PrecisionClasses matmul_classes(const MatmulRequest& matmul, bool f16_outputs) {
   if (weight_type == DType::kF32) {
     add_float(Downcast::kTf32);
     classes.known.push_back({Precision::kTf32Truncated, [matmul] {
-      return matmul.of(truncated(matmul.weight()), truncated(matmul.x()), Downcast::kTf32);
-    }});
+                               return matmul.of(truncated(matmul.weight()), truncated(matmul.x()),
+                                                Downcast::kTf32);
+                             }});
   }
   add_float(Downcast::kF16);
   add_float(Downcast::kBf16);
-  for (const auto& [precision, downcast] : {std::pair(Precision::kF16Activations, Downcast::kF16),
-                                            std::pair(Precision::kBf16Activations, Downcast::kBf16)}) {
-    classes.known.push_back({precision, [matmul, format = downcast] {
-      return matmul.of(matmul.weight(), downcast_values(matmul.x(), format), Downcast::kNone);
-    }});
+  for (const auto& [precision, downcast] :
+       {std::pair(Precision::kF16Activations, Downcast::kF16),
+        std::pair(Precision::kBf16Activations, Downcast::kBf16)}) {
+    classes.known.push_back(
+        {precision, [matmul, format = downcast] {
+           return matmul.of(matmul.weight(), downcast_values(matmul.x(), format), Downcast::kNone);
+         }});
   }
   if (f16_outputs || weight_type == DType::kF16) {
-    classes.known.push_back({Precision::kF16Sums, [under, terms] {
-                               return with_f16_sums(under(Downcast::kF16), terms);
-                             }, true});
+    classes.known.push_back({Precision::kF16Sums,
+                             [under, terms] { return with_f16_sums(under(Downcast::kF16), terms); },
+                             true});
   }
   return classes;
 }
@@ -294,7 +297,8 @@ PrecisionClasses row_classes(const Op& op, const Request& inputs) {
 
 /// Activations, gates, adds and RoPE. Engines have many formulas for them, some of which cancel, so
 /// a value's error is measured by its row's size too. Activations may come from a table in F16.
-PrecisionClasses elementwise_classes(const Op& op, const Request& inputs, const OutputFacts& facts) {
+PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
+                                     const OutputFacts& facts) {
   const auto within = [op, inputs, facts](double share) {
     Truth truth = evaluate(op, {inputs.inputs, {}, inputs.pool});
     const Array& y = truth.result;
@@ -304,15 +308,17 @@ PrecisionClasses elementwise_classes(const Op& op, const Request& inputs, const 
       const double mean_size = std::sqrt(squares / static_cast<double>(y.width()));
       for (int64_t i = 0; i < y.width(); ++i) {
         // A rotation mixes two values, and its angle's error follows the larger.
-        const double size = is_one_of<Rope>(op) ? 127 * step_of(values) : std::abs(values[i]) + mean_size;
+        const double size =
+            is_one_of<Rope>(op) ? 127 * step_of(values) : std::abs(values[i]) + mean_size;
         truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + 0x1p-126;
       }
     }
     return truth;
   };
-  PrecisionClasses classes{{{Precision::kF32, [within] { return within(kFunctionRoundings * kUnit); }},
-                            {Precision::kF16, [within] { return within(2 * kF16Unit); }}},
-                           [within] { return within(16 * kBf16Unit); }};
+  PrecisionClasses classes{
+      {{Precision::kF32, [within] { return within(kFunctionRoundings * kUnit); }},
+       {Precision::kF16, [within] { return within(2 * kF16Unit); }}},
+      [within] { return within(16 * kBf16Unit); }};
   if (facts.stored == Precision::kBf16) {
     classes.known.push_back({Precision::kBf16, [within] { return within(3 * kBf16Unit); }});
   }
@@ -320,7 +326,9 @@ PrecisionClasses elementwise_classes(const Op& op, const Request& inputs, const 
 }
 
 PrecisionClasses exact_class(const Op& op, const Request& inputs) {
-  const auto truth = [op, inputs] { return evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool}); };
+  const auto truth = [op, inputs] {
+    return evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool});
+  };
   return {{{Precision::kF32, truth}}, truth};
 }
 
@@ -340,7 +348,8 @@ PrecisionClasses with_rounded_output(PrecisionClasses classes, Precision stored)
     };
   };
   for (const PrecisionClass& plain : std::vector(classes.known)) {
-    classes.known.push_back({std::max(plain.precision, stored), rounded(plain.truth), plain.by_rms_alone});
+    classes.known.push_back(
+        {std::max(plain.precision, stored), rounded(plain.truth), plain.by_rms_alone});
   }
   std::ranges::stable_partition(classes.known, std::not_fn(&PrecisionClass::by_rms_alone));
   classes.envelope = rounded(classes.envelope);
@@ -350,8 +359,8 @@ PrecisionClasses with_rounded_output(PrecisionClasses classes, Precision stored)
 }  // namespace
 
 bool has_precision_classes(const Op& op) {
-  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax, Add, Mul, Silu, Gelu,
-                   Rope, Route>(op);
+  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax, Add, Mul, Silu,
+                   Gelu, Rope, Route>(op);
 }
 
 PrecisionClasses precision_classes(const Op& op, const Request& inputs, const OutputFacts& facts) {

@@ -4,8 +4,8 @@
 #include <functional>
 #include <string_view>
 
-#include "reference/oracle/truth.h"
 #include "reference/oracle/precision.h"
+#include "reference/oracle/truth.h"
 
 namespace lockstep::oracle {
 

@@ -1,10 +1,11 @@
 #include "reference/oracle/graph.h"
 
-#include <cmath>
-#include <utility>
-#include "reference/oracle/products.h"
-#include <set>
 #include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "reference/oracle/products.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -120,7 +121,7 @@ class Evaluation {
   const Graph& graph_;
   GraphRequest request_;
   std::map<ValueId, std::vector<double>> memory_;  ///< Of each live root.
-  std::vector<const Node*> nodes_;  ///< Those to run.
+  std::vector<const Node*> nodes_;                 ///< Those to run.
   std::map<ValueId, const Node*> last_reader_;
 };
 

@@ -26,8 +26,8 @@ struct GraphRequest {
   std::optional<ValueId> last;
 };
 
-/// One evaluation, which gives the output of its last node. State starts as NaN, so reading what was
-/// never written shows.
+/// One evaluation, which gives the output of its last node. State starts as NaN, so reading what
+/// was never written shows.
 Array evaluate(const Graph& graph, GraphRequest request, ThreadPool& pool);
 
 }  // namespace lockstep::oracle

@@ -11,8 +11,8 @@ namespace {
 
 using enum Precision;
 
-/// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets three
-/// fewer, since its errors all go one way and add up.
+/// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets
+/// three fewer, since its errors all go one way and add up.
 int digits_of(Precision precision) {
   if (precision == kF32) {
     return 22;
@@ -35,12 +35,15 @@ Precision Rounding::coarsest() const {
 }
 
 Rounding Rounding::with_coarser_of(const Rounding& more) const {
-  return {std::max(matmul, more.matmul), std::max(attention, more.attention), std::max(other, more.other),
-          std::max(residual, more.residual), std::max(shifts, more.shifts)};
+  return {std::max(matmul, more.matmul), std::max(attention, more.attention),
+          std::max(other, more.other), std::max(residual, more.residual),
+          std::max(shifts, more.shifts)};
 }
 
 Imitation::Imitation(const Rounding& rounding, int64_t draw)
-    : rounding_(rounding), random_(draw, "imitation"), stretch_(draw == 0 ? 1 : 1 + random_.uniform() / 8) {}
+    : rounding_(rounding),
+      random_(draw, "imitation"),
+      stretch_(draw == 0 ? 1 : 1 + random_.uniform() / 8) {}
 
 /// An overflow is left out: it is a bug, and must not widen what rounding is allowed.
 void Imitation::round(Array& array, Precision precision) const {
@@ -65,13 +68,15 @@ void Imitation::round_to_int8(Array& x, DType weight_type) const {
     const double step = largest / 127 * stretch_;
     const double stored = precision_ == kInt8F32Scale ? step : round_to_format(step, 11, 15);
     for (double& value : block) {
-      value += step == 0 || std::isinf(stored) ? 0 : gain * (std::rint(value / step) * stored - value);
+      value +=
+          step == 0 || std::isinf(stored) ? 0 : gain * (std::rint(value / step) * stored - value);
     }
   }
 }
 
 void Imitation::round_cells(Array& cells, DType cache_type) {
-  const Precision precision = std::max(rounding_.attention, cache_type == DType::kF16 ? kF16 : kF32);
+  const Precision precision =
+      std::max(rounding_.attention, cache_type == DType::kF16 ? kF16 : kF32);
   const double unit = std::ldexp(1, -digits_of(precision));
   const double shifted = unit * std::sqrt(rounding_.shifts) / 2;
   for (int64_t row = 0; row < cells.rows(); ++row) {
@@ -85,15 +90,18 @@ void Imitation::round_cells(Array& cells, DType cache_type) {
 }
 
 /// As if each sum ran from its first term to its last, which is the worst of the usual orders. In a
-/// 16-bit format the weights or the probabilities are rounded too, which comes to one more such error.
+/// 16-bit format the weights or the probabilities are rounded too, which comes to one more such
+/// error.
 void Imitation::add_sum_errors(Array& sums, Precision precision) {
-  const double operand_unit = precision == kF32 || is_int8(precision) ? 0 : std::ldexp(1, -digits_of(precision));
+  const double operand_unit =
+      precision == kF32 || is_int8(precision) ? 0 : std::ldexp(1, -digits_of(precision));
   const double unit = precision == kF16Sums ? 0x1p-11 : kUnit;
   const int64_t rows_per_count = sums.rows() / std::ssize(terms_);
   for (int64_t row = 0; row < sums.rows(); ++row) {
     const std::span<double> values(&sums.values[row * sums.width()], sums.width());
     const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
-    const double variance = terms_[row / rows_per_count] * unit * unit + operand_unit * operand_unit;
+    const double variance =
+        terms_[row / rows_per_count] * unit * unit + operand_unit * operand_unit;
     const double deviation = std::sqrt(variance * squares / static_cast<double>(values.size())) / 2;
     for (double& value : values) {
       value += deviation * random_.normal();

@@ -1,5 +1,5 @@
-// Puts an engine's kind of rounding into a float64 evaluation. The result does not have the engine's
-// bits, but is about as far from the truth as a right engine of that kind.
+// Puts an engine's kind of rounding into a float64 evaluation. The result does not have the
+// engine's bits, but is about as far from the truth as a right engine of that kind.
 #pragma once
 
 #include <compare>

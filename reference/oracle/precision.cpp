@@ -3,15 +3,24 @@
 #include <algorithm>
 #include <array>
 
-#include "reference/oracle/array.h"
 #include "engine/base/error.h"
+#include "reference/oracle/array.h"
 
 namespace lockstep::oracle {
 
 std::string_view name_of(Precision precision) {
-  constexpr std::array<std::string_view, 12> kNames = {
-      "f32", "f16 activations", "tf32", "f16", "f16 with f16 sums", "truncated tf32", "bf16 activations", "bf16",
-      "int8/32 with an f32 scale", "int8/32", "int8/256", "int8/32 with unrounded sums"};
+  constexpr std::array<std::string_view, 12> kNames = {"f32",
+                                                       "f16 activations",
+                                                       "tf32",
+                                                       "f16",
+                                                       "f16 with f16 sums",
+                                                       "truncated tf32",
+                                                       "bf16 activations",
+                                                       "bf16",
+                                                       "int8/32 with an f32 scale",
+                                                       "int8/32",
+                                                       "int8/256",
+                                                       "int8/32 with unrounded sums"};
   return kNames[static_cast<size_t>(precision)];
 }
 

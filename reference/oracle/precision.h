@@ -14,7 +14,7 @@ enum class Precision : uint8_t {
   kF16Activations,  ///< The weights stay as they are.
   kTf32,
   kF16,
-  kF16Sums,  ///< Its worst case allows almost anything, so only its RMS score can be checked.
+  kF16Sums,        ///< Its worst case allows almost anything, so only its RMS score can be checked.
   kTf32Truncated,  ///< As a tensor core reads float32 that nobody has rounded.
   kBf16Activations,
   kBf16,

@@ -28,6 +28,10 @@ from lockstep.documents import (
 
 Promise = Literal["exact", "bounded"]
 Verdict = Literal["passed", "failed"]
+DifferenceVerdict = Literal[
+    "identical", "rounding", "precision", "different", "unexplained", "bug", "race"
+]
+"""From the mildest to the gravest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +40,6 @@ class LossChange:
 
     mean: Number
     standard_error: Number
-    verdict: Literal["identical", "noise", "bias"]
 
     @property
     def finite(self) -> bool:
@@ -79,6 +82,7 @@ class Difference:
         field(default_factory=dict)
     )
     loss_change: LossChange | None = None
+    verdict: DifferenceVerdict | None = None
 
     @property
     def identical(self) -> bool:

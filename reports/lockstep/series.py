@@ -6,12 +6,24 @@ infinite when it is not finite. Where several setups share a batch size, the wor
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from lockstep.grouping import by_case, group_by
-from lockstep.results import Difference, LossChange, Result
+from lockstep.results import Difference, DifferenceVerdict, LossChange, Result
 
 Curve = Mapping[int, float]
 """A size for each layer, position or batch size."""
+
+
+@dataclass(frozen=True, slots=True)
+class CheckedLoss(LossChange):
+    """A change in loss, with the verdict on the difference that it comes from."""
+
+    verdict: DifferenceVerdict
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict in {"unexplained", "bug", "race"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class CaseLosses:
     case: str
     perplexity: float
     """At the smallest batch size."""
-    changes: Mapping[int, LossChange]
+    changes: Mapping[int, CheckedLoss]
 
     @property
     def identical(self) -> bool:
@@ -76,8 +88,8 @@ class BoundRow:
     """Whether a bounded kernel took part."""
 
 
-def severity(change: LossChange) -> tuple[int, float]:
-    return ("identical", "noise", "bias").index(change.verdict), abs(change.mean)
+def severity(change: CheckedLoss) -> tuple[int, float]:
+    return get_args(DifferenceVerdict).index(change.verdict), abs(change.mean)
 
 
 def layer_curve(drift: Difference) -> Curve:
@@ -163,7 +175,7 @@ def case_losses(results: Sequence[Result]) -> list[CaseLosses]:
     cases = []
     for case, group in by_case(results).items():
         values: dict[int, float] = {}
-        changes: dict[int, list[LossChange]] = {}
+        changes: dict[int, list[CheckedLoss]] = {}
         for result in group:
             if not result.perplexity or result.batch is None:
                 continue
@@ -176,13 +188,17 @@ def case_losses(results: Sequence[Result]) -> list[CaseLosses]:
     return cases
 
 
-def loss_change(result: Result) -> LossChange | None:
-    """The drift's change in loss. The same logits imply none, whether or not it is recorded."""
-    if not result.drift:
-        return None
-    if result.drift.identical:
-        return LossChange(0.0, 0.0, "identical")
-    return result.drift.loss_change
+def checked_loss(difference: Difference) -> CheckedLoss | None:
+    """The same logits imply no change, whether or not it is recorded."""
+    if difference.identical:
+        return CheckedLoss(0.0, 0.0, difference.verdict or "identical")
+    change = difference.loss_change
+    verdict = difference.verdict or "different"
+    return CheckedLoss(change.mean, change.standard_error, verdict) if change else None
+
+
+def loss_change(result: Result) -> CheckedLoss | None:
+    return checked_loss(result.drift) if result.drift else None
 
 
 def reference_batch(results: Sequence[Result]) -> str:

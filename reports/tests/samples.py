@@ -21,7 +21,7 @@ def difference(relative=0.0, against="backend=cpu,batch=1", **more):
     } | more
 
 
-def model_difference(relative=0.0, verdict="noise", **more):
+def model_difference(relative=0.0, verdict="rounding", **more):
     growth = [0.0, relative and relative / 10, relative]
     details = {
         "rows": 64,
@@ -32,10 +32,10 @@ def model_difference(relative=0.0, verdict="noise", **more):
         "by_layer": [difference(size) for size in growth],
         "by_position": {"positions": [0, 16, 32], "relative": growth},
         "loss_change": {
-            "mean": relative and relative / (1 if verdict == "bias" else 20),
+            "mean": relative and relative / (1 if verdict == "unexplained" else 20),
             "standard_error": relative and relative / 10,
-            "verdict": "identical" if relative == 0 else verdict,
         },
+        "verdict": "identical" if relative == 0 else verdict,
     }
     return difference(relative, **details | more)
 
@@ -66,7 +66,7 @@ def op_result(case="matmul/a", family="cpu", batch=1, drift=0.0, threads=2, **mo
     return result | measurements | more
 
 
-def model_result(case="tiny", family="cpu", batch=1, drift=0.0, verdict="noise", **more):
+def model_result(case="tiny", family="cpu", batch=1, drift=0.0, verdict="rounding", **more):
     value = None if drift is None else 20 + drift
     result = op_result(case, family, batch, drift, subject="model")
     result["drift"] = model_difference(drift, verdict)

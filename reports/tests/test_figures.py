@@ -98,9 +98,9 @@ def test_one_setup_is_not_drawn_as_if_it_had_been_compared():
 @pytest.mark.parametrize(
     ("drift", "verdict", "finding"),
     [
-        (1e-3, "noise", "no more than noise"),
-        (1e-3, "bias", "biased"),
-        (None, "noise", "not finite"),
+        (1e-3, "rounding", "moves with batch size"),
+        (1e-3, "unexplained", "fail their checks"),
+        (None, "rounding", "not finite"),
     ],
 )
 def test_the_perplexity_figure_states_its_finding(drift, verdict, finding):

@@ -92,7 +92,7 @@ def test_a_new_environment_is_shown_against_the_nearest_baseline(render):
 
 
 def test_a_sweep_has_its_tables_and_overview(render, tmp_path):
-    moved = model_result(family="blas", batch=16, drift=2e-3, verdict="bias")
+    moved = model_result(family="blas", batch=16, drift=2e-3, verdict="unexplained")
     first = model_result(family="blas", gap=model_difference(0.05))
     first["drift"]["against"] = "backend=blas,batch=1,threads=2"
     exact = [model_result(batch=1), model_result(batch=16)]
@@ -107,7 +107,7 @@ def test_a_sweep_has_its_tables_and_overview(render, tmp_path):
     assert rows[3] in page.rows("sweep")
     assert rows[2][-1] == "the reference"
     assert rows[3][:6] == ["16", moved["digest"][:12], "20.002000", DASH, "0.02", "4.0e-6"]
-    assert rows[3][-2:] == ["+2.0e-3 ± 2.0e-4", "bias"]
+    assert rows[3][-2:] == ["+2.0e-3 ± 2.0e-4", "unexplained"]
     assert rows[4] == ["skipped 32", "", "", DASH, "not measured"]
     assert ["2", "20.000000", "20.002000"] in rows
     assert rows[-1][:2] == ["Gap against backend=cpu,batch=1", "0.5"]

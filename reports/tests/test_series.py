@@ -41,17 +41,17 @@ def test_batch_sizes_with_the_same_curve_share_a_line():
     assert case.worst == 1e-2
 
 
-def test_a_small_bias_outranks_large_noise_at_the_same_batch_size():
+def test_a_small_fault_outranks_large_rounding_at_the_same_batch_size():
     results = results_of(
-        model_result(batch=8, drift=1e-5, verdict="bias", threads=1),
-        model_result(batch=8, drift=1e-1, verdict="noise", threads=2),
+        model_result(batch=8, drift=1e-5, verdict="unexplained", threads=1),
+        model_result(batch=8, drift=1e-1, verdict="rounding", threads=2),
         model_result(batch=1),
     )
     (case,) = series.case_losses(results)
     assert case.perplexity == 20
     assert [(batch, change.verdict) for batch, change in case.changes.items()] == [
         (1, "identical"),
-        (8, "bias"),
+        (8, "unexplained"),
     ]
 
 

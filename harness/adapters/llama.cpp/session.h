@@ -13,7 +13,8 @@ class Session {
  public:
   /// Unless it is `watched`, llama.cpp has no callback, and runs as it does for its users.
   Session(llama_model* model, const Json& loaded, const Json& request)
-      : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(model))), chosen_experts_(chosen_experts_of(model)) {
+      : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(model))),
+        chosen_experts_(chosen_experts_of(model)) {
     const Json& setup = loaded.at("setup");
     llama_context_params params = llama_context_default_params();
     params.n_seq_max = request.at("sequences");
@@ -49,8 +50,11 @@ class Session {
     std::vector<Row> rows = rows_in(request);
     const std::string nodes = request.value("nodes", "none");
     const Json operands = request.value("operands", Json::array());
-    Wishes wishes{
-        nodes != "none", nodes == "all", request.value("keep", std::set<std::string>{}), {}, chosen_experts_};
+    Wishes wishes{nodes != "none",
+                  nodes == "all",
+                  request.value("keep", std::set<std::string>{}),
+                  {},
+                  chosen_experts_};
     for (const Json& wanted : operands) {
       wishes.operand_rows.push_back(wanted.at("row"));
     }
@@ -116,7 +120,8 @@ class Session {
       llama_model_meta_val_str(model, key.c_str(), text.data(), text.size());
       return std::string(text.data());
     };
-    return std::strtol(value(value("general.architecture") + ".expert_used_count").c_str(), nullptr, 10);
+    return std::strtol(value(value("general.architecture") + ".expert_used_count").c_str(), nullptr,
+                       10);
   }
 
   static std::vector<Row> rows_in(const Json& request) {

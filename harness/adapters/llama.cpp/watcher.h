@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "elementwise.h"
 #include "engine/math/row_digest.h"
 #include "harness/adapters/llama.cpp/operands.h"
-#include "elementwise.h"
 
 namespace adapter {
 
@@ -66,9 +66,12 @@ class Watcher {
       return;
     }
     const char* buffer = ggml_backend_buffer_name(node->buffer);
-    Seen seen{*current_, std::string(ggml_op_desc(node)) + " in " + buffer,
-              current_->token_axis(node, count_rows(*current_)), Snapshot(node),
-              std::move(capture_), std::move(elementwise_)};
+    Seen seen{*current_,
+              std::string(ggml_op_desc(node)) + " in " + buffer,
+              current_->token_axis(node, count_rows(*current_)),
+              Snapshot(node),
+              std::move(capture_),
+              std::move(elementwise_)};
     if (seen.identity.kind == Kind::kScores) {
       scores_ = std::move(seen);  // Its mask comes with the softmax.
     } else {
@@ -143,7 +146,8 @@ class Watcher {
       if (seen.capture && row >= 0) {
         seen.capture->add_to(operands_[index], seen.output, seen.axis, row, cells_of(row));
       } else if (seen.elementwise && row >= 0) {
-        seen.elementwise->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis, row);
+        seen.elementwise->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis,
+                                 row);
       }
     }
     if (wishes_.all || keeps(seen.identity)) {

@@ -69,7 +69,8 @@ TracedNode in_our_order(TracedNode given, std::span<const int64_t> rows,
 /// It keeps the engine's books: positions, and which saved sequence holds which prefix.
 class ProcessSession final : public EngineSession {
  public:
-  ProcessSession(EngineProcess& process, SharedModel& model, SessionOptions options, ThreadPool& pool)
+  ProcessSession(EngineProcess& process, SharedModel& model, SessionOptions options,
+                 ThreadPool& pool)
       : process_(process), model_(model), pool_(pool), options_(std::move(options)) {
     if (options_.watch.keep && options_.watch.nodes == Watch::Nodes::kAll) {
       find_kept_nodes();

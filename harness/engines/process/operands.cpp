@@ -1,5 +1,7 @@
 #include "harness/engines/process/operands.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -10,10 +12,8 @@
 #include "engine/formats/safetensors.h"
 #include "engine/formats/stored_tensors.h"
 #include "harness/ops/inputs.h"
-#include "reference/oracle/truth.h"
-#include <algorithm>
-#include <array>
 #include "harness/support/json.h"
+#include "reference/oracle/truth.h"
 
 namespace lockstep {
 namespace {
@@ -142,18 +142,20 @@ Tensor by_oracle(const Op& op, const std::vector<Tensor>& inputs, ThreadPool& po
     request.inputs.push_back(&arrays.emplace_back(oracle::decode(input.type(), input.bytes())));
   }
   const oracle::Array result = oracle::evaluate(op, request).result;
-  return Tensor::from_floats(result.type, std::vector<float>(result.values.begin(), result.values.end()));
+  return Tensor::from_floats(result.type,
+                             std::vector<float>(result.values.begin(), result.values.end()));
 }
 
 OpInstance rope(const Entry& entry) {
   const Shape& x = entry.x().shape();
   const auto position = static_cast<int32_t>(entry.keys["position"].integer());
-  const RopeTable table{.pairs = entry.keys.find("pairs") ? entry.keys["pairs"].integer() : x.width() / 2,
-                        .base = entry.real("base"),
-                        .stretch = entry.real("stretch", 1),
-                        .ramp_start = entry.real("ramp_start", -1),
-                        .ramp_end = entry.real("ramp_end", 0),
-                        .magnitude = entry.real("magnitude", 1)};
+  const RopeTable table{
+      .pairs = entry.keys.find("pairs") ? entry.keys["pairs"].integer() : x.width() / 2,
+      .base = entry.real("base"),
+      .stretch = entry.real("stretch", 1),
+      .ramp_start = entry.real("ramp_start", -1),
+      .ramp_end = entry.real("ramp_end", 0),
+      .magnitude = entry.real("magnitude", 1)};
   expect(position >= 0 && 2 * table.pairs <= x.width());
   std::vector<Tensor> inputs = {indices({position})};
   table.infer(inputs[0].type());
@@ -174,25 +176,27 @@ OpInstance with_other(const Entry& entry) {
   expect(entry.parts.contains("other"));
   const Tensor& other = entry.parts.at("other");
   const Shape& shape = other.shape();
-  expect((shape.rows() == x.rows() || shape.rows() == 1) && (shape.width() == x.width() || shape.width() == 1));
+  expect((shape.rows() == x.rows() || shape.rows() == 1) &&
+         (shape.width() == x.width() || shape.width() == 1));
   Operand first = rows_of(entry.x());
   if (entry.op.ends_with("glu")) {
-    first.tensor = by_oracle(entry.op == "swiglu" ? Op(Silu{}) : Op(Gelu{}), {first.tensor}, entry.pool);
+    first.tensor =
+        by_oracle(entry.op == "swiglu" ? Op(Silu{}) : Op(Gelu{}), {first.tensor}, entry.pool);
   }
   Operand second = rows_of(other);
   second.kind = shape.rows() == x.rows() ? kPerToken : kShared;
   return {entry.op == "add" ? Op(Add{}) : Op(Mul{}), {std::move(first), std::move(second)}};
 }
 
-/// Rewrites `y`, the chosen experts in any order, as our own op has them. Of equal scores the engine
-/// may choose any, so a chosen one is raised by an ulp.
+/// Rewrites `y`, the chosen experts in any order, as our own op has them. Of equal scores the
+/// engine may choose any, so a chosen one is raised by an ulp.
 OpInstance route(Entry& entry) {
   std::vector<float> scores = entry.x().to_floats();
   std::vector<float> routes = entry.y().to_floats();
   const int64_t chosen = std::ssize(routes);
   expect(chosen <= std::ssize(scores) && std::ranges::all_of(routes, [&](float expert) {
-    return expert >= 0 && expert < static_cast<float>(scores.size());
-  }));
+           return expert >= 0 && expert < static_cast<float>(scores.size());
+         }));
   std::ranges::sort(routes);
   for (int64_t slot = 0; slot < chosen; ++slot) {
     float& score = scores[static_cast<size_t>(routes[slot])];
@@ -222,7 +226,8 @@ OpInstance same_shape(const Entry& entry) {
   }
   if (op == "scale") {
     OpInstance instance = on_rows(Mul{});
-    instance.operands.push_back({kShared, Tensor::from_floats({DType::kF32, {1, 1}}, std::array{entry.real("scale")})});
+    instance.operands.push_back(
+        {kShared, Tensor::from_floats({DType::kF32, {1, 1}}, std::array{entry.real("scale")})});
     return instance;
   }
   if (op != "rope" && op != "add" && op != "mul" && op != "swiglu" && op != "geglu") {
@@ -257,8 +262,11 @@ Tensor read_part(const std::string& name, const RawTensor& raw) {
   return tensor;
 }
 
-Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const WeightLookup& weights, ThreadPool& pool) {
-  Entry entry{.keys = json, .pool = pool, .op = json["op"].text(),
+Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const WeightLookup& weights,
+                 ThreadPool& pool) {
+  Entry entry{.keys = json,
+              .pool = pool,
+              .op = json["op"].text(),
               .expert = json.find("expert") ? json["expert"].integer() : 0,
               .weight = json.find("weight") ? weights(json["weight"].text()) : nullptr};
   if (json.find("type") && json["type"].text() == "f16") {
@@ -286,7 +294,8 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
     node.location.layer = static_cast<int>(layer->integer());
   }
   try {
-    node.instance = std::make_shared<OpInstance>(with_context("node " + printable(node.location.node), [&] { return instance_of(entry); }));
+    node.instance = std::make_shared<OpInstance>(
+        with_context("node " + printable(node.location.node), [&] { return instance_of(entry); }));
     const int64_t rows = node.instance->rows();
     node.result.values = per_token(entry.y(), {rows, entry.y().shape().elements() / rows}).tensor;
   } catch (const NoInstance& error) {

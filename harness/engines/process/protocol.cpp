@@ -218,7 +218,8 @@ JsonValue EngineProcess::ask(const char* kind, Json request) {
     throw InputError(said("refused"));
   }
   if (answer.find("unavailable")) {
-    const bool was_running = kind == std::string_view("start") || kind == std::string_view("evaluate");
+    const bool was_running =
+        kind == std::string_view("start") || kind == std::string_view("evaluate");
     was_running ? throw Unavailable(said("unavailable")) : throw Unsupported(said("unavailable"));
   }
   if (answer.find("failed")) {

@@ -6,12 +6,13 @@
 #include <numeric>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "engine/base/strings.h"
 #include "engine/runtime/weights.h"
+#include "harness/check/checker.h"
 #include "harness/ops/inputs.h"
 #include "harness/trace/difference.h"
-#include "harness/check/checker.h"
-#include <fmt/core.h>
 
 namespace lockstep {
 namespace {
@@ -65,7 +66,7 @@ class Prober {
   int64_t results() const { return std::ssize(numbers_); }
   bool finite() const { return finite_; }
 
- const std::optional<std::string>& fault() const { return fault_; }
+  const std::optional<std::string>& fault() const { return fault_; }
 
  private:
   /// All the values of one row, which stands for every row that has its bits.
@@ -73,7 +74,10 @@ class Prober {
     const std::vector rows = {place};
     const OpInstance row = with_rows(instance_, rows);
     OracleSample sample(row, row.width(), kEveryValue, {}, checker.pool(), &checker.weights());
-    const NodeCheck found = checker.check(sample, {.values = take_rows(result.values, rows), .downcast = result.downcast, .stray_write = result.stray_write},
+    const NodeCheck found = checker.check(sample,
+                                          {.values = take_rows(result.values, rows),
+                                           .downcast = result.downcast,
+                                           .stray_write = result.stray_write},
                                           side, [&] { return instance_; });
     if (found.failed()) {
       fault_ = fmt::format("at batch {}, {}", side.batch(), found.failure());
@@ -124,8 +128,7 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
       const Side side = Side{setup, engine}.with_batch(batch);
       const std::vector<int64_t> results = prober.results_at(side, checker);
       batches_by_results[results].push_back(batch);
-      map.repeatable = map.repeatable &&
-                       prober.results_at(side, checker) == results;
+      map.repeatable = map.repeatable && prober.results_at(side, checker) == results;
       done += static_cast<double>(batch);
       if (probe.on_progress) {
         probe.on_progress(done / total);

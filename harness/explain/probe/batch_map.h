@@ -22,7 +22,7 @@ struct BatchMap {
 
   int64_t results = 0;
   bool finite = true;
-  bool repeatable = true;  ///< Whether each batch gave the same in a second call.
+  bool repeatable = true;            ///< Whether each batch gave the same in a second call.
   std::optional<std::string> fault;  ///< Of the first result that is outside its error bound.
   std::vector<Group> groups;
 };

@@ -60,8 +60,8 @@ void check_exact(const GoldenStore& store, Result& result, Measurements& measure
   }
 }
 
-GoldenState state_of(GoldenStatus status, const std::string& environment, const Baseline::Group& group,
-                     const Measurements& measured) {
+GoldenState state_of(GoldenStatus status, const std::string& environment,
+                     const Baseline::Group& group, const Measurements& measured) {
   GoldenState state{status, environment, group.error, group.drift, {}, group.gap, group.envelope};
   if (status == GoldenStatus::kMatched) {
     state.reason = group.reason;
@@ -75,11 +75,13 @@ GoldenState state_of(GoldenStatus status, const std::string& environment, const 
 const Baseline::Group* nearest_group(const Baseline& baseline, const Setup& setup) {
   const auto without_threads = [](const std::string& key) {
     std::vector<std::string> choices = split(key, ',');
-    std::erase_if(choices, [](const std::string& choice) { return choice.starts_with("threads="); });
+    std::erase_if(choices,
+                  [](const std::string& choice) { return choice.starts_with("threads="); });
     return choices;
   };
   const auto like = std::ranges::find_if(baseline.groups, [&](const Baseline::Group& group) {
-    return std::ranges::count(group.setups, without_threads(setup.baseline_key()), without_threads) > 0;
+    return std::ranges::count(group.setups, without_threads(setup.baseline_key()),
+                              without_threads) > 0;
   });
   const Baseline::Group* own = baseline.find(setup);
   return own != nullptr || like == baseline.groups.end() ? own : &*like;
@@ -104,7 +106,8 @@ GoldenState nearest(const GoldenStore& store, const Facts& facts, const Result& 
     }
   }
   // Another backend or engine has other arithmetic, and so says nothing of how far this one moved.
-  if (backend_of_environment(state.environment.value_or("")) != backend_of_environment(measured.environment.value_or(""))) {
+  if (backend_of_environment(state.environment.value_or("")) !=
+      backend_of_environment(measured.environment.value_or(""))) {
     state.movement.reset();
   }
   return state;
@@ -118,19 +121,25 @@ void check_bounded(const GoldenStore& store, bool is_frozen, const Facts& facts,
     return entry.second.cases.contains(result.case_name);
   });
   const std::string moved = state.movement ? state.movement->to_string() : "";
-  if (!store.knows(result) || (is_frozen && !has_baselines && result.setup.get("blas-core").empty())) {
+  if (!store.knows(result) ||
+      (is_frozen && !has_baselines && result.setup.get("blas-core").empty())) {
     record_golden(result, measured, {GoldenStatus::kMissing}, kMissing);
   } else if (state.state == GoldenStatus::kNew) {
     measured.golden = state;
     if (state.movement) {
-      result.check(CheckKind::kMovement, state.movement->is_rounding() ? "" : fmt::format("since {}, {}", state.environment.value_or(""), moved));
+      result.check(CheckKind::kMovement,
+                   state.movement->is_rounding()
+                       ? ""
+                       : fmt::format("since {}, {}", state.environment.value_or(""), moved));
     }
   } else if (state.state == GoldenStatus::kOutdated) {
     record_golden(result, measured, state, staleness(baseline->provenance, measured));
   } else if (state.state == GoldenStatus::kDiffers) {
-    record_golden(result, measured, state,
-                  fmt::format("the digest is {}, but this library gave {} on this hardware before{}{}",
-                              short_digest(measured.digest), baseline->find(result.setup)->digest, moved.empty() ? "" : "; ", moved));
+    record_golden(
+        result, measured, state,
+        fmt::format("the digest is {}, but this library gave {} on this hardware before{}{}",
+                    short_digest(measured.digest), baseline->find(result.setup)->digest,
+                    moved.empty() ? "" : "; ", moved));
   } else {
     record_golden(result, measured, state, "");
   }
@@ -138,7 +147,9 @@ void check_bounded(const GoldenStore& store, bool is_frozen, const Facts& facts,
 
 Levels levels_in(const GoldenState& golden) {
   Levels levels;
-  for (const auto& [figure, level] : {std::pair("drift", golden.drift), std::pair("error", golden.error), std::pair("gap", golden.gap)}) {
+  for (const auto& [figure, level] :
+       {std::pair("drift", golden.drift), std::pair("error", golden.error),
+        std::pair("gap", golden.gap)}) {
     if (level) {
       levels[figure] = *level;
     }
@@ -190,7 +201,7 @@ void check_growth(double limit, std::span<Result> results) {
     // The stored figures have four digits.
     const std::string moves =
         describe_growth(stored.at(result.family), levels_of(*result.measured), limit * 1.001,
- growth_floor(golden.envelope, result.measured->envelope));
+                        growth_floor(golden.envelope, result.measured->envelope));
     result.check(CheckKind::kGrowth,
                  moves.empty() ? ""
                                : fmt::format("{}, more than {} times the baseline of {}", moves,
@@ -210,16 +221,19 @@ GoldenState baseline_state(const GoldenStore& store, const Facts& facts, const R
     return {GoldenStatus::kOutdated};
   }
   const bool matches = group->digest == short_digest(measured.digest);
-  return state_of(matches ? GoldenStatus::kMatched : GoldenStatus::kDiffers, environment, *group, measured);
+  return state_of(matches ? GoldenStatus::kMatched : GoldenStatus::kDiffers, environment, *group,
+                  measured);
 }
 
 std::string worsening(const GoldenState& baseline, const Measurements& measured, double limit) {
   if (baseline.movement && !baseline.movement->is_rounding()) {
     return baseline.movement->to_string();
   }
-  const bool is_own = backend_of_environment(baseline.environment.value_or("")) == backend_of_environment(measured.environment.value_or(""));
+  const bool is_own = backend_of_environment(baseline.environment.value_or("")) ==
+                      backend_of_environment(measured.environment.value_or(""));
   return baseline.error && is_own && baseline.state != GoldenStatus::kMatched
-             ? describe_growth({{"error", *baseline.error}}, levels_of(measured), limit, growth_floor(baseline.envelope, measured.envelope))
+             ? describe_growth({{"error", *baseline.error}}, levels_of(measured), limit,
+                               growth_floor(baseline.envelope, measured.envelope))
              : "";
 }
 

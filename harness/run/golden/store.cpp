@@ -7,10 +7,10 @@
 #include "engine/base/file.h"
 #include "engine/ops/orders.h"
 #include "harness/run/golden/golden.h"
+#include "harness/run/results/json.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/trace/trace.h"
-#include "harness/run/results/json.h"
 
 namespace lockstep {
 namespace {
@@ -105,7 +105,8 @@ Provenance Provenance::of(const Measurements& measured) {
 }
 
 Golden Golden::of(const Measurements& measured) {
-  return {Provenance::of(measured), measured.digest, level_of(measured, "error"), measured.layer_digests};
+  return {Provenance::of(measured), measured.digest, level_of(measured, "error"),
+          measured.layer_digests};
 }
 
 const Baseline::Group* Baseline::find(const Setup& setup) const {
@@ -129,8 +130,9 @@ void Baseline::record(const Setup& setup, const Measurements& measured,
   }
   std::erase_if(groups, [](const Group& group) { return group.setups.empty(); });
   const auto same = std::ranges::find(groups, digest, &Group::digest);
-  Group& group =
-      same != groups.end() ? *same : groups.emplace_back(Group{digest, level_of(measured, "error")});
+  Group& group = same != groups.end()
+                     ? *same
+                     : groups.emplace_back(Group{digest, level_of(measured, "error")});
   group.setups.push_back(setup.baseline_key());
   group.drift = std::max(group.drift.value_or(0), rounded(measured.drift.difference.relative));
   group.gap = std::max(group.gap, level_of(measured, "gap"));

@@ -47,9 +47,11 @@ std::optional<GoldenChange> baseline_change(const GoldenStore& before, const Res
   const Baseline* old = before.baseline(environment, result);
   const Baseline::Group* group = old != nullptr ? old->find(result.setup) : nullptr;
   const GoldenState state = baseline_state(before, facts, result, measured);
-  const GoldenChange change{.case_name = result.case_name, .reference = environment,
+  const GoldenChange change{.case_name = result.case_name,
+                            .reference = environment,
                             .error_before = state.movement ? state.error : std::nullopt,
-                            .error_after = fresh.error, .movement = state.movement};
+                            .error_after = fresh.error,
+                            .movement = state.movement};
   if (state.state == GoldenStatus::kMatched) {
     return std::nullopt;
   }
@@ -78,7 +80,8 @@ void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) 
   } else {
     same->error_before = std::max(same->error_before, change.error_before);
     same->error_after = std::max(same->error_after, change.error_after);
-    if (change.movement && (!same->movement || change.movement->relative > same->movement->relative)) {
+    if (change.movement &&
+        (!same->movement || change.movement->relative > same->movement->relative)) {
       same->movement = change.movement;
     }
   }
@@ -111,7 +114,8 @@ std::vector<GoldenChange> update_goldens(GoldenStore& store, const Report& repor
     const std::optional<GoldenChange> change =
         measured.universal()
             ? update_exact(store, result, fresh, reason)
-            : baseline_change(before, result, measured, report.libraries.at(measured.environment.value_or("")));
+            : baseline_change(before, result, measured,
+                              report.libraries.at(measured.environment.value_or("")));
     if (change) {
       merge_into(changes, *change);
     }
@@ -189,7 +193,8 @@ class Acceptor {
   bool may_excuse(const Result& result) const {
     const bool within_bound = result.measured && levels_of(*result.measured)["bound"] <= 1;
     const auto is_meant = [&](CheckKind check) {
-      return check == CheckKind::kLimit || acceptance_.excuses.contains(is_bound(check) ? CheckKind::kBound : check) ||
+      return check == CheckKind::kLimit ||
+             acceptance_.excuses.contains(is_bound(check) ? CheckKind::kBound : check) ||
              (check == CheckKind::kVariance &&
               (within_bound || acceptance_.excuses.contains(CheckKind::kBound)));
     };
@@ -256,10 +261,12 @@ void fail_worse_results(const GoldenStore& store, const std::vector<Case>& cases
       continue;
     }
     const Measurements& measured = *result.measured;
-    const GoldenState baseline = baseline_state(store, report.libraries.at(measured.environment.value_or("")), result, measured);
+    const GoldenState baseline = baseline_state(
+        store, report.libraries.at(measured.environment.value_or("")), result, measured);
     const double limit = growth_limit(*std::ranges::find(cases, result.case_name, &Case::name));
     if (const std::string worse = worsening(baseline, measured, limit); !worse.empty()) {
-      result.check(CheckKind::kMovement, fmt::format("since {}, {}", baseline.environment.value_or(""), worse));
+      result.check(CheckKind::kMovement,
+                   fmt::format("since {}, {}", baseline.environment.value_or(""), worse));
     }
   }
 }

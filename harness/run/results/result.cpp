@@ -10,9 +10,9 @@
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "engine/ops/orders.h"
+#include "harness/check/reference_model.h"
 #include "harness/support/home.h"
 #include "harness/trace/sketch.h"
-#include "harness/check/reference_model.h"
 
 namespace lockstep {
 namespace {
@@ -160,7 +160,8 @@ int64_t Report::count(Status status) const {
 }
 
 int64_t Report::count_not_compared() const {
-  return std::ranges::count_if(results, [](const Result& result) { return result.not_compared.has_value(); });
+  return std::ranges::count_if(
+      results, [](const Result& result) { return result.not_compared.has_value(); });
 }
 
 bool Report::is_incomplete() const {
@@ -173,13 +174,16 @@ bool Report::passed() const {
 }
 
 Movement Movement::between(const Fingerprint& before, const Fingerprint& after) {
-  return {sketch_distance(before.sketch, after.sketch), before.tolerance, before.perplexity, after.perplexity};
+  return {sketch_distance(before.sketch, after.sketch), before.tolerance, before.perplexity,
+          after.perplexity};
 }
 
 std::string Movement::to_string() const {
-  const std::string logits = fmt::format("the logits moved by {:.2g}, where rounding accounts for {:.2g}", relative, tolerance);
+  const std::string logits = fmt::format(
+      "the logits moved by {:.2g}, where rounding accounts for {:.2g}", relative, tolerance);
   return perplexity_before && perplexity_after
-             ? fmt::format("{}; perplexity went from {:.6g} to {:.6g}", logits, *perplexity_before, *perplexity_after)
+             ? fmt::format("{}; perplexity went from {:.6g} to {:.6g}", logits, *perplexity_before,
+                           *perplexity_after)
              : logits;
 }
 

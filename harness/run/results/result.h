@@ -1,6 +1,8 @@
 // What a run found. docs/reference/formats.md describes each field.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,12 +12,10 @@
 
 #include "engine/runtime/kernel.h"
 #include "harness/check/bound.h"
+#include "harness/check/verdict.h"
 #include "harness/check/violation.h"
 #include "harness/setup/setup.h"
 #include "harness/support/names.h"
-#include "harness/check/verdict.h"
-#include <algorithm>
-#include <cmath>
 
 namespace lockstep {
 
@@ -73,7 +73,7 @@ struct Comparison {
   Difference difference;
   std::optional<ModelEffect> effect;
   std::optional<std::vector<Difference>> layers;  ///< Of gradients, which have no effect on logits.
-  std::optional<Verdict> verdict;  ///< Of a model's logits against another setup's.
+  std::optional<Verdict> verdict;                 ///< Of a model's logits against another setup's.
 };
 
 struct Check {
@@ -328,7 +328,8 @@ std::map<std::string, std::string> hashes_of(const Measurements& measured);
 ///   drift, kl, flips, perplexity   against the family's smallest batch; the last as a share
 ///   error                          against float64
 ///   gap                            of a model, against the first family
-///   bound                          the largest share of a bound, a layer's or the envelope included
+///   bound                          the largest share of a bound, a layer's or the envelope
+///   included
 using Levels = std::map<std::string, double>;
 
 Levels levels_of(const Measurements& measured);
@@ -344,8 +345,8 @@ inline bool has_grown(double before, double after, double limit, double floor = 
   return !(after <= std::max(limit * before, floor));
 }
 
-/// The drift, gap or error that rounding plainly accounts for, given the envelopes of an earlier and
-/// a later result. Two runs that round alike are about 1.4 envelopes apart.
+/// The drift, gap or error that rounding plainly accounts for, given the envelopes of an earlier
+/// and a later result. Two runs that round alike are about 1.4 envelopes apart.
 inline double growth_floor(std::optional<double> before, std::optional<double> after) {
   return 2 * std::min(before.value_or(HUGE_VAL), after.value_or(0));
 }
@@ -354,7 +355,8 @@ inline double growth_floor(std::optional<double> before, std::optional<double> a
 std::string describe_move(const std::string& figure, double before, double after);
 
 /// The same for each figure that has grown past `limit`; empty if none has.
-std::string describe_growth(const Levels& before, const Levels& after, double limit, double floor = 0);
+std::string describe_growth(const Levels& before, const Levels& after, double limit,
+                            double floor = 0);
 
 /// "0" for nothing at all, so that it cannot be taken for something tiny.
 std::string small_number(double value);

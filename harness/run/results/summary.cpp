@@ -7,12 +7,12 @@
 #include <fmt/core.h>
 
 #include "engine/base/strings.h"
+#include "harness/check/reference_model.h"
 #include "harness/run/results/result.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/trace/trace.h"
-#include "harness/check/reference_model.h"
 
 namespace lockstep {
 namespace {
@@ -216,7 +216,8 @@ std::string evidence_of(const Family& family) {
     std::ranges::transform(member.measured.checks, std::inserter(made, made.end()), &Check::kind);
     if (const std::optional<ReferenceFigures>& figures = member.measured.reference) {
       precisions.insert(figures->precision);
-      worst = {"", std::max(worst.layers, figures->layers), std::max(worst.layer_ratio, figures->layer_ratio),
+      worst = {"", std::max(worst.layers, figures->layers),
+               std::max(worst.layer_ratio, figures->layer_ratio),
                std::max(worst.logits_ratio, figures->logits_ratio)};
     }
   }
@@ -225,16 +226,21 @@ std::string evidence_of(const Family& family) {
     parts.emplace_back("a sample of the nodes");
   }
   if (worst.layer_ratio) {
-    parts.push_back(fmt::format("{} (ratio {:.2g})", counted(worst.layers, "layer"), *worst.layer_ratio));
+    parts.push_back(
+        fmt::format("{} (ratio {:.2g})", counted(worst.layers, "layer"), *worst.layer_ratio));
   }
   if (worst.logits_ratio) {
     parts.push_back(fmt::format("the logits (ratio {:.2g})", *worst.logits_ratio));
   }
-  const std::string checked = parts.empty() ? "Nothing was checked against float64." : fmt::format("Checked against float64: {}.", join(parts));
+  const std::string checked = parts.empty()
+                                  ? "Nothing was checked against float64."
+                                  : fmt::format("Checked against float64: {}.", join(parts));
   return precisions.empty()
              ? checked + "\nLockstep cannot run this model, so the drift was held to a ceiling."
-             : fmt::format("{}\nA ratio is the worst token's error over that of rounding to {}; over {} fails.", checked,
-                           join({precisions.begin(), precisions.end()}, " or "), kRatioLimit);
+             : fmt::format(
+                   "{}\nA ratio is the worst token's error over that of rounding to {}; over {} "
+                   "fails.",
+                   checked, join({precisions.begin(), precisions.end()}, " or "), kRatioLimit);
 }
 
 void add_family(const Report& report, const Family& family, Page& page) {
@@ -350,7 +356,11 @@ std::vector<Family> families_of(const Report& report) {
 std::string verdict_line(const Report& report) {
   const std::string shard =
       report.shard ? fmt::format(" (shard {}/{})", report.shard->index, report.shard->count) : "";
-  return fmt::format("{}: {}{}", report.passed() ? "PASSED" : report.is_incomplete() ? "INCOMPLETE" : "FAILED", counts_line(report), shard);
+  return fmt::format("{}: {}{}",
+                     report.passed()          ? "PASSED"
+                     : report.is_incomplete() ? "INCOMPLETE"
+                                              : "FAILED",
+                     counts_line(report), shard);
 }
 
 std::string counts_line(const Report& report) {

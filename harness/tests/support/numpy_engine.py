@@ -112,7 +112,9 @@ class Engine:
             y[self.has("fused-scale") & (self.setup["fusion"] == "on")] *= 1 + size
             y[self.has("one-token") & (self.positions == int(self.setup["position"]))] /= 2
             y[self.has("one-column"), 77] = 0
-            y[self.has("lost-tail")] -= (x[:, -7:] @ self.weights[name][:, -7:].T)[self.has("lost-tail")]
+            y[self.has("lost-tail")] -= (x[:, -7:] @ self.weights[name][:, -7:].T)[
+                self.has("lost-tail")
+            ]
             y[self.has("overflow"), 5] = np.inf
             y[self.has("race")] *= F32(1 + 1e-2 * np.random.default_rng().random())
         elif role == "attn_v":
@@ -134,7 +136,9 @@ class Engine:
 
     def turned(self, x, positions, *, base=None, other_style=False):
         half = x.shape[-1] // 2
-        angles = np.outer(positions, (base or self.key("rope.freq_base")) ** (-np.arange(half) / half))
+        angles = np.outer(
+            positions, (base or self.key("rope.freq_base")) ** (-np.arange(half) / half)
+        )
         cos, sin = np.cos(angles).astype(F32)[:, None], np.sin(angles).astype(F32)[:, None]
         adjacent = (self.architecture == "llama") != other_style
         i, j = np.s_[::2, 1::2] if adjacent else np.s_[:half, half:]
@@ -188,7 +192,9 @@ class Engine:
 
     def gated(self, gate, up):
         y = gate / (1 + np.exp(-gate)) * up
-        y[self.has("activation")] = (gate / (1 + np.exp(-1.702 * gate)) * up)[self.has("activation")]
+        y[self.has("activation")] = (gate / (1 + np.exp(-1.702 * gate)) * up)[
+            self.has("activation")
+        ]
         return self.note("swiglu", y, lambda _: {"op": "swiglu"}, x=gate, other=up)
 
     def experts(self, h):
@@ -200,7 +206,9 @@ class Engine:
         self.note("route", chosen, lambda _: {"op": "route"}, x=scores)
         shares = np.take_along_axis(scores, chosen, 1)
         shares /= shares.sum(1, keepdims=True)
-        shares[self.has("raw-router")] = np.take_along_axis(logits, chosen, 1)[self.has("raw-router")]
+        shares[self.has("raw-router")] = np.take_along_axis(logits, chosen, 1)[
+            self.has("raw-router")
+        ]
 
         def product(x, role):
             name = self.weight(f"ffn_{role}_exps.weight")
@@ -234,7 +242,9 @@ class Engine:
         return logits
 
     def evaluate(self, request):
-        columns = {key: np.array([t[key] for t in request["tokens"]]) for key in request["tokens"][0]}
+        columns = {
+            key: np.array([t[key] for t in request["tokens"]]) for key in request["tokens"][0]
+        }
         self.sequences, self.positions = columns["sequence"], columns["position"]
         self.nodes = []
         self.operands = {wanted["row"]: ([], {}) for wanted in request["operands"]}

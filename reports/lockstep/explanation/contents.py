@@ -22,7 +22,7 @@ from lockstep.documents import (
     read_document,
     validate_document,
 )
-from lockstep.results import Promise
+from lockstep.results import DifferenceVerdict, Promise
 
 T = TypeVar("T")
 
@@ -247,7 +247,7 @@ class Reproducer:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
     environment: dict[str, Display]
-    verdict: Literal["identical", "rounding", "precision", "different", "bug", "race"]
+    verdict: DifferenceVerdict
     passed: StrictBool
     headline: str
     findings: tuple[Finding, ...] = ()

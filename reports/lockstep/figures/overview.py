@@ -13,7 +13,7 @@ from lockstep import series, wording
 from lockstep.families import Family
 from lockstep.figures import canvas as style
 from lockstep.figures.canvas import Canvas, Picture, label_columns
-from lockstep.figures.perplexity import BIAS_THRESHOLD, Mark, Unit, centre_on_zero, draw_changes
+from lockstep.figures.perplexity import WIDE_BAR, Mark, Unit, centre_on_zero, draw_changes
 from lockstep.figures.scale import DriftScale
 from lockstep.results import Result
 from lockstep.series import Curve
@@ -146,10 +146,10 @@ def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], widt
     for index, (entry, case) in enumerate(cases):
         offset = pitch * (index - (len(cases) - 1) / 2)
         placed = {batches.index(batch) + offset: c for batch, c in case.changes.items()}
-        biased = {x: change for x, change in placed.items() if change.verdict == "bias"}
-        others = {x: change for x, change in placed.items() if x not in biased}
+        failing = {x: change for x, change in placed.items() if change.fails}
+        others = {x: change for x, change in placed.items() if x not in failing}
         draw_changes(axes, others, unit, Mark(entry.colour, entry.marker, entry.colour))
-        draw_changes(axes, biased, unit, Mark(entry.colour, "D", style.INK))
+        draw_changes(axes, failing, unit, Mark(entry.colour, "D", style.INK))
     label_columns(axes, batches, width)
     centre_on_zero(axes)
     axes.set_xlabel("batch size")
@@ -158,8 +158,6 @@ def _draw_losses(axes: Axes, entries: Sequence[_Entry], batches: list[int], widt
         axes.set_yticks([0])
         _say_identical(axes)
     title = "Perplexity"
-    if "bias" in verdicts:
-        title += ": \N{BLACK DIAMOND} is bias"
-    elif "noise" in verdicts and all(change.finite for change in changes):
-        title += ": noise, no bias"
-    _title(axes, title, f"change in {unit.name}; 1 and {BIAS_THRESHOLD} standard errors")
+    if any(change.fails for change in changes):
+        title += ": \N{BLACK DIAMOND} is more than rounding"
+    _title(axes, title, f"change in {unit.name}; 1 and {WIDE_BAR} standard errors")

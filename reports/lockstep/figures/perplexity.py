@@ -1,4 +1,4 @@
-"""Perplexity by batch size, drawn as the paired change so that noise and bias look different."""
+"""Perplexity by batch size, drawn as the paired change with its standard error."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,12 +14,10 @@ from lockstep.figures.canvas import Picture, label_columns
 from lockstep.figures.identical import draw_identical
 from lockstep.figures.panels import lay_out, left_out
 from lockstep.results import LossChange
-from lockstep.series import CaseLosses
+from lockstep.series import CaseLosses, CheckedLoss
 
-BIAS_THRESHOLD = 3
-"""In standard errors, as docs/reference/formats.md defines bias."""
-
-_NOISE = "#b8650a"
+WIDE_BAR = 3
+"""In standard errors."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,8 @@ class Unit:
 
 _MARKS = {
     "identical": Mark(style.IDENTICAL_INK, "s", style.IDENTICAL_FILL),
-    "noise": Mark(_NOISE, "o", "white"),
-    "bias": Mark(style.ALARM, "D", style.ALARM),
+    "passes": Mark("#b8650a", "o", "white"),
+    "fails": Mark(style.ALARM, "D", style.ALARM),
 }
 
 
@@ -73,9 +71,9 @@ def draw_perplexity(
     panels = lay_out(f"{family}: {_finding(moving)}", subtitle, names, footer=0.35)
     for axes, case in zip(panels.axes, shown, strict=True):
         unit = Unit.fitting(case.changes.values())
-        for verdict, mark in _MARKS.items():
+        for standing, mark in _MARKS.items():
             columns = enumerate(case.changes.values())
-            draw_changes(axes, {x: c for x, c in columns if c.verdict == verdict}, unit, mark)
+            draw_changes(axes, {x: c for x, c in columns if _standing(c) == standing}, unit, mark)
         label_columns(axes, list(case.changes), panels.width)
         centre_on_zero(axes)
         axes.set_xlabel("batch size")
@@ -85,13 +83,13 @@ def draw_perplexity(
 
 
 def draw_changes(axes: Axes, changes: Mapping[float, LossChange], unit: Unit, mark: Mark) -> None:
-    """At each place, a point with a thick bar of one standard error and a thin one to bias."""
+    """At each place, a point with a thick bar of one standard error and a thin one of three."""
     finite = {x: change for x, change in changes.items() if change.finite}
     for x in sorted(changes.keys() - finite.keys()):
         axes.text(x, 0, wording.NOT_FINITE, color=style.ALARM, rotation=90, ha="center", size=8)
     if not finite:
         return
-    for errors, width in ((BIAS_THRESHOLD, 0.9), (1, 3)):
+    for errors, width in ((WIDE_BAR, 0.9), (1, 3)):
         # One line, which NaN breaks into bars, is far quicker than a line for each.
         reaches = (-errors, errors, math.nan)
         xs = [x for x in finite for _ in reaches]
@@ -111,6 +109,12 @@ def centre_on_zero(axes: Axes) -> None:
     axes.grid(axis="y")
 
 
+def _standing(change: CheckedLoss) -> str:
+    if change.fails:
+        return "fails"
+    return "identical" if change.verdict == "identical" else "passes"
+
+
 def _coverage(case: CaseLosses) -> str:
     return f"{wording.fixed(case.perplexity)} at batch {wording.ranges(case.changes)}"
 
@@ -119,19 +123,19 @@ def _finding(cases: Sequence[CaseLosses]) -> str:
     changes = [change for case in cases for change in case.changes.values()]
     if not all(change.finite for change in changes):
         return "perplexity is not finite at some batch sizes"
-    if any(change.verdict == "bias" for change in changes):
-        return "perplexity is biased at some batch sizes"
-    return "perplexity moves with batch size, by no more than noise"
+    if any(change.fails for change in changes):
+        return "the logits fail their checks at some batch sizes"
+    return "perplexity moves with batch size"
 
 
 def _key() -> list[tuple[Line2D, str]]:
     return [
         (_MARKS["identical"].handle(), "bit-identical"),
-        (_MARKS["noise"].handle(), "noise"),
-        (_MARKS["bias"].handle(), "bias"),
+        (_MARKS["passes"].handle(), "other bits"),
+        (_MARKS["fails"].handle(), "more than rounding"),
         (Line2D([], [], color=style.MUTED, linewidth=3), "1 standard error"),
         (
             Line2D([], [], color=style.MUTED, linewidth=0.9),
-            f"{BIAS_THRESHOLD} standard errors: bias if this misses zero",
+            f"{WIDE_BAR} standard errors",
         ),
     ]
