@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include <fmt/core.h>
 
 #include "engine/models/forward.h"
+#include "harness/check/quantile.h"
+#include "harness/engines/model.h"
 
 namespace lockstep {
 namespace {
@@ -55,37 +58,51 @@ std::optional<Violation> leap_in(const NodeDifference& node, Inherited& inherite
       continue;
     }
     if (!ceiling.has_experts || 4 * later > 3 * (node.by_row.end() - row)) {
-      return violation_at(node, *row,
-                          fmt::format("the difference leaps from {:.2g} to {:.2g} at position {}, "
-                                      "and {} rounding adds at most {}",
-                                      inherited[key_of(*row)], row->relative,
-                                      row->tokens[1].position, ceiling.precision, ceiling.leap));
+      return violation_at(
+          node, *row,
+          fmt::format("the relative difference leaps from {:.2g} to {:.2g} at position {}, "
+                      "and {} rounding adds at most {}",
+                      inherited[key_of(*row)], row->relative, row->tokens[1].position,
+                      ceiling.precision, ceiling.leap));
     }
     --later;
   }
   return std::nullopt;
 }
 
+/// With experts one token may differ by any amount, and a run of tokens may not.
+bool has_outlier(std::span<const double> rows, const Ceiling& ceiling) {
+  constexpr double kAfterOtherExperts = 0.1;
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    if (ceiling.has_experts
+            ? sustained_level(rows, row) > std::max(ceiling.relative / 2, kAfterOtherExperts)
+            : rows[row] > kOneTokenFactor * ceiling.relative) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::optional<Violation> check_logits(const NodeDifference& node, double kl,
                                       const Ceiling& ceiling) {
-  double squares = 0;
-  for (const RowDifference& row : node.by_row) {
-    squares += row.relative * row.relative;
-  }
-  const double relative = std::sqrt(squares / static_cast<double>(node.by_row.size()));
-  const double worst = std::ranges::max(node.by_row, {}, &RowDifference::relative).relative;
-  const bool has_outlier = !ceiling.has_experts && worst > kOneTokenFactor * ceiling.relative;
-  if (relative <= ceiling.relative && !(kl > ceiling.kl) && !has_outlier) {
+  std::vector<double> rows(node.by_row.size());
+  std::ranges::transform(node.by_row, rows.begin(), &RowDifference::relative);
+  const double relative =
+      std::sqrt(std::inner_product(rows.begin(), rows.end(), rows.begin(), 0.0) /
+                static_cast<double>(rows.size()));
+  if (relative <= ceiling.relative && !(kl > ceiling.kl) && !has_outlier(rows, ceiling)) {
     return std::nullopt;
   }
+  const double worst = std::ranges::max(rows);
   const RowDifference& first = *std::ranges::find_if(
       node.by_row, [&](const RowDifference& row) { return row.relative * kLeapFactor >= worst; });
-  Violation violation = violation_at(
-      node, first,
-      fmt::format("they differ by {:.2g} from position {} on, by {:.2g} at most, with a mean KL of "
-                  "{:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
-                  relative, first.tokens[1].position, worst, kl, ceiling.precision,
-                  ceiling.relative, ceiling.kl));
+  Violation violation =
+      violation_at(node, first,
+                   fmt::format("they differ by a relative {:.2g}, first at position {} and by "
+                               "{:.2g} at most, with a mean KL of "
+                               "{:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
+                               relative, first.tokens[1].position, worst, kl, ceiling.precision,
+                               ceiling.relative, ceiling.kl));
   violation.relative = worst;
   return violation;
 }
@@ -96,21 +113,23 @@ KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
   const auto either = [](const auto& x, const auto& y) {
     return x && y ? std::max(x, y) : std::nullopt;
   };
-  return {either(a.matmul, b.matmul), either(a.attention, b.attention), std::max(a.other, b.other)};
+  return {either(a.matmul, b.matmul), either(a.attention, b.attention), std::max(a.other, b.other),
+          std::max(a.logits, b.logits)};
 }
 
-Ceiling Ceiling::of(const KnownPrecisions& known, bool has_experts) {
+Ceiling Ceiling::of(const KnownPrecisions& known, SharedModel& model) {
   using enum oracle::Precision;
   const oracle::Precision coarsest =
-      std::max({known.matmul.value_or(kInt8), known.attention.value_or(kF16Sums),
-                known.other.value_or(kF32)});
+      std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
+                known.other.value_or(kF32), known.logits.value_or(kF32)});
   Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
   if (coarsest < kTf32Truncated) {
     ceiling =
         coarsest == kF32 ? Ceiling{0.004, 0.01, 0.001, "f32"} : Ceiling{0.02, 0.05, 0.01, "f16"};
   }
-  if (has_experts) {
-    ceiling = {ceiling.leap, 0.5, 0.5, ceiling.precision, true};
+  if (model.has_experts()) {
+    const double size = coarsest < kTf32Truncated ? 0.2 : 0.5;
+    ceiling = {ceiling.leap, size, size, ceiling.precision, true};
   }
   return ceiling;
 }
@@ -139,6 +158,19 @@ std::optional<Violation> check_ceiling(const TraceComparator& comparator, const 
     }
   }
   return std::nullopt;
+}
+
+std::optional<Violation> check_run_against(const Trace& other, const Workload& workload,
+                                           const Side& side, const Watch& watch,
+                                           const DifferenceCheck& check) {
+  TraceComparator comparator(&side.engine->pool());
+  comparator.against(other);
+  const auto compare = [&](const RunStep& step) {
+    comparator.add(step.trace);
+    return true;
+  };
+  run(workload, side, {.watch = watch, .on_step = compare});
+  return check(comparator);
 }
 
 std::optional<Violation> find_constant_logits(const Trace& trace) {

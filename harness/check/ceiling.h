@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "harness/check/violation.h"
+#include "harness/engines/workload.h"
 #include "harness/trace/comparator.h"
 
 namespace lockstep {
@@ -19,8 +20,8 @@ struct Ceiling {
   std::string_view precision;
   bool has_experts = false;  ///< Then a near tie may make any one token differ by any amount.
 
-  /// Where the matmuls' precision is not known, that of the coarsest.
-  static Ceiling of(const KnownPrecisions& known, bool has_experts);
+  /// Where the matmuls' precision is not known, that which is usual for the model's weights.
+  static Ceiling of(const KnownPrecisions& known, SharedModel& model);
 };
 
 /// The first node whose output differs far more than anything before it, among those with values.
@@ -29,6 +30,13 @@ std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceil
 
 /// A leap, or else logits that differ by more than the ceiling.
 std::optional<Violation> check_ceiling(const TraceComparator& comparator, const Ceiling& ceiling);
+
+using DifferenceCheck = std::function<std::optional<Violation>(const TraceComparator&)>;
+
+/// Runs a side, and checks how it differs from a trace of the same watch.
+std::optional<Violation> check_run_against(const Trace& other, const Workload& workload,
+                                           const Side& side, const Watch& watch,
+                                           const DifferenceCheck& check);
 
 /// Logits that are the same for every token tell nothing, and so must not pass for agreement.
 std::optional<Violation> find_constant_logits(const Trace& trace);

@@ -112,6 +112,7 @@ TEST(Checker, FindsTheFinestClassThatFits) {
   EXPECT_EQ(class_of(Dot{kQ8_0}.in_int8(32, to_f16).check()), "int8/32");
   EXPECT_EQ(class_of(Dot{kQ8_0}.in_int8(32, as_it_is).check()), "int8/32 with an f32 scale");
   EXPECT_EQ(class_of(Dot{kQ4K}.in_int8(256, as_it_is).check()), "int8/256");
+  EXPECT_EQ(class_of(Dot{kQ8_0}.in_int8(kWidth, as_it_is).check()), "int8 by token");
 }
 
 TEST(Checker, LetsATieGoEitherWay) {
@@ -124,10 +125,10 @@ TEST(Checker, LetsATieGoEitherWay) {
 
 TEST(Checker, DoesNotCheckWhatAnUnknownClassCouldExplain) {
   const NodeCheck unknown = Dot{DType::kQ8_0}.in_int8(64, as_it_is).check();
-  EXPECT_THAT(unknown.why_not_checked, HasSubstr("no class fits"));
+  EXPECT_THAT(unknown.why_not_checked, HasSubstr("matches no known precision"));
   const NodeCheck scaled = Dot{.type = DType::kQ8_0, .scale = 1.03F}.check();
   EXPECT_FALSE(scaled.precision.has_value());
-  EXPECT_THAT(scaled.why_not_checked, HasSubstr("no class fits"));
+  EXPECT_THAT(scaled.why_not_checked, HasSubstr("matches no known precision"));
 }
 
 TEST(Checker, FailsADroppedTailAndAnOverflow) {

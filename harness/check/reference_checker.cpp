@@ -95,6 +95,7 @@ struct Excess {
   RowRatio worst;
   int64_t worst_token = 0;
   int64_t first_token = 0;  ///< Over the limit, or else the worst.
+  int64_t failing_tokens = 0;
 
   bool fails() const { return worst.ratio > kRatioLimit; }
 };
@@ -108,6 +109,7 @@ class RunComparison {
     std::function<Trace(const Watch&)> again;
     int64_t first_checked = 0;
     int32_t shifts = 0;
+    bool follows_logits = true;
     ScriptEvent event;
   };
 
@@ -120,18 +122,25 @@ class RunComparison {
         model_(sequences.model),
         run_(std::move(run)),
         layers_(shown_layers(model_, run_.watched, run_.first_checked)),
-        logits_(run_.shifts == 0 ? shown_logits(model_, run_.plain) : std::nullopt) {}
+        logits_(run_.follows_logits ? shown_logits(model_, run_.plain) : std::nullopt) {}
 
   /// The nodes of the worst token may show a coarser precision than was known, which is then tried.
   ReferenceFindings check(KnownPrecisions known) && {
     for (std::optional<KnownPrecisions> tried; known != tried;) {
       tried = known;
-      findings_ = {.rounding = choose_rounding(known)};
+      findings_ = {.rounding = choose_rounding(known),
+                   .is_guessed = !known.matmul || !known.attention,
+                   .is_partial = layers_.empty() && !logits_};
       if (const std::optional<Excess> excess = check_layers()) {
         look_closer(*excess, known);
       }
     }
     check_logits(known);
+    if (!findings_.violations.empty()) {
+      // They were drawn on wrong inputs, and must not serve another run.
+      std::erase_if(sequences_.allowances,
+                    [](const auto& entry) { return entry.first.first.from != nullptr; });
+    }
     return std::move(findings_);
   }
 
@@ -202,10 +211,11 @@ class RunComparison {
     const std::vector<RowRatio> ratios =
         sequences_.measure(truth, shown.output, findings_.rounding, true);
     const auto worst = std::ranges::max_element(ratios, {}, &RowRatio::ratio);
-    const auto first = std::find_if(ratios.begin(), worst,
-                                    [](const RowRatio& row) { return row.ratio > kRatioLimit; });
+    const auto is_over = [](const RowRatio& row) { return row.ratio > kRatioLimit; };
+    const auto first = std::find_if(ratios.begin(), worst, is_over);
     const std::vector<int64_t>& tokens = model_.tokens_of(*shown.section.to);
-    return {shown, *worst, tokens[worst - ratios.begin()], tokens[first - ratios.begin()]};
+    return {shown, *worst, tokens[worst - ratios.begin()], tokens[first - ratios.begin()],
+            std::ranges::count_if(ratios, is_over)};
   }
 
   /// Gives the first section that fails, or else the worst.
@@ -256,13 +266,17 @@ class RunComparison {
     const TraceRow& first = run_.watched.tokens[excess.first_token];
     const std::string size =
         std::isfinite(excess.worst.ratio)
-            ? fmt::format("up to {:.2g} from float64, which is {:.3g} times what {} rounding gives",
+            ? fmt::format("off by a relative {:.2g}, which is {:.3g} times what {} rounding gives",
                           excess.worst.relative, excess.worst.ratio,
                           name_of(findings_.rounding.coarsest()))
             : "not finite";
     return {is_whole ? CheckKind::kEnvelope : CheckKind::kLayer,
-            fmt::format("from position {} on, {} {}", first.position,
-                        is_whole ? "they are" : fmt::format("{} on its own input is", part), size),
+            fmt::format("{} {}, at {}position {}",
+                        is_whole ? "they are" : fmt::format("{} on its own input is", part), size,
+                        excess.failing_tokens > 1
+                            ? fmt::format("{} tokens, the first at ", excess.failing_tokens)
+                            : "",
+                        first.position),
             location_of(*section.to).at(first),
             first.step,
             run_.event,
@@ -287,6 +301,7 @@ class RunComparison {
     }
     std::optional<Violation> cause = nodes.findings().earliest_violation();
     const KnownPrecisions found = nodes.findings().precisions;
+    const bool unfitting_attention = nodes.findings().unfitting_op == Attention::kName;
     const std::vector<CheckedToken> tokens = std::move(nodes).take_tokens();
     cause = cause ? cause : count_cells(tokens.front(), model_.model());
     if (cause) {
@@ -298,9 +313,16 @@ class RunComparison {
       };
       known.merge({if_known(known.matmul, found.matmul), if_known(known.attention, found.attention),
                    if_known(known.other, found.other)});
-      violation.location = locate(excess, tokens.back())
-                               .value_or(violation.location)
-                               .at(run_.watched.tokens[excess.first_token]);
+      if (unfitting_attention && known.attention == kF16) {
+        known.attention = kF16Sums;  // Its errors on few keys are those of F16 alone.
+      }
+      const std::optional<Location> node = locate(excess, tokens.back());
+      const CheckedNode* checked = node ? tokens.back().find(node->node) : nullptr;
+      if (checked != nullptr && checked->check.precision) {
+        violation.message += "; this node fits its own operands, so it was given wrong ones";
+      }
+      violation.location =
+          node.value_or(violation.location).at(run_.watched.tokens[excess.first_token]);
     }
     if (excess.fails()) {
       findings_.violations.push_back(std::move(violation));
@@ -361,6 +383,20 @@ std::vector<BatchToken> tokens_of_sequence(const Trace& trace) {
   return tokens;
 }
 
+/// Gives whether the reference can now follow the logits. Near ties between experts in an earlier
+/// context could not be allowed for.
+bool add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& shared,
+                          ReferenceModel& model) {
+  constexpr size_t kMostShifts = 64;
+  if (shifts.empty() || shifts.size() > kMostShifts || shared.has_experts()) {
+    return shifts.empty();
+  }
+  auto earlier = std::make_unique<ReferenceModel>(shared, shifts.back().tokens, model.pool());
+  add_earlier_contexts(shifts.first(shifts.size() - 1), shared, *earlier);
+  model.carry(std::move(earlier), shifts.back().kept);
+  return true;
+}
+
 void expect_vocabulary(const Model& model, const Trace& trace) {
   if (const TracedNode* logits = trace.logits();
       logits != nullptr && logits->row_shape.elements() != model.config().vocabulary) {
@@ -373,6 +409,8 @@ void expect_vocabulary(const Model& model, const Trace& trace) {
 
 void ReferenceFindings::merge(const ReferenceFindings& more) {
   rounding = rounding.with_coarser_of(more.rounding);
+  is_guessed = is_guessed || more.is_guessed;
+  is_partial = is_partial || more.is_partial;
   layers = std::max(layers, more.layers);
   for (const auto figure : {&ReferenceFindings::layer_ratio, &ReferenceFindings::logits_ratio}) {
     this->*figure = std::max(this->*figure, more.*figure);
@@ -383,10 +421,21 @@ void ReferenceFindings::merge(const ReferenceFindings& more) {
   violations.insert(violations.end(), more.violations.begin(), more.violations.end());
 }
 
+Verdict verdict_between(const std::optional<ReferenceFindings>& a,
+                        const std::optional<ReferenceFindings>& b) {
+  if (!a || !b || a->layers == 0 || b->layers == 0) {
+    return Verdict::kDifferent;
+  }
+  if (a->rounding == b->rounding) {
+    return Verdict::kRounding;
+  }
+  return a->is_guessed || b->is_guessed ? Verdict::kDifferent : Verdict::kPrecision;
+}
+
 KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found) {
   return {found.matmul ? found.matmul : declared.matmul,
           found.attention ? found.attention : declared.attention,
-          found.other ? found.other : declared.other};
+          found.other ? found.other : declared.other, declared.logits};
 }
 
 ReferenceChecker::ReferenceChecker(Checker& checker, Workload workload)
@@ -428,6 +477,14 @@ ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrec
   ReferenceFindings findings =
       RunComparison(checker_, workload_, side, text(), {*runs.plain, *runs.watched, again})
           .check(known);
+  if (const std::optional<Workload> whole = with_every_output(workload_);
+      whole && findings.layers == 0 && findings.violations.empty()) {
+    if (!every_output_) {
+      every_output_ = std::make_unique<ReferenceChecker>(checker_, *whole);
+    }
+    findings.merge(every_output_->check_text(side, known));
+    return findings;  // The bits of the scored tokens say nothing of the others.
+  }
   by_bits_.emplace_back(bits, known, findings);
   return findings;
 }
@@ -451,10 +508,11 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
     last_tokens.pop_back();
     std::erase_if(last_tokens, [&](const TraceRow& token) {
       return std::any_of(
-          rows.begin() + watched.first_checked, rows.end(),
+          rows.begin() + watched.first_checked(), rows.end(),
           [&](const TraceRow& row) { return row == token && row.step == token.step; });
     });
     if (rows.empty()) {
+      all.is_partial = true;
       continue;
     }
     expect_vocabulary(workload_.model->model(), watched.trace);
@@ -462,7 +520,9 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
     // Where tokens are drawn, the run that nothing watched may have drawn others.
     const Trace& plain = unwatched.tokens == rows ? unwatched : watched.trace;
     all.merge(RunComparison(checker_, workload_, side, sequence,
-                            {plain, watched.trace, again, watched.first_checked, watched.shifts,
+                            {plain, watched.trace, again, watched.first_checked(),
+                             static_cast<int32_t>(watched.shifts.size()),
+                             add_earlier_contexts(watched.shifts, *workload_.model, sequence.model),
                              watched.event})
                   .check(known));
   }
@@ -478,6 +538,9 @@ double ReferenceChecker::error_of(const Side& side) {
 bool ReferenceChecker::shows(const Side& side, const Violation& violation,
                              const Rounding& rounding) {
   const bool is_layer = violation.check == CheckKind::kLayer;
+  if (!is_layer && every_output_ && every_output_->shows(side, violation, rounding)) {
+    return true;
+  }
   const Trace trace =
       record(workload_, side, {{is_layer ? Nodes::kLayers : Nodes::kResults, true}}).trace;
   return RunComparison(checker_, workload_, side, text(), {trace, trace})

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "engine/models/forward.h"
 #include "harness/ops/record.h"
@@ -79,24 +78,22 @@ std::vector<double> tie_margins(const oracle::Array& truth, const oracle::Array&
   return margins;
 }
 
-/// After a near tie a token may differ by any amount, and only a run of such tokens is evidence.
-void forgive_single_rows(std::vector<RowRatio>& ratios, const std::vector<bool>& follows_tie) {
-  constexpr int64_t kNeighbours = 16;
+/// A token with a near tie may differ by as much as other experts make, and only a run of such
+/// tokens is evidence.
+void forgive_single_rows(std::vector<RowRatio>& ratios, const Allowance& allowance) {
+  const double most = std::max(2 * allowance.largest_flip, 0.5);
   std::vector<size_t> shown;
   std::vector<double> all;
-  for (size_t row = 0; row < follows_tie.size(); ++row) {
+  for (size_t row = 0; row < allowance.has_tie.size(); ++row) {
     if (ratios[row].ratio > 0) {
       shown.push_back(row);
       all.push_back(ratios[row].ratio);
     }
   }
-  for (int64_t index = 0, count = std::ssize(shown); index < count; ++index) {
-    const int64_t first =
-        std::clamp(index - kNeighbours / 2, int64_t{0}, max64(count - kNeighbours, 0));
-    if (follows_tie[shown[index]]) {
-      const double usual =
-          quantile({all.begin() + first, all.begin() + min64(first + kNeighbours, count)}, 0.25);
-      ratios[shown[index]].ratio = std::min(all[index], usual);
+  for (int64_t index = 0; index < std::ssize(shown); ++index) {
+    if (RowRatio& row = ratios[shown[index]];
+        allowance.has_tie[shown[index]] && row.relative < most) {
+      row.ratio = std::min(row.ratio, sustained_level(all, index));
     }
   }
 }
@@ -107,22 +104,12 @@ bool is_in_doubt(const std::vector<RowRatio>& ratios, int64_t draws) {
   const double worst = std::ranges::max(ratios, {}, &RowRatio::ratio).ratio;
   const int64_t over =
       std::ranges::count_if(ratios, [](const RowRatio& row) { return row.ratio > kRatioLimit; });
-  const bool is_plain = worst > 8 * kRatioLimit || over > max64(8, std::ssize(ratios) / 8);
+  const bool is_clear = worst > 8 * kRatioLimit || over > max64(8, std::ssize(ratios) / 8);
   return worst > kUsualRatio && std::isfinite(worst) &&
-         draws < (is_plain || over == 0 ? kFewestDraws : kMostDraws);
+         draws < (is_clear || over == 0 ? kFewestDraws : kMostDraws);
 }
 
 }  // namespace
-
-double quantile(std::vector<double> values, double share) {
-  if (values.empty()) {
-    return 0;
-  }
-  const auto place =
-      values.begin() + static_cast<int64_t>(share * static_cast<double>(values.size()));
-  std::ranges::nth_element(values, place);
-  return *place;
-}
 
 ReferenceModel::ReferenceModel(SharedModel& model, std::span<const BatchToken> tokens,
                                ThreadPool& pool)
@@ -134,6 +121,11 @@ ReferenceModel::ReferenceModel(SharedModel& model, std::span<const BatchToken> t
       all_(index_range(0, std::ssize(tokens))) {
   std::ranges::copy_if(all_, std::back_inserter(outputs_),
                        [&](int64_t token) { return tokens[token].output; });
+}
+
+void ReferenceModel::carry(std::unique_ptr<ReferenceModel> earlier, std::vector<int64_t> rows) {
+  earlier_ = std::move(earlier);
+  carried_ = std::move(rows);
 }
 
 const std::vector<int64_t>& ReferenceModel::tokens_of(const Node& node) const {
@@ -148,6 +140,15 @@ int64_t ReferenceModel::width_of(const Node& node) const {
 
 std::vector<float> ReferenceModel::run(const Section& section, std::span<const float> input,
                                        Hooks hooks) const {
+  std::map<int, oracle::Array> earlier;  // By layer.
+  if (earlier_ && section.from == nullptr) {
+    const auto keep = [&](const Node& node, const oracle::Array& output) {
+      if (node.role == kLayerOutputRole) {
+        earlier[node.layer] = output;
+      }
+    };
+    earlier_->run(section, {}, {.imitation = hooks.imitation, .observe = keep});
+  }
   oracle::GraphRequest request = graph_.request();
   if (section.from != nullptr) {
     request.inputs[section.from->output].assign(input.begin(), input.end());
@@ -165,6 +166,11 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     heartbeat();
     if (hooks.imitation) {
       hooks.imitation->after(node, output);
+    }
+    for (size_t row = 0; node.role == kLayerOutputRole && !earlier.empty() && row < carried_.size();
+         ++row) {
+      std::copy_n(earlier.at(node.layer).row(carried_[row]), output.width(),
+                  &output.values[row * output.width()]);
     }
     if (hooks.observe) {
       hooks.observe(node, output);
@@ -220,10 +226,11 @@ double SectionReference::relative_error(const Rows& rows) const {
   double error = 0;
   double size = 0;
   const Rows truth = rows_of(truth_);
+  const bool centres = section_.to->role == kLogitsRole;
   for (size_t row = 0; row < rows.size(); ++row) {
     if (!rows[row].empty()) {
-      error = std::hypot(error, distance_of(rows[row], truth[row], false).norm);
-      size = std::hypot(size, distance_of(truth[row], {}, false).norm);
+      error = std::hypot(error, distance_of(rows[row], truth[row], centres).norm);
+      size = std::hypot(size, distance_of(truth[row], {}, centres).norm);
     }
   }
   return error == 0 ? 0 : error / size;
@@ -256,34 +263,38 @@ void SectionReference::draw(const oracle::Rounding& rounding, Allowance& allowan
 }
 
 /// Over several layers the choices are too many to try. So a row is also allowed what it moves by
-/// if every near tie goes the other way, up to a share of its size.
+/// if every near tie goes the other way, up to a share of its size. Other experts move the scores
+/// of later layers and tokens, which makes further ties near, so this is done twice.
 void SectionReference::allow_other_routes(Allowance& allowance) const {
   constexpr double kLargestShare = 1.0 / 6;
-  const std::vector<BatchToken>& tokens = model_.tokens();
-  const std::vector<float> moved =
-      is_one_layer() ? std::vector<float>{}
-                     : with_other_routes(0, index_range(0, std::ssize(tokens)), allowance);
-  if (moved.empty()) {
-    return;
-  }
-  allowance.relative =
-      std::max(allowance.relative, std::min(relative_error(rows_of(moved)), kLargestShare));
-  const std::vector<Distance> found = distances(rows_of(moved), truth_);
-  std::vector<bool> follows_tie(tokens.size());
-  std::set<int32_t> sequences;
-  for (int64_t token = 0; token < std::ssize(tokens); ++token) {
-    for (const auto& [router, scores] : scores_) {
-      if (!sequences.contains(tokens[token].sequence) &&
-          !other_choices(*router, token, allowance).empty()) {
-        sequences.insert(tokens[token].sequence);
+  const std::vector<int64_t> all = index_range(0, std::ssize(model_.tokens()));
+  for (int round = 0; round < 2 && !is_one_layer(); ++round) {
+    Scores scores;
+    const std::vector<float> moved = with_other_routes(0, all, allowance, &scores);
+    if (moved.empty()) {
+      return;
+    }
+    allowance.relative =
+        std::max(allowance.relative, std::min(relative_error(rows_of(moved)), kLargestShare));
+    const std::vector<Distance> found = distances(rows_of(moved), truth_);
+    allowance.with_ties.resize(found.size());
+    for (size_t row = 0; row < found.size(); ++row) {
+      const double share = std::min(1.0, kLargestShare * sizes_[row] / found[row].norm);
+      allowance.with_ties[row] =
+          larger_of(allowance.with_ties[row], {share * found[row].norm, share * found[row].peak});
+      allowance.largest_flip = std::max(allowance.largest_flip, found[row].norm / sizes_[row]);
+    }
+    for (auto& [router, margins] : allowance.ties) {
+      if (round == 0) {
+        std::ranges::transform(margins, tie_margins(scores_.at(router), scores.at(router)),
+                               margins.begin(), [](double a, double b) { return std::max(a, b); });
       }
     }
-    follows_tie[token] = sequences.contains(tokens[token].sequence);
   }
-  for (size_t row = 0; row < found.size(); ++row) {
-    const double share = std::min(1.0, kLargestShare * sizes_[row] / found[row].norm);
-    allowance.with_ties.push_back({share * found[row].norm, share * found[row].peak});
-    allowance.follows_tie.push_back(follows_tie[model_.tokens_of(*section_.to)[row]]);
+  for (size_t row = 0; row < allowance.with_ties.size(); ++row) {
+    allowance.has_tie.push_back(std::ranges::any_of(scores_, [&](const auto& router) {
+      return !other_choices(*router.first, model_.tokens_of(*section_.to)[row], allowance).empty();
+    }));
   }
 }
 
@@ -321,7 +332,8 @@ SectionReference::Choices SectionReference::other_choices(const Node& router, in
 
 std::vector<float> SectionReference::with_other_routes(size_t index,
                                                        std::span<const int64_t> tokens,
-                                                       const Allowance& allowance) const {
+                                                       const Allowance& allowance,
+                                                       Scores* seen) const {
   std::map<const Node*, std::map<int64_t, std::vector<int64_t>>> forced;
   for (const auto& [router, scores] : scores_) {
     for (const int64_t token : tokens) {
@@ -332,6 +344,9 @@ std::vector<float> SectionReference::with_other_routes(size_t index,
     }
   }
   const auto choose = [&](const Node& node, oracle::Array& scores) {
+    if (seen != nullptr) {
+      (*seen)[&node] = scores;
+    }
     for (const auto& [token, experts] : forced[&node]) {
       force(experts, token, scores);
     }
@@ -386,7 +401,7 @@ std::vector<RowRatio> SectionReference::ratios(const std::vector<Distance>& foun
     }
   }
   if (with_ties) {
-    forgive_single_rows(all, allowance.follows_tie);
+    forgive_single_rows(all, allowance);
   }
   return all;
 }

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 
+#include "harness/check/quantile.h"
 #include "harness/engines/script_graph.h"
 #include "reference/oracle/imitation.h"
 
@@ -32,6 +34,10 @@ class ReferenceModel {
   ReferenceModel(const ReferenceModel&) = delete;
   ReferenceModel& operator=(const ReferenceModel&) = delete;
 
+  /// After a context shift: the first tokens entered the cache as these `rows` of an `earlier`
+  /// context, and so have the layer outputs that they had there.
+  void carry(std::unique_ptr<ReferenceModel> earlier, std::vector<int64_t> rows);
+
   struct Hooks {
     std::optional<oracle::Imitation> imitation;
     std::function<void(const Node&, oracle::Array& scores)> before_route;
@@ -58,6 +64,8 @@ class ReferenceModel {
   ThreadPool& pool_;
   std::vector<int64_t> all_;
   std::vector<int64_t> outputs_;
+  std::unique_ptr<ReferenceModel> earlier_;
+  std::vector<int64_t> carried_;
 };
 
 /// Of one row from the truth. The norm shows an error in many values, and the peak one in a few.
@@ -74,10 +82,11 @@ struct Allowance {
   double relative = 0;         ///< Of all the values together.
   /// By router and token: how close the logarithms of two scores must be for a near tie.
   std::map<const Node*, std::vector<double>> ties;
-  /// Of a section with several layers, by row: how far near ties can move it, and whether there is
-  /// one at or before its token. Empty if there are none.
+  /// Of a section with several layers, by row: how far near ties can move it, and whether its own
+  /// token has one. Empty if there are none.
   std::vector<Distance> with_ties;
-  std::vector<bool> follows_tie;
+  std::vector<bool> has_tie;
+  double largest_flip = 0;  ///< The most that they moved a row, relative to its size.
 };
 
 struct RowRatio {
@@ -108,6 +117,7 @@ class SectionReference {
 
  private:
   using Choices = std::vector<std::vector<int64_t>>;
+  using Scores = std::map<const Node*, oracle::Array>;  ///< Of each router.
 
   Rows rows_of(const std::vector<float>& values) const;
   std::vector<Distance> distances(const Rows& rows, const std::vector<float>& truth) const;
@@ -116,7 +126,7 @@ class SectionReference {
   Choices other_choices(const Node& router, int64_t token, const Allowance& allowance) const;
   /// With each token's `index`th other choice of experts. Empty if none of `tokens` has one.
   std::vector<float> with_other_routes(size_t index, std::span<const int64_t> tokens,
-                                       const Allowance& allowance) const;
+                                       const Allowance& allowance, Scores* seen = nullptr) const;
   void try_other_routes(const Rows& rows, const Allowance& allowance,
                         std::vector<Distance>& found) const;
   std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance,
@@ -127,12 +137,9 @@ class SectionReference {
   Section section_;
   std::vector<float> input_;
   int64_t width_;
-  std::map<const Node*, oracle::Array> scores_;  ///< Of each router.
+  Scores scores_;
   std::vector<float> truth_;
   std::vector<double> sizes_;  ///< By row, the norm of what the section adds to its input.
 };
-
-/// The value that so large a share of `values` lies below. Zero if there are none.
-double quantile(std::vector<double> values, double share);
 
 }  // namespace lockstep

@@ -81,11 +81,11 @@ class SequenceRecorder {
 
   struct Sequence {
     std::vector<Cell> cells;
-    int64_t first_checked = 0;
-    int32_t shifts = 0;
+    std::vector<ShiftedContext> shifts;
 
     uint64_t prefix_with(Token token) const {
-      return math::mix(math::mix((cells.empty() ? 1 : cells.back().prefix) + shifts) + token);
+      return math::mix(math::mix((cells.empty() ? 1 : cells.back().prefix) + shifts.size()) +
+                       token);
     }
   };
 
@@ -100,6 +100,17 @@ class SequenceRecorder {
     }
   }
 
+  static void shift(Sequence& sequence, int64_t keep, int64_t discard) {
+    ShiftedContext& context = sequence.shifts.emplace_back();
+    for (int64_t index = 0; index < std::ssize(sequence.cells); ++index) {
+      context.tokens.push_back({sequence.cells[index].row->tokens.front().token, 0, index == 0});
+      if (index < keep || index >= keep + discard) {
+        context.kept.push_back(index);
+      }
+    }
+    sequence.cells.erase(sequence.cells.begin() + keep, sequence.cells.begin() + keep + discard);
+  }
+
   void apply(const Action& action, int64_t reused) {
     Sequence& sequence = slots_[action.slot];
     std::vector<Cell>& cells = sequence.cells;
@@ -108,12 +119,13 @@ class SequenceRecorder {
     } else if (action.kind == kRestore) {
       sequence = saved_;
     } else if (action.kind == kShift && !cells.empty()) {
-      cells.erase(cells.begin() + action.length, cells.begin() + action.length + action.discard);
-      sequence.first_checked = std::ssize(cells);
-      ++sequence.shifts;
+      shift(sequence, action.length, action.discard);
     } else if (action.kind == kRollback && !cells.empty()) {
       cells.resize(action.length);
-      sequence.first_checked = std::min(sequence.first_checked, action.length);
+      if (!sequence.shifts.empty()) {
+        std::vector<int64_t>& kept = sequence.shifts.back().kept;
+        kept.resize(std::min(kept.size(), cells.size()));
+      }
     } else {
       sequence = {};
     }
@@ -131,7 +143,7 @@ class SequenceRecorder {
     if (std::ssize(sequence.cells) != last_.position + 1) {
       return;
     }
-    result_ = {{}, sequence.first_checked, sequence.shifts, event};
+    result_ = {.shifts = sequence.shifts, .event = event};
     for (const Cell& cell : sequence.cells) {
       result_.trace.append(*cell.row);
     }

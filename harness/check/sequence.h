@@ -6,11 +6,19 @@
 
 namespace lockstep {
 
+/// What a sequence's cache held just before a context shift.
+struct ShiftedContext {
+  std::vector<BatchToken> tokens;
+  std::vector<int64_t> kept;  ///< Those that the cache still held at the next shift, or at the end.
+};
+
 struct SequenceTrace {
-  Trace trace;                ///< Its rows are in the order of the cache.
-  int64_t first_checked = 0;  ///< Earlier rows were computed before a shift, in another context.
-  int32_t shifts = 0;
+  Trace trace;  ///< Its rows are in the order of the cache.
+  std::vector<ShiftedContext> shifts;
   ScriptEvent event;  ///< Of its last token.
+
+  /// Earlier rows were computed before a shift, in another context.
+  int64_t first_checked() const { return shifts.empty() ? 0 : std::ssize(shifts.back().kept); }
 };
 
 /// The sequence that ends with `last`, a token of the run. If a hit could have given either of two

@@ -37,9 +37,10 @@ constexpr auto names_of(CheckKind /*kind*/) {
                     "plain", "plan", "repeat", "shift", "state", "variance");
 }
 
-/// Whether it holds a result to float64.
+/// Whether it limits the size of an error.
 inline bool is_bound(CheckKind check) {
-  return check == CheckKind::kBound || check == CheckKind::kLayer || check == CheckKind::kEnvelope;
+  return check == CheckKind::kBound || check == CheckKind::kLayer ||
+         check == CheckKind::kEnvelope || check == CheckKind::kCeiling;
 }
 
 /// Something that went wrong in a run, and that no rounding explains.

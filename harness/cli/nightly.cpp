@@ -164,6 +164,17 @@ void refuse_if_published(const History& history, const Report& report) {
   }
 }
 
+/// A setup that could not run to its end has lost its coverage too, and is no regression for that.
+Exit status_of(const Changes& changes, const Report& report) {
+  const bool regressed = std::ranges::any_of(changes.changes, [](const Change& change) {
+    return change.regression && change.kind != ChangeKind::kCoverageLost;
+  });
+  if (report.is_incomplete() && !regressed) {
+    return kMachineLacks;
+  }
+  return changes.passed() ? kSuccess : kCheckFailed;
+}
+
 Exit publish_night(const Arguments& arguments, Publishing publishing, const History& history,
                    Journal& claimed, Report report) {
   add_label(arguments, report);
@@ -193,8 +204,7 @@ Exit publish_night(const Arguments& arguments, Publishing publishing, const Hist
     }
   };
   copy_out();  // The summary is wanted even if the pages cannot be drawn.
-  const Exit status =
-      publish_page(arguments, history.folder(), changes.passed() ? kSuccess : kCheckFailed, night);
+  const Exit status = publish_page(arguments, history.folder(), status_of(changes, report), night);
   copy_out();
   return status;
 }

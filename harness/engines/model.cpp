@@ -129,23 +129,39 @@ bool SharedModel::has_experts() {
   });
 }
 
-double SharedModel::weights_per_token() {
-  double weights = 0;
-  if (is_readable()) {
-    const ModelConfig& config = model_->config();
-    for (const auto& [name, tensor] : model_->source().tensors) {
-      const int64_t count = tensor.type.shape.elements();
-      weights += static_cast<double>(
-          tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
-    }
-    return weights;
-  }
-  // A byte for each, which lies between the usual types.
+double SharedModel::file_bytes() const {
   std::error_code ignored;
   std::vector<fs::path> files = gguf_shard_paths(path_);
   files.insert(files.end(), fs::directory_iterator(path_, ignored), {});
+  double bytes = 0;
   for (const fs::path& file : files) {
-    weights += is_file(file) ? static_cast<double>(fs::file_size(file, ignored)) : 0;
+    bytes += is_file(file) ? static_cast<double>(fs::file_size(file, ignored)) : 0;
+  }
+  return bytes;
+}
+
+oracle::Precision SharedModel::usual_precision() {
+  using enum oracle::Precision;
+  oracle::Precision coarsest = kF16;
+  double known_bytes = 0;
+  for (const auto& [name, tensor] : is_readable() ? model_->source().tensors : *tensors_in(path_)) {
+    const DType type = tensor.type.dtype;
+    coarsest = std::max(coarsest, is_quantised(type) ? kInt8 : type == DType::kBf16 ? kBf16 : kF16);
+    known_bytes += static_cast<double>(tensor.type.bytes());
+  }
+  return is_readable() || 2 * known_bytes > file_bytes() ? coarsest : kInt8;
+}
+
+double SharedModel::weights_per_token() {
+  if (!is_readable()) {
+    return file_bytes();  // A byte for each, which lies between the usual types.
+  }
+  const ModelConfig& config = model_->config();
+  double weights = 0;
+  for (const auto& [name, tensor] : model_->source().tensors) {
+    const int64_t count = tensor.type.shape.elements();
+    weights += static_cast<double>(
+        tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
   }
   return weights;
 }

@@ -10,6 +10,7 @@
 #include "engine/models/model.h"
 #include "engine/training/gradient_graph.h"
 #include "harness/support/files.h"
+#include "reference/oracle/precision.h"
 
 namespace lockstep {
 
@@ -61,6 +62,9 @@ class SharedModel {
   Model& model();
   /// Whether it has experts, as far as its files tell.
   bool has_experts();
+  /// The precision in which engines usually multiply its weights; the coarsest if we cannot tell
+  /// their types.
+  oracle::Precision usual_precision();
   /// About how many weights a token is multiplied by.
   double weights_per_token();
 
@@ -77,6 +81,8 @@ class SharedModel {
  private:
   /// Empty unless it is GGUF.
   const std::shared_ptr<const TensorSources>& tensors_in(const std::filesystem::path& file);
+
+  double file_bytes() const;
 
   ModelName name_;
   std::filesystem::path path_;

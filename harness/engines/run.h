@@ -145,12 +145,13 @@ struct RunRequest {
 struct KnownPrecisions {
   std::optional<oracle::Precision> matmul;
   std::optional<oracle::Precision> attention;
-  std::optional<oracle::Precision> other;  ///< Norms, RoPE and activations.
+  std::optional<oracle::Precision> other;   ///< Norms, RoPE and activations.
+  std::optional<oracle::Precision> logits;  ///< The format that their values fit.
 
   /// Keeps the coarser of each.
   void merge(const KnownPrecisions& more) {
     *this = {std::max(matmul, more.matmul), std::max(attention, more.attention),
-             std::max(other, more.other)};
+             std::max(other, more.other), std::max(logits, more.logits)};
   }
 
   bool operator==(const KnownPrecisions& known) const = default;

@@ -66,6 +66,19 @@ int64_t Workload::batch_multiple() const {
   return script->batch_multiple();
 }
 
+std::optional<Workload> with_every_output(Workload workload) {
+  if (!workload.has_logits() || workload.is_scenario() ||
+      std::ranges::all_of(workload.script->actions.front().tokens, &ScriptToken::output)) {
+    return std::nullopt;
+  }
+  const auto script = std::make_shared<Script>(*workload.script);
+  for (ScriptToken& entry : script->actions.front().tokens) {
+    entry.output = true;
+  }
+  workload.script = script;
+  return workload;
+}
+
 RunSummary run(const Workload& workload, const Side& side, const RunRequest& request) try {
   return workload.op ? run_op(workload.op, side, request)
                      : side.engine->run(*workload.model, *workload.script, side.batch(), request);

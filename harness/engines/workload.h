@@ -21,6 +21,9 @@ struct Workload {
   int64_t batch_multiple() const;
 };
 
+/// A text with the logits of all its tokens. Nothing if it asks for them already, or is no text.
+std::optional<Workload> with_every_output(Workload workload);
+
 /// An op runs as a model of one node, in one step, whose positions are its rows.
 RunSummary run(const Workload& workload, const Side& side, const RunRequest& request);
 

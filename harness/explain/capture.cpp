@@ -42,7 +42,7 @@ class CaptureStep {
       check_side(side);
     }
     const Both<std::optional<Violation>> of_layers =
-        check_reference(context_, sides_, known_, last_tokens(), result_);
+        check_reference(context_, sides_, known_, last_tokens(), {}, result_);
     if (first_) {
       result_.verdict = Verdict::kRounding;
       result_.first = describe(first_->location, 0);
@@ -358,18 +358,17 @@ class CaptureStep {
     return result;
   }
 
-  /// Where there is no reference, or where it cannot follow the logits through a shift.
+  /// Where there is no reference, or where it could not follow a sequence.
   CaptureResult hold_to_ceiling() {
     const Workload& workload = context_.workload();
-    const bool is_followed = !workload.has_logits() ||
-                             !workload.script->has(Action::Kind::kShift) ||
-                             sides_[1].can(kTransparent);
-    if (!workload.has_logits() || (context_.has_reference() && is_followed)) {
+    const auto is_whole = [](const std::optional<ReferenceFindings>& findings) {
+      return findings && !findings->is_partial;
+    };
+    if (!workload.has_logits() || std::ranges::all_of(result_.reference, is_whole)) {
       return {};
     }
     context_.progress(0.7, "measuring where the difference leaps");
-    const Ceiling ceiling =
-        Ceiling::of(coarser_of(known_[0], known_[1]), workload.model->has_experts());
+    const Ceiling ceiling = Ceiling::of(coarser_of(known_[0], known_[1]), *workload.model);
     const std::optional<Violation> violation = check_ceiling(context_, sides_, ceiling, true);
     if (!violation) {
       return {};

@@ -127,8 +127,9 @@ void classify_by_layers(std::span<const NodeDifference> nodes, CaptureReport& re
                                       [](const NodeDifference& one) { return one.location.node; });
   const double relative = node == nodes.end() ? 0 : node->values().value_or(Difference{}).relative;
   explanation.cause = {first, {}, relative};
-  if (a && b && a->layers > 0 && b->layers > 0 && !report.tracing_hides) {
-    explanation.verdict = a->rounding == b->rounding ? Verdict::kRounding : Verdict::kPrecision;
+  if (const Verdict verdict = verdict_between(a, b);
+      verdict != Verdict::kDifferent && !report.tracing_hides) {
+    explanation.verdict = verdict;
     report.why_not.clear();
   }
   if (a && b && a->error && b->error) {

@@ -22,34 +22,6 @@ constexpr double kLocateSeconds = 30;
 /// For each side of each source other than the suspect.
 constexpr double kExampleSeconds = 0.4;
 
-/// A node with the inputs that it had in one evaluation, and what each of its rows stood for.
-struct NodeWithBatch {
-  std::shared_ptr<const OpInstance> instance;
-  std::string kernel;
-  std::vector<TraceRow> rows;
-  std::vector<ScriptEvent> events;
-  std::vector<ScriptEvent> batch_mates;
-};
-
-NodeWithBatch capture_whole(const Workload& workload, const Side& side, const NodeInRun& where) {
-  NodeWithBatch taken;
-  const auto capture = [&](const RunStep& step) -> std::optional<Capture> {
-    const auto visit = [&](const CapturedNode& node) {
-      taken = {node.instance, node.result.kernels.at(0), node.rows};
-      for (const TraceRow& row : node.rows) {
-        taken.events.push_back(step.event_of(row));
-        taken.batch_mates.push_back(step.batch_mates_of(step.tokens[step.row_of(row)].slot));
-      }
-    };
-    return step.index == where.step ? std::optional(Capture{{}, true, where.node, visit})
-                                    : std::nullopt;
-  };
-  run(workload, side, {.capture = capture, .on_step = [&](const RunStep& step) {
-                         return step.index < where.step;
-                       }});
-  return taken;
-}
-
 class Explainer {
  public:
   Explainer(const Both<Workload>& workloads, const Both<Setup>& setups, Engines& engines,
@@ -311,15 +283,23 @@ class Explainer {
     reproduce({suspect, Verdict::kRace, side}, {});
   }
 
-  /// Repeats single nodes, and reports a race at the first that varies.
-  bool meets_race(const Replay& replay, const Suspect* suspect) {
+  /// Reports a race if a further whole run of a side has left its usual trace.
+  bool follows_stray_run(const Both<std::optional<NodeDifference>>& strays) {
     for (const size_t side : kSides) {
-      if (const std::optional<NodeDifference>& node = replay.races[side]) {
+      if (const std::optional<NodeDifference>& node = strays[side]) {
         ++result_.sides[side].whole.runs;
         ++result_.sides[side].whole.odd;
         follow_race(*node, side);
         return true;
       }
+    }
+    return false;
+  }
+
+  /// Repeats single nodes, and reports a race at the first that varies.
+  bool meets_race(const Replay& replay, const Suspect* suspect) {
+    if (follows_stray_run(replay.races)) {
+      return true;
     }
     const auto varies = [&](const Suspect& node, double seconds) {
       repeat_suspect(node, seconds);
@@ -342,8 +322,24 @@ class Explainer {
   }
 
   void explain_by_replay() {
-    const Both<std::optional<Violation>> of_layers = check_reference(
-        context_, sides_, {repeaters_[0].declared(), repeaters_[1].declared()}, {}, result_);
+    Both<Trace> layers;
+    Both<std::optional<NodeDifference>> strays;
+    for (size_t side = 0; side < sides_.size() && context_.has_reference(); ++side) {
+      layers[side] = record(context_.workload(), sides_[side], {{Watch::Nodes::kAll, true}}).trace;
+      strays[side] = first_difference(*traces()[side], layers[side]);
+    }
+    if (follows_stray_run(strays)) {
+      return;
+    }
+    // The plain run is made anew only where it has other bits than the traced one.
+    const auto runs_of = [&](size_t side) {
+      return result_.sides[side].tracing_changes_it ? RunsOfText{}
+                                                    : RunsOfText{&layers[side], &layers[side]};
+    };
+    const Both<std::optional<Violation>> of_layers =
+        check_reference(context_, sides_, {repeaters_[0].declared(), repeaters_[1].declared()}, {},
+                        {runs_of(0), runs_of(1)}, result_);
+    layers = {};
     std::vector<Violation> wrong;
     for (const std::optional<ReferenceFindings>& findings : result_.reference) {
       std::ranges::copy(findings.value_or(ReferenceFindings{}).violations,
@@ -443,7 +439,7 @@ class Explainer {
     }
     if (both_can(kOps)) {
       if (found.suspect) {
-        explain_alone(*found.suspect);
+        explain_alone(context_, sides_, *found.suspect, result_);
       }
       return;
     }
@@ -461,65 +457,6 @@ class Explainer {
     } else if (!two_engines) {
       find_switches_of_both(context_, sides_, result_);
     }
-  }
-
-  /// Explains one node of a scenario on the inputs that it had, a row at a time against all at
-  /// once.
-  void explain_alone(const NodeInRun& where) {
-    const Side& side = sides_[where.side];
-    const NodeWithBatch node = capture_whole(context_.workloads[where.side], side, where);
-    ExplainOptions options = context_.options;
-    options.needs_two_setups = false;
-    options.on_progress = [&](double share, const std::string& step) {
-      context_.progress(0.8 + 0.2 * share, step);
-    };
-    if (node.kernel != options.forced_kernel) {
-      options.forced_kernel.clear();  // It is some other node's.
-    }
-    Engines engines(options.engine_options());
-    const Workload workload{where.node, node.instance};
-    merge(
-        explain({workload, workload},
-                {sides_[0].setup, side.with_batch(std::ssize(node.rows)).setup}, engines, options),
-        node);
-  }
-
-  void merge(const Explanation& alone, const NodeWithBatch& node) {
-    ScenarioReport scenario = result_.scenario.value_or(ScenarioReport{});
-    scenario.explains_node = true;
-    result_.verdict = std::max(result_.verdict, alone.verdict);
-    result_.repeated_node = alone.repeated_node;
-    for (const size_t side : kSides) {
-      result_.sides[side].node = alone.sides[side].node;
-      result_.sides[side].whole.odd += alone.sides[side].whole.odd > 0 ? 1 : 0;
-    }
-    if (alone.first && result_.first && result_.first->location.node == alone.subject) {
-      const Location location = result_.first->location;
-      result_.first = alone.first;
-      result_.first->location = location;
-    }
-    if (alone.fault) {
-      const Location& location = alone.fault->node.location;
-      result_.fault = alone.fault;
-      result_.fault->node.location = location.at(node.rows.at(location.position));
-      result_.cause = {result_.fault->node.location, alone.fault->sides,
-                       alone.cause.value_or(CauseReport{}).relative};
-      scenario.event = alone.fault->sides[0] ? ScriptEvent{} : node.events.at(location.position);
-    } else if (alone.first) {
-      // The difference needs only this batch, so report the batch and not an earlier event.
-      scenario.event = node.batch_mates.at(alone.first->location.position);
-    } else {
-      result_.notes.push_back(fmt::format(
-          "Alone, {} is right and the same on both sides: it depends on something besides its "
-          "inputs, such as the cache slot, the plan around it or stale memory.",
-          alone.subject));
-    }
-    result_.scenario = std::move(scenario);
-    result_.axes = alone.axes;
-    result_.sources = alone.sources;
-    result_.errors = alone.errors;
-    result_.orders = alone.orders;
-    result_.reproducer = alone.reproducer;
   }
 
   ExplainContext context_;

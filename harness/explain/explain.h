@@ -45,6 +45,7 @@ struct ExplainRequest {
   std::vector<std::string> notes;
   /// Of a recorded result that has moved since its baseline.
   std::optional<std::pair<Verdict, std::string>> moved;
+  std::optional<int64_t> chunk;  ///< In which it failed.
 };
 
 /// `source` is a folder of results, a case file or a suite. `name` may be empty if there is one

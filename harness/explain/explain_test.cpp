@@ -214,17 +214,22 @@ TEST(Explain, CatchesARaceAtALaterSource) {
   EXPECT_EQ(found.sides[1].whole.odd, 0);
 }
 
-/// After its two whole runs, the side goes wrong in the replay and in the run that checks on that.
+/// After its two whole runs, the side goes wrong in the run whose layers are checked; or in the
+/// replay and in the run that checks on that.
 TEST(Explain, CallsItARaceWhenALaterRunStrays) {
-  const auto third_and_fourth = [calls = std::make_shared<int>()](const KernelCall& /*call*/) {
-    ++*calls;
-    return *calls == 3 || *calls == 4;
-  };
-  const Explanation found =
-      explain_tiny(planted::plant("blk.1.ffn_up", third_and_fourth, planted::sum_backwards),
-                   setups("backend=cpu", "backend=suspect"));
-  EXPECT_THAT(headline(found),
-              HasSubstr("race: side B differs from itself in 1 of 3 runs, first at blk.1.ffn_up"));
+  for (const auto& [first, last] : {std::pair(3, 3), std::pair(4, 5)}) {
+    const auto strays = [first = first, last = last,
+                         calls = std::make_shared<int>()](const KernelCall& /*call*/) {
+      ++*calls;
+      return *calls >= first && *calls <= last;
+    };
+    const Explanation found =
+        explain_tiny(planted::plant("blk.1.ffn_up", strays, planted::sum_backwards),
+                     setups("backend=cpu", "backend=suspect"));
+    EXPECT_THAT(
+        headline(found),
+        HasSubstr("race: side B differs from itself in 1 of 3 runs, first at blk.1.ffn_up"));
+  }
 }
 
 TEST(Explain, TellsStaleMemoryFromARace) {

@@ -8,21 +8,15 @@ namespace {
 
 using Nodes = Watch::Nodes;
 
-std::optional<Violation> compare_with(
-    const ExplainContext& context, const Both<Side>& sides, const Watch& watch,
-    const std::function<std::optional<Violation>(const TraceComparator&)>& check) {
-  const Trace a = record(context.workloads[0], sides[0], {watch}).trace;
-  if (std::optional<Violation> constant = find_constant_logits(a)) {
-    return constant;
-  }
-  TraceComparator comparator(&context.pool());
-  comparator.keep_rows();
-  comparator.against(a);
-  run(context.workloads[1], sides[1], {.watch = watch, .on_step = [&](const RunStep& step) {
-                                         comparator.add(step.trace);
-                                         return true;
-                                       }});
-  return check(comparator);
+std::optional<Violation> compare_with(const ExplainContext& context, const Both<Side>& sides,
+                                      const Watch& watch, const DifferenceCheck& check) {
+  const auto workload = [&](size_t side) {
+    const Workload& own = context.workloads[side];
+    return watch.nodes == Nodes::kResults ? with_every_output(own).value_or(own) : own;
+  };
+  const Trace a = record(workload(0), sides[0], {watch}).trace;
+  const std::optional<Violation> constant = find_constant_logits(a);
+  return constant ? constant : check_run_against(a, workload(1), sides[1], watch, check);
 }
 
 }  // namespace
@@ -30,6 +24,7 @@ std::optional<Violation> compare_with(
 Both<std::optional<Violation>> check_reference(ExplainContext& context, const Both<Side>& sides,
                                                const Both<KnownPrecisions>& known,
                                                std::span<const Both<TraceRow>> last_tokens,
+                                               const Both<RunsOfText>& runs,
                                                Explanation& explanation) {
   Both<std::optional<Violation>> first;
   for (size_t side = 0; side < sides.size() && context.has_reference(); ++side) {
@@ -38,7 +33,7 @@ Both<std::optional<Violation>> check_reference(ExplainContext& context, const Bo
         context.workload().is_scenario()
             ? context.references[side].check_sequences(sides[side], known[side],
                                                        tokens_of(last_tokens, side))
-            : context.references[1].check_text(sides[side], known[side]));
+            : context.references[1].check_text(sides[side], known[side], runs[side]));
     if (!findings.violations.empty()) {
       // A node's check has the better message, and its layer's knows where the fault starts.
       Violation& violation = first[side].emplace(findings.violations.front());

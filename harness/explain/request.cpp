@@ -82,10 +82,34 @@ Setup counterpart(const Result& result, const std::vector<Result>& results) {
   return std::ranges::max_element(results, {}, fitness)->setup;
 }
 
+/// The entry of a night's changes.json, if the case has regressed there with no failed check.
+std::optional<JsonValue> growth_since_last_night(const fs::path& folder, const std::string& name) {
+  if (!path_exists(folder / "changes.json")) {
+    return std::nullopt;
+  }
+  const JsonValue document = JsonValue::read(folder / "changes.json");
+  for (const JsonValue& change : document["changes"].list()) {
+    if (change["case"].text() == name && change["kind"].text() == "drift_grew" &&
+        change["regression"].flag()) {
+      return change;
+    }
+  }
+  return std::nullopt;
+}
+
 ExplainRequest from_results(const fs::path& folder, const std::string& name) {
   const Report report = read_results(JsonValue::read(folder / "results.json"));
   const std::string chosen = choose_case(folder, name, case_names(report, !name.empty()));
-  return with_context(folder.string(), [&] { return request_about(report, chosen, {}); });
+  const std::optional<JsonValue> growth = growth_since_last_night(folder, chosen);
+  const std::optional<std::string> family = growth && report.count(Status::kFailed) == 0
+                                                ? std::optional((*growth)["family"].text())
+                                                : std::nullopt;
+  ExplainRequest request =
+      with_context(folder.string(), [&] { return request_about(report, chosen, family); });
+  if (growth && !request.moved) {
+    request.moved = {Verdict::kUnexplained, (*growth)["detail"].text()};
+  }
+  return request;
 }
 
 /// Throws Unavailable if the machine can run none.
@@ -172,6 +196,7 @@ ExplainRequest request_about(const Report& report, const std::string& name,
   if (result.status == Status::kFailed) {
     request.notes.push_back("The recorded result failed with " + reason + ".");
   }
+  request.chunk = result.measured->failed_chunk;
   const std::set<CheckKind> failed = result.failed_checks();
   const GoldenState golden = result.measured->golden.value_or(GoldenState{});
   if (failed.contains(CheckKind::kMovement) || failed.contains(CheckKind::kGrowth) ||
@@ -210,8 +235,8 @@ Explanation explain_case(const ExplainRequest& request, ExplainOptions options) 
   Engines engines(options.engine_options());
   const CaseInput input(test_case, request.seed, engines, setups);
   const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
-  int64_t first = 0;
-  while (input.chunks() > count && first < input.chunks() &&
+  int64_t first = request.chunk.value_or(0) / count * count;
+  while (!request.chunk && input.chunks() > count && first < input.chunks() &&
          !logits_differ(input.window(first, count), setups, engines, options)) {
     first += count;
   }

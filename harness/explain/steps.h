@@ -288,6 +288,13 @@ struct CaptureResult {
 CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>& sides,
                                   Explanation& explanation);
 
+// node_alone.cpp
+
+/// Explains one node of a scenario on the inputs that it had, a row at a time against all at once,
+/// and adds that to the scenario's explanation.
+void explain_alone(ExplainContext& context, const Both<Side>& sides, const NodeInRun& where,
+                   Explanation& explanation);
+
 // classes.cpp: what captured nodes say of a difference that is no fault.
 
 /// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node
@@ -301,10 +308,12 @@ void classify_captured(const Both<std::vector<CheckedToken>>& tokens,
 
 // reference.cpp: all of each side's results, against the float64 model or else against each other.
 
-/// `last_tokens` are those of a scenario's sequences. Gives the first violation of each side.
+/// `last_tokens` are those of a scenario's sequences, and `runs` those of a text that the caller
+/// has made. Gives the first violation of each side.
 Both<std::optional<Violation>> check_reference(ExplainContext& context, const Both<Side>& sides,
                                                const Both<KnownPrecisions>& known,
                                                std::span<const Both<TraceRow>> last_tokens,
+                                               const Both<RunsOfText>& runs,
                                                Explanation& explanation);
 
 /// Whether the sides' difference is over the ceiling. If it leaps in a layer and they are to be

@@ -26,11 +26,11 @@ std::string evidence_sentence(const Explanation& found, const CaptureReport& rep
                "under the ceiling";
 }
 
-/// "by 2e-07 from position 3 on".
+/// "by a relative 2e-07, first at position 3".
 std::string size_phrase(const Explanation& found, const CauseReport& cause) {
-  return fmt::format("{}from {} on",
+  return fmt::format("{}first at {}",
                      cause.relative > 0 && std::isfinite(cause.relative)
-                         ? fmt::format("by {} ", figure(cause.relative))
+                         ? fmt::format("by a relative {}, ", figure(cause.relative))
                          : "",
                      token_phrase(found, cause.location.sequence, cause.location.position));
 }
@@ -118,8 +118,8 @@ std::string captured_cause(const Explanation& found, const CaptureReport& report
         "{} the logits, but not while the nodes are watched, so the node is not known", changes);
   }
   if (found.verdict == Verdict::kDifferent) {
-    return fmt::format("{} the result, first at {}, which was not checked: {}", changes, first,
-                       report.why_not);
+    return fmt::format("{} the result, first at {}. That node was not checked on its own: {}",
+                       changes, first, report.why_not);
   }
   const CauseReport cause = found.cause.value_or(CauseReport{});
   const std::string size = size_phrase(found, cause);
@@ -158,7 +158,7 @@ std::string answer(const Explanation& explanation) {
   }
   if (explanation.moved) {
     return fmt::format(
-        "the result is not that of its baseline: {}. Its setups show no fault between them today, "
+        "the result is not what it was: {}. Its setups show no fault between them today, "
         "so the change came with what has changed since then.",
         *explanation.moved);
   }

@@ -86,7 +86,9 @@ void add_moves(Group group, const Changes& changes, Page& page) {
   }
   page.table(table);
   for (const Change& change : Group(sorted).first(table.rows.size())) {
-    if (change.movement && (change.kind == ChangeKind::kBitsMoved)) {
+    if (change.movement &&
+        change.kind ==
+            (change.movement->is_rounding() ? ChangeKind::kBitsMoved : ChangeKind::kDriftGrew)) {
       const std::string gap = change.gap ? "; the gap went from " + move_text(change.gap) : "";
       page.paragraph(
           fmt::format("In {}, {}{}.", place_of(change), change.movement->to_string(), gap));

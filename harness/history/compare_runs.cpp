@@ -63,9 +63,10 @@ std::optional<Movement> largest_movement(const std::vector<MeasuredPair>& moved)
   for (const MeasuredPair& both : moved) {
     if (both.before.fingerprint && both.after.fingerprint) {
       const Movement one = Movement::between(*both.before.fingerprint, *both.after.fingerprint);
-      largest = largest && largest->relative * one.tolerance >= one.relative * largest->tolerance
-                    ? largest
-                    : one;
+      const auto gravity = [](const Movement& movement) {
+        return std::pair(!movement.is_rounding(), movement.relative / movement.tolerance);
+      };
+      largest = largest && gravity(*largest) >= gravity(one) ? largest : one;
     }
   }
   return largest;
@@ -90,16 +91,19 @@ std::optional<Move> move_of(const std::vector<MeasuredPair>& pairs, const std::s
   return move;
 }
 
-/// Why the new bits are no regression, if someone has stored them or a variance covers them.
+/// Why the new bits are no regression, if someone has stored them or a variance covers them. No
+/// variance covers a movement that rounding cannot account for.
 std::optional<std::string> acceptance_of(const std::vector<MeasuredPair>& moved,
                                          bool needs_reason) {
+  const bool is_rounding = largest_movement(moved).value_or(Movement{}).is_rounding();
   std::optional<std::string> accepted;
   for (const MeasuredPair& both : moved) {
     const GoldenState golden = both.after.golden.value_or(GoldenState{});
     const std::optional<VarianceNote>& variance = both.pair.after.variance;
     const bool measured_against_it =
         std::ranges::count(both.after.checks, CheckKind::kVariance, &Check::kind) > 0;
-    if (variance && measured_against_it && both.pair.after.status == Status::kPassed) {
+    if (variance && measured_against_it && is_rounding &&
+        both.pair.after.status == Status::kPassed) {
       accepted = variance->reason;
     } else if (golden.state == GoldenStatus::kMatched && (golden.reason || !needs_reason)) {
       accepted =
@@ -424,7 +428,8 @@ void apply_allowances(const ChangeRules& rules, bool other_processor,
                       std::vector<Change>& changes) {
   for (Change& change : changes) {
     const bool follows_processor =
-        change.kind == ChangeKind::kDriftGrew || change.kind == ChangeKind::kCoverageLost;
+        (change.kind == ChangeKind::kDriftGrew || change.kind == ChangeKind::kCoverageLost) &&
+        change.movement.value_or(Movement{}).is_rounding();
     if (change.regression && rules.allowed.contains(change.kind)) {
       change.accepted = fmt::format("--allow {}", name_of(change.kind));
     } else if (change.regression && follows_processor && other_processor && rules.allow_processor) {

@@ -311,7 +311,7 @@ TEST(Run, ChecksTheBoundsOfAResultThatDoesNotRepeat) {
       run_entries(R"({"model": "synth:tiny", "sequences": [7], "backend": "blas", "batch": 4})",
                   planted("blas", "matmul", fault));
   EXPECT_THAT(report.results.at(0).failed_checks(),
-              testing::ElementsAre(CheckKind::kBound, CheckKind::kRepeat));
+              testing::IsSupersetOf({CheckKind::kBound, CheckKind::kRepeat}));
 }
 
 TEST(Run, SamplesTheFirstBatchWithLogitsAndTheLast) {

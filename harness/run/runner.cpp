@@ -67,9 +67,11 @@ class CaseRunner {
     const int64_t windows = setups_.size() == 0 ? 0 : ceil_div(input_.chunks(), window_chunks);
     double cost = 0;
     for (window_ = 0; window_ < windows; ++window_) {
-      first_chunk_ = static_cast<int32_t>(window_ * window_chunks);
-      start_window(input_.window(first_chunk_, window_chunks));
+      start_window(input_.window(window_ * window_chunks, window_chunks));
       for (size_t index = 0; index < setups_.size(); ++index) {
+        if (input_.chunks() > 1) {
+          tallies_[index].first_chunk = window_ * window_chunks;
+        }
         setups_.attempt(index, cost / (window_cost * static_cast<double>(windows)),
                         [&](const Side& side) { measure(side, tallies_[index]); });
         cost += relative_cost(setups_[index].setup);
@@ -133,7 +135,7 @@ class CaseRunner {
     const std::optional<Workload>& plain = input_.plain();
     const auto sketch = [&](const RunStep& step) {
       if (workload_.has_logits()) {
-        tally.add_to_sketch(step, first_chunk_);
+        tally.add_to_sketch(step);
       }
       return true;
     };
@@ -331,10 +333,6 @@ class CaseRunner {
   TraceComparator& comparator(std::optional<Drift>& drift, const SetupRun& other) {
     TraceComparator& made = comparator(drift, other.side.setup.to_string(), other.trace);
     drift->other = other.tally;
-    if (workload_.has_logits() &&
-        (!workload_.model->is_readable() || workload_.script->has(Action::Kind::kShift))) {
-      made.keep_rows();  // For the ceiling.
-    }
     return made;
   }
 
@@ -403,7 +401,8 @@ class CaseRunner {
                           .accuracy = result(tally.accuracy),
                           .bound = tally.bound,
                           .input = identity_.model,
-                          .scenario = tally.scenario};
+                          .scenario = tally.scenario,
+                          .failed_chunk = tally.failed_chunk};
     if (tally.op_accuracy) {
       measured.accuracy = {"float64", *tally.op_accuracy};
     }
@@ -477,7 +476,6 @@ class CaseRunner {
   std::optional<Trace> truth_;
   std::optional<OracleSample> op_sample_;
   std::vector<double> op_truth_;
-  int32_t first_chunk_ = 0;
   std::optional<WindowChecks> window_checks_;
   /// What setups are compared with: the run of a family's smallest batch, or its plain run.
   std::shared_ptr<SetupRun> first_;

@@ -138,9 +138,13 @@ void Tally::add_findings(const RunFindings& findings, const Workload& workload) 
 void Tally::add_violation(const Violation& violation, const Workload& workload) {
   const std::string& node = violation.location.node;
   const bool names_node = node.empty() || workload.op || violation.message.starts_with(node);
-  check(violation.check,
-        fmt::format("{}{}{}", names_node ? "" : node + ": ", violation.message,
-                    workload.is_scenario() ? " (" + violation.event.words + ")" : ""));
+  std::string place = workload.is_scenario() ? " (" + violation.event.words + ")" : "";
+  if (first_chunk) {
+    const int64_t chunk = *first_chunk + std::max(violation.location.sequence, 0);
+    failed_chunk = failed_chunk.value_or(chunk);
+    place = fmt::format(" (chunk {})", chunk + 1);
+  }
+  check(violation.check, (names_node ? "" : node + ": ") + violation.message + place);
 }
 
 void Tally::add_reference(const ReferenceFindings& findings, const Workload& workload) {
@@ -156,14 +160,14 @@ void Tally::add_reference(const ReferenceFindings& findings, const Workload& wor
   (reference ? *reference : reference.emplace()).merge(findings);
 }
 
-void Tally::add_to_sketch(const RunStep& step, int32_t first_chunk) {
+void Tally::add_to_sketch(const RunStep& step) {
   const TracedNode* logits = step.trace.logits();
   for (size_t index = 0, output = 0; index < step.tokens.size(); ++index) {
     const ScriptToken& entry = step.tokens[index];
     const TraceRow& row = step.trace.tokens[index];
     if (entry.output && entry.drawn < 0 && row.key != TraceRow::kUnmatched) {
       sketch.add(logits->row(static_cast<int64_t>(output)),
-                 math::mix(first_chunk + row.sequence + 1) + row.position);
+                 math::mix(first_chunk.value_or(0) + row.sequence + 1) + row.position);
     }
     output += entry.output ? 1 : 0;
   }
@@ -173,14 +177,7 @@ void Tally::add_to_sketch(const RunStep& step, int32_t first_chunk) {
 Verdict Tally::verdict_on(const Drift& difference) const {
   const Tally& other = *difference.other;
   const bool differs = difference.comparator.first().has_value();
-  Verdict verdict = Verdict::kIdentical;
-  if (differs && reference && other.reference && reference->layers > 0 &&
-      other.reference->layers > 0) {
-    verdict =
-        reference->rounding == other.reference->rounding ? Verdict::kRounding : Verdict::kPrecision;
-  } else if (differs) {
-    verdict = Verdict::kDifferent;
-  }
+  Verdict verdict = differs ? verdict_between(reference, other.reference) : Verdict::kIdentical;
   for (const Tally* tally : {this, differs ? &other : this}) {
     for (const auto& [kind, failure] : tally->checks) {
       verdict = failure.empty() ? verdict : std::max(verdict, verdict_of(kind));

@@ -25,6 +25,11 @@ struct Drift {
 /// Of a scenario's run.
 ScenarioFigures scenario_figures(const std::string& kind, const RunSummary& summary);
 
+struct DifferenceSizes {
+  double peak = 0;
+  double median = 0;
+};
+
 struct Tally {
   Description engine;
   Digest results;
@@ -50,7 +55,9 @@ struct Tally {
   KnownPrecisions declared;
   KnownPrecisions found;  ///< By the checks of its nodes.
   std::optional<ReferenceFindings> reference;
-  double checked_peak = 0;  ///< The largest drift or gap of a window that was checked.
+  DifferenceSizes checked;              ///< The largest drift or gap of a window that was checked.
+  std::optional<int64_t> first_chunk;   ///< Of the current window, if the text has several.
+  std::optional<int64_t> failed_chunk;  ///< That of the first violation.
   Sketch sketch;
   /// The checks that were made, each with its first failure or with nothing.
   std::map<CheckKind, std::string> checks;
@@ -65,7 +72,7 @@ struct Tally {
   void add_violation(const Violation& violation, const Workload& workload);
   void add_reference(const ReferenceFindings& findings, const Workload& workload);
   /// Drawn tokens are left out, since they may change.
-  void add_to_sketch(const RunStep& step, int32_t first_chunk);
+  void add_to_sketch(const RunStep& step);
   KnownPrecisions precisions() const { return known_precisions(declared, found); }
   /// Of a drift or a gap.
   Verdict verdict_on(const Drift& difference) const;

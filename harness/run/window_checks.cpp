@@ -7,8 +7,24 @@
 namespace lockstep {
 namespace {
 
-double peak_of(const std::optional<Drift>& difference) {
-  return difference ? difference->comparator.peak() : 0;
+/// Of the window that has just been compared: the most that a row differs, and that the median row
+/// of a node does.
+DifferenceSizes sizes_of(const Tally& tally) {
+  DifferenceSizes sizes;
+  for (const std::optional<Drift>* difference : {&tally.drift, &tally.gap}) {
+    for (const NodeDifference& node :
+         *difference ? (*difference)->comparator.nodes() : std::vector<NodeDifference>{}) {
+      std::vector<double> rows(node.by_row.size());
+      std::ranges::transform(node.by_row, rows.begin(), &RowDifference::relative);
+      sizes = {std::max(sizes.peak, rows.empty() ? 0 : std::ranges::max(rows)),
+               std::max(sizes.median, quantile(rows, 0.5))};
+    }
+  }
+  return sizes;
+}
+
+Ceiling ceiling_of(const SetupRun& a, const SetupRun& b) {
+  return Ceiling::of(coarser_of(a.tally->precisions(), b.tally->precisions()), *a.workload.model);
 }
 
 void report_unfitting(std::span<const CheckedToken> tokens, std::span<const CheckedToken> others,
@@ -33,13 +49,30 @@ void WindowChecks::check_against_reference(const SetupRun& run) {
 
 void WindowChecks::check_difference(const SetupRun& run, const Drift& difference,
                                     const SetupRun& other) {
-  const Ceiling ceiling =
-      Ceiling::of(coarser_of(run.tally->precisions(), other.tally->precisions()),
-                  workload_.model->has_experts());
-  if (const std::optional<Violation> violation = check_ceiling(difference.comparator, ceiling)) {
+  if (const std::optional<Violation> violation =
+          check_ceiling(difference.comparator, ceiling_of(run, other))) {
     run.tally->add_violation(*violation, workload_);
   }
   run.tally->check(CheckKind::kCeiling, "");
+}
+
+/// Without layers, a token shows a fault of its own only in its logits.
+void WindowChecks::check_unscored_tokens(const SetupRun& run, const SetupRun& other) {
+  const std::optional<Workload> whole = with_every_output(workload_);
+  if (!whole || (run.trace.nodes.size() > 1 && other.trace.nodes.size() > 1)) {
+    return;
+  }
+  const Watch watch{.values = true};
+  if (every_output_.first != other.tally) {
+    every_output_ = {other.tally, record(*whole, other.side, {watch}).trace};
+  }
+  const auto over = [&](const TraceComparator& comparator) {
+    return check_ceiling(comparator, ceiling_of(run, other));
+  };
+  if (const std::optional<Violation> violation =
+          check_run_against(every_output_.second, *whole, run.side, watch, over)) {
+    run.tally->add_violation(*violation, workload_);
+  }
 }
 
 /// In both runs, so that each sample has the values that differ most.
@@ -71,9 +104,13 @@ void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, cons
 /// The first window is always checked, and a later one if it differs twice as much as any that was.
 void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const SetupRun* gap) {
   Tally& tally = *run.tally;
-  const double peak = std::max(peak_of(tally.drift), peak_of(tally.gap));
-  const bool is_due = is_first_ || every_node_ || peak > 2 * tally.checked_peak;
-  tally.checked_peak = is_due ? peak : tally.checked_peak;
+  const DifferenceSizes sizes = sizes_of(tally);
+  DifferenceSizes& checked = tally.checked;
+  const bool is_due = is_first_ || every_node_ || sizes.peak > 2 * checked.peak ||
+                      sizes.median > 2 * checked.median;
+  if (is_due) {
+    checked = {std::max(checked.peak, sizes.peak), std::max(checked.median, sizes.median)};
+  }
   const SetupRun& other = gap != nullptr ? *gap : drift;
   if (has_one_engine(run, other)) {
     report_unfitting(run.tokens, other.tokens, run);
@@ -97,6 +134,9 @@ void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const 
       check_nodes_at(difference->comparator.suspects(), run, other);
     }
     check_difference(run, *difference, other);
+    if (is_due) {
+      check_unscored_tokens(run, other);
+    }
   }
 }
 
@@ -136,8 +176,7 @@ void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun
         reference_.check_sequences(side, tally.precisions(), tokens_of(drift.suspects(), 1)),
         workload_);
   }
-  // After a shift the reference needs the layers, and cannot follow the logits from the tokens.
-  if (workload_.script->has(Action::Kind::kShift) && !side.can(Capability::kTransparent)) {
+  if (tally.reference && tally.reference->is_partial) {
     check_difference(run, *tally.drift, run);
   }
 }
@@ -158,15 +197,12 @@ void add_rounding_figures(const Tally& tally, SharedModel& model, Measurements& 
   if (measured.gradients) {
     return;
   }
-  // An engine that tells nothing of its precision has not earned the coarsest one's ceiling.
-  KnownPrecisions known = tally.precisions();
-  known.matmul =
-      known.matmul.value_or(reference ? reference->rounding.matmul : oracle::Precision::kF16);
-  const double rounding = envelope ? kEnvelopesOfMovement * *envelope
-                                   : Ceiling::of(known, model.has_experts()).relative;
+  const double rounding =
+      envelope ? kEnvelopesOfMovement * *envelope : Ceiling::of(tally.precisions(), model).relative;
   measured.fingerprint = {
       tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
-      measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt};
+      measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt,
+      measured.reference ? std::optional(measured.reference->precision) : std::nullopt};
 }
 
 }  // namespace lockstep

@@ -252,9 +252,7 @@ void TraceComparator::note_peak(const Trace& part, std::span<const Match> matche
       const double size =
           visible(match.a->digests[a] != match.b->digests[b], match.relative[index]);
       const Both<TraceRow> tokens = {reference_->rows_of(*match.a)[a], part.rows_of(*match.b)[b]};
-      if (keeps_rows_) {
-        match.difference->by_row.push_back({tokens, size});
-      }
+      match.difference->by_row.push_back({tokens, size});
       if (size > peak()) {
         peaks_.resize(earlier);
         peaks_.emplace_back(size, tokens);
@@ -272,9 +270,12 @@ void TraceComparator::add_logits(const Trace& part, const Match& match) {
   softmax_->prepare(*match.a, rows[0], *pool_);
   softmax_->prepare(*match.b, rows[1], *pool_);
   std::vector<double> divergences(match.pairs.size());
+  const std::span<RowDifference> added =
+      std::span(match.difference->by_row).last(match.pairs.size());
   pool_->for_each(std::ssize(divergences), [&](int64_t index, int /*worker*/) {
     const auto [a, b] = match.pairs[index];
     if (match.a->digests[a] != match.b->digests[b]) {
+      added[index].relative = visible(true, centred_difference(match.b->row(b), match.a->row(a)));
       divergences[index] = kl_divergence(match.a->row(a), softmax_->of(*match.a, a).partition,
                                          match.b->row(b), softmax_->of(*match.b, b).partition);
     }

@@ -36,7 +36,8 @@ struct NodeDifference {
   /// into the reference's values.
   DifferenceMeter meter;
   Both<int64_t> widths{};
-  std::vector<RowDifference> by_row;  ///< Since the last reference, if the comparator keeps them.
+  /// Since the last reference, if the comparator has a pool. Logits count from their mean.
+  std::vector<RowDifference> by_row;
 
   std::optional<Difference> values() const;
 };
@@ -103,9 +104,6 @@ class TraceComparator {
                            std::shared_ptr<SoftmaxCache> softmax = std::make_shared<SoftmaxCache>())
       : pool_(pool), alignment_(alignment), softmax_(std::move(softmax)) {}
 
-  /// Makes it keep the difference of each row that has values.
-  void keep_rows() { keeps_rows_ = true; }
-
   /// For the parts from now on, during which `reference` must live. The figures carry over.
   TraceComparator& against(const Trace& reference);
 
@@ -163,7 +161,6 @@ class TraceComparator {
 
   ThreadPool* pool_;
   Alignment alignment_;
-  bool keeps_rows_ = false;
   std::shared_ptr<SoftmaxCache> softmax_;
 
   const Trace* reference_ = nullptr;

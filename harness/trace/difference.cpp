@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "engine/base/error.h"
 #include "engine/math/row_digest.h"
@@ -91,6 +92,23 @@ Difference DifferenceMeter::result() const {
                  static_cast<double>(std::max<int64_t>(result.values, 1));
   result.relative = ratio_of_norms(error_squares_, reference_squares_);
   return result;
+}
+
+double centred_difference(std::span<const float> values, std::span<const float> reference) {
+  const auto mean_of = [](std::span<const float> row) {
+    return std::reduce(row.begin(), row.end(), 0.0, std::plus<double>()) /
+           static_cast<double>(row.size());
+  };
+  const double mean = mean_of(reference);
+  const double offset = mean_of(values) - mean;
+  double errors = 0;
+  double sizes = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double error = double{values[i]} - reference[i] - offset;
+    errors += error * error;
+    sizes += (reference[i] - mean) * (reference[i] - mean);
+  }
+  return errors == 0 ? 0 : std::sqrt(errors / sizes);
 }
 
 double visible(bool differs, double relative) {

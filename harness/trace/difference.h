@@ -56,6 +56,10 @@ Difference compare(std::span<const float> values, std::span<const Reference> ref
   return meter.result();
 }
 
+/// The relative difference of two rows of logits, each counted from its mean, so that
+/// log-probabilities are as good as logits.
+double centred_difference(std::span<const float> values, std::span<const float> reference);
+
 /// A relative difference that is zero only for the same bits: the two zeros differ by nothing.
 double visible(bool differs, double relative);
 

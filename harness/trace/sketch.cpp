@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/core.h>
 
@@ -24,10 +25,12 @@ void Sketch::add(std::span<const float> logits, uint64_t key) {
   while (signs_.size() < logits.size()) {
     signs_.push_back(sign_of(signs_.size() + 1));
   }
+  const double mean = std::reduce(logits.begin(), logits.end(), 0.0, std::plus<double>()) /
+                      static_cast<double>(logits.size());
   std::array<double, kSums> parts{};
   for (size_t first = 0; first < logits.size(); first += kSums) {
     for (size_t i = 0; i < std::min(kSums, logits.size() - first); ++i) {
-      parts[i] += signs_[first + i] * logits[first + i];
+      parts[i] += signs_[first + i] * (logits[first + i] - mean);
     }
   }
   sums_.resize(kSums);

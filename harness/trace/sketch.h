@@ -1,6 +1,6 @@
 // A few numbers that stand for all the logits of a run. Each is a sum of logits with random signs
 // (a count sketch), so the distance between two sketches estimates that between the logits to about
-// 10%, wherever they differ.
+// 10%, wherever they differ. Logits count from their row's mean.
 #pragma once
 
 #include <cstdint>

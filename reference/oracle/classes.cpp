@@ -106,7 +106,14 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
     truth = widened(truth, matmul.of(magnitudes(shared), doubts, {}), 1);
   }
   // Beside such a scale stands the block's sum, in F16 too.
-  return widened(truth, matmul.of(magnitudes(shared), magnitudes(rounded), {}), 2 * kF16Unit);
+  Array sums = x;
+  for (size_t first = 0; first < x.values.size(); first += blocks.size) {
+    const auto block =
+        std::span(blocks.unrounded_sums ? x.values : rounded.values).subspan(first, blocks.size);
+    const double sum = std::reduce(block.begin(), block.end());
+    std::fill_n(&sums.values[first], blocks.size, std::abs(sum) / static_cast<double>(blocks.size));
+  }
+  return widened(truth, matmul.of(magnitudes(shared), sums, {}), 2 * kF16Unit);
 }
 
 Array truncated(Array array) {
@@ -169,6 +176,7 @@ PrecisionClasses matmul_classes(const MatmulRequest& matmul, bool f16_outputs) {
   add_int8(Precision::kInt8, {32, true});
   add_int8(Precision::kInt8F32Scale, {32, false});
   add_int8(Precision::kInt8Blocks256, {256, false});
+  add_int8(Precision::kInt8Rows, {static_cast<size_t>(terms), false});
   if (!matmul.weight().offsets.empty() || !matmul.weight().minima.empty()) {
     add_int8(Precision::kInt8UnroundedSums, {32, true, true});
   }

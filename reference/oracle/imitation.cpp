@@ -58,7 +58,8 @@ void Imitation::round(Array& array, Precision precision) const {
 void Imitation::round_to_int8(Array& x, DType weight_type) const {
   // With unrounded sums an error meets a weight's stored integer, which is not centred on zero.
   const double gain = precision_ == kInt8UnroundedSums && weight_type != DType::kQ8_0 ? 3 : 1;
-  const int64_t size = precision_ >= kInt8Blocks256 ? info(weight_type).block_size : kBlockSize;
+  const int64_t blocks = precision_ >= kInt8Blocks256 ? info(weight_type).block_size : kBlockSize;
+  const int64_t size = precision_ == kInt8Rows ? x.width() : blocks;
   for (int64_t first = 0; first < std::ssize(x.values); first += size) {
     const std::span<double> block(&x.values[first], size);
     double largest = 0;

@@ -9,7 +9,7 @@
 namespace lockstep::oracle {
 
 std::string_view name_of(Precision precision) {
-  constexpr std::array<std::string_view, 12> kNames = {"f32",
+  constexpr std::array<std::string_view, 13> kNames = {"f32",
                                                        "f16 activations",
                                                        "tf32",
                                                        "f16",
@@ -20,7 +20,8 @@ std::string_view name_of(Precision precision) {
                                                        "int8/32 with an f32 scale",
                                                        "int8/32",
                                                        "int8/256",
-                                                       "int8/32 with unrounded sums"};
+                                                       "int8/32 with unrounded sums",
+                                                       "int8 by token"};
   return kNames[static_cast<size_t>(precision)];
 }
 

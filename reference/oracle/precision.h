@@ -23,6 +23,7 @@ enum class Precision : uint8_t {
   kInt8Blocks256,
   /// As kInt8, but the weights' offsets meet the sum of a block as it was before rounding.
   kInt8UnroundedSums,
+  kInt8Rows,  ///< One scale for all of a token.
 };
 
 std::string_view name_of(Precision precision);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <optional>
 
 #include "files.h"
@@ -26,10 +27,14 @@ inline std::optional<Json> rope_keys(const ggml_tensor* node) {
                {"stretch", 1 / scale},
                {"magnitude", real_parameter(node, 8) * (1 - yarn * std::log(scale) / 10)}};
   if (yarn == 1) {
-    std::array<float, 2> ramp{};
-    ggml_rope_yarn_corr_dims(integers[1], integers[4], base, real_parameter(node, 9),
-                             real_parameter(node, 10), ramp.data());
-    keys.update({{"ramp_start", ramp[0]}, {"ramp_end", std::max(ramp[1], ramp[0] + 0.001F)}});
+    // The pair that turns so many times in the context that the model was trained on.
+    const auto pair_with = [&](double turns) {
+      return integers[1] * std::log(integers[4] / (2 * std::numbers::pi * turns)) /
+             (2 * std::log(base));
+    };
+    const double start = std::max(std::floor(pair_with(real_parameter(node, 9))), 0.0);
+    const double end = std::min(std::ceil(pair_with(real_parameter(node, 10))), integers[1] - 1.0);
+    keys.update({{"ramp_start", start}, {"ramp_end", std::max(end, start + 0.001)}});
   }
   return keys;
 }

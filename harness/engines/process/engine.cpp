@@ -102,6 +102,9 @@ class ProcessSession final : public EngineSession {
     // Each file goes once it is read, so that it cannot pass for the next one.
     process_.checked("evaluate", [&] { take_nodes(read_trace(file), batch, rows, trace); });
     fs::remove(file);
+    if (const TracedNode* logits = trace.logits(); logits != nullptr && !logits->values.empty()) {
+      logits_format_ = std::min(logits_format_, oracle::storage_of(logits->values));
+    }
   }
 
   bool visit_nodes(const Capture& capture, const Trace& trace) override {
@@ -124,6 +127,7 @@ class ProcessSession final : public EngineSession {
   void summarise(RunSummary& summary) const override {
     summary.exact = process_.description().common.exact;
     summary.declared = process_.declared();
+    summary.declared.logits = logits_format_;
   }
 
   int64_t reuse_prefix(int32_t sequence, std::span<const Token> prompt) override {
@@ -283,6 +287,7 @@ class ProcessSession final : public EngineSession {
   SharedModel& model_;
   ThreadPool& pool_;
   SessionOptions options_;
+  oracle::Precision logits_format_ = oracle::Precision::kBf16;
   std::vector<std::string> kept_names_;
   std::vector<Content> sequences_;
   std::map<std::string, Content> saved_;

@@ -199,6 +199,7 @@ void fields(Visit& visit, Measurements& measured) {
   visit("digest", measured.digest);
   visit("layer_digests", measured.layer_digests);
   visit("checks", measured.checks);
+  visit("failed_chunk", measured.failed_chunk);
   visit("bound", measured.bound);
   visit("reference", measured.reference);
   visit("envelope", measured.envelope);

@@ -29,6 +29,7 @@ template <typename Visit>
 void fields(Visit& visit, Fingerprint& fingerprint) {
   visit("tolerance", fingerprint.tolerance);
   visit("perplexity", fingerprint.perplexity);
+  visit("precision", fingerprint.precision);
   visit("sketch", fingerprint.sketch);
 }
 
@@ -38,6 +39,7 @@ void fields(Visit& visit, Movement& movement) {
   visit("tolerance", movement.tolerance);
   visit("perplexity_before", movement.perplexity_before);
   visit("perplexity_after", movement.perplexity_after);
+  visit("precision_change", movement.precision_change);
 }
 
 }  // namespace lockstep

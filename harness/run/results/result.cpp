@@ -164,6 +164,13 @@ int64_t Report::count_not_compared() const {
       results, [](const Result& result) { return result.not_compared.has_value(); });
 }
 
+int64_t Report::count_held_to_ceiling() const {
+  return std::ranges::count_if(results, [](const Result& result) {
+    return result.status == Status::kPassed && !result.not_compared && result.measured &&
+           result.measured->fingerprint && !result.measured->reference;
+  });
+}
+
 bool Report::is_incomplete() const {
   return count(Status::kFailed) == 0 && std::ranges::count(results, true, &Result::incomplete) > 0;
 }
@@ -174,17 +181,32 @@ bool Report::passed() const {
 }
 
 Movement Movement::between(const Fingerprint& before, const Fingerprint& after) {
-  return {sketch_distance(before.sketch, after.sketch), before.tolerance, before.perplexity,
-          after.perplexity};
+  Movement movement{sketch_distance(before.sketch, after.sketch), before.tolerance,
+                    before.perplexity, after.perplexity};
+  if (before.precision && after.precision && before.precision != after.precision) {
+    movement.precision_change = fmt::format("{} to {}", *before.precision, *after.precision);
+  }
+  return movement;
+}
+
+/// A fault in the likeliest few logits hardly moves the rest, but moves the loss.
+bool Movement::is_rounding() const {
+  constexpr double kLossPerTolerance = 3;
+  const double loss = perplexity_before && perplexity_after
+                          ? std::abs(std::log(*perplexity_after / *perplexity_before))
+                          : 0;
+  return relative <= tolerance && loss <= kLossPerTolerance * tolerance;
 }
 
 std::string Movement::to_string() const {
-  const std::string logits = fmt::format(
-      "the logits moved by {:.2g}, where rounding accounts for {:.2g}", relative, tolerance);
-  return perplexity_before && perplexity_after
-             ? fmt::format("{}; perplexity went from {:.6g} to {:.6g}", logits, *perplexity_before,
-                           *perplexity_after)
-             : logits;
+  std::string text =
+      fmt::format("the logits moved by a relative {:.2g}, where rounding accounts for {:.2g}",
+                  relative, tolerance);
+  if (perplexity_before && perplexity_after) {
+    text += fmt::format("; perplexity went from {:.6g} to {:.6g}", *perplexity_before,
+                        *perplexity_after);
+  }
+  return precision_change ? text + "; the precision went from " + *precision_change : text;
 }
 
 std::map<std::string, std::string> hashes_of(const Measurements& measured) {

@@ -100,6 +100,7 @@ struct Fingerprint {
   std::vector<double> sketch;
   double tolerance = 0;  ///< The relative movement that rounding can account for.
   std::optional<double> perplexity;
+  std::optional<std::string> precision;
 };
 
 /// How far a result's logits are from an earlier one's.
@@ -108,9 +109,10 @@ struct Movement {
   double tolerance = 0;
   std::optional<double> perplexity_before;
   std::optional<double> perplexity_after;
+  std::optional<std::string> precision_change;  ///< "f32 to bf16".
 
   static Movement between(const Fingerprint& before, const Fingerprint& after);
-  bool is_rounding() const { return relative <= tolerance; }
+  bool is_rounding() const;
   /// "the logits moved by 0.31, where rounding accounts for 0.0012; perplexity went from 7 to 301".
   std::string to_string() const;
 };
@@ -204,6 +206,7 @@ struct Measurements {
   /// The relative error that its kind of rounding gives. Absent if its bits are the reference's.
   std::optional<double> envelope;
   std::optional<Fingerprint> fingerprint;
+  std::optional<int64_t> failed_chunk;  ///< From 0, of a text that has several.
 
   bool exact() const { return guarantee == Guarantee::kExact; }
   /// Whether its bits are the same on every machine. An external engine's exact ones are its own,
@@ -312,6 +315,8 @@ struct Report {
   void withdraw_conclusions();
   int64_t count(Status status) const;
   int64_t count_not_compared() const;
+  /// The passed results of models that could not be held to float64.
+  int64_t count_held_to_ceiling() const;
   /// Whether nothing failed, and some setup could not run to its end.
   bool is_incomplete() const;
   /// A run with no passed result has shown nothing, and does not pass; unless it is a shard to

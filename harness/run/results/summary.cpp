@@ -99,15 +99,13 @@ void add_failures(const Report& report, Page& page) {
     if (result.status == Status::kFailed && cases.size() < kFailuresShown &&
         cases.insert(result.case_name).second) {
       page.paragraph(fmt::format("FAILED {} with {}", result.case_name, result.setup.to_string()));
-      page.code(
-          fmt::format("{}\nreplay: {}", result.reason.value_or(""), result.replay.value_or("")));
+      page.code(result.reason.value_or("") + (result.replay ? "\nreplay: " + *result.replay : ""));
       --unseen;
     }
   }
   if (unseen > 0) {
-    page.paragraph(
-        fmt::format("{} more failures are in the results.json that --out or --json gives.",
-                    with_commas(unseen)));
+    page.paragraph(fmt::format("The results.json that --out or --json gives has {}.",
+                               counted(unseen, "more failure")));
   }
 }
 
@@ -208,7 +206,7 @@ std::string describe(const Report& report, const Family& family) {
 }
 
 /// What the family's verdicts rest on.
-std::string evidence_of(const Family& family) {
+std::string evidence_of(const Family& family, bool every_node) {
   std::set<CheckKind> made;
   std::set<std::string> precisions;
   ReferenceFigures worst;
@@ -223,7 +221,7 @@ std::string evidence_of(const Family& family) {
   }
   std::vector<std::string> parts;
   if (made.contains(CheckKind::kBound)) {
-    parts.emplace_back("a sample of the nodes");
+    parts.emplace_back(every_node ? "every node" : "a sample of the nodes");
   }
   if (worst.layer_ratio) {
     parts.push_back(
@@ -265,7 +263,8 @@ void add_family(const Report& report, const Family& family, Page& page) {
   page.table(chunks);
   page.paragraph(fmt::format("Drift against {}:", family.members.front().measured.drift.against));
   page.table(drift);
-  page.paragraph(evidence_of(family));
+  const JsonValue entry = JsonValue::parse(report.cases.front().entry, "the sweep's case");
+  page.paragraph(evidence_of(family, entry["every_node"].flag()));
 }
 
 /// One row for each family that has this figure.
@@ -364,11 +363,17 @@ std::string verdict_line(const Report& report) {
 }
 
 std::string counts_line(const Report& report) {
-  const int64_t left = report.count_not_compared();
+  std::vector<std::string> limits;
+  for (const auto& [count, limit] :
+       {std::pair(report.count_not_compared(), "not compared"),
+        std::pair(report.count_held_to_ceiling(), "with no float64 model to check against")}) {
+    if (count > 0) {
+      limits.push_back(fmt::format("{} {}", count, limit));
+    }
+  }
   return fmt::format("{} passed{}, {} failed, {} skipped, in {}", report.count(Status::kPassed),
-                     left > 0 ? fmt::format(" ({} not compared)", left) : "",
-                     report.count(Status::kFailed), report.count(Status::kSkipped),
-                     human_seconds(report.seconds));
+                     limits.empty() ? "" : " (" + join(limits) + ")", report.count(Status::kFailed),
+                     report.count(Status::kSkipped), human_seconds(report.seconds));
 }
 
 Page summarise_briefly(const Report& report) {
