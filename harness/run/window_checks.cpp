@@ -202,7 +202,9 @@ void add_rounding_figures(const Tally& tally, SharedModel& model, Measurements& 
   measured.fingerprint = {
       tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
       measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt,
-      measured.reference ? std::optional(measured.reference->precision) : std::nullopt};
+      measured.reference && reference && reference->violations.empty()
+          ? std::optional(measured.reference->precision)
+          : std::nullopt};
 }
 
 }  // namespace lockstep

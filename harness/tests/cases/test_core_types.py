@@ -1,5 +1,6 @@
 """`blas-core`: OpenBLAS under a core type that it would not choose itself."""
 
+import itertools
 import shlex
 import subprocess
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 from program import (
     MACHINE_LACKS,
     MATMUL,
+    MODEL,
     complaint,
     distinct,
     explain,
+    lockstep,
     lockstep_json,
     logits_digest,
     results_of,
@@ -32,6 +35,20 @@ def test_each_copy_in_one_process_has_the_bits_of_openblas_own_switch(monkeypatc
         monkeypatch.setenv("OPENBLAS_CORETYPE", result["setup"]["blas-core"])
         (alone,) = lockstep_json("run", "cases.json")["results"]
         assert (alone["digest"], alone["environment"]) == (result["digest"], result["environment"])
+
+
+def test_no_change_of_core_type_is_a_regression(monkeypatch, without_pages):
+    """As when a hosted runner has another processor tonight."""
+    attention = {"name": "attention", "op": "attention", "tokens": 9}
+    write_cases(MATMUL, attention, MODEL, setups={"backend": ["cpu", "blas"], "batch": [1, "all"]})
+    every = lockstep_json("run", "cases.json", "--blas-core", "all", "--backend", "blas")
+    cores = {result["setup"]["blas-core"] for result in results_of(every, status="passed")}
+    assert len(cores) > 1
+    for core in cores:
+        monkeypatch.setenv("OPENBLAS_CORETYPE", core)
+        lockstep("run", "cases.json", "--out", core)
+    for before, after in itertools.permutations(cores, 2):
+        assert lockstep_json("diff", before, after)["compared"] == 12
 
 
 def test_the_exact_backend_does_not_notice():

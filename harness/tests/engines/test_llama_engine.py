@@ -4,9 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import gguf
-import numpy as np
 import pytest
+from gguf_files import rename_architecture
 from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
@@ -144,6 +143,32 @@ def test_a_planted_fault_is_found_and_is_a_bug(faults, fault, flash, node, side)
     assert ("batch=1," in faulty) == (side == "a")
 
 
+@pytest.mark.parametrize(
+    ("fault", "model", "node", "position"),
+    [
+        ("rope", "synth:tiny", "Qcur-0:ROPE", 1),
+        ("swiglu", "synth:tiny", "ffn_swiglu-0:SWIGLU", None),
+        ("scale", "synth:tiny", "Qcur-0:MUL_MAT", 0),
+        ("route", "synth:tiny-mixtral", "ffn_moe_argsort-0:ARGSORT", 0),
+        ("one-value", "synth:tiny", "ffn_inp-1:ADD", 13),
+    ],
+)
+def test_a_fault_behind_a_harmless_difference_is_the_cause(faults, fault, model, node, position):
+    words = ("-m", model, "--type", "q8_0")
+    lockstep("sweep", *words, "-c", 24, "--chunks", 1, "-b", 24, *flags_of(LLAMA | faults(fault)), status=1)
+    sides = ("batch=1,env.FAULT=none", f"batch=24,env.FAULT={fault}")
+    found = explain(*sides, faults(fault), words, tokens=24, status=CHECK_FAILED)
+    assert (found["verdict"], found["cause"]["node"], found["cause"]["side"]) == ("bug", node, "b")
+    assert position in {None, found["cause"]["position"]}
+
+
+def test_f16_sums_in_attention_are_the_cause_and_not_the_first_difference():
+    words = ("-m", "synth:tiny", "--type", "f32")
+    found = explain("batch=8", "batch=256", {"flash-attention": "on"}, words, tokens=256)
+    assert (found["verdict"], found["cause"]["op"], found["nearer"]) == ("precision", "attention", "b")
+    assert found["first"]["op"] == "matmul"
+
+
 def test_the_two_engines_line_up_at_layer_outputs_and_logits():
     model = ("-m", "synth:tiny", "--type", "f32", "--kv-type", "f32", "-c", 32, "--repeats", 2)
     sides = ("--a", "engine=llama.cpp,flash-attention=off", "--b", "backend=cpu")
@@ -178,19 +203,7 @@ def test_a_sweep_has_drift_by_layer_and_the_gap_to_our_engine():
 
 def test_an_architecture_that_we_refuse_runs_and_is_judged():
     lockstep("convert", "-m", "synth:tiny", "--type", "q8_0", "-o", "llama.gguf")
-    reader, writer = gguf.GGUFReader("llama.gguf"), gguf.GGUFWriter("other.gguf", "smollm3")
-    for name, field in reader.fields.items():
-        if not name.startswith(("GGUF.", "general.")):
-            writer.add_key_value(name.replace("llama.", "smollm3."), field.contents(), *field.types)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, np.array(tensor.data), raw_dtype=tensor.tensor_type)
-    for write in (
-        writer.write_header_to_file,
-        writer.write_kv_data_to_file,
-        writer.write_tensors_to_file,
-    ):
-        write()
-    writer.close()
+    rename_architecture("llama.gguf", "other.gguf", "smollm3")
     assert "smollm3" in complaint("perplexity", "-m", "other.gguf")
     found = explain("batch=1", "batch=32", model=("-m", "other.gguf"))
     assert found["outside"]["first"] == {"a": "int8/32", "b": "f32"}

@@ -13,6 +13,12 @@
 //   ten_percent    every value is 10% too large
 //   dropped_tail   ignores the last term of each sum
 //   wrong_from_5   does that only from 5 rows
+//   wrong_alone    does that only for a single row
+//   lost_column    column 200 is zero, from 2 rows
+//   half_row       row 37 is half its size
+//   zeros          every value is zero
+//   first_call     the first product of a process is 1% too large
+//   flaky_from_33  from 33 rows, one call in two is in reverse
 //   saturating     clamps A to [-1, 1], so that only larger values show the fault
 //   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows it
 //   flaky          one call in twenty is 1% too large
@@ -130,9 +136,17 @@ static enum order order_of(int m, int n, int k, ptrdiff_t row) {
   return is("precise") ? kWide : kSequential;
 }
 
-static bool is_twentieth_call(void) {
+static unsigned count_call(void) {
   static atomic_uint calls;
-  return ++calls % 20 == 0;
+  return ++calls;
+}
+
+/// The factor by which one value of a product is wrong.
+static float spoiled(int m, ptrdiff_t row, ptrdiff_t column) {
+  if (is("zeros") || (is("lost_column") && m > 1 && column == 200)) {
+    return 0;
+  }
+  return is("half_row") && row == 37 ? 0.5F : 1;
 }
 
 void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float alpha,
@@ -159,8 +173,13 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
   const ptrdiff_t a_step = a_form == kAsIs ? 1 : a_stride;
   const ptrdiff_t b_column = b_form == kAsIs ? 1 : b_stride;
   const ptrdiff_t b_step = b_form == kAsIs ? b_stride : 1;
-  const int terms = is("dropped_tail") || (is("wrong_from_5") && m >= 5) ? k - 1 : k;
-  const bool too_large = is("one_percent") || (is("flaky") && is_twentieth_call());
+  const unsigned call = count_call();
+  const bool drops_tail =
+      is("dropped_tail") || (is("wrong_from_5") && m >= 5) || (is("wrong_alone") && m == 1);
+  const int terms = drops_tail ? k - 1 : k;
+  const bool too_large =
+      is("one_percent") || (is("flaky") && call % 20 == 0) || (is("first_call") && call == 1);
+  const bool strays = is("flaky_from_33") && m >= 33 && call % 2 == 0;
   const float scale = (is("ten_percent") ? 1.1F : too_large ? 1.01F : 1) * alpha;
   const ptrdiff_t values = (ptrdiff_t)m * n - (is("unwritten") ? 1 : 0);
   for (ptrdiff_t index = 0; index < values; ++index) {
@@ -168,7 +187,8 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
     const ptrdiff_t column = index % n;
     const struct vector x = {a + row * a_row, a_step, is("tf32") && m > 1 && k >= 1024};
     const struct vector w = {b + column * b_column, b_step, false};
-    const float sum = dot(x, w, terms, order_of(m, n, k, row));
+    const enum order order = strays ? kReverse : order_of(m, n, k, row);
+    const float sum = spoiled(m, row, column) * dot(x, w, terms, order);
     float* value = c + row * c_stride + column;
     *value = beta == 0 && !is("reads_c") ? scale * sum : scale * sum + beta * *value;
   }

@@ -46,3 +46,18 @@ def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def rename_architecture(source, target, architecture):
+    reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(target, architecture)
+    old = reader.fields["general.architecture"].contents()
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.")):
+            key = name.replace(f"{old}.", f"{architecture}.")
+            writer.add_key_value(key, field.contents(), *field.types)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, np.array(tensor.data), raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

@@ -36,6 +36,56 @@ void ggml_compute_forward_soft_max(const void* params, struct ggml_tensor* outpu
   }
 }
 
+// From two tokens on, RoPE has another base.
+void ggml_compute_forward_rope(const void* params, struct ggml_tensor* output) {
+  struct ggml_tensor copy = *output;
+  const float base = 100;
+  if (planted("rope") && output->ne[2] > 1) {
+    memcpy(copy.op_params + 5, &base, sizeof base);
+  }
+  REAL(ggml_compute_forward_rope)(params, &copy);
+}
+
+// Each row loses its last value.
+void ggml_vec_swiglu_f32(int count, float* y, const float* x, const float* gate) {
+  REAL(ggml_vec_swiglu_f32)(count, y, x, gate);
+  if (planted("swiglu")) {
+    y[count - 1] = 0;
+  }
+}
+
+// Every product is 2% too large.
+void ggml_vec_dot_q8_0_q8_0(int count, float* sum, size_t sum_stride, const void* x,
+                            size_t x_stride, const void* y, size_t y_stride, int rows) {
+  static __typeof__(&ggml_vec_dot_q8_0_q8_0) real;
+  static float scale;
+  if (real == NULL) {
+    real = REAL(ggml_vec_dot_q8_0_q8_0);
+    scale = planted("scale") ? 1.02F : 1;
+  }
+  real(count, sum, sum_stride, x, x_stride, y, y_stride, rows);
+  *sum *= scale;
+}
+
+// From eight tokens on, the first of each token's experts is its worst.
+void ggml_compute_forward_argsort(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_argsort)(params, output);
+  for (int64_t token = 0; planted("route") && output->ne[1] >= 8 && token < output->ne[1]; ++token) {
+    int32_t* experts = (int32_t*)output->data + token * output->ne[0];
+    const int32_t best = experts[0];
+    experts[0] = experts[output->ne[0] - 1];
+    experts[output->ne[0] - 1] = best;
+  }
+}
+
+// In layer 1, one value of token 13 is too large by 1.
+void ggml_compute_forward_add(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_add)(params, output);
+  if (planted("one-value") && strcmp(output->name, "ffn_inp-1") == 0 && output->ne[1] > 13) {
+    ((float*)output->data)[13 * output->ne[0] + 77] += 1;
+  }
+}
+
 // A long state comes back with a hole in its first layer's keys.
 size_t llama_state_seq_set_data(void* context, const uint8_t* state, size_t size, int32_t sequence) {
   if (planted("restore") && size > 20000) {

@@ -20,7 +20,8 @@ F32 = np.float32
 ACCESS = os.environ.get("ACCESS", "nodes")
 HAS = {"nodes": ["nodes", "operands"], "layers": ["nodes"], "logits": []}
 AXES = {
-    "engine.precision": ["f32", "f16", "bf16", "int8"],
+    "engine.precision": ["f32", "f16", "bf16", "int8", "int8-rows"],
+    "engine.output": ["logits", "log-probabilities"],
     "engine.fault": "none",
     "engine.layer": "0",
     "engine.position": "0",
@@ -39,10 +40,10 @@ def f16(x):
     return x.astype(np.float16).astype(F32)
 
 
-def int8(x):
-    blocks = x.reshape(-1, 32)
+def int8(x, *, by_row):
+    blocks = x.reshape(-1, x.shape[-1] if by_row else 32)
     step = np.abs(blocks).max(1, keepdims=True) / F32(127)
-    return (np.nan_to_num(np.round(blocks / step)) * f16(step)).reshape(x.shape)
+    return (np.nan_to_num(np.round(blocks / step)) * (step if by_row else f16(step))).reshape(x.shape)
 
 
 def softmax(scores):
@@ -101,7 +102,9 @@ class Engine:
         return name if self.layer is None else f"blk.{self.layer}.{name}"
 
     def rounded(self, x, name):
-        return int8(x) if self.setup["precision"] == "int8" and name in self.quantised else x
+        precision = self.setup["precision"]
+        rounds = precision.startswith("int8") and name in self.quantised
+        return int8(x, by_row=precision == "int8-rows") if rounds else x
 
     def linear(self, x, role):
         name = self.weight(f"{role}.weight")
@@ -111,6 +114,7 @@ class Engine:
             y[self.has("scale")] *= 1 + size
             y[self.has("fused-scale") & (self.setup["fusion"] == "on")] *= 1 + size
             y[self.has("one-token") & (self.positions == int(self.setup["position"]))] /= 2
+            y[self.has("token-zero") & (self.ids == 0)] /= 2
             y[self.has("one-column"), 77] = 0
             y[self.has("lost-tail")] -= (x[:, -7:] @ self.weights[name][:, -7:].T)[
                 self.has("lost-tail")
@@ -140,7 +144,7 @@ class Engine:
             positions, (base or self.key("rope.freq_base")) ** (-np.arange(half) / half)
         )
         cos, sin = np.cos(angles).astype(F32)[:, None], np.sin(angles).astype(F32)[:, None]
-        adjacent = (self.architecture == "llama") != other_style
+        adjacent = self.architecture.startswith("llama") != other_style
         i, j = np.s_[::2, 1::2] if adjacent else np.s_[:half, half:]
         y = np.empty_like(x)
         y[..., i], y[..., j] = x[..., i] * cos - x[..., j] * sin, x[..., i] * sin + x[..., j] * cos
@@ -157,7 +161,7 @@ class Engine:
         ):
             if self.has(fault).any():
                 y[self.has(fault)] = self.turned(x, positions, **options)[self.has(fault)]
-        style = "adjacent" if self.architecture == "llama" else "half_split"
+        style = "adjacent" if self.architecture.startswith("llama") else "half_split"
         keys = {"op": "rope", "base": base, "style": style}
         return self.note(role, y, lambda row: keys | {"position": int(self.positions[row])}, x=x)
 
@@ -201,7 +205,8 @@ class Engine:
         logits = self.linear(h, "ffn_gate_inp")
         scores = self.stored(softmax(logits))
         ranking = np.argsort(-scores, 1, kind="stable")
-        ranking[self.has("wrong-expert"), 0] = ranking[self.has("wrong-expert"), -1]
+        wrong = self.has("wrong-expert") | self.has("rare-expert") & (self.positions % 8 == 0)
+        ranking[wrong, 0] = ranking[wrong, -1]
         chosen = ranking[:, : self.key("expert_used_count")]
         self.note("route", chosen, lambda _: {"op": "route"}, x=scores)
         shares = np.take_along_axis(scores, chosen, 1)
@@ -222,6 +227,7 @@ class Engine:
         return self.note("expert_sum", (y * shares[..., None]).sum(1))
 
     def forward(self, ids):
+        self.ids = ids
         x = self.weights["token_embd.weight"][ids]
         for layer in range(self.key("block_count")):
             self.layer = layer
@@ -239,7 +245,7 @@ class Engine:
         logits[self.has("zeros", in_any_layer=True)] = 0
         late = self.has("other-token", in_any_layer=True)
         logits[late] = np.roll(logits, 1, 0)[late]
-        return logits
+        return logits if self.setup["output"] == "logits" else np.log(softmax(logits))
 
     def evaluate(self, request):
         columns = {
@@ -288,10 +294,10 @@ class Engine:
         keep, discard = request["keep"], request["discard"]
         for layer, cells in self.state[request["sequence"]].items():
             del cells[keep : keep + discard]
-            if self.setup["fault"] == "unshifted" and layer == int(self.setup["layer"]):
-                continue
+            fault = self.setup["fault"] if layer == int(self.setup["layer"]) else None
+            turn = {"unshifted": 0, "overshifted": -discard - 1}.get(fault, -discard)
             for index, (key, value) in enumerate(cells[keep:], keep):
-                cells[index] = self.cached(np.stack([self.turned(key[None], [-discard])[0], value]))
+                cells[index] = self.cached(np.stack([self.turned(key[None], [turn])[0], value]))
 
     def describe(self, _request):
         return {

@@ -5,11 +5,13 @@ import random
 import subprocess
 from dataclasses import dataclass
 
-from program import PROGRAM, SUPPORT, random_tokens, token_list
+from gguf_files import rename_architecture
+from program import PROGRAM, SUPPORT, TINY_VOCABULARY, lockstep, token_list
 
 ENGINE = f"exec:{SUPPORT / 'numpy_engine.py'}"
+PRECISIONS = ("f32", "f16", "bf16", "int8")
 LEVELS = ("nodes", "layers", "logits")
-TYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "int8": "q8_0"}
+TYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "int8": "q8_0", "int8-rows": "q8_0"}
 DENSE, EXPERTS = "synth:tiny", "synth:tiny-mixtral"
 
 
@@ -21,6 +23,10 @@ class Fault:
     tokens: int = 96
     first: int = 1  # No earlier position can have it.
     in_head: bool = False
+
+    @property
+    def batch(self):
+        return 16 if self.name == "window-in-chunks" else self.tokens
 
 
 FAULTS = [
@@ -41,36 +47,59 @@ FAULTS = [
     Fault("window-in-chunks", "attention", "synth:tiny-mistral", first=70),
     Fault("raw-router", "expert_sum", EXPERTS),
     Fault("wrong-expert", "route", EXPERTS),
+    Fault("rare-expert", "route", EXPERTS),
     Fault("one-column", "ffn_down"),
     Fault("one-token", "ffn_down"),
     Fault("one-logit", "output", in_head=True),
 ]
 
+# In one matmul of one layer, by precision and level.
+SMALLEST_SCALE_ERRORS = {
+    "f32": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
+    "f16": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
+    "bf16": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
+    "int8": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
+}
+
 
 def place_of(fault, seed):
-    """A layer and a position, after which some tokens are still scored."""
+    """A layer and a position."""
     generator = random.Random(f"{fault.name} {seed}")
-    first = max(fault.first, fault.tokens // 2 if fault.name == "one-token" else 1)
-    return generator.randrange(2), generator.randrange(first, fault.tokens - 20)
+    return generator.randrange(2), generator.randrange(fault.first, fault.tokens - 20)
 
 
 def engine_words(level, precision="f32", **axes):
     words = ["--engine", ENGINE, "--env.ACCESS", level, "--engine.precision", precision]
-    words += ["--type", TYPES[precision]]
     return words + [word for axis, value in axes.items() for word in (f"--engine.{axis}", value)]
 
 
-def input_words(model, count, seed=0):
-    tokens = random_tokens(count)
-    random.Random(seed).shuffle(tokens)
-    return ["-m", model, "--tokens", token_list(tokens), "-c", count]
+def model_words(model, precision="f32", *, readable=True):
+    """Lockstep refuses a model that is not `readable`, and the engine runs it as before."""
+    words = ["-m", model, "--type", TYPES[precision]]
+    if readable:
+        return words
+    lockstep("convert", *words, "-o", "known.gguf")
+    rename_architecture("known.gguf", "unknown.gguf", "llama_next")
+    return ["-m", "unknown.gguf"]
 
 
-def fault_words(fault, level, seed, precision="f32", **axes):
+def token_words(count, seed=0):
+    tokens = random.Random(seed).choices(range(TINY_VOCABULARY), k=count)
+    return ["--tokens", token_list(tokens), "-c", count]
+
+
+def fault_words(fault, level, seed, precision="f32", *, readable=True, **axes):
     layer, position = place_of(fault, seed)
-    return input_words(fault.model, fault.tokens, seed) + engine_words(
-        level, precision, fault=fault.name, layer=layer, position=position, **axes
-    )
+    axes = {"fault": fault.name, "layer": layer, "position": position} | axes
+    return [
+        *model_words(fault.model, precision, readable=readable),
+        *token_words(fault.tokens, seed),
+        *engine_words(level, precision, **axes),
+    ]
+
+
+def named(name):
+    return next(fault for fault in FAULTS if fault.name == name)
 
 
 def outcome(*words):

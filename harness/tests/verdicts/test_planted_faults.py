@@ -1,0 +1,173 @@
+"""Faults in an outside engine, at each level of access. docs/verdicts.md reports these results."""
+
+import pytest
+from planted import (
+    DENSE,
+    ENGINE,
+    FAULTS,
+    LEVELS,
+    PRECISIONS,
+    SMALLEST_SCALE_ERRORS,
+    engine_words,
+    fault_words,
+    model_words,
+    named,
+    place_of,
+    token_words,
+)
+from program import CHECK_FAILED, explain, finding, lockstep, lockstep_json, results_of, write_cases
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
+every_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+every_level = pytest.mark.parametrize("level", LEVELS)
+
+
+def failure_of(*words, batches="1,96"):
+    """Of a sweep in which only the larger batch has the fault."""
+    right, wrong = lockstep_json("sweep", *words, "-b", batches, status=CHECK_FAILED)["results"]
+    assert (right["status"], wrong["status"]) == ("passed", "failed")
+    assert wrong["drift"]["verdict"] in {"bug", "unexplained"}
+    return wrong["reason"]
+
+
+def explained(fault, level, seed, **options):
+    sides = ("--a", "batch=1", "--b", f"batch={fault.batch}")
+    return explain(*fault_words(fault, level, seed, **options), *sides, status=CHECK_FAILED)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@every_level
+@every_fault
+def test_a_sweep_finds_it(fault, level, seed):
+    reason = failure_of(*fault_words(fault, level, seed), batches=f"1,{fault.batch}")
+    if level != "logits" and not fault.in_head and not reason.startswith("finite"):
+        assert f"blk.{place_of(fault, seed)[0]}." in reason
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@every_fault
+def test_explain_names_the_node_the_side_and_the_position(fault, seed):
+    found = explained(fault, "nodes", seed)
+    layer, position = place_of(fault, seed)
+    cause = found["cause"]
+    assert (found["verdict"], cause["side"]) == ("bug", "b")
+    assert cause["node"] == (fault.node if fault.in_head else f"blk.{layer}.{fault.node}")
+    assert position <= cause["position"] < position + 8
+
+
+@pytest.mark.parametrize("level", ["layers", "logits"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param(fault, marks=[pytest.mark.slow] * (index % 5 > 0), id=fault.name)
+        for index, fault in enumerate(FAULTS)
+    ],
+)
+def test_with_less_access_explain_names_the_layer_or_the_position(fault, level):
+    found = explained(fault, level, 0)
+    layer, position = place_of(fault, 0)
+    assert found["cause"]["side"] == "b"
+    assert position <= found["cause"]["position"] < position + 8
+    if level == "layers":
+        assert found["verdict"] == "bug"
+        assert found["cause"].get("layer") == (None if fault.in_head else layer)
+    else:
+        assert found["verdict"] == ("bug" if fault.name in {"overflow", "nan"} else "unexplained")
+
+
+@every_level
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_the_smallest_scale_error_that_the_manual_gives_is_found(precision, level):
+    size = SMALLEST_SCALE_ERRORS[precision][level]
+    assert failure_of(*fault_words(named("scale"), level, 0, precision, size=size))
+
+
+@every_level
+def test_a_fault_at_every_batch_size_needs_no_second_setup(level):
+    words = fault_words(named("rope-style"), level, 0, tokens=1)
+    (result,) = lockstep_json("sweep", *words, "-b", 16, status=CHECK_FAILED)["results"]
+    assert result["drift"]["differing"] == 0
+
+
+@pytest.mark.parametrize("readable", [True, False])
+@pytest.mark.parametrize("position", [3, 95])
+def test_a_token_whose_prediction_is_not_scored_cannot_hide(position, readable):
+    axes = {"layer": 2, "position": position, "readable": readable}
+    reason = failure_of(*fault_words(named("one-token"), "logits", 0, **axes))
+    assert f"at position {position}" in reason
+
+
+def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages):
+    """Only the third chunk has the token that brings the fault on."""
+    tokens = [*range(1, 65), *range(65, 85), 0, *range(86, 97)]
+    words = ("-m", DENSE, "--tokens", ",".join(map(str, tokens)), "-c", 32)
+    reason = failure_of(
+        *words, *engine_words("layers", fault="token-zero"), "-o", "out", batches="1,32"
+    )
+    assert reason.endswith("at position 20 (chunk 3)")
+    found = explain("out", status=CHECK_FAILED)
+    assert (found["verdict"], found["cause"]["position"]) == ("bug", 20)
+
+
+@every_level
+@pytest.mark.parametrize("name", ["stride", "window-in-chunks", "raw-router", "rare-expert"])
+def test_in_a_model_that_we_cannot_run_the_difference_is_over_the_ceiling(name, level):
+    fault = named(name)
+    words = fault_words(fault, level, 0, readable=False)
+    reason = failure_of(*words, batches=f"1,{fault.batch}")
+    assert reason.startswith(("ceiling:", "bound:") if level == "nodes" else "ceiling:")
+
+
+def test_there_explain_names_the_node_at_which_it_leaps():
+    fault = named("raw-router")
+    found = explained(fault, "nodes", 0, readable=False)
+    assert found["verdict"] == "unexplained"
+    assert found["cause"]["node"] == f"blk.{place_of(fault, 0)[0]}.expert_sum"
+
+
+def test_a_wrong_choice_of_experts_has_a_routes_line():
+    assert "other experts" in finding(explained(named("wrong-expert"), "nodes", 0), "Routes")
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_constant_logits_never_pass_for_agreement(readable):
+    words = fault_words(named("scale"), "logits", 0, readable=readable)
+    report = lockstep_json("sweep", *words, "--env.FAULT", "zeros", "-b", "1,8", status=1)
+    assert len(results_of(report, status="failed")) == 2
+
+
+@pytest.mark.parametrize(("fault", "switches"), [("fused-scale", True), ("scale", False)])
+def test_a_switch_is_blamed_only_if_the_fault_goes_with_it(fault, switches):
+    words = (*model_words(DENSE), *token_words(24), *engine_words("layers", fault=fault))
+    found = explain(*words, "--a", "batch=1", "--b", "batch=24", status=CHECK_FAILED)
+    assert ("engine.fusion" in finding(found, "Switch")) == switches
+
+
+def test_a_model_that_follows_the_allocated_context_is_a_bug_of_that_axis():
+    words = (*model_words(DENSE), *token_words(24), *engine_words("nodes", fault="follows-context"))
+    found = explain(*words, "--a", "context=256", "--b", "context=512", status=CHECK_FAILED)
+    assert (found["cause"]["node"], found["cause"]["side"]) == ("blk.0.rope_q", "b")
+    assert [axis["axis"] for axis in found["axes"] if axis["matters"]] == ["context"]
+
+
+@every_level
+def test_a_race_fails_a_sweep(level):
+    words = (*model_words(DENSE), *token_words(24), *engine_words(level, fault="race"))
+    assert "FAILED" in lockstep("sweep", *words, "-b", 24, status=CHECK_FAILED).stdout
+
+
+@every_level
+@pytest.mark.parametrize(
+    ("scenario", "fault"),
+    [
+        ({"scenario": "restore"}, "stale-restore"),
+        ({"scenario": "shift", "shifts": 2}, "unshifted"),
+        ({"scenario": "shift", "shifts": 2}, "overshifted"),
+    ],
+)
+def test_wrong_cached_state_in_a_later_layer_fails_and_right_state_passes(scenario, fault, level):
+    setups = {"engine": ENGINE, "env.ACCESS": level, "batch": 8, "engine.layer": "1"}
+    case = {"model": DENSE, "prompt_tokens": 20, "new_tokens": 6, "repeat": False} | scenario
+    file = write_cases(case, setups=setups | {"engine.fault": ["none", fault]})
+    right, wrong = lockstep_json("run", file, status=CHECK_FAILED)["results"]
+    assert (right["status"], wrong["status"]) == ("passed", "failed")
