@@ -40,7 +40,8 @@ std::string replay_command(const Arguments& arguments, const Case& test_case,
   const std::string source = is_shipped(test_case.file) ? test_case.file.stem() : test_case.file;
   std::vector<std::string> words = {arguments.program(), "run", source, "--case", test_case.name};
   for (const std::vector<std::string>& more :
-       {setup_words(setups), arguments.repeat({"--seed", "--kernel", "--golden", "--timeout"})}) {
+       {setup_words(setups),
+        arguments.repeat({"--seed", "--kernel", "--golden", "--timeout", "--strict"})}) {
     words.insert(words.end(), more.begin(), more.end());
   }
   return shell_join(words);

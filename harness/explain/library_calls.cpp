@@ -302,12 +302,16 @@ int64_t LibraryCall::term_index(int64_t column, int64_t term) const {
 
 std::vector<float> LibraryCall::row_given(const VendorOperands& operands) const {
   std::vector<float> row;
+  const auto put = [](const VendorOperands& values, const LibraryGemm& gemm, Stream& stream) {
+    upload(Tensor::from_floats(gemm.a.type(), values.a), gemm.a, stream);
+    upload(Tensor::from_floats(gemm.b.type(), values.b), gemm.b, stream);
+  };
   const auto overwrite = [&](const LibraryGemm& gemm, const Element& /*where*/, Stream& stream) {
-    upload(Tensor::from_floats(gemm.a.type(), operands.a), gemm.a, stream);
-    upload(Tensor::from_floats(gemm.b.type(), operands.b), gemm.b, stream);
+    put(operands, gemm, stream);
   };
   const auto read = [&](const LibraryGemm& gemm, const Element& where, Stream& stream) {
     row = download(gemm.c.slice(0, where.head, 1).slice(1, where.row, 1), stream).to_floats();
+    put(operands_, gemm, stream);  // One of them may be the model's own weight.
   };
   TargetObserver::run(batch_, overwrite, read);
   return row;

@@ -4,6 +4,7 @@
 #include "engine/base/portable.h"
 #include "engine/models/forward.h"
 #include "harness/explain/steps.h"
+#include "harness/explain/wording.h"
 
 namespace lockstep {
 namespace {
@@ -79,14 +80,18 @@ void add_cause(const Replay& replay, const Trace& trace, Explanation& explanatio
 }
 
 void add_notes(const std::vector<Node>& nodes, const Replay& replay, Explanation& explanation) {
+  std::map<size_t, Both<bool>> unlike_run;  // By node.
   for (const size_t side : kSides) {
     if (const std::optional<Suspect>& suspect = replay.unlike_run[side]) {
-      explanation.notes.push_back(fmt::format(
-          "On side {}, {} gives other bits alone, in poisoned memory, than in the whole run: it "
-          "depends on something besides its inputs, such as the plan around it, stale memory or an "
-          "address.",
-          kSideNames[side], nodes[suspect->node].name()));
+      unlike_run[suspect->node][side] = true;
     }
+  }
+  for (const auto& [node, on] : unlike_run) {
+    explanation.notes.push_back(fmt::format(
+        "On {}, {} gives other bits alone, in poisoned memory, than in the whole run: it "
+        "depends on something besides its inputs, such as the plan around it, stale memory or an "
+        "address.",
+        sides_phrase(on), nodes[node].name()));
   }
   if (replay.lost_at) {
     explanation.notes.push_back(

@@ -237,8 +237,9 @@ void run_in_workers(std::span<const Case> cases, RunContext context,
   } while (!cases.empty());
 }
 
-void compare_with_goldens(const Case& test_case, const GoldenStore& store, bool kernel_forced,
-                          Outcome& outcome) {
+void compare_with_goldens(const Case& test_case, const GoldenStore& store,
+                          const RunOptions& options, Outcome& outcome) {
+  const bool kernel_forced = !options.context.forced_kernel.empty();
   for (Result& result : outcome.results) {
     // A forced kernel changes which products the library sees, so its baselines do not apply.
     if (!result.measured || (kernel_forced && !result.measured->exact())) {
@@ -254,7 +255,7 @@ void compare_with_goldens(const Case& test_case, const GoldenStore& store, bool 
     }
   }
   if (!test_case.limits.empty()) {
-    check_growth(growth_limit(test_case), outcome.results);
+    check_growth(growth_limit(test_case), options.strict, outcome.results);
   }
   for (Result& result : outcome.results) {
     apply_variance(store, growth_limit(test_case), result);
@@ -310,7 +311,7 @@ void add_case(const RunPlan& plan, Journal::Entry entry, Report& report) {
     check_hashes_and_limits(test_case, result);
   }
   if (const GoldenStore* store = plan.goldens_of(test_case)) {
-    compare_with_goldens(test_case, *store, report.forced_kernel.has_value(), entry.outcome);
+    compare_with_goldens(test_case, *store, plan.options(), entry.outcome);
   }
   mark_not_compared(test_case, plan.goldens_of(test_case) != nullptr, entry.outcome.results);
   add_replays(test_case, plan.options(), entry.outcome);

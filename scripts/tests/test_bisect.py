@@ -212,6 +212,10 @@ def test_a_backend_that_the_machine_lacks_is_not_a_verdict(good, without_openbla
 
 
 def test_bits_that_vary_from_run_to_run_are_refused(good):
-    seeded = 'os.execv({!r}, ["lockstep", *sys.argv[1:], "--seed", str(os.getpid())])'
-    commit("Add a race", {"main.py": "import os, sys\n" + seeded.format(str(PROGRAM))})
+    program = f"""import os, re, subprocess, sys
+done = subprocess.run([{str(PROGRAM)!r}, *sys.argv[1:]], stdout=subprocess.PIPE, text=True)
+print(re.sub('"digest": "', f'"digest": "{{os.getpid()}}', done.stdout))
+sys.exit(done.returncode)
+"""
+    commit("Add a race", {"main.py": program})
     assert "two runs under backend=cpu differ" in bisect(good, "HEAD", status=BAD_INPUT).stderr

@@ -188,7 +188,7 @@ const Variance* find_variance(const GoldenStore& store, const std::string& name,
 
 }  // namespace
 
-void check_growth(double limit, std::span<Result> results) {
+void check_growth(double limit, bool strict, std::span<Result> results) {
   std::map<std::string, Levels> stored;  // The largest of each family.
   for (const Result& result : results) {
     raise_to(stored[result.family], nearest_levels(result).value_or(Levels{}));
@@ -201,7 +201,7 @@ void check_growth(double limit, std::span<Result> results) {
     // The stored figures have four digits.
     const std::string moves =
         describe_growth(stored.at(result.family), levels_of(*result.measured), limit * 1.001,
-                        growth_floor(golden.envelope, result.measured->envelope));
+                        strict ? 0 : growth_floor(golden.envelope, result.measured->envelope));
     result.check(CheckKind::kGrowth,
                  moves.empty() ? ""
                                : fmt::format("{}, more than {} times the baseline of {}", moves,

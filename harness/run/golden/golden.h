@@ -106,8 +106,9 @@ GoldenState baseline_state(const GoldenStore& store, const Facts& facts, const R
 std::string worsening(const GoldenState& baseline, const Measurements& measured, double limit);
 
 /// Holds the new results of one case to their nearest baseline: drift and error may be `limit`
-/// times the largest that their family had there.
-void check_growth(double limit, std::span<Result> results);
+/// times the largest that their family had there, or what rounding accounts for unless it is
+/// `strict`.
+void check_growth(double limit, bool strict, std::span<Result> results);
 
 /// The family under which a variance is stored. A library goes by its file's name, so that it does
 /// not matter where the command runs.

@@ -58,11 +58,11 @@ def test_a_wrong_library_fails_and_cpu_does_not(cblas, behaviour, case):
     assert statuses(report, backend="cpu") == {"passed"}
 
 
-def test_a_wrong_library_fails_a_sweep_and_reads_as_bias(cblas):
-    flags = ("-c", 64, "--chunks", 16, "-b", 64, "--backend", "cpu,blas", "--blas-library")
+def test_a_wrong_library_fails_a_sweep_and_its_gap_is_a_bug(cblas):
+    flags = ("-c", 64, "--chunks", 2, "-b", 64, "--backend", "cpu,blas", "--blas-library")
     report = lockstep_json(*SWEEP[:3], *flags, cblas("one_percent"), status=CHECK_FAILED)
     (result,) = results_of(report, backend="blas", status="failed")
-    assert result["gap"]["loss_change"]["verdict"] == "bias"
+    assert result["gap"]["verdict"] == "bug"
 
 
 def test_a_crash_is_reported_and_the_run_goes_on(cblas):

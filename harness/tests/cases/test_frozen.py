@@ -42,8 +42,8 @@ def freeze(*flags):
     return lockstep_json(*SWEEP, *BACKENDS, "--save-case", *OWN, *flags)
 
 
-def run(status=HELD):
-    return lockstep_json("run", *OWN, status=status)
+def run(status=HELD, *flags):
+    return lockstep_json("run", *OWN, *flags, status=status)
 
 
 def failed_checks(report):
@@ -93,8 +93,8 @@ def test_a_frozen_case_is_its_sweep_and_can_be_moved():
 
 
 def test_paths_lead_from_the_case_file():
-    lockstep(*SWEEP, *BACKENDS, "--save-case", "cases/deep/mine.json")
-    lockstep("run", "mine.json", cwd="cases/deep")
+    lockstep(*SWEEP, *BACKENDS, "--save-case", "cases/deep/mine.json", "--golden", "cases/deep/g")
+    lockstep("run", "mine.json", "--golden", "g", cwd="cases/deep")
 
 
 @pytest.mark.parametrize("backend", ["cpu", "blas"])
@@ -128,13 +128,14 @@ def test_another_model_or_text_fails_until_it_is_accepted(plant, which):
 
 def test_a_library_that_drifts_more_than_the_frozen_one_fails_until_it_is_accepted(install):
     freeze()
-    night = ("nightly", *OWN, "--history", "nights")
+    night = ("nightly", *OWN, "--history", "nights", "--strict")
     lockstep(*night)
     install("threshold")
+    run()  # Rounding accounts for it.
     changes = lockstep_json(*night, status=CHECK_FAILED)
     failure = change_of(changes, "new_failure", "mine")
     assert failure["detail"].startswith("growth: drift grew from 0 to")
-    assert failure["explanation"]["verdict"] == "rounding"
+    assert failure["explanation"]["verdict"] == "different"
     lockstep(*shlex.split(failure["replay"])[1:], status=CHECK_FAILED)
 
     accept("the vendor splits its sums now")
@@ -159,7 +160,7 @@ def test_a_limit_holds_up_to_its_figure(install, figure):
         "perplexity": abs(batched["perplexity"]["value"] / alone["perplexity"]["value"] - 1),
     }[figure]
     assert level > 0
-    for share, checks in ((1.01, {"bound"}), (0.99, {"bound", "limit"})):
+    for share, checks in ((1.01, {"bound", "layer"}), (0.99, {"bound", "layer", "limit"})):
         limit = ("--limit", f"{figure}={level * share}")
         report = lockstep_json(*SWEEP, *BACKENDS, *limit, status=CHECK_FAILED)
         assert failed_checks(report) == checks
@@ -182,7 +183,7 @@ def test_a_broken_limit_becomes_a_known_variance_that_stays_visible(install):
     lockstep("golden", "diff", *OWN)
 
     install("wrong_from_5")
-    assert failed_checks(run(CHECK_FAILED)) == {"bound", "variance"}
+    assert failed_checks(run(CHECK_FAILED)) == {"bound", "layer", "movement", "variance"}
     install("right")
     assert "removed" in lockstep("golden", "update", *OWN, "--prune").stdout
     assert not any("variance" in result for result in run()["results"])
@@ -247,12 +248,12 @@ def test_a_rebuilt_library_is_held_to_the_baseline_that_was_stored_last(install)
     install("threshold")
     accept("new kernels")
     rebuild()
-    run()
+    run(HELD, "--strict")
     install("panels")
     accept("the old order again")
     install("threshold")
     rebuild()
-    assert failed_checks(run(CHECK_FAILED)) == {"growth"}
+    assert failed_checks(run(CHECK_FAILED, "--strict")) == {"growth"}
 
 
 def test_a_variance_does_not_cover_an_exact_backend():

@@ -116,7 +116,8 @@ class TestExactGoldens:
         assert states(run(status=CHECK_FAILED)) == {("product", "outdated"), ("tiny", "outdated")}
 
     def test_another_seed_is_not_compared_and_says_so(self):
-        report = run("--seed", 1)
+        assert "seed 0" in complaint("run", "cases.json", "--golden", "goldens", "--seed", 1)
+        report = lockstep_json("run", "quick", "--filter", "silu_back", "--seed", 1)
         assert not any("golden" in result for result in report["results"])
         assert any("seed" in note for note in report["summary"]["notes"])
 

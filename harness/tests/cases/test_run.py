@@ -90,9 +90,8 @@ def test_the_default_suite_is_quick_and_has_goldens():
     assert {result["golden"]["state"] for result in report["results"]} == {"matched"}
 
 
-@pytest.mark.parametrize(("cases", "flags"), [([], []), ([MATMUL], ["--filter", "nothing"])])
-def test_a_run_of_no_cases_fails(cases, flags):
-    report = lockstep_json("run", write_cases(*cases), *flags, status=CHECK_FAILED)
+def test_a_run_of_no_cases_fails():
+    report = lockstep_json("run", write_cases(), status=CHECK_FAILED)
     assert report["results"] == []
     assert report["summary"]["verdict"] == "failed"
     assert report["summary"]["problems"]

@@ -209,7 +209,7 @@ def test_the_shipped_suites_validate(info):
 def test_both_accept(name):
     VALIDATOR.validate(GOOD[name])
     Path("cases.json").write_text(json.dumps(GOOD[name]))
-    assert lockstep_json(*READ_ONLY, status=CHECK_FAILED)["results"] == []
+    assert complaint(*READ_ONLY).startswith("error: --filter: no case's name contains")
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -218,6 +218,7 @@ def test_both_refuse(name):
     assert not VALIDATOR.is_valid(content)
     Path("cases.json").write_text(json.dumps(content))
     line = complaint(*READ_ONLY)
+    assert "--filter" not in line
     assert line.startswith("error: cases.json: ")
     assert place in line
 

@@ -105,8 +105,8 @@ def test_what_holds_of_a_whole_run_is_judged_after_merging():
 
 
 def test_a_shard_of_nothing_at_all_fails():
-    write_cases(MATMUL)
-    report = shard(1, 2, "--filter", "no such case", status=CHECK_FAILED)
+    write_cases()
+    report = shard(1, 2, status=CHECK_FAILED)
     assert "no case" in report["summary"]["problems"][0]
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from planted import ENGINE
 from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
@@ -70,7 +71,7 @@ def test_a_model_that_we_refuse_is_swept_with_the_engines_own_tokenizer():
     assert drifting[2]["drift"]["relative"] == pytest.approx(1e-6, rel=0.1)
     assert drifting[2]["drift"]["by_layer"][0]["differing"] > 0
     assert drifting[0]["input"]["tokens"] == 32
-    assert "no error bound was checked" in " ".join(report["summary"]["notes"])
+    assert {check["name"] for check in drifting[2]["checks"]} == {"repeat", "finite", "ceiling"}
     assert "toy 1" in Path("results/index.html").read_text()
 
 
@@ -92,10 +93,11 @@ def test_an_engine_is_held_to_the_promise_that_it_makes(monkeypatch):
 
 
 def test_an_exact_engine_is_not_held_to_our_bits(monkeypatch):
-    monkeypatch.setenv("TOY_PROMISE", "exact")
-    report = lockstep_json("sweep", "-m", "synth:tiny", *TEXT, "--engine", f"{TOY},lockstep")
-    assert report["results"][0]["family"] == "cpu"
-    assert results_of(report, family=TOY)[0]["gap"]["differing"] > 0
+    monkeypatch.setenv("PROMISE", "exact")
+    words = ("-m", "synth:tiny", *TEXT, "-b", 16, "--engine", f"{ENGINE},lockstep")
+    ours, theirs = lockstep_json("sweep", *words)["results"]
+    assert (ours["family"], theirs["promise"]) == ("cpu", "exact")
+    assert theirs["gap"]["differing"] > 0
 
 
 @pytest.mark.parametrize(
@@ -183,9 +185,12 @@ def test_goldens_hold_an_engine_to_its_own_bits(promise, monkeypatch):
         return {result["golden"]["state"] for result in report["results"]}
 
     assert states() == {"matched"}
-    Path("toy").write_text(Path("toy").read_text().replace("repr(prefix)", "repr(prefix[1:])"))
+    first = Path("toy").read_text()
+    Path("toy").write_text(first.replace("repr(prefix)", "repr(prefix[1:])"))
     assert states(status=CHECK_FAILED) == {"differs"}
     monkeypatch.setenv("TOY_VERSION", "2")
+    assert states(status=CHECK_FAILED) == {"new"}  # Its logits have moved.
+    Path("toy").write_text(first)
     assert states() == {"new"}
     Path("alien.bin").write_bytes(b"other weights")
     monkeypatch.setenv("TOY_VERSION", "1")
@@ -246,7 +251,7 @@ def test_explain_finds_the_axis_its_boundary_and_the_node_and_claims_no_more():
     assert found["axes"] == [
         {"axis": "batch", "a": "1", "b": "16", "matters": True, "boundary": [4, 5]}
     ]
-    assert "not judged" in found["headline"]
+    assert "Nothing could be checked against float64" in found["headline"]
     assert found["cure"] is None
     assert Path("why/index.html").exists()
 

@@ -69,7 +69,7 @@ def test_its_ordinary_steps_are_classes_and_no_bugs(weights, narrowed):
     assert {source["role"] for source in found["sources"]} == {"Qcur", "Kcur", "Vcur"}
     assert found["nearer"] == "b"
     assert not found["a"]["tracing_changes_it"]
-    assert {op for op, _ in classes(found, "a")} == {"rms_norm", "matmul", "attention"}
+    assert {op for op, _ in classes(found, "a")} == {"rms_norm", "matmul", "attention", "rope", "swiglu", "add", "mul"}
 
 
 @pytest.mark.parametrize(
@@ -180,11 +180,12 @@ def test_the_two_engines_line_up_at_layer_outputs_and_logits():
     assert Path("why/figures/growth.svg").exists()
 
 
-def test_another_reading_of_the_file_is_pointed_out():
+def test_another_reading_of_the_file_is_a_bug():
     """llama.cpp ignores this architecture's window."""
     words = ("-m", "synth:tiny-mistral", "-c", 150, "--repeats", 2)
-    found = lockstep_json("explain", *words, "--a", "engine=llama.cpp", "--b", "backend=cpu")
-    assert "two models" in finding(found, "Note")
+    sides = ("--a", "engine=llama.cpp", "--b", "backend=cpu")
+    cause = lockstep_json("explain", *words, *sides, status=CHECK_FAILED)["cause"]
+    assert (cause["op"], cause["layer"], cause["position"], cause["side"]) == ("attention", 0, 70, "a")
 
 
 def test_a_sweep_has_drift_by_layer_and_the_gap_to_our_engine():

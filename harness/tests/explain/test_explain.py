@@ -341,11 +341,6 @@ def test_a_crash_names_the_side_that_was_running(cblas):
     assert "crashed while running side B" in line
 
 
-def test_batches_that_come_to_the_same_are_pointed_out():
-    found = explain(*TINY, "--a", "batch=32", "--b", "batch=64")
-    assert "neither batch is smaller than the input" in str(finding(found, "Note"))
-
-
 def test_each_side_has_its_own_shapes(drift):
     assert drift["first"]["batches"] == {"a": 1, "b": 24}
     assert "f32[1, 128]" in str(finding(drift, "First"))

@@ -41,7 +41,8 @@ def record(install):
 
 
 def diff(*flags, status=HELD, folders=("old", "new")):
-    return lockstep_json("diff", *folders, *flags, status=status)
+    """With --strict, since rounding accounts for the drift of these legal libraries."""
+    return lockstep_json("diff", *folders, "--strict", *flags, status=status)
 
 
 def rewrite(folder, change):
@@ -86,6 +87,16 @@ def test_other_bits_of_the_same_quality_are_no_regression(record):
     record("right", "old", "--batch", 1)
     record("one_ulp", "new", "--batch", 1)
     assert sorted_changes(diff()) == {("bits_moved", "product", "blas")}
+
+
+def test_by_default_only_growth_beyond_rounding_is_a_regression(record):
+    record("right", "old")
+    record("drifting", "new")
+    changes = lockstep_json("diff", "old", "new")
+    assert change_of(changes, "drift_grew", "tiny")["accepted"] == "rounding accounts for it"
+    record("noisy", "noisy")
+    changes = lockstep_json("diff", "old", "noisy", status=CHECK_FAILED)
+    assert change_of(changes, "drift_grew", "product")["regression"]
 
 
 def test_the_limit_on_growth_is_the_cases_own_or_the_flags(record):

@@ -97,7 +97,7 @@ def test_a_new_failure_is_explained_stays_red_and_is_fixed(first, install):
 
 
 def test_grown_drift_stays_red_until_it_goes_back(first, install):
-    install("drifting")
+    install("noisy")
     assert regressions(night(status=CHECK_FAILED)) == GREW
     for _ in range(2):
         changes = night(status=CHECK_FAILED)
@@ -114,7 +114,7 @@ def test_grown_drift_stays_red_until_it_goes_back(first, install):
 
 @pytest.mark.parametrize("by", ["reason", "flag"])
 def test_grown_drift_can_be_accepted(first, install, by):
-    install("drifting")
+    install("noisy")
     night(status=CHECK_FAILED)
     if by == "reason":
         lockstep("golden", "update", *OWN, "--reason", "the vendor's new kernels")
@@ -128,14 +128,14 @@ def test_growth_cannot_hide_behind_a_night_without_numbers(first, install):
     install("crash")
     changes = night(status=CHECK_FAILED)
     assert change_of(changes, "new_failure", "product")["detail"].startswith("crash:")
-    install("drifting")
+    install("noisy")
     changes = night(status=CHECK_FAILED)
     assert ("fixed", "product", "blas") in sorted_changes(changes)
     assert regressions(changes) == GREW
 
 
 def with_other_inputs():
-    night("--seed", 1)
+    lockstep("nightly", "cases.json", "--history", "nights", "--seed", 1)
 
 
 def without_the_library():
@@ -175,7 +175,7 @@ def without_the_batch_size():
     ],
 )
 def test_no_odd_night_makes_a_regression_normal(first, install, odd_night, seen_before):
-    install("drifting")
+    install("noisy")
     if seen_before:
         night(status=CHECK_FAILED)
     odd_night()
@@ -311,7 +311,7 @@ def test_keep_spares_the_night_that_a_regression_needs_and_what_is_not_a_night(f
     shutil.copytree(Path("nights", first), f"nights/{first}.mine")
     night()
     good = night()["new"]["name"]
-    install("drifting")
+    install("noisy")
     night(status=CHECK_FAILED)
     last = night("--keep", 1, status=CHECK_FAILED)["new"]["name"]
     assert nights() == [good, last]

@@ -3,6 +3,7 @@
 //   right          sums in float32, in an order that depends on nothing
 //   precise        sums in float64
 //   drifting       the order depends on the shape, which is legal
+//   noisy          from 2 rows, errors are several times the usual, and still within the bounds
 //   threshold      sequential up to 2 rows, and 16 interleaved sums from 3
 //   panels         sequential in panels of 48 terms
 //   by_place       sums the last of an odd number of rows in reverse, unless it is alone
@@ -20,12 +21,10 @@
 //   first_call     the first product of a process is 1% too large
 //   flaky_from_33  from 33 rows, one call in two is in reverse
 //   saturating     clamps A to [-1, 1], so that only larger values show the fault
-//   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows it
-//   flaky          one call in twenty is 1% too large
-//   unwritten      leaves the last value of each product unwritten
-//   overrun        writes a zero after the last value of C
-//   clobbers       changes the first value of A by one step, afterwards
-//   reads_c        multiplies C by a beta of zero
+//   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows
+//   it flaky          one call in twenty is 1% too large unwritten      leaves the last value of
+//   each product unwritten overrun        writes a zero after the last value of C clobbers changes
+//   the first value of A by one step, afterwards reads_c        multiplies C by a beta of zero
 //   exits          ends the program with status 0
 //   crash          dies
 //   slow           takes 20 ms over each product
@@ -145,6 +144,9 @@ static unsigned count_call(void) {
 static float spoiled(int m, ptrdiff_t row, ptrdiff_t column) {
   if (is("zeros") || (is("lost_column") && m > 1 && column == 200)) {
     return 0;
+  }
+  if (is("noisy") && m > 1) {
+    return column % 2 == 0 ? 1 + 0x6p-23F : 1 - 0x6p-23F;
   }
   return is("half_row") && row == 37 ? 0.5F : 1;
 }
