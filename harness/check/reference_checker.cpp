@@ -44,6 +44,10 @@ double worst_of(const std::vector<RowRatio>& ratios) {
   return std::ranges::max(ratios, {}, &RowRatio::ratio).ratio;
 }
 
+bool is_fine(const Rounding& rounding) {
+  return rounding.coarsest() <= kF16Sums;
+}
+
 /// What an engine may do in the kinds of op of which nothing is known, the finest first.
 std::vector<Rounding> candidates(const Model& model, const KnownPrecisions& known,
                                  std::optional<oracle::Precision> residual, int32_t shifts) {
@@ -111,6 +115,7 @@ class RunComparison {
     int32_t shifts = 0;
     bool follows_logits = true;
     ScriptEvent event;
+    bool is_f16_or_finer = false;  ///< By what another run has shown.
   };
 
   RunComparison(Checker& checker, const Workload& workload, const Side& side, Sequences& sequences,
@@ -165,6 +170,7 @@ class RunComparison {
   Rounding choose_rounding(const KnownPrecisions& known) {
     constexpr size_t kMostProbes = 5;
     constexpr double kUsualMedian = 1.1;
+    constexpr double kFew = 0.05;
     const std::vector<Rounding> all =
         candidates(model_.model(), known, residual_of(run_.watched), run_.shifts);
     const size_t count = all.size() == 1 ? 0 : std::min(kMostProbes, layers_.size());
@@ -172,23 +178,36 @@ class RunComparison {
       const ShownSection& shown = layers_[probe * layers_.size() / count];
       probes_.emplace(&shown, truth_of(shown));
     }
-    const auto is_usual = [&](const Rounding& rounding) {
-      std::vector<double> usual;
+    const auto level = [&](const Rounding& rounding, double share) {
+      std::vector<double> levels;
       for (const auto& [shown, truth] : probes_) {
-        usual.push_back(
-            usual_ratio(sequences_.measure(truth, shown->output, rounding, false), *shown));
+        levels.push_back(
+            ratio_at(share, sequences_.measure(truth, shown->output, rounding, false), *shown));
       }
       if (layers_.empty() && logits_) {
-        usual.push_back(usual_ratio(
-            sequences_.measure(sequences_.whole(), logits_->output, rounding, false), *logits_));
+        levels.push_back(ratio_at(
+            share, sequences_.measure(sequences_.whole(), logits_->output, rounding, false),
+            *logits_));
       }
-      return quantile(usual, 0.5) <= kUsualMedian;
+      return quantile(levels, 0.5);
     };
-    return *std::find_if(all.begin(), all.end() - 1, is_usual);
+    for (auto rounding = all.begin(); rounding + 1 < all.end(); ++rounding) {
+      if (level(*rounding, 0.5) <= kUsualMedian) {
+        return *rounding;
+      }
+      // BF16 and int8 spare no token, so a few that are as near as F16 rule them out.
+      if (is_fine(*rounding) && !is_fine(rounding[1]) &&
+          (run_.is_f16_or_finer ||
+           level(rounding == all.begin() ? *rounding : rounding[-1], kFew) <= 1)) {
+        return *rounding;
+      }
+    }
+    return all.back();
   }
 
-  /// The median among the tokens of evaluations of one size, since precision may follow the size.
-  double usual_ratio(const std::vector<RowRatio>& ratios, const ShownSection& shown) const {
+  /// The quantile among the tokens of evaluations of one size, since precision may follow the size.
+  double ratio_at(double share, const std::vector<RowRatio>& ratios,
+                  const ShownSection& shown) const {
     std::map<int32_t, int64_t> sizes;
     for (const TraceRow& token : run_.plain.tokens) {
       ++sizes[token.step];
@@ -202,7 +221,7 @@ class RunComparison {
     }
     double largest = 0;
     for (const auto& [size, all] : by_size) {
-      largest = std::max(largest, quantile(all, 0.5));
+      largest = std::max(largest, quantile(all, share));
     }
     return largest;
   }
@@ -474,9 +493,17 @@ ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrec
     }
   }
   expect_vocabulary(workload_.model->model(), *runs.plain);
+  const std::string family = side.setup.family();
   ReferenceFindings findings =
-      RunComparison(checker_, workload_, side, text(), {*runs.plain, *runs.watched, again})
+      RunComparison(checker_, workload_, side, text(),
+                    {.plain = *runs.plain,
+                     .watched = *runs.watched,
+                     .again = again,
+                     .is_f16_or_finer = fine_families_.contains(family) && known.logits != kBf16})
           .check(known);
+  if (is_fine(findings.rounding) && workload_.model->usual_precision() == kF16) {
+    fine_families_.insert(family);
+  }
   if (const std::optional<Workload> whole = with_every_output(workload_);
       whole && findings.layers == 0 && findings.violations.empty()) {
     if (!every_output_) {

@@ -74,6 +74,9 @@ class ReferenceChecker {
   Workload workload_;
   std::unique_ptr<Sequences> text_;
   std::unique_ptr<ReferenceChecker> every_output_;
+  /// Those that have run F32 or F16 weights in F16 or better. At another batch size, an error of
+  /// the size of BF16's is no rounding of theirs.
+  std::set<std::string> fine_families_;
   std::vector<std::tuple<std::string, KnownPrecisions, ReferenceFindings>> by_bits_;
 };
 

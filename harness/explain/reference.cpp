@@ -27,7 +27,11 @@ Both<std::optional<Violation>> check_reference(ExplainContext& context, const Bo
                                                const Both<RunsOfText>& runs,
                                                Explanation& explanation) {
   Both<std::optional<Violation>> first;
-  for (size_t side = 0; side < sides.size() && context.has_reference(); ++side) {
+  if (!context.has_reference()) {
+    return first;
+  }
+  // As in a sweep, the smaller batch shows what precision to expect of the larger.
+  for (const size_t side : sides[0].batch() <= sides[1].batch() ? kSides : Both<size_t>{1, 0}) {
     context.progress(0.25, std::string("checking the layers of side ") + kSideNames[side]);
     const ReferenceFindings& findings = explanation.reference[side].emplace(
         context.workload().is_scenario()

@@ -261,8 +261,12 @@ class CaseRunner {
     run.tally->shows_layers = watched.summary.digests == plain.digests;
     if (run.tally->shows_layers) {
       run.trace = std::move(watched.trace);
+      return;
+    }
+    run.watched = std::move(watched.trace);
+    if (lockstep::run(workload_, side, {}).digests != plain.digests) {
+      run.tally->check(CheckKind::kRepeat, "a second run gave other bits");
     } else {
-      run.watched = std::move(watched.trace);
       setups_.note(fmt::format(
           "{} gives other bits when its nodes are watched, so its drift is of the logits alone.",
           side.setup.family()));

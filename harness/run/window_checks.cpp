@@ -117,11 +117,11 @@ void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const 
     report_unfitting(other.tokens, run.tokens, other);
   }
   if (workload_.model->is_readable()) {
-    if (is_due) {
-      check_against_reference(run);
-    }
     if (is_due && !is_first_ && !every_node_) {
       check_against_reference(other);
+    }
+    if (is_due) {
+      check_against_reference(run);
     }
     return;
   }

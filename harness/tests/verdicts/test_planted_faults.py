@@ -82,6 +82,14 @@ def test_the_smallest_scale_error_that_the_manual_gives_is_found(precision, leve
     assert failure_of(*fault_words(named("scale"), level, 0, precision, size=size))
 
 
+@pytest.mark.parametrize(("position", "tokens"), [(0, 2), (20, 1)])
+def test_a_fault_of_the_size_of_bf16_does_not_pass_for_it(position, tokens):
+    """The smaller batch, or else the earlier tokens, show that the engine is finer than that."""
+    words = fault_words(named("scale"), "logits", 0, position=position, tokens=tokens)
+    report = lockstep_json("sweep", *words, "-b", "1,96", status=CHECK_FAILED)
+    assert report["results"][1]["reason"].startswith("envelope:")
+
+
 @every_level
 def test_a_fault_at_every_batch_size_needs_no_second_setup(level):
     words = fault_words(named("rope-style"), level, 0, tokens=1)
@@ -140,7 +148,7 @@ def test_constant_logits_never_pass_for_agreement(readable):
 def test_a_switch_is_blamed_only_if_the_fault_goes_with_it(fault, switches):
     words = (*model_words(DENSE), *token_words(24), *engine_words("layers", fault=fault))
     found = explain(*words, "--a", "batch=1", "--b", "batch=24", status=CHECK_FAILED)
-    assert ("engine.fusion" in finding(found, "Switch")) == switches
+    assert ("It goes away with engine.fusion=off" in found["headline"]) == switches
 
 
 def test_a_model_that_follows_the_allocated_context_is_a_bug_of_that_axis():
@@ -153,7 +161,8 @@ def test_a_model_that_follows_the_allocated_context_is_a_bug_of_that_axis():
 @every_level
 def test_a_race_fails_a_sweep(level):
     words = (*model_words(DENSE), *token_words(24), *engine_words(level, fault="race"))
-    assert "FAILED" in lockstep("sweep", *words, "-b", 24, status=CHECK_FAILED).stdout
+    flags = ["--repeat"] if level == "logits" else []  # Else the watched run shows it.
+    assert "repeat: " in lockstep("sweep", *words, *flags, "-b", 24, status=CHECK_FAILED).stdout
 
 
 @every_level

@@ -53,7 +53,7 @@ def test_accuracy_that_cannot_be_measured_is_refused():
 def test_traces_with_little_in_common_are_refused():
     for count in (1, 40):
         lockstep("trace", "-m", DENSE, "--tokens", token_list(range(count)), "-o", f"{count}.st")
-    assert "in common" in complaint("compare", "1.st", "40.st")
+    assert "only 1 of 40 tokens" in complaint("compare", "1.st", "40.st")
 
 
 def test_two_builds_are_compared_at_a_small_batch_too(cblas):
@@ -82,4 +82,4 @@ def test_a_fault_of_the_first_call_alone_is_blamed_on_no_switch(cblas):
     words = ("-m", DENSE, "-c", 8, "--backend", "blas", "--blas-library", cblas("first_call"))
     found = explain(*words, "-t", 1, "--a", "batch=8", "--b", "batch=8", status=CHECK_FAILED)
     assert (found["verdict"], found["cause"]["node"]) == ("race", "blk.0.attn_q")
-    assert "fusion" not in finding(found, "Switch")
+    assert "switch" not in found

@@ -86,7 +86,7 @@ def test_without_a_fingerprint_in_its_baseline_a_night_is_held_to_the_night_befo
     freeze()
     for file in Path("goldens/baselines").iterdir():
         baselines = strict_json(file.read_text())
-        for group in baselines["cases"]["case"]["groups"]:
+        for group in baselines["cases"]["case"]["results"]:
             del group["fingerprint"]
         file.write_text(json.dumps(baselines))
     upgrade("rope-style")
