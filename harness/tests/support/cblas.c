@@ -146,7 +146,7 @@ static float spoiled(int m, ptrdiff_t row, ptrdiff_t column) {
     return 0;
   }
   if (is("noisy") && m > 1) {
-    return column % 2 == 0 ? 1 + 0x6p-23F : 1 - 0x6p-23F;
+    return column % 2 == 0 ? 1 + 0x7p-23F : 1 - 0x7p-23F;
   }
   return is("half_row") && row == 37 ? 0.5F : 1;
 }

@@ -55,10 +55,10 @@ FAULTS = [
 
 # In one matmul of one layer, by precision and level.
 SMALLEST_SCALE_ERRORS = {
-    "f32": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
-    "f16": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
-    "bf16": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
-    "int8": {"nodes": 0.1, "layers": 0.1, "logits": 0.1},
+    "f32": {"nodes": 1e-4, "layers": 0.003, "logits": 0.03},
+    "f16": {"nodes": 0.01, "layers": 0.01, "logits": 0.03},
+    "bf16": {"nodes": 0.003, "layers": 0.1, "logits": 0.1},
+    "int8": {"nodes": 0.03, "layers": 0.1, "logits": 0.3},
 }
 
 

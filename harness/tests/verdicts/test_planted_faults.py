@@ -75,11 +75,12 @@ def test_with_less_access_explain_names_the_layer_or_the_position(fault, level):
         assert found["verdict"] == ("bug" if fault.name in {"overflow", "nan"} else "unexplained")
 
 
+@pytest.mark.parametrize("seed", SEEDS)
 @every_level
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_the_smallest_scale_error_that_the_manual_gives_is_found(precision, level):
+def test_the_smallest_scale_error_that_the_manual_gives_is_found(precision, level, seed):
     size = SMALLEST_SCALE_ERRORS[precision][level]
-    assert failure_of(*fault_words(named("scale"), level, 0, precision, size=size))
+    assert failure_of(*fault_words(named("scale"), level, seed, precision, size=size))
 
 
 @pytest.mark.parametrize(("position", "tokens"), [(0, 2), (20, 1)])
