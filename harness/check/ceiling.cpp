@@ -109,19 +109,11 @@ std::optional<Violation> check_logits(const NodeDifference& node, double kl,
 
 }  // namespace
 
-KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
-  const auto either = [](const auto& x, const auto& y) {
-    return x && y ? std::max(x, y) : std::nullopt;
-  };
-  return {either(a.matmul, b.matmul), either(a.attention, b.attention), std::max(a.other, b.other),
-          std::max(a.logits, b.logits)};
-}
-
 Ceiling Ceiling::of(const KnownPrecisions& known, SharedModel& model) {
   using enum oracle::Precision;
-  const oracle::Precision coarsest =
-      std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
+  const oracle::Precision shown = std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
                 known.other.value_or(kF32), known.logits.value_or(kF32)});
+  const oracle::Precision coarsest = std::min(shown, known.limit.value_or(shown));
   Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
   if (coarsest < kTf32Truncated) {
     ceiling =

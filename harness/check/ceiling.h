@@ -7,11 +7,9 @@
 #include "harness/check/violation.h"
 #include "harness/engines/workload.h"
 #include "harness/trace/comparator.h"
+#include "harness/check/known_precisions.h"
 
 namespace lockstep {
-
-/// What either of two sides may do.
-KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b);
 
 struct Ceiling {
   double leap;      ///< The relative difference that one layer may add to inputs that agree.
@@ -25,7 +23,6 @@ struct Ceiling {
 };
 
 /// The first node whose output differs far more than anything before it, among those with values.
-/// The comparator has kept its rows.
 std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceiling& ceiling);
 
 /// A leap, or else logits that differ by more than the ceiling.

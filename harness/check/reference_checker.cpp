@@ -44,47 +44,6 @@ double worst_of(const std::vector<RowRatio>& ratios) {
   return std::ranges::max(ratios, {}, &RowRatio::ratio).ratio;
 }
 
-bool is_fine(const Rounding& rounding) {
-  return rounding.coarsest() <= kF16Sums;
-}
-
-/// What an engine may do in the kinds of op of which nothing is known, the finest first.
-std::vector<Rounding> candidates(const Model& model, const KnownPrecisions& known,
-                                 std::optional<oracle::Precision> residual, int32_t shifts) {
-  std::vector<Rounding> usual = {{},
-                                 {kF16, kF16, kF16},
-                                 {kF16Sums, kF16Sums, kF16, kF16},
-                                 {kBf16, kBf16, kBf16},
-                                 {kBf16, kBf16, kBf16, kBf16}};
-  if (std::ranges::any_of(model.source().tensors, [](const auto& tensor) {
-        return is_quantised(tensor.second.type.dtype);
-      })) {
-    usual.insert(usual.end(), {{kInt8, kF16Sums, kF16}, {kInt8UnroundedSums, kF16Sums, kF16}});
-  }
-  std::vector<Rounding> all;
-  for (const Rounding& one : usual) {
-    const oracle::Precision other = known.other.value_or(one.other);
-    const Rounding rounding{known.matmul.value_or(one.matmul),
-                            known.attention.value_or(one.attention), other,
-                            residual.value_or(std::min(one.residual, other)), shifts};
-    if (std::ranges::count(all, rounding) == 0) {
-      all.push_back(rounding);
-    }
-  }
-  return all;
-}
-
-/// The format of the layers' outputs, if there are any.
-std::optional<oracle::Precision> residual_of(const Trace& trace) {
-  std::optional<oracle::Precision> finest;
-  for (const TracedNode& node : trace.nodes) {
-    if (node.is_layer_output() && !node.values.empty()) {
-      finest = std::min(finest.value_or(kBf16), oracle::storage_of(node.values));
-    }
-  }
-  return finest;
-}
-
 std::string bits_of(const Trace& trace) {
   Digest digest;
   for (const TracedNode& node : trace.nodes) {
@@ -115,7 +74,6 @@ class RunComparison {
     int32_t shifts = 0;
     bool follows_logits = true;
     ScriptEvent event;
-    bool is_f16_or_finer = false;  ///< By what another run has shown.
   };
 
   RunComparison(Checker& checker, const Workload& workload, const Side& side, Sequences& sequences,
@@ -165,14 +123,11 @@ class RunComparison {
     return {model_, shown.section, shown.input_values(model_)};
   }
 
-  /// The finest under which the median of a few layers is as usual, so that a fault in one layer
-  /// does not pass for a precision.
+  /// By the median of a few layers, so that a fault in one does not pass for a precision.
   Rounding choose_rounding(const KnownPrecisions& known) {
     constexpr size_t kMostProbes = 5;
-    constexpr double kUsualMedian = 1.1;
-    constexpr double kFew = 0.05;
     const std::vector<Rounding> all =
-        candidates(model_.model(), known, residual_of(run_.watched), run_.shifts);
+        possible_roundings(known, *workload_.model, run_.watched, run_.shifts);
     const size_t count = all.size() == 1 ? 0 : std::min(kMostProbes, layers_.size());
     for (size_t probe = probes_.size(); probe < count; ++probe) {
       const ShownSection& shown = layers_[probe * layers_.size() / count];
@@ -191,18 +146,7 @@ class RunComparison {
       }
       return quantile(levels, 0.5);
     };
-    for (auto rounding = all.begin(); rounding + 1 < all.end(); ++rounding) {
-      if (level(*rounding, 0.5) <= kUsualMedian) {
-        return *rounding;
-      }
-      // BF16 and int8 spare no token, so a few that are as near as F16 rule them out.
-      if (is_fine(*rounding) && !is_fine(rounding[1]) &&
-          (run_.is_f16_or_finer ||
-           level(rounding == all.begin() ? *rounding : rounding[-1], kFew) <= 1)) {
-        return *rounding;
-      }
-    }
-    return all.back();
+    return finest_fitting(all, level);
   }
 
   /// The quantile among the tokens of evaluations of one size, since precision may follow the size.
@@ -451,12 +395,6 @@ Verdict verdict_between(const std::optional<ReferenceFindings>& a,
   return a->is_guessed || b->is_guessed ? Verdict::kDifferent : Verdict::kPrecision;
 }
 
-KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found) {
-  return {found.matmul ? found.matmul : declared.matmul,
-          found.attention ? found.attention : declared.attention,
-          found.other ? found.other : declared.other, declared.logits};
-}
-
 ReferenceChecker::ReferenceChecker(Checker& checker, Workload workload)
     : checker_(checker), workload_(std::move(workload)) {}
 
@@ -493,17 +431,9 @@ ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrec
     }
   }
   expect_vocabulary(workload_.model->model(), *runs.plain);
-  const std::string family = side.setup.family();
   ReferenceFindings findings =
-      RunComparison(checker_, workload_, side, text(),
-                    {.plain = *runs.plain,
-                     .watched = *runs.watched,
-                     .again = again,
-                     .is_f16_or_finer = fine_families_.contains(family) && known.logits != kBf16})
+      RunComparison(checker_, workload_, side, text(), {*runs.plain, *runs.watched, again})
           .check(known);
-  if (is_fine(findings.rounding) && workload_.model->usual_precision() == kF16) {
-    fine_families_.insert(family);
-  }
   if (const std::optional<Workload> whole = with_every_output(workload_);
       whole && findings.layers == 0 && findings.violations.empty()) {
     if (!every_output_) {

@@ -10,6 +10,7 @@
 #include "harness/check/run_checker.h"
 #include "harness/check/shown_sections.h"
 #include "harness/check/verdict.h"
+#include "harness/check/known_precisions.h"
 
 namespace lockstep {
 
@@ -74,13 +75,7 @@ class ReferenceChecker {
   Workload workload_;
   std::unique_ptr<Sequences> text_;
   std::unique_ptr<ReferenceChecker> every_output_;
-  /// Those that have run F32 or F16 weights in F16 or better. At another batch size, an error of
-  /// the size of BF16's is no rounding of theirs.
-  std::set<std::string> fine_families_;
   std::vector<std::tuple<std::string, KnownPrecisions, ReferenceFindings>> by_bits_;
 };
-
-/// What a side declares, where the checks of its nodes have not found better.
-KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found);
 
 }  // namespace lockstep

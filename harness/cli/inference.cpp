@@ -230,29 +230,6 @@ Exit tokenize(const Arguments& arguments) {
   return kSuccess;
 }
 
-/// The file has keys for these, which llama.cpp does not read for our architectures.
-void warn_of_ignored_keys(const ModelConfig& config) {
-  const auto warn = [](const std::string& instead) {
-    fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
-  };
-  if (config.window > 0 && config.window < config.context) {
-    warn(fmt::format("ignores the sliding window of {}, and attends to the whole context",
-                     config.window));
-  }
-  const RopeScaling& scaling = config.rope_scaling;
-  const RopeScaling usual;
-  if (scaling.kind == RopeScaling::Kind::kYarn &&
-      (scaling.beta_fast != usual.beta_fast || scaling.beta_slow != usual.beta_slow)) {
-    warn(
-        fmt::format("takes YaRN's betas as {} and {}, unless given --yarn-beta-fast {} "
-                    "--yarn-beta-slow {}",
-                    usual.beta_fast, usual.beta_slow, scaling.beta_fast, scaling.beta_slow));
-  }
-  if (config.experts > 0 && !config.normalise_routes) {
-    warn("normalises the chosen experts' weights, which this model does not");
-  }
-}
-
 Exit convert(const Arguments& arguments) {
   const std::string path = output_file(arguments);
   const std::unique_ptr<SharedModel> shared = load_model(arguments);

@@ -38,6 +38,28 @@ ModelInfo info_of(Model& model) {
           }};
 }
 
+void warn_of_ignored_keys(const ModelConfig& config) {
+  const auto warn = [](const std::string& instead) {
+    fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
+  };
+  if (config.window > 0 && config.window < config.context) {
+    warn(fmt::format("ignores the sliding window of {}, and attends to the whole context",
+                     config.window));
+  }
+  const RopeScaling& scaling = config.rope_scaling;
+  const RopeScaling usual;
+  if (scaling.kind == RopeScaling::Kind::kYarn &&
+      (scaling.beta_fast != usual.beta_fast || scaling.beta_slow != usual.beta_slow)) {
+    warn(
+        fmt::format("takes YaRN's betas as {} and {}, unless given --yarn-beta-fast {} "
+                    "--yarn-beta-slow {}",
+                    usual.beta_fast, usual.beta_slow, scaling.beta_fast, scaling.beta_slow));
+  }
+  if (config.experts > 0 && !config.normalise_routes) {
+    warn("normalises the chosen experts' weights, which this model does not");
+  }
+}
+
 SharedModel::SharedModel(ModelName name, bool may_read) : name_(std::move(name)) {
   if (may_read && !name_.model.starts_with("synth:")) {
     path_ = find_or_download(name_.model);
@@ -88,6 +110,9 @@ fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
   if (converted_ < 0) {
     ModelSource source = model_->source();
     complete_metadata(source);
+    if (engine == "llama.cpp") {
+      warn_of_ignored_keys(model_->config());
+    }
     write_gguf(source, file, [](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
     // Held open and without a name, so that a kill leaves no gigabytes behind.
     converted_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);

@@ -42,6 +42,9 @@ struct ModelInfo {
 /// `model` outlives it.
 ModelInfo info_of(Model& model);
 
+/// Says on stderr which keys of a converted file llama.cpp does not read.
+void warn_of_ignored_keys(const ModelConfig& config);
+
 class SharedModel {
  public:
   /// Throws an InputError if Lockstep refuses the model, unless another engine `may_read` its file.

@@ -33,11 +33,14 @@ Both<std::optional<Violation>> check_reference(ExplainContext& context, const Bo
   // As in a sweep, the smaller batch shows what precision to expect of the larger.
   for (const size_t side : sides[0].batch() <= sides[1].batch() ? kSides : Both<size_t>{1, 0}) {
     context.progress(0.25, std::string("checking the layers of side ") + kSideNames[side]);
+    const std::optional<ReferenceFindings>& smaller = explanation.reference[1 - side];
+    const KnownPrecisions own = smaller && sides[0].setup.family() == sides[1].setup.family()
+            ? after_smaller_batch(known[side], smaller->rounding, *context.workload().model) : known[side];
     const ReferenceFindings& findings = explanation.reference[side].emplace(
         context.workload().is_scenario()
-            ? context.references[side].check_sequences(sides[side], known[side],
+            ? context.references[side].check_sequences(sides[side], own,
                                                        tokens_of(last_tokens, side))
-            : context.references[1].check_text(sides[side], known[side], runs[side]));
+            : context.references[1].check_text(sides[side], own, runs[side]));
     if (!findings.violations.empty()) {
       // A node's check has the better message, and its layer's knows where the fault starts.
       Violation& violation = first[side].emplace(findings.violations.front());

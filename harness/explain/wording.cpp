@@ -17,7 +17,7 @@ std::string evidence_sentence(const Explanation& found, const CaptureReport& rep
   if (a && b && a->layers > 0 && b->layers > 0) {
     return "Every layer of both sides is as near float64 as its rounding explains";
   }
-  if (a && b) {
+  if (a && b && !a->is_partial && !b->is_partial) {
     return "The logits of both sides are as near float64 as their rounding explains";
   }
   return report.precisions[0].empty() && report.precisions[1].empty()

@@ -118,7 +118,8 @@ struct Changes {
   double growth_limit = kUsualGrowthLimit;
   int64_t compared = 0;
   int64_t same_bits = 0;
-  int64_t not_compared = 0;  ///< Results of the later run that have no like in the earlier one.
+  /// Results of the later run that have no like in the earlier one, or one without a fingerprint.
+  int64_t not_compared = 0;
   std::vector<std::string> problems;
   std::vector<std::string> notes;
   std::vector<EnvironmentChange> environment;

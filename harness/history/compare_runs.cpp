@@ -61,12 +61,14 @@ std::string gap_family(const Measurements& measured) {
 std::optional<Movement> largest_movement(const std::vector<MeasuredPair>& moved) {
   std::optional<Movement> largest;
   for (const MeasuredPair& both : moved) {
-    if (both.before.fingerprint && both.after.fingerprint) {
-      const Movement one = Movement::between(*both.before.fingerprint, *both.after.fingerprint);
-      const auto gravity = [](const Movement& movement) {
-        return std::pair(!movement.is_rounding(), movement.relative / movement.tolerance);
-      };
-      largest = largest && gravity(*largest) >= gravity(one) ? largest : one;
+    const std::optional<Fingerprint>& after = both.after.fingerprint;
+    std::optional<Fingerprint> before = both.before.fingerprint;
+    if (after && !before && both.before.perplexity) {
+      before = {.tolerance = after->tolerance, .perplexity = both.before.perplexity->value};
+    }
+    if (before && after) {
+      const Movement one = Movement::between(*before, *after);
+      largest = !largest || one.is_graver_than(*largest) ? one : largest;
     }
   }
   return largest;
@@ -208,6 +210,9 @@ void add_movement(const MovementInput& input, Changes& changes) {
   std::vector<MeasuredPair> moved;
   std::ranges::copy_if(all, std::back_inserter(moved), &MeasuredPair::moved);
   changes.compared += std::ssize(all);
+  changes.not_compared += std::ranges::count_if(moved, [](const MeasuredPair& both) {
+    return both.after.fingerprint && !both.before.fingerprint;
+  });
   changes.same_bits += std::ssize(all) - std::ssize(moved);
   if (moved.empty()) {
     return;
@@ -479,7 +484,7 @@ Changes compare_runs(const Report& before, const Report& after, const ChangeRule
   if (!before.results.empty()) {
     const int64_t ran = std::ranges::count_if(
         after.results, [](const Result& result) { return result.measured.has_value(); });
-    changes.not_compared = ran - changes.compared;
+    changes.not_compared += ran - changes.compared;
     changes.environment = environment_changes(before, after, paired_cases);
     if (before.environment.build != after.environment.build) {
       changes.notes.emplace_back("The two runs are of different builds of Lockstep.");

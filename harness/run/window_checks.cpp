@@ -40,11 +40,16 @@ bool has_one_engine(const SetupRun& a, const SetupRun& b) {
 
 }  // namespace
 
-void WindowChecks::check_against_reference(const SetupRun& run) {
+void WindowChecks::check_against_reference(const SetupRun& run, const SetupRun& smallest_batch) {
+  KnownPrecisions known = run.tally->precisions();
+  if (const std::optional<ReferenceFindings>& smaller = smallest_batch.tally->reference;
+      smaller && &smallest_batch != &run) {
+    known = after_smaller_batch(known, smaller->rounding, *workload_.model);
+  }
   const bool is_watched = run.trace.nodes.size() > 1 || !run.side.can(Capability::kNodes);
   const Trace* watched = run.watched ? &*run.watched : is_watched ? &run.trace : nullptr;
   run.tally->add_reference(
-      reference_.check_text(run.side, run.tally->precisions(), {&run.trace, watched}), workload_);
+      reference_.check_text(run.side, known, {&run.trace, watched}), workload_);
 }
 
 void WindowChecks::check_difference(const SetupRun& run, const Drift& difference,
@@ -118,10 +123,10 @@ void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const 
   }
   if (workload_.model->is_readable()) {
     if (is_due && !is_first_ && !every_node_) {
-      check_against_reference(other);
+      check_against_reference(other, other);
     }
     if (is_due) {
-      check_against_reference(run);
+      check_against_reference(run, drift);
     }
     return;
   }
@@ -172,8 +177,9 @@ void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun
   }
   tally.add_reference(entry->second, workload_);
   if (drift.first()) {
+    const KnownPrecisions known = after_smaller_batch(tally.precisions(), entry->second.rounding, *workload_.model);
     tally.add_reference(
-        reference_.check_sequences(side, tally.precisions(), tokens_of(drift.suspects(), 1)),
+        reference_.check_sequences(side, known, tokens_of(drift.suspects(), 1)),
         workload_);
   }
   if (tally.reference && tally.reference->is_partial) {

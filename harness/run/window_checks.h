@@ -39,7 +39,7 @@ class WindowChecks {
   void check_scenario(const Side& side, Tally& tally, const SetupRun& plain);
 
  private:
-  void check_against_reference(const SetupRun& run);
+  void check_against_reference(const SetupRun& run, const SetupRun& smallest_batch);
   void check_difference(const SetupRun& run, const Drift& difference, const SetupRun& other);
   void check_unscored_tokens(const SetupRun& run, const SetupRun& other);
   void check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run,

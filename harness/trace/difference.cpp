@@ -108,7 +108,8 @@ double centred_difference(std::span<const float> values, std::span<const float> 
     errors += error * error;
     sizes += (reference[i] - mean) * (reference[i] - mean);
   }
-  return errors == 0 ? 0 : std::sqrt(errors / sizes);
+  const double relative = errors == 0 ? 0 : std::sqrt(errors / sizes);
+  return std::isnan(relative) ? HUGE_VAL : relative;
 }
 
 double visible(bool differs, double relative) {

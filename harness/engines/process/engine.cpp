@@ -100,11 +100,15 @@ class ProcessSession final : public EngineSession {
                               {"nodes", kNodeWords.at(static_cast<size_t>(options_.watch.nodes))},
                               {"keep", kept_names_}});
     // Each file goes once it is read, so that it cannot pass for the next one.
-    process_.checked("evaluate", [&] { take_nodes(read_trace(file), batch, rows, trace); });
+    process_.checked("evaluate", [&] {
+      Trace written = read_trace(file);
+      if (const TracedNode* logits = written.logits(); logits != nullptr && !logits->values.empty()) {
+        const oracle::Precision format = oracle::storage_of(logits->values);
+        logits_format_ = std::min(format, logits_format_.value_or(format));
+      }
+      take_nodes(std::move(written), batch, rows, trace);
+    });
     fs::remove(file);
-    if (const TracedNode* logits = trace.logits(); logits != nullptr && !logits->values.empty()) {
-      logits_format_ = std::min(logits_format_, oracle::storage_of(logits->values));
-    }
   }
 
   bool visit_nodes(const Capture& capture, const Trace& trace) override {
@@ -287,7 +291,7 @@ class ProcessSession final : public EngineSession {
   SharedModel& model_;
   ThreadPool& pool_;
   SessionOptions options_;
-  oracle::Precision logits_format_ = oracle::Precision::kBf16;
+  std::optional<oracle::Precision> logits_format_;
   std::vector<std::string> kept_names_;
   std::vector<Content> sequences_;
   std::map<std::string, Content> saved_;

@@ -113,9 +113,9 @@ Description read_common(const JsonValue& answer, const std::string& name) {
 KnownPrecisions read_precision(const std::optional<JsonValue>& word) {
   using enum oracle::Precision;
   constexpr std::array<std::string_view, 4> kWords = {"f32", "f16", "bf16", "int8"};
-  const std::array<KnownPrecisions, 4> known = {{{kF32, kF32, kF32},
-                                                 {kF16Sums, kF16Sums, kF16},
-                                                 {kBf16, kBf16, kBf16},
+  const std::array<KnownPrecisions, 4> known = {{{kF32, kF32, kF32, {}, kF32},
+                                                 {kF16Sums, kF16Sums, kF16, {}, kF16Sums},
+                                                 {kBf16, kBf16, kBf16, {}, kBf16},
                                                  {kInt8UnroundedSums, kF16Sums, kF16}}};
   return word ? known.at(read_name(*word, kWords)) : KnownPrecisions{};
 }

@@ -181,7 +181,7 @@ bool Report::passed() const {
 }
 
 Movement Movement::between(const Fingerprint& before, const Fingerprint& after) {
-  Movement movement{sketch_distance(before.sketch, after.sketch), before.tolerance,
+  Movement movement{before.sketch.empty() ? std::nullopt : std::optional(sketch_distance(before.sketch, after.sketch)), before.tolerance,
                     before.perplexity, after.perplexity};
   if (before.precision && after.precision && before.precision != after.precision) {
     movement.precision_change = fmt::format("{} to {}", *before.precision, *after.precision);
@@ -195,13 +195,18 @@ bool Movement::is_rounding() const {
   const double loss = perplexity_before && perplexity_after
                           ? std::abs(std::log(*perplexity_after / *perplexity_before))
                           : 0;
-  return relative <= tolerance && loss <= kLossPerTolerance * tolerance;
+  return relative.value_or(0) <= tolerance && loss <= kLossPerTolerance * tolerance;
+}
+
+bool Movement::is_graver_than(const Movement& other) const {
+  return is_rounding() == other.is_rounding()
+             ? relative.value_or(0) * other.tolerance > other.relative.value_or(0) * tolerance
+             : other.is_rounding();
 }
 
 std::string Movement::to_string() const {
-  std::string text =
-      fmt::format("the logits moved by a relative {:.2g}, where rounding accounts for {:.2g}",
-                  relative, tolerance);
+  std::string text = relative ? fmt::format("the logits moved by a relative {:.2g}, where rounding accounts for {:.2g}",
+                                 *relative, tolerance) : "the earlier logits were not kept";
   if (perplexity_before && perplexity_after) {
     text += fmt::format("; perplexity went from {:.6g} to {:.6g}", *perplexity_before,
                         *perplexity_after);

@@ -105,7 +105,7 @@ struct Fingerprint {
 
 /// How far a result's logits are from an earlier one's.
 struct Movement {
-  double relative = 0;
+  std::optional<double> relative;  ///< Absent if the earlier result kept only its perplexity.
   double tolerance = 0;
   std::optional<double> perplexity_before;
   std::optional<double> perplexity_after;
@@ -113,6 +113,7 @@ struct Movement {
 
   static Movement between(const Fingerprint& before, const Fingerprint& after);
   bool is_rounding() const;
+  bool is_graver_than(const Movement& other) const;
   /// "the logits moved by 0.31, where rounding accounts for 0.0012; perplexity went from 7 to 301".
   std::string to_string() const;
 };
@@ -351,9 +352,10 @@ inline bool has_grown(double before, double after, double limit, double floor = 
 }
 
 /// The drift, gap or error that rounding plainly accounts for, given the envelopes of an earlier
-/// and a later result. Two runs that round alike are about 1.4 envelopes apart.
+/// and a later result. Two runs that round alike are about 1.4 envelopes apart. A result that was stored
+/// without an envelope is taken to have had at most that of an F16 cache.
 inline double growth_floor(std::optional<double> before, std::optional<double> after) {
-  return 2 * std::min(before.value_or(HUGE_VAL), after.value_or(0));
+  return 2 * std::min(before.value_or(0x1p-11), after.value_or(0));
 }
 
 /// "drift grew from 1.20e-07 to 3.10e-06".

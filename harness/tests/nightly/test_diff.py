@@ -94,6 +94,8 @@ def test_by_default_only_growth_beyond_rounding_is_a_regression(record):
     record("drifting", "new")
     changes = lockstep_json("diff", "old", "new")
     assert change_of(changes, "drift_grew", "tiny")["accepted"] == "rounding accounts for it"
+    write_cases(EVEN, setups=ON_VENDOR)
+    record("right", "old")
     record("noisy", "noisy")
     changes = lockstep_json("diff", "old", "noisy", status=CHECK_FAILED)
     assert change_of(changes, "drift_grew", "product")["regression"]

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """An outside engine in numpy, for Llama and Qwen files, with a precision and a fault on request.
 
-$ACCESS is what it shows: `nodes` (the default), `layers` or `logits`. It declares no precision. A fault
-lies in `engine.layer`, from `engine.position` on, in evaluations of `engine.tokens` tokens or more.
+$ACCESS is what it shows: `nodes` (the default), `layers` or `logits`. It declares no precision but $DECLARES.
+A fault lies in `engine.layer`, from `engine.position` on, in evaluations of `engine.tokens` tokens or more.
 $FAULT plants one at every batch size, as a broken upgrade would.
 """
 
@@ -71,7 +71,8 @@ class Engine:
         }
         self.quantised = {t.name for t in reader.tensors if t.tensor_type.name[0] == "Q"}
         self.cached = f16 if request["kv_type"] == "f16" else lambda x: x
-        return {"vocabulary": len(self.weights["token_embd.weight"])}
+        declared = {"precision": os.environ["DECLARES"]} if "DECLARES" in os.environ else {}
+        return {"vocabulary": len(self.weights["token_embd.weight"])} | declared
 
     def key(self, name, usual=0):
         field = self.fields.get(f"{self.architecture}.{name}")

@@ -88,7 +88,7 @@ def token_words(count, seed=0):
     return ["--tokens", token_list(tokens), "-c", count]
 
 
-def fault_words(fault, level, seed, precision="f32", *, readable=True, **axes):
+def fault_words(fault, level, seed, precision="f32", /, *, readable=True, **axes):
     layer, position = place_of(fault, seed)
     axes = {"fault": fault.name, "layer": layer, "position": position} | axes
     return [

@@ -91,6 +91,26 @@ def test_a_fault_of_the_size_of_bf16_does_not_pass_for_it(position, tokens):
     assert report["results"][1]["reason"].startswith("envelope:")
 
 
+def test_a_right_family_with_the_same_small_batch_does_not_hide_it():
+    words = fault_words(named("scale"), "logits", 0, position=0, fault="none,scale")
+    report = lockstep_json("sweep", *words, "-b", "1,96", status=CHECK_FAILED)
+    assert [result["status"] for result in report["results"]] == ["passed"] * 3 + ["failed"]
+
+
+@pytest.mark.parametrize(("readable", "size"), [(True, 0.1), (False, 0.3)])
+def test_explain_is_as_strict_about_it_as_a_sweep(readable, size):
+    options = {"position": 0, "size": size, "readable": readable}
+    assert failure_of(*fault_words(named("scale"), "logits", 0, **options))
+    assert explained(named("scale"), "logits", 0, **options)["verdict"] == "unexplained"
+
+
+@every_level
+def test_an_engine_is_held_to_the_precision_that_it_declares(level):
+    words = (*model_words(DENSE, "bf16"), *token_words(24), *engine_words(level, "bf16"))
+    report = lockstep_json("sweep", *words, "--env.DECLARES", "bf16,f32", "-b", 24, status=1)
+    assert [result["status"] for result in report["results"]] == ["passed", "failed"]
+
+
 @every_level
 def test_a_fault_at_every_batch_size_needs_no_second_setup(level):
     words = fault_words(named("rope-style"), level, 0, tokens=1)
@@ -119,12 +139,13 @@ def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages)
 
 
 @every_level
-@pytest.mark.parametrize("name", ["stride", "window-in-chunks", "raw-router", "rare-expert"])
+@pytest.mark.parametrize("name", ["nan", "stride", "window-in-chunks", "raw-router", "rare-expert"])
 def test_in_a_model_that_we_cannot_run_the_difference_is_over_the_ceiling(name, level):
     fault = named(name)
     words = fault_words(fault, level, 0, readable=False)
     reason = failure_of(*words, batches=f"1,{fault.batch}")
-    assert reason.startswith(("ceiling:", "bound:") if level == "nodes" else "ceiling:")
+    check = "finite:" if name == "nan" else "ceiling:"
+    assert reason.startswith((check, "bound:") if level == "nodes" else check)
 
 
 def test_there_explain_names_the_node_at_which_it_leaps():

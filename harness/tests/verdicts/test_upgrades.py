@@ -97,6 +97,18 @@ def test_without_a_fingerprint_in_its_baseline_a_night_is_held_to_the_night_befo
     assert "the logits moved by" in found["headline"]
 
 
+def test_a_run_without_a_fingerprint_gives_its_perplexity_and_counts_as_not_compared(upgrade):
+    freeze(readable=True)
+    old = read_results(nights()[0])
+    for result in old["results"]:
+        del result["fingerprint"], result["envelope"], result["reference"]
+    (nights()[0] / "results.json").write_text(json.dumps(old))
+    upgrade("rope-style")
+    changes = lockstep_json(*NIGHT, "--max-explanations", 0, status=CHECK_FAILED)
+    assert "perplexity went from" in change_of(changes, "drift_grew", "case")["detail"]
+    assert changes["not_compared"] == 2
+
+
 def test_lost_baselines_fail():
     freeze()
     shutil.rmtree("goldens/baselines")
