@@ -83,14 +83,19 @@ bool has_outlier(std::span<const double> rows, const Ceiling& ceiling) {
   return false;
 }
 
-std::optional<Violation> check_logits(const NodeDifference& node, double kl,
+std::optional<Violation> check_logits(const NodeDifference& node, const LogitsDifference& logits,
                                       const Ceiling& ceiling) {
+  constexpr int64_t kFewestForFlips = 16;
+  const double kl = logits.kl_mean();
+  const int64_t flips = std::ssize(logits.flips);
+  const bool mostly_flips = logits.rows >= kFewestForFlips && 3 * flips > 2 * logits.rows;
   std::vector<double> rows(node.by_row.size());
   std::ranges::transform(node.by_row, rows.begin(), &RowDifference::relative);
   const double relative =
       std::sqrt(std::inner_product(rows.begin(), rows.end(), rows.begin(), 0.0) /
                 static_cast<double>(rows.size()));
-  if (relative <= ceiling.relative && !(kl > ceiling.kl) && !has_outlier(rows, ceiling)) {
+  if (relative <= ceiling.relative && !(kl > ceiling.kl) && !mostly_flips &&
+      !has_outlier(rows, ceiling)) {
     return std::nullopt;
   }
   const double worst = std::ranges::max(rows);
@@ -99,10 +104,10 @@ std::optional<Violation> check_logits(const NodeDifference& node, double kl,
   Violation violation =
       violation_at(node, first,
                    fmt::format("they differ by a relative {:.2g}, first at position {} and by "
-                               "{:.2g} at most, with a mean KL of "
-                               "{:.2g}; the ceiling for {} rounding is {}, with a mean KL of {}",
-                               relative, first.tokens[1].position, worst, kl, ceiling.precision,
-                               ceiling.relative, ceiling.kl));
+                               "{:.2g} at most, with a mean KL of {:.2g} and {} flips of {}; the "
+                               "ceiling for {} rounding is {}, with a mean KL of {}",
+                               relative, first.tokens[1].position, worst, kl, flips, logits.rows,
+                               ceiling.precision, ceiling.relative, ceiling.kl));
   violation.relative = worst;
   return violation;
 }
@@ -111,7 +116,8 @@ std::optional<Violation> check_logits(const NodeDifference& node, double kl,
 
 Ceiling Ceiling::of(const KnownPrecisions& known, SharedModel& model) {
   using enum oracle::Precision;
-  const oracle::Precision shown = std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
+  const oracle::Precision shown =
+      std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
                 known.other.value_or(kF32), known.logits.value_or(kF32)});
   const oracle::Precision coarsest = std::min(shown, known.limit.value_or(shown));
   Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
@@ -146,23 +152,21 @@ std::optional<Violation> check_ceiling(const TraceComparator& comparator, const 
   }
   for (const NodeDifference& node : comparator.nodes()) {
     if (node.location.node == kLogitsRole && !node.by_row.empty()) {
-      return check_logits(node, comparator.logits().kl_mean(), ceiling);
+      return check_logits(node, comparator.logits(), ceiling);
     }
   }
   return std::nullopt;
 }
 
-std::optional<Violation> check_run_against(const Trace& other, const Workload& workload,
-                                           const Side& side, const Watch& watch,
-                                           const DifferenceCheck& check) {
-  TraceComparator comparator(&side.engine->pool());
-  comparator.against(other);
-  const auto compare = [&](const RunStep& step) {
-    comparator.add(step.trace);
-    return true;
-  };
-  run(workload, side, {.watch = watch, .on_step = compare});
-  return check(comparator);
+std::optional<Violation> check_watched_run(const Trace& plain, const Trace& watched,
+                                           const Ceiling& ceiling, ThreadPool& pool) {
+  TraceComparator comparator(&pool);
+  comparator.against(plain).add(watched);
+  std::optional<Violation> violation = check_ceiling(comparator, ceiling);
+  if (violation) {
+    violation->message = "between a watched and an unwatched run, " + violation->message;
+  }
+  return violation;
 }
 
 std::optional<Violation> find_constant_logits(const Trace& trace) {

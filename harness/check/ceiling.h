@@ -4,10 +4,10 @@
 
 #include <optional>
 
+#include "harness/check/known_precisions.h"
 #include "harness/check/violation.h"
 #include "harness/engines/workload.h"
 #include "harness/trace/comparator.h"
-#include "harness/check/known_precisions.h"
 
 namespace lockstep {
 
@@ -28,12 +28,9 @@ std::optional<Violation> find_leap(const TraceComparator& comparator, const Ceil
 /// A leap, or else logits that differ by more than the ceiling.
 std::optional<Violation> check_ceiling(const TraceComparator& comparator, const Ceiling& ceiling);
 
-using DifferenceCheck = std::function<std::optional<Violation>(const TraceComparator&)>;
-
-/// Runs a side, and checks how it differs from a trace of the same watch.
-std::optional<Violation> check_run_against(const Trace& other, const Workload& workload,
-                                           const Side& side, const Watch& watch,
-                                           const DifferenceCheck& check);
+/// For an engine whose bits change when its nodes are watched, as when that turns fusion off.
+std::optional<Violation> check_watched_run(const Trace& plain, const Trace& watched,
+                                           const Ceiling& ceiling, ThreadPool& pool);
 
 /// Logits that are the same for every token tell nothing, and so must not pass for agreement.
 std::optional<Violation> find_constant_logits(const Trace& trace);

@@ -28,9 +28,9 @@ std::optional<Precision> format_of_layers(const Trace& trace) {
 }  // namespace
 
 KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found) {
-  return {found.matmul ? found.matmul : declared.matmul,
-          found.attention ? found.attention : declared.attention,
-          found.other ? found.other : declared.other, declared.logits, declared.limit};
+  KnownPrecisions known = declared;
+  known.merge(found);
+  return known;
 }
 
 KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
@@ -68,9 +68,14 @@ std::vector<Rounding> possible_roundings(const KnownPrecisions& known, SharedMod
   std::vector<Rounding> all;
   for (const Rounding& one : usual) {
     const Precision other = chosen(known.other, one.other);
-    const Rounding rounding{chosen(known.matmul, one.matmul), chosen(known.attention, one.attention),
-                            other, chosen(residual, std::min(one.residual, other)), shifts};
-    if (std::ranges::count(all, rounding) == 0 && one.coarsest() <= known.limit.value_or(one.coarsest())) {
+    const Rounding rounding{chosen(known.matmul, one.matmul),
+                            chosen(known.attention, one.attention),
+                            other,
+                            chosen(residual, std::min(one.residual, other)),
+                            shifts,
+                            chosen(known.logits, kF32)};
+    if (std::ranges::count(all, rounding) == 0 &&
+        one.coarsest() <= known.limit.value_or(one.coarsest())) {
       all.push_back(rounding);
     }
   }

@@ -9,7 +9,7 @@ namespace lockstep {
 
 class SharedModel;
 
-/// What a side declares, where the checks of its nodes have not found better.
+/// The coarser of what a side declares and what the checks of its nodes have found.
 KnownPrecisions known_precisions(const KnownPrecisions& declared, const KnownPrecisions& found);
 
 /// What either of two sides may do.
@@ -29,6 +29,7 @@ std::vector<oracle::Rounding> possible_roundings(const KnownPrecisions& known, S
 using RatioLevel = std::function<double(const oracle::Rounding& rounding, double share)>;
 
 /// The first of the `possible` that explains the median token.
-oracle::Rounding finest_fitting(std::span<const oracle::Rounding> possible, const RatioLevel& level);
+oracle::Rounding finest_fitting(std::span<const oracle::Rounding> possible,
+                                const RatioLevel& level);
 
 }  // namespace lockstep

@@ -7,33 +7,9 @@
 
 #include <memory>
 
-#include "harness/check/run_checker.h"
-#include "harness/check/shown_sections.h"
-#include "harness/check/verdict.h"
-#include "harness/check/known_precisions.h"
+#include "harness/check/run_comparison.h"
 
 namespace lockstep {
-
-struct ReferenceFindings {
-  oracle::Rounding rounding;  ///< That was imitated.
-  bool is_guessed = false;  ///< Whether that is only the best fit, which no node or word confirms.
-  bool is_partial = false;  ///< Whether the reference could not follow some sequence.
-  int64_t layers = 0;       ///< Whose outputs were checked.
-  /// The worst token's distance from float64, over that of the imitation.
-  std::optional<double> layer_ratio;
-  std::optional<double> logits_ratio;
-  /// The logits' relative distance from float64: the engine's, and the imitation's.
-  std::optional<double> error;
-  std::optional<double> envelope;
-  std::vector<Violation> violations;  ///< Causes before their effects.
-
-  /// Keeps the larger figures, and the earlier violations first.
-  void merge(const ReferenceFindings& more);
-};
-
-/// Of a difference between two runs that both pass, where their nodes tell nothing.
-Verdict verdict_between(const std::optional<ReferenceFindings>& a,
-                        const std::optional<ReferenceFindings>& b);
 
 /// What a text's runs on one side have shown so far.
 struct RunsOfText {
@@ -51,7 +27,7 @@ class ReferenceChecker {
   ReferenceChecker& operator=(const ReferenceChecker&) = delete;
 
   /// `known` is what the side declares, or what the checks of its nodes have found. The precision
-  /// of other kinds of op is the finest that explains most of the run. A side that shows no layers
+  /// of other kinds of op is the finest that explains most of the run. Another engine
   /// runs once more, with the logits of every token.
   ReferenceFindings check_text(const Side& side, const KnownPrecisions& known,
                                RunsOfText runs = {});
@@ -66,14 +42,14 @@ class ReferenceChecker {
   /// Runs a text on a side, and gives its logits' relative distance from float64.
   double error_of(const Side& side);
 
-  struct Sequences;
-
  private:
-  Sequences& text();
+  SequenceReference& text();
+  ReferenceFindings check_runs(const Side& side, const KnownPrecisions& known, RunsOfText runs);
+  ReferenceFindings check_head(const Side& side, const oracle::Rounding& rounding);
 
   Checker& checker_;
   Workload workload_;
-  std::unique_ptr<Sequences> text_;
+  std::unique_ptr<SequenceReference> text_;
   std::unique_ptr<ReferenceChecker> every_output_;
   std::vector<std::tuple<std::string, KnownPrecisions, ReferenceFindings>> by_bits_;
 };

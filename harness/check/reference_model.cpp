@@ -260,6 +260,24 @@ void SectionReference::draw(const oracle::Rounding& rounding, Allowance& allowan
     allowance.relative = relative_error(rows_of(imitated));
     allow_other_routes(allowance);
   }
+  if (!allowance.with_ties.empty()) {
+    const std::vector<float> free =
+        model_.run(section_, input_, {oracle::Imitation(rounding, allowance.draws - 1)});
+    allowance.median = std::max({allowance.median, median_share(distances(rows_of(free), truth_)),
+                                 median_share(allowance.with_ties) / 4});
+  }
+}
+
+/// Among the rows that are shown. Zero if they are too few to say.
+double SectionReference::median_share(const std::vector<Distance>& found) const {
+  constexpr size_t kFewestRows = 16;
+  std::vector<double> shares;
+  for (size_t row = 0; row < found.size(); ++row) {
+    if (found[row].norm >= 0) {
+      shares.push_back(found[row].norm / sizes_[row]);
+    }
+  }
+  return shares.size() < kFewestRows ? 0 : quantile(shares, 0.5);
 }
 
 /// Over several layers the choices are too many to try. So a row is also allowed what it moves by
@@ -402,6 +420,13 @@ std::vector<RowRatio> SectionReference::ratios(const std::vector<Distance>& foun
   }
   if (with_ties) {
     forgive_single_rows(all, allowance);
+  }
+  // Under coarse rounding most tokens have some near tie, but few of those ties go the other way.
+  const double median = with_ties && allowance.median > 0 ? median_share(found) : 0;
+  for (RowRatio& row : all) {
+    if (median > 0 && row.relative >= median) {
+      row.ratio = std::max(row.ratio, median / allowance.median);
+    }
   }
   return all;
 }

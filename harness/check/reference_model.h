@@ -87,6 +87,7 @@ struct Allowance {
   std::vector<Distance> with_ties;
   std::vector<bool> has_tie;
   double largest_flip = 0;  ///< The most that they moved a row, relative to its size.
+  double median = 0;        ///< Relative, of an imitation that chooses its own experts.
 };
 
 struct RowRatio {
@@ -131,6 +132,7 @@ class SectionReference {
                         std::vector<Distance>& found) const;
   std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance,
                                bool with_ties) const;
+  double median_share(const std::vector<Distance>& found) const;
   bool is_one_layer() const;
 
   const ReferenceModel& model_;

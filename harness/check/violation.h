@@ -52,8 +52,9 @@ struct Violation {
   Location location;
   int32_t step = 0;
   ScriptEvent event;
-  double relative = 0;  ///< The size of the error there, if it was measured.
-  int64_t column = 0;   ///< Of a wrong value in the token's row.
+  double relative = 0;        ///< The size of the error there, if it was measured.
+  int64_t column = 0;         ///< Of a wrong value in the token's row.
+  bool is_of_inputs = false;  ///< Whether the node is right on its operands, and they are wrong.
 };
 
 }  // namespace lockstep

@@ -147,12 +147,13 @@ struct KnownPrecisions {
   std::optional<oracle::Precision> attention;
   std::optional<oracle::Precision> other;   ///< Norms, RoPE and activations.
   std::optional<oracle::Precision> logits;  ///< The format that their values fit.
-  std::optional<oracle::Precision> limit;  ///< Nothing may be coarser, whatever its nodes show.
+  std::optional<oracle::Precision> limit;   ///< Nothing may be coarser, whatever its nodes show.
 
   /// Keeps the coarser of each.
   void merge(const KnownPrecisions& more) {
     *this = {std::max(matmul, more.matmul), std::max(attention, more.attention),
-             std::max(other, more.other), std::max(logits, more.logits), std::max(limit, more.limit)};
+             std::max(other, more.other), std::max(logits, more.logits),
+             std::max(limit, more.limit)};
   }
 
   bool operator==(const KnownPrecisions& known) const = default;

@@ -358,6 +358,21 @@ class CaptureStep {
     return result;
   }
 
+  void compare_with_watched_runs(const Ceiling& ceiling) {
+    for (const size_t side : kSides) {
+      const auto logits = [&](Nodes nodes) {
+        return record(context_.workloads[side], sides_[side], {{nodes, true}}).trace;
+      };
+      if (const std::optional<Violation> violation =
+              result_.sides[side].tracing_changes_it
+                  ? check_watched_run(logits(Nodes::kResults), logits(Nodes::kLayers), ceiling,
+                                      context_.pool())
+                  : std::nullopt) {
+        report_fault(*violation, {side == 0, side == 1}, {violation->location}, result_);
+      }
+    }
+  }
+
   /// Where there is no reference, or where it could not follow a sequence.
   CaptureResult hold_to_ceiling() {
     const Workload& workload = context_.workload();
@@ -371,6 +386,7 @@ class CaptureStep {
     const Ceiling ceiling = Ceiling::of(coarser_of(known_[0], known_[1]), *workload.model);
     const std::optional<Violation> violation = check_ceiling(context_, sides_, ceiling, true);
     if (!violation) {
+      compare_with_watched_runs(ceiling);
       return {};
     }
     report_fault(*violation, {}, describe(violation->location, 0), result_);

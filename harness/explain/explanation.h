@@ -54,7 +54,8 @@ struct FaultReport {
   NodeReport node;
   Both<bool> sides{};
   std::string message;
-  bool stray_write = false;  ///< It wrote out of place, and its values may be right.
+  bool stray_write = false;   ///< It wrote out of place, and its values may be right.
+  bool is_of_inputs = false;  ///< It is right on its operands, and they are wrong.
 };
 
 /// The node that is wrong, or else the one that makes most of the difference.

@@ -8,15 +8,25 @@ namespace {
 
 using Nodes = Watch::Nodes;
 
-std::optional<Violation> compare_with(const ExplainContext& context, const Both<Side>& sides,
-                                      const Watch& watch, const DifferenceCheck& check) {
+std::optional<Violation> compare_with(
+    const ExplainContext& context, const Both<Side>& sides, const Watch& watch,
+    const std::function<std::optional<Violation>(const TraceComparator&)>& check) {
   const auto workload = [&](size_t side) {
     const Workload& own = context.workloads[side];
     return watch.nodes == Nodes::kResults ? with_every_output(own).value_or(own) : own;
   };
   const Trace a = record(workload(0), sides[0], {watch}).trace;
-  const std::optional<Violation> constant = find_constant_logits(a);
-  return constant ? constant : check_run_against(a, workload(1), sides[1], watch, check);
+  if (std::optional<Violation> constant = find_constant_logits(a)) {
+    return constant;
+  }
+  TraceComparator comparator(&context.pool());
+  comparator.against(a);
+  const auto compare = [&](const RunStep& step) {
+    comparator.add(step.trace);
+    return true;
+  };
+  run(workload(1), sides[1], {.watch = watch, .on_step = compare});
+  return check(comparator);
 }
 
 }  // namespace
@@ -34,8 +44,10 @@ Both<std::optional<Violation>> check_reference(ExplainContext& context, const Bo
   for (const size_t side : sides[0].batch() <= sides[1].batch() ? kSides : Both<size_t>{1, 0}) {
     context.progress(0.25, std::string("checking the layers of side ") + kSideNames[side]);
     const std::optional<ReferenceFindings>& smaller = explanation.reference[1 - side];
-    const KnownPrecisions own = smaller && sides[0].setup.family() == sides[1].setup.family()
-            ? after_smaller_batch(known[side], smaller->rounding, *context.workload().model) : known[side];
+    const KnownPrecisions own =
+        smaller && sides[0].setup.family() == sides[1].setup.family()
+            ? after_smaller_batch(known[side], smaller->rounding, *context.workload().model)
+            : known[side];
     const ReferenceFindings& findings = explanation.reference[side].emplace(
         context.workload().is_scenario()
             ? context.references[side].check_sequences(sides[side], own,
@@ -83,7 +95,7 @@ void report_fault(const Violation& violation, const Both<bool>& sides, NodeRepor
   }
   explanation.cause = {node.location, sides, violation.relative};
   explanation.fault = {std::move(node), sides, violation.message,
-                       violation.check == CheckKind::kGuards};
+                       violation.check == CheckKind::kGuards, violation.is_of_inputs};
   explanation.errors.reset();  // They are those of a harmless difference.
   explanation.verdict = std::min(verdict_of(violation.check), Verdict::kBug);
 }

@@ -178,7 +178,8 @@ std::string answer(const Explanation& explanation) {
                ? fmt::format("{} writes out of place on {}.", where.node,
                              sides_phrase(fault->sides))
                : fmt::format(
-                     "{} is wrong on {}, {}. No rounding can explain that.", where.node,
+                     "{} is {} on {}, {}. No rounding can explain that.", where.node,
+                     fault->is_of_inputs ? "given wrong inputs" : "wrong",
                      sides_phrase(fault->sides),
                      size_phrase(explanation, explanation.cause.value_or(CauseReport{where})));
   }

@@ -144,7 +144,9 @@ void Tally::add_violation(const Violation& violation, const Workload& workload) 
     failed_chunk = failed_chunk.value_or(chunk);
     place = fmt::format(" (chunk {})", chunk + 1);
   }
-  check(violation.check, (names_node ? "" : node + ": ") + violation.message + place);
+  check(violation.check,
+        (names_node ? "" : (violation.is_of_inputs ? "the inputs of " : "") + node + ": ") +
+            violation.message + place);
 }
 
 void Tally::add_reference(const ReferenceFindings& findings, const Workload& workload) {

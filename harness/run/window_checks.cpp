@@ -48,35 +48,41 @@ void WindowChecks::check_against_reference(const SetupRun& run, const SetupRun& 
   }
   const bool is_watched = run.trace.nodes.size() > 1 || !run.side.can(Capability::kNodes);
   const Trace* watched = run.watched ? &*run.watched : is_watched ? &run.trace : nullptr;
-  run.tally->add_reference(
-      reference_.check_text(run.side, known, {&run.trace, watched}), workload_);
+  run.tally->add_reference(reference_.check_text(run.side, known, {&run.trace, watched}),
+                           workload_);
 }
 
-void WindowChecks::check_difference(const SetupRun& run, const Drift& difference,
+void WindowChecks::check_difference(const SetupRun& run, const TraceComparator& difference,
                                     const SetupRun& other) {
   if (const std::optional<Violation> violation =
-          check_ceiling(difference.comparator, ceiling_of(run, other))) {
+          check_ceiling(difference, ceiling_of(run, other))) {
     run.tally->add_violation(*violation, workload_);
   }
   run.tally->check(CheckKind::kCeiling, "");
 }
 
-/// Without layers, a token shows a fault of its own only in its logits.
-void WindowChecks::check_unscored_tokens(const SetupRun& run, const SetupRun& other) {
+/// Perplexity scores only half of the tokens, and not the last.
+void WindowChecks::check_unscored_tokens(const SetupRun& run, const SetupRun& other,
+                                         bool is_reference) {
   const std::optional<Workload> whole = with_every_output(workload_);
-  if (!whole || (run.trace.nodes.size() > 1 && other.trace.nodes.size() > 1)) {
+  if (!whole) {
     return;
   }
-  const Watch watch{.values = true};
-  if (every_output_.first != other.tally) {
-    every_output_ = {other.tally, record(*whole, other.side, {watch}).trace};
-  }
-  const auto over = [&](const TraceComparator& comparator) {
-    return check_ceiling(comparator, ceiling_of(run, other));
+  const auto logits_of = [&](const SetupRun& one) {
+    return record(*whole, one.side, {{.values = true}}).trace;
   };
-  if (const std::optional<Violation> violation =
-          check_run_against(every_output_.second, *whole, run.side, watch, over)) {
-    run.tally->add_violation(*violation, workload_);
+  Trace own = logits_of(run);
+  run.tally->count_not_finite(own);
+  if (&other != &run) {
+    if (!every_output_.contains(other.tally)) {
+      every_output_[other.tally] = logits_of(other);
+    }
+    TraceComparator comparator(&checker_.pool());
+    comparator.against(every_output_.at(other.tally)).add(own);
+    check_difference(run, comparator, other);
+  }
+  if (is_reference) {
+    every_output_[run.tally] = std::move(own);
   }
 }
 
@@ -138,16 +144,22 @@ void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const 
     if (is_due && difference->comparator.first()) {
       check_nodes_at(difference->comparator.suspects(), run, other);
     }
-    check_difference(run, *difference, other);
-    if (is_due) {
-      check_unscored_tokens(run, other);
-    }
+    check_difference(run, difference->comparator, other);
+  }
+  if (const std::optional<Violation> violation =
+          run.watched
+              ? check_watched_run(run.trace, *run.watched, ceiling_of(run, run), checker_.pool())
+              : std::nullopt) {
+    tally.add_violation(*violation, workload_);
+  }
+  if (is_due) {
+    check_unscored_tokens(run, other, &run == &drift);
   }
 }
 
 void WindowChecks::check_plain_run(const SetupRun& plain, const SetupRun* gap) {
   if (gap != nullptr && plain.tally->gap && !workload_.model->is_readable()) {
-    check_difference(plain, *plain.tally->gap, *gap);
+    check_difference(plain, plain.tally->gap->comparator, *gap);
   }
 }
 
@@ -166,7 +178,7 @@ void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun
     if (const std::optional<Violation> constant = find_constant_logits(plain.trace)) {
       tally.add_violation(*constant, workload_);
     }
-    check_difference(run, *tally.drift, run);
+    check_difference(run, drift, run);
     return;
   }
   const auto [entry, added] = plain_findings_.try_emplace(plain.side.setup.family());
@@ -177,13 +189,13 @@ void WindowChecks::check_scenario(const Side& side, Tally& tally, const SetupRun
   }
   tally.add_reference(entry->second, workload_);
   if (drift.first()) {
-    const KnownPrecisions known = after_smaller_batch(tally.precisions(), entry->second.rounding, *workload_.model);
-    tally.add_reference(
-        reference_.check_sequences(side, known, tokens_of(drift.suspects(), 1)),
-        workload_);
+    const KnownPrecisions known =
+        after_smaller_batch(tally.precisions(), entry->second.rounding, *workload_.model);
+    tally.add_reference(reference_.check_sequences(side, known, tokens_of(drift.suspects(), 1)),
+                        workload_);
   }
   if (tally.reference && tally.reference->is_partial) {
-    check_difference(run, *tally.drift, run);
+    check_difference(run, drift, run);
   }
 }
 
@@ -203,14 +215,15 @@ void add_rounding_figures(const Tally& tally, SharedModel& model, Measurements& 
   if (measured.gradients) {
     return;
   }
-  const double rounding =
-      envelope ? kEnvelopesOfMovement * *envelope : Ceiling::of(tally.precisions(), model).relative;
+  const double rounding = envelope ? kEnvelopesOfMovement * *envelope
+                                   : Ceiling::of(tally.precisions(), model).relative / 2;
   measured.fingerprint = {
       tally.sketch.values(), std::max(rounding, 2 * measured.drift.difference.relative),
       measured.perplexity ? std::optional(measured.perplexity->value) : std::nullopt,
       measured.reference && reference && reference->violations.empty()
           ? std::optional(measured.reference->precision)
-          : std::nullopt};
+          : std::nullopt,
+      measured.perplexity ? std::optional(measured.perplexity->predictions) : std::nullopt};
 }
 
 }  // namespace lockstep

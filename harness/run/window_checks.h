@@ -40,8 +40,9 @@ class WindowChecks {
 
  private:
   void check_against_reference(const SetupRun& run, const SetupRun& smallest_batch);
-  void check_difference(const SetupRun& run, const Drift& difference, const SetupRun& other);
-  void check_unscored_tokens(const SetupRun& run, const SetupRun& other);
+  void check_difference(const SetupRun& run, const TraceComparator& difference,
+                        const SetupRun& other);
+  void check_unscored_tokens(const SetupRun& run, const SetupRun& other, bool is_reference);
   void check_nodes_at(std::span<const Both<TraceRow>> suspects, const SetupRun& run,
                       const SetupRun& other);
 
@@ -51,7 +52,7 @@ class WindowChecks {
   bool every_node_;
   ReferenceChecker reference_;
   std::map<std::string, ReferenceFindings> plain_findings_;  ///< By family.
-  std::pair<const Tally*, Trace> every_output_;  ///< Of the setup that was last compared with.
+  std::map<const Tally*, Trace> every_output_;  ///< Of the setups that others are compared with.
 };
 
 /// Adds the figures by which a later run of a model is measured against this one.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/models/forward.h"
 #include "reference/oracle/ops.h"
 
 namespace lockstep::oracle {
@@ -36,8 +37,8 @@ Precision Rounding::coarsest() const {
 
 Rounding Rounding::with_coarser_of(const Rounding& more) const {
   return {std::max(matmul, more.matmul), std::max(attention, more.attention),
-          std::max(other, more.other), std::max(residual, more.residual),
-          std::max(shifts, more.shifts)};
+          std::max(other, more.other),   std::max(residual, more.residual),
+          std::max(shifts, more.shifts), std::max(logits, more.logits)};
 }
 
 Imitation::Imitation(const Rounding& rounding, int64_t draw)
@@ -137,7 +138,8 @@ void Imitation::after(const Node& node, Array& output) {
   }
   if (is_one_of<Matmul, ExpertMatmul>(node.op)) {
     add_sum_errors(output, precision_);
-    precision = is_int8(precision_) ? kF32 : precision_;
+    precision = std::max(is_int8(precision_) ? kF32 : precision_,
+                         node.role == kLogitsRole ? rounding_.logits : kF32);
   } else if (is_one_of<Attention>(node.op)) {
     add_sum_errors(output, rounding_.attention);
     precision = rounding_.attention;

@@ -19,6 +19,7 @@ struct Rounding {
   Precision other = Precision::kF32;     ///< Norms, RoPE and activations.
   Precision residual = Precision::kF32;  ///< If it is not kF32, every value is stored in it.
   int32_t shifts = 0;                    ///< Each of which has rounded the cached keys again.
+  Precision logits = Precision::kF32;    ///< Their format. It does not count in coarsest().
 
   Precision coarsest() const;
   Rounding with_coarser_of(const Rounding& more) const;

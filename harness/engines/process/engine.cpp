@@ -102,7 +102,8 @@ class ProcessSession final : public EngineSession {
     // Each file goes once it is read, so that it cannot pass for the next one.
     process_.checked("evaluate", [&] {
       Trace written = read_trace(file);
-      if (const TracedNode* logits = written.logits(); logits != nullptr && !logits->values.empty()) {
+      if (const TracedNode* logits = written.logits();
+          logits != nullptr && !logits->values.empty()) {
         const oracle::Precision format = oracle::storage_of(logits->values);
         logits_format_ = std::min(format, logits_format_.value_or(format));
       }

@@ -80,8 +80,7 @@ void merge_into(std::vector<GoldenChange>& changes, const GoldenChange& change) 
   } else {
     same->error_before = std::max(same->error_before, change.error_before);
     same->error_after = std::max(same->error_after, change.error_after);
-    if (change.movement &&
-        (!same->movement || change.movement->is_graver_than(*same->movement))) {
+    if (change.movement && (!same->movement || change.movement->is_graver_than(*same->movement))) {
       same->movement = change.movement;
     }
   }

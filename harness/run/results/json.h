@@ -29,6 +29,7 @@ template <typename Visit>
 void fields(Visit& visit, Fingerprint& fingerprint) {
   visit("tolerance", fingerprint.tolerance);
   visit("perplexity", fingerprint.perplexity);
+  visit("predictions", fingerprint.predictions);
   visit("precision", fingerprint.precision);
   visit("sketch", fingerprint.sketch);
 }
@@ -39,6 +40,7 @@ void fields(Visit& visit, Movement& movement) {
   visit("tolerance", movement.tolerance);
   visit("perplexity_before", movement.perplexity_before);
   visit("perplexity_after", movement.perplexity_after);
+  visit("loss_tolerance", movement.loss_tolerance);
   visit("precision_change", movement.precision_change);
 }
 

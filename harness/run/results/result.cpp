@@ -181,8 +181,13 @@ bool Report::passed() const {
 }
 
 Movement Movement::between(const Fingerprint& before, const Fingerprint& after) {
-  Movement movement{before.sketch.empty() ? std::nullopt : std::optional(sketch_distance(before.sketch, after.sketch)), before.tolerance,
-                    before.perplexity, after.perplexity};
+  Movement movement{before.sketch.empty()
+                        ? std::nullopt
+                        : std::optional(sketch_distance(before.sketch, after.sketch)),
+                    before.tolerance, before.perplexity, after.perplexity};
+  // The errors of single predictions average out, down to a bias that rounding may have.
+  const double root = std::sqrt(static_cast<double>(after.predictions.value_or(1)));
+  movement.loss_tolerance = movement.tolerance * std::max(12 / root, 0.5);
   if (before.precision && after.precision && before.precision != after.precision) {
     movement.precision_change = fmt::format("{} to {}", *before.precision, *after.precision);
   }
@@ -191,11 +196,10 @@ Movement Movement::between(const Fingerprint& before, const Fingerprint& after) 
 
 /// A fault in the likeliest few logits hardly moves the rest, but moves the loss.
 bool Movement::is_rounding() const {
-  constexpr double kLossPerTolerance = 3;
   const double loss = perplexity_before && perplexity_after
                           ? std::abs(std::log(*perplexity_after / *perplexity_before))
                           : 0;
-  return relative.value_or(0) <= tolerance && loss <= kLossPerTolerance * tolerance;
+  return relative.value_or(0) <= tolerance && loss <= loss_tolerance;
 }
 
 bool Movement::is_graver_than(const Movement& other) const {
@@ -205,8 +209,11 @@ bool Movement::is_graver_than(const Movement& other) const {
 }
 
 std::string Movement::to_string() const {
-  std::string text = relative ? fmt::format("the logits moved by a relative {:.2g}, where rounding accounts for {:.2g}",
-                                 *relative, tolerance) : "the earlier logits were not kept";
+  std::string text =
+      relative
+          ? fmt::format("the logits moved by a relative {:.2g}, where rounding accounts for {:.2g}",
+                        *relative, tolerance)
+          : "the earlier logits were not kept";
   if (perplexity_before && perplexity_after) {
     text += fmt::format("; perplexity went from {:.6g} to {:.6g}", *perplexity_before,
                         *perplexity_after);

@@ -101,6 +101,7 @@ struct Fingerprint {
   double tolerance = 0;  ///< The relative movement that rounding can account for.
   std::optional<double> perplexity;
   std::optional<std::string> precision;
+  std::optional<int64_t> predictions;  ///< That the perplexity is of.
 };
 
 /// How far a result's logits are from an earlier one's.
@@ -110,6 +111,7 @@ struct Movement {
   std::optional<double> perplexity_before;
   std::optional<double> perplexity_after;
   std::optional<std::string> precision_change;  ///< "f32 to bf16".
+  double loss_tolerance = 0;                    ///< For the logarithm of the perplexity.
 
   static Movement between(const Fingerprint& before, const Fingerprint& after);
   bool is_rounding() const;
@@ -352,8 +354,8 @@ inline bool has_grown(double before, double after, double limit, double floor = 
 }
 
 /// The drift, gap or error that rounding plainly accounts for, given the envelopes of an earlier
-/// and a later result. Two runs that round alike are about 1.4 envelopes apart. A result that was stored
-/// without an envelope is taken to have had at most that of an F16 cache.
+/// and a later result. Two runs that round alike are about 1.4 envelopes apart. A result that was
+/// stored without an envelope is taken to have had at most that of an F16 cache.
 inline double growth_floor(std::optional<double> before, std::optional<double> after) {
   return 2 * std::min(before.value_or(0x1p-11), after.value_or(0));
 }

@@ -21,7 +21,7 @@ ACCESS = os.environ.get("ACCESS", "nodes")
 HAS = {"nodes": ["nodes", "operands"], "layers": ["nodes"], "logits": []}
 AXES = {
     "engine.precision": ["f32", "f16", "bf16", "int8", "int8-rows"],
-    "engine.output": ["logits", "log-probabilities"],
+    "engine.output": ["logits", "log-probabilities", "bf16"],
     "engine.fault": "none",
     "engine.layer": "0",
     "engine.position": "0",
@@ -114,7 +114,8 @@ class Engine:
         if role == "ffn_down":
             y[self.has("scale")] *= 1 + size
             y[self.has("fused-scale") & (self.setup["fusion"] == "on")] *= 1 + size
-            y[self.has("one-token") & (self.positions == int(self.setup["position"]))] /= 2
+            y[self.has("one-token") & self.is_planted_position] /= 2
+            y[self.has("unwatched") & (not self.is_watched)] = 0
             y[self.has("token-zero") & (self.ids == 0)] /= 2
             y[self.has("one-column"), 77] = 0
             y[self.has("lost-tail")] -= (x[:, -7:] @ self.weights[name][:, -7:].T)[
@@ -211,7 +212,7 @@ class Engine:
         chosen = ranking[:, : self.key("expert_used_count")]
         self.note("route", chosen, lambda _: {"op": "route"}, x=scores)
         shares = np.take_along_axis(scores, chosen, 1)
-        shares /= shares.sum(1, keepdims=True)
+        shares /= np.where(self.has("unnormalised")[:, None], 1, shares.sum(1, keepdims=True))
         shares[self.has("raw-router")] = np.take_along_axis(logits, chosen, 1)[
             self.has("raw-router")
         ]
@@ -228,7 +229,9 @@ class Engine:
         return self.note("expert_sum", (y * shares[..., None]).sum(1))
 
     def forward(self, ids):
-        self.ids = ids
+        self.ids, self.is_planted_position = ids, self.positions == int(self.setup["position"])
+        self.layer = 0
+        ids = ids ^ (self.has("wrong-id") & self.is_planted_position)
         x = self.weights["token_embd.weight"][ids]
         for layer in range(self.key("block_count")):
             self.layer = layer
@@ -246,7 +249,12 @@ class Engine:
         logits[self.has("zeros", in_any_layer=True)] = 0
         late = self.has("other-token", in_any_layer=True)
         logits[late] = np.roll(logits, 1, 0)[late]
-        return logits if self.setup["output"] == "logits" else np.log(softmax(logits))
+        logits[self.has("one-row", in_any_layer=True) & self.is_planted_position] *= -1
+        for row in np.flatnonzero(self.has("swapped-top", in_any_layer=True)):
+            top = np.argsort(logits[row])[-2:]
+            logits[row, top] = logits[row, top[::-1]]
+        forms = {"log-probabilities": lambda x: np.log(softmax(x)), "bf16": bf16}
+        return forms.get(self.setup["output"], np.asarray)(logits)
 
     def evaluate(self, request):
         columns = {
@@ -254,6 +262,7 @@ class Engine:
         }
         self.sequences, self.positions = columns["sequence"], columns["position"]
         self.nodes = []
+        self.is_watched = request["nodes"] != "none" or bool(request["operands"])
         self.operands = {wanted["row"]: ([], {}) for wanted in request["operands"]}
         logits = self.forward(columns["id"])
         level = "layers" if ACCESS == "layers" and request["nodes"] == "all" else request["nodes"]

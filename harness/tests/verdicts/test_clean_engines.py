@@ -55,6 +55,12 @@ def test_the_logits_are_followed_through_many_shifts(precision):
     assert result["reference"]["logits_ratio"] > 0
 
 
+@pytest.mark.parametrize("level", LEVELS)
+def test_logits_may_be_stored_in_bf16(level):
+    words = (*model_words(DENSE), *token_words(32), *engine_words(level, output="bf16"))
+    assert lockstep_json("sweep", *words, "-b", "1,32")["summary"]["passed"] == 2
+
+
 @pytest.mark.parametrize("readable", [True, False])
 def test_log_probabilities_are_as_good_as_logits(readable):
     words = (*model_words(DENSE, readable=readable), *token_words(32), *engine_words("logits"))

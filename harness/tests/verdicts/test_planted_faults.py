@@ -30,7 +30,7 @@ def failure_of(*words, batches="1,96"):
     return wrong["reason"]
 
 
-def explained(fault, level, seed, **options):
+def explained(fault, level, seed, /, **options):
     sides = ("--a", "batch=1", "--b", f"batch={fault.batch}")
     return explain(*fault_words(fault, level, seed, **options), *sides, status=CHECK_FAILED)
 
@@ -126,6 +126,37 @@ def test_a_token_whose_prediction_is_not_scored_cannot_hide(position, readable):
     assert f"at position {position}" in reason
 
 
+@every_level
+@pytest.mark.parametrize("readable", [True, False])
+def test_neither_can_the_logits_of_the_last_token(level, readable):
+    axes = {"fault": "one-row", "position": 95, "readable": readable}
+    assert "at position 95" in failure_of(*fault_words(named("one-token"), level, 0, **axes))
+
+
+def test_a_wrong_embedding_is_blamed_on_the_first_node_that_it_reaches():
+    found = explained(named("one-token"), "nodes", 0, fault="wrong-id", layer=0, position=20)
+    assert (found["cause"]["node"], found["cause"]["position"]) == ("blk.0.attn_norm", 20)
+    assert "is given wrong inputs" in found["headline"]
+
+
+def test_near_ties_in_int8_do_not_excuse_a_fault_at_every_token():
+    axes = {"fault": "unnormalised", "layer": 0, "position": 0}
+    assert failure_of(*fault_words(named("raw-router"), "logits", 0, "int8", **axes))
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_a_fault_that_watching_hides_fails(readable):
+    words = fault_words(named("scale"), "nodes", 0, fault="unwatched", tokens=1, readable=readable)
+    assert "FAILED" in lockstep("sweep", *words, "-b", "1,96", status=CHECK_FAILED).stdout
+    found = explain(*words, "--a", "batch=1", "--b", "batch=96", status=CHECK_FAILED)
+    assert found["verdict"] == "unexplained"
+
+
+def test_other_top_tokens_throughout_are_over_the_ceiling():
+    axes = {"fault": "swapped-top", "position": 0, "readable": False}
+    assert "flips of 47" in failure_of(*fault_words(named("scale"), "logits", 0, "int8", **axes))
+
+
 def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages):
     """Only the third chunk has the token that brings the fault on."""
     tokens = [*range(1, 65), *range(65, 85), 0, *range(86, 97)]
@@ -133,7 +164,8 @@ def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages)
     reason = failure_of(
         *words, *engine_words("layers", fault="token-zero"), "-o", "out", batches="1,32"
     )
-    assert reason.endswith("at position 20 (chunk 3)")
+    assert "at position 20" in reason
+    assert reason.endswith("(chunk 3)")
     found = explain("out", status=CHECK_FAILED)
     assert (found["verdict"], found["cause"]["position"]) == ("bug", 20)
 
