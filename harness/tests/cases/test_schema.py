@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 from program import (
-    CHECK_FAILED,
     MATMUL,
     MODEL,
     ROOT,

@@ -13,7 +13,6 @@ from program import (
     SUPPORT,
     complaint,
     distinct,
-    finding,
     lockstep,
     lockstep_json,
     results_of,
@@ -69,7 +68,15 @@ def test_its_ordinary_steps_are_classes_and_no_bugs(weights, narrowed):
     assert {source["role"] for source in found["sources"]} == {"Qcur", "Kcur", "Vcur"}
     assert found["nearer"] == "b"
     assert not found["a"]["tracing_changes_it"]
-    assert {op for op, _ in classes(found, "a")} == {"rms_norm", "matmul", "attention", "rope", "swiglu", "add", "mul"}
+    assert {op for op, _ in classes(found, "a")} == {
+        "rms_norm",
+        "matmul",
+        "attention",
+        "rope",
+        "swiglu",
+        "add",
+        "mul",
+    }
 
 
 @pytest.mark.parametrize(
@@ -155,7 +162,18 @@ def test_a_planted_fault_is_found_and_is_a_bug(faults, fault, flash, node, side)
 )
 def test_a_fault_behind_a_harmless_difference_is_the_cause(faults, fault, model, node, position):
     words = ("-m", model, "--type", "q8_0")
-    lockstep("sweep", *words, "-c", 24, "--chunks", 1, "-b", 24, *flags_of(LLAMA | faults(fault)), status=1)
+    lockstep(
+        "sweep",
+        *words,
+        "-c",
+        24,
+        "--chunks",
+        1,
+        "-b",
+        24,
+        *flags_of(LLAMA | faults(fault)),
+        status=1,
+    )
     sides = ("batch=1,env.FAULT=none", f"batch=24,env.FAULT={fault}")
     found = explain(*sides, faults(fault), words, tokens=24, status=CHECK_FAILED)
     assert (found["verdict"], found["cause"]["node"], found["cause"]["side"]) == ("bug", node, "b")
@@ -165,7 +183,11 @@ def test_a_fault_behind_a_harmless_difference_is_the_cause(faults, fault, model,
 def test_f16_sums_in_attention_are_the_cause_and_not_the_first_difference():
     words = ("-m", "synth:tiny", "--type", "f32")
     found = explain("batch=8", "batch=256", {"flash-attention": "on"}, words, tokens=256)
-    assert (found["verdict"], found["cause"]["op"], found["nearer"]) == ("precision", "attention", "b")
+    assert (found["verdict"], found["cause"]["op"], found["nearer"]) == (
+        "precision",
+        "attention",
+        "b",
+    )
     assert found["first"]["op"] == "matmul"
 
 
@@ -185,7 +207,12 @@ def test_another_reading_of_the_file_is_a_bug():
     words = ("-m", "synth:tiny-mistral", "-c", 150, "--repeats", 2)
     sides = ("--a", "engine=llama.cpp", "--b", "backend=cpu")
     cause = lockstep_json("explain", *words, *sides, status=CHECK_FAILED)["cause"]
-    assert (cause["op"], cause["layer"], cause["position"], cause["side"]) == ("attention", 0, 70, "a")
+    assert (cause["op"], cause["layer"], cause["position"], cause["side"]) == (
+        "attention",
+        0,
+        70,
+        "a",
+    )
 
 
 def test_a_sweep_has_drift_by_layer_and_the_gap_to_our_engine():

@@ -43,7 +43,9 @@ def f16(x):
 def int8(x, *, by_row):
     blocks = x.reshape(-1, x.shape[-1] if by_row else 32)
     step = np.abs(blocks).max(1, keepdims=True) / F32(127)
-    return (np.nan_to_num(np.round(blocks / step)) * (step if by_row else f16(step))).reshape(x.shape)
+    return (np.nan_to_num(np.round(blocks / step)) * (step if by_row else f16(step))).reshape(
+        x.shape
+    )
 
 
 def softmax(scores):

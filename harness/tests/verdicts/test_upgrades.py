@@ -57,7 +57,9 @@ def test_an_upgrade_that_is_wrong_at_every_batch_size_fails_the_night(
     verdict = lockstep(*NIGHT, status=CHECK_FAILED).stdout.splitlines()[-2:]
     assert "the logits moved by" in "".join(verdict)
     assert "perplexity went from" in "".join(verdict)
-    explained = {result["explanation"]["verdict"] for result in read_results(nights()[1])["results"]}
+    explained = {
+        result["explanation"]["verdict"] for result in read_results(nights()[1])["results"]
+    }
     assert explained == {"unexplained"}
     changes = lockstep_json("diff", *nights(), "--allow", "processor", status=CHECK_FAILED)
     movement = change_of(changes, "drift_grew", "case")["movement"]
