@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """An outside engine in numpy, for Llama and Qwen files, with a precision and a fault on request.
 
-$ACCESS is what it shows: `nodes` (the default), `layers` or `logits`. It declares no precision but $DECLARES.
-A fault lies in `engine.layer`, from `engine.position` on, in evaluations of `engine.tokens` tokens or more.
+$ACCESS is what it shows: `nodes` (the default), `layers` or `logits`. $DECLARES is the precision
+that it declares, if any. A fault lies in `engine.layer`, from `engine.position` on, in evaluations
+of `engine.tokens` tokens or more.
 $FAULT plants one at every batch size, as a broken upgrade would.
 """
 
