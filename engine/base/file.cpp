@@ -52,11 +52,15 @@ void InputFile::read_at(int64_t offset, int64_t bytes, void* destination) const 
   }
 }
 
+std::string partial_name(const std::string& file, int64_t process) {
+  return fmt::format("{}.{}.partial", file, process);
+}
+
 AtomicFile::AtomicFile(const std::filesystem::path& path) : name_(path.string()) {
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path, ignored);
   if (!std::filesystem::exists(status) || std::filesystem::is_regular_file(status)) {
-    temporary_ = fmt::format("{}.{}.partial", name_, ::getpid());
+    temporary_ = partial_name(name_, ::getpid());
   }
   const std::string& target = temporary_.empty() ? name_ : temporary_;
   descriptor_ = ::open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

@@ -49,6 +49,9 @@ class AtomicFile {
   int64_t size_ = 0;
 };
 
+/// Where the AtomicFile of a process is until its commit.
+std::string partial_name(const std::string& file, int64_t process);
+
 /// The whole of a file or pipe. One of more than `limit` bytes is refused.
 std::string read_file(const std::filesystem::path& path, int64_t limit = int64_t{1} << 30);
 

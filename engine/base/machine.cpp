@@ -1,8 +1,10 @@
 #include "engine/base/machine.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <limits>
+#include <vector>
 
 #include <fmt/core.h>
 #include <sched.h>
@@ -26,15 +28,30 @@ std::string field_of(const char* path, std::string_view key) {
   return "";
 }
 
+/// This process's control group and those above it, each of which may set a limit. Slurm and
+/// systemd set theirs below the root.
+std::vector<std::filesystem::path> control_groups() {
+  std::vector<std::filesystem::path> groups = {"/sys/fs/cgroup"};
+  std::ifstream file("/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    for (const auto& name : std::filesystem::path(line.starts_with("0::/") ? line.substr(4) : "")) {
+      groups.push_back(groups.back() / name);
+    }
+  }
+  return groups;
+}
+
 }  // namespace
 
 int available_cores() {
   cpu_set_t allowed;
   int64_t cores = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, ceil_div(quota, period));
+  for (const std::filesystem::path& group : control_groups()) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (std::ifstream(group / "cpu.max") >> quota >> period && period > 0) {
+      cores = std::min(cores, ceil_div(quota, period));
+    }
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
@@ -42,9 +59,10 @@ int available_cores() {
 int64_t available_memory() {
   const auto kibibytes = parse_integer(split(field_of("/proc/meminfo", "MemAvailable"), ' ')[0]);
   int64_t bytes = kibibytes ? *kibibytes * 1024 : std::numeric_limits<int64_t>::max();
-  int64_t limit = 0;
-  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    bytes = std::min(bytes, limit);
+  for (const std::filesystem::path& group : control_groups()) {
+    if (int64_t limit = 0; std::ifstream(group / "memory.max") >> limit) {
+      bytes = std::min(bytes, limit);
+    }
   }
   return bytes;
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "engine/formats/metadata.h"
 #include "engine/tensor/source.h"
@@ -19,6 +20,8 @@ struct ModelSource {
   /// Where the tokenizer is stored apart, this adds its keys. It is called only when text is read
   /// or written, so a model whose tokenizer we refuse still runs on token ids.
   std::function<void(Metadata&)> add_tokenizer;
+  /// What its files have that was not used, and is not known to be harmless; a sentence for each.
+  std::vector<std::string> warnings;
 };
 
 }  // namespace lockstep

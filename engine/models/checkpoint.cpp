@@ -1,5 +1,7 @@
 #include "engine/models/checkpoint.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <nlohmann/json.hpp>
@@ -32,11 +34,59 @@ std::string without_prefix(const std::string& name) {
   return name;
 }
 
+/// Keys for training, generation and bookkeeping, or that only repeat what the tensors show.
+bool is_harmless_key(std::string_view key) {
+  constexpr auto kWhole = std::to_array<std::string_view>({"add_cross_attention",
+                                                           "architectures",
+                                                           "decoder_sparse_step",
+                                                           "dtype",
+                                                           "gradient_checkpointing",
+                                                           "id2label",
+                                                           "initializer_range",
+                                                           "is_decoder",
+                                                           "is_llama_config",
+                                                           "label2id",
+                                                           "max_window_layers",
+                                                           "mlp_only_layers",
+                                                           "n_ctx",
+                                                           "pretraining_tp",
+                                                           "problem_type",
+                                                           "reorder_and_upcast_attn",
+                                                           "return_dict",
+                                                           "sliding_window",
+                                                           "task_specific_params",
+                                                           "torch_dtype",
+                                                           "use_cache",
+                                                           "use_sliding_window"});
+  constexpr auto kStarts = std::to_array<std::string_view>(
+      {"_", "output_", "router_", "summary_", "transformers", "unsloth"});
+  constexpr auto kEnds = std::to_array<std::string_view>({"_token_id", "dropout", "_pdrop"});
+  return std::ranges::count(kWhole, key) > 0 ||
+         std::ranges::any_of(kStarts,
+                             [&](std::string_view start) { return key.starts_with(start); }) ||
+         std::ranges::any_of(kEnds, [&](std::string_view end) { return key.ends_with(end); });
+}
+
+/// Buffers that transformers computes anew: RoPE's frequencies, and GPT-2's causal mask.
+bool is_harmless_tensor(std::string_view name) {
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder)
     : folder_(folder),
       config_(std::make_unique<nlohmann::json>(read_json(folder / "config.json"))) {
+  if (has_value("quantization_config")) {
+    refuse(
+        "{}: quantization_config: the weights are quantised with {}, which is not supported; use "
+        "the original model, or a GGUF file",
+        (folder / "config.json").string(),
+        printable(text("quantization_config/quant_method", "an unnamed method")));
+  }
+  expect("is_causal", {"true"});
+  expect("transformers_weights", {R"("model.safetensors")", R"("model.safetensors.index.json")"});
   for (auto& [name, tensor] : read_safetensors_folder(folder)) {
     stored_.emplace(without_prefix(name), std::move(tensor));
   }
@@ -45,6 +95,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 Checkpoint::~Checkpoint() = default;
 
 const nlohmann::json* Checkpoint::find(const std::string& key) const {
+  asked_.insert(key);
   const nlohmann::json* value = config_.get();
   for (const std::string& part : split(key, '/')) {
     if (!value->contains(part)) {
@@ -88,7 +139,13 @@ float Checkpoint::positive(const std::string& key, std::optional<float> fallback
   return value;
 }
 
+bool Checkpoint::has_members(const std::string& key) const {
+  const nlohmann::json* value = find(key);
+  return value != nullptr && !(value->is_object() && value->empty());
+}
+
 bool Checkpoint::mentions(const std::string& key) const {
+  asked_.insert(key);
   return config_->contains(key);
 }
 
@@ -103,6 +160,13 @@ std::string Checkpoint::text(const std::string& key, const std::string& fallback
     refuse_value(key, "a string");
   }
   return value != nullptr ? value->get<std::string>() : fallback;
+}
+
+std::string Checkpoint::text_of_first(const std::string& key) const {
+  const nlohmann::json* list = find(key);
+  const bool has_text =
+      list != nullptr && list->is_array() && !list->empty() && list->front().is_string();
+  return has_text ? list->front().get<std::string>() : "";
 }
 
 void Checkpoint::expect(const std::string& key, const std::vector<std::string>& supported) const {
@@ -141,6 +205,12 @@ void Checkpoint::take(const std::string& from, const std::string& to, const Tran
   }
 }
 
+void Checkpoint::take_embedding(const std::string& from, bool tied_by_default) {
+  const bool is_stored_as_head = !holds(from + ".weight") && holds("lm_head.weight") &&
+                                 flag("tie_word_embeddings", tied_by_default);
+  take(is_stored_as_head ? "lm_head" : from, "token_embd");
+}
+
 void Checkpoint::take_output(bool tied_by_default) {
   // Like transformers, we believe a stored head that is no copy over the flag.
   if (flag("tie_word_embeddings", tied_by_default) &&
@@ -152,10 +222,46 @@ void Checkpoint::take_output(bool tied_by_default) {
   }
 }
 
+void Checkpoint::drop_biases(std::string_view part) {
+  std::erase_if(stored_, [&](const auto& entry) {
+    const bool drops =
+        entry.first.ends_with("_proj.bias") && entry.first.find(part) != std::string::npos;
+    if (drops) {
+      dropped_.push_back(entry.first);
+    }
+    return drops;
+  });
+}
+
+std::vector<std::string> Checkpoint::warnings() const {
+  std::vector<std::string> unused;
+  for (const auto& [key, value] : config_->items()) {
+    if (!value.is_null() && !asked_.contains(key) && !is_harmless_key(key)) {
+      unused.push_back(printable(key));
+    } else if (value.is_object() && key == "rope_scaling") {
+      for (const auto& member : value.items()) {
+        if (!asked_.contains(key + "/" + member.key())) {
+          unused.push_back(printable(key + "/" + member.key()));
+        }
+      }
+    }
+  }
+  std::vector<std::string> all;
+  if (!unused.empty()) {
+    all.push_back("these keys of config.json were not used: " + join(unused));
+  }
+  if (!dropped_.empty()) {
+    all.push_back(
+        fmt::format("{} stored biases, such as {}, were not used, since config.json describes a "
+                    "model without them",
+                    dropped_.size(), printable(dropped_.front())));
+  }
+  return all;
+}
+
 TensorSources Checkpoint::finish() {
   for (const auto& [name, tensor] : stored_) {
-    // GPT-2 stores its causal mask as attn.bias.
-    if (name.ends_with(".weight") || (name.ends_with(".bias") && !name.ends_with(".attn.bias"))) {
+    if (!is_harmless_tensor(name)) {
       refuse("{}: tensor {} has no place in the model that config.json describes", folder_.string(),
              printable(name));
     }
@@ -171,7 +277,8 @@ ModelSource read_huggingface(const std::filesystem::path& folder) {
                    [&]() -> const Architecture& { return find_model_type(type); });
   const ModelConfig config = architecture.import_checkpoint(checkpoint);
 
-  ModelSource source{.name = folder.string(), .tensors = checkpoint.finish()};
+  ModelSource source{
+      .name = folder.string(), .tensors = checkpoint.finish(), .warnings = checkpoint.warnings()};
   write_config(config, source.metadata);
   if (has_huggingface_tokenizer(folder)) {
     source.add_tokenizer = [folder, config](Metadata& metadata) {

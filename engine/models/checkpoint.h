@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include <nlohmann/json_fwd.hpp>
@@ -30,7 +31,11 @@ class Checkpoint {
   float positive(const std::string& key, std::optional<float> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
+  /// Of a list. Empty if there is none.
+  std::string text_of_first(const std::string& key) const;
   bool has_value(const std::string& key) const { return find(key) != nullptr; }
+  /// The same, but an empty object counts as absent too.
+  bool has_members(const std::string& key) const;
   /// Whether a key of the top level is there, even as null, which may mean other than its default.
   bool mentions(const std::string& key) const;
   /// Refuses a value that is present and not among `supported`, which are given as JSON.
@@ -54,11 +59,18 @@ class Checkpoint {
   }
   void add(const std::string& name, TensorSource tensor) { taken_[name] = std::move(tensor); }
 
+  /// A tied model may store it only as lm_head.
+  void take_embedding(const std::string& from, bool tied_by_default);
   /// Takes lm_head, unless it is tied to the embedding and either absent or a copy.
   void take_output(bool tied_by_default);
 
-  /// Refuses a weight or bias that nothing took: the model has parts that we would not run.
+  /// Forgets the biases whose names contain `part`, as transformers does where its model has none.
+  void drop_biases(std::string_view part);
+
+  /// Refuses a tensor that nothing took: the model has parts that we would not run.
   TensorSources finish();
+  /// Of the dropped biases, and of the keys that nothing has asked for.
+  std::vector<std::string> warnings() const;
 
  private:
   const nlohmann::json* find(const std::string& key) const;
@@ -67,6 +79,8 @@ class Checkpoint {
   std::unique_ptr<nlohmann::json> config_;
   TensorSources stored_;
   TensorSources taken_;
+  mutable std::set<std::string> asked_;
+  std::vector<std::string> dropped_;
 };
 
 }  // namespace lockstep

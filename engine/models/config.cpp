@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "engine/base/fields.h"
 #include "engine/base/strings.h"
@@ -23,7 +24,7 @@ struct NeutralKey {
   float unset = 0;  ///< What writers give for a setting that the model does not have.
 };
 
-constexpr std::array<NeutralKey, 15> kNeutralKeys = {{{"attention.clamp_kqv"},
+constexpr std::array<NeutralKey, 17> kNeutralKeys = {{{"attention.clamp_kqv"},
                                                       {"attention.max_alibi_bias"},
                                                       {"attention.scale"},
                                                       {"attn_logit_softcapping"},
@@ -34,10 +35,19 @@ constexpr std::array<NeutralKey, 15> kNeutralKeys = {{{"attention.clamp_kqv"},
                                                       {"expert_weights_scale", 1},
                                                       {"final_logit_softcapping"},
                                                       {"logit_scale", 1},
+                                                      {"nextn_predict_layers"},
                                                       {"residual_scale", 1},
                                                       {"rope.scaling.alpha"},
+                                                      {"rope.scaling.yarn_attn_factor", 1},
                                                       {"rope.scaling.yarn_ext_factor", 1, -1},
                                                       {"rope.scaling.yarn_log_multiplier"}}};
+
+/// The starts of keys that repeat what the tensors show, or that matter only where we read them.
+constexpr auto kHarmlessKeys = std::to_array<std::string_view>(
+    {"vocab_size", "pooling_type", "classifier.", "tensor_data_layout", "expert_used_count",
+     "expert_group_used_count", "expert_feed_forward_length", "expert_shared_feed_forward_length",
+     "expert_weights_norm", "attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon",
+     "rope.scaling.finetuned", "rope.scaling.original_context_length", "rope.scaling.yarn_beta_"});
 
 /// The keys under an architecture's name.
 class Keys {
@@ -45,7 +55,9 @@ class Keys {
   Keys(const Metadata& metadata, std::string_view architecture)
       : metadata_(metadata), prefix_(architecture) {}
 
-  std::string operator()(std::string_view key) const { return fmt::format("{}.{}", prefix_, key); }
+  std::string operator()(std::string_view key) const {
+    return *asked_.insert(fmt::format("{}.{}", prefix_, key)).first;
+  }
 
   int64_t size(std::string_view key, std::optional<int64_t> fallback = {},
                int64_t largest = kLargestSize) const {
@@ -88,22 +100,35 @@ class Keys {
     if (!metadata_.flag((*this)("attention.causal")).value_or(true)) {
       refuse("{} is false, and only causal attention is supported", (*this)("attention.causal"));
     }
-    if (metadata_.contains((*this)("attention.sliding_window_pattern"))) {
-      refuse("{} is not supported", (*this)("attention.sliding_window_pattern"));
+    if (!metadata_.flag((*this)("rope.scaling.yarn_truncate")).value_or(true)) {
+      refuse("{} is false, and only true is supported", (*this)("rope.scaling.yarn_truncate"));
+    }
+  }
+
+  /// Any key under the architecture's name may change the numbers, unless it is known not to.
+  void refuse_unread() const {
+    for (const auto& [key, value] : metadata_.entries()) {
+      const auto is_harmless = [&, &name = key](std::string_view start) {
+        return name.starts_with(fmt::format("{}.{}", prefix_, start));
+      };
+      const bool is_own = key.starts_with(prefix_ + ".") && !asked_.contains(key) &&
+                          std::ranges::none_of(kHarmlessKeys, is_harmless);
+      if (is_own || key.starts_with("prism.hadamard.")) {
+        refuse("the key {} is not supported, and could change the model's results", printable(key));
+      }
     }
   }
 
  private:
   const Metadata& metadata_;
   std::string prefix_;
+  mutable std::set<std::string> asked_;
 };
 
 /// In the order of RopeScaling::Kind.
 constexpr std::array<std::string_view, 3> kScalingNames = {"none", "linear", "yarn"};
 
-/// A factor with no type is linear, as in the files from before there were types. The key
-/// yarn_attn_factor is ignored, as llama.cpp does: converters fill it from either of two
-/// settings, of which one replaces YaRN's magnitude and transformers ignores the other.
+/// A factor with no type is linear, as in the files from before there were types.
 RopeScaling read_scaling(const Metadata& metadata, const Keys& keys, int64_t context) {
   const std::string name = metadata.text(keys("rope.scaling.type")).value_or("linear");
   const auto* const found = std::ranges::find(kScalingNames, name);
@@ -199,6 +224,7 @@ ModelConfig read_config(const ModelSource& source) {
   if (config.rotary_dim % 2 != 0) {
     refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_dim);
   }
+  keys.refuse_unread();
   return config;
 }
 

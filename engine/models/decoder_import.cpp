@@ -16,7 +16,7 @@ class RopeKeys {
  public:
   explicit RopeKeys(const Checkpoint& checkpoint)
       : checkpoint_(checkpoint),
-        group_(checkpoint.has_value("rope_scaling") ? "rope_scaling" : "rope_parameters") {}
+        group_(checkpoint.has_members("rope_scaling") ? "rope_scaling" : "rope_parameters") {}
 
   std::string operator()(const std::string& name) const {
     for (const std::string& key : {group_ + "/" + name, "rope_parameters/" + name, name}) {
@@ -28,11 +28,11 @@ class RopeKeys {
   }
 
   std::string type() const {
-    const std::string key = (*this)(checkpoint_.has_value((*this)("type")) &&
-                                            !checkpoint_.has_value((*this)("rope_type"))
-                                        ? "type"
-                                        : "rope_type");
-    if (checkpoint_.has_value(group_) && !checkpoint_.has_value(key) &&
+    // A scaling that a user has added stands beside the saved type, which is "default".
+    const bool has_old_name =
+        checkpoint_.has_value(group_ + "/type") && !checkpoint_.has_value(group_ + "/rope_type");
+    const std::string key = group_ + (has_old_name ? "/type" : "/rope_type");
+    if (checkpoint_.has_members(group_) && !checkpoint_.has_value(key) &&
         (!checkpoint_.has_value(group_ + "/rope_theta") ||
          checkpoint_.has_value((*this)("factor")))) {
       checkpoint_.refuse_value(group_, "an object with a rope_type");
@@ -186,7 +186,7 @@ ModelConfig import_decoder(Checkpoint& checkpoint, ModelConfig config, const Dec
   config.architecture = style.architecture;
   import_sizes(checkpoint, config);
   import_rope(checkpoint, config);
-  checkpoint.take("embed_tokens", "token_embd");
+  checkpoint.take_embedding("embed_tokens", false);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     import_layer(checkpoint, config, style, layer);
   }

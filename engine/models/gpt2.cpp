@@ -63,7 +63,7 @@ ModelConfig import_config(const Checkpoint& checkpoint) {
 
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   ModelConfig config = import_config(checkpoint);
-  checkpoint.take("wte", "token_embd");
+  checkpoint.take_embedding("wte", true);
   checkpoint.take("wpe", "position_embd");
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string from = fmt::format("h.{}.", layer);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
@@ -15,6 +16,38 @@
 namespace lockstep {
 namespace {
 
+/// Anyone may add keys under a name of their own, for a program of their own.
+ModelSource with_foreign_keys_noted(ModelSource source) {
+  const std::set<std::string> known = {"general", "tokenizer", "split", "quantize",
+                                       source.metadata.text("general.architecture").value_or("")};
+  std::set<std::string> foreign;
+  for (const auto& entry : source.metadata.entries()) {
+    if (const std::string owner = split(entry.first, '.').front(); !known.contains(owner)) {
+      foreign.insert(printable(owner));
+    }
+  }
+  if (!foreign.empty()) {
+    source.warnings.push_back("its keys under these names were not used: " +
+                              join({foreign.begin(), foreign.end()}));
+  }
+  return source;
+}
+
+/// A folder that people keep GGUF files in is easily taken for a model.
+void refuse_gguf_folder(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::set<std::string> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() == ".gguf") {
+      files.insert(printable(entry.path().filename().string()));
+    }
+  }
+  if (!files.empty() && !std::filesystem::exists(folder / "config.json", ignored)) {
+    refuse("{}: this is a folder of GGUF files; name one of {}", folder.string(),
+           join({files.begin(), files.end()}));
+  }
+}
+
 ModelSource read_source(const std::string& name) {
   constexpr std::string_view kSynthetic = "synth:";
   if (name.starts_with(kSynthetic)) {
@@ -22,15 +55,17 @@ ModelSource read_source(const std::string& name) {
   }
   std::error_code ignored;
   if (std::filesystem::is_directory(name, ignored)) {
+    refuse_gguf_folder(name);
     return read_huggingface(name);
   }
   if (name.ends_with(".safetensors")) {
     refuse("{}: name its folder instead, which holds config.json too", name);
   }
-  return with_usual_tensors(read_gguf(name));
+  return with_foreign_keys_noted(with_usual_tensors(read_gguf(name)));
 }
 
-/// The type for rows that are not whole blocks of 256, as llama-quantize chooses it.
+/// The type for rows that are not whole blocks of 256, as llama-quantize chooses it. For Q2_K and
+/// Q3_K that takes Q4_0; ours is IQ4_NL, which stored goldens depend on.
 DType short_block_type(DType type) {
   switch (type) {
     case DType::kQ4K:

@@ -24,11 +24,21 @@ template <const DecoderStyle& Style>
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   // Their windows cover the layers from `max_window_layers` on, or the listed ones.
   checkpoint.expect_each("layer_types", {R"("full_attention")"});
-  if (Style.architecture == kQwen3MoeStyle.architecture ||
-      checkpoint.real("max_window_layers", 28) < checkpoint.real("num_hidden_layers", 0)) {
+  const bool has_window =
+      checkpoint.has_value("sliding_window") || !checkpoint.mentions("sliding_window");
+  const bool covers_layers =
+      Style.architecture == kQwen3MoeStyle.architecture ||
+      (!checkpoint.has_value("layer_types") &&
+       checkpoint.real("max_window_layers", 28) < checkpoint.real("num_hidden_layers", 0));
+  if (has_window && covers_layers) {
     checkpoint.expect("use_sliding_window", {"false"});
   }
-  checkpoint.expect("dual_chunk_attention_config", {"null"});
+  checkpoint.drop_biases(".mlp.");
+  if (Style.architecture == kQwen2Style.architecture) {
+    checkpoint.drop_biases(".o_proj.");
+  } else if (!checkpoint.flag("attention_bias", false)) {
+    checkpoint.drop_biases(".self_attn.");
+  }
   ModelConfig config{.kv_heads = 32, .context = 32768, .epsilon = 1e-6F};
   if (Style.architecture == kQwen3Style.architecture) {
     config.head_dim = 128;

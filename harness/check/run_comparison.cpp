@@ -95,6 +95,7 @@ class RunComparison {
     }
     const auto level = [&](const Rounding& rounding, double share) {
       std::vector<double> levels;
+      levels.reserve(probes_.size() + 1);
       for (const auto& [shown, truth] : probes_) {
         levels.push_back(
             ratio_at(share, sequences_.measure(truth, shown->output, rounding, false), *shown));

@@ -92,11 +92,12 @@ std::vector<Expected> expected_values(const ReferenceModel& model, const ShownSe
 /// A node that is right confirms all that it was computed from.
 void confirm_inputs(const Graph& graph, std::vector<Expected>& all) {
   std::set<ValueId> confirmed;
-  for (auto expected = all.rbegin(); expected != all.rend(); ++expected) {
-    const Node& node = *expected->node;
-    expected->is_confirmed =
-        expected->is_confirmed || confirmed.contains(graph.value(node.output).root);
-    for (const ValueId input : expected->is_confirmed ? node.inputs : std::vector<ValueId>{}) {
+  for (size_t index = all.size(); index-- > 0;) {
+    Expected& expected = all[index];
+    const Node& node = *expected.node;
+    expected.is_confirmed =
+        expected.is_confirmed || confirmed.contains(graph.value(node.output).root);
+    for (const ValueId input : expected.is_confirmed ? node.inputs : std::vector<ValueId>{}) {
       confirmed.insert(graph.value(input).root);
     }
   }

@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/engines/process/protocol.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
@@ -26,7 +27,7 @@ fs::path folder_with(const fs::path& root, const std::vector<std::string>& place
       root.string(), file, join(places));
 }
 
-std::vector<std::string> compiler_command(const fs::path& root, const fs::path& output) {
+std::vector<std::string> compiler_command(const fs::path& root, const fs::path& target) {
   const std::vector<std::string> include = {"include", "ggml/include", "../include",
                                             "../ggml/include"};
   const fs::path headers = folder_with(root, include, "llama.h");
@@ -44,7 +45,7 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
           "-DLOCKSTEP_LLAMA_BACKENDS=" + json_line(libraries.string()),
           home() / "harness" / "adapters" / "llama.cpp" / "main.cpp",
           "-o",
-          output,
+          target,
           libraries / "libllama.so",
           libraries / "libggml.so",
           libraries / "libggml-base.so",
@@ -68,22 +69,23 @@ Exit build_adapter(const Arguments& arguments) {
   if (name.find_first_of("/,") != std::string::npos || name == "default") {
     refuse("--name: expected a word without commas or slashes, and not \"default\"");
   }
-  const fs::path output = arguments.text("--output", llama_adapter_path(name));
+  const fs::path target = arguments.text("--output", llama_adapter_path(name));
   const ScratchFolder scratch;
   const std::vector<std::string> command =
       compiler_command(arguments.text("folder"), scratch / "adapter");
-  AtomicFile program(output);
+  AtomicFile program(target);
   compile(command);
   const EngineProcess adapter(Setup().set("engine", "exec:" + (scratch / "adapter").string()), 0);
   program.write(read_file(scratch / "adapter"));
   program.commit();
-  fs::permissions(output, fs::status(scratch / "adapter").permissions());
+  fs::permissions(target, fs::status(scratch / "adapter").permissions());
 
   const Facts& facts = adapter.description().common.facts;
   if (arguments.has("--json")) {
-    print_json({{"file", output.string()}, {"facts", facts}});
+    print_json({{"file", target.string()}, {"facts", facts}});
   } else {
-    fmt::print("{}: {}, on {}\n", output.string(), library_words(facts), facts.at("hardware"));
+    fmt::print(output(), "{}: {}, on {}\n", target.string(), library_words(facts),
+               facts.at("hardware"));
   }
   return kSuccess;
 }

@@ -12,6 +12,7 @@
 #include "engine/runtime/footprint.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/engines/native/op_runner.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/support/json.h"
@@ -192,8 +193,8 @@ Exit bench_ops(const Arguments& arguments) {
   const double copy = copy_bandwidth(runtime, calls);
   const bool json = arguments.has("--json");
   if (!json) {
-    fmt::print("A copy moves {:.1f} GB/s.\n{:>10} {:>8} {:>8}  case\n", copy / 1e9, "ms", "GB/s",
-               "of copy");
+    fmt::print(output(), "A copy moves {:.1f} GB/s.\n{:>10} {:>8} {:>8}  case\n", copy / 1e9, "ms",
+               "GB/s", "of copy");
   }
   std::vector<Json> rows;
   for (const Case& test_case : cases) {
@@ -209,8 +210,8 @@ Exit bench_ops(const Arguments& arguments) {
                     {"bytes", bytes},
                     {"share", bandwidth / copy}});
     if (!json) {
-      fmt::print("{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds, bandwidth / 1e9,
-                 100 * bandwidth / copy, test_case.name);
+      fmt::print(output(), "{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds,
+                 bandwidth / 1e9, 100 * bandwidth / copy, test_case.name);
     }
   }
   if (json) {
@@ -299,15 +300,15 @@ Exit bench_model(const Arguments& arguments) {
     print_json(facts.json);
     return kSuccess;
   }
-  fmt::print("{}\n", facts.heading);
+  fmt::print(output(), "{}\n", facts.heading);
   for (const auto& [load, speed] :
        {std::pair(loads.prefill, prefill), std::pair(loads.decoding, decoding)}) {
     if (load.tokens > 0) {
-      fmt::print("  {:<8} {:>6} tokens {:>10.1f} +/- {:.1f} tokens/s\n", load.name,
+      fmt::print(output(), "  {:<8} {:>6} tokens {:>10.1f} +/- {:.1f} tokens/s\n", load.name,
                  load.tokens * load.sequences, speed.mean, speed.deviation);
     }
   }
-  fmt::print("{}\n", facts.footer);
+  fmt::print(output(), "{}\n", facts.footer);
   return kSuccess;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/text.h"
@@ -58,14 +59,15 @@ void print_first(const Compared& compared, const NodeDifference& first) {
   if (node.layer != kNoLayer) {
     details.push_back(fmt::format("layer {}", node.layer));
   }
-  fmt::print("Different: first at {}{}, sequence {}, position {}\n", printable(node.name),
+  fmt::print(output(), "Different: first at {}{}, sequence {}, position {}\n", printable(node.name),
              details.empty() ? "" : fmt::format(" ({})", join(details)), row.sequence,
              row.position);
-  fmt::print("  a: {}\n", describe_side(node, first.first_row));
-  fmt::print("  b: {}\n", describe_side(compared.b.nodes[first.node_in_b], first.first_row_in_b));
+  fmt::print(output(), "  a: {}\n", describe_side(node, first.first_row));
+  fmt::print(output(), "  b: {}\n",
+             describe_side(compared.b.nodes[first.node_in_b], first.first_row_in_b));
   const int64_t compared_before = &first - compared.comparison.nodes.data();
   if (const int64_t unseen = static_cast<int64_t>(first.node) - compared_before; unseen > 0) {
-    fmt::print("  It may have begun earlier: {} before it could not be compared.\n",
+    fmt::print(output(), "  It may have begun earlier: {} before it could not be compared.\n",
                counted(unseen, "node"));
   }
 }
@@ -77,9 +79,10 @@ void print_facts(std::string_view side, const std::string& file, const Trace& tr
       facts.push_back(fmt::format("{} {}", key, value));
     }
   }
-  fmt::print("{}: {}{}\n", side, file, facts.empty() ? "" : fmt::format(" ({})", join(facts)));
+  fmt::print(output(), "{}: {}{}\n", side, file,
+             facts.empty() ? "" : fmt::format(" ({})", join(facts)));
   if (const std::string setup = fact(trace, "setup"); !setup.empty()) {
-    fmt::print("   {}\n", setup);
+    fmt::print(output(), "   {}\n", setup);
   }
 }
 
@@ -147,11 +150,11 @@ void print_counts(const TraceComparison& comparison) {
     rows += node.rows;
     differing += node.differing;
   }
-  fmt::print("Differing: {} of {}, {} of {}.\n", with_commas(nodes),
+  fmt::print(output(), "Differing: {} of {}, {} of {}.\n", with_commas(nodes),
              counted(std::ssize(comparison.nodes), "node"), with_commas(differing),
              counted(rows, "row"));
   if (const std::vector<std::string> parts = left_out(comparison); !parts.empty()) {
-    fmt::print("Not compared: {}.\n", join(parts));
+    fmt::print(output(), "Not compared: {}.\n", join(parts));
   }
 }
 
@@ -168,7 +171,8 @@ void print_growth(const Compared& compared) {
     }
   }
   if (rows.empty()) {
-    fmt::print("To see by how much, keep a node's values in both: lockstep trace --keep PATTERN\n");
+    fmt::print(output(),
+               "To see by how much, keep a node's values in both: lockstep trace --keep PATTERN\n");
     return;
   }
   Table table{{"node", "rows", "values", "max |b - a|", "norm(b - a) / norm(a)"}, {}, 1};
@@ -176,11 +180,12 @@ void print_growth(const Compared& compared) {
   for (size_t index = 0; index < shown; ++index) {
     table.rows.push_back(rows[index * (rows.size() - 1) / std::max<size_t>(shown - 1, 1)]);
   }
-  fmt::print("\n{}", table.to_text());
+  fmt::print(output(), "\n{}", table.to_text());
   if (shown < rows.size()) {
-    fmt::print("  ({} of {} nodes with values; --json has them all)\n", shown, rows.size());
+    fmt::print(output(), "  ({} of {} nodes with values; --json has them all)\n", shown,
+               rows.size());
   }
-  fmt::print("\n");
+  fmt::print(output(), "\n");
 }
 
 void print_text(const Compared& compared, const Arguments& arguments) {
@@ -189,22 +194,22 @@ void print_text(const Compared& compared, const Arguments& arguments) {
     print_first(compared, *first);
   } else {
     const bool is_whole = left_out(compared.comparison).empty();
-    fmt::print("Identical{}\n", is_whole ? "" : " in what both traces have");
+    fmt::print(output(), "Identical{}\n", is_whole ? "" : " in what both traces have");
   }
-  fmt::print("\n");
+  fmt::print(output(), "\n");
   print_facts("a", arguments.text("a"), compared.a);
   print_facts("b", arguments.text("b"), compared.b);
   const std::vector<std::string> unequal = unequal_facts(compared);
   if (!unequal.empty()) {
-    fmt::print("The runs differ in more than their setup: {}.\n", join(unequal));
+    fmt::print(output(), "The runs differ in more than their setup: {}.\n", join(unequal));
   }
-  fmt::print("\n");
+  fmt::print(output(), "\n");
   print_counts(compared.comparison);
   if (first != nullptr) {
     print_growth(compared);
   }
   if (first != nullptr && unequal.empty() && fact(compared.a, "library") != "PyTorch") {
-    fmt::print("To learn why: lockstep explain -m MODEL -f TEXT --a SETUP --b SETUP\n");
+    fmt::print(output(), "To learn why: lockstep explain -m MODEL -f TEXT --a SETUP --b SETUP\n");
   }
 }
 

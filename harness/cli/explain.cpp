@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/models/open.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/explain/wording.h"
 #include "harness/run/results/folder.h"
 #include "harness/support/files.h"
@@ -144,7 +145,7 @@ Exit run(const Arguments& arguments) {
                          .program = arguments.program()};
   options.on_progress = [&](double share, const std::string& step) {
     progress.update(share, step);
-    Watchdog::enter(step);
+    enter_step(step);
   };
   if (arguments.has("--repeats")) {
     options.repeats = arguments.count("--repeats", 0, 2);
@@ -153,12 +154,11 @@ Exit run(const Arguments& arguments) {
     options.folder = arguments.text("--out");
     with_context("--out", [&] { prepare_folder(*options.folder, arguments.text("source")); });
   }
-  std::optional<Watchdog> watchdog(options.timeout);
   const Explanation explanation = arguments.has("source") ? explain_recorded(arguments, options)
                                                           : explain_model(arguments, options);
-  watchdog.reset();
-  fmt::print("{}", arguments.has("--json") ? explanation_json(explanation)
-                                           : explanation_text(explanation));
+  fmt::print(
+      output(), "{}",
+      arguments.has("--json") ? explanation_json(explanation) : explanation_text(explanation));
   const Exit status = explanation.passed() ? kSuccess : kCheckFailed;
   if (!options.folder) {
     return status;

@@ -7,6 +7,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/support/json.h"
 
 namespace lockstep::cli {
@@ -98,10 +99,11 @@ Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
       return false;
     }
     if (!json) {
-      fmt::print("{}", tokenizer != nullptr ? tokenizer->decode({&token, 1})
-                                            : separator + std::to_string(token));
+      fmt::print(output(), "{}",
+                 tokenizer != nullptr ? tokenizer->decode({&token, 1})
+                                      : separator + std::to_string(token));
       separator = ",";
-      std::fflush(stdout);
+      std::fflush(output());
     }
     return true;
   });
@@ -110,7 +112,7 @@ Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
         tokenizer != nullptr ? std::optional(tokenizer->decode(tokens)) : std::nullopt;
     print_json({{"text", text}, {"tokens", tokens}});
   } else {
-    fmt::print("\n");
+    fmt::print(output(), "\n");
   }
   return kSuccess;
 }

@@ -16,6 +16,7 @@
 #include "engine/models/open.h"
 #include "engine/training/gradient_pass.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/run/case_input.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
@@ -78,7 +79,7 @@ Exit logits(const Arguments& arguments) {
   if (arguments.has("--json")) {
     print_json({{"shape", {count, vocabulary}}, {"digest", digest.hex()}, {"setup", in_effect}});
   } else {
-    fmt::print("float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
+    fmt::print(output(), "float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
                in_effect);
   }
   return kSuccess;
@@ -112,8 +113,8 @@ Exit perplexity(const Arguments& arguments) {
       measure_perplexity(model, opened.runtime, text, setup.batch(), [&](const Perplexity& so_far) {
         if (!json) {
           progress.erase();
-          fmt::print("[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
-          std::fflush(stdout);
+          fmt::print(output(), "[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
+          std::fflush(output());
         }
         progress.update(static_cast<double>(so_far.chunks().size()) /
                         static_cast<double>(text.chunks()));
@@ -123,8 +124,9 @@ Exit perplexity(const Arguments& arguments) {
   if (json) {
     print_perplexity(result, in_effect);
   } else {
-    fmt::print("Perplexity {:.4f} +/- {:.4f} over {} predictions, with {}\n", result.value(),
-               result.standard_error(), with_commas(result.predictions()), in_effect);
+    fmt::print(output(), "Perplexity {:.4f} +/- {:.4f} over {} predictions, with {}\n",
+               result.value(), result.standard_error(), with_commas(result.predictions()),
+               in_effect);
   }
   return kSuccess;
 }
@@ -207,7 +209,7 @@ Exit gradients(const Arguments& arguments) {
                 {"digest", digest.hex()},
                 {"setup", in_effect}});
   } else {
-    fmt::print("loss {:.6f}; the gradients of {} weights have digest {}, with {}\n", loss,
+    fmt::print(output(), "loss {:.6f}; the gradients of {} weights have digest {}, with {}\n", loss,
                with_commas(std::ssize(graph.gradients())), digest.hex(), in_effect);
   }
   if (not_finite > 0) {
@@ -225,7 +227,7 @@ Exit tokenize(const Arguments& arguments) {
     return kSuccess;
   }
   for (const Token token : tokens) {
-    fmt::print("{:>7}  {}\n", token, json_line(model.tokenizer().decode({&token, 1})));
+    fmt::print(output(), "{:>7}  {}\n", token, json_line(model.tokenizer().decode({&token, 1})));
   }
   return kSuccess;
 }
@@ -248,7 +250,7 @@ Exit convert(const Arguments& arguments) {
   if (arguments.has("--json")) {
     print_json({{"file", path}, {"type", type}, {"tensors", source.tensors.size()}});
   } else {
-    fmt::print("{}: {} tensors, {} of {} weights\n", path, source.tensors.size(),
+    fmt::print(output(), "{}: {} tensors, {} of {} weights\n", path, source.tensors.size(),
                human_bytes(bytes), type);
   }
   return kSuccess;

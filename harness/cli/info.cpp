@@ -8,6 +8,7 @@
 #include "engine/models/open.h"
 #include "engine/models/synthetic.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/json.h"
 #include "harness/support/home.h"
@@ -169,7 +170,7 @@ InfoSection describe_model(const Model& model) {
 
 Exit info(const Arguments& arguments) {
   if (arguments.has("--schema")) {
-    fmt::print("{}", case_schema());
+    fmt::print(output(), "{}", case_schema());
     return kSuccess;
   }
   const RuntimeOptions options = read_setup(arguments).runtime_options();
@@ -194,7 +195,7 @@ Exit info(const Arguments& arguments) {
     json["model"] = model.json;
     text += model.text;
   }
-  fmt::print("{}", arguments.has("--json") ? json_line(json) + '\n' : text);
+  fmt::print(output(), "{}", arguments.has("--json") ? json_line(json) + '\n' : text);
   return kSuccess;
 }
 

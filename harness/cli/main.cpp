@@ -1,13 +1,17 @@
 // Parses the command line, and turns each kind of failure into its exit status and one line.
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include <CLI/CLI.hpp>
 
 #include "engine/base/strings.h"
 #include "harness/cli/command.h"
+#include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/setup/axes.h"
 #include "harness/support/home.h"
+#include "harness/support/text.h"
 
 namespace lockstep::cli {
 namespace {
@@ -74,6 +78,9 @@ Arguments collect(const CLI::App& app, const Command& command, const std::string
   for (const Flag& flag : command.flags) {
     if (const CLI::Option* option = app.get_option(flag.name); option->count() > 0) {
       values[flag.name] = flag.value_name.empty() ? std::vector<std::string>{} : option->results();
+      if (flag.value_name != "TEXT") {
+        std::ranges::transform(values[flag.name], values[flag.name].begin(), with_home_spelt);
+      }
       if (!flag.repeatable && values[flag.name].size() > 1) {
         refuse("{} was given more than once", flag.name);
       }
@@ -128,6 +135,49 @@ void refuse_unknown_flags(const CLI::App& app, const Command& command) {
   }
 }
 
+Exit complain(const char* message, Exit status) noexcept {
+  std::fflush(nullptr);
+  std::fputs("error: ", stderr);
+  for (const char* letter = message; *letter != '\0'; ++letter) {
+    std::fputc(*letter == '\n' ? ' ' : *letter, stderr);
+  }
+  std::fputc('\n', stderr);
+  return status;
+}
+
+/// Turns each kind of failure into its exit status.
+Exit attempt(const std::function<Exit()>& action) noexcept {
+  const auto unwritten = [] { return complain("cannot write to standard output", kBadInput); };
+  try {
+    const Exit status = action();
+    return std::fflush(nullptr) == 0 ? status : unwritten();
+  } catch (const InputError& error) {
+    return complain(error.what(), kBadInput);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return complain(error.what(), kBadInput);
+  } catch (const Unavailable& error) {
+    return complain(error.what(), kMachineLacks);
+  } catch (const std::bad_alloc&) {
+    return complain("out of memory", kMachineLacks);
+  } catch (const std::exception& error) {
+    return std::ferror(output()) != 0 ? unwritten() : complain(error.what(), kCheckFailed);
+  }
+}
+
+/// A command that runs cases has workers of its own, and the others load no library.
+Exit dispatch(const Command& command, const Arguments& arguments) {
+  const std::set<std::string> with_libraries = {"explain",  "probe",      "trace",
+                                                "logits",   "perplexity", "gradients",
+                                                "generate", "bench",      "info"};
+  output();
+  if (!with_libraries.contains(command.name)) {
+    return command.run(arguments);
+  }
+  const bool has_timeout = std::ranges::count(command.flags, "--timeout", &Flag::name) > 0;
+  return supervised(arguments, has_timeout ? timeout_seconds(arguments) : 0,
+                    [&] { return attempt([&] { return command.run(arguments); }); });
+}
+
 Exit run(const std::string& program, std::vector<std::string> words) {
   CLI::App root("Lockstep: did the numbers change, where, and is that rounding or a bug?",
                 "lockstep");
@@ -163,20 +213,10 @@ Exit run(const std::string& program, std::vector<std::string> words) {
   }
   for (size_t index = 0; index < commands.size(); ++index) {
     if (apps[index]->parsed()) {
-      return commands[index].run(collect(*apps[index], commands[index], program));
+      return dispatch(commands[index], collect(*apps[index], commands[index], program));
     }
   }
   refuse("no command was given (see --help)");
-}
-
-Exit complain(const char* message, Exit status) noexcept {
-  std::fflush(stdout);
-  std::fputs("error: ", stderr);
-  for (const char* letter = message; *letter != '\0'; ++letter) {
-    std::fputc(*letter == '\n' ? ' ' : *letter, stderr);
-  }
-  std::fputc('\n', stderr);
-  return status;
 }
 
 }  // namespace
@@ -184,20 +224,5 @@ Exit complain(const char* message, Exit status) noexcept {
 
 int main(int count, char** words) {
   namespace cli = lockstep::cli;
-  try {
-    const cli::Exit status = cli::run(words[0], {words + 1, words + count});
-    return std::fflush(stdout) == 0
-               ? status
-               : cli::complain("cannot write to standard output", cli::kBadInput);
-  } catch (const lockstep::InputError& error) {
-    return cli::complain(error.what(), cli::kBadInput);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return cli::complain(error.what(), cli::kBadInput);
-  } catch (const lockstep::Unavailable& error) {
-    return cli::complain(error.what(), cli::kMachineLacks);
-  } catch (const std::bad_alloc&) {
-    return cli::complain("out of memory", cli::kMachineLacks);
-  } catch (const std::exception& error) {
-    return cli::complain(error.what(), cli::kCheckFailed);
-  }
+  return cli::attempt([&] { return cli::run(words[0], {words + 1, words + count}); });
 }

@@ -4,10 +4,12 @@
 #include "engine/base/strings.h"
 #include "engine/formats/gguf_shards.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 #include "harness/support/progress.h"
+#include "harness/support/text.h"
 
 namespace lockstep::cli {
 namespace {
@@ -16,10 +18,8 @@ namespace fs = std::filesystem;
 
 std::vector<Token> parse_tokens(const std::string& list) {
   std::vector<Token> tokens;
-  for (const std::string& piece : split(list, ',')) {
-    const size_t first = std::min(piece.find_first_not_of(' '), piece.size());
-    tokens.push_back(
-        static_cast<Token>(parse_count(piece.substr(first), 0, std::numeric_limits<Token>::max())));
+  for (const std::string& word : list_words(list, true)) {
+    tokens.push_back(static_cast<Token>(parse_count(word, 0, std::numeric_limits<Token>::max())));
   }
   return tokens;
 }
@@ -69,7 +69,8 @@ std::vector<Token> tokens_of(const ChunkedInput& input, const ModelInfo& info, b
 
 Flag model_flag(bool required) {
   return {"--model", "-m", "MODEL",
-          "A GGUF file, a Hugging Face folder, hf:OWNER/NAME[/FILE.gguf] or synth:NAME", required};
+          "A GGUF file, a Hugging Face folder, hf:OWNER/NAME[@REVISION][/FILE.gguf] or synth:NAME",
+          required};
 }
 
 Flag type_flag() {
@@ -105,7 +106,7 @@ Flag json_flag() {
 }
 
 void print_json(const Json& object) {
-  fmt::print("{}\n", json_line(object));
+  fmt::print(output(), "{}\n", json_line(object));
 }
 
 ModelName model_name(const Arguments& arguments) {
@@ -115,7 +116,7 @@ ModelName model_name(const Arguments& arguments) {
 }
 
 std::string output_file(const Arguments& arguments) {
-  const std::string output = arguments.text("--output");
+  const std::string named = arguments.text("--output");
   const fs::path model = arguments.text("--model");
   std::vector<fs::path> inputs = gguf_shard_paths(model);
   std::error_code ignored;
@@ -127,11 +128,11 @@ std::string output_file(const Arguments& arguments) {
   }
   inputs.emplace_back(arguments.text("--file"));
   for (const fs::path& input : inputs) {
-    if (is_file(input) && same_file(input, output)) {
-      refuse("--output: {} is an input of this command, and would be replaced", printable(output));
+    if (is_file(input) && same_file(input, named)) {
+      refuse("--output: {} is an input of this command, and would be replaced", printable(named));
     }
   }
-  return output;
+  return named == "/dev/stdout" ? fmt::format("/dev/fd/{}", ::fileno(output())) : named;
 }
 
 std::unique_ptr<SharedModel> load_model(const Arguments& arguments, std::span<const Setup> setups) {
@@ -158,6 +159,7 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   const std::optional<ChunkedInput> named = named_input(arguments);
   ChunkedInput input = named ? *named : default_input();
   input.chunk = arguments.count("--ctx-size", input.chunk, 3);
+  input.may_be_short = !arguments.has("--ctx-size");
   input.chunks = arguments.count("--chunks", 0);
   return input;
 }

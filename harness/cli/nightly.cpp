@@ -5,6 +5,7 @@
 #include "engine/base/strings.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/history/changes.h"
 #include "harness/history/history.h"
 #include "harness/run/cases/case.h"
@@ -66,6 +67,7 @@ struct Publishing {
         explaining{&registry(), arguments.program(), timeout_seconds(arguments),
                    arguments.count("--max-explanations", kUsualExplanations, 0)} {
     rules.trust_baselines = true;
+    explaining.keeps_weights = arguments.has("--reproducers");
   }
 
   ChangeRules rules;
@@ -192,10 +194,11 @@ Exit publish_night(const Arguments& arguments, Publishing publishing, const Hist
   if (publishing.keep > 0) {
     history.prune(publishing.keep, nights_needed(changes));
   }
-  fmt::print("{}", arguments.has("--json")
-                       ? changes_json(changes)
-                       : fmt::format("{}\n{}\n", summarise_night(report, changes).text(),
-                                     verdict_line(changes)));
+  fmt::print(output(), "{}",
+             arguments.has("--json")
+                 ? changes_json(changes)
+                 : fmt::format("{}\n{}\n", summarise_night(report, changes).text(),
+                               verdict_line(changes)));
   const fs::path night = history.folder() / changes.after.name;
   const auto copy_out = [&] {
     if (arguments.has("--out")) {
@@ -282,9 +285,9 @@ Exit diff(const Arguments& arguments) {
   }
   const Page page = summarise(changes);
   const std::string json = changes_json(changes);
-  fmt::print("{}", arguments.has("--json")
-                       ? json
-                       : fmt::format("{}\n{}\n", page.text(), verdict_line(changes)));
+  fmt::print(
+      output(), "{}",
+      arguments.has("--json") ? json : fmt::format("{}\n{}\n", page.text(), verdict_line(changes)));
   const Exit status = changes.passed() ? kSuccess : kCheckFailed;
   if (!arguments.has("--out")) {
     return status;
@@ -292,8 +295,9 @@ Exit diff(const Arguments& arguments) {
   const fs::path folder = arguments.text("--out");
   copy_explanations(after, arguments.text("new"), folder);
   write_file(folder / "changes.json", json);
-  write_file(folder / "summary.md",
-             fmt::format("# {}\n\n{}", escape_markdown(verdict_line(changes)), page.markdown()));
+  write_file(folder / "summary.md", summary_markdown(changes, after, [](const Changes& shared) {
+               return summarise(shared);
+             }));
   return publish_page(arguments, folder, status);
 }
 
@@ -304,6 +308,9 @@ Command nightly_command() {
       {"--out", "-o", "DIR", "Gets a copy of the night, or the results of a shard"},
       {"--json", "", "", "Prints changes.json instead of the summary; for a shard, results.json"},
       {"--label", "", "TEXT", "Names the night in the reports, as by its commit"},
+      {"--reproducers", "", "",
+       "Gives explanations of your own models a reproducer too, which holds weights and "
+       "activations"},
       {"--max-explanations", "", "N",
        fmt::format("Explains at most this many failures (default: {})", kUsualExplanations)}};
   return {"nightly", "Run cases, compare with earlier nights, explain new failures, and report",

@@ -7,6 +7,7 @@
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/explain/probe/batch_map.h"
 #include "harness/ops/record.h"
 #include "harness/setup/axes.h"
@@ -205,8 +206,9 @@ Exit probe(const Arguments& arguments) {
   }
   progress.erase();
 
-  fmt::print("{}", arguments.has("--json") ? probe_json(matmuls, setup, facts)
-                                           : probe_text(matmuls, probe.batches, setup, facts));
+  fmt::print(output(), "{}",
+             arguments.has("--json") ? probe_json(matmuls, setup, facts)
+                                     : probe_text(matmuls, probe.batches, setup, facts));
   const bool exact = engine->description().exact;
   const auto passes = [&](const ProbedMatmul& matmul) {
     return matmul.map.finite && !matmul.map.fault && matmul.map.repeatable &&

@@ -5,6 +5,7 @@
 #include "engine/base/strings.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/run/results/folder.h"
@@ -106,7 +107,7 @@ void print_changes(const Arguments& arguments, const std::vector<GoldenChange>& 
   if (arguments.has("--json")) {
     print_json({{"changes", objects}, {"conclusion", conclusion}});
   } else {
-    fmt::print("{}{}{}\n", changes.empty() ? "" : table.to_text(), movements, conclusion);
+    fmt::print(output(), "{}{}{}\n", changes.empty() ? "" : table.to_text(), movements, conclusion);
   }
 }
 
@@ -207,7 +208,7 @@ Exit report(const Arguments& arguments) {
     std::error_code ignored;
     return fs::last_write_time(folder / "index.html", ignored);
   };
-  fmt::print("Report: {}\n",
+  fmt::print(output(), "Report: {}\n",
              (out.value_or(std::ranges::max(folders, {}, drawn_at)) / "index.html").string());
   return kSuccess;
 }

@@ -7,6 +7,7 @@
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/history/history.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/folder.h"
@@ -244,8 +245,9 @@ void prepare_output(const Arguments& arguments) {
 
 Exit publish(const Arguments& arguments, const Report& report, Journal* journal) {
   const bool json = arguments.has("--json");
-  fmt::print("{}", json ? results_json(report)
-                        : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
+  fmt::print(output(), "{}",
+             json ? results_json(report)
+                  : fmt::format("{}\n{}\n", summarise(report).text(), verdict_line(report)));
   const Exit status = report.passed()          ? kSuccess
                       : report.is_incomplete() ? kMachineLacks
                                                : kCheckFailed;
@@ -270,7 +272,7 @@ Exit publish_page(const Arguments& arguments, const std::filesystem::path& folde
     fmt::print(stderr, "error: {}\n", error.what());  // The failed check decides the status.
     return status;
   }
-  fmt::print(arguments.has("--json") ? stderr : stdout, "Report: {}\n",
+  fmt::print(arguments.has("--json") ? stderr : output(), "Report: {}\n",
              (start.value_or(folder) / "index.html").string());
   return status;
 }

@@ -6,6 +6,8 @@
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/secrets.h"
+#include "harness/support/text.h"
 
 namespace lockstep::cli {
 namespace {
@@ -94,7 +96,7 @@ Flags setup_flags() {
 }
 
 Setup parse_setup(const std::string& text, const Setup& base) {
-  Setup setup = Setup::parse(text, base);
+  Setup setup = hidden(Setup::parse(text, base));
   Grid::of(setup, registry());
   const Setup named = Setup::parse(text);
   const bool implies = text.find("backend=") == std::string::npos && is_plain_cpu(setup) &&
@@ -108,7 +110,7 @@ Setup read_setup(const Arguments& arguments, Setup setup) {
   }
   for (const auto& given : given_axes(arguments)) {
     arguments.parsed(given.second, [&](const std::string& value) {
-      return Grid::of(setup.set(given.first, value), registry());
+      return Grid::of(setup.set(given.first, hidden(given.first, value)), registry());
     });
   }
   if (arguments.has("--backend") && setup.names_program()) {
@@ -141,7 +143,7 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
   Grid lists;
   for (const auto& given : given_axes(arguments)) {
     arguments.parsed(given.second, [&](const std::string& words) {
-      lists.set(given.first, split(words, ','), registry());
+      lists.set(given.first, list_words(words, find_axis(given.first).numeric), registry());
       return true;
     });
   }

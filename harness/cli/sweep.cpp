@@ -2,11 +2,14 @@
 
 #include "engine/base/file.h"
 #include "engine/base/machine.h"
+#include "engine/base/strings.h"
 #include "harness/cli/flags.h"
 #include "harness/run/cases/case_file.h"
 #include "harness/run/golden/golden.h"
 #include "harness/support/files.h"
+#include "harness/support/hub.h"
 #include "harness/support/process.h"
+#include "harness/support/text.h"
 #include "harness/trace/comparator.h"
 
 namespace lockstep::cli {
@@ -57,12 +60,17 @@ void freeze(const Arguments& arguments, Case test_case, Report& report) {
   for (const Result& result : report.results) {
     if (result.measured) {
       test_case.hashes = hashes_of(*result.measured);
+      for (Grid& grid : test_case.grids) {
+        grid.reveal_values_of(result.setup);
+      }
     }
   }
   if (test_case.hashes.empty()) {
     report.note("No setup ran to its end, so no case was saved.");
     return;
   }
+  std::string& model = std::get<ModelCase>(test_case.spec).model;
+  model = with_revision(model);
   write_frozen(test_case);
   const std::string folder = arguments.text("--golden", "goldens");
   const std::string words = shell_join({test_case.file, "--golden", folder});
@@ -78,8 +86,12 @@ void freeze(const Arguments& arguments, Case test_case, Report& report) {
 
 std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
   std::vector<std::string> words = arguments.repeat(
-      {"--model", "--type", "--kv-type", "--file", "--raw-text", "--prompt", "--tokens",
-       "--ctx-size", "--chunks", "--repeat", "--every-node", "--limit", "--timeout"});
+      {"--model", "--type", "--kv-type", "--file", "--raw-text", "--prompt", "--ctx-size",
+       "--chunks", "--repeat", "--every-node", "--limit", "--timeout"});
+  if (arguments.has("--tokens")) {
+    words.insert(words.end(),
+                 {"--tokens", join(list_words(arguments.text("--tokens"), true), ",")});
+  }
   words.insert(words.begin(), {arguments.program(), "sweep"});
   return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
 }

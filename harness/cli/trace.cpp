@@ -9,6 +9,7 @@
 #include "engine/models/open.h"
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/supervisor.h"
 #include "harness/engines/workload.h"
 #include "harness/support/home.h"
 #include "harness/support/json.h"
@@ -114,10 +115,11 @@ Exit write_trace_file(const Arguments& arguments) {
                 {"absent", absent},
                 {"setup", in_effect}});
   } else {
-    fmt::print("{}: {} tokens, digests of {} nodes and values of {}, with {}\n", file, count,
-               std::ssize(trace.nodes) - absent, kept, in_effect);
+    fmt::print(output(), "{}: {} tokens, digests of {} nodes and values of {}, with {}\n", file,
+               count, std::ssize(trace.nodes) - absent, kept, in_effect);
     if (absent > 0) {
-      fmt::print("{} more lie inside fused kernels; --fusion off records them too\n", absent);
+      fmt::print(output(), "{} more lie inside fused kernels; --fusion off records them too\n",
+                 absent);
     }
   }
   return kSuccess;

@@ -349,8 +349,8 @@ class CaptureStep {
     if (violation->check == CheckKind::kBound) {
       result.suspect = NodeInRun{side, violation->location.node, violation->step};
     }
-    if (!result_.scenario && !found[1 - side] &&
-        (result.has_fault = fault_test(*violation, side))) {
+    result.has_fault = result_.scenario || found[1 - side] ? nullptr : fault_test(*violation, side);
+    if (result.has_fault) {
       result.agree = [has_fault = result.has_fault](const Side& a, const Side& b) {
         return has_fault(a) == has_fault(b);
       };

@@ -77,13 +77,15 @@ std::optional<RoutesReport> compare_routes(const Tokens& tokens) {
       const auto b = std::ranges::find_if(tokens[1][index].nodes, [&](const CheckedNode& other) {
         return a.route && other.route && other.node.location.layer == layer;
       });
-      if (b == tokens[1][index].nodes.end() || !a.route || !b->route ||
+      if (b == tokens[1][index].nodes.end() ||
           !seen.emplace(token.sequence, token.position, layer).second) {
         continue;
       }
       ++routes.count;
-      if (a.route->experts != b->route->experts && routes.changed++ == 0) {
-        routes.first = {b->node.location.at(token), {*a.route, *b->route}};
+      const Both<RouteChoice> choices = {a.route.value_or(RouteChoice{}),
+                                         b->route.value_or(RouteChoice{})};
+      if (choices[0].experts != choices[1].experts && routes.changed++ == 0) {
+        routes.first = {b->node.location.at(token), choices};
       }
     }
   }

@@ -72,7 +72,7 @@ std::optional<Violation> check_ceiling(ExplainContext& context, const Both<Side>
     return check_ceiling(comparator, ceiling);
   };
   const bool has_nodes = sides[0].can(Capability::kNodes) && sides[1].can(Capability::kNodes);
-  const std::optional<Violation> found =
+  std::optional<Violation> found =
       has_nodes ? compare_with(context, sides, {Nodes::kLayers, true}, over) : std::nullopt;
   if (!found) {
     return compare_with(context, sides, {.values = true}, over);  // Watching may hide a fault.

@@ -7,6 +7,7 @@
 
 #include "engine/base/strings.h"
 #include "harness/run/results/json.h"
+#include "harness/run/results/summary.h"
 #include "harness/support/json.h"
 
 namespace lockstep {
@@ -282,6 +283,16 @@ Page summarise(const Changes& changes) {
     page.paragraph("Problem: " + problem);
   }
   return page;
+}
+
+std::string summary_markdown(Changes changes, const Report& after,
+                             const std::function<Page(const Changes&)>& page_of) {
+  for (Change& change : changes.changes) {
+    change.replay =
+        change.replay ? std::optional(without_input(*change.replay, after)) : std::nullopt;
+  }
+  return fmt::format("# {}\n\n{}", escape_markdown(verdict_line(changes)),
+                     page_of(changes).markdown());
 }
 
 std::string one_line(const Change& change) {

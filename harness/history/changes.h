@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <set>
 
 #include "engine/formats/json.h"
@@ -142,6 +143,10 @@ std::string verdict_line(const Changes& changes);
 
 /// Everything below the verdict. Long lists are cut short.
 Page summarise(const Changes& changes);
+
+/// The text of summary.md, which quotes no input. `after` is the later run.
+std::string summary_markdown(Changes changes, const Report& after,
+                             const std::function<Page(const Changes&)>& page_of);
 
 /// "drift grew in matmul/f32 on blas: drift grew from ...".
 std::string one_line(const Change& change);

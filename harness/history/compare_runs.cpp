@@ -63,8 +63,9 @@ std::optional<Movement> largest_movement(const std::vector<MeasuredPair>& moved)
   for (const MeasuredPair& both : moved) {
     const std::optional<Fingerprint>& after = both.after.fingerprint;
     std::optional<Fingerprint> before = both.before.fingerprint;
-    if (after && !before && both.before.perplexity) {
-      before = {.tolerance = after->tolerance, .perplexity = both.before.perplexity->value};
+    if (const std::optional<PerplexityFigures>& perplexity = both.before.perplexity;
+        after && !before && perplexity) {
+      before = {.tolerance = after->tolerance, .perplexity = perplexity->value};
     }
     if (before && after) {
       const Movement one = Movement::between(*before, *after);

@@ -97,6 +97,18 @@ void put_variety_first(std::vector<Failure>& failures) {
                            [&](const Failure& failure) { return turns.at(failure.place); });
 }
 
+/// Whether its weights and inputs follow from a seed, and so are nobody's secret.
+bool is_synthetic(const Case& test_case) {
+  if (const auto* op = std::get_if<OpCase>(&test_case.spec)) {
+    return !op->stored;
+  }
+  const auto& spec = std::get<ModelCase>(test_case.spec);
+  const auto* scenario = std::get_if<Scenario>(&spec.input);
+  return spec.model.starts_with("synth:") &&
+         (scenario != nullptr ? scenario->prompt.index() == 0
+                              : std::holds_alternative<RandomSequences>(spec.input));
+}
+
 /// In the child. It works inside the folder, so that the commands that it proposes still hold when
 /// that has been moved. It sends one line: the verdict, or after a failure the cause.
 int explain_here(const Report& report, const CaseFamily& place, const fs::path& folder,
@@ -109,7 +121,9 @@ int explain_here(const Report& report, const CaseFamily& place, const fs::path& 
         .registry = settings.registry,
         .forced_kernel = request.forced_kernel,
         .timeout = settings.timeout,
-        .folder = ".",
+        .folder = settings.keeps_weights || is_synthetic(request.test_case)
+                      ? std::optional<fs::path>(".")
+                      : std::nullopt,
         .program =
             on_path ? settings.program : fs::absolute(settings.program).lexically_normal().string(),
         .on_progress = [](double /*share*/, const std::string& /*step*/) { heartbeat(); }};

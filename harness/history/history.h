@@ -74,6 +74,7 @@ struct ExplainFailuresOptions {
   int64_t most = 0;  ///< New explanations; the failures beyond them get a note.
   /// An earlier run, whose explanation serves for a failure that has not changed since.
   std::optional<std::filesystem::path> earlier;
+  bool keeps_weights = false;  ///< Whether a reproducer may hold those of a real model.
 };
 
 /// One explanation for each case and family that has failed and has none, in `folder`/explanations.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/strings.h"
+#include "harness/setup/secrets.h"
 
 namespace lockstep {
 namespace {
@@ -27,7 +28,7 @@ std::string key_of(Setup setup, size_t ignored) {
       setup = setup.without(kMachineAxes.at(axis));
     }
   }
-  return setup.to_string();
+  return hidden(setup).to_string();
 }
 
 /// From each earlier result that has a partner to that partner.

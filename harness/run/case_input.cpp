@@ -112,18 +112,26 @@ std::string digest_of_op(const OpInstance& instance, const OpCase& asked) {
 }  // namespace
 
 ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
-  with_context("the chunk size (--ctx-size)", [&] { model.check_length(input.chunk); });
+  const auto chunk_for = [&](size_t tokens) {
+    const int64_t size =
+        input.may_be_short ? min64(input.chunk, static_cast<int64_t>(tokens)) : input.chunk;
+    with_context("the chunk size (--ctx-size)", [&] { model.check_length(size); });
+    return size;
+  };
   if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
+    const int64_t size = chunk_for(tokens->size());
     return with_context(input.name, [&] {
       model.check_tokens(*tokens);
-      return ChunkedText(*tokens, input.chunk, {}, input.chunks);
+      return ChunkedText(*tokens, size, {}, input.chunks);
     });
   }
   model.encode("", false);  // A tokenizer that is refused is no fault of the input's.
+  EncodedText text = with_context(
+      input.name, [&] { return model.encode(std::get<std::string>(input.content), false); });
+  const int64_t size = chunk_for(text.ids.size());
   return with_context(input.name, [&] {
-    EncodedText text = model.encode(std::get<std::string>(input.content), false);
     model.check_tokens(text.ids);
-    return ChunkedText(std::move(text.ids), input.chunk, text.bos, input.chunks);
+    return ChunkedText(std::move(text.ids), size, text.bos, input.chunks);
   });
 }
 

@@ -96,7 +96,8 @@ class CaseRunner {
     findings_.clear();
     window_checks_.reset();
     if (workload_.has_logits()) {
-      window_checks_.emplace(checker_, workload_, window_ == 0, options_.every_node);
+      window_checks_ =
+          std::make_unique<WindowChecks>(checker_, workload_, window_ == 0, options_.every_node);
     }
     softmax_->clear();
     const math::Random direction(seed_, "direction");
@@ -326,18 +327,17 @@ class CaseRunner {
   }
 
   TraceComparator& comparator(std::optional<Drift>& drift, const std::string& against,
-                              const Trace& reference) {
+                              const Trace& reference, const Tally* other = nullptr) {
     if (!drift) {
       drift = {against, TraceComparator(&pool_, TraceComparator::Alignment::kByKey, softmax_)};
     }
     drift->against = against;
+    drift->other = other;
     return drift->comparator.against(reference);
   }
 
   TraceComparator& comparator(std::optional<Drift>& drift, const SetupRun& other) {
-    TraceComparator& made = comparator(drift, other.side.setup.to_string(), other.trace);
-    drift->other = other.tally;
-    return made;
+    return comparator(drift, other.side.setup.to_string(), other.trace, other.tally);
   }
 
   bool is_of_running_family(const Side& side) const {
@@ -480,7 +480,7 @@ class CaseRunner {
   std::optional<Trace> truth_;
   std::optional<OracleSample> op_sample_;
   std::vector<double> op_truth_;
-  std::optional<WindowChecks> window_checks_;
+  std::unique_ptr<WindowChecks> window_checks_;
   /// What setups are compared with: the run of a family's smallest batch, or its plain run.
   std::shared_ptr<SetupRun> first_;
   std::shared_ptr<SetupRun> family_;             ///< That is running.

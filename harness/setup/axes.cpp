@@ -9,6 +9,7 @@
 #include "engine/runtime/downcast.h"
 #include "engine/runtime/offload.h"
 #include "engine/runtime/placement.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -94,7 +95,7 @@ std::string cache_size(std::string_view text) {
 
 std::string any_word(std::string_view text) {
   if (text.find_first_of(std::string_view(",\n\0", 3)) != std::string_view::npos) {
-    refuse("expected a value without commas or line breaks, got \"{}\"", printable(text));
+    refuse("expected a value without commas or line breaks");  // It may be a secret.
   }
   return is_default(text) ? "" : std::string(text);
 }
@@ -398,7 +399,7 @@ std::string with_file_spelt(std::string_view axis, const std::string& value,
     return value;
   }
   std::error_code ignored;
-  const std::filesystem::path file = folder / value.substr(prefix.size());
+  const std::filesystem::path file = folder / with_home_spelt(value.substr(prefix.size()));
   return std::filesystem::is_regular_file(file, ignored) ? prefix + spell(file) : value;
 }
 

@@ -8,6 +8,8 @@
 #include "engine/runtime/backend.h"
 #include "engine/runtime/placement.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/secrets.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -24,6 +26,17 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
       (axis == "blas-core" && word == "all")) {
     return {word};
   }
+  if (find_axis(axis).numeric && word.find('-', 1) != std::string::npos) {
+    const size_t dash = word.find('-', 1);
+    const int64_t first = parse_count(word.substr(0, dash), 0, 1 << 24);
+    const int64_t last =
+        parse_count(word.substr(dash + 1), first, first + static_cast<int64_t>(kMostPoints));
+    std::vector<std::string> range;
+    for (int64_t value = first; value <= last; ++value) {
+      range.push_back(expand(axis, std::to_string(value), registry).front());
+    }
+    return range;
+  }
   const std::string value = Setup().set(axis, word).get(axis);
   if (axis == "backend") {
     registry.find(value);
@@ -33,7 +46,7 @@ std::vector<std::string> expand(const std::string& axis, const std::string& word
       registry.find(rule.backend);
     }
   }
-  return {word};
+  return {hidden(axis, word)};
 }
 
 std::vector<std::string> on_this_machine(const std::string& axis, std::vector<std::string> words) {
@@ -72,6 +85,13 @@ void Grid::set(const std::string& axis, const std::vector<std::string>& values,
   }
   if (points > kMostPoints) {
     refuse("the lists make more than {} combinations", with_commas(kMostPoints));
+  }
+}
+
+void Grid::reveal_values_of(const Setup& in_effect) {
+  for (auto& [axis, words] : values_) {
+    const std::string value = in_effect.get(axis);
+    std::ranges::replace(words, hidden(axis, value), value);
   }
 }
 

@@ -46,6 +46,9 @@ class Grid {
   /// Earlier axes of the table vary more slowly.
   std::vector<Point> points() const;
 
+  /// Puts the values that an engine has shown to be its own back in place of their references.
+  void reveal_values_of(const Setup& in_effect);
+
  private:
   std::map<std::string, std::vector<std::string>> values_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/file.h"
@@ -41,12 +42,12 @@ bool has_weights(const fs::path& snapshot) {
 
 /// Only a model that is surely whole. Any other goes to huggingface_hub, which knows better.
 std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
-  const fs::path repository = cache_folder() / fmt::format("models--{}--{}", parts[0], parts[1]);
-  if (!is_file(repository / "refs" / "main")) {
-    return std::nullopt;
-  }
+  const std::vector<std::string> name = split(parts[1], '@');
+  const fs::path repository = cache_folder() / fmt::format("models--{}--{}", parts[0], name[0]);
+  const std::string revision = name.size() > 1 ? name[1] : "main";
+  const fs::path branch = repository / "refs" / revision;
   fs::path path =
-      repository / "snapshots" / split(read_file(repository / "refs" / "main"), '\n')[0];
+      repository / "snapshots" / (is_file(branch) ? split(read_file(branch), '\n')[0] : revision);
   if (parts.size() == 2) {
     const bool is_whole = path_exists(path / "config.json") &&
                           path_exists(path / "tokenizer.json") && has_weights(path);
@@ -61,7 +62,9 @@ bool is_well_formed(const std::vector<std::string>& parts) {
   const auto is_name = [](const std::string& part) {
     return !part.empty() && part != "." && part != "..";
   };
-  return parts.size() >= 2 && std::ranges::all_of(parts, is_name) && !parts[0].starts_with('-') &&
+  return parts.size() >= 2 && std::ranges::all_of(parts, is_name) &&
+         std::ranges::all_of(split(parts[1], '@'), is_name) &&
+         std::ranges::count(parts[1], '@') <= 1 && !parts[0].starts_with('-') &&
          (parts.size() == 2 || parts.back().ends_with(".gguf"));
 }
 
@@ -96,10 +99,24 @@ fs::path find_or_download(const std::string& name) {
   const std::string id = name.substr(kPrefix.size());
   const std::vector<std::string> parts = split(id, '/');
   if (!is_well_formed(parts)) {
-    refuse("{}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf", printable(name));
+    refuse("{}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf, where NAME may end in @REVISION",
+           printable(name));
   }
   const std::optional<fs::path> cached = cached_model(parts);
   return cached ? *cached : download(name, id);
+}
+
+std::string with_revision(const std::string& name) {
+  std::vector<std::string> parts = split(name, '/');
+  if (!name.starts_with("hf:") || parts.size() < 2) {
+    return name;
+  }
+  fs::path snapshot = find_or_download(name);
+  for (size_t depth = 2; depth < parts.size(); ++depth) {
+    snapshot = snapshot.parent_path();
+  }
+  parts[1] = split(parts[1], '@').front() + "@" + snapshot.filename().string();
+  return join(parts, "/");
 }
 
 ModelSource open_or_download(const std::string& name, std::optional<DType> type) {
@@ -108,6 +125,12 @@ ModelSource open_or_download(const std::string& name, std::optional<DType> type)
   }
   ModelSource source = open_model(find_or_download(name), type);
   source.name = name.starts_with("hf:") ? name : source.name;
+  static std::set<std::string> warned;
+  for (const std::string& warning : source.warnings) {
+    if (warned.insert(name + warning).second) {
+      fmt::print(stderr, "{}: {}.\n", source.name, warning);
+    }
+  }
   return source;
 }
 

@@ -15,4 +15,7 @@ std::filesystem::path find_or_download(const std::string& name);
 /// open_model(), which also takes those names.
 ModelSource open_or_download(const std::string& name, std::optional<DType> type);
 
+/// An hf: name with the commit that it stands for now. Any other name stays as it is.
+std::string with_revision(const std::string& name);
+
 }  // namespace lockstep

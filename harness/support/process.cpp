@@ -5,12 +5,10 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
-#include <condition_variable>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <new>
 #include <system_error>
 #include <utility>
@@ -85,37 +83,6 @@ Counter& shared_counter() {
   return *kCounter;
 }
 
-// A signal handler can format nothing, so the end of the message is ready beforehand.
-std::array<char, 512> current_step;
-std::atomic<size_t> current_step_length = 0;
-std::atomic<bool> is_watching = false;
-
-[[noreturn]] void give_up(std::string_view event) {
-  const std::string_view erase_progress = ::isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
-  for (const std::string_view part :
-       {erase_progress, std::string_view("error: a kernel or library "), event,
-        std::string_view(current_step.data(), current_step_length)}) {
-    const ssize_t written = ::write(STDERR_FILENO, part.data(), part.size());
-    static_cast<void>(written);
-  }
-  std::_Exit(EXIT_FAILURE);
-}
-
-/// It counts ticks and not the clock, so a job that was suspended does not wake up late.
-void watch_heartbeats(const std::stop_token& stop, int64_t timeout) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any never;
-  for (int64_t quiet = 0; !stop.stop_requested();) {
-    const uint64_t beats = heartbeats();
-    never.wait_for(lock, stop, std::chrono::milliseconds(kTickMilliseconds), [] { return false; });
-    quiet = heartbeats() == beats ? quiet + kTickMilliseconds : 0;
-    if (quiet > 1000 * timeout) {
-      give_up("hung");
-    }
-  }
-}
-
 }  // namespace
 
 std::string ExitStatus::describe() const {
@@ -135,8 +102,8 @@ ChildProcess::ChildProcess(const std::function<int(int descriptor)>& body, int64
 }
 
 ChildProcess::ChildProcess(const std::filesystem::path& program, const Variables& variables,
-                           int64_t timeout)
-    : name_(program.filename()), timeout_(timeout) {
+                           int64_t timeout, std::string (*censor)(std::string))
+    : name_(program.filename()), timeout_(timeout), censor_(censor) {
   std::vector<std::string> words = {program};
   std::vector<std::string> entries = environment_with(variables);
   const std::vector<char*> arguments = pointers_to(words);
@@ -199,7 +166,7 @@ std::string ChildProcess::ask(const std::string& line) {
     throw ProcessError(
         fmt::format("hang: {} gave no answer in {} s, and was killed", name_, timeout_), true);
   }
-  std::string words = last_line_of(error_tail_);
+  std::string words = last_line_of(censor_(error_tail_));
   if (words.empty() && status.code == kCannotExecute) {
     words = "it could not be executed; a script needs a first line such as #!/usr/bin/env python3";
   }
@@ -346,32 +313,6 @@ void heartbeat() {
 
 uint64_t heartbeats() {
   return shared_counter().load(std::memory_order_relaxed);
-}
-
-Watchdog::Watchdog(int64_t timeout) {
-  enter("starting");
-  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
-    std::signal(signal, [](int /*signal*/) { give_up("crashed"); });
-  }
-  is_watching = true;
-  std::atexit([] {
-    if (is_watching) {
-      give_up("ended the program");
-    }
-  });
-  if (timeout > 0) {
-    thread_ = std::jthread(watch_heartbeats, timeout);
-  }
-}
-
-Watchdog::~Watchdog() {
-  is_watching = false;
-}
-
-void Watchdog::enter(const std::string& step) {
-  current_step_length =
-      fmt::format_to_n(current_step.data(), current_step.size(), " while {:.400}\n", step).size;
-  heartbeat();
 }
 
 }  // namespace lockstep

@@ -8,7 +8,6 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <thread>
 #include <vector>
 
 namespace lockstep {
@@ -45,8 +44,10 @@ class ChildProcess {
   /// our stderr, and each of its heartbeats restarts the timeout.
   ChildProcess(const std::function<int(int descriptor)>& body, int64_t timeout);
   /// Runs a program that answers on stdout, in our environment with `variables` set. The tail of
-  /// its stderr is kept for error messages, and $LOCKSTEP_ENGINE_LOG shows all of it.
-  ChildProcess(const std::filesystem::path& program, const Variables& variables, int64_t timeout);
+  /// its stderr is kept for error messages, and $LOCKSTEP_ENGINE_LOG shows all of it. `censor` sees
+  /// that tail first.
+  ChildProcess(const std::filesystem::path& program, const Variables& variables, int64_t timeout,
+               std::string (*censor)(std::string));
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
@@ -74,6 +75,7 @@ class ChildProcess {
 
   std::string name_;  ///< Of the program; empty for a fork.
   int64_t timeout_;
+  std::string (*censor_)(std::string) = nullptr;
   int64_t waited_milliseconds_ = 0;
   bool hung_ = false;
   int child_ = -1;
@@ -108,23 +110,5 @@ void heartbeat();
 
 /// The beats so far, of this process and of all that it forks after the first call.
 uint64_t heartbeats();
-
-/// For work that runs in this process and not in a worker. A fatal signal, a call of exit(), or
-/// `timeout` seconds without a heartbeat, ends the program as a failed check does, with a message
-/// that names the step.
-class Watchdog {
- public:
-  /// A timeout of zero waits for ever.
-  explicit Watchdog(int64_t timeout);
-  ~Watchdog();
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
-
-  /// "running side A". It counts as a heartbeat.
-  static void enter(const std::string& step);
-
- private:
-  std::jthread thread_;
-};
 
 }  // namespace lockstep

@@ -1,7 +1,10 @@
 #include "harness/support/text.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <iterator>
 #include <set>
+#include <sstream>
 
 #include <fmt/core.h>
 
@@ -18,6 +21,12 @@ std::string markdown_row(const std::vector<std::string>& cells) {
     line += fmt::format(" {} |", escape_markdown(cell));
   }
   return line + '\n';
+}
+
+std::string home_folder() {
+  const char* home = std::getenv("HOME");
+  const std::string folder = home != nullptr ? home : "";
+  return folder.substr(0, folder.find_last_not_of('/') + 1);
 }
 
 }  // namespace
@@ -56,10 +65,57 @@ std::string Table::to_markdown() const {
   return text;
 }
 
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); !from.empty() && at != std::string::npos;
+       at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+std::string with_home_spelt(const std::string& text) {
+  const std::string home = home_folder();
+  std::string spelt;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const bool starts_path =
+        at == 0 || std::string_view("=,:").find(text[at - 1]) != std::string_view::npos;
+    const bool is_home =
+        text[at] == '~' && starts_path && (at + 1 == text.size() || text[at + 1] == '/');
+    spelt += is_home && !home.empty() ? home : text.substr(at, 1);
+  }
+  return spelt;
+}
+
+std::string with_home_as_tilde(const std::string& text) {
+  const std::string home = home_folder();
+  return home.size() > 1 ? replaced(text, home + "/", "~/") : text;
+}
+
+std::vector<std::string> list_words(std::string text, bool spaces_separate) {
+  const auto trimmed = [](const std::string& piece) {
+    const size_t first = std::min(piece.find_first_not_of(" \t\n"), piece.size());
+    return piece.substr(first, piece.find_last_not_of(" \t\n") + 1 - first);
+  };
+  text = trimmed(text);
+  if (text.starts_with('[') && text.ends_with(']')) {
+    text = text.substr(1, text.size() - 2);
+  }
+  std::vector<std::string> words;
+  for (const std::string& piece : split(text, ',')) {
+    if (!spaces_separate || trimmed(piece).empty()) {
+      words.push_back(trimmed(piece));
+      continue;
+    }
+    std::istringstream stream(piece);
+    words.insert(words.end(), std::istream_iterator<std::string>(stream), {});
+  }
+  return words;
+}
+
 std::string escape_markdown(const std::string& text) {
   constexpr std::string_view kActive = "\\`*_[]<>|&~$!#";
   std::string escaped;
-  for (const char letter : valid_utf8(text)) {
+  for (const char letter : valid_utf8(with_home_as_tilde(text))) {
     if (kActive.find(letter) != std::string_view::npos) {
       escaped += '\\';
     }

@@ -17,7 +17,18 @@ struct Table {
   std::string to_markdown() const;
 };
 
-/// `text` with nothing left in it that Markdown or HTML would act on.
+/// Each `from` in it becomes `to`.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
+/// With the home folder for each ~ that starts a path, as in "~/a" or "blas-library=~/a.so".
+std::string with_home_spelt(const std::string& text);
+/// The reverse, for text that others may read.
+std::string with_home_as_tilde(const std::string& text);
+
+/// The items of "1,2", "1, 2" or "[1, 2]"; and if `spaces_separate`, of "1 2".
+std::vector<std::string> list_words(std::string text, bool spaces_separate);
+
+/// `text` with nothing left in it that Markdown or HTML would act on, and no home folder.
 std::string escape_markdown(const std::string& text);
 
 /// Headings, sentences and tables that can be printed on a terminal or saved as Markdown.
@@ -33,7 +44,7 @@ class Page {
     for (const char letter : lines) {
       indented += letter == '\n' || letter == '\r' ? std::string("\n    ") : std::string(1, letter);
     }
-    add(indented + '\n', indented + '\n');
+    add(indented + '\n', with_home_as_tilde(indented) + '\n');
   }
 
   void append(const Page& other) { add(other.text_, other.markdown_); }

@@ -35,15 +35,15 @@ FILES = (
 
 def fetch(model: str) -> Path:
     """Puts the files that the engine reads into the standard cache, and returns what to open."""
-    named = re.fullmatch(r"([^/\s]+/[^/\s]+)(?:/((?:[^/]+/)*[^/]+\.gguf))?", model)
+    named = re.fullmatch(r"([^/\s]+/[^/\s@]+)(?:@([^/\s@]+))?(?:/((?:[^/]+/)*[^/]+\.gguf))?", model)
     if not named or {".", ".."} & set(model.split("/")):
         raise InputError(f"hf:{model}: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE.gguf")
-    repository, file = named.groups()
-    return _fetch_gguf(repository, file) if file else _fetch_folder(repository)
+    repository, revision, file = named.groups()
+    return _fetch_gguf(repository, revision, file) if file else _fetch_folder(repository, revision)
 
 
-def _fetch_gguf(repository: str, file: str) -> Path:
-    path = _download_file(repository, file)
+def _fetch_gguf(repository: str, revision: str | None, file: str) -> Path:
+    path = _download_file(repository, file, revision)
     # A snapshot is named by its commit, so the shards match even if the branch moves.
     commit = path.parents[file.count("/")].name
     if named := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file):
@@ -76,8 +76,8 @@ def _gguf_choices(repository: str) -> str:
     return f"; hf:{repository}/FILE takes {', '.join(choices)}" if choices else ""
 
 
-def _fetch_folder(model: str) -> Path:
-    folder = _download(model, FILES)
+def _fetch_folder(model: str, revision: str | None) -> Path:
+    folder = _download(model, FILES, revision)
     if not (folder / CONFIG).exists():
         raise InputError(f"hf:{model}: the repository has no {CONFIG}{_gguf_choices(model)}")
     if (folder / WEIGHTS).exists():
@@ -134,6 +134,8 @@ def _explain(model: str, error: Exception) -> CommandError:
     for cause in causes:
         if isinstance(cause, hub_errors.HFValidationError):
             return InputError(f"hf:{model}: not a valid name for a model")
+        if isinstance(cause, hub_errors.RevisionNotFoundError):
+            return InputError(f"hf:{model}: the repository has no such revision")
         if isinstance(cause, hub_errors.GatedRepoError):
             return InputError(
                 f"hf:{model}: the model is gated: accept its terms at "

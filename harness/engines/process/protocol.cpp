@@ -8,6 +8,7 @@
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/secrets.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
 
@@ -38,7 +39,7 @@ Variables variables_of(const Setup& setup) {
   Variables variables;
   for (const auto& [axis, value] : setup.choices()) {
     if (axis.starts_with(kVariablePrefix)) {
-      variables[axis.substr(kVariablePrefix.size())] = value;
+      variables[axis.substr(kVariablePrefix.size())] = revealed(axis, value);
     }
   }
   return variables;
@@ -173,7 +174,7 @@ bool ProgramDescription::obeys(const std::string& axis) const {
 
 Setup ProgramDescription::in_effect(const Setup& setup) const {
   Setup result = setup;
-  for (const auto& [axis, value] : setup.choices()) {
+  for (const auto& [axis, given] : setup.choices()) {
     if (axis.starts_with(kOwnAxisPrefix) && !axes.contains(axis)) {
       std::vector<std::string> known = {"batch"};
       for (const auto& entry : axes) {
@@ -181,8 +182,12 @@ Setup ProgramDescription::in_effect(const Setup& setup) const {
       }
       refuse_unknown("axis of " + common.name, axis, known);
     }
-    if (choices.contains(axis) && std::ranges::count(choices.at(axis), value) == 0) {
-      refuse_unknown("value of " + axis, value, choices.at(axis));
+    const std::string value = axes.contains(axis) ? revealed(axis, given) : given;
+    if (choices.contains(axis)) {
+      if (std::ranges::count(choices.at(axis), value) == 0) {
+        refuse_unknown("value of " + axis, value, choices.at(axis));
+      }
+      result.set(axis, value);  // A value that the engine lists is no secret.
     }
     const bool is_default = axes.contains(axis) && axes.at(axis) == value;
     if (!obeys(axis) || (is_default && axis != "threads" && axis != "batch")) {
@@ -197,7 +202,8 @@ Setup ProgramDescription::in_effect(const Setup& setup) const {
 }
 
 EngineProcess::EngineProcess(const Setup& setup, int64_t timeout)
-    : name_(setup.engine_name()), child_(find_program(setup), variables_of(setup), timeout) {
+    : name_(setup.engine_name()),
+      child_(find_program(setup), variables_of(setup), timeout, without_secrets) {
   const JsonValue answer = ask("describe", {{"protocol", kProtocol}});
   description_ = checked("describe", [&] { return read_description(answer, name_); });
 }
@@ -212,7 +218,8 @@ JsonValue EngineProcess::ask(const char* kind, Json request) {
   }
   const JsonValue answer = checked(kind, [&] { return JsonValue::parse(line, "JSON"); });
   const auto said = [&](const char* key) {
-    return fmt::format("{}: {}", name_, checked(kind, [&] { return answer[key].text(); }));
+    return fmt::format("{}: {}", name_,
+                       checked(kind, [&] { return without_secrets(answer[key].text()); }));
   };
   if (answer.find("refused")) {
     throw InputError(said("refused"));
@@ -232,7 +239,7 @@ void EngineProcess::load(const fs::path& model, DType kv_type, const Setup& setu
   Facts values = description_.axes;
   values.erase("batch");
   for (auto& [axis, value] : values) {
-    value = setup.get(axis).empty() ? value : setup.get(axis);
+    value = setup.get(axis).empty() ? value : revealed(axis, setup.get(axis));
   }
   const JsonValue answer = ask(
       "load",

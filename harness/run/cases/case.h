@@ -47,8 +47,9 @@ struct ChunkedInput {
   std::string name;  ///< The file or flag, for messages.
   std::variant<std::string, std::vector<Token>> content;
   int64_t chunk = 512;
-  int64_t chunks = 0;  ///< Zero: all.
-  bool raw = false;    ///< Whether a file's bytes were taken as they are.
+  int64_t chunks = 0;         ///< Zero: all.
+  bool raw = false;           ///< Whether a file's bytes were taken as they are.
+  bool may_be_short = false;  ///< Whether an input shorter than `chunk` is one chunk.
 
   bool operator==(const ChunkedInput& other) const = default;
 };

@@ -14,6 +14,7 @@
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -146,7 +147,7 @@ ChunkedInput read_content(const JsonValue& entry, const std::filesystem::path& f
   }
   ChunkedInput input{.name = default_text()};
   if (const std::optional<JsonValue> text = entry.find("text")) {
-    input.name = folder / text->text();
+    input.name = folder / with_home_spelt(text->text());
     stem += "/" + std::filesystem::path(input.name).filename().string();
   }
   input.raw = entry.find("raw_text") && entry["raw_text"].flag();
@@ -159,6 +160,7 @@ ChunkedInput read_text(const JsonValue& entry, const std::filesystem::path& fold
                        std::string& stem) {
   refuse_keys(entry, {"order", "outputs"}, "goes only with \"sequences\"");
   ChunkedInput input = read_content(entry, folder, stem);
+  input.may_be_short = !entry.find("chunk");
   for (const auto& [key, field] :
        {std::pair("chunk", &input.chunk), std::pair("chunks", &input.chunks)}) {
     if (const std::optional<JsonValue> value = entry.find(key)) {
@@ -270,7 +272,7 @@ void vary_backward(const JsonValue& entry, Expansion<ModelCase>& expansion) {
 ModelCase read_model(const JsonValue& entry, const std::filesystem::path& folder,
                      std::string& stem) {
   const std::string model = entry["model"].text();
-  ModelCase spec{.model = names_a_path(model) ? (folder / model).string() : model};
+  ModelCase spec{.model = names_a_path(model) ? (folder / with_home_spelt(model)).string() : model};
   stem = entry.find("gradients") ? "gradients/" + model : model;
   if (entry.find("scenario")) {
     spec.input = read_scenario(entry, stem);
@@ -347,7 +349,7 @@ Expansion<OpCase> with_parameters(const JsonValue& entry, const OpRecord& record
 Expansion<OpCase> with_operands(const JsonValue& entry, const OpRecord& record,
                                 const std::filesystem::path& folder) {
   refuse_keys(entry, {"parameters", "tokens", "inputs"}, "does not go with \"operands\"");
-  const std::filesystem::path file = folder / entry["operands"].text();
+  const std::filesystem::path file = folder / with_home_spelt(entry["operands"].text());
   const OpInstance stored = entry["operands"].blame([&] { return read_instance(file); });
   if (name_of(stored.op) != record.op) {
     refuse("{}: {} holds the operands of {}, not of {}", entry["operands"].place(), file.string(),

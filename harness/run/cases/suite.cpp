@@ -11,6 +11,7 @@
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
+#include "harness/support/text.h"
 
 namespace lockstep {
 namespace {
@@ -45,7 +46,7 @@ fs::path locate(const std::string& source, const fs::path& folder) {
     }
     refuse_unknown("suite", source, suites);
   }
-  return folder / source;
+  return folder / with_home_spelt(source);
 }
 
 class Reader {

@@ -56,7 +56,9 @@ void add_input(const ChunkedInput& input, const PathSpelling& spell, Json& entry
       entry["raw_text"] = true;
     }
   }
-  entry["chunk"] = input.chunk;
+  if (!input.may_be_short) {
+    entry["chunk"] = input.chunk;
+  }
   if (input.chunks > 0) {
     entry["chunks"] = input.chunks;
   }

@@ -8,6 +8,7 @@
 #include "engine/base/strings.h"
 #include "harness/run/golden/golden.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/secrets.h"
 #include "harness/trace/trace.h"
 
 namespace lockstep {
@@ -182,7 +183,9 @@ const Variance* find_variance(const GoldenStore& store, const std::string& name,
   if (families == store.variances.end()) {
     return nullptr;
   }
-  const auto found = families->second.find(variance_family(setup));
+  const auto found = std::ranges::find_if(families->second, [&](const auto& entry) {
+    return same_when_hidden(entry.first, variance_family(setup));
+  });
   return found == families->second.end() ? nullptr : &found->second;
 }
 

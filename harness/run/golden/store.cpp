@@ -8,6 +8,7 @@
 #include "engine/ops/orders.h"
 #include "harness/run/golden/golden.h"
 #include "harness/run/results/json.h"
+#include "harness/setup/secrets.h"
 #include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/trace/trace.h"
@@ -111,8 +112,9 @@ Golden Golden::of(const Measurements& measured) {
 
 const Baseline::Group* Baseline::find(const Setup& setup) const {
   const std::string key = setup.baseline_key();
+  const auto is_key = [&](const std::string& stored) { return same_when_hidden(stored, key); };
   const auto found = std::ranges::find_if(
-      groups, [&](const Group& group) { return std::ranges::count(group.setups, key) > 0; });
+      groups, [&](const Group& group) { return std::ranges::any_of(group.setups, is_key); });
   return found == groups.end() ? nullptr : &*found;
 }
 
@@ -126,7 +128,9 @@ void Baseline::record(const Setup& setup, const Measurements& measured,
     return;
   }
   for (Group& group : groups) {
-    std::erase(group.setups, setup.baseline_key());
+    std::erase_if(group.setups, [&](const std::string& stored) {
+      return same_when_hidden(stored, setup.baseline_key());
+    });
   }
   std::erase_if(groups, [](const Group& group) { return group.setups.empty(); });
   const auto same = std::ranges::find(groups, digest, &Group::digest);

@@ -48,6 +48,7 @@ std::vector<std::string> concluding_notes(const Report& report) {
       ++reasons[*result.not_compared];
     }
   }
+  notes.reserve(reasons.size() + 1);
   for (const auto& [reason, count] : reasons) {
     notes.push_back(fmt::format("Not compared, {}: {}.", with_commas(count), reason));
   }

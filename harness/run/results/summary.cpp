@@ -11,6 +11,7 @@
 #include "harness/run/results/result.h"
 #include "harness/setup/axes.h"
 #include "harness/support/json.h"
+#include "harness/support/process.h"
 #include "harness/support/progress.h"
 #include "harness/trace/trace.h"
 
@@ -289,7 +290,7 @@ void add_across_families(const std::vector<Family>& families,
 /// U+FFFF.
 std::string escape(const std::string& text) {
   std::string escaped;
-  for (const char letter : valid_utf8(text)) {
+  for (const char letter : valid_utf8(with_home_as_tilde(text))) {
     if ((letter == '\xBE' || letter == '\xBF') && escaped.ends_with("\xEF\xBF")) {
       escaped += '\xBD';
     } else if (std::string_view("&<>\"'\n").find(letter) != std::string_view::npos) {
@@ -301,9 +302,10 @@ std::string escape(const std::string& text) {
   return escaped;
 }
 
-std::string test_case(const std::string& group, const std::string& name, const Result& result) {
+std::string test_case(const std::string& group, const std::string& name, const Result& result,
+                      const std::string& replay) {
   const std::string start =
-      fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.6f}")", escape(group),
+      fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}")", escape(group),
                   escape(name), result.measured ? result.measured->seconds : 0);
   const std::string reason = escape(result.reason.value_or(""));
   if (result.status == Status::kSkipped) {
@@ -311,7 +313,7 @@ std::string test_case(const std::string& group, const std::string& name, const R
   }
   if (result.status == Status::kFailed) {
     return fmt::format("{}><failure message=\"{}\">{}</failure></testcase>\n", start, reason,
-                       escape(result.replay.value_or("")));
+                       escape(replay));
   }
   if (result.variance) {
     return fmt::format("{}><system-out>known variance: {}</system-out></testcase>\n", start,
@@ -320,17 +322,23 @@ std::string test_case(const std::string& group, const std::string& name, const R
   return start + "/>\n";
 }
 
+/// The root has no count of skips in the schema of Jenkins's xUnit plugin.
 std::string counts(std::span<const Result> results, size_t further_failures) {
   return fmt::format(
-      R"(tests="{}" failures="{}" errors="0" skipped="{}")", results.size() + further_failures,
-      std::ranges::count(results, Status::kFailed, &Result::status) + further_failures,
-      std::ranges::count(results, Status::kSkipped, &Result::status));
+      R"(tests="{}" failures="{}" errors="0")", results.size() + further_failures,
+      std::ranges::count(results, Status::kFailed, &Result::status) + further_failures);
 }
 
-std::string test_suite(const std::string& name, const std::string& attributes,
-                       const std::string& body) {
-  return fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", escape(name), attributes,
-                     body);
+std::string test_suite(const std::string& name, std::span<const Result> results,
+                       size_t further_failures, const std::string& body) {
+  double seconds = 0;
+  for (const Result& result : results) {
+    seconds += result.measured ? result.measured->seconds : 0;
+  }
+  return fmt::format(
+      "  <testsuite name=\"{}\" {} skipped=\"{}\" time=\"{:.3f}\">\n{}  </testsuite>\n",
+      escape(name), counts(results, further_failures),
+      std::ranges::count(results, Status::kSkipped, &Result::status), seconds, body);
 }
 
 }  // namespace
@@ -445,6 +453,21 @@ void add_sweep_tables(const Report& report, Page& page) {
       "error.");
 }
 
+std::string without_input(std::string replay, const Report& report) {
+  for (const CaseRecord& record :
+       report.command == "sweep" ? report.cases : std::vector<CaseRecord>{}) {
+    const JsonValue entry = JsonValue::parse(record.entry, "the sweep's case");
+    if (const std::optional<JsonValue> prompt = entry.find("prompt")) {
+      replay = replaced(replay, shell_join({"--prompt", prompt->text()}), R"(--prompt "$PROMPT")");
+    } else if (const std::optional<JsonValue> ids = entry.find("token_ids")) {
+      std::vector<std::string> words;
+      ids->for_each_element([&](const JsonValue& id) { words.push_back(id.word()); });
+      replay = replaced(replay, "--tokens " + join(words, ","), R"(--tokens "$TOKENS")");
+    }
+  }
+  return replay;
+}
+
 std::string junit_xml(const Report& report, std::vector<std::string> complaints) {
   complaints.insert(complaints.begin(), report.problems.begin(), report.problems.end());
   std::string suites;
@@ -453,19 +476,20 @@ std::string junit_xml(const Report& report, std::vector<std::string> complaints)
     std::string body;
     auto end = first;
     for (; end != report.results.end() && end->case_name == name; ++end) {
-      body += test_case(name, end->setup.to_string(), *end);
+      body += test_case(name, end->setup.to_string(), *end,
+                        without_input(end->replay.value_or(""), report));
     }
-    suites += test_suite(name, counts({first, end}, 0), body);
+    suites += test_suite(name, {first, end}, 0, body);
     first = end;
   }
 
   // A reader of this file alone must see that a run of nothing failed.
   std::string problems;
   for (const std::string& problem : complaints) {
-    problems += test_case("run", problem, {.status = Status::kFailed, .reason = problem});
+    problems += test_case("run", problem, {.status = Status::kFailed, .reason = problem}, "");
   }
   if (!problems.empty()) {
-    suites += test_suite("run", counts({}, complaints.size()), problems);
+    suites += test_suite("run", {}, complaints.size(), problems);
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {} "

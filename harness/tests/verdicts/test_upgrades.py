@@ -25,6 +25,12 @@ CASE = ("case.json", "--golden", "goldens")
 NIGHT = ("nightly", *CASE, "--history", "nights")
 
 
+@pytest.fixture(autouse=True)
+def access(monkeypatch):
+    """A frozen case refers to this variable, and does not store its value."""
+    monkeypatch.setenv("ACCESS", "logits")
+
+
 def freeze(model=DENSE, *, readable=False):
     """With logits alone and no reference, only the earlier version can show an upgrade's fault."""
     words = (*model_words(model, readable=readable), *token_words(48), *engine_words("logits"))
