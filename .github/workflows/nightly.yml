@@ -114,7 +114,10 @@ jobs:
           key: history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: history-
       - name: Merge
-        run: build/lockstep merge build/shards/* --out build/merged || (($? == 1))
+        # A lone artifact is put straight into the folder, and several each into one of their own.
+        run: |
+          mapfile -t shards < <(find build/shards -maxdepth 2 -name results.json -printf '%h\n')
+          build/lockstep merge "${shards[@]}" --out build/merged || (($? == 1))
       - name: Publish the night
         # Hosted runners differ in their processors, and so in OpenBLAS's kernels and drift.
         run: |

@@ -1,6 +1,7 @@
 #include "engine/base/machine.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -80,6 +81,16 @@ std::string processor_name() {
     return fmt::format("implementer {}, part {}", field("CPU implementer"), field("CPU part"));
   }
   return fmt::format("{} (family {}, model {})", name, field("cpu family"), field("model"));
+}
+
+std::string variables_among(std::initializer_list<const char*> names) {
+  std::vector<std::string> set;
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') {
+      set.push_back(fmt::format("{}={}", name, value));
+    }
+  }
+  return join(set, " ");
 }
 
 std::string system_name() {

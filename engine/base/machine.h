@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 
 namespace lockstep {
@@ -21,5 +22,8 @@ std::string processor_name();
 
 /// "Linux 6.1.0 x86_64".
 std::string system_name();
+
+/// "NAME=VALUE" for each of these variables that is set. They change a library's bits.
+std::string variables_among(std::initializer_list<const char*> names);
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ std::string without_prefix(const std::string& name) {
   return name;
 }
 
-/// Keys for training, generation and bookkeeping, or that only repeat what the tensors show.
+/// Keys for training, generation and bookkeeping, or that only repeat how the tensors are stored.
 bool is_harmless_key(std::string_view key) {
   constexpr auto kWhole = std::to_array<std::string_view>({"add_cross_attention",
                                                            "architectures",
@@ -53,6 +53,7 @@ bool is_harmless_key(std::string_view key) {
                                                            "problem_type",
                                                            "reorder_and_upcast_attn",
                                                            "return_dict",
+                                                           "rope_interleaved",
                                                            "sliding_window",
                                                            "task_specific_params",
                                                            "torch_dtype",
@@ -160,13 +161,6 @@ std::string Checkpoint::text(const std::string& key, const std::string& fallback
     refuse_value(key, "a string");
   }
   return value != nullptr ? value->get<std::string>() : fallback;
-}
-
-std::string Checkpoint::text_of_first(const std::string& key) const {
-  const nlohmann::json* list = find(key);
-  const bool has_text =
-      list != nullptr && list->is_array() && !list->empty() && list->front().is_string();
-  return has_text ? list->front().get<std::string>() : "";
 }
 
 void Checkpoint::expect(const std::string& key, const std::vector<std::string>& supported) const {

@@ -31,8 +31,6 @@ class Checkpoint {
   float positive(const std::string& key, std::optional<float> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
-  /// Of a list. Empty if there is none.
-  std::string text_of_first(const std::string& key) const;
   bool has_value(const std::string& key) const { return find(key) != nullptr; }
   /// The same, but an empty object counts as absent too.
   bool has_members(const std::string& key) const;

@@ -18,7 +18,7 @@ ValueId forward(Forward& pass, const ModelConfig& config) {
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   const std::string type = checkpoint.text("model_type", "");
   ModelConfig config{.context = 2048, .epsilon = 1e-6F};
-  if (type == "mistral" || type == "ministral") {
+  if (type == "mistral") {
     config = {.kv_heads = 8, .context = 131072, .epsilon = 1e-6F, .window = 4096};
   } else if (type == "mixtral") {
     config = {
@@ -26,9 +26,6 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   }
   if (type != "llama" && checkpoint.mentions("sliding_window")) {
     config.window = checkpoint.size("sliding_window", 0);
-  }
-  if (type == "ministral" && checkpoint.text_of_first("layer_types") == "full_attention") {
-    config.window = 0;
   }
   checkpoint.expect_each("layer_types",
                          {config.window > 0 ? R"("sliding_attention")" : R"("full_attention")"});
@@ -44,7 +41,7 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
 }  // namespace
 
 constinit const Architecture kLlama{.name = kStyle.architecture,
-                                    .model_types = {"llama", "mistral", "ministral", "mixtral"},
+                                    .model_types = {"llama", "mistral", "mixtral"},
                                     .epsilon_key = "attention.layer_norm_rms_epsilon",
                                     .rotary = true,
                                     .layer_config = layer_config,

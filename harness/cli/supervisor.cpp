@@ -10,6 +10,7 @@
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
 #include "harness/support/process.h"
+#include "harness/support/text.h"
 
 namespace lockstep::cli {
 namespace {
@@ -29,7 +30,7 @@ std::string ending_of(const ExitStatus& status) {
   if (status.hung) {
     return "hung";
   }
-  return status.signal != 0 ? "crashed with " + status.describe() : "ended the program";
+  return status.signal != 0 ? "crashed" : "ended the program";
 }
 
 }  // namespace
@@ -72,15 +73,17 @@ Exit supervised(const Arguments& arguments, int64_t timeout, const std::function
   if (status.signal == SIGKILL && !status.hung) {
     throw Unavailable("the work was killed, perhaps for want of memory");
   }
-  throw ProcessError(fmt::format("a kernel or library {}{}", ending_of(status),
-                                 said.contains(kStep) ? " while " + said[kStep] : ""));
+  throw ProcessError(
+      fmt::format("a kernel or library {}{}{}", ending_of(status),
+                  said.contains(kStep) ? " while " + said[kStep] : "",
+                  status.signal != 0 && !status.hung ? ", with " + status.describe() : ""));
 }
 
 void enter_step(const std::string& step) {
   static std::string last;
   heartbeat();
   if (std::exchange(last, step) != step) {
-    send(kStep, printable(step));
+    send(kStep, replaced(step, "\n", " "));
   }
 }
 

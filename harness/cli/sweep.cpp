@@ -60,14 +60,20 @@ void freeze(const Arguments& arguments, Case test_case, Report& report) {
   for (const Result& result : report.results) {
     if (result.measured) {
       test_case.hashes = hashes_of(*result.measured);
-      for (Grid& grid : test_case.grids) {
-        grid.reveal_values_of(result.setup);
-      }
     }
   }
   if (test_case.hashes.empty()) {
     report.note("No setup ran to its end, so no case was saved.");
     return;
+  }
+  std::vector<Setup> in_effect;
+  for (const Result& result : report.results) {
+    if (result.setup.names_program()) {
+      in_effect.push_back(result.setup);
+    }
+  }
+  for (Grid& grid : in_effect.empty() ? std::span<Grid>{} : test_case.grids) {
+    grid.reveal_declared_values(in_effect);
   }
   std::string& model = std::get<ModelCase>(test_case.spec).model;
   model = with_revision(model);

@@ -32,7 +32,7 @@ std::string_view lack_of(Capability capability) {
 
 std::string environment_key(const std::string& name, const Facts& facts) {
   std::string words = name;
-  for (const char* fact : {"library", "version", "links", "core", "hardware"}) {
+  for (const char* fact : {"library", "version", "links", "core", "mode", "hardware"}) {
     words += facts.contains(fact) ? " " + facts.at(fact) : "";
   }
   std::string key;

@@ -88,10 +88,16 @@ void Grid::set(const std::string& axis, const std::vector<std::string>& values,
   }
 }
 
-void Grid::reveal_values_of(const Setup& in_effect) {
+/// A setup in effect has a value that its engine lists as it is, and leaves out the default.
+void Grid::reveal_declared_values(const std::vector<Setup>& in_effect) {
   for (auto& [axis, words] : values_) {
-    const std::string value = in_effect.get(axis);
-    std::ranges::replace(words, hidden(axis, value), value);
+    const auto reveal = [&, &name = axis](const std::string& word) {
+      const auto has_it = [&](const Setup& setup) { return setup.get(name) == word; };
+      const bool is_declared =
+          name.starts_with(kOwnAxisPrefix) && std::ranges::none_of(in_effect, has_it);
+      return is_declared ? revealed(name, word) : word;
+    };
+    std::ranges::transform(words, words.begin(), reveal);
   }
 }
 

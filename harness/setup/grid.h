@@ -47,7 +47,8 @@ class Grid {
   std::vector<Point> points() const;
 
   /// Puts the values that an engine has shown to be its own back in place of their references.
-  void reveal_values_of(const Setup& in_effect);
+  /// `in_effect` are the setups of all this grid's results.
+  void reveal_declared_values(const std::vector<Setup>& in_effect);
 
  private:
   std::map<std::string, std::vector<std::string>> values_;

@@ -13,6 +13,7 @@
 #include "engine/base/digest.h"
 #include "engine/base/file.h"
 #include "engine/base/float_mode.h"
+#include "engine/base/machine.h"
 #include "engine/base/strings.h"
 
 namespace lockstep::blas {
@@ -67,6 +68,9 @@ Facts describe(void* handle, const std::string& path, Library::Sgemm* sgemm) {
     }
     facts["library"] = file.filename();
     facts["version"] = "xxh3-" + Digest().add(read_file(file)).hex().substr(0, 12);
+  }
+  if (const std::string mode = variables_among({"MKL_CBWR", "BLIS_ARCH_TYPE"}); !mode.empty()) {
+    facts["mode"] = mode;
   }
   return facts;
 }

@@ -8,6 +8,7 @@
 
 #include "engine/backends/cuda/device.h"
 #include "engine/base/float_mode.h"
+#include "engine/base/machine.h"
 #include "engine/base/strings.h"
 
 namespace lockstep::cublas {
@@ -91,6 +92,12 @@ class Library {
       check(find<decltype(cublasGetProperty)>("cublasGetProperty")(part, &number),
             "telling its version");
       version.push_back(std::to_string(number));
+    }
+    if (const std::string mode =
+            variables_among({"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION",
+                             "CUBLAS_EMULATION_STRATEGY"});
+        !mode.empty()) {
+      facts_["mode"] = mode;
     }
     facts_.insert({{"library", "cuBLAS"},
                    {"version", join(version, ".")},

@@ -123,3 +123,12 @@ def test_a_case_file_finds_a_library_beside_it(cblas):
     shutil.copy(cblas("right"), Path("elsewhere/libmine.so"))
     (facts,) = lockstep_json("run", cases)["environment"]["libraries"].values()
     assert facts["library"] == "libmine.so"
+
+
+def test_a_variable_that_changes_a_librarys_bits_makes_another_environment(cblas, monkeypatch):
+    def environment():
+        return results_of(run_with(cblas("right"), MATMUL), backend="blas")[0]["environment"]
+
+    usual = environment()
+    monkeypatch.setenv("MKL_CBWR", "AVX2")
+    assert environment().replace("-mkl-cbwr-avx2", "") == usual != environment()

@@ -61,6 +61,9 @@ class Page(HTMLParser):
 def junit_counts(element):
     """What an element claims, after checking that against what it holds."""
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    if element.tag == "testsuites":
+        assert element.get(tags.pop("skipped")) is None  # Jenkins's schema has no such attribute.
+    assert float(element.get("time")) >= 0
     counts = {key: int(element.get(key)) for key in tags}
     assert counts == {key: len(list(element.iter(tag))) for key, tag in tags.items()}
     return counts
@@ -94,8 +97,8 @@ def test_junit_agrees_with_results_json(folder, report):
         "tests": len(report["results"]),
         "failures": report["summary"]["failed"],
         "errors": 0,
-        "skipped": report["summary"]["skipped"],
     }
+    assert sum(junit_counts(suite)["skipped"] for suite in root) == report["summary"]["skipped"]
     for suite in root:
         assert junit_counts(suite)["tests"] == len(results_of(report, case=suite.get("name")))
     for test, result in zip(root.iter("testcase"), report["results"], strict=True):

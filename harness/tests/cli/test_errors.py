@@ -64,7 +64,7 @@ BAD_COMMANDS = {
     f"{LOGITS} --backend blas --blas-library text.txt": "text.txt",
     f"{LOGITS} --backend blas --blas-library libm.so.6": "cblas_sgemm",
     f"{LOGITS} -o text.txt/logits.npy": "text.txt/logits.npy",
-    "perplexity -m synth:tiny -f text.txt": "text.txt",
+    "perplexity -m synth:tiny -f text.txt -c 512": "text.txt",
     "perplexity -m synth:tiny -c 2": "--ctx-size",
     "perplexity -m synth:tiny -c 4096": "--ctx-size",
     "perplexity -m synth:tiny --chunks 0": "--chunks",

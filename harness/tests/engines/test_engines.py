@@ -309,7 +309,7 @@ def test_its_page_keeps_secrets_and_claims_no_bound():
     sweep("--env.HF_TOKEN", "hunter2", "--out", "results")
     page = Path("results/exec-toy.html").read_text()
     assert "hunter2" not in page
-    assert "No node could be judged" in page
+    assert "No node could be checked" in page
 
 
 def test_a_folder_that_a_kill_left_behind_goes_with_the_next_run():

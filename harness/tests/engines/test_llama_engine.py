@@ -137,12 +137,14 @@ def test_flash_attention_changes_a_node_that_the_sides_do_not_share():
         ("softmax", "off", "kq_soft_max-0:SOFT_MAX", "b"),
     ],
 )
-def test_a_planted_fault_is_found_and_is_a_bug(faults, fault, flash, node, side):
+def test_a_planted_fault_is_found_and_is_a_bug(faults, fault, flash, node, side, monkeypatch):
     setups = LLAMA | faults(fault) | {"flash-attention": flash, "batch": [1, "all"]}
     case = {"model": "synth:tiny", "type": "q8_0", "sequences": [32]}
     report = lockstep_json("run", write_cases(case, setups=setups), "--out", "results", status=1)
     (failed,) = results_of(report, status="failed")
     assert failed["reason"].startswith(f"bound: {node}")
+    for axis, value in faults(fault).items():
+        monkeypatch.setenv(axis.removeprefix("env."), value)
     found = lockstep_json("explain", "results", "--repeats", 2, status=CHECK_FAILED)
     assert (found["verdict"], found["fault"]["node"]) == ("bug", node)
     faulty = found[found["fault"]["sides"][0]]["setup"]

@@ -11,6 +11,10 @@ FAULTS = {
     "ten_percent": ("bound", "bug"),
     "dropped_tail": ("bound", "bug"),
     "wrong_from_5": ("bound", "bug"),
+    "wrong_alone": ("bound", "bug"),
+    "lost_column": ("bound", "bug"),
+    "half_row": ("bound", "bug"),
+    "zeros": ("bound", "bug"),
     "saturating": ("bound", "bug"),
     "tf32": ("bound", "bug"),
     "unwritten": ("bound", "bug"),
@@ -18,28 +22,38 @@ FAULTS = {
     "overrun": ("guards", "bug"),
     "clobbers": ("guards", "bug"),
     "flaky": ("bound", "race"),
+    "flaky_from_33": ("repeat", "race"),
 }
-FATAL = {"crash": ("crash", "crashed"), "hang_at_7": ("hang", "hung"), "exits": ("crash", "ended")}
+FATAL = {
+    "crash": ("crash", "crashed"),
+    "hang_at_7": ("hang", "hung"),
+    "exits": ("crash", "ended"),
+    "vanishes": ("crash", "ended"),
+}
 HARMLESS = [
     *("right", "precise", "drifting", "threshold", "panels", "by_place"),
-    *("scores_drift", "values_drift", "one_ulp", "slow", "flush_to_zero"),
+    *("scores_drift", "values_drift", "one_ulp", "slow", "flush_to_zero", "chatty"),
 ]
-TOKENS = 7
+# Other tests plant these. One has an error near the RMS bound, so its verdict follows the width.
+# At batch 1 the other spoils only the first token's query, on which no result depends.
+BORDERLINE = ["noisy", "first_call"]
 
 
 def commands(library, behaviour):
     """The words of each command, for batch 1 against one whole batch of the same model."""
     model = "synth:tiny-wide" if behaviour == "tf32" else "synth:tiny"
+    tokens = 40 if behaviour in {"half_row", "flaky_from_33"} else 7
+    repeats = ["--repeat"] if behaviour == "flaky_from_33" else []
     shared = ("--backend", "blas", "--blas-library", library, "-t", 1)
     shared += ("--timeout", 2) if behaviour in FATAL else ()
     # A library that takes 20 ms a call gets one layer's matmuls.
     shared += ("--place", "attention:cpu/matmul@1-2:cpu") if behaviour == "slow" else ()
-    cases = write_cases({"name": "model", "model": model, "sequences": [TOKENS]})
-    text = ("-m", model, "-c", TOKENS)
+    cases = write_cases({"name": "model", "model": model, "sequences": [tokens]})
+    text = ("-m", model, "-c", tokens)
     return {
         "run": ("run", cases, *shared),
-        "sweep": ("sweep", *text, "--chunks", 1, "-b", f"1,{TOKENS}", *shared),
-        "explain": (*text, "--a", "batch=1", "--b", f"batch={TOKENS}", *shared),
+        "sweep": ("sweep", *text, "--chunks", 1, "-b", f"1,{tokens}", *repeats, *shared),
+        "explain": (*text, "--a", "batch=1", "--b", f"batch={tokens}", *shared),
     }
 
 
@@ -56,7 +70,7 @@ def failed_checks(words):
 
 def test_every_behaviour_of_the_library_is_planted():
     listed = re.findall(r"^//   (\w+) ", (SUPPORT / "cblas.c").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted([*FAULTS, *FATAL, *HARMLESS])
+    assert sorted(listed) == sorted([*FAULTS, *FATAL, *HARMLESS, *BORDERLINE])
 
 
 @pytest.mark.parametrize("behaviour", [*FAULTS, *FATAL, *HARMLESS])

@@ -110,7 +110,7 @@ def test_a_weight_that_a_type_cannot_hold_is_named():
     ("words", "cause"),
     [
         (("logits", "--tokens", "515"), "--tokens: token 515 is outside"),
-        (("perplexity", "-f", "short.txt"), "short.txt"),
+        (("perplexity", "-f", "short.txt", "-c", "512"), "short.txt"),
         (("logits", "-f", "long.txt"), "long.txt: a sequence of"),
         (("logits", "-f", "huge"), "huge: the file has 5.0 GiB"),
         (("logits", "-f", "/dev/zero"), "/dev/zero: it goes on past the limit"),

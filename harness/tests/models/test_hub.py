@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from gguf_files import llama_tensors, write_llama
-from program import MACHINE_LACKS, complaint, logits_digest
+from program import MACHINE_LACKS, complaint, lockstep, logits_digest
 
 TOKENS = [3, 1, 4, 1, 5]
 COMMIT = "c0ffee" + "0" * 34
@@ -76,6 +76,15 @@ def test_a_file_is_downloaded_once_with_its_shards_and_nothing_else(file, count,
     assert len(cached()) == count
     monkeypatch.setenv("LOCKSTEP_PYTHON", "false")
     assert logits_digest(f"hf:owner/name/{file}", TOKENS) == expected
+
+
+def test_a_revision_is_asked_for_and_a_frozen_case_pins_it(monkeypatch):
+    words = ("--tokens", "3,1,4,1,5", "-b", 1, "--save-case", "case.json", "--golden", "goldens")
+    lockstep("sweep", "-m", "hf:owner/name@v2/whole.gguf", *words)
+    assert [path.name for path in Path("cache").glob("*/refs/*")] == ["v2"]
+    assert f"hf:owner/name@{COMMIT}/whole.gguf" in Path("case.json").read_text()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    lockstep("run", "case.json", "--golden", "goldens")
 
 
 def test_an_interrupted_download_is_completed(monkeypatch):

@@ -65,7 +65,7 @@ def test_unknown_keys_and_stated_defaults_change_nothing(plain):
         for kind in set(Type) - {Type.ARRAY}:
             value = {Type.STRING: "text", Type.BOOL: True}.get(kind, 1)
             writer.add_key_value(f"other.{kind.name}", value, kind)
-            writer.add_key_value(f"llama.other.{kind.name}", [value] * 3, Type.ARRAY, kind)
+            writer.add_key_value(f"other.list.{kind.name}", [value] * 3, Type.ARRAY, kind)
         writer.add_array("other.nested", [["a"], ["b", "c"]])
         writer.add_head_count_kv(3)
         writer.add_key_length(WIDTH // 3)
@@ -77,6 +77,7 @@ def test_unknown_keys_and_stated_defaults_change_nothing(plain):
         writer.add_expert_used_count(0)
 
     assert digest(write_llama("a.gguf", TENSORS, add_keys)) == plain
+    assert "were not used: other" in lockstep("info", "-m", "a.gguf").stderr
 
 
 def test_tensors_in_any_order_and_an_output_that_repeats_the_embedding(plain):

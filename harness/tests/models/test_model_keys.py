@@ -60,7 +60,7 @@ def test_yarn_has_the_usual_defaults():
         "rope.scaling.original_context_length": 256,
         "rope.scaling.yarn_beta_fast": 32.0,
         "rope.scaling.yarn_beta_slow": 1.0,
-        "rope.scaling.yarn_attn_factor": 0.878,
+        "rope.scaling.yarn_attn_factor": 1.0,
     }
     assert digest(YARN | stated) == digest(YARN)
     assert digest(YARN | {"rope.scaling.attn_factor": 1.25}) != digest(YARN)
@@ -95,6 +95,9 @@ def test_experts_with_equal_scores_are_the_first_ones():
         (YARN | {"rope.scaling.yarn_beta_fast": math.nan}, "yarn_beta_fast must be a positive"),
         (YARN | {"rope.scaling.yarn_ext_factor": 0.5}, "yarn_ext_factor is 0.5"),
         ({"attention.sliding_window_pattern": 4}, "sliding_window_pattern is not supported"),
+        (YARN | {"rope.scaling.yarn_attn_factor": 0.878}, "yarn_attn_factor is 0.878"),
+        (YARN | {"rope.scaling.yarn_truncate": False}, "yarn_truncate is false"),
+        ({"attention.of_next_year": 0}, "llama.attention.of_next_year is not supported"),
         ({"expert_count": 4}, "llama.expert_used_count is missing"),
         ({"expert_count": 4, "expert_used_count": 5}, "must be between 1 and 4"),
         ({"expert_shared_count": 1}, "expert_shared_count is 1, and only 0"),
@@ -138,17 +141,83 @@ def folder(name, **changes):
         ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("qwen2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, "use_sliding_window"),
-        ("qwen3", {"dual_chunk_attention_config": {"chunk_size": 8}}, "dual_chunk"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("gpt2", {"is_causal": False}, "is_causal"),
+        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantised with gptq"),
+        ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
     ],
 )
 def test_a_config_that_cannot_be_run_is_named(name, changes, cause):
     assert cause in complaint("generate", "-m", folder(name, **changes), "--tokens", "1,2")
 
 
-def test_a_window_on_no_layer_is_no_obstacle():
-    expected = logits_digest(folder("qwen2"), TOKENS)
-    changes = {"use_sliding_window": True, "max_window_layers": 99, "sliding_window": 4}
-    assert logits_digest(folder("qwen2", **changes), TOKENS) == expected
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 99, "sliding_window": 4}),
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 1, "sliding_window": None}),
+        (
+            "qwen2",
+            {
+                "use_sliding_window": True,
+                "max_window_layers": 1,
+                "layer_types": ["full_attention"] * 2,
+            },
+        ),
+        ("qwen3", {"dual_chunk_attention_config": {"chunk_size": 8}}),
+        ("llama", {"rope_scaling": {}}),
+    ],
+)
+def test_a_config_that_means_the_same_model_gives_its_bits(name, changes):
+    expected = logits_digest(folder(name), TOKENS)
+    assert logits_digest(folder(name, **changes), TOKENS) == expected
+
+
+def test_a_scaling_that_is_added_beside_the_saved_rope_parameters_counts():
+    scaling = {"type": "yarn", "factor": 4.0}
+    expected = logits_digest(folder("qwen2", rope_theta=5e5, rope_scaling=scaling), TOKENS)
+    saved = {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}
+    assert logits_digest(folder("qwen2", **saved), TOKENS) != expected
+    assert logits_digest(folder("qwen2", **saved, rope_scaling=scaling), TOKENS) == expected
+
+
+def test_keys_that_nothing_reads_are_reported(real_model):
+    assert lockstep("info", "-m", real_model).stderr == ""
+    changes = {"of_next_year": 1, "rope_scaling": {"type": "linear", "factor": 2, "odd": 1}}
+    printed = lockstep("info", "-m", folder("llama", **changes)).stderr
+    assert "were not used: of_next_year, rope_scaling/odd" in printed
+
+
+def with_tensors(tensors, **changes):
+    weights = random_weights(MODELS["llama"]) | tensors
+    kept = {name: tensor for name, tensor in weights.items() if tensor is not None}
+    return write_checkpoint(Path("model"), MODELS["llama"] | changes, kept)
+
+
+def test_a_stored_bias_counts_only_if_the_config_has_biases():
+    expected = logits_digest(folder("llama"), TOKENS)
+    bias = {"model.layers.0.self_attn.v_proj.bias": np.ones(32, np.float32)}
+    assert logits_digest(with_tensors(bias, attention_bias=True), TOKENS) != expected
+    assert logits_digest(with_tensors(bias), TOKENS) == expected
+    assert "were not used" in lockstep("info", "-m", "model").stderr
+
+
+def test_only_a_tensor_that_is_known_to_be_harmless_is_left_out():
+    expected = logits_digest(folder("llama"), TOKENS)
+    ones = np.ones(8, np.float32)
+    buffer = {"model.layers.0.self_attn.rotary_emb.inv_freq": ones}
+    assert logits_digest(with_tensors(buffer), TOKENS) == expected
+    scale = {"model.layers.0.self_attn.q_proj.weight_scale": ones}
+    assert "weight_scale has no place" in complaint("info", "-m", with_tensors(scale))
+
+
+def test_a_tied_model_may_store_only_its_head():
+    embedding = random_weights(MODELS["llama"])["model.embed_tokens.weight"]
+    expected = logits_digest(
+        with_tensors({"lm_head.weight": None}, tie_word_embeddings=True), TOKENS
+    )
+    head = {"lm_head.weight": embedding, "model.embed_tokens.weight": None}
+    assert logits_digest(with_tensors(head, tie_word_embeddings=True), TOKENS) == expected
 
 
 def test_a_stored_head_counts_though_the_config_ties_it():

@@ -157,7 +157,7 @@ def test_other_top_tokens_throughout_are_over_the_ceiling():
     assert "flips of 47" in failure_of(*fault_words(named("scale"), "logits", 0, "int8", **axes))
 
 
-def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages):
+def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages, monkeypatch):
     """Only the third chunk has the token that brings the fault on."""
     tokens = [*range(1, 65), *range(65, 85), 0, *range(86, 97)]
     words = ("-m", DENSE, "--tokens", ",".join(map(str, tokens)), "-c", 32)
@@ -166,6 +166,8 @@ def test_a_late_chunk_is_checked_and_is_the_one_that_is_explained(without_pages)
     )
     assert "at position 20" in reason
     assert reason.endswith("(chunk 3)")
+    monkeypatch.setenv("ACCESS", "layers")
+    monkeypatch.setenv("ENGINE_FAULT", "token-zero")
     found = explain("out", status=CHECK_FAILED)
     assert (found["verdict"], found["cause"]["position"]) == ("bug", 20)
 
