@@ -263,8 +263,9 @@ void SectionReference::draw(const oracle::Rounding& rounding, Allowance& allowan
   if (!allowance.with_ties.empty()) {
     const std::vector<float> free =
         model_.run(section_, input_, {oracle::Imitation(rounding, allowance.draws - 1)});
+    // An engine whose every near tie goes the other way is still right, and has the usual ratio.
     allowance.median = std::max({allowance.median, median_share(distances(rows_of(free), truth_)),
-                                 median_share(allowance.with_ties) / 4});
+                                 median_share(allowance.with_ties) / kUsualRatio});
   }
 }
 

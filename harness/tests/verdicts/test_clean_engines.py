@@ -37,6 +37,10 @@ def test_a_right_engine_passes(model, precision, seed):
     sweep_passes(model, precision, LEVELS[seed % 3], seed, readable=True)
 
 
+def test_an_early_near_tie_that_goes_the_other_way_moves_every_later_token():
+    sweep_passes(EXPERTS, "f16", "logits", 42, readable=True)
+
+
 @every_model
 @every_precision
 @pytest.mark.parametrize(
