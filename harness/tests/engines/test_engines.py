@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -38,7 +37,6 @@ def toy(workplace, monkeypatch):
     shutil.copy(SUPPORT / "toy_engine.py", "toy")
     Path("alien.bin").write_bytes(b"no format of ours")
     Path("scratch").mkdir()
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("TMPDIR", str(Path("scratch").resolve()))
     yield
     assert not list(Path("scratch").glob("lockstep-*"))

@@ -1,6 +1,7 @@
 """Fixtures for tests of the built program, which is $LOCKSTEP_PROGRAM or else build/lockstep."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,8 @@ def workplace(tmp_path, monkeypatch):
         pytest.exit(f"{PROGRAM} is missing: build it, or set LOCKSTEP_PROGRAM", returncode=1)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOCKSTEP_PYTHON", sys.executable)
+    # The engines that are written in Python need this one's packages.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")
