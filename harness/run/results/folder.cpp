@@ -185,12 +185,8 @@ void write_results(const Report& report, const fs::path& folder) {
   AtomicFile summary(folder / "summary.md");
   results.write(results_json(report));
   junit.write(junit_xml(report));
-  Report shared = report;
-  for (Result& result : shared.results) {
-    result.replay =
-        result.replay ? std::optional(without_input(*result.replay, report)) : std::nullopt;
-  }
-  summary.write(fmt::format("# {}\n\n{}", verdict_line(report), summarise(shared).markdown()));
+  summary.write(
+      fmt::format("# {}\n\n{}", verdict_line(report), summarise(report, false).markdown()));
   // Only now is it known that the disk has room for what replaces them.
   remove_outdated(folder);
   for (AtomicFile* file : {&results, &junit, &summary}) {

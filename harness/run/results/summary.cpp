@@ -93,14 +93,16 @@ void add_skips(const Report& report, Page& page) {
 }
 
 /// The first failure of each case: its other failures mostly have the same cause.
-void add_failures(const Report& report, Page& page) {
+void add_failures(const Report& report, bool quotes_input, Page& page) {
   std::set<std::string> cases;
   int64_t unseen = report.count(Status::kFailed);
   for (const Result& result : report.results) {
     if (result.status == Status::kFailed && cases.size() < kFailuresShown &&
         cases.insert(result.case_name).second) {
       page.paragraph(fmt::format("FAILED {} with {}", result.case_name, result.setup.to_string()));
-      page.code(result.reason.value_or("") + (result.replay ? "\nreplay: " + *result.replay : ""));
+      const std::string replay = result.replay ? "\nreplay: " + *result.replay : "";
+      page.code(result.reason.value_or("") +
+                (quotes_input ? replay : without_input(replay, report)));
       --unseen;
     }
   }
@@ -400,10 +402,10 @@ Page summarise_briefly(const Report& report) {
   return page;
 }
 
-Page summarise(const Report& report) {
+Page summarise(const Report& report, bool quotes_input) {
   Page page = summarise_briefly(report);
   add_variances(report, page);
-  add_failures(report, page);
+  add_failures(report, quotes_input, page);
   for (const std::string& problem : report.problems) {
     page.paragraph("Problem: " + problem);
   }

@@ -17,7 +17,7 @@ std::string verdict_line(const Report& report);
 std::string counts_line(const Report& report);
 
 /// Everything below the verdict: the tables, then skips, notes and failures.
-Page summarise(const Report& report);
+Page summarise(const Report& report, bool quotes_input = true);
 
 /// The same without the failures and the known variances, for a page that lists those itself.
 Page summarise_briefly(const Report& report);
