@@ -86,13 +86,20 @@ ReferenceFindings ReferenceChecker::check_text(const Side& side, const KnownPrec
     every_output_ = std::make_unique<ReferenceChecker>(checker_, *whole);
   }
   findings.merge(findings.layers == 0 ? every_output_->check_runs(side, known, {})
-                                      : every_output_->check_head(side, findings.rounding));
+                                      : every_output_->check_head(side, known, findings.rounding));
   return findings;
 }
 
-ReferenceFindings ReferenceChecker::check_head(const Side& side, const Rounding& rounding) {
+ReferenceFindings ReferenceChecker::check_head(const Side& side, const KnownPrecisions& known,
+                                               const Rounding& rounding) {
   const auto again = [&](const Watch& watch) { return record(workload_, side, {watch}).trace; };
   const Trace trace = again({Nodes::kLayers, true});
+  // The head of the watched run speaks for the plain one only if both give the same logits.
+  const Trace plain = again({.values = true});
+  if (plain.logits() == nullptr || trace.logits() == nullptr ||
+      plain.logits()->digests != trace.logits()->digests) {
+    return check_runs(side, known, {.plain = &plain, .watched = &trace});
+  }
   return compare_run(checker_, workload_, side, text(),
                      {.plain = trace,
                       .watched = trace,

@@ -45,7 +45,8 @@ class ReferenceChecker {
  private:
   SequenceReference& text();
   ReferenceFindings check_runs(const Side& side, const KnownPrecisions& known, RunsOfText runs);
-  ReferenceFindings check_head(const Side& side, const oracle::Rounding& rounding);
+  ReferenceFindings check_head(const Side& side, const KnownPrecisions& known,
+                               const oracle::Rounding& rounding);
 
   Checker& checker_;
   Workload workload_;

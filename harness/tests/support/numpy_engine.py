@@ -253,6 +253,8 @@ class Engine:
         late = self.has("other-token", in_any_layer=True)
         logits[late] = np.roll(logits, 1, 0)[late]
         logits[self.has("one-row", in_any_layer=True) & self.is_planted_position] *= -1
+        if not self.is_watched:
+            logits[self.has("unwatched-row", in_any_layer=True) & self.is_planted_position] *= -1
         for row in np.flatnonzero(self.has("swapped-top", in_any_layer=True)):
             top = np.argsort(logits[row])[-2:]
             logits[row, top] = logits[row, top[::-1]]

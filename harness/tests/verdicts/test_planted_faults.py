@@ -133,6 +133,11 @@ def test_neither_can_the_logits_of_the_last_token(level, readable):
     assert "at position 95" in failure_of(*fault_words(named("one-token"), level, 0, **axes))
 
 
+def test_the_last_token_is_checked_in_the_run_that_nothing_watches():
+    axes = {"fault": "unwatched-row", "position": 95}
+    assert "at position 95" in failure_of(*fault_words(named("one-token"), "layers", 0, **axes))
+
+
 def test_a_wrong_embedding_is_blamed_on_the_first_node_that_it_reaches():
     found = explained(named("one-token"), "nodes", 0, fault="wrong-id", layer=0, position=20)
     assert (found["cause"]["node"], found["cause"]["position"]) == ("blk.0.attn_norm", 20)
