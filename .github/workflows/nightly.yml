@@ -168,6 +168,12 @@ jobs:
           restore-keys: |
             ccache-${{ matrix.lane }}-
             ccache-night-
+      - uses: mamba-org/setup-micromamba@v2
+        if: ${{ matrix.lane == 'toolkits' }}
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+          generate-run-shell: false
       - name: Run the lane
         run: |
           scripts/setup

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import processes
-from lanes import arm, emulated, floats, fuzz, sanitizers, suites, summary
+from lanes import arm, emulated, floats, fuzz, sanitizers, suites, summary, toolkits
 from lanes.lane import ROOT, Lane
 
 # A lane's docstring is its line in --list.
@@ -20,6 +20,7 @@ LANES: dict[str, Callable[[Lane], None]] = {
     "every-float": floats.every_float,
     "arm": arm.arm,
     "emulated": emulated.emulated,
+    "toolkits": toolkits.toolkits,
     "fuzz": fuzz.fuzz,
 }
 

@@ -94,9 +94,9 @@ class Lane:
         settings += [f"-DCMAKE_CXX_FLAGS={flags}", "-DLOCKSTEP_TESTS=ON"]
         return self.build_with(settings, *targets)
 
-    def build_with(self, settings: list[str], *targets: str) -> Path:
-        """Builds in a folder of the lane's own, without CUDA."""
-        folder = ROOT / f"build-{self.name}"
+    def build_with(self, settings: list[str], *targets: str, suffix: str = "") -> Path:
+        """Builds in a folder of the lane's own, without CUDA unless the settings ask for it."""
+        folder = ROOT / f"build-{self.name}{suffix}"
         configure = ("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DLOCKSTEP_CUDA=OFF")
         self.need("the configuration", *configure, *settings)
         command = ("cmake", "--build", folder, "--parallel", self.options.jobs, "--target")

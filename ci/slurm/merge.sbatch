@@ -3,7 +3,6 @@
 # Joins the shards in WORK, and publishes them as a night with a copy in WORK/night. Exits with the
 # night's verdict, or with 2 and nothing published if a shard is missing, unfinished or of another run.
 #SBATCH --job-name=lockstep-merge
-#SBATCH --mem=4G
 #SBATCH --time=0:30:00
 #SBATCH --open-mode=append
 # A second start could publish the night twice.

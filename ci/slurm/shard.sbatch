@@ -3,7 +3,6 @@
 # Runs one shard into WORK/shard-INDEX. Started again, it goes on after its last finished case.
 #SBATCH --job-name=lockstep-shard
 #SBATCH --cpus-per-task=2
-#SBATCH --mem=8G
 #SBATCH --time=2:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -15,15 +14,17 @@ out=$2/shard-$SLURM_ARRAY_TASK_ID
 shard=$SLURM_ARRAY_TASK_ID/$3
 shift 3
 restarts=${SLURM_RESTART_COUNT:-0}
-most_restarts=3
+# A line for each time that it requeued itself. Slurm's own count includes preemptions.
+requeues=${out%/*}/requeues-$SLURM_ARRAY_JOB_ID-$SLURM_ARRAY_TASK_ID
+most_requeues=3
 
 # Slurm requeues a task that is preempted or loses its node, but not one that runs out of time or
 # whose program is killed.
 requeue() {
-  if ((restarts >= most_restarts)); then
+  if [[ -e $requeues ]] && (($(wc -l <"$requeues") >= most_requeues)); then
     echo "Shard $shard $1, and is not requeued again"
   elif [[ $(squeue --noheader --format=%T --jobs="$task") == RUNNING ]]; then # Not cancelled.
-    echo "Shard $shard $1, and is requeued"
+    echo "Shard $shard $1, and is requeued" | tee -a "$requeues"
     scontrol requeue "$task"
   fi
 }

@@ -180,6 +180,27 @@ def test_a_task_that_is_killed_and_then_runs_out_of_time_resumes(slurm, gate):
     assert untimed(results(night)) == untimed(results("whole"))
 
 
+def test_preemptions_do_not_use_up_its_own_requeues(workplace, monkeypatch):
+    """The script alone, since a real preemption takes Slurm some seconds."""
+    for name, line in {"squeue": "echo RUNNING", "scontrol": "true", "dies": "kill -9 $$"}.items():
+        Path(name).write_text(f"#!/bin/sh\n{line}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    for name, value in {"ARRAY_JOB_ID": 7, "ARRAY_TASK_ID": 1, "RESTART_COUNT": 9}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    script = SUBMIT.with_name("shard.sbatch")
+    logs = [run("bash", script, "dies", ".", 1, status=137).stdout for _ in range(4)]
+    assert ["and is requeued" in log for log in logs] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("option", ["--sbatch=--mem-per-cpu=50M", "--sbatch=--mem=50M"])
+def test_the_default_memory_gives_way_to_any_other(slurm, option):
+    folders = ("--history", "history", "--work", "work", "--shards", 1)
+    options = ("--sbatch=--cpus-per-task=1", "--sbatch=--hold", option)
+    for job in run(SUBMIT, *folders, *options).stdout.split():
+        assert job_field(job, "MinMemoryCPU" if "per" in option else "MinMemoryNode") == "50M"
+
+
 def test_an_unfinished_shard_holds_back_the_night_and_a_failed_one_does_not(
     slurm, gate, without_pages
 ):

@@ -94,6 +94,13 @@ def test_shards_become_nights_that_are_compared(without_pages):
     assert changes(second)["counts"]["new_failure"] > 0
 
 
+def test_a_lone_shard_lies_straight_in_the_folder(without_pages):
+    assert run_job("shard", Path("runner"), SHARD="1", SHARDS="1", MORE="") == HELD
+    shutil.copytree("runner/build/shard", "night/build/shards")
+    assert run_job("publish", Path("night")) == HELD, Path("night/log").read_text()
+    assert changes(Path("night"))["verdict"] == "passed"
+
+
 def test_a_night_that_lacks_a_shard_is_not_published(without_pages):
     folder = Path("night")
     run_shards(folder)

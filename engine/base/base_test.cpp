@@ -1,10 +1,12 @@
 #include <atomic>
+#include <map>
 #include <numeric>
 
 #include <gmock/gmock.h>
 
 #include "engine/base/digest.h"
 #include "engine/base/file.h"
+#include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "engine/base/testing.h"
 #include "engine/base/thread_pool.h"
@@ -14,6 +16,39 @@ namespace {
 
 using testing::HasSubstr;
 using testing::Not;
+
+GroupLimits limits_among(const std::map<std::string, std::string>& files) {
+  const TemporaryFolder root;
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    write_file(root / name, text);
+  }
+  return group_limits(root.path());
+}
+
+TEST(ControlGroups, TheTightestLimitOnTheWayDownCounts) {
+  const GroupLimits limits = limits_among({{"proc/self/cgroup", "0::/slurm/job_7/step_0\n"},
+                                           {"sys/fs/cgroup/slurm/memory.max", "9000\n"},
+                                           {"sys/fs/cgroup/slurm/cpu.max", "max 100000\n"},
+                                           {"sys/fs/cgroup/slurm/job_7/memory.max", "4096\n"},
+                                           {"sys/fs/cgroup/slurm/job_7/cpu.max", "250000 100000\n"},
+                                           {"sys/fs/cgroup/slurm/job_7/step_0/memory.max", "max\n"},
+                                           {"sys/fs/cgroup/slurm/job_8/memory.max", "1\n"}});
+  EXPECT_EQ(limits.memory, 4096);
+  EXPECT_EQ(limits.cores, 3);
+}
+
+TEST(ControlGroups, VersionOneHasATreeForEachController) {
+  const GroupLimits limits =
+      limits_among({{"proc/self/cgroup", "5:memory:/job\n4:cpu,cpuacct:/job\n0::/\n"},
+                    {"sys/fs/cgroup/memory/job/memory.limit_in_bytes", "8192\n"},
+                    {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n"},
+                    {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
+                    {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "200000\n"},
+                    {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n"}});
+  EXPECT_EQ(limits.memory, 8192);
+  EXPECT_EQ(limits.cores, 2);
+}
 
 TEST(Strings, FormatNumbers) {
   EXPECT_EQ(with_commas(91226112), "91,226,112");

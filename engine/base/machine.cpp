@@ -29,43 +29,52 @@ std::string field_of(const char* path, std::string_view key) {
   return "";
 }
 
-/// This process's control group and those above it, each of which may set a limit. Slurm and
-/// systemd set theirs below the root.
-std::vector<std::filesystem::path> control_groups() {
-  std::vector<std::filesystem::path> groups = {"/sys/fs/cgroup"};
-  std::ifstream file("/proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {
-    for (const auto& name : std::filesystem::path(line.starts_with("0::/") ? line.substr(4) : "")) {
-      groups.push_back(groups.back() / name);
+/// Version 2 has one file for the processor and version 1 has two. "max" and -1 mean no limit.
+void apply_limits(const std::filesystem::path& group, GroupLimits& limits) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if ((std::ifstream(group / "cpu.max") >> quota >> period ||
+       (std::ifstream(group / "cpu.cfs_quota_us") >> quota &&
+        std::ifstream(group / "cpu.cfs_period_us") >> period)) &&
+      quota > 0 && period > 0) {
+    limits.cores = std::min(limits.cores, ceil_div(quota, period));
+  }
+  for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+    if (int64_t bytes = 0; std::ifstream(group / file) >> bytes) {
+      limits.memory = std::min(limits.memory, bytes);
     }
   }
-  return groups;
 }
 
 }  // namespace
 
-int available_cores() {
-  cpu_set_t allowed;
-  int64_t cores = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  for (const std::filesystem::path& group : control_groups()) {
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (std::ifstream(group / "cpu.max") >> quota >> period && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
+GroupLimits group_limits(const std::filesystem::path& root) {
+  GroupLimits limits;
+  std::ifstream file(root / "proc/self/cgroup");
+  // Each line is "number:controllers:path". Version 2 lists no controllers.
+  for (std::string line; std::getline(file, line);) {
+    const size_t first = line.find(':') + 1;
+    const size_t second = line.find(':', first);
+    std::filesystem::path group = root / "sys/fs/cgroup" / line.substr(first, second - first);
+    apply_limits(group, limits);
+    for (const auto& name : std::filesystem::path(line.substr(second + 1)).relative_path()) {
+      apply_limits(group /= name, limits);
     }
   }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+  return limits;
+}
+
+int available_cores() {
+  cpu_set_t allowed;
+  const int cores =
+      ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return static_cast<int>(min64(cores, group_limits().cores));
 }
 
 int64_t available_memory() {
   const auto kibibytes = parse_integer(split(field_of("/proc/meminfo", "MemAvailable"), ' ')[0]);
-  int64_t bytes = kibibytes ? *kibibytes * 1024 : std::numeric_limits<int64_t>::max();
-  for (const std::filesystem::path& group : control_groups()) {
-    if (int64_t limit = 0; std::ifstream(group / "memory.max") >> limit) {
-      bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
+  const int64_t limit = group_limits().memory;
+  return kibibytes ? std::min(*kibibytes * 1024, limit) : limit;
 }
 
 int64_t resident_memory() {

@@ -2,10 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
+#include <limits>
 #include <string>
 
 namespace lockstep {
+
+struct GroupLimits {
+  int64_t cores = std::numeric_limits<int64_t>::max();
+  int64_t memory = std::numeric_limits<int64_t>::max();
+};
+
+/// The tightest of this process's control groups and of those above them, since Slurm and systemd
+/// set theirs below the root. `root` holds proc and sys.
+GroupLimits group_limits(const std::filesystem::path& root = "/");
 
 /// The cores that this process may use, by its affinity and its control group's quota.
 int available_cores();

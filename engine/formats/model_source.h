@@ -18,8 +18,9 @@ struct ModelSource {
   Metadata metadata;
   TensorSources tensors;
   /// Where the tokenizer is stored apart, this adds its keys. It is called only when text is read
-  /// or written, so a model whose tokenizer we refuse still runs on token ids.
-  std::function<void(Metadata&)> add_tokenizer;
+  /// or written, so a model whose tokenizer we refuse still runs on token ids. It gives further
+  /// warnings.
+  std::function<std::vector<std::string>(Metadata&)> add_tokenizer;
   /// What its files have that was not used, and is not known to be harmless; a sentence for each.
   std::vector<std::string> warnings;
 };

@@ -37,33 +37,47 @@ double Perplexity::value() const {
 
 ChunkedText::ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::optional<Token> bos,
                          int64_t limit)
-    : tokens_(std::move(tokens)), chunk_size_(chunk_size) {
+    : tokens_(std::move(tokens)) {
   if (chunk_size < 3) {
     refuse("a chunk needs at least 3 tokens for one to be scored, but has {}", chunk_size);
   }
-  if (chunks() == 0) {
+  const int64_t whole = std::ssize(tokens_) / chunk_size;
+  if (whole == 0) {
     refuse(
         "{} tokens are too few for one chunk of {} (give more text, or a smaller -c; in a case, a "
         "smaller \"chunk\")",
         with_commas(std::ssize(tokens_)), with_commas(chunk_size));
   }
-  tokens_.resize((limit > 0 ? min64(limit, chunks()) : chunks()) * chunk_size);
-  for (int64_t chunk = 0; bos && chunk < chunks(); ++chunk) {
-    tokens_[chunk * chunk_size] = *bos;
+  tokens_.resize((limit > 0 ? min64(limit, whole) : whole) * chunk_size);
+  while (starts_.back() < std::ssize(tokens_)) {
+    tokens_[starts_.back()] = bos.value_or(tokens_[starts_.back()]);
+    starts_.push_back(starts_.back() + chunk_size);
+  }
+}
+
+ChunkedText::ChunkedText(std::span<const std::vector<Token>> sequences) : is_of_sequences_(true) {
+  for (const std::vector<Token>& sequence : sequences) {
+    tokens_.insert(tokens_.end(), sequence.begin(), sequence.end());
+    starts_.push_back(std::ssize(tokens_));
+  }
+  if (std::ssize(tokens_) <= chunks()) {
+    refuse("some sequence needs at least 2 tokens for one to be scored");
   }
 }
 
 int64_t ChunkedText::chunks_per_batch(int64_t batch) const {
+  const int64_t usual_size = std::ssize(tokens_) / chunks();
   return min64(chunks(),
-               static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, chunk_size_))));
+               static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, usual_size))));
 }
 
 std::vector<BatchToken> ChunkedText::schedule(int64_t first, int64_t count) const {
   std::vector<BatchToken> batch;
   for (int32_t sequence = 0; sequence < min64(count, chunks() - first); ++sequence) {
-    for (int64_t position = 0; position < chunk_size_; ++position) {
-      const bool scored = position >= first_scored() && position + 1 < chunk_size_;
-      batch.push_back({tokens_[(first + sequence) * chunk_size_ + position], sequence, scored});
+    const int64_t chunk = first + sequence;
+    for (int64_t position = 0; position < size_of(chunk); ++position) {
+      const bool scored = position >= first_scored(chunk) && target(chunk, position) >= 0;
+      batch.push_back({tokens_[starts_[chunk] + position], sequence, scored || is_of_sequences_});
     }
   }
   return batch;
@@ -74,13 +88,19 @@ Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText&
                               const std::function<void(const Perplexity&)>& on_chunk) {
   model.check_tokens(text.tokens());
   const int64_t group = text.chunks_per_batch(batch);
-  Session session(model, runtime, limits_for(text.schedule(0, group), batch));
+  SessionLimits limits = limits_for(text.schedule(0, group), batch);
+  for (int64_t first = group; text.is_of_sequences() && first < text.chunks(); first += group) {
+    limits.widen(limits_for(text.schedule(first, group), batch));
+  }
+  Session session(model, runtime, limits);
   Perplexity perplexity;
   for (int64_t first = 0; first < text.chunks(); first += group) {
     session.stream(text.schedule(first, group), [&](Place place, std::span<const float> logits) {
-      const double loss =
-          log_partition(logits) - logits[text.target(first + place.sequence, place.position)];
-      if (perplexity.add(loss, text.scored_per_chunk()) && on_chunk) {
+      const int64_t chunk = first + place.sequence;
+      const Token target = text.target(chunk, place.position);
+      if (target >= 0 &&
+          perplexity.add(log_partition(logits) - logits[target], text.scored_in(chunk)) &&
+          on_chunk) {
         on_chunk(perplexity);
       }
     });

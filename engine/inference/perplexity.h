@@ -54,17 +54,22 @@ class ChunkedText {
   ChunkedText(std::vector<Token> tokens, int64_t chunk_size, std::optional<Token> bos,
               int64_t limit = 0);
 
-  int64_t chunk_size() const { return chunk_size_; }
-  int64_t chunks() const { return std::ssize(tokens_) / chunk_size_; }
+  /// Each sequence is a chunk, with logits for every token, and all but its last are scored.
+  /// Throws an InputError if none has two tokens.
+  explicit ChunkedText(std::span<const std::vector<Token>> sequences);
+
+  int64_t chunks() const { return std::ssize(starts_) - 1; }
+  int64_t size_of(int64_t chunk) const { return starts_[chunk + 1] - starts_[chunk]; }
   std::span<const Token> tokens() const { return tokens_; }
+  bool is_of_sequences() const { return is_of_sequences_; }
 
   /// Positions from here to the last but one are scored.
-  int64_t first_scored() const { return chunk_size_ / 2; }
-  int64_t scored_per_chunk() const { return chunk_size_ - 1 - first_scored(); }
+  int64_t first_scored(int64_t chunk) const { return is_of_sequences_ ? 0 : size_of(chunk) / 2; }
+  int64_t scored_in(int64_t chunk) const { return size_of(chunk) - 1 - first_scored(chunk); }
 
-  /// The token that a position should predict.
+  /// The token that a position should predict; -1 for the last.
   Token target(int64_t chunk, int64_t position) const {
-    return tokens_[chunk * chunk_size_ + position + 1];
+    return position + 1 < size_of(chunk) ? tokens_[starts_[chunk] + position + 1] : -1;
   }
 
   /// How many chunks go into the cache together to fill one batch: a power of two, so that the
@@ -76,7 +81,8 @@ class ChunkedText {
 
  private:
   std::vector<Token> tokens_;
-  int64_t chunk_size_;
+  std::vector<int64_t> starts_ = {0};  ///< Of each chunk, and then the end of the last.
+  bool is_of_sequences_ = false;
 };
 
 /// `on_chunk` sees the figures so far after each chunk.

@@ -154,7 +154,8 @@ void check_identity(const ModelIdentity& saved, const ModelIdentity& own, const 
     refuse("the sequence was saved from a KV cache of {}, but this one is {}",
            printable(saved.kv_type), own.kv_type);
   }
-  if (saved.fingerprint != own.fingerprint) {
+  if (saved.fingerprint != own.fingerprint &&
+      saved.fingerprint != own.fingerprint.substr(0, kChecksumBytes)) {
     refuse("the sequence was saved from another model than {}: their sizes or weights differ",
            name);
   }
@@ -162,8 +163,7 @@ void check_identity(const ModelIdentity& saved, const ModelIdentity& own, const 
 
 }  // namespace
 
-// Reading every weight would take as long as loading the model, and training changes all rows.
-ModelIdentity identify(const Model& model) {
+ModelIdentity identify(const Model& model, ThreadPool& pool) {
   Digest digest;
   add_config(digest, model.config());
   for (const auto& [name, tensor] : model.source().tensors) {
@@ -176,7 +176,7 @@ ModelIdentity identify(const Model& model) {
   return {.architecture = model.config().architecture,
           .weight_type = std::string(name_of(main_type(model.source()))),
           .kv_type = std::string(name_of(model.kv_type())),
-          .fingerprint = digest.hex()};
+          .fingerprint = digest.hex() + model.weights_digest(pool)};
 }
 
 void check_saved(const SavedSequence& saved, const Model& model, const ModelIdentity& identity) {

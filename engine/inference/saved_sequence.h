@@ -16,13 +16,14 @@ struct ModelIdentity {
   std::string architecture;
   std::string weight_type;  ///< That of most weights.
   std::string kv_type;
-  /// Of the configuration, and of each tensor's name, type and first, middle and last rows.
+  /// Two digests: of the configuration with each tensor's name, type and first, middle and last
+  /// rows; and of every weight. A sequence that was saved with the first alone is held to that.
   std::string fingerprint;
 
   bool operator==(const ModelIdentity& other) const = default;
 };
 
-ModelIdentity identify(const Model& model);
+ModelIdentity identify(const Model& model, ThreadPool& pool);
 
 struct SavedSequence {
   ModelIdentity model;

@@ -218,7 +218,7 @@ KvCache& Session::cache() {
 }
 
 const ModelIdentity& Session::identity() {
-  return identity_ ? *identity_ : identity_.emplace(identify(model_));
+  return identity_ ? *identity_ : identity_.emplace(identify(model_, runtime_.pool()));
 }
 
 void check_shiftable(const Model& model) {
@@ -226,6 +226,13 @@ void check_shiftable(const Model& model) {
   if (std::ranges::none_of(model.state_spec().kv, rotates)) {
     refuse("{} has no RoPE, which a context shift needs", model.source().name);
   }
+}
+
+void SessionLimits::widen(const SessionLimits& other) {
+  batch = std::max(batch, other.batch);
+  outputs = std::max(outputs, other.outputs);
+  context = std::max(context, other.context);
+  sequences = std::max(sequences, other.sequences);
 }
 
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch) {

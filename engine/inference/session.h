@@ -19,6 +19,9 @@ struct SessionLimits {
   int64_t outputs = 512;  ///< Those of them whose logits are wanted.
   int64_t context = 512;  ///< Positions in a sequence.
   int64_t sequences = 1;
+
+  /// Raises each limit to that of `other`.
+  void widen(const SessionLimits& other);
 };
 
 /// A token takes the next position of its sequence.

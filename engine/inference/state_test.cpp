@@ -513,6 +513,12 @@ TEST_F(Saved, BelongsToAModelAndNotToItsFile) {
   ModelSource tuned = open_model("synth:tiny");
   tuned.tensors.at("blk.1.attn_k.weight") = tuned.tensors.at("blk.2.attn_k.weight");
   EXPECT_THAT(verdict(saved_by(tuned)), HasSubstr("another model than synth:tiny"));
+  ModelSource edited = open_model("synth:tiny");
+  TensorSource& keys = edited.tensors.at("blk.1.attn_k.weight");
+  std::vector<std::byte> bytes = keys.read_all();
+  bytes[3 * keys.type.row_bytes()] ^= std::byte{1};
+  keys = source_from_bytes(keys.type, bytes);
+  EXPECT_THAT(verdict(saved_by(edited)), HasSubstr("another model than synth:tiny"));
   ModelSource stretched = open_model("synth:tiny");
   stretched.metadata.set("llama.rope.freq_base", 20000.0F);
   EXPECT_THAT(verdict(saved_by(stretched)), HasSubstr("another model than synth:tiny"));
@@ -528,7 +534,9 @@ TEST_F(Saved, KeepsTheBytesOfFormat1) {
       {"tiny-yarn", "7daac38eb51de7db726076a2e49fbefd"},
   };
   for (const auto& [name, checksum] : checksums) {
-    EXPECT_THAT(saved_by(open_model("synth:" + name)), testing::EndsWith(checksum)) << name;
+    SavedSequence saved = parse_saved_sequence(saved_by(open_model("synth:" + name)));
+    saved.model.fingerprint.resize(32);  // The digest of every weight follows.
+    EXPECT_THAT(serialise(saved), testing::EndsWith(checksum)) << name;
   }
 }
 
@@ -551,7 +559,7 @@ TEST(SavedPerTensor, IsRefusedWithAnotherShapeOfCell) {
   Rig rig(model);
   rig.feed(0, {1, 2});
   const std::string good = rig.state(0);
-  const std::string fingerprint = identify(model).fingerprint;
+  const std::string fingerprint = parse_saved_sequence(good).model.fingerprint;
   // Four integers and two tokens lie between the fingerprint and the first shape.
   const size_t shape = good.find(fingerprint) + fingerprint.size() + 40;
   const auto verdict = [&](int64_t heads, int64_t head_dim) {

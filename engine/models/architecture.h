@@ -14,7 +14,7 @@ class Forward;
 
 struct Architecture {
   std::string_view name;                        ///< In GGUF.
-  std::array<std::string_view, 3> model_types;  ///< Hugging Face's names, and then blanks.
+  std::array<std::string_view, 4> model_types;  ///< Hugging Face's names, and then blanks.
   std::string_view epsilon_key;
   bool rotary;  ///< Whether it uses RoPE, and so has its keys.
   LayerConfig (*layer_config)(const ModelConfig& config, int layer);

@@ -181,6 +181,11 @@ void Checkpoint::expect_each(const std::string& key,
   }
 }
 
+bool Checkpoint::lists(const std::string& key, const std::string& item) const {
+  const nlohmann::json* list = find(key);
+  return list != nullptr && std::count(list->begin(), list->end(), nlohmann::json::parse(item)) > 0;
+}
+
 TensorSource Checkpoint::extract(const std::string& name) {
   auto entry = stored_.extract(name);
   if (!entry) {
@@ -276,7 +281,7 @@ ModelSource read_huggingface(const std::filesystem::path& folder) {
   write_config(config, source.metadata);
   if (has_huggingface_tokenizer(folder)) {
     source.add_tokenizer = [folder, config](Metadata& metadata) {
-      read_huggingface_tokenizer(folder, config.vocabulary, metadata);
+      return read_huggingface_tokenizer(folder, config.vocabulary, metadata);
     };
   }
   return source;

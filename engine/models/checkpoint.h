@@ -40,6 +40,8 @@ class Checkpoint {
   void expect(const std::string& key, const std::vector<std::string>& supported) const;
   /// The same for each item of a list.
   void expect_each(const std::string& key, const std::vector<std::string>& supported) const;
+  /// Whether a list has this item, which is given as JSON.
+  bool lists(const std::string& key, const std::string& item) const;
   [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
 
   /// Takes `from`.weight as `to`.weight, and the bias likewise if there is one. Checkpoints differ

@@ -7,6 +7,7 @@
 #include "engine/base/strings.h"
 #include "engine/models/architecture.h"
 #include "engine/models/input_limits.h"
+#include "engine/models/open.h"
 #include "engine/tensor/tensor.h"
 
 namespace lockstep {
@@ -89,6 +90,16 @@ const Tokenizer& Model::tokenizer() {
                         [&]() -> const Tokenizer& { return tokenizer_.emplace(source_.metadata); });
   }
   return *tokenizer_;
+}
+
+const std::string& Model::weights_digest(ThreadPool& pool) const {
+  const std::lock_guard lock(digest_mutex_);
+  if (weights_digest_.empty()) {
+    Digest digest;
+    add_tensors(source_, pool, digest);
+    weights_digest_ = digest.hex();
+  }
+  return weights_digest_;
 }
 
 void Model::check_tokens(std::span<const Token> tokens) const {

@@ -1,8 +1,10 @@
 // A model that is ready to run: its source, its one graph, and its weights on each device.
 #pragma once
 
+#include <mutex>
 #include <optional>
 
+#include "engine/base/thread_pool.h"
 #include "engine/formats/model_source.h"
 #include "engine/models/forward.h"
 #include "engine/runtime/weights.h"
@@ -32,6 +34,9 @@ class Model {
   /// Made on first use.
   const Tokenizer& tokenizer();
 
+  /// Of every weight. The first call reads them all.
+  const std::string& weights_digest(ThreadPool& pool) const;
+
   /// Throws an InputError for a token outside the vocabulary.
   void check_tokens(std::span<const Token> tokens) const;
   /// Throws an InputError if a sequence of this length passes the model's context.
@@ -50,6 +55,8 @@ class Model {
   ModelInputs inputs_{};
   Weights weights_;
   std::optional<Tokenizer> tokenizer_;
+  mutable std::mutex digest_mutex_;
+  mutable std::string weights_digest_;
 };
 
 }  // namespace lockstep

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "engine/base/error.h"
+#include "engine/base/heartbeat.h"
+#include "engine/base/portable.h"
 #include "engine/base/strings.h"
 #include "engine/formats/gguf.h"
 #include "engine/models/checkpoint.h"
@@ -128,6 +130,23 @@ DType main_type(const ModelSource& source) {
   }
   return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })
       ->first;
+}
+
+void add_tensors(const ModelSource& source, ThreadPool& pool, Digest& digest) {
+  for (const auto& entry : source.tensors) {
+    const TensorSource& tensor = entry.second;
+    const int64_t rows = tensor.type.shape.rows();
+    const int64_t step = tensor.rows_per_piece();
+    std::vector<std::string> pieces(ceil_div(rows, step));
+    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
+      pieces[piece] =
+          Digest()
+              .add_values<std::byte>(tensor.read(piece * step, min64(step, rows - piece * step)))
+              .hex();
+    });
+    digest.add(entry.first).add(join(pieces));
+    heartbeat();
+  }
 }
 
 void complete_metadata(ModelSource& source) {

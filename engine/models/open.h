@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "engine/base/digest.h"
+#include "engine/base/thread_pool.h"
 #include "engine/formats/model_source.h"
 
 namespace lockstep {
@@ -20,5 +22,8 @@ DType main_type(const ModelSource& source);
 
 /// Adds the keys that other programs expect of a GGUF file: the tokenizer and a version.
 void complete_metadata(ModelSource& source);
+
+/// The name and bytes of each. Goldens depend on this order.
+void add_tensors(const ModelSource& source, ThreadPool& pool, Digest& digest);
 
 }  // namespace lockstep

@@ -35,6 +35,19 @@ TensorSource stacked(std::vector<TensorSource> matrices) {
   });
 }
 
+TensorSource part_of(const TensorSource& source, int64_t first, int64_t count) {
+  TensorType type = source.type;
+  type.shape[0] = count;
+  if (type.shape.rank() == 1) {
+    const std::vector<std::byte> all = source.read_all();
+    const auto start = all.begin() + bytes_of(type.dtype, first);
+    return source_from_bytes(type, {start, start + type.bytes()});
+  }
+  return {type, [source, first](int64_t row, int64_t rows, std::byte* destination) {
+            source.read_rows(first + row, rows, destination);
+          }};
+}
+
 std::array<TensorSource, 2> matrix_halves(const TensorSource& source) {
   TensorType type = source.type;
   if (type.shape.rank() != 3 || type.shape[1] % 2 != 0) {

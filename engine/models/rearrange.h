@@ -17,6 +17,9 @@ TensorSource adjacent_pairs(const TensorSource& source, int64_t head_dim);
 /// Matrices of one type as [matrices, rows, width].
 TensorSource stacked(std::vector<TensorSource> matrices);
 
+/// `count` rows of a matrix from `first` on, or so many values of a vector of floats.
+TensorSource part_of(const TensorSource& source, int64_t first, int64_t count);
+
 /// The upper and the lower rows of each matrix of [matrices, rows, width].
 std::array<TensorSource, 2> matrix_halves(const TensorSource& source);
 

@@ -211,6 +211,7 @@ ModelSource generate(const Recipe& recipe, const Architecture& architecture) {
   source.metadata.set("general.name", source.name);
   source.add_tokenizer = [size = recipe.config.vocabulary](Metadata& metadata) {
     add_vocabulary(size, metadata);
+    return std::vector<std::string>{};
   };
   return source;
 }

@@ -42,6 +42,41 @@ void stack_experts(TensorSources& tensors, const std::string& stem) {
   }
 }
 
+void add_new(TensorSources& tensors, const std::string& name, TensorSource tensor) {
+  if (!tensors.emplace(name, std::move(tensor)).second) {
+    refuse("tensor {} is stored both fused and by itself", printable(name));
+  }
+}
+
+/// What the converter's --fuse-qkv and --fuse-gate-up-exps have joined. `layer` is as "blk.0.".
+void unfuse(TensorSources& tensors, const std::string& layer) {
+  if (const auto fused = tensors.extract(layer + "ffn_gate_up_exps.weight")) {
+    const std::array<TensorSource, 2> halves = matrix_halves(fused.mapped());
+    add_new(tensors, layer + "ffn_gate_exps.weight", halves[0]);
+    add_new(tensors, layer + "ffn_up_exps.weight", halves[1]);
+  }
+  const int64_t queries = tensors.at(layer + "attn_output.weight").type.shape.width();
+  for (const char* kind : {"weight", "bias"}) {
+    const auto fused = tensors.extract(fmt::format("{}attn_qkv.{}", layer, kind));
+    if (!fused) {
+      continue;
+    }
+    const TensorType& type = fused.mapped().type;
+    const int64_t keys = (type.shape[0] - queries) / 2;
+    if (keys < 1 || queries + 2 * keys != type.shape[0] ||
+        (type.shape.rank() == 1 && info(type.dtype).block_size > 1)) {
+      refuse("tensor {} is {}, which is not {} queries with keys and values",
+             printable(fused.key()), type.to_string(), queries);
+    }
+    for (const auto& [part, first, count] :
+         {std::tuple('q', int64_t{0}, queries), std::tuple('k', queries, keys),
+          std::tuple('v', queries + keys, keys)}) {
+      add_new(tensors, fmt::format("{}attn_{}.{}", layer, part, kind),
+              part_of(fused.mapped(), first, count));
+    }
+  }
+}
+
 }  // namespace
 
 ModelSource with_usual_tensors(ModelSource source) {
@@ -55,6 +90,13 @@ ModelSource with_usual_tensors(ModelSource source) {
   }
   for (const std::string& stem : stems) {
     with_context(source.name, [&] { stack_experts(source.tensors, stem); });
+  }
+  // GPT-2's graph has the fused matmul.
+  const bool is_gpt2 = source.metadata.text("general.architecture") == "gpt2";
+  for (int layer = 0;
+       !is_gpt2 && source.tensors.contains(fmt::format("blk.{}.attn_output.weight", layer));
+       ++layer) {
+    with_context(source.name, [&] { unfuse(source.tensors, fmt::format("blk.{}.", layer)); });
   }
   return source;
 }

@@ -18,6 +18,7 @@ namespace lockstep {
 namespace {
 
 namespace keys = tokenizer_keys;
+using Warnings = std::vector<std::string>;
 
 bool is_there(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -122,11 +123,20 @@ void store_roles(const Folder& folder, const HuggingFaceVocabulary& vocabulary, 
   }
 }
 
-/// The post-processor alone decides what is added. Where there is a tokenizer.json, `transformers`
-/// too disregards add_bos_token and add_eos_token in tokenizer_config.json.
+/// The post-processor alone decides what is added, as in `transformers` 5.
 void store_framing(const Folder& folder, const HuggingFaceVocabulary& vocabulary,
-                   Metadata& metadata) {
+                   Metadata& metadata, Warnings& warnings) {
   const Framing framing = read_framing(folder.tokenizer["post_processor"]);
+  for (const auto& [key, adds] : {std::pair("add_bos_token", framing.before.has_value()),
+                                  std::pair("add_eos_token", framing.after.has_value())}) {
+    if (folder.tokenizer_config[key].flag(adds) != adds) {
+      warnings.push_back(fmt::format(
+          "tokenizer_config.json has {}: {}, but tokenizer.json adds {} token; the latter is "
+          "followed, as in transformers 5, while transformers 4 and GGUF files may follow the "
+          "former",
+          key, !adds, adds ? "that" : "no such"));
+    }
+  }
   metadata.set(keys::kAddBos, framing.before.has_value());
   metadata.set(keys::kAddEos, framing.after.has_value());
   if (framing.before) {
@@ -137,9 +147,10 @@ void store_framing(const Folder& folder, const HuggingFaceVocabulary& vocabulary
   }
 }
 
-/// Keeps the further tokens at which generation stops, as many as GGUF has keys for.
+/// The tokens at which generation stops. Other programs see as many as GGUF has keys for.
 void store_other_ends(const Folder& folder, int64_t rows, Metadata& metadata) {
   std::vector<Token> ends = listed_ids(folder, "eos_token_id", rows);
+  metadata.set(keys::kEndTokens, ends);
   std::optional<int64_t> stored = metadata.integer(keys::kEos);
   for (const char* key : keys::kOtherEnds) {
     std::erase(ends, stored);
@@ -179,7 +190,7 @@ std::vector<float> scores_of(const std::vector<std::string>& merges,
   return scores;
 }
 
-void store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata) {
+Warnings store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata) {
   const JsonValue model = files.tokenizer["model"];
   check_bpe_model(model);
   const bool is_sentencepiece = model["byte_fallback"].flag();
@@ -202,11 +213,43 @@ void store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata)
   }
   metadata.set(keys::kMerges, std::move(merges));
   store_roles(files, tokens, rows, metadata);
-  store_framing(files, tokens, metadata);
+  Warnings warnings = tokens.warnings();
+  store_framing(files, tokens, metadata, warnings);
+  return warnings;
 }
 
-void store_tokenizer_model(const std::filesystem::path& path, const Folder& files, int64_t rows,
-                           Metadata& metadata) {
+/// These two files say nothing of how text is cut, so that follows from the tokenizer's class.
+Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder& files,
+                                int64_t rows, Metadata& metadata) {
+  const JsonValue& config = files.tokenizer_config;
+  const JsonValue kind =
+      config["tokenizer_class"].is_null() ? files.config["model_type"] : config["tokenizer_class"];
+  const std::string name = lowercase(kind.text());
+  if (!name.starts_with("gpt2") && !name.starts_with("qwen")) {
+    kind.reject("without a tokenizer.json, only GPT-2's and Qwen's tokenizers are supported");
+  }
+  config["add_prefix_space"].require_unset();
+  const JsonValue vocab = JsonValue::read_lenient(path / "vocab.json");
+  const HuggingFaceVocabulary tokens = HuggingFaceVocabulary::of_vocab_json(
+      vocab, config, files.added_tokens, files.special_tokens_map, rows);
+  tokens.store(metadata);
+  std::vector<std::string> merges;
+  for (std::string line : split(read_file(path / "merges.txt"), '\n')) {
+    std::erase(line, '\r');
+    if (!line.empty() && !(merges.empty() && line.starts_with("#version"))) {
+      merges.push_back(std::move(line));
+    }
+  }
+  metadata.set(keys::kModel, std::string(kByteLevelBpe));
+  metadata.set(keys::kPre, std::string(name.starts_with("gpt2") ? "gpt-2" : "qwen2"));
+  metadata.set(keys::kMerges, std::move(merges));
+  metadata.set(keys::kAddBos, config["add_bos_token"].flag());
+  store_roles(files, tokens, rows, metadata);
+  return tokens.warnings();
+}
+
+Warnings store_tokenizer_model(const std::filesystem::path& path, const Folder& files, int64_t rows,
+                               Metadata& metadata) {
   SentencePieceFile file = read_sentencepiece(path);
   if (std::ssize(file.pieces) > rows) {
     refuse("{}: {} tokens are more than the model's vocabulary of {}", path.string(),
@@ -230,31 +273,35 @@ void store_tokenizer_model(const std::filesystem::path& path, const Folder& file
   metadata.set(keys::kAddBos, config["add_bos_token"].flag(true));
   metadata.set(keys::kAddEos, config["add_eos_token"].flag());
   store_roles(files, tokens, rows, metadata);
+  return tokens.warnings();
 }
 
 }  // namespace
 
 bool has_huggingface_tokenizer(const std::filesystem::path& folder) {
-  return is_there(folder / "tokenizer.json") || is_there(folder / "tokenizer.model");
+  return is_there(folder / "tokenizer.json") || is_there(folder / "tokenizer.model") ||
+         (is_there(folder / "vocab.json") && is_there(folder / "merges.txt"));
 }
 
-void read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t vocabulary,
-                                Metadata& metadata) {
+Warnings read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t vocabulary,
+                                    Metadata& metadata) {
   if (!has_huggingface_tokenizer(folder)) {
-    refuse("{}: there is no tokenizer.json or tokenizer.model", folder.string());
+    refuse("{}: there is no tokenizer.json or tokenizer.model, nor vocab.json with merges.txt",
+           folder.string());
   }
   if (vocabulary < 1 || vocabulary > kLargestVocabulary) {
     refuse("{}: expected a vocabulary of 1 to {} tokens, got {}", folder.string(),
            with_commas(kLargestVocabulary), with_commas(vocabulary));
   }
   const Folder files(folder);
-  if (is_there(folder / "tokenizer.json")) {
-    store_tokenizer_json(files, vocabulary, metadata);
-  } else {
-    store_tokenizer_model(folder / "tokenizer.model", files, vocabulary, metadata);
-  }
+  const Warnings warnings =
+      is_there(folder / "tokenizer.json") ? store_tokenizer_json(files, vocabulary, metadata)
+      : is_there(folder / "tokenizer.model")
+          ? store_tokenizer_model(folder / "tokenizer.model", files, vocabulary, metadata)
+          : store_vocab_and_merges(folder, files, vocabulary, metadata);
   store_other_ends(files, vocabulary, metadata);
   store_chat_template(folder, files, metadata);
+  return warnings;
 }
 
 }  // namespace lockstep

@@ -31,35 +31,90 @@ std::map<int64_t, JsonValue> by_id(const JsonValue& object) {
 
 HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonValue& tokenizer, const JsonValue& config,
                                              int64_t rows)
-    : spellings_(rows), types_(rows, TokenType::kUnused) {
-  tokenizer["model"]["vocab"].for_each_member(
-      [&](const std::string& spelling, const JsonValue& id) { insert(spelling, checked(id), id); });
-  if (tokens_.empty()) {
-    tokenizer["model"]["vocab"].reject("there are no tokens");
-  }
+    : HuggingFaceVocabulary(rows) {
+  insert_all(tokenizer["model"]["vocab"]);
   if (tokenizer["model"]["byte_fallback"].flag()) {
     mark_bytes(tokenizer["model"]);
   } else {
     check_unknown_token(tokenizer["model"]["unk_token"]);
   }
 
-  tokenizer["added_tokens"].for_each_element(
-      [&](const JsonValue& added) { add(added, checked(added["id"])); });
+  tokenizer["added_tokens"].for_each_element([&](const JsonValue& added) {
+    if (!leaves_out(added["id"].integer(), added["content"].text())) {
+      add(added, checked(added["id"]));
+    }
+  });
   add_from_config(config);
 }
 
 HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, const JsonValue& config,
                                              const JsonValue& added_tokens, int64_t rows)
-    : spellings_(rows), types_(rows, TokenType::kUnused) {
+    : HuggingFaceVocabulary(rows) {
   for (Token token = 0; token < std::ssize(file.pieces); ++token) {
     spellings_[token] = file.pieces[token].spelling;
     types_[token] = file.pieces[token].type;
     tokens_.emplace(spellings_[token], token);
   }
   add_from_config(config);
-  // The older file of added tokens, which does not say which are special.
+  add_from_older_file(added_tokens);
+}
+
+HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_json(const JsonValue& vocab,
+                                                           const JsonValue& config,
+                                                           const JsonValue& added_tokens,
+                                                           const JsonValue& special_tokens,
+                                                           int64_t rows) {
+  HuggingFaceVocabulary tokens(rows);
+  tokens.insert_all(vocab);
+  tokens.add_from_config(config);
+  tokens.add_from_older_file(added_tokens);
+  std::vector<std::string> special = {"<|endoftext|>"};  // The default for every role.
+  for (const JsonValue* file : {&config, &special_tokens}) {
+    for (const char* role :
+         {"bos_token", "eos_token", "unk_token", "pad_token", "additional_special_tokens"}) {
+      for (const JsonValue& name : (*file)[role].one_or_more()) {
+        if (!name.is_null()) {
+          special.push_back(name.is_text() ? name.text() : name["content"].text());
+        }
+      }
+    }
+  }
+  for (const std::string& spelling : special) {
+    if (const std::optional<Token> token = tokens.find(spelling)) {
+      tokens.types_[*token] = TokenType::kControl;
+    }
+  }
+  return tokens;
+}
+
+std::vector<std::string> HuggingFaceVocabulary::warnings() const {
+  if (left_out_.empty()) {
+    return {};
+  }
+  return {"these added tokens have no row in the embedding, and are read as ordinary text: " +
+          printable(join({left_out_.begin(), left_out_.end()}))};
+}
+
+void HuggingFaceVocabulary::insert_all(const JsonValue& vocab) {
+  vocab.for_each_member(
+      [&](const std::string& spelling, const JsonValue& id) { insert(spelling, checked(id), id); });
+  if (tokens_.empty()) {
+    vocab.reject("there are no tokens");
+  }
+}
+
+bool HuggingFaceVocabulary::leaves_out(int64_t id, const std::string& spelling) {
+  const bool is_past = id >= std::ssize(types_) && !find(spelling);
+  if (is_past) {
+    left_out_.insert(spelling);
+  }
+  return is_past;
+}
+
+// It does not say which tokens are special.
+void HuggingFaceVocabulary::add_from_older_file(const JsonValue& added_tokens) {
   added_tokens.for_each_member([&](const std::string& spelling, const JsonValue& id) {
-    if (!find(spelling)) {
+    if (!find(spelling) && !leaves_out(id.integer(), spelling)) {
       insert(spelling, checked(id), id);
       types_[checked(id)] = TokenType::kUserDefined;
     }
@@ -133,6 +188,9 @@ void HuggingFaceVocabulary::add(const JsonValue& added, Token token) {
 // Where both files list a token, tokenizer.json decides.
 void HuggingFaceVocabulary::add_from_config(const JsonValue& config) {
   for (const auto& [id, added] : by_id(config["added_tokens_decoder"])) {
+    if (leaves_out(id, added["content"].text())) {
+      continue;
+    }
     const Token token = checked(id, added);
     const bool is_added =
         types_[token] == TokenType::kControl || types_[token] == TokenType::kUserDefined;

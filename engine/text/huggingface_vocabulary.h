@@ -24,6 +24,13 @@ class HuggingFaceVocabulary {
   /// added_tokens.json.
   HuggingFaceVocabulary(const SentencePieceFile& file, const JsonValue& config,
                         const JsonValue& added_tokens, int64_t rows);
+  /// From vocab.json, with those two and special_tokens_map.json.
+  static HuggingFaceVocabulary of_vocab_json(const JsonValue& vocab, const JsonValue& config,
+                                             const JsonValue& added_tokens,
+                                             const JsonValue& special_tokens, int64_t rows);
+
+  /// Of the added tokens that lie past the embedding, and are left out.
+  std::vector<std::string> warnings() const;
 
   std::optional<Token> find(std::string_view spelling) const;
 
@@ -34,6 +41,13 @@ class HuggingFaceVocabulary {
   void store(Metadata& metadata) const;
 
  private:
+  explicit HuggingFaceVocabulary(int64_t rows)
+      : spellings_(rows), types_(rows, TokenType::kUnused) {}
+
+  void insert_all(const JsonValue& vocab);
+  /// Whether it lies past the embedding, as a padding token that was added for training often does.
+  bool leaves_out(int64_t id, const std::string& spelling);
+  void add_from_older_file(const JsonValue& added_tokens);
   Token checked(int64_t id, const JsonValue& place) const;
   void insert(std::string_view spelling, Token token, const JsonValue& place);
   void add(const JsonValue& added, Token token);
@@ -45,6 +59,7 @@ class HuggingFaceVocabulary {
   std::vector<TokenType> types_;
   std::unordered_map<std::string_view, Token> tokens_;
   std::set<Token> normalised_;
+  std::set<std::string> left_out_;
 };
 
 }  // namespace lockstep

@@ -29,6 +29,8 @@ inline constexpr const char* kNormalisedTokens = "tokenizer.lockstep.normalized_
 inline constexpr const char* kPrependScheme = "tokenizer.lockstep.prepend_scheme";
 /// Each space begins a word, and no merge crosses it.
 inline constexpr const char* kSplitAtSpaces = "tokenizer.lockstep.split_at_spaces";
+/// All the tokens at which generation stops, of which GGUF's own keys can name three.
+inline constexpr const char* kEndTokens = "tokenizer.lockstep.end_tokens";
 
 /// Besides EOS, generation stops at the end of a turn and at the end of a message.
 inline constexpr std::array kOtherEnds = {"tokenizer.ggml.eot_token_id",

@@ -51,6 +51,26 @@ std::optional<Token> token_to_add(const Metadata& metadata, std::string_view key
   return asked.value_or(by_default) ? token : std::nullopt;
 }
 
+/// Many GGUF files name no key for the token that ends a turn, and llama.cpp goes by its spelling.
+std::vector<Token> read_other_ends(const Metadata& metadata, const Vocabulary& vocabulary) {
+  if (const std::vector<int32_t>* listed = metadata.integers(keys::kEndTokens)) {
+    return *listed;
+  }
+  std::vector<Token> ends;
+  for (const char* key : keys::kOtherEnds) {
+    if (const std::optional<Token> token = read_token(metadata, key, vocabulary.size())) {
+      ends.push_back(*token);
+    }
+  }
+  for (const char* spelling : {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>",
+                               "<|im_end|>", "<|end|>", "<end_of_turn>", "<EOT>"}) {
+    if (const std::optional<Token> token = vocabulary.find(spelling)) {
+      ends.push_back(*token);
+    }
+  }
+  return ends;
+}
+
 }  // namespace
 
 struct Tokenizer::State {
@@ -62,13 +82,8 @@ struct Tokenizer::State {
         bos(read_token(metadata, keys::kBos, vocabulary.size(), model->defaults().bos)),
         eos(read_token(metadata, keys::kEos, vocabulary.size(), model->defaults().eos)),
         prefix(token_to_add(metadata, keys::kAddBos, model->defaults().adds_bos, bos)),
-        suffix(token_to_add(metadata, keys::kAddEos, false, eos)) {
-    for (const char* key : keys::kOtherEnds) {
-      if (const std::optional<Token> token = read_token(metadata, key, vocabulary.size())) {
-        other_ends.push_back(*token);
-      }
-    }
-  }
+        suffix(token_to_add(metadata, keys::kAddEos, false, eos)),
+        other_ends(read_other_ends(metadata, vocabulary)) {}
 
   Vocabulary vocabulary;
   std::unique_ptr<SubwordModel> model;

@@ -89,8 +89,7 @@ std::optional<Violation> check_logits(const NodeDifference& node, const LogitsDi
   const double kl = logits.kl_mean();
   const int64_t flips = std::ssize(logits.flips);
   const bool mostly_flips = logits.rows >= kFewestForFlips && 3 * flips > 2 * logits.rows;
-  std::vector<double> rows(node.by_row.size());
-  std::ranges::transform(node.by_row, rows.begin(), &RowDifference::relative);
+  const std::vector<double> rows = node.relative_by_row();
   const double relative =
       std::sqrt(std::inner_product(rows.begin(), rows.end(), rows.begin(), 0.0) /
                 static_cast<double>(rows.size()));

@@ -35,18 +35,17 @@ std::vector<BatchToken> tokens_of_sequence(const Trace& trace) {
   return tokens;
 }
 
-/// Gives whether the reference can now follow the logits. Near ties between experts in an earlier
-/// context could not be allowed for.
-bool add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& shared,
+/// Each shift costs the reference one more pass over a whole context.
+constexpr size_t kMostShifts = 64;
+constexpr size_t kShiftsInStead = 4;
+
+void add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& shared,
                           ReferenceModel& model) {
-  constexpr size_t kMostShifts = 64;
-  if (shifts.empty() || shifts.size() > kMostShifts || shared.has_experts()) {
-    return shifts.empty();
+  if (!shifts.empty()) {
+    auto earlier = std::make_unique<ReferenceModel>(shared, shifts.back().tokens, model.pool());
+    add_earlier_contexts(shifts.first(shifts.size() - 1), shared, *earlier);
+    model.carry(std::move(earlier), shifts.back().kept);
   }
-  auto earlier = std::make_unique<ReferenceModel>(shared, shifts.back().tokens, model.pool());
-  add_earlier_contexts(shifts.first(shifts.size() - 1), shared, *earlier);
-  model.carry(std::move(earlier), shifts.back().kept);
-  return true;
 }
 
 void expect_vocabulary(const Model& model, const Trace& trace) {
@@ -138,6 +137,8 @@ ReferenceFindings ReferenceChecker::check_runs(const Side& side, const KnownPrec
 ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const KnownPrecisions& known,
                                                     std::vector<TraceRow> last_tokens) {
   ReferenceFindings all;
+  // The plain run has the same shifts, so a wrong one makes no drift that would lead here.
+  std::ranges::copy(last_tokens_after_shifts(workload_, side), std::back_inserter(last_tokens));
   std::ranges::sort(last_tokens, {},
                     [](const TraceRow& row) { return std::pair(row.step, row.position); });
   while (!last_tokens.empty() && all.violations.empty()) {
@@ -164,14 +165,20 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
     expect_vocabulary(workload_.model->model(), watched.trace);
     SequenceReference sequence(*workload_.model, tokens_of_sequence(watched.trace),
                                checker_.pool());
+    const bool follows_logits = watched.shifts.size() <= kMostShifts;
+    if (follows_logits) {
+      add_earlier_contexts(watched.shifts, *workload_.model, sequence.model);
+    } else {
+      // Its first shifts are checked in place of them all.
+      last_tokens.push_back(watched.shifts[kShiftsInStead].last);
+    }
     // Where tokens are drawn, the run that nothing watched may have drawn others.
     const Trace& plain = unwatched.tokens == rows ? unwatched : watched.trace;
-    all.merge(compare_run(
-        checker_, workload_, side, sequence,
-        {plain, watched.trace, again, watched.first_checked(),
-         static_cast<int32_t>(watched.shifts.size()),
-         add_earlier_contexts(watched.shifts, *workload_.model, sequence.model), watched.event},
-        known));
+    all.merge(
+        compare_run(checker_, workload_, side, sequence,
+                    {plain, watched.trace, again, watched.first_checked(),
+                     static_cast<int32_t>(watched.shifts.size()), follows_logits, watched.event},
+                    known));
   }
   return all;
 }

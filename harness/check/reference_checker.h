@@ -32,7 +32,8 @@ class ReferenceChecker {
   ReferenceFindings check_text(const Side& side, const KnownPrecisions& known,
                                RunsOfText runs = {});
 
-  /// The same for the sequences of a scenario that end with these tokens.
+  /// The same for the sequences of a scenario that end with these tokens, and for all that it
+  /// shifts.
   ReferenceFindings check_sequences(const Side& side, const KnownPrecisions& known,
                                     std::vector<TraceRow> last_tokens);
 

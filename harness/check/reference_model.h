@@ -1,21 +1,13 @@
-// Runs part of a model in float64 on an engine's own input to that part, and measures the engine's
-// distance from the result in units of what its kind of rounding gives.
+// Runs part of a model in float64, on an engine's own input to that part.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <span>
 
-#include "harness/check/quantile.h"
 #include "harness/engines/script_graph.h"
 #include "reference/oracle/imitation.h"
 
 namespace lockstep {
-
-/// An engine may be this many times further from float64 than the imitation of its rounding.
-inline constexpr double kRatioLimit = 3;
-/// It is no further than this if the imitation is of its own kind of rounding.
-inline constexpr double kUsualRatio = 2;
 
 /// The nodes after one layer's output, or from the tokens on if that is null, up to a later layer's
 /// output or the logits.
@@ -24,6 +16,15 @@ struct Section {
   const Node* to = nullptr;
 
   auto operator<=>(const Section& section) const = default;
+};
+
+/// A node that chooses experts, in the present context or in one before a shift.
+struct Router {
+  int context = 0;  ///< The shifts before it.
+  const Node* node = nullptr;
+
+  int64_t chosen() const { return std::get<Route>(node->op).chosen; }
+  auto operator<=>(const Router& router) const = default;
 };
 
 /// A model on some whole sequences.
@@ -38,9 +39,12 @@ class ReferenceModel {
   /// context, and so have the layer outputs that they had there.
   void carry(std::unique_ptr<ReferenceModel> earlier, std::vector<int64_t> rows);
 
+  /// The context in which a token entered the cache, and its row there.
+  std::pair<int, int64_t> origin_of(int64_t token) const;
+
   struct Hooks {
     std::optional<oracle::Imitation> imitation;
-    std::function<void(const Node&, oracle::Array& scores)> before_route;
+    std::function<void(const Router&, oracle::Array& scores)> before_route;
     std::function<void(const Node&, const oracle::Array&)> observe;
   };
 
@@ -66,82 +70,7 @@ class ReferenceModel {
   std::vector<int64_t> outputs_;
   std::unique_ptr<ReferenceModel> earlier_;
   std::vector<int64_t> carried_;
-};
-
-/// Of one row from the truth. The norm shows an error in many values, and the peak one in a few.
-struct Distance {
-  double norm = 0;
-  double peak = 0;
-  int64_t column = 0;  ///< Of the peak.
-};
-
-/// How far a kind of rounding moves each row of a section.
-struct Allowance {
-  int64_t draws = 0;
-  std::vector<Distance> rows;  ///< The largest of all draws.
-  double relative = 0;         ///< Of all the values together.
-  /// By router and token: how close the logarithms of two scores must be for a near tie.
-  std::map<const Node*, std::vector<double>> ties;
-  /// Of a section with several layers, by row: how far near ties can move it, and whether its own
-  /// token has one. Empty if there are none.
-  std::vector<Distance> with_ties;
-  std::vector<bool> has_tie;
-  double largest_flip = 0;  ///< The most that they moved a row, relative to its size.
-  double median = 0;        ///< Relative, of an imitation that chooses its own experts.
-};
-
-struct RowRatio {
-  double ratio = 0;     ///< Zero for a row that the engine does not show.
-  double relative = 0;  ///< Its error, relative to what the section adds to its input.
-  int64_t column = 0;
-};
-
-/// An engine's output of a section. A row that it does not show is empty.
-using Rows = std::vector<std::span<const float>>;
-
-class SectionReference {
- public:
-  /// Computes the truth. `model` outlives it.
-  SectionReference(const ReferenceModel& model, const Section& section, std::vector<float> input);
-
-  const Section& section() const { return section_; }
-
-  /// An `allowance` that is empty gets its first draw. One of another run of the same tokens serves
-  /// too. If `is_final`, near ties in several layers are allowed for, and it gets more draws while
-  /// a ratio is unusual: where few roundings make most of a row's error, one draw may be small by
-  /// chance.
-  std::vector<RowRatio> measure(const Rows& rows, const oracle::Rounding& rounding,
-                                Allowance& allowance, bool is_final) const;
-
-  /// Of all the rows together.
-  double relative_error(const Rows& rows) const;
-
- private:
-  using Choices = std::vector<std::vector<int64_t>>;
-  using Scores = std::map<const Node*, oracle::Array>;  ///< Of each router.
-
-  Rows rows_of(const std::vector<float>& values) const;
-  std::vector<Distance> distances(const Rows& rows, const std::vector<float>& truth) const;
-  void draw(const oracle::Rounding& rounding, Allowance& allowance) const;
-  void allow_other_routes(Allowance& allowance) const;
-  Choices other_choices(const Node& router, int64_t token, const Allowance& allowance) const;
-  /// With each token's `index`th other choice of experts. Empty if none of `tokens` has one.
-  std::vector<float> with_other_routes(size_t index, std::span<const int64_t> tokens,
-                                       const Allowance& allowance, Scores* seen = nullptr) const;
-  void try_other_routes(const Rows& rows, const Allowance& allowance,
-                        std::vector<Distance>& found) const;
-  std::vector<RowRatio> ratios(const std::vector<Distance>& found, const Allowance& allowance,
-                               bool with_ties) const;
-  double median_share(const std::vector<Distance>& found) const;
-  bool is_one_layer() const;
-
-  const ReferenceModel& model_;
-  Section section_;
-  std::vector<float> input_;
-  int64_t width_;
-  Scores scores_;
-  std::vector<float> truth_;
-  std::vector<double> sizes_;  ///< By row, the norm of what the section adds to its input.
+  int shifts_ = 0;
 };
 
 }  // namespace lockstep

@@ -15,10 +15,6 @@ using enum oracle::Precision;
 using oracle::Rounding;
 using Nodes = Watch::Nodes;
 
-double worst_of(const std::vector<RowRatio>& ratios) {
-  return std::ranges::max(ratios, {}, &RowRatio::ratio).ratio;
-}
-
 /// A section in which some token is further from float64 than is usual.
 struct Excess {
   ShownSection shown;

@@ -1,6 +1,7 @@
 #include "harness/check/sequence.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include "engine/math/random.h"
@@ -102,6 +103,7 @@ class SequenceRecorder {
 
   static void shift(Sequence& sequence, int64_t keep, int64_t discard) {
     ShiftedContext& context = sequence.shifts.emplace_back();
+    context.last = sequence.cells.back().row->tokens.front();
     for (int64_t index = 0; index < std::ssize(sequence.cells); ++index) {
       context.tokens.push_back({sequence.cells[index].row->tokens.front().token, 0, index == 0});
       if (index < keep || index >= keep + discard) {
@@ -162,6 +164,31 @@ class SequenceRecorder {
 };
 
 }  // namespace
+
+std::vector<TraceRow> last_tokens_after_shifts(const Workload& workload, const Side& side) {
+  std::map<int32_t, std::optional<TraceRow>> by_request;
+  const auto follow = [&](const RunStep& step) {
+    if (step.action->kind == kShift) {
+      by_request.try_emplace(step.action->request);
+    }
+    for (const TraceRow& token : step.trace.tokens) {
+      if (by_request.contains(token.sequence)) {
+        by_request[token.sequence] = token;
+      }
+    }
+    return true;
+  };
+  if (workload.script->has(kShift)) {
+    run(workload, side, {.on_step = follow});
+  }
+  std::vector<TraceRow> tokens;
+  for (const auto& [request, last] : by_request) {
+    if (last) {
+      tokens.push_back(*last);
+    }
+  }
+  return tokens;
+}
 
 SequenceTrace record_sequence(const Workload& workload, const Side& side, const TraceRow& last,
                               const Watch& watch) {

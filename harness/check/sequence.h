@@ -10,6 +10,7 @@ namespace lockstep {
 struct ShiftedContext {
   std::vector<BatchToken> tokens;
   std::vector<int64_t> kept;  ///< Those that the cache still held at the next shift, or at the end.
+  TraceRow last;
 };
 
 struct SequenceTrace {
@@ -25,5 +26,8 @@ struct SequenceTrace {
 /// versions of a token, the trace has only the logits.
 SequenceTrace record_sequence(const Workload& workload, const Side& side, const TraceRow& last,
                               const Watch& watch);
+
+/// The last token of each request whose context is shifted.
+std::vector<TraceRow> last_tokens_after_shifts(const Workload& workload, const Side& side);
 
 }  // namespace lockstep

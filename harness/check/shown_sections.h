@@ -1,7 +1,7 @@
 // Lines an engine's trace up with the reference model.
 #pragma once
 
-#include "harness/check/reference_model.h"
+#include "harness/check/section_reference.h"
 
 namespace lockstep {
 

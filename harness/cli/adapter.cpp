@@ -27,6 +27,17 @@ fs::path folder_with(const fs::path& root, const std::vector<std::string>& place
       root.string(), file, join(places));
 }
 
+/// A build with GGML_BACKEND_DL installs its backends beside its programs.
+fs::path backends_folder(const fs::path& root, const fs::path& libraries) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root / "bin", ignored)) {
+    if (entry.path().filename().string().starts_with("libggml-cpu")) {
+      return fs::canonical(root / "bin");
+    }
+  }
+  return libraries;
+}
+
 std::vector<std::string> compiler_command(const fs::path& root, const fs::path& target) {
   const std::vector<std::string> include = {"include", "ggml/include", "../include",
                                             "../ggml/include"};
@@ -42,7 +53,7 @@ std::vector<std::string> compiler_command(const fs::path& root, const fs::path& 
           "-I" + home().string(),
           "-I" + headers.string(),
           "-I" + ggml_headers.string(),
-          "-DLOCKSTEP_LLAMA_BACKENDS=" + json_line(libraries.string()),
+          "-DLOCKSTEP_LLAMA_BACKENDS=" + json_line(backends_folder(root, libraries).string()),
           home() / "harness" / "adapters" / "llama.cpp" / "main.cpp",
           "-o",
           target,

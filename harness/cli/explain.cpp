@@ -180,8 +180,7 @@ Command explain_command() {
       {"--repeats", "", "N",
        "Whole runs of each side (default: up to 100, and fewer of a long run)"},
       {"--every-node", "", "", "Checks every value against the oracle, and not a sample; slow"},
-      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"},
-      timeout_flag()};
+      {"--kernel", "", "NAME", "Forces one kernel wherever it applies"}};
   return {"explain", "Find why two setups differ: the axis, the node, rounding or bug, and a cure",
           "lockstep explain -m synth:tiny -c 64 --backend blas --a batch=1 --b batch=64 --out why",
           own + model_flags(false) + leading_input_flags() + setup_flags(), run};

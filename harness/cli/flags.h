@@ -52,18 +52,26 @@ struct ModelOnEngine {
 /// Lockstep's own text if no input is named.
 ChunkedInput chunked_input(const Arguments& arguments);
 
+struct InputSequences {
+  std::vector<std::vector<Token>> tokens;
+  bool is_of_lines = false;  ///< Otherwise there is one sequence.
+
+  /// One after another, with logits for every token.
+  std::vector<BatchToken> schedule() const;
+};
+
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
-/// Tokens `to_evaluate` must be at least one, and fit in the context.
-std::vector<Token> input_tokens(const Arguments& arguments, const ModelInfo& info,
-                                bool to_evaluate = true);
+/// A sequence `to_evaluate` must have a token, and fit in the context.
+InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,
+                               bool to_evaluate = true);
 
 struct LeadingTokens {
-  std::vector<BatchToken> schedule;  ///< One sequence, with logits for every token.
+  std::vector<BatchToken> schedule;  ///< With logits for every token.
   std::optional<std::string> note;   ///< If the input was cut without being asked to be.
 };
 
-/// The first --ctx-size tokens of the input, or else at most `usual`. Lockstep's own text if no
-/// input is named.
+/// The first --ctx-size tokens of each sequence, or else at most `usual`. Sequences are taken until
+/// there are `usual` tokens. Lockstep's own text if no input is named.
 LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual);
 
 const BackendRegistry& registry();

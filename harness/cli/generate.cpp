@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <limits>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/strings.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/supervisor.h"
@@ -90,11 +91,13 @@ Generation read_generation(const Arguments& arguments, int64_t longest, int64_t 
 
 using Generator = std::function<std::vector<Token>(const std::function<bool(Token)>& on_token)>;
 
-Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
-                        const Generator& generator) {
+/// Prints it as it comes, unless --json is given.
+Json continuation_of(const Arguments& arguments, const Tokenizer* tokenizer,
+                     const Generator& generator) {
   const bool json = arguments.has("--json");
   const char* separator = "";
   const std::vector<Token> tokens = generator([&](Token token) {
+    heartbeat();
     if (tokenizer != nullptr && tokenizer->ends_text(token) && !arguments.has("--ignore-eos")) {
       return false;
     }
@@ -107,34 +110,40 @@ Exit print_continuation(const Arguments& arguments, const Tokenizer* tokenizer,
     }
     return true;
   });
-  if (json) {
-    const auto text =
-        tokenizer != nullptr ? std::optional(tokenizer->decode(tokens)) : std::nullopt;
-    print_json({{"text", text}, {"tokens", tokens}});
-  } else {
+  if (!json) {
     fmt::print(output(), "\n");
   }
-  return kSuccess;
+  const auto text = tokenizer != nullptr ? std::optional(tokenizer->decode(tokens)) : std::nullopt;
+  return {{"text", text}, {"tokens", tokens}};
 }
 
 Exit run(const Arguments& arguments) {
   const ModelOnEngine opened(arguments, read_setup(arguments));
   SharedModel& model = *opened.model;
-  const std::vector<Token> prompt = input_tokens(arguments, opened.info);
+  const InputSequences input = input_sequences(arguments, opened.info);
   if (arguments.has("--context-shift")) {
     if (!opened.engine->can(Capability::kContextShift)) {
       refuse("--context-shift is for our own engine; the scenario `shift` tests another's");
     }
     with_context("--context-shift", [&] { check_shiftable(model.model()); });
   }
-  Generation generation = read_generation(arguments, opened.info.context, std::ssize(prompt));
-  generation.batch = opened.setup.batch();
-  warn_of_idle_flags(arguments, opened.info.context, generation.sampling);
-  return print_continuation(arguments,
-                            model.is_readable() ? find_tokenizer(model.model()) : nullptr,
-                            [&](const auto& on_token) {
-                              return opened.engine->generate(model, prompt, generation, on_token);
-                            });
+  std::vector<Generation> generations;
+  for (const std::vector<Token>& prompt : input.tokens) {
+    generations.push_back(read_generation(arguments, opened.info.context, std::ssize(prompt)));
+    generations.back().batch = opened.setup.batch();
+  }
+  warn_of_idle_flags(arguments, opened.info.context, generations.front().sampling);
+  const Tokenizer* tokenizer = model.is_readable() ? find_tokenizer(model.model()) : nullptr;
+  Json all = Json::array();
+  for (size_t index = 0; index < generations.size(); ++index) {
+    all.push_back(continuation_of(arguments, tokenizer, [&](const auto& on_token) {
+      return opened.engine->generate(model, input.tokens[index], generations[index], on_token);
+    }));
+  }
+  if (arguments.has("--json")) {
+    print_json(input.is_of_lines ? Json{{"sequences", all}} : all.front());
+  }
+  return kSuccess;
 }
 
 }  // namespace

@@ -18,6 +18,7 @@
 #include "harness/cli/flags.h"
 #include "harness/cli/supervisor.h"
 #include "harness/run/case_input.h"
+#include "harness/support/hub.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 
@@ -49,11 +50,8 @@ Exit logits(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   ModelOnRuntime opened(arguments, setup);
   Model& model = opened.model;
-  std::vector<BatchToken> tokens;
-  for (const Token token : input_tokens(arguments, info_of(model))) {
-    tokens.push_back({token});
-  }
-
+  const InputSequences input = input_sequences(arguments, info_of(model));
+  const std::vector<BatchToken> tokens = input.schedule();
   const int64_t count = std::ssize(tokens);
   const int64_t vocabulary = model.config().vocabulary;
   std::optional<NpyWriter> file;
@@ -64,12 +62,13 @@ Exit logits(const Arguments& arguments) {
   Session session(model, opened.runtime, limits_for(tokens, setup.batch()));
   Digest digest;
   Progress progress("logits");
-  session.stream(tokens, [&](Place place, std::span<const float> row) {
+  double done = 0;
+  session.stream(tokens, [&](Place /*place*/, std::span<const float> row) {
     add_row(digest, row);
     if (file) {
       file->append_row(row);
     }
-    progress.update((place.position + 1) / static_cast<double>(count));
+    progress.update(++done / static_cast<double>(count));
   });
   if (file) {
     file->commit();
@@ -77,7 +76,12 @@ Exit logits(const Arguments& arguments) {
 
   const std::string in_effect = opened.setup.with_batch_cut(count).to_string();
   if (arguments.has("--json")) {
-    print_json({{"shape", {count, vocabulary}}, {"digest", digest.hex()}, {"setup", in_effect}});
+    std::vector<size_t> lengths;
+    std::ranges::transform(input.tokens, std::back_inserter(lengths), std::ranges::size);
+    print_json({{"shape", {count, vocabulary}},
+                {"lengths", input.is_of_lines ? std::optional(lengths) : std::nullopt},
+                {"digest", digest.hex()},
+                {"setup", in_effect}});
   } else {
     fmt::print(output(), "float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
                in_effect);
@@ -134,7 +138,17 @@ Exit perplexity(const Arguments& arguments) {
 /// The last may be short.
 std::vector<Sequence> read_sequences(const Arguments& arguments, Model& model) {
   constexpr int64_t kUsualLength = 512;
-  const std::vector<Token> tokens = input_tokens(arguments, info_of(model), false);
+  InputSequences input = input_sequences(arguments, info_of(model), false);
+  if (input.is_of_lines) {
+    input.tokens.resize(
+        min64(std::ssize(input.tokens), arguments.count("--chunks", std::ssize(input.tokens))));
+    for (Sequence& sequence : input.tokens) {
+      sequence.resize(
+          min64(std::ssize(sequence), arguments.count("--ctx-size", std::ssize(sequence), 2)));
+    }
+    return input.tokens;
+  }
+  const std::vector<Token>& tokens = input.tokens.front();
   const int64_t length =
       arguments.count("--ctx-size", min64(kUsualLength, model.config().context), 2);
   const int64_t most = arguments.count("--chunks", std::ssize(tokens));
@@ -219,15 +233,27 @@ Exit gradients(const Arguments& arguments) {
 }
 
 Exit tokenize(const Arguments& arguments) {
-  const std::unique_ptr<SharedModel> shared = load_model(arguments);
-  Model& model = shared->model();
-  const std::vector<Token> tokens = input_tokens(arguments, info_of(model), false);
+  // Only the vocabulary is read, so the file may have any architecture, or no weights at all.
+  ModelSource source = open_or_download(arguments.text("--model"), {});
+  if (source.add_tokenizer) {
+    source.add_tokenizer(source.metadata);
+  }
+  const Tokenizer tokenizer = with_context(source.name, [&] { return Tokenizer(source.metadata); });
+  const ModelInfo info{
+      source.name, tokenizer.size(), 0, [&](const std::string& text, bool parse_special) {
+        return EncodedText{tokenizer.encode(text, {.parse_special = parse_special})};
+      }};
+  const InputSequences input = input_sequences(arguments, info, false);
   if (arguments.has("--json")) {
-    print_json({{"tokens", tokens}});
+    print_json(input.is_of_lines ? Json{{"sequences", input.tokens}}
+                                 : Json{{"tokens", input.tokens.front()}});
     return kSuccess;
   }
-  for (const Token token : tokens) {
-    fmt::print(output(), "{:>7}  {}\n", token, json_line(model.tokenizer().decode({&token, 1})));
+  for (const std::vector<Token>& tokens : input.tokens) {
+    fmt::print(output(), "{}", &tokens == input.tokens.data() ? "" : "\n");
+    for (const Token token : tokens) {
+      fmt::print(output(), "{:>7}  {}\n", token, json_line(tokenizer.decode({&token, 1})));
+    }
   }
   return kSuccess;
 }
@@ -245,7 +271,7 @@ Exit convert(const Arguments& arguments) {
     progress.update(static_cast<double>(done) / static_cast<double>(total));
   });
   progress.erase();
-  warn_of_ignored_keys(model.config());
+  warn_of_ignored_keys(model);
   const std::string_view type = name_of(main_type(source));
   if (arguments.has("--json")) {
     print_json({{"file", path}, {"type", type}, {"tensors", source.tensors.size()}});

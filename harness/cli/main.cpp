@@ -16,13 +16,28 @@
 namespace lockstep::cli {
 namespace {
 
+/// A command that runs cases has workers of its own, and the others load no library.
+bool needs_supervisor(const Command& command) {
+  const std::set<std::string> with_libraries = {"explain",  "probe",      "trace",
+                                                "logits",   "perplexity", "gradients",
+                                                "generate", "bench",      "info"};
+  return with_libraries.contains(command.name);
+}
+
 std::vector<Command> all_commands() {
-  return {run_command(),      sweep_command(),      explain_command(),       trace_command(),
-          compare_command(),  probe_command(),      golden_update_command(), golden_diff_command(),
-          nightly_command(),  diff_command(),       merge_command(),         report_command(),
-          logits_command(),   perplexity_command(), gradients_command(),     generate_command(),
-          tokenize_command(), convert_command(),    bench_command(),         info_command(),
-          adapter_command()};
+  std::vector<Command> all = {run_command(),           sweep_command(),       explain_command(),
+                              trace_command(),         compare_command(),     probe_command(),
+                              golden_update_command(), golden_diff_command(), nightly_command(),
+                              diff_command(),          merge_command(),       report_command(),
+                              logits_command(),        perplexity_command(),  gradients_command(),
+                              generate_command(),      tokenize_command(),    convert_command(),
+                              bench_command(),         info_command(),        adapter_command()};
+  for (Command& command : all) {
+    if (needs_supervisor(command)) {
+      command.flags.push_back(timeout_flag());
+    }
+  }
+  return all;
 }
 
 /// A command with axes takes those of the open kinds too, which no table lists.
@@ -164,17 +179,12 @@ Exit attempt(const std::function<Exit()>& action) noexcept {
   }
 }
 
-/// A command that runs cases has workers of its own, and the others load no library.
 Exit dispatch(const Command& command, const Arguments& arguments) {
-  const std::set<std::string> with_libraries = {"explain",  "probe",      "trace",
-                                                "logits",   "perplexity", "gradients",
-                                                "generate", "bench",      "info"};
   output();
-  if (!with_libraries.contains(command.name)) {
+  if (!needs_supervisor(command)) {
     return command.run(arguments);
   }
-  const bool has_timeout = std::ranges::count(command.flags, "--timeout", &Flag::name) > 0;
-  return supervised(arguments, has_timeout ? timeout_seconds(arguments) : 0,
+  return supervised(arguments, timeout_seconds(arguments),
                     [&] { return attempt([&] { return command.run(arguments); }); });
 }
 

@@ -5,6 +5,7 @@
 #include "engine/formats/gguf_shards.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/supervisor.h"
+#include "harness/run/case_input.h"
 #include "harness/setup/axes.h"
 #include "harness/support/files.h"
 #include "harness/support/home.h"
@@ -31,6 +32,9 @@ std::optional<ChunkedInput> named_input(const Arguments& arguments) {
   if (arguments.has("--file")) {
     const bool raw = arguments.has("--raw-text");
     const std::string file = arguments.text("--file");
+    if (is_json_lines(file) && !raw) {
+      return ChunkedInput{file, read_prompts(file)};
+    }
     return ChunkedInput{.name = file, .content = read_text_file(file, raw), .raw = raw};
   }
   if (arguments.has("--raw-text")) {
@@ -49,20 +53,10 @@ ChunkedInput default_input() {
   return {default_text(), read_text_file(default_text(), false)};
 }
 
-std::vector<Token> tokens_of(const ChunkedInput& input, const ModelInfo& info, bool to_evaluate) {
-  const auto* text = std::get_if<std::string>(&input.content);
-  if (text != nullptr) {
-    info.encode("", true);  // A tokenizer that is refused is no fault of the input's.
+void expect_tokens(const ChunkedInput& input, std::span<const Token> tokens) {
+  if (tokens.empty()) {
+    refuse("{}: there are no tokens to evaluate", input.name);
   }
-  return with_context(input.name, [&] {
-    std::vector<Token> tokens = text != nullptr ? info.encode(*text, true).ids
-                                                : std::get<std::vector<Token>>(input.content);
-    info.check_tokens(tokens);
-    if (to_evaluate && tokens.empty()) {
-      refuse("there are no tokens to evaluate");
-    }
-    return tokens;
-  });
 }
 
 }  // namespace
@@ -85,8 +79,10 @@ Flags model_flags(bool required) {
 }
 
 Flags input_flags() {
-  return {{"--file", "-f", "FILE", "The input, as a text file in UTF-8 or UTF-16"},
-          {"--raw-text", "", "", "Keeps that file's byte order mark and CRLF line ends"},
+  return {{"--file", "-f", "FILE",
+           "The input, as a text file, or a .jsonl file with a sequence on each line"},
+          {"--raw-text", "", "",
+           "Takes that file as plain text, with its byte order mark and CRLF line ends"},
           {"--prompt", "-p", "TEXT", "The input, as text"},
           {"--tokens", "", "IDS", "The input, as token ids such as 1,2,3"}};
 }
@@ -98,7 +94,7 @@ Flags chunk_flags() {
 
 Flags leading_input_flags() {
   return input_flags() +
-         Flags{{"--ctx-size", "-c", "N", "Uses only the first N tokens of the input"}};
+         Flags{{"--ctx-size", "-c", "N", "Uses only the first N tokens of each sequence"}};
 }
 
 Flag json_flag() {
@@ -147,7 +143,7 @@ std::unique_ptr<SharedModel> load_model(const Arguments& arguments, std::span<co
 }
 
 ModelOnEngine::ModelOnEngine(const Arguments& arguments, const Setup& asked)
-    : engines({&registry()}),
+    : engines({.registry = &registry(), .timeout = timeout_seconds(arguments)}),
       engine(engines.open(asked)),
       setup(engine->setup_in_effect()),
       model(load_model(arguments, {&asked, 1})),
@@ -164,30 +160,61 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   return input;
 }
 
-std::vector<Token> input_tokens(const Arguments& arguments, const ModelInfo& info,
-                                bool to_evaluate) {
+std::vector<BatchToken> InputSequences::schedule() const {
+  std::vector<BatchToken> all;
+  for (int32_t sequence = 0; sequence < std::ssize(tokens); ++sequence) {
+    for (const Token token : tokens[sequence]) {
+      all.push_back({token, sequence});
+    }
+  }
+  return all;
+}
+
+InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,
+                               bool to_evaluate) {
   const std::optional<ChunkedInput> input = named_input(arguments);
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
   }
-  std::vector<Token> tokens = tokens_of(*input, info, to_evaluate);
-  with_context(input->name, [&] { info.check_length(to_evaluate ? std::ssize(tokens) : 0); });
-  return tokens;
+  InputSequences sequences{sequences_of(info, *input),
+                           std::holds_alternative<std::vector<Prompt>>(input->content)};
+  for (const std::vector<Token>& tokens : sequences.tokens) {
+    if (to_evaluate) {
+      expect_tokens(*input, tokens);
+      with_context(input->name, [&] { info.check_length(std::ssize(tokens)); });
+    }
+  }
+  return sequences;
 }
 
 LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual) {
   const std::optional<ChunkedInput> named = named_input(arguments);
-  const std::vector<Token> tokens = tokens_of(named ? *named : default_input(), info, true);
-  const int64_t limit = arguments.count("--ctx-size", min64(usual, info.context));
-  const int64_t count = min64(std::ssize(tokens), limit);
-  with_context("--ctx-size", [&] { info.check_length(count); });
-  LeadingTokens leading;
-  for (const Token token : std::span(tokens).first(count)) {
-    leading.schedule.push_back({token});
+  const ChunkedInput input = named ? *named : default_input();
+  const bool is_asked = arguments.has("--ctx-size");
+  const int64_t longest = arguments.count("--ctx-size", min64(usual, info.context));
+  InputSequences kept;
+  int64_t total = 0;
+  int64_t count = 0;
+  for (std::vector<Token>& tokens : sequences_of(info, input)) {
+    expect_tokens(input, tokens);
+    total += std::ssize(tokens);
+    if (count < usual) {
+      tokens.resize(min64(std::ssize(tokens), longest));
+      with_context("--ctx-size", [&] { info.check_length(std::ssize(tokens)); });
+      count += std::ssize(tokens);
+      kept.tokens.push_back(std::move(tokens));
+    }
   }
-  if (named && count < std::ssize(tokens) && !arguments.has("--ctx-size")) {
+  LeadingTokens leading{kept.schedule()};
+  const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content);
+  if (prompts != nullptr &&
+      (kept.tokens.size() < prompts->size() || (count < total && !is_asked))) {
+    leading.note =
+        fmt::format("These are {} of the input's {} tokens, from the first {} of its {} prompts.",
+                    with_commas(count), with_commas(total), kept.tokens.size(), prompts->size());
+  } else if (named && count < total && !is_asked) {
     leading.note = fmt::format("These are the first {} of the input's {} tokens; -c sets how many.",
-                               with_commas(count), with_commas(std::ssize(tokens)));
+                               with_commas(count), with_commas(total));
   }
   return leading;
 }

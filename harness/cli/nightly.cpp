@@ -295,9 +295,8 @@ Exit diff(const Arguments& arguments) {
   const fs::path folder = arguments.text("--out");
   copy_explanations(after, arguments.text("new"), folder);
   write_file(folder / "changes.json", json);
-  write_file(folder / "summary.md", summary_markdown(changes, after, [](const Changes& shared) {
-               return summarise(shared);
-             }));
+  write_file(folder / "summary.md",
+             summary_markdown(changes, [](const Changes& shared) { return summarise(shared); }));
   return publish_page(arguments, folder, status);
 }
 

@@ -178,7 +178,7 @@ std::vector<int64_t> usual_threads() {
 }
 
 Exit probe(const Arguments& arguments) {
-  Engines engines({&registry()});
+  Engines engines({.registry = &registry(), .timeout = timeout_seconds(arguments)});
   BatchProbe probe{.engines = &engines,
                    .setup = read_setup(arguments.without({"--batch", "--threads"}),
                                        Setup().set("backend", "blas")),

@@ -36,8 +36,8 @@ bool is_selected(const Arguments& arguments, const std::string& name) {
          std::ranges::count(arguments.all("--case"), name) > 0;
 }
 
-std::string replay_command(const Arguments& arguments, const Case& test_case,
-                           const std::vector<std::string>& setups) {
+std::vector<std::string> replay_command(const Arguments& arguments, const Case& test_case,
+                                        const std::vector<std::string>& setups) {
   const std::string source = is_shipped(test_case.file) ? test_case.file.stem() : test_case.file;
   std::vector<std::string> words = {arguments.program(), "run", source, "--case", test_case.name};
   for (const std::vector<std::string>& more :
@@ -45,7 +45,7 @@ std::string replay_command(const Arguments& arguments, const Case& test_case,
         arguments.repeat({"--seed", "--kernel", "--golden", "--timeout", "--strict"})}) {
     words.insert(words.end(), more.begin(), more.end());
   }
-  return shell_join(words);
+  return words;
 }
 
 Shard parse_shard(const std::string& text) {

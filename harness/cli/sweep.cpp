@@ -90,7 +90,8 @@ void freeze(const Arguments& arguments, Case test_case, Report& report) {
   }
 }
 
-std::string replay_command(const Arguments& arguments, const std::vector<std::string>& setups) {
+std::vector<std::string> replay_command(const Arguments& arguments,
+                                        const std::vector<std::string>& setups) {
   std::vector<std::string> words = arguments.repeat(
       {"--model", "--type", "--kv-type", "--file", "--raw-text", "--prompt", "--ctx-size",
        "--chunks", "--repeat", "--every-node", "--limit", "--timeout"});
@@ -99,7 +100,8 @@ std::string replay_command(const Arguments& arguments, const std::vector<std::st
                  {"--tokens", join(list_words(arguments.text("--tokens"), true), ",")});
   }
   words.insert(words.begin(), {arguments.program(), "sweep"});
-  return fmt::format("{} {}", shell_join(words), shell_join(setup_words(setups)));
+  std::ranges::copy(setup_words(setups), std::back_inserter(words));
+  return words;
 }
 
 /// A sweep that could not do what its flags ask must not pass for one that did.

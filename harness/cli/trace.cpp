@@ -95,7 +95,8 @@ Exit write_trace_file(const Arguments& arguments) {
   const std::string file = output_file(arguments);
   with_context("--output", [&] { const AtomicFile writable(file); });
   const ModelOnEngine opened(arguments, setup);
-  const LeadingTokens input = leading_tokens(arguments, opened.info, opened.info.context);
+  const LeadingTokens input =
+      leading_tokens(arguments, opened.info, std::numeric_limits<int64_t>::max());
   const Trace trace = record_trace(arguments, opened, input);
   write_trace(trace, file);
 

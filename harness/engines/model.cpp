@@ -21,6 +21,26 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+std::string_view obstacle_for_llama_cpp(const Model& model) {
+  const ModelConfig& config = model.config();
+  const auto has = [&](std::string_view ending) {
+    return std::ranges::any_of(model.source().tensors,
+                               [&](const auto& entry) { return entry.first.ends_with(ending); });
+  };
+  if (config.architecture == "qwen3moe" && has(".ffn_up.weight")) {
+    return "layers without experts";
+  }
+  if (config.architecture.starts_with("qwen3") && has(".attn_output.bias")) {
+    return "biases in attention";
+  }
+  const bool has_own_head_dim = config.heads * config.head_dim != config.hidden_size;
+  return config.architecture == "qwen2" && has_own_head_dim ? "head dim of its own" : "";
+}
+
+}  // namespace
+
 void ModelInfo::check_tokens(std::span<const Token> tokens) const {
   check_in_vocabulary(tokens, vocabulary, name);
 }
@@ -38,7 +58,12 @@ ModelInfo info_of(Model& model) {
           }};
 }
 
-void warn_of_ignored_keys(const ModelConfig& config) {
+void warn_of_ignored_keys(const Model& model) {
+  const ModelConfig& config = model.config();
+  if (const std::string_view obstacle = obstacle_for_llama_cpp(model); !obstacle.empty()) {
+    fmt::print(stderr, "llama.cpp will not load this file: its {} has no {}.\n",
+               config.architecture, obstacle);
+  }
   const auto warn = [](const std::string& instead) {
     fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
   };
@@ -111,7 +136,7 @@ fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
     ModelSource source = model_->source();
     complete_metadata(source);
     if (engine == "llama.cpp") {
-      warn_of_ignored_keys(model_->config());
+      warn_of_ignored_keys(*model_);
     }
     write_gguf(source, file, [](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
     // Held open and without a name, so that a kill leaves no gigabytes behind.

@@ -42,8 +42,8 @@ struct ModelInfo {
 /// `model` outlives it.
 ModelInfo info_of(Model& model);
 
-/// Says on stderr which keys of a converted file llama.cpp does not read.
-void warn_of_ignored_keys(const ModelConfig& config);
+/// Says on stderr what llama.cpp does not read in a converted file, or cannot load.
+void warn_of_ignored_keys(const Model& model);
 
 class SharedModel {
  public:

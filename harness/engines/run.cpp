@@ -36,8 +36,15 @@ class ScriptRunner {
         total_(script.tokens()) {}
 
   RunSummary play() && {
-    for (const Script& pass : script_.passes(batch_)) {
-      start(pass);
+    const std::vector<Script> passes = script_.passes(batch_);
+    for (const Script& pass : passes) {
+      SessionLimits limits = pass.limits(batch_);
+      // The chunks of a text share a session, and so meet what the earlier ones left in its memory.
+      for (size_t later = 1; !session_ && script_.sequences_per_pass && later < passes.size();
+           ++later) {
+        limits.widen(passes[later].limits(batch_));
+      }
+      start(pass, limits);
       if (!std::ranges::all_of(pass.actions, [&](const Action& action) { return play(action); })) {
         break;
       }
@@ -50,9 +57,7 @@ class ScriptRunner {
   }
 
  private:
-  /// The chunks of a text share a session, and so meet what the earlier ones left in its memory.
-  void start(const Script& pass) {
-    SessionLimits limits = pass.limits(batch_);
+  void start(const Script& pass, SessionLimits limits) {
     limits.context = std::max(limits.context,
                               parse_integer(engine_.setup_in_effect().get("context")).value_or(0));
     if (session_ && script_.sequences_per_pass) {

@@ -80,8 +80,7 @@ struct Script {
   /// Of a text.
   std::vector<std::vector<Token>> sequences() const;
 
-  /// The parts that each start from an empty cache, at a batch size. The first is the largest of a
-  /// text's, and no batch spans two.
+  /// The parts that each start from an empty cache, at a batch size. No batch spans two.
   std::vector<Script> passes(int64_t batch) const;
   /// The least that a session needs to play one pass.
   SessionLimits limits(int64_t batch) const;

@@ -8,6 +8,7 @@
 #include "engine/base/strings.h"
 #include "harness/run/results/json.h"
 #include "harness/run/results/summary.h"
+#include "harness/setup/secrets.h"
 #include "harness/support/json.h"
 
 namespace lockstep {
@@ -172,6 +173,7 @@ void fields(Visit& visit, Change& change) {
   visit("gap", change.gap);
   visit("movement", change.movement);
   visit("replay", change.replay);
+  visit("replay_words", change.replay_words);
   visit("explanation", change.explanation);
 }
 
@@ -208,6 +210,7 @@ std::string changes_json(const Changes& changes) {
   // The changes come last, so that a reader may stop before them.
   return json_file({{"format", kFormat},
                     {"command", changes.command},
+                    {kByReferenceKey, true},
                     {"verdict", changes.passed() ? Status::kPassed : Status::kFailed},
                     {"old", changes.before},
                     {"new", changes.after},
@@ -228,6 +231,9 @@ std::vector<LastGood> read_last_good(const JsonValue& document) {
   document.expect_format(kFormat);
   std::vector<LastGood> last_good;
   read_value(document["holds"], last_good);
+  for (LastGood& entry : document.find(kByReferenceKey) ? std::span<LastGood>{} : last_good) {
+    entry.family = hidden_choices(entry.family);
+  }
   return last_good;
 }
 
@@ -285,11 +291,9 @@ Page summarise(const Changes& changes) {
   return page;
 }
 
-std::string summary_markdown(Changes changes, const Report& after,
-                             const std::function<Page(const Changes&)>& page_of) {
+std::string summary_markdown(Changes changes, const std::function<Page(const Changes&)>& page_of) {
   for (Change& change : changes.changes) {
-    change.replay =
-        change.replay ? std::optional(without_input(*change.replay, after)) : std::nullopt;
+    change.replay = shared_replay(change.replay_words);
   }
   return fmt::format("# {}\n\n{}", escape_markdown(verdict_line(changes)),
                      page_of(changes).markdown());

@@ -58,6 +58,7 @@ struct Change {
   std::optional<Move> gap;
   std::optional<Movement> movement;  ///< Of the result that moved most.
   std::optional<std::string> replay;
+  ReplayWords replay_words;
   std::optional<ExplanationLink> explanation;
   /// Of lost coverage: false if the cases no longer ask for it. Not stored.
   bool still_wanted = false;
@@ -144,9 +145,8 @@ std::string verdict_line(const Changes& changes);
 /// Everything below the verdict. Long lists are cut short.
 Page summarise(const Changes& changes);
 
-/// The text of summary.md, which quotes no input. `after` is the later run.
-std::string summary_markdown(Changes changes, const Report& after,
-                             const std::function<Page(const Changes&)>& page_of);
+/// The text of summary.md, which quotes no input.
+std::string summary_markdown(Changes changes, const std::function<Page(const Changes&)>& page_of);
 
 /// "drift grew in matmul/f32 on blas: drift grew from ...".
 std::string one_line(const Change& change);

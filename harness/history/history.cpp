@@ -337,7 +337,7 @@ void write_night(const Report& tonight, const Changes& changes,
   write_file(folder / "results.json", results_json(tonight));
   write_file(folder / "changes.json", changes_json(changes));
   write_file(folder / "junit.xml", junit_xml(tonight, complaints));
-  write_file(folder / "summary.md", summary_markdown(changes, tonight, [&](const Changes& shared) {
+  write_file(folder / "summary.md", summary_markdown(changes, [&](const Changes& shared) {
                return summarise_night(tonight, shared);
              }));
 }

@@ -36,20 +36,7 @@ std::string digest_of_model(const std::string& model, const ModelConfig& config,
     digest.add(fmt::format("experts {},{}", config.chosen_experts, config.normalise_routes));
   }
   digest.add(added_fields_text(config));
-  for (const auto& entry : source.tensors) {
-    const TensorSource& tensor = entry.second;
-    const int64_t rows = tensor.type.shape.rows();
-    const int64_t step = tensor.rows_per_piece();
-    std::vector<std::string> pieces(ceil_div(rows, step));
-    pool.for_each(std::ssize(pieces), [&](int64_t piece, int /*worker*/) {
-      pieces[piece] =
-          Digest()
-              .add_values<std::byte>(tensor.read(piece * step, min64(step, rows - piece * step)))
-              .hex();
-    });
-    digest.add(entry.first).add(join(pieces));
-    heartbeat();
-  }
+  add_tensors(source, pool, digest);
   return short_digest(digest.hex());
 }
 
@@ -111,7 +98,46 @@ std::string digest_of_op(const OpInstance& instance, const OpCase& asked) {
 
 }  // namespace
 
+std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const ChunkedInput& input) {
+  const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content);
+  const auto tokens_of = [&](const std::string& name, const auto& content) {
+    const auto* text = std::get_if<std::string>(&content);
+    if (text != nullptr) {
+      model.encode("", true);  // A tokenizer that is refused is no fault of the input's.
+    }
+    return with_context(name, [&] {
+      std::vector<Token> tokens =
+          text != nullptr ? model.encode(*text, true).ids : std::get<std::vector<Token>>(content);
+      model.check_tokens(tokens);
+      if (prompts != nullptr && tokens.empty()) {
+        refuse("the prompt has no tokens");
+      }
+      return tokens;
+    });
+  };
+  if (prompts == nullptr) {
+    return {tokens_of(input.name, input.content)};
+  }
+  std::vector<std::vector<Token>> sequences;
+  for (const Prompt& prompt : input.first_of(*prompts)) {
+    sequences.push_back(
+        tokens_of(fmt::format("{}: line {}", input.name, prompt.line), prompt.content));
+    heartbeat();
+  }
+  return sequences;
+}
+
 ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
+  if (std::holds_alternative<std::vector<Prompt>>(input.content)) {
+    std::vector<std::vector<Token>> sequences = sequences_of(model, input);
+    return with_context(input.name, [&] {
+      for (std::vector<Token>& tokens : sequences) {
+        tokens.resize(input.may_be_short ? tokens.size() : min64(std::ssize(tokens), input.chunk));
+        model.check_length(std::ssize(tokens));
+      }
+      return ChunkedText(sequences);
+    });
+  }
   const auto chunk_for = [&](size_t tokens) {
     const int64_t size =
         input.may_be_short ? min64(input.chunk, static_cast<int64_t>(tokens)) : input.chunk;
@@ -180,9 +206,9 @@ Workload CaseInput::window(int64_t first, int64_t count) const {
     return whole_;
   }
   Script script = Script::of(text_->schedule(first, count));
-  int64_t row = 0;
+  std::vector<int64_t> lengths(min64(count, chunks() - first));
   for (ScriptToken& entry : script.actions.front().tokens) {
-    const int64_t position = row++ % text_->chunk_size();
+    const int64_t position = lengths[entry.slot]++;
     entry.target = entry.output ? text_->target(first + entry.slot, position) : entry.target;
   }
   script.sequences_per_pass = [text = text_](int64_t batch) {
@@ -209,7 +235,12 @@ ModelInput CaseInput::describe_model(ThreadPool& pool) const {
                            &ScriptToken::token);
     const std::span<const Token> tokens = text_ ? text_->tokens() : listed;
     input.tokens = std::ssize(tokens);
-    input.tokens_digest = short_digest(Digest().add_values<Token>(tokens).hex());
+    Digest digest;
+    digest.add_values<Token>(tokens);
+    for (int64_t chunk = 0; text_ && text_->is_of_sequences() && chunk < text_->chunks(); ++chunk) {
+      digest.add(fmt::format("{},", text_->size_of(chunk)));
+    }
+    input.tokens_digest = short_digest(digest.hex());
   }
   if (model_->is_readable()) {
     input.model = model_->model().source().name;

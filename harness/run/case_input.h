@@ -9,6 +9,10 @@
 
 namespace lockstep {
 
+/// One sequence for a text or a list of tokens, and one for each prompt. Text is tokenized with its
+/// special tokens. Errors name the input.
+std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const ChunkedInput& input);
+
 /// Tokenizes as llama-perplexity does, and cuts into chunks. Errors name the input.
 ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input);
 
@@ -27,8 +31,9 @@ class CaseInput {
   int64_t chunks_per_batch(int64_t batch) const {
     return is_chunked() ? text_->chunks_per_batch(batch) : 1;
   }
+  bool has_perplexity() const { return is_chunked(); }
   /// Predictions that count for perplexity.
-  int64_t scored_per_chunk() const { return is_chunked() ? text_->scored_per_chunk() : 0; }
+  int64_t scored_in(int64_t chunk) const { return text_->scored_in(chunk); }
 
   /// Up to `count` chunks from `first` on.
   Workload window(int64_t first, int64_t count) const;

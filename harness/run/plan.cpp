@@ -90,10 +90,20 @@ int64_t tokens_of(const ModelCase& spec) {
   }
   constexpr int64_t kBytesPerToken = 4;
   const auto& input = std::get<ChunkedInput>(spec.input);
-  const auto* text = std::get_if<std::string>(&input.content);
-  const int64_t tokens = text != nullptr ? std::ssize(*text) / kBytesPerToken
-                                         : std::ssize(std::get<std::vector<Token>>(input.content));
-  return input.chunks > 0 ? input.chunk * input.chunks : std::max(tokens, input.chunk);
+  const auto count = [](const auto& content) {
+    const auto* text = std::get_if<std::string>(&content);
+    return text != nullptr ? std::ssize(*text) / kBytesPerToken
+                           : std::ssize(std::get<std::vector<Token>>(content));
+  };
+  if (const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content)) {
+    int64_t tokens = 0;
+    for (const Prompt& prompt : input.first_of(*prompts)) {
+      tokens += count(prompt.content) + 1;
+    }
+    return tokens;
+  }
+  return input.chunks > 0 ? input.chunk * input.chunks
+                          : std::max(count(input.content), input.chunk);
 }
 
 double model_cost(const Case& test_case, const ModelCase& spec) {
@@ -160,6 +170,8 @@ std::string digest_of(const std::vector<Case>& cases, const RunOptions& options)
     const auto* input = model != nullptr ? std::get_if<ChunkedInput>(&model->input) : nullptr;
     if (const auto* text = input != nullptr ? std::get_if<std::string>(&input->content) : nullptr) {
       digest.add(*text);
+    } else if (input != nullptr && std::holds_alternative<std::vector<Prompt>>(input->content)) {
+      digest.add(read_text_file(input->name, false));
     }
   }
   return digest.hex();

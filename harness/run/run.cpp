@@ -282,7 +282,7 @@ void add_replays(const Case& test_case, const RunOptions& options, Outcome& outc
                 failed.contains(CheckKind::kVariance))) {
       setups.insert(setups.begin(), result.measured->drift.against);
     }
-    result.replay = options.replay(test_case, setups);
+    result.set_replay(options.replay(test_case, setups));
   }
 }
 

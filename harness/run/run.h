@@ -17,7 +17,8 @@ struct RunOptions {
   /// The folder that holds a case's goldens, if it is to be compared with any.
   std::function<std::optional<std::filesystem::path>(const Case&)> goldens;
   /// A command that runs a case under these setups alone.
-  std::function<std::string(const Case&, const std::vector<std::string>& setups)> replay;
+  std::function<std::vector<std::string>(const Case&, const std::vector<std::string>& setups)>
+      replay;
   std::optional<Shard> shard;  ///< Its index and count.
   bool strict = false;         ///< Whether a result that was skipped or not compared fails the run.
 };

@@ -58,7 +58,8 @@ Report run_entries(const std::string& entries, const BackendRegistry& registry,
     options.goldens = [](const Case&) { return golden_folder(); };
   }
   options.replay = [](const Case& test_case, const std::vector<std::string>& setups) {
-    return fmt::format("{} under {} setups", test_case.name, setups.size());
+    return std::vector<std::string>{test_case.name, "under", std::to_string(setups.size()),
+                                    "setups"};
   };
   return run_cases(read_cases({folder / "cases.json"}, registry), options);
 }

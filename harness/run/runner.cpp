@@ -375,13 +375,15 @@ class CaseRunner {
       accuracy.expect_one_vocabulary<std::runtime_error>();
     }
     tally.count_not_finite(*trace);
-    if (const TracedNode* logits = trace->logits(); input_.scored_per_chunk() > 0) {
+    if (const TracedNode* logits = trace->logits(); input_.has_perplexity()) {
       const std::vector<int64_t> rows = index_range(0, std::ssize(trace->outputs));
       softmax_->prepare(*logits, rows, pool_);
       for (const int64_t row : rows) {
-        const float logit = logits->row(row)[trace->outputs[row].target];
-        tally.perplexity.add(softmax_->of(*logits, row).partition - logit,
-                             input_.scored_per_chunk());
+        if (const TraceRow& output = trace->outputs[row]; output.target >= 0) {
+          tally.perplexity.add(
+              softmax_->of(*logits, row).partition - logits->row(row)[output.target],
+              input_.scored_in(tally.first_chunk.value_or(0) + output.sequence));
+        }
       }
     }
   }
@@ -416,7 +418,7 @@ class CaseRunner {
         digests.push_back(short_digest(digest.hex()));
       }
     }
-    if (const Perplexity& perplexity = tally.perplexity; input_.scored_per_chunk() > 0) {
+    if (const Perplexity& perplexity = tally.perplexity; input_.has_perplexity()) {
       measured.perplexity = {perplexity.value(), perplexity.standard_error(),
                              perplexity.predictions()};
       for (const Perplexity::Chunk& chunk : perplexity.chunks()) {

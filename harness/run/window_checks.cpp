@@ -14,8 +14,7 @@ DifferenceSizes sizes_of(const Tally& tally) {
   for (const std::optional<Drift>* difference : {&tally.drift, &tally.gap}) {
     for (const NodeDifference& node :
          *difference ? (*difference)->comparator.nodes() : std::vector<NodeDifference>{}) {
-      std::vector<double> rows(node.by_row.size());
-      std::ranges::transform(node.by_row, rows.begin(), &RowDifference::relative);
+      const std::vector<double> rows = node.relative_by_row();
       sizes = {std::max(sizes.peak, rows.empty() ? 0 : std::ranges::max(rows)),
                std::max(sizes.median, quantile(rows, 0.5))};
     }

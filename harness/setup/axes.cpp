@@ -139,7 +139,10 @@ std::string share_list(std::string_view text) {
 }
 
 std::string split_mode_name(std::string_view text) {
-  return parse_split_mode(text) == SplitMode::kLayer ? "" : lowercase(text);
+  // Only llama.cpp has "tensor", and our own engine refuses it when it starts.
+  return lowercase(text) != "tensor" && parse_split_mode(text) == SplitMode::kLayer
+             ? ""
+             : lowercase(text);
 }
 
 std::string device_place(std::string_view text) {
@@ -290,7 +293,7 @@ constexpr std::array kAxes = {
     Axis{.name = "split-mode",
          .short_flag = "-sm",
          .value_name = "MODE",
-         .help = "What devices share: layer (default), row, or none",
+         .help = "What devices share: layer (default), row, none, or in llama.cpp tensor",
          .normalise = split_mode_name,
          .apply = set_text<&RuntimeOptions::split_mode>,
          .reported = true,

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <regex>
+#include <set>
 
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/text.h"
 
 namespace lockstep {
@@ -21,10 +23,17 @@ constexpr std::string_view kReferencePrefix = "secret-";
 /// Enough to tell values apart, and too few to confirm a guess at one.
 constexpr size_t kTagDigits = 6;
 
-/// By reference. Forked workers inherit it.
-std::map<std::string, std::string>& given_values() {
-  static std::map<std::string, std::string> values;
-  return values;
+/// What this command has been told. Forked workers inherit it.
+struct Known {
+  std::map<std::string, std::string> values;   ///< By reference.
+  std::map<std::string, std::string> choices;  ///< From "env.KEY=value" to "env.KEY=reference".
+  std::set<std::string> settings;
+  std::string prompt;
+};
+
+Known& known() {
+  static Known known;
+  return known;
 }
 
 std::string reference_to(const std::string& value) {
@@ -62,15 +71,60 @@ std::string variable_of(std::string_view axis) {
                                            : as_variable(axis);
 }
 
-std::string hidden_choices(const std::string& text) {
-  std::vector<std::string> choices = split(text, ',');
-  for (std::string& choice : choices) {
-    if (const size_t equals = choice.find('='); equals != std::string::npos) {
-      choice = choice.substr(0, equals + 1) +
-               hidden(choice.substr(0, equals), choice.substr(equals + 1));
+/// A shorter value is as likely to be part of an innocent word.
+constexpr size_t kShortestSecret = 6;
+
+using Replacements = std::map<std::string, std::string>;
+
+std::string replaced_longest_first(std::string text, const Replacements& replacements) {
+  std::vector<std::pair<std::string, std::string>> sorted(replacements.begin(), replacements.end());
+  std::ranges::stable_sort(sorted, std::greater<>(),
+                           [](const auto& entry) { return entry.first.size(); });
+  for (const auto& [secret, name] : sorted) {
+    if (secret.size() >= kShortestSecret && !known().settings.contains(secret)) {
+      text = replaced(text, secret, name);
     }
   }
-  return join(choices, ",");
+  return text;
+}
+
+Replacements hidden_values() {
+  Replacements values;
+  for (const auto& [reference, value] : known().values) {
+    values[value] = reference;
+  }
+  for (const auto& [choice, hidden_choice] : known().choices) {
+    values[choice] = hidden_choice;
+  }
+  return values;
+}
+
+/// A list of more numbers than a shape has is taken for token ids.
+std::string without_long_lists(std::string text) {
+  constexpr int64_t kMostCommas = 4;
+  for (size_t start = text.find_first_of("0123456789"); start != std::string::npos;) {
+    const size_t stop = std::min(text.find_first_not_of("0123456789, ", start), text.size());
+    size_t end = text.find_last_of("0123456789", stop - 1) + 1;
+    if (std::ranges::count(std::string_view(text).substr(start, end - start), ',') > kMostCommas) {
+      text.replace(start, end - start, "[tokens]");
+      end = start;
+    }
+    start = text.find_first_of("0123456789", end);
+  }
+  return text;
+}
+
+/// From each value that is not plainly a setting to the name of its variable.
+Replacements environment_values() {
+  Replacements values;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name = split(*entry, '=').front();
+    if (const std::string value = std::string(*entry).erase(0, name.size() + 1);
+        !is_setting(name, value)) {
+      values[value] = "$" + name;
+    }
+  }
+  return values;
 }
 
 }  // namespace
@@ -79,10 +133,11 @@ std::string hidden(std::string_view axis, const std::string& value) {
   if (!is_open_axis(axis) || is_reference(value) || is_setting(variable_of(axis), value)) {
     return value;
   }
-  const auto entry = given_values().try_emplace(reference_to(value), value).first;
+  const auto entry = known().values.try_emplace(reference_to(value), value).first;
   if (entry->second != value) {
     refuse("{}: two of the values have the same reference, {}; change one", axis, entry->first);
   }
+  known().choices[fmt::format("{}={}", axis, value)] = fmt::format("{}={}", axis, entry->first);
   return entry->first;
 }
 
@@ -96,21 +151,40 @@ Setup hidden(const Setup& setup) {
   return result;
 }
 
+std::string hidden_choices(const std::string& text) {
+  std::vector<std::string> choices = split(text, ',');
+  for (std::string& choice : choices) {
+    if (const size_t equals = choice.find('='); equals != std::string::npos) {
+      choice = choice.substr(0, equals + 1) +
+               hidden(choice.substr(0, equals), choice.substr(equals + 1));
+    }
+  }
+  return join(choices, ",");
+}
+
+void declare_setting(const std::string& value) {
+  known().settings.insert(value);
+}
+
+void declare_prompt(const std::string& text) {
+  known().prompt = text;
+}
+
 std::string revealed(std::string_view axis, const std::string& value) {
   if (!is_open_axis(axis) || !is_reference(value)) {
     return value;
   }
-  if (given_values().contains(value)) {
-    return given_values().at(value);
+  if (known().values.contains(value)) {
+    return known().values.at(value);
   }
   const std::string usual = variable_of(axis);
   const std::string substitute = "LOCKSTEP_" + as_variable(value);
   if (const char* given = std::getenv(substitute.c_str())) {
-    return given_values()[value] = given;
+    return known().values[value] = given;
   }
   if (const char* given = std::getenv(usual.c_str());
       given != nullptr && reference_to(given) == value) {
-    return given_values()[value] = given;
+    return known().values[value] = given;
   }
   refuse(
       "the value of {} was not stored, since it could be a secret; set {} to that value, or {} to "
@@ -123,23 +197,32 @@ bool same_when_hidden(const std::string& one, const std::string& other) {
   return one == other || (has_reference && hidden_choices(one) == hidden_choices(other));
 }
 
-std::string without_secrets(std::string text) {
-  constexpr size_t kShortest = 6;  // A shorter value is as likely to be part of an innocent word.
-  std::multimap<size_t, std::pair<std::string, std::string>, std::greater<>> longest_first;
-  for (const auto& [reference, value] : given_values()) {
-    longest_first.emplace(value.size(), std::pair(value, reference));
-  }
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string name = split(*entry, '=').front();
-    const std::string value = std::string(*entry).erase(0, name.size() + 1);
-    if (!is_setting(name, value)) {
-      longest_first.emplace(value.size(), std::pair(value, "$" + name));
+std::string with_references(std::string text) {
+  return replaced_longest_first(std::move(text), hidden_values());
+}
+
+std::string fact_without_secrets(std::string fact) {
+  Replacements values = hidden_values();
+  for (const auto& [value, variable] : environment_values()) {
+    const bool is_version = value.find_first_not_of("0123456789.") == std::string::npos;
+    if (!is_version && !(value.starts_with('/') && path_exists(value))) {
+      values[value] = reference_to(value);
     }
   }
-  for (const auto& [size, entry] : longest_first) {
-    text = size < kShortest ? text : replaced(text, entry.first, entry.second);
+  return replaced_longest_first(std::move(fact), values);
+}
+
+std::string without_secrets(std::string text) {
+  constexpr size_t kShortestLine = 12;
+  Replacements values = hidden_values();
+  values.merge(environment_values());
+  values[known().prompt] = "[prompt]";
+  for (const std::string& line : split(known().prompt, '\n')) {
+    if (line.size() >= kShortestLine && text.find(line) != std::string::npos) {
+      values[line] = "[prompt]";
+    }
   }
-  return text;
+  return without_long_lists(replaced_longest_first(std::move(text), values));
 }
 
 }  // namespace lockstep

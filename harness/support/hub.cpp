@@ -49,8 +49,15 @@ std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
   fs::path path =
       repository / "snapshots" / (is_file(branch) ? split(read_file(branch), '\n')[0] : revision);
   if (parts.size() == 2) {
+    // huggingface_hub keeps a mark for each file that it has found a commit to lack.
+    const auto is_settled = [&](const char* file) {
+      return path_exists(path / file) ||
+             path_exists(repository / ".no_exist" / path.filename() / file);
+    };
     const bool is_whole = path_exists(path / "config.json") &&
-                          path_exists(path / "tokenizer.json") && has_weights(path);
+                          path_exists(path / "tokenizer.json") &&
+                          is_settled("tokenizer_config.json") &&
+                          is_settled("generation_config.json") && has_weights(path);
     return is_whole ? std::optional(path) : std::nullopt;
   }
   path /= join({parts.begin() + 2, parts.end()}, "/");
@@ -80,6 +87,15 @@ fs::path download(const std::string& name, const std::string& id) {
                     name, result.status.describe(), is_checkout() ? "scripts/setup" : "pip"));
   }
   throw Unavailable(result.last_line);
+}
+
+void warn_once(const std::string& model, const std::vector<std::string>& warnings) {
+  static std::set<std::string> warned;
+  for (const std::string& warning : warnings) {
+    if (warned.insert(model + warning).second) {
+      fmt::print(stderr, "{}: {}.\n", model, warning);
+    }
+  }
 }
 
 /// OWNER/NAME, where there is no folder OWNER.
@@ -125,11 +141,13 @@ ModelSource open_or_download(const std::string& name, std::optional<DType> type)
   }
   ModelSource source = open_model(find_or_download(name), type);
   source.name = name.starts_with("hf:") ? name : source.name;
-  static std::set<std::string> warned;
-  for (const std::string& warning : source.warnings) {
-    if (warned.insert(name + warning).second) {
-      fmt::print(stderr, "{}: {}.\n", source.name, warning);
-    }
+  warn_once(source.name, source.warnings);
+  if (source.add_tokenizer) {
+    source.add_tokenizer = [add = source.add_tokenizer, model = source.name](Metadata& metadata) {
+      std::vector<std::string> warnings = add(metadata);
+      warn_once(model, warnings);
+      return warnings;
+    };
   }
   return source;
 }

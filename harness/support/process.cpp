@@ -2,21 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <new>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -70,17 +67,6 @@ std::string last_line_of(std::string_view text) {
   std::string line(text.substr(text.rfind('\n') + 1, kLongest));
   std::erase_if(line, [](unsigned char letter) { return letter < ' '; });
   return line;
-}
-
-using Counter = std::atomic<uint64_t>;
-
-Counter& shared_counter() {
-  static Counter* const kCounter = [] {
-    void* page =
-        ::mmap(nullptr, sizeof(Counter), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    return page == MAP_FAILED ? throw std::bad_alloc() : new (page) Counter(0);
-  }();
-  return *kCounter;
 }
 
 }  // namespace
@@ -305,14 +291,6 @@ std::string shell_join(const std::vector<std::string>& words) {
     quoted.push_back(plain ? word : fmt::format("'{}'", join(split(word, '\''), "'\\''")));
   }
   return join(quoted, " ");
-}
-
-void heartbeat() {
-  shared_counter().fetch_add(1, std::memory_order_relaxed);
-}
-
-uint64_t heartbeats() {
-  return shared_counter().load(std::memory_order_relaxed);
 }
 
 }  // namespace lockstep

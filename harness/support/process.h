@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/heartbeat.h"
+
 namespace lockstep {
 
 struct ExitStatus {
@@ -103,12 +105,5 @@ void write_line(int descriptor, const std::string& text);
 
 /// Words as a shell would read them back.
 std::string shell_join(const std::vector<std::string>& words);
-
-/// Says that a step of the work is done, so that a parent can tell a slow child from one that
-/// hangs. It is cheap enough to call for every node.
-void heartbeat();
-
-/// The beats so far, of this process and of all that it forks after the first call.
-uint64_t heartbeats();
 
 }  // namespace lockstep

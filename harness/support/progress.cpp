@@ -9,6 +9,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "engine/base/heartbeat.h"
+
 namespace lockstep {
 namespace {
 
@@ -29,6 +31,7 @@ Progress::Progress(std::string title)
     : title_(std::move(title)), terminal_(::isatty(STDERR_FILENO) != 0) {}
 
 void Progress::update(double share, const std::string& detail) {
+  heartbeat();
   const double now = stopwatch_.seconds();
   const bool due = terminal_ ? now > 0.5 && now - shown_at_ > 0.1
                              : now - shown_at_ > 15 && share - shown_share_ > 0.1;

@@ -74,6 +74,12 @@ Overlap overlap(const std::vector<TraceRow>& a, const std::vector<TraceRow>& b) 
 
 }  // namespace
 
+std::vector<double> NodeDifference::relative_by_row() const {
+  std::vector<double> relative(by_row.size());
+  std::ranges::transform(by_row, relative.begin(), &RowDifference::relative);
+  return relative;
+}
+
 std::optional<Difference> NodeDifference::values() const {
   const Difference difference = meter.result();
   return difference.values > 0 ? std::optional(difference) : std::nullopt;

@@ -40,6 +40,7 @@ struct NodeDifference {
   std::vector<RowDifference> by_row;
 
   std::optional<Difference> values() const;
+  std::vector<double> relative_by_row() const;
 };
 
 /// A position at which the two sides' likeliest tokens differ.

@@ -104,6 +104,7 @@ class Change:
     drift: Shift | None = None
     error: Shift | None = None
     replay: str | None = None
+    replay_words: tuple[str, ...] = ()
     explanation: Explained | None = None
 
 
@@ -111,6 +112,7 @@ class Change:
 class Changes:
     """One changes.json, or the head of one, which has no entries."""
 
+    by_reference: Annotated[StrictBool, Field(validation_alias="secrets_by_reference")] = False
     command: str
     verdict: Verdict
     old: Side | None = None

@@ -19,12 +19,14 @@ from lockstep.errors import CommandError, InputError, MachineError
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+TOKENIZERS = ("tokenizer.json", "tokenizer.model")
+OLDER_TOKENIZER = ("vocab.json", "merges.txt")
+# A model opens without these, but may then get other tokens.
+SETTINGS = ("tokenizer_config.json", "generation_config.json")
 FILES = (
     CONFIG,
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
+    *TOKENIZERS,
+    *SETTINGS,
     "added_tokens.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -57,8 +59,7 @@ def _download_file(repository: str, file: str, revision: str | None = None) -> P
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:
-        is_absent = isinstance(error, hub_errors.EntryNotFoundError)
-        if is_absent and not isinstance(error, hub_errors.LocalEntryNotFoundError):
+        if _is_absent(error):
             raise InputError(
                 f"hf:{repository}: the repository has no {file}{_gguf_choices(repository)}"
             ) from error
@@ -80,6 +81,10 @@ def _fetch_folder(model: str, revision: str | None) -> Path:
     folder = _download(model, FILES, revision)
     if not (folder / CONFIG).exists():
         raise InputError(f"hf:{model}: the repository has no {CONFIG}{_gguf_choices(model)}")
+    if not any((folder / name).exists() for name in TOKENIZERS):
+        _download(model, OLDER_TOKENIZER, revision=folder.name)
+    for name in SETTINGS:
+        _settle(model, folder, name)
     if (folder / WEIGHTS).exists():
         return folder
     if not (folder / INDEX).exists():
@@ -94,6 +99,25 @@ def _fetch_folder(model: str, revision: str | None) -> Path:
         if not (folder / shard).exists():
             raise InputError(f"hf:{model}: {INDEX} names {shard}, which the repository lacks")
     return folder
+
+
+def _settle(model: str, folder: Path, name: str) -> None:
+    """Offline, a snapshot is whatever the cache holds, so this asks whether a file is absent."""
+    if (folder / name).exists():
+        return
+    try:
+        huggingface_hub.hf_hub_download(model, name, revision=folder.name)
+    except Exception as error:
+        problem = _explain(f"{model}/{name}", error)
+        is_marked = huggingface_hub.try_to_load_from_cache(model, name, revision=folder.name)
+        if isinstance(problem, MachineError) and not _is_absent(error) and not is_marked:
+            raise problem from error
+
+
+def _is_absent(error: Exception) -> bool:
+    return isinstance(error, hub_errors.EntryNotFoundError) and not isinstance(
+        error, hub_errors.LocalEntryNotFoundError
+    )
 
 
 def _shards(index: Path) -> list[str]:

@@ -200,6 +200,7 @@ class Result:
     status: Literal["passed", "failed", "skipped"]
     reason: str = ""
     replay: str | None = None
+    replay_words: tuple[str, ...] = ()
     explanation: Explained | None = None
     variance: Variance | None = None
     promise: Promise | None = None
@@ -263,7 +264,7 @@ class CaseEntry:
     """The parts of a case's entry that are the user's own."""
 
     model: str | None = None
-    text: str | None = None
+    text: Annotated[str | None, Field(validation_alias=AliasChoices("text", "prompts"))] = None
     operands: str | None = None
     prompt: str | None = None
     token_ids: tuple[Count, ...] = ()
@@ -317,6 +318,7 @@ def _without_libraries(environment: Mapping[str, str]) -> dict[str, str]:
 class Run:
     """One results.json, or the head of one, which has neither cases nor results."""
 
+    by_reference: Annotated[StrictBool, Field(validation_alias="secrets_by_reference")] = False
     command: str
     seed: Display | None = None
     label: str | None = None

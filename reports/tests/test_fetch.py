@@ -30,6 +30,9 @@ class FakeHub:
                 (self.folder / name).write_text(text)
         return str(self.folder)
 
+    def lack(self, model, name, *, revision):
+        raise http_error(errors.EntryNotFoundError, 404)
+
     def disable_bars(self):
         self.bars_disabled = True
 
@@ -41,6 +44,7 @@ class FakeHub:
 def hub(tmp_path, monkeypatch):
     hub = FakeHub(tmp_path / "snapshots" / "c0ffee")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.lack)
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda model: list(hub.files))
     monkeypatch.setattr(fetch, "disable_progress_bars", hub.disable_bars)
     return hub
@@ -81,7 +85,7 @@ def test_takes_the_shards_that_the_index_names_from_the_same_commit(hub):
 
     assert fetch.main(["owner/name"]) == 0
     assert hub.downloaded() == {"config.json", fetch.INDEX, *shards}
-    assert hub.revisions == [None, "c0ffee"]
+    assert hub.revisions == [None, "c0ffee", "c0ffee"]
 
 
 @pytest.mark.parametrize(

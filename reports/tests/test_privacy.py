@@ -7,8 +7,8 @@ from night_samples import change, changes_document, night_document, standing, wr
 from pages import Page, draw
 from samples import document, model_difference, model_result, op_result, skipped
 
-from lockstep.privacy.scrubber import Scrubber
-from lockstep.privacy.secrets import secrets_of
+from lockstep.privacy.anonymiser import Anonymiser
+from lockstep.privacy.details import details_of
 from lockstep.results import parse_run
 
 HOME = "/home/mallory/Secret Project"
@@ -28,9 +28,9 @@ def this_machine(monkeypatch):
     monkeypatch.setattr("getpass.getuser", lambda: "trent")
 
 
-def scrubber(results=(), **more):
+def anonymiser(results=(), **more):
     content = document([op_result(), *results], directory=HOME, **more)
-    return Scrubber(secrets_of(parse_run(content), None, ()))
+    return Anonymiser(details_of(parse_run(content), None, ()))
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,12 @@ def scrubber(results=(), **more):
         ("trent on buildbox.example.org, or BUILDBOX", "[user] on [host], or [host]"),
         ("ask eve@gpu-node-7.lan", "ask [address]"),
         ("see https://gpu-node-7/tickets/4 for it", "see [address] for it"),
-        (f"after {PROMPT}!", "after [prompt]!"),
-        ("at: Quoth the raven's ghost,", "at: [prompt]"),
-        ("ids [31337, 27182] or 31337,27182", "ids [[prompt]] or [prompt]"),
+        ("engine=e,env.DB=hunter2,env.LEVEL=3", "engine=e,env.DB=[secret],env.LEVEL=3"),
     ],
 )
 def test_what_is_private_is_taken_out(text, public):
     cases = [{"model": MODEL, "prompt": PROMPT}, {"token_ids": [31337, 27182]}]
-    assert scrubber(cases=cases).text(text) == public
+    assert anonymiser(cases=cases).text(text) == public
 
 
 @pytest.mark.parametrize(
@@ -74,56 +72,59 @@ def test_what_is_private_is_taken_out(text, public):
 )
 def test_what_is_not_private_stays(text):
     cases = [{"model": "hf:HuggingFaceTB/SmolLM2-135M-Instruct"}, {"model": MODEL, "prompt": "a"}]
-    assert scrubber(cases=cases).text(text) == text
+    assert anonymiser(cases=cases).text(text) == text
 
 
 def test_a_user_or_host_with_one_of_our_names_mangles_nothing(monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "cuda")
     monkeypatch.setattr("getpass.getuser", lambda: "norm")
-    assert scrubber([op_result("rms_norm/a")]).text("rms_norm on cuda") == "rms_norm on cuda"
+    assert anonymiser([op_result("rms_norm/a")]).text("rms_norm on cuda") == "rms_norm on cuda"
 
 
 def test_two_libraries_of_one_name_stay_apart_everywhere():
-    scrub = scrubber([op_result(family=family) for family in FAMILIES])
-    assert list(map(scrub.family, FAMILIES)) == [
+    hide = anonymiser([op_result(family=family) for family in FAMILIES])
+    assert list(map(hide.family, FAMILIES)) == [
         "blas,blas-library=libblas.so",
         "blas,blas-library=libblas.so#2",
     ]
-    assert scrub.text(f"blas-library={LIBRARIES[1]},batch=1") == "blas-library=libblas.so#2,batch=1"
-    assert scrub.text("/home/mallory/stealth/new/libblas.so") == "libblas.so#2"
+    assert hide.text(f"blas-library={LIBRARIES[1]},batch=1") == "blas-library=libblas.so#2,batch=1"
+    assert hide.text("/home/mallory/stealth/new/libblas.so") == "libblas.so#2"
 
 
 def test_two_cases_that_differ_only_in_a_secret_stay_apart():
-    assert list(map(scrubber().name, ["by-trent", "by-mallory", "by-trent"])) == [
+    assert list(map(anonymiser().name, ["by-trent", "by-mallory", "by-trent"])) == [
         *("by-[user]", "by-[user]#2", "by-[user]")
     ]
 
 
+def test_a_setting_of_a_run_that_stores_secrets_by_reference_stays():
+    family = "exec:e,engine.precision=f16"
+    hide = anonymiser([op_result(family=family)], secrets_by_reference=True)
+    assert hide.family(family) == family
+    assert hide.family("exec:e,engine.key=older") == "exec:e,engine.key=[secret]"
+
+
 @pytest.mark.parametrize(
-    ("command", "public"),
+    ("words", "public"),
     [
         (
-            shlex.join(
-                [f"{HOME}/bin/ls", "sweep", "--model", MODEL, "--prompt", PROMPT, "-c", "8"]
-            ),
+            [f"{HOME}/bin/ls", "sweep", "--model", MODEL, "--prompt", "$PROMPT", "-c", "8"],
             "lockstep sweep --model tiny.gguf --prompt PROMPT -c 8",
         ),
-        ("lockstep sweep --tokens 7 -p run", "lockstep sweep --tokens TOKENS -p PROMPT"),
-        ("lockstep sweep --prompt=hi", "lockstep sweep --prompt PROMPT"),
         (
-            "lockstep run 'my stealth/cases' --case add/a --golden stealth/goldens",
-            "lockstep run cases --case add/a --golden goldens",
+            ["lockstep", "run", "my stealth/cases", "--case", "add/a", "--golden", "stealth/good"],
+            "lockstep run cases --case add/a --golden good",
         ),
-        ("lockstep sweep --prompt 'cut off", None),
+        ([], None),
     ],
 )
-def test_a_replay_command_keeps_its_shape(command, public):
-    assert scrubber([op_result(replay=command)]).command(command) == public
+def test_a_replay_command_keeps_its_shape(words, public):
+    assert anonymiser([op_result(replay_words=words)]).command(words) == public
 
 
 def telling_results():
     """A secret in every place where a run can hold one."""
-    gossip = f"trent@gpu-node-7 ran {MODEL} on buildbox with {PROMPT}"
+    gossip = f"trent@gpu-node-7 ran {MODEL} on buildbox"
     results = []
     for family, library in zip(FAMILIES, LIBRARIES, strict=True):
         setup = f"backend=blas,batch=1,threads=2,blas-library={library}"
@@ -138,6 +139,7 @@ def telling_results():
             "status": "failed",
             "reason": gossip,
             "replay": shlex.join([f"{HOME}/lockstep", *words, "--setup", setup]),
+            "replay_words": [f"{HOME}/lockstep", *words[:4], "$PROMPT", "--setup", setup],
             "checks": [{"name": "bound", "passed": False, "excused": True, "detail": f"in {HOME}"}],
             "variance": {"reason": gossip, "date": "2026-09-01"},
             "golden": {"state": "new", "environment": "mallory-blas", "reason": gossip},
@@ -167,6 +169,7 @@ def telling_night(day):
     night["summary"] |= {"notes": [gossip], "problems": [gossip]}
     entry = change("new_failure", f"{MODEL}/q8_0", FAMILIES[1], detail=gossip, accepted=gossip)
     entry |= {"replay": results[1]["replay"], "setup": FAMILIES[1], "since": f"{HOME}/old"}
+    entry["replay_words"] = results[1]["replay_words"]
     entry["drift"] = {"before": 1e-7, "after": 1e-3}
     moved = {"what": "libmallory.so", "fact": "path", "before": MODEL, "after": "", "backends": []}
     old = {"name": "gpu-node-7", "date": "2026-09-01", "label": "on gpu-node-7"}

@@ -22,9 +22,17 @@ namespace {
 /// Streams of CPU devices call from several threads, which not every build of a library allows.
 std::mutex library_mutex;
 
+/// The OpenBLAS in numpy's and scipy's wheels, and other ILP64 builds, rename every symbol.
 template <typename Function>
 Function* find(void* handle, const char* name) {
-  return reinterpret_cast<Function*>(::dlsym(handle, name));
+  for (const char* prefix : {"", "scipy_"}) {
+    for (const char* suffix : {"", "64_"}) {
+      if (void* symbol = ::dlsym(handle, fmt::format("{}{}{}", prefix, name, suffix).c_str())) {
+        return reinterpret_cast<Function*>(symbol);
+      }
+    }
+  }
+  return nullptr;
 }
 
 template <typename Function>
@@ -35,12 +43,9 @@ std::string file_of(Function* function) {
 }
 
 /// What a library, or one that it links, says of itself; and the file that says it.
-std::pair<Facts, std::string> ask_identity(void* handle, const std::string& path) {
+std::pair<Facts, std::string> ask_identity(void* handle) {
   if (auto* config = find<const char*()>(handle, "openblas_get_config")) {
     const std::vector<std::string> words = split(config(), ' ');
-    if (std::find(words.begin(), words.end(), "USE64BITINT") != words.end()) {
-      refuse("blas-library: {} takes 64-bit integers; use its ordinary build", path);
-    }
     auto* core = find<const char*()>(handle, "openblas_get_corename");
     return {{{"library", "OpenBLAS"},
              {"version", words.size() > 1 ? words[1] : "unknown"},
@@ -59,8 +64,8 @@ std::pair<Facts, std::string> ask_identity(void* handle, const std::string& path
   return {};
 }
 
-Facts describe(void* handle, const std::string& path, Library::Sgemm* sgemm) {
-  auto [facts, speaker] = ask_identity(handle, path);
+Facts describe(void* handle, Library::Sgemm* sgemm) {
+  auto [facts, speaker] = ask_identity(handle);
   if (const std::filesystem::path file = file_of(sgemm); file != speaker) {
     // The file that multiplies does not say what it is, so its bytes stand for its version.
     if (!facts.empty()) {
@@ -113,12 +118,13 @@ Library::Library(void* handle, const std::string& path)
   if (sgemm_ == nullptr) {
     refuse("blas-library: {} does not export cblas_sgemm", path);
   }
-  facts_ = describe(handle, path, sgemm_);
+  facts_ = describe(handle, sgemm_);
   for (const auto& [setter, getter] :
        {std::pair("openblas_set_num_threads", "openblas_get_num_threads"),
-        std::pair("MKL_Set_Num_Threads", "MKL_Get_Max_Threads")}) {
+        std::pair("MKL_Set_Num_Threads", "MKL_Get_Max_Threads"),
+        std::pair("bli_thread_set_num_threads", "bli_thread_get_num_threads")}) {
     if (set_threads_ == nullptr) {
-      set_threads_ = find<void(int)>(handle, setter);
+      set_threads_ = find<void(int64_t)>(handle, setter);
       get_threads_ = find<int()>(handle, getter);
     }
   }

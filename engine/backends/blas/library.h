@@ -32,15 +32,17 @@ class Library {
   void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
                 const Matrix& c) const;
 
-  using Sgemm = void(int order, int transpose_a, int transpose_b, int m, int n, int k, float alpha,
-                     const float* a, int lda, const float* b, int ldb, float beta, float* c,
-                     int ldc);
+  /// Each integer has a register or stack slot of 64 bits to itself on x86-64 and Arm. So one call
+  /// serves a library that reads all of it (ILP64) and one that reads the lower half.
+  using Sgemm = void(int order, int transpose_a, int transpose_b, int64_t m, int64_t n, int64_t k,
+                     float alpha, const float* a, int64_t lda, const float* b, int64_t ldb,
+                     float beta, float* c, int64_t ldc);
 
  private:
   Library(void* handle, const std::string& path);
 
   Sgemm* sgemm_ = nullptr;
-  void (*set_threads_)(int) = nullptr;
+  void (*set_threads_)(int64_t) = nullptr;
   int (*get_threads_)() = nullptr;
   Facts facts_;
 };

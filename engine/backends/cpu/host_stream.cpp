@@ -3,6 +3,7 @@
 #include "engine/backends/cpu/device.h"
 #include "engine/backends/cpu/digests.h"
 #include "engine/backends/cpu/streams.h"
+#include "engine/base/heartbeat.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -14,7 +15,10 @@ class HostStream final : public Stream {
   ThreadPool& pool() { return pool_; }
   int threads() const override { return pool_.threads(); }
 
-  void run(const Kernel& kernel, const KernelCall& call) override { kernel.run(call); }
+  void run(const Kernel& kernel, const KernelCall& call) override {
+    kernel.run(call);
+    heartbeat();
+  }
 
   void copy(const RowCopy& rows) override {
     for (int64_t row = 0; row < rows.rows; ++row) {

@@ -50,6 +50,11 @@ inline std::string features() {
 }
 
 inline Json describe() {
+  if (ggml_backend_dev_count() == 0) {
+    throw Unavailable(
+        "llama.cpp found no backend for the CPU, such as libggml-cpu.so, "
+        "in " LOCKSTEP_LLAMA_BACKENDS);
+  }
   std::string hardware;
   for (const auto type : {GGML_BACKEND_DEVICE_TYPE_GPU, GGML_BACKEND_DEVICE_TYPE_IGPU,
                           GGML_BACKEND_DEVICE_TYPE_CPU}) {
@@ -57,7 +62,8 @@ inline Json describe() {
       hardware += std::string(hardware.empty() ? "" : ", ") + ggml_backend_dev_description(device);
     }
   }
-  Json switches = {{"flash-attention", "off"}, {"engine.repack", "off"}};
+  Json switches = {
+      {"flash-attention", "off"}, {"engine.repack", "off"}, {"env.GGML_CPU_DISABLE_FUSION", "1"}};
   if (has_gpu()) {
     switches.update({{"env.GGML_CUDA_DISABLE_FUSION", "1"},
                      {"env.GGML_CUDA_DISABLE_GRAPHS", "1"},
@@ -79,10 +85,18 @@ inline Json describe() {
             {"main-gpu", "0"},
             {"flash-attention", "auto"},
             {"engine.repack", Json::array({"on", "off"})},
-            {"engine.kv-unified", Json::array({"on", "off"})}}},
+            {"engine.kv-unified", Json::array({"off", "on"})}}},
           {"switches", switches},
           {"needs", Json::array({"gguf"})},
           {"has", {"cache", "nodes", "operands", "timer", "tokenizer"}}};
+}
+
+template <typename Mode = llama_split_mode>
+Mode tensor_split_mode() {
+  if constexpr (requires { Mode::LLAMA_SPLIT_MODE_TENSOR; }) {
+    return Mode::LLAMA_SPLIT_MODE_TENSOR;
+  }
+  throw Unavailable("this build of llama.cpp has no split-mode tensor");
 }
 
 inline llama_model_ptr load_model(const std::string& path, const Json& setup) {
@@ -97,9 +111,10 @@ inline llama_model_ptr load_model(const std::string& path, const Json& setup) {
   ggml_backend_dev_t none = nullptr;
   params.devices = layers == "0" ? &none : nullptr;
   const std::string mode = layers == "0" ? "layer" : setup.at("split-mode").get<std::string>();
-  params.split_mode = mode == "row"    ? LLAMA_SPLIT_MODE_ROW
-                      : mode == "none" ? LLAMA_SPLIT_MODE_NONE
-                                       : LLAMA_SPLIT_MODE_LAYER;
+  params.split_mode = mode == "row"      ? LLAMA_SPLIT_MODE_ROW
+                      : mode == "tensor" ? tensor_split_mode()
+                      : mode == "none"   ? LLAMA_SPLIT_MODE_NONE
+                                         : LLAMA_SPLIT_MODE_LAYER;
   params.main_gpu = std::stoi(setup.at("main-gpu").get<std::string>());
   std::vector<float> shares;
   std::istringstream list(setup.at("tensor-split").get<std::string>());

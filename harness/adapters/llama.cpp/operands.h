@@ -90,6 +90,14 @@ class Capture {
     }
   }
 
+  Capture of_stream(int64_t stream) const {
+    Capture part = *this;
+    for (Snapshot& input : part.inputs_) {
+      input = input.of_stream(stream);
+    }
+    return part;
+  }
+
   /// `cells` are those that the token sees, for a step of attention that has no mask of its own.
   void add_to(TensorFile& file, const Snapshot& output, int axis, int64_t row, Cells cells) const {
     Json node = entry_of(identity_);

@@ -14,7 +14,8 @@ class Session {
   /// Unless it is `watched`, llama.cpp has no callback, and runs as it does for its users.
   Session(llama_model* model, const Json& loaded, const Json& request)
       : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(model))),
-        chosen_experts_(chosen_experts_of(model)) {
+        chosen_experts_(chosen_experts_of(model)),
+        is_unified_(loaded.at("setup").at("engine.kv-unified") == "on") {
     const Json& setup = loaded.at("setup");
     llama_context_params params = llama_context_default_params();
     params.n_seq_max = request.at("sequences");
@@ -31,7 +32,7 @@ class Session {
                              : flash == "off" ? LLAMA_FLASH_ATTN_TYPE_DISABLED
                                               : LLAMA_FLASH_ATTN_TYPE_AUTO;
     params.type_k = params.type_v = loaded.at("kv_type") == "f32" ? GGML_TYPE_F32 : GGML_TYPE_F16;
-    params.kv_unified = setup.at("engine.kv-unified") == "on";
+    params.kv_unified = is_unified_;
     params.swa_full = true;  // Or a sequence could not be rolled back past its window.
     if (request.at("watched")) {
       params.cb_eval = on_node;
@@ -50,17 +51,16 @@ class Session {
     std::vector<Row> rows = rows_in(request);
     const std::string nodes = request.value("nodes", "none");
     const Json operands = request.value("operands", Json::array());
-    Wishes wishes{nodes != "none",
-                  nodes == "all",
-                  request.value("keep", std::set<std::string>{}),
-                  {},
-                  chosen_experts_};
+    Wishes wishes{
+        nodes != "none", nodes == "all", request.value("keep", std::set<std::string>{}), {},
+        chosen_experts_, is_unified_};
     for (const Json& wanted : operands) {
       wishes.operand_rows.push_back(wanted.at("row"));
     }
     TensorFile trace = blank_trace(rows);
-    Watcher& watcher = watcher_.emplace(rows, wishes, trace);
+    Watcher& watcher = watcher_.emplace(rows, wishes);
     decode(rows);
+    watcher.add_nodes(trace);
     add_logits(rows, trace);
     trace.write(request.at("trace"));
     for (size_t index = 0; index < operands.size(); ++index) {
@@ -187,6 +187,7 @@ class Session {
 
   int64_t vocabulary_;
   int64_t chosen_experts_;
+  bool is_unified_;
   std::optional<Watcher> watcher_;  ///< During an evaluation.
   llama_context_ptr context_;
   std::map<std::string, std::vector<uint8_t>> saved_;

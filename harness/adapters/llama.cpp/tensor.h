@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -59,17 +60,27 @@ inline float real_parameter(const ggml_tensor* tensor, int index) {
 class Snapshot {
  public:
   Snapshot() = default;
-  explicit Snapshot(const ggml_tensor* tensor) : type_(tensor->type), bytes_(ggml_nbytes(tensor)) {
+  explicit Snapshot(const ggml_tensor* tensor)
+      : type_(tensor->type), bytes_(std::make_shared<std::vector<char>>(ggml_nbytes(tensor))) {
     std::memcpy(extents_.data(), tensor->ne, sizeof(extents_));
     std::memcpy(strides_.data(), tensor->nb, sizeof(strides_));
-    ggml_backend_tensor_get(tensor, bytes_.data(), 0, bytes_.size());
+    ggml_backend_tensor_get(tensor, bytes_->data(), 0, bytes_->size());
   }
 
   int64_t extent(int axis) const { return extents_[axis]; }
   ggml_type type() const { return type_; }
 
+  /// Where each sequence has a cache of its own, attention's tensors have them along the last axis.
+  Snapshot of_stream(int64_t stream) const {
+    Snapshot part = *this;
+    part.offset_ += extents_[3] > 1 ? stream * strides_[3] : 0;
+    part.extents_[3] = 1;
+    return part;
+  }
+
   float at(int64_t first, int64_t second, int64_t third = 0) const {
-    const char* place = &bytes_[first * strides_[0] + second * strides_[1] + third * strides_[2]];
+    const char* place =
+        &(*bytes_)[offset_ + first * strides_[0] + second * strides_[1] + third * strides_[2]];
     if (type_ == GGML_TYPE_F16) {
       return ggml_fp16_to_fp32(load<ggml_fp16_t>(place));
     }
@@ -102,7 +113,8 @@ class Snapshot {
   ggml_type type_ = GGML_TYPE_F32;
   std::array<int64_t, GGML_MAX_DIMS> extents_{};
   std::array<size_t, GGML_MAX_DIMS> strides_{};
-  std::vector<char> bytes_;
+  std::shared_ptr<std::vector<char>> bytes_;
+  size_t offset_ = 0;
 };
 
 }  // namespace adapter

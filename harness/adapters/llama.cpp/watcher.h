@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "elementwise.h"
 #include "engine/math/row_digest.h"
+#include "harness/adapters/llama.cpp/elementwise.h"
 #include "harness/adapters/llama.cpp/operands.h"
+#include "harness/adapters/llama.cpp/ubatches.h"
 
 namespace adapter {
 
@@ -17,27 +18,28 @@ struct Wishes {
   std::set<std::string> keep;  ///< Those nodes' values too.
   std::vector<int64_t> operand_rows;
   int64_t chosen_experts = 0;  ///< Of the model: a router sorts all, and only these count.
+  bool is_unified = false;     ///< Whether the sequences share one cache.
 };
 
 class Watcher {
  public:
-  Watcher(const std::vector<Row>& rows, Wishes wishes, TensorFile& trace)
+  Watcher(const std::vector<Row>& rows, Wishes wishes)
       : rows_(rows),
         wishes_(std::move(wishes)),
-        trace_(trace),
+        ubatches_(rows, wishes_.is_unified),
         operands_(wishes_.operand_rows.size(), TensorFile("lockstep-operands")) {}
 
   /// The scheduler asks this before it runs a node. Once it has been told yes for every node, a
   /// node's inputs are ready when it asks.
   bool wants(const ggml_tensor* node) {
+    if (node->op == GGML_OP_GET_ROWS && is_computed(node) &&
+        original_name(node->src[0]) == "token_embd.weight") {
+      start_graph(Snapshot(node->src[1]));
+    }
     current_ = is_computed(node) ? lineage_.identify(node) : std::nullopt;
     capture_.reset();
     elementwise_.reset();
-    if (current_ && node->op == GGML_OP_GET_ROWS &&
-        original_name(node->src[0]) == "token_embd.weight") {
-      in_order_ = in_order_ && are_our_tokens(node->src[1]);
-    }
-    if (!in_order_) {
+    if (tokens_.empty()) {
       current_.reset();
       return false;
     }
@@ -68,7 +70,7 @@ class Watcher {
     const char* buffer = ggml_backend_buffer_name(node->buffer);
     Seen seen{*current_,
               std::string(ggml_op_desc(node)) + " in " + buffer,
-              current_->token_axis(node, count_rows(*current_)),
+              current_->token_axis(node, std::ssize(tokens_of(*current_)) / node->ne[3]),
               Snapshot(node),
               std::move(capture_),
               std::move(elementwise_)};
@@ -76,6 +78,28 @@ class Watcher {
       scores_ = std::move(seen);  // Its mask comes with the softmax.
     } else {
       record(seen);
+    }
+  }
+
+  /// The nodes that every graph of the batch had.
+  void add_nodes(TensorFile& trace) const {
+    for (const Gathered& node : nodes_) {
+      const int64_t count =
+          node.per_output ? std::ranges::count(rows_, true, &Row::output) : std::ssize(rows_);
+      std::vector<uint64_t> digests;
+      Floats kept;
+      for (const auto& [token, row] : node.rows) {
+        digests.push_back(row.first);
+        kept.insert(kept.end(), row.second.begin(), row.second.end());
+      }
+      if (std::ssize(digests) == count) {
+        const std::string name = node.entry.at("name");
+        trace.add_node(node.entry);
+        trace.add<uint64_t>("digests/" + name, "U64", {count}, digests);
+        if (!kept.empty()) {
+          trace.add<float>("values/" + name, "F32", {count, std::ssize(kept) / count}, kept);
+        }
+      }
     }
   }
 
@@ -93,33 +117,36 @@ class Watcher {
     std::optional<ElementwiseCapture> elementwise;
   };
 
-  /// Of a token among a node's rows; -1 if the node has none for it.
-  int64_t row_of(const Identity& identity, int64_t token) const {
-    if (!identity.per_output) {
-      return token;
-    }
-    const auto before = std::span(rows_).first(token);
-    return rows_[token].output ? std::ranges::count(before, true, &Row::output) : -1;
+  struct Gathered {
+    Json entry;
+    bool per_output = false;
+    std::map<int64_t, std::pair<uint64_t, Floats>>
+        rows;  ///< By token: a digest, and values if kept.
+  };
+
+  void start_graph(const Snapshot& ids) {
+    lineage_ = {};
+    tokens_ = ubatches_.next(ids);
+    outputs_ = tokens_;
+    std::erase_if(outputs_, [&](int64_t token) { return !rows_[token].output; });
   }
 
-  int64_t count_rows(const Identity& identity) const {
-    return identity.per_output ? std::ranges::count(rows_, true, &Row::output) : std::ssize(rows_);
+  /// The token of the batch that each of a node's rows stands for.
+  const Ubatches::Indices& tokens_of(const Identity& identity) const {
+    return identity.per_output ? outputs_ : tokens_;
   }
 
-  /// They are not if llama.cpp cuts or sorts the batch again, as it does for recurrent models.
-  bool are_our_tokens(const ggml_tensor* tensor) const {
-    const Snapshot ids(tensor);
-    bool same = ids.extent(0) == std::ssize(rows_);
-    for (int64_t row = 0; row < std::ssize(rows_) && same; ++row) {
-      same = std::lround(ids.at(row, 0)) == rows_[row].id;
-    }
-    return same;
+  /// The stream of a node's row, and its place in that stream.
+  std::pair<int64_t, int64_t> place_of(const Seen& seen, int64_t row) const {
+    const int64_t each = std::ssize(tokens_of(seen.identity)) / seen.output.extent(3);
+    return {row / each, row % each};
   }
 
   bool has_rows(const ggml_tensor* node, const Identity& identity) const {
-    const int64_t count = count_rows(identity);
-    return is_readable(node) && !ggml_is_empty(node) && node->ne[3] == 1 &&
-           node->ne[identity.token_axis(node, count)] == count;
+    const int64_t count = std::ssize(tokens_of(identity));
+    const bool has_streams = identity.kind != Kind::kPlain || node->op == GGML_OP_FLASH_ATTN_EXT;
+    return is_readable(node) && !ggml_is_empty(node) && (has_streams || node->ne[3] == 1) &&
+           node->ne[identity.token_axis(node, count / node->ne[3])] * node->ne[3] == count;
   }
 
   bool keeps(const Identity& identity) const {
@@ -129,8 +156,9 @@ class Watcher {
 
   void unmask(const Snapshot& mask) {
     cells_.clear();
-    for (int64_t row = 0; row < std::ssize(rows_); ++row) {
-      cells_.push_back(visible_cells(mask, row).value_or(Cells{}));
+    const int64_t each = std::ssize(tokens_) / mask.extent(3);
+    for (int64_t row = 0; row < std::ssize(tokens_); ++row) {
+      cells_.push_back(visible_cells(mask.of_stream(row / each), row % each).value_or(Cells{}));
     }
     if (scores_) {
       record(*scores_);
@@ -142,22 +170,24 @@ class Watcher {
 
   void record(const Seen& seen) {
     for (size_t index = 0; index < operands_.size(); ++index) {
-      const int64_t row = row_of(seen.identity, wishes_.operand_rows[index]);
-      if (seen.capture && row >= 0) {
-        seen.capture->add_to(operands_[index], seen.output, seen.axis, row, cells_of(row));
-      } else if (seen.elementwise && row >= 0) {
+      const Ubatches::Indices& tokens = tokens_of(seen.identity);
+      const int64_t row = std::ranges::find(tokens, wishes_.operand_rows[index]) - tokens.begin();
+      if (seen.capture && row < std::ssize(tokens)) {
+        const auto [stream, place] = place_of(seen, row);
+        seen.capture->of_stream(stream).add_to(operands_[index], seen.output.of_stream(stream),
+                                               seen.axis, place, cells_of(row));
+      } else if (seen.elementwise && row < std::ssize(tokens)) {
         seen.elementwise->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis,
                                  row);
       }
     }
     if (wishes_.all || keeps(seen.identity)) {
-      add_to_trace(seen);
+      gather(seen);
     }
   }
 
   /// Scores of masked cells differ harmlessly, and so does the order of the cells.
-  uint64_t digest_of_scores(const Snapshot& scores, int64_t row) const {
-    const Cells cells = cells_of(row);
+  static uint64_t digest_of_scores(const Snapshot& scores, int64_t row, const Cells& cells) {
     const Floats values = visible_scores(scores, row, cells);
     uint64_t digest = 0;
     for (size_t index = 0; index < values.size(); ++index) {
@@ -166,37 +196,42 @@ class Watcher {
     return digest;
   }
 
-  void add_to_trace(const Seen& seen) {
+  void gather(const Seen& seen) {
     const Identity& identity = seen.identity;
-    const bool masked = identity.kind == Kind::kScores || identity.kind == Kind::kProbabilities;
-    const int64_t count = count_rows(identity);
-    std::vector<uint64_t> digests;
-    Floats kept;
-    for (int64_t row = 0; row < count; ++row) {
-      const Floats values = masked ? Floats{} : seen.output.slice(seen.axis, row);
-      digests.push_back(masked ? digest_of_scores(seen.output, row)
-                               : lockstep::math::row_digest(values));
-      if (keeps(identity)) {
-        kept.insert(kept.end(), values.begin(), values.end());
-      }
+    const auto [known, is_new] = by_name_.try_emplace(identity.name);
+    if (is_new) {
+      const Json entry = {{"name", identity.name},
+                          {"op", identity.op},
+                          {"layer", identity.layer < 0 ? Json() : Json(identity.layer)},
+                          {"rows", identity.per_output ? "outputs" : "tokens"},
+                          {"kernels", Json::array({{{"name", seen.kernel}, {"first_row", 0}}})}};
+      known->second = nodes_.size();
+      nodes_.push_back({entry, identity.per_output});
     }
-    trace_.add_node({{"name", identity.name},
-                     {"op", identity.op},
-                     {"layer", identity.layer < 0 ? Json() : Json(identity.layer)},
-                     {"rows", identity.per_output ? "outputs" : "tokens"},
-                     {"kernels", Json::array({{{"name", seen.kernel}, {"first_row", 0}}})}});
-    trace_.add<uint64_t>("digests/" + identity.name, "U64", {count}, digests);
-    if (!kept.empty()) {
-      trace_.add<float>("values/" + identity.name, "F32", {count, std::ssize(kept) / count}, kept);
+    const bool masked = identity.kind == Kind::kScores || identity.kind == Kind::kProbabilities;
+    const Ubatches::Indices& tokens = tokens_of(identity);
+    for (int64_t row = 0; row < std::ssize(tokens); ++row) {
+      const auto [stream, place] = place_of(seen, row);
+      const Snapshot output = seen.output.of_stream(stream);
+      const Floats values = masked ? Floats{} : output.slice(seen.axis, place);
+      nodes_[known->second].rows[tokens[row]] = {
+          masked ? digest_of_scores(output, place, cells_of(row))
+                 : lockstep::math::row_digest(values),
+          keeps(identity) ? values : Floats{}};
     }
   }
 
   const std::vector<Row>& rows_;
   Wishes wishes_;
-  TensorFile& trace_;
+  Ubatches ubatches_;
   std::vector<TensorFile> operands_;
+  std::vector<Gathered> nodes_;
+  std::map<std::string, size_t> by_name_;
+
+  // Of the current graph.
+  Ubatches::Indices tokens_;
+  Ubatches::Indices outputs_;
   Lineage lineage_;
-  bool in_order_ = true;
   std::optional<Identity> current_;  ///< Of the node that was last asked about.
   std::optional<Capture> capture_;
   std::optional<ElementwiseCapture> elementwise_;

@@ -87,6 +87,9 @@ Description read_common(const JsonValue& answer, const std::string& name) {
   }
   Description common{
       .name = name, .exact = guarantee == "exact", .facts = read_words(answer.find("facts"))};
+  for (auto& [fact, value] : common.facts) {
+    value = fact_without_secrets(value);
+  }
   common.facts.try_emplace("library", name);
   common.environment = environment_key("", common.facts);
   common.environment_facts = common.facts;
@@ -127,7 +130,6 @@ ProgramDescription read_description(const JsonValue& answer, const std::string& 
         fmt::format("{}, the protocol that this version speaks", kProtocol));
   }
   ProgramDescription description{
-      .common = read_common(answer, name),
       .needs_gguf = std::ranges::count(read_list(answer.find("needs")), "gguf") > 0};
   if (const std::optional<JsonValue> axes = answer.find("axes")) {
     for (const std::string& axis : axes->keys()) {
@@ -137,9 +139,11 @@ ProgramDescription read_description(const JsonValue& answer, const std::string& 
       description.axes[axis] = words.empty() ? "" : words.front();
       if (values.is_list()) {
         description.choices[axis] = words;
+        std::ranges::for_each(words, declare_setting);
       }
     }
   }
+  description.common = read_common(answer, name);
   return description;
 }
 
@@ -181,6 +185,12 @@ Setup ProgramDescription::in_effect(const Setup& setup) const {
         known.push_back(entry.first);
       }
       refuse_unknown("axis of " + common.name, axis, known);
+    }
+    if (axis.starts_with("env.LLAMA_ARG_") && setup.get("engine") == "llama.cpp") {
+      refuse(
+          "{}: only llama.cpp's own programs read that variable, so it would have no effect; give "
+          "the axis itself, such as flash-attention",
+          axis);
     }
     const std::string value = axes.contains(axis) ? revealed(axis, given) : given;
     if (choices.contains(axis)) {
@@ -257,6 +267,7 @@ EncodedText EngineProcess::tokenize(const std::string& text, bool parse_special)
   if (!can(Capability::kTokenizer)) {
     refuse("{} has no tokenizer, and ours cannot read this model; give token ids", name_);
   }
+  declare_prompt(text);
   const JsonValue answer = ask("tokenize", {{"text", text}, {"special", parse_special}});
   return checked("tokenize", [&] {
     EncodedText tokens;

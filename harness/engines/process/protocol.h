@@ -4,6 +4,7 @@
 
 #include "harness/engines/engine.h"
 #include "harness/engines/model.h"
+#include "harness/setup/secrets.h"
 #include "harness/support/json.h"
 #include "harness/support/process.h"
 
@@ -58,8 +59,8 @@ class EngineProcess {
     try {
       return read();
     } catch (const InputError& error) {
-      throw EngineFailure(
-          fmt::format("protocol: the answer of {} to {}: {}", name_, kind, error.what()));
+      throw EngineFailure(fmt::format("protocol: the answer of {} to {}: {}", name_, kind,
+                                      without_secrets(error.what())));
     }
   }
 

@@ -126,8 +126,9 @@ std::string commands(const VendorReport& report) {
                        shell_join(run));
   }
   return fmt::format(
-      "  {} && {}\n\nAny CBLAS with 32-bit integers will do. Without OpenBLAS's development "
-      "package, link with\n-l:libopenblas.so.0.",
+      "  {} && {}\n\nAny CBLAS will do. Without OpenBLAS's development package, link with "
+      "-l:libopenblas.so.0.\nFor 64-bit integers add -DBLAS_INT=long, and for the OpenBLAS in "
+      "numpy's wheel also\n-Dcblas_sgemm=scipy_cblas_sgemm64_.",
       shell_join({"cc", source, "-lopenblas", "-lm", "-o", program}), shell_join(run));
 }
 

@@ -42,15 +42,31 @@ struct RandomSequences {
   bool operator==(const RandomSequences& other) const = default;
 };
 
-/// Text or tokens, cut and scored as perplexity is.
+/// A line of a JSON Lines file.
+struct Prompt {
+  int64_t line = 0;
+  std::variant<std::string, std::vector<Token>> content;
+
+  bool operator==(const Prompt& other) const = default;
+};
+
+/// By the file's ending.
+bool is_json_lines(const std::filesystem::path& file);
+/// A line is a string, a list of token ids, or an object that has one of these.
+std::vector<Prompt> read_prompts(const std::filesystem::path& file);
+
+/// Text or tokens, cut and scored as perplexity is; or prompts, each of which is a chunk.
 struct ChunkedInput {
   std::string name;  ///< The file or flag, for messages.
-  std::variant<std::string, std::vector<Token>> content;
+  std::variant<std::string, std::vector<Token>, std::vector<Prompt>> content;
   int64_t chunk = 512;
   int64_t chunks = 0;         ///< Zero: all.
   bool raw = false;           ///< Whether a file's bytes were taken as they are.
-  bool may_be_short = false;  ///< Whether an input shorter than `chunk` is one chunk.
+  bool may_be_short = false;  ///< Then a short input is one chunk, and prompts are not cut.
 
+  std::span<const Prompt> first_of(std::span<const Prompt> prompts) const {
+    return chunks > 0 && chunks < std::ssize(prompts) ? prompts.first(chunks) : prompts;
+  }
   bool operator==(const ChunkedInput& other) const = default;
 };
 

@@ -117,7 +117,7 @@ class Expansion {
 
 /// Each reader of an input adds its part of the case's name to `stem`.
 RandomSequences read_sequences(const JsonValue& entry, std::string& stem) {
-  refuse_keys(entry, {"text", "prompt", "token_ids", "chunk", "chunks"},
+  refuse_keys(entry, {"text", "prompt", "prompts", "token_ids", "chunk", "chunks"},
               "does not go with \"sequences\"");
   RandomSequences input;
   std::vector<std::string> words;
@@ -128,9 +128,15 @@ RandomSequences read_sequences(const JsonValue& entry, std::string& stem) {
   return input;
 }
 
-/// Token ids, a prompt, or a text file, whose path is relative to `folder`.
+/// Token ids, a prompt, or a file of text or prompts, whose path is relative to `folder`.
 ChunkedInput read_content(const JsonValue& entry, const std::filesystem::path& folder,
                           std::string& stem) {
+  if (const std::optional<JsonValue> prompts = entry.find("prompts")) {
+    refuse_keys(entry, {"text", "prompt", "token_ids"}, "does not go with \"prompts\"");
+    const std::filesystem::path file = folder / with_home_spelt(prompts->text());
+    stem += "/" + file.filename().string();
+    return {file, entry.blame([&] { return read_prompts(file); })};
+  }
   if (const std::optional<JsonValue> ids = entry.find("token_ids")) {
     refuse_keys(entry, {"text", "prompt"}, "does not go with \"token_ids\"");
     std::vector<Token> tokens;
@@ -207,8 +213,12 @@ Scenario read_scenario(const JsonValue& entry, std::string& stem) {
   }
   if (entry.find("prompt") || entry.find("token_ids")) {
     refuse_keys(entry, {"prompt_tokens"}, "does not go with a prompt that is given");
-    std::visit([&](const auto& content) { scenario.prompt = content; },
-               read_content(entry, {}, stem).content);
+    const ChunkedInput input = read_content(entry, {}, stem);
+    if (const auto* text = std::get_if<std::string>(&input.content)) {
+      scenario.prompt = *text;
+    } else {
+      scenario.prompt = std::get<std::vector<Token>>(input.content);
+    }
   }
   if (const std::optional<JsonValue> sampling = entry.find("sampling")) {
     scenario.sampling = read_sampling(*sampling);
@@ -421,9 +431,10 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
            "new_tokens", "requests", "slots", "shifts", "sampling", "repeat", "every_node",
            "hashes"});
   } else {
-    allow({"name",  "model",         "type",   "kv_type",   "sequences",  "order",  "outputs",
-           "text",  "raw_text",      "prompt", "token_ids", "chunk",      "chunks", "gradients",
-           "steps", "learning_rate", "repeat", "accuracy",  "every_node", "hashes"});
+    allow({"name",     "model",      "type",      "kv_type", "sequences",     "order",
+           "outputs",  "text",       "raw_text",  "prompt",  "prompts",       "token_ids",
+           "chunk",    "chunks",     "gradients", "steps",   "learning_rate", "repeat",
+           "accuracy", "every_node", "hashes"});
   }
   return with_limits_and_hashes(entry, model_entry(entry, file.parent_path()).cases(file));
 }

@@ -48,6 +48,8 @@ void add_input(const RandomSequences& input, const PathSpelling& /*spell*/, Json
 void add_input(const ChunkedInput& input, const PathSpelling& spell, Json& entry) {
   if (const auto* tokens = std::get_if<std::vector<Token>>(&input.content)) {
     entry["token_ids"] = *tokens;
+  } else if (std::holds_alternative<std::vector<Prompt>>(input.content)) {
+    entry["prompts"] = spell(input.name);
   } else if (!is_file(input.name) || input.name.starts_with("/dev/")) {
     entry["prompt"] = std::get<std::string>(input.content);
   } else if (input.name != default_text()) {

@@ -6,6 +6,7 @@
 #include "engine/base/strings.h"
 #include "harness/run/results/summary.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/secrets.h"
 #include "harness/support/json.h"
 
 namespace lockstep {
@@ -13,6 +14,33 @@ namespace lockstep {
 namespace {
 
 constexpr int kFormat = 1;
+
+/// Migrates a run that stored every value of `env.NAME` and `engine.NAME` as it was given.
+void hide_values(Report& report) {
+  for (Result& result : report.results) {
+    result.setup = hidden(result.setup);
+    result.family = hidden_choices(result.family);
+  }
+  for (Result& result : report.results) {
+    for (std::optional<std::string>* text : {&result.reason, &result.replay}) {
+      *text = *text ? std::optional(with_references(**text)) : std::nullopt;
+    }
+    if (std::optional<Measurements>& measured = result.measured) {
+      measured->drift.against = hidden_choices(measured->drift.against);
+      if (measured->gap) {
+        measured->gap->against = hidden_choices(measured->gap->against);
+      }
+    }
+  }
+  for (std::vector<std::string>* texts : {&report.problems, &report.notes}) {
+    std::ranges::transform(*texts, texts->begin(), with_references);
+  }
+  for (auto& [key, facts] : report.libraries) {
+    for (auto& [name, fact] : facts) {
+      fact = with_references(fact);
+    }
+  }
+}
 
 }  // namespace
 
@@ -225,6 +253,7 @@ void fields(Visit& visit, Result& result) {
   visit("incomplete", result.incomplete);
   visit("not_compared", result.not_compared);
   visit("replay", result.replay);
+  visit("replay_words", result.replay_words);
   visit("variance", result.variance);
   visit("explanation", result.explanation);
   visit.flatten("promise", result.measured);
@@ -310,6 +339,7 @@ std::string results_json(const Report& report) {
   return json_file(
       {{"format", kFormat},
        {"command", report.command},
+       {kByReferenceKey, true},
        {"seed", report.seed},
        {"kernel", report.forced_kernel},
        {"label", report.label},
@@ -355,6 +385,9 @@ Report read_results(const JsonValue& document) {
     if (const std::optional<JsonValue> limits = entry.find("limits")) {
       FieldReader{*limits}("growth", record.growth_limit);
     }
+  }
+  if (!document.find(kByReferenceKey)) {
+    hide_values(report);
   }
   return report;
 }

@@ -10,8 +10,9 @@
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
 #include "engine/ops/orders.h"
-#include "harness/check/reference_model.h"
+#include "harness/check/section_reference.h"
 #include "harness/support/home.h"
+#include "harness/support/process.h"
 #include "harness/trace/sketch.h"
 
 namespace lockstep {
@@ -74,6 +75,28 @@ Environment Environment::here() {
           .processor = processor_name(),
           .cores = available_cores(),
           .isas = cpu::supported_isas()};
+}
+
+std::optional<std::string> shared_replay(const ReplayWords& words) {
+  if (!words) {
+    return std::nullopt;
+  }
+  std::vector<std::string> quoted;
+  for (const std::string& word : *words) {
+    quoted.push_back(word == "$PROMPT" || word == "$TOKENS" ? '"' + word + '"'
+                                                            : shell_join({word}));
+  }
+  return join(quoted, " ");
+}
+
+void Result::set_replay(std::vector<std::string> words) {
+  replay = shell_join(words);
+  for (size_t index = 1; index < words.size(); ++index) {
+    if (const std::string& flag = words[index - 1]; flag == "--prompt" || flag == "--tokens") {
+      words[index] = flag == "--prompt" ? "$PROMPT" : "$TOKENS";
+    }
+  }
+  replay_words = std::move(words);
 }
 
 void Result::check(CheckKind kind, const std::string& failure) {

@@ -233,6 +233,12 @@ struct ExplanationLink {
   std::string verdict;
 };
 
+/// A replay command without its input: "$PROMPT" or "$TOKENS" stands in its place.
+using ReplayWords = std::optional<std::vector<std::string>>;
+
+/// As a shell would read it, with those two as variables.
+std::optional<std::string> shared_replay(const ReplayWords& words);
+
 struct Result {
   std::string case_name;
   std::string subject;
@@ -242,6 +248,7 @@ struct Result {
   Status status = Status::kSkipped;
   std::optional<std::string> reason;
   std::optional<std::string> replay;
+  ReplayWords replay_words;
   std::optional<Measurements> measured;
   std::optional<VarianceNote> variance;
   std::optional<ExplanationLink> explanation;
@@ -250,6 +257,7 @@ struct Result {
   /// Of a result that passed: what it could not be compared with.
   std::optional<std::string> not_compared;
 
+  void set_replay(std::vector<std::string> words);
   /// Records a check of a setup that ran. `failure` is empty if it passed.
   void check(CheckKind kind, const std::string& failure);
   /// The failed checks that no known variance excuses.

@@ -63,7 +63,4 @@ std::map<std::string, FamilyOverview> overview_of(const Report& report);
 /// problems is one more failed test.
 std::string junit_xml(const Report& report, std::vector<std::string> complaints = {});
 
-/// A replay command of this run, with $PROMPT or $TOKENS for an input that it quotes.
-std::string without_input(std::string replay, const Report& report);
-
 }  // namespace lockstep

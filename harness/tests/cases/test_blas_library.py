@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from program import (
     CHECK_FAILED,
@@ -48,6 +49,22 @@ def test_openblas_is_recorded_with_its_version_core_and_threads():
     assert facts["version"][0].isdigit()
     assert facts["core"] in facts["configuration"]
     assert report["results"][0]["state"]["library threads"] == "1"
+
+
+def test_so_is_the_openblas_of_numpy_which_has_other_names_and_64_bit_integers():
+    (library,) = Path(np.__file__).parents[1].glob("numpy.libs/libscipy_openblas64_*")
+    flags = ("--backend", "blas", "--blas-library", library, "-t", 2)
+    report = lockstep_json("run", write_cases(MATMUL, MODEL), *flags)
+    (facts,) = report["environment"]["libraries"].values()
+    assert (facts["library"], "USE64BITINT" in facts["configuration"]) == ("OpenBLAS", True)
+    assert report["results"][0]["state"]["library threads"] == "2"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_threads_reach_blis(threads):
+    flags = ("--backend", "blas", "--blas-library", "libblis.so.4", "-t", threads)
+    report = lockstep_json("run", write_cases(MATMUL), *flags)
+    assert report["results"][0]["state"]["library threads"] == str(threads)
 
 
 @pytest.mark.parametrize("behaviour", ["one_percent", "dropped_tail", "unwritten"])

@@ -34,6 +34,12 @@ def test_its_end_is_status_1_and_one_line_and_leaves_no_file(cblas, command, beh
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_so_is_a_hang(cblas, command):
+    assert "hung" in complaint(*on(cblas("hang"), command), "--timeout", 1, status=CHECK_FAILED)
+    assert not list(Path().iterdir())
+
+
 @pytest.mark.parametrize("command", [*COMMANDS, *CASES])
 def test_what_it_prints_goes_to_stderr(cblas, command):
     done = lockstep(*on(cblas("chatty"), command), "--json")

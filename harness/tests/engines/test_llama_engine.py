@@ -20,6 +20,8 @@ from program import (
 )
 
 from lockstep.trace import read_trace
+from outside.checkpoint import random_weights, write_checkpoint
+from outside.models import MODELS
 
 ADAPTER = PROGRAM.with_name("lockstep-llama.cpp")
 LLAMA = {"engine": "llama.cpp", "threads": 1}
@@ -299,9 +301,7 @@ def test_every_scenario_plays_and_keeps_its_cache(unified):
     assert report["summary"]["passed"] == len(kinds)
     for result in report["results"]:
         assert result["drift"]["relative"] < 0.05
-        assert unified == "off" or {"state", "bound"} <= {
-            check["name"] for check in result["checks"]
-        }
+        assert {"state", "bound", "layer"} <= {check["name"] for check in result["checks"]}
 
 
 def test_a_state_that_comes_back_wrong_is_a_bug(faults):
@@ -319,3 +319,49 @@ def test_its_shift_scales_the_keys_of_a_yarn_model():
     case = {"model": "synth:tiny-yarn", "scenario": "shift", "prompt_tokens": 20, "shifts": 2}
     report = lockstep_json("run", write_cases(case, setups=LLAMA | {"batch": 4}), status=1)
     assert report["results"][0]["reason"].startswith("state:")
+
+
+def test_sequences_with_caches_of_their_own_show_their_nodes_however_the_batch_is_cut(faults):
+    Path("prompts.jsonl").write_text("".join(f"{list(range(n, 3 * n))}\n" for n in (4, 9, 6)))
+    words = ("sweep", "-m", "synth:tiny", "--type", "q8_0", "-f", "prompts.jsonl", "-b", 38)
+    report = lockstep_json(*words, *flags_of(LLAMA), "-fa", "on,off", "--every-node")
+    assert [result["reference"]["layers"] for result in report["results"]] == [3, 3]
+    wrong = lockstep_json(*words, *flags_of(LLAMA | faults("heads")), "-fa", "on", status=1)
+    assert wrong["results"][0]["reason"].startswith("bound:")
+
+
+def test_a_variable_that_only_its_programs_read_is_refused():
+    words = ("-m", "synth:tiny", "--engine", "llama.cpp", "--env.LLAMA_ARG_FLASH_ATTN", "0,1")
+    assert "no effect" in complaint("sweep", *words)
+
+
+def test_backends_that_lie_beside_its_programs_are_loaded(llama_prefix):
+    Path("moved/bin").mkdir(parents=True)
+    for folder in ("include", "lib"):
+        Path("moved", folder).symlink_to(Path(llama_prefix, folder))
+    source = '#include <stdio.h>\nint ggml_backend_score() { return !fopen("loaded", "w"); }'
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "moved/bin/libggml-cpu-mine.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    lockstep("adapter", "moved", "-o", "adapter")
+    assert Path("loaded").exists()
+
+
+def unloadable_models():
+    config = MODELS["qwen2"] | {"head_dim": 32}
+    yield config, random_weights(config)
+    dense = random_weights(MODELS["qwen3"])
+    biased = [name for name in dense if "self_attn" in name and "_proj" in name]
+    biases = {name.replace("weight", "bias"): dense[name][:, 0].copy() for name in biased}
+    yield MODELS["qwen3"] | {"attention_bias": True}, dense | biases
+    sparse = random_weights(MODELS["qwen3moe"])
+    mixed = {name: values for name, values in sparse.items() if "layers.0." not in name}
+    mixed |= {name: values for name, values in dense.items() if "layers.0." in name}
+    yield MODELS["qwen3moe"] | {"mlp_only_layers": [0]}, mixed
+
+
+def test_convert_says_when_it_will_not_load_the_file():
+    for config, weights in unloadable_models():
+        folder = write_checkpoint(Path(config["model_type"]), config, weights)
+        assert "will not load" in lockstep("convert", "-m", folder, "-o", "model.gguf").stderr
+        words = ("-m", "model.gguf", "--tokens", "1,2,3", "--engine", "llama.cpp", "-b", 1)
+        assert "did not load it" in complaint("sweep", *words, status=MACHINE_LACKS)

@@ -69,7 +69,8 @@ def test_a_case_with_its_goldens_and_nights_from_before_references_still_runs(mo
     lockstep("nightly", *FROZEN, "--history", "nights")
     reference = report["results"][0]["setup"]["env.ACCESS"]
     for path in Path().rglob("*.json"):
-        path.write_text(path.read_text().replace(reference, "logits"))
+        text = path.read_text().replace(reference, "logits")
+        path.write_text(re.sub(r'.*"secrets_by_reference".*\n', "", text))
     monkeypatch.delenv("ACCESS")
     changes = lockstep_json("nightly", *FROZEN, "--history", "nights", "--strict")
     assert (changes["same_bits"], changes["changes"]) == (1, [])
@@ -125,3 +126,54 @@ def test_a_night_holds_weights_only_if_asked(flags, install):
     changes = lockstep_json("nightly", *words, status=CHECK_FAILED)
     assert change_of(changes, "new_failure", "tiny")["explanation"]["verdict"] == "bug"
     assert bool(list(Path("nights").rglob("*.safetensors"))) == bool(flags)
+
+
+def wrapped_engine(edit):
+    """The numpy engine, with its answers passed through a `sed` command."""
+    program = ENGINE.removeprefix("exec:")
+    Path("engine").write_text(f'#!/bin/sh\n{program} | sed -u "{edit}"\n')
+    Path("engine").chmod(0o755)
+    return (*SWEEP[:-1], "exec:./engine")
+
+
+def test_the_facts_of_an_engine_lose_secrets_and_still_tell_them_apart(monkeypatch):
+    facts = r"\"mode\": \"$KEY $HF_TOKEN $PYTHON_VERSION $PWD\", "
+    sweep = wrapped_engine(rf"/protocol/s|\"facts\": {{|&{facts}|")
+    monkeypatch.setenv("PYTHON_VERSION", "3.11.7")
+    keys = set()
+    for token in ("hf_MADEUP1", "hf_MADEUP2"):
+        monkeypatch.setenv("HF_TOKEN", token)
+        frozen = ("--save-case", f"{len(keys)}.json", "--golden", "goldens", "--out", "results")
+        report = lockstep_json(*sweep, "--env.KEY", "MADEUP3", *frozen)
+        ((key, stated),) = report["environment"]["libraries"].items()
+        assert re.fullmatch(rf"secret-\w+ secret-\w+ 3.11.7 {Path.cwd()}", stated["mode"])
+        keys.add(key)
+    assert len(keys) == 2
+    shutil.move("engine", "../engine")
+    assert "madeup" not in everything_stored().lower()
+
+
+@pytest.mark.parametrize(
+    ("said", "stored"),
+    [("bad: 401, 402, 403, 404, 405, 406.", "bad: [tokens]."), ("shape (1, 2, 3, 4)",) * 2],
+)
+def test_token_ids_that_an_engine_quotes_are_left_out(said, stored):
+    sweep = wrapped_engine(rf"s|.*protocol.*|{{\"failed\": \"{said}\"}}|")
+    assert lockstep_json(*sweep, status=CHECK_FAILED)["results"][0]["reason"].endswith(stored)
+
+
+def test_a_secret_of_an_older_night_stays_out_of_the_next_ones():
+    setups = {"engine": ENGINE, "batch": 4, "env.KEY": ["1", "MADEUP1"]}
+    case = (write_cases(MODEL, setups=setups), "--golden", "goldens")
+    night = ("nightly", *case, "--history", "nights")
+    lockstep("golden", "update", *case)
+    lockstep(*night)
+    (older,) = Path("nights").glob("2*")
+    for path in older.glob("*.json"):
+        text = re.sub(r"secret-\w{6}", "MADEUP1", path.read_text())
+        path.write_text(re.sub(r'.*"secrets_by_reference".*\n', "", text))
+    write_cases(MODEL, setups=setups | {"env.KEY": "1"})
+    changes = lockstep_json(*night, status=CHECK_FAILED)
+    assert "env.KEY=secret-" in change_of(changes, "coverage_lost", "tiny")["family"]
+    shutil.rmtree(older)
+    assert "MADEUP" not in everything_stored()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from gguf_files import llama_tensors, write_llama
 from program import MACHINE_LACKS, complaint, lockstep, logits_digest
+from vocabularies import byte_level, write_folder
 
 TOKENS = [3, 1, 4, 1, 5]
 COMMIT = "c0ffee" + "0" * 34
@@ -108,3 +109,17 @@ def test_a_file_that_the_repository_lacks_is_answered_with_those_it_has():
 )
 def test_a_malformed_name_is_refused(name):
     assert "hf:OWNER/NAME/FILE.gguf" in complaint("logits", "-m", f"hf:{name}", "--tokens", 1)
+
+
+def test_a_snapshot_is_whole_only_if_its_settings_are_there_or_known_to_be_absent(monkeypatch):
+    snapshot = Path("cache/models--owner--name/snapshots", COMMIT)
+    snapshot.parent.mkdir(parents=True)
+    write_folder(snapshot, byte_level("qwen2"))
+    (snapshot / "generation_config.json").unlink(missing_ok=True)
+    words = ("logits", "-m", f"hf:owner/name@{COMMIT}", "--tokens", 1)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "generation_config.json" in complaint(*words, status=MACHINE_LACKS)
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    lockstep(*words)
+    monkeypatch.setenv("LOCKSTEP_PYTHON", "false")
+    lockstep(*words)

@@ -138,7 +138,6 @@ def folder(name, **changes):
         ("llama", {"rope_scaling": {"type": "linear"}}, "rope_scaling/factor: expected a positive"),
         ("llama", {"rope_scaling": {"type": "yarn", "factor": 0}}, "rope_scaling/factor"),
         ("llama", {"rope_theta": 0}, "rope_theta: expected a positive number"),
-        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("qwen2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, "use_sliding_window"),
         ("llama", {"is_causal": False}, "is_causal"),
@@ -256,3 +255,36 @@ def test_token_ids_generate_without_a_tokenizer():
     assert printed.keys() == {"tokens"}
     assert printed["tokens"][0] == logits("model.gguf", [1, 2])[-1].argmax()
     assert lockstep(*words).stdout.strip() == ",".join(map(str, printed["tokens"]))
+
+
+def test_ministral_runs_as_far_as_all_its_layers_see_the_same_keys():
+    window = MODELS["mistral"]["sliding_window"]
+    tokens = random_tokens(window + 9, MODELS["mistral"]["vocab_size"])
+    with_window = logits_digest(folder("mistral"), tokens)
+    without = logits_digest(folder("mistral", sliding_window=None), tokens)
+    within = logits_digest(folder("mistral"), tokens[:window])
+
+    def ministral(*kinds):
+        types = [f"{kind}_attention" for kind in kinds]
+        return folder("mistral", model_type="ministral", layer_types=types)
+
+    assert logits_digest(ministral("sliding", "sliding"), tokens) == with_window != without
+    assert logits_digest(ministral("full", "full"), tokens) == without
+    mixed = ministral("full", "sliding")
+    assert logits_digest(mixed, tokens[:window]) == within
+    assert "context" in complaint("logits", "-m", mixed, "--tokens", ",".join(map(str, tokens)))
+
+
+def test_fused_queries_keys_and_values_are_the_same_model():
+    random = np.random.default_rng(1)
+    apart, fused = dict(TENSORS), dict(TENSORS)
+    for layer in range(LAYERS):
+        names = [f"blk.{layer}.attn_{part}" for part in "qkv"]
+        for name, rows in zip(names, (WIDTH, WIDTH // 3, WIDTH // 3), strict=True):
+            apart[f"{name}.weight"] = fused.pop(f"{name}.weight")[:rows]
+            apart[f"{name}.bias"] = random.normal(size=rows).astype(np.float32)
+        for kind in ("weight", "bias"):
+            parts = [apart[f"{name}.{kind}"] for name in names]
+            fused[f"blk.{layer}.attn_qkv.{kind}"] = np.concatenate(parts)
+    keys = {"attention.head_count_kv": 1}
+    assert digest(keys, fused) == digest(keys, apart)

@@ -175,7 +175,7 @@ def test_a_tokenizer_model_that_is_cut_short_is_refused():
 
 @pytest.mark.parametrize(
     ("model", "known"),
-    [("t5", "(known: gpt2, llama"), ("gpt2", "(known: gpt-2, smollm, llama-bpe, qwen2, tekken")],
+    [("t5", "(known: gpt2, llama"), ("gpt2", "(known: gpt-2, smollm, llama-bpe, smaug-bpe")],
 )
 def test_an_unknown_tokenizer_is_refused_and_its_model_runs_on_ids(model, known):
     def add_keys(writer):

@@ -50,12 +50,16 @@ def test_it_passes_on_a_model_that_we_cannot_run(model, precision, seed):
     sweep_passes(model, precision, LEVELS[(seed + 1) % 3], seed, readable=False)
 
 
+@every_model
 @every_precision
-def test_the_logits_are_followed_through_many_shifts(precision):
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 1)) for seed in range(10)]
+)
+def test_the_logits_are_followed_through_many_shifts(model, precision, seed):
     setups = {"engine": ENGINE, "env.ACCESS": "logits", "batch": 8, "engine.precision": precision}
     case = {"scenario": "shift", "shifts": 5, "prompt_tokens": 20, "repeat": False}
-    model = {"model": DENSE, "type": model_words(DENSE, precision)[-1]}
-    (result,) = lockstep_json("run", write_cases(case | model, setups=setups))["results"]
+    case |= {"name": f"seed-{seed}", "model": model, "type": model_words(model, precision)[-1]}
+    (result,) = lockstep_json("run", write_cases(case, setups=setups))["results"]
     assert result["reference"]["logits_ratio"] > 0
 
 

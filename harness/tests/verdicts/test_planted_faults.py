@@ -4,6 +4,7 @@ import pytest
 from planted import (
     DENSE,
     ENGINE,
+    EXPERTS,
     FAULTS,
     LEVELS,
     PRECISIONS,
@@ -28,6 +29,15 @@ def failure_of(*words, batches="1,96"):
     assert (right["status"], wrong["status"]) == ("passed", "failed")
     assert wrong["drift"]["verdict"] in {"bug", "unexplained"}
     return wrong["reason"]
+
+
+def statuses_of(model, scenario, fault, level):
+    """Of a scenario without and with a fault."""
+    setups = {"engine": ENGINE, "env.ACCESS": level, "batch": 8, "engine.layer": "1"}
+    case = {"model": model, "prompt_tokens": 20, "new_tokens": 6, "repeat": False} | scenario
+    file = write_cases(case, setups=setups | {"engine.fault": ["none", fault]})
+    report = lockstep_json("run", file, status=CHECK_FAILED)
+    return [result["status"] for result in report["results"]]
 
 
 def explained(fault, level, seed, /, **options):
@@ -235,9 +245,23 @@ def test_a_race_fails_a_sweep(level):
         ({"scenario": "shift", "shifts": 2}, "overshifted"),
     ],
 )
-def test_wrong_cached_state_in_a_later_layer_fails_and_right_state_passes(scenario, fault, level):
-    setups = {"engine": ENGINE, "env.ACCESS": level, "batch": 8, "engine.layer": "1"}
-    case = {"model": DENSE, "prompt_tokens": 20, "new_tokens": 6, "repeat": False} | scenario
-    file = write_cases(case, setups=setups | {"engine.fault": ["none", fault]})
-    right, wrong = lockstep_json("run", file, status=CHECK_FAILED)["results"]
-    assert (right["status"], wrong["status"]) == ("passed", "failed")
+@pytest.mark.parametrize("model", [DENSE, EXPERTS])
+def test_wrong_cached_state_in_a_later_layer_fails_and_right_state_passes(
+    model, scenario, fault, level
+):
+    assert statuses_of(model, scenario, fault, level) == ["passed", "failed"]
+
+
+def test_so_does_a_wrong_shift_among_more_than_the_reference_can_follow():
+    scenario = {"scenario": "shift", "shifts": 70}
+    assert statuses_of(DENSE, scenario, "overshifted", "logits") == ["passed", "failed"]
+
+
+@every_level
+def test_a_wrong_shift_that_makes_no_drift_is_found_by_run_and_explain(level):
+    setups = {"engine": ENGINE, "env.ACCESS": level, "batch": 1, "engine.fault": "overshifted"}
+    case = {"model": DENSE, "scenario": "shift", "prompt_tokens": 20, "new_tokens": 6}
+    file = write_cases(case, setups=setups | {"engine.layer": "1"})
+    (result,) = lockstep_json("run", file, status=CHECK_FAILED)["results"]
+    assert result["drift"]["differing"] == 0
+    assert explain(file, status=CHECK_FAILED)["verdict"] in {"bug", "unexplained"}

@@ -12,9 +12,9 @@ from lockstep.history.trends import Trend, trends_of
 from lockstep.pages import data_tables
 from lockstep.pages.inputs import PageInputs
 from lockstep.pages.templates import render
+from lockstep.privacy.anonymiser import Anonymiser
+from lockstep.privacy.details import details_of
 from lockstep.privacy.public import public_changes, public_run, public_trend
-from lockstep.privacy.scrubber import Scrubber
-from lockstep.privacy.secrets import secrets_of
 from lockstep.results import backend_of
 
 
@@ -28,10 +28,10 @@ class Drawn:
 
 
 def draw_run(inputs: PageInputs) -> Drawn:
-    scrub = Scrubber(secrets_of(inputs.run, inputs.changes, inputs.nights))
-    run = public_run(inputs.run, scrub)
-    changes = inputs.changes and public_changes(inputs.changes, scrub)
-    trends = [public_trend(trend, scrub) for trend in trends_of(inputs.nights)]
+    hide = Anonymiser(details_of(inputs.run, inputs.changes, inputs.nights))
+    run = public_run(inputs.run, hide)
+    changes = inputs.changes and public_changes(inputs.changes, hide)
+    trends = [public_trend(trend, hide) for trend in trends_of(inputs.nights)]
     backends = backends_of(run)
     pictures = draw_all(
         gallery.trend_figures(trends)

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from lockstep.privacy.secrets import HOME
+from lockstep.privacy.details import HOME
 
 FOLDER = "\N{HORIZONTAL ELLIPSIS}"
 

@@ -1,7 +1,7 @@
 """Copies of a run, its changes and its trends that may be passed around.
 
 A backend's page and every figure are made from these copies alone, so that no template, figure or
-table has to remember to scrub.
+table has to remember what is private.
 """
 
 import re
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from lockstep.changes import Change, Changes, EnvironmentChange, Side
 from lockstep.history.trends import Mark, Trend
-from lockstep.privacy.scrubber import Scrubber
+from lockstep.privacy.anonymiser import Anonymiser
 from lockstep.results import Difference, Explained, Result, Run, Variance
 
 # Facts that a later version adds stay private until they are listed here.
@@ -21,131 +21,133 @@ _PUBLIC_FACTS = {
 _EXPLANATION_FOLDER = re.compile(r"explanations/[0-9a-f]+")
 
 
-def public_run(run: Run, scrub: Scrubber) -> Run:
+def public_run(run: Run, hide: Anonymiser) -> Run:
     return Run(
-        command=scrub.text(run.command),
-        seed=scrub.optional(run.seed),
+        command=hide.text(run.command),
+        seed=hide.optional(run.seed),
         label=None,
         directory=None,
         shard=run.shard,
-        machines=tuple(_machine(facts, scrub) for facts in run.machines),
-        environment=_machine(run.environment, scrub),
-        libraries={scrub.name(key): _facts(facts, scrub) for key, facts in run.libraries.items()},
+        machines=tuple(_machine(facts, hide) for facts in run.machines),
+        environment=_machine(run.environment, hide),
+        libraries={hide.name(key): _facts(facts, hide) for key, facts in run.libraries.items()},
         summary=replace(
             run.summary,
-            problems=tuple(map(scrub.text, run.summary.problems)),
-            notes=tuple(map(scrub.text, run.summary.notes)),
+            problems=tuple(map(hide.text, run.summary.problems)),
+            notes=tuple(map(hide.text, run.summary.notes)),
         ),
-        kernels={scrub.text(name): count for name, count in run.kernels.items()},
+        kernels={hide.text(name): count for name, count in run.kernels.items()},
         standings=None,
         questions=(),
-        results=tuple(_result(result, scrub) for result in run.results),
+        results=tuple(_result(result, hide) for result in run.results),
     )
 
 
-def public_changes(changes: Changes, scrub: Scrubber) -> Changes:
+def public_changes(changes: Changes, hide: Anonymiser) -> Changes:
     """A side keeps its date alone: its name may be a folder's, and its label a host's."""
     return replace(
         changes,
-        command=scrub.text(changes.command),
-        old=changes.old and Side("", scrub.text(changes.old.date), None),
-        new=Side("", scrub.text(changes.new.date), None),
-        problems=tuple(map(scrub.text, changes.problems)),
-        notes=tuple(map(scrub.text, changes.notes)),
-        environment=tuple(_environment_change(change, scrub) for change in changes.environment),
-        entries=tuple(_change(change, scrub) for change in changes.entries),
+        command=hide.text(changes.command),
+        old=changes.old and Side("", hide.text(changes.old.date), None),
+        new=Side("", hide.text(changes.new.date), None),
+        problems=tuple(map(hide.text, changes.problems)),
+        notes=tuple(map(hide.text, changes.notes)),
+        environment=tuple(_environment_change(change, hide) for change in changes.environment),
+        entries=tuple(_change(change, hide) for change in changes.entries),
     )
 
 
-def public_trend(trend: Trend, scrub: Scrubber) -> Trend:
+def public_trend(trend: Trend, hide: Anonymiser) -> Trend:
     return Trend(
-        backend=scrub.family(trend.backend),
-        dates=list(map(scrub.text, trend.dates)),
-        families={scrub.family(name): nights for name, nights in trend.families.items()},
+        backend=hide.family(trend.backend),
+        dates=list(map(hide.text, trend.dates)),
+        families={hide.family(name): nights for name, nights in trend.families.items()},
         marks=[
-            Mark(mark.night, [_environment_change(change, scrub) for change in mark.changes])
+            Mark(mark.night, [_environment_change(change, hide) for change in mark.changes])
             for mark in trend.marks
         ],
     )
 
 
-def _facts(facts: Mapping[str, str], scrub: Scrubber) -> dict[str, str]:
-    return {scrub.text(name): scrub.text(value) for name, value in facts.items()}
+def _facts(facts: Mapping[str, str], hide: Anonymiser) -> dict[str, str]:
+    return {hide.text(name): hide.text(value) for name, value in facts.items()}
 
 
-def _machine(facts: Mapping[str, str], scrub: Scrubber) -> dict[str, str]:
-    return {name: scrub.text(value) for name, value in facts.items() if name in _PUBLIC_FACTS}
+def _machine(facts: Mapping[str, str], hide: Anonymiser) -> dict[str, str]:
+    return {name: hide.text(value) for name, value in facts.items() if name in _PUBLIC_FACTS}
 
 
-def _result(result: Result, scrub: Scrubber) -> Result:
+def _result(result: Result, hide: Anonymiser) -> Result:
     variance, bound, golden, given = result.variance, result.bound, result.golden, result.input
     return replace(
         result,
-        case=scrub.name(result.case),
-        subject=scrub.text(result.subject),
+        case=hide.name(result.case),
+        subject=hide.text(result.subject),
         setup={
-            axis: scrub.text(f"{axis}={value}").partition("=")[2]
+            axis: hide.text(f"{axis}={value}").partition("=")[2]
             for axis, value in result.setup.items()
         },
-        family=scrub.family(result.family),
-        reason=scrub.text(result.reason),
-        replay=result.replay and scrub.command(result.replay),
-        explanation=_explained(result.explanation, scrub),
-        variance=variance and Variance(scrub.text(variance.reason), scrub.text(variance.date)),
-        environment=result.environment and scrub.name(result.environment),
-        state=_facts(result.state, scrub),
-        kernels=tuple(map(scrub.text, result.kernels)),
+        family=hide.family(result.family),
+        reason=hide.text(result.reason),
+        replay=hide.command(result.replay_words),
+        replay_words=(),
+        explanation=_explained(result.explanation, hide),
+        variance=variance and Variance(hide.text(variance.reason), hide.text(variance.date)),
+        environment=result.environment and hide.name(result.environment),
+        state=_facts(result.state, hide),
+        kernels=tuple(map(hide.text, result.kernels)),
         checks=tuple(
-            replace(check, name=scrub.text(check.name), detail=scrub.text(check.detail))
+            replace(check, name=hide.text(check.name), detail=hide.text(check.detail))
             for check in result.checks
             if not check.passed
         ),
-        drift=_difference(result.drift, scrub),
-        gap=_difference(result.gap, scrub),
-        accuracy=_difference(result.accuracy, scrub),
-        bound=replace(bound, node=scrub.text(bound.node)) if bound and bound.node else bound,
+        drift=_difference(result.drift, hide),
+        gap=_difference(result.gap, hide),
+        accuracy=_difference(result.accuracy, hide),
+        bound=replace(bound, node=hide.text(bound.node)) if bound and bound.node else bound,
         golden=golden
         and replace(
             golden,
-            environment=golden.environment and scrub.name(golden.environment),
-            reason=scrub.optional(golden.reason),
+            environment=golden.environment and hide.name(golden.environment),
+            reason=hide.optional(golden.reason),
         ),
-        input=given and replace(given, model=scrub.text(given.model)),
+        input=given and replace(given, model=hide.text(given.model)),
     )
 
 
-def _difference(difference: Difference | None, scrub: Scrubber) -> Difference | None:
-    if difference is None or scrub.text(difference.against) == difference.against:
+def _difference(difference: Difference | None, hide: Anonymiser) -> Difference | None:
+    if difference is None or hide.text(difference.against) == difference.against:
         return difference
-    return replace(difference, against=scrub.text(difference.against))
+    return replace(difference, against=hide.text(difference.against))
 
 
-def _explained(explanation: Explained | None, scrub: Scrubber) -> Explained | None:
+def _explained(explanation: Explained | None, hide: Anonymiser) -> Explained | None:
     if explanation is None:
         return None
     numbered = _EXPLANATION_FOLDER.fullmatch(explanation.folder or "")
-    return Explained(explanation.folder if numbered else None, scrub.text(explanation.verdict))
+    return Explained(explanation.folder if numbered else None, hide.text(explanation.verdict))
 
 
-def _environment_change(change: EnvironmentChange, scrub: Scrubber) -> EnvironmentChange:
+def _environment_change(change: EnvironmentChange, hide: Anonymiser) -> EnvironmentChange:
     return EnvironmentChange(
-        what=scrub.text(change.what),
-        fact=scrub.text(change.fact),
-        before=scrub.text(change.before),
-        after=scrub.text(change.after),
-        backends=tuple(map(scrub.family, change.backends)),
+        what=hide.text(change.what),
+        fact=hide.text(change.fact),
+        before=hide.text(change.before),
+        after=hide.text(change.after),
+        backends=tuple(map(hide.family, change.backends)),
     )
 
 
-def _change(change: Change, scrub: Scrubber) -> Change:
+def _change(change: Change, hide: Anonymiser) -> Change:
     return replace(
         change,
-        case=scrub.name(change.case),
-        family=scrub.family(change.family),
-        setup=scrub.optional(change.setup),
-        detail=scrub.text(change.detail),
-        since=scrub.optional(change.since),
-        accepted=scrub.optional(change.accepted),
-        replay=scrub.command(change.replay),
-        explanation=_explained(change.explanation, scrub),
+        case=hide.name(change.case),
+        family=hide.family(change.family),
+        setup=hide.optional(change.setup),
+        detail=hide.text(change.detail),
+        since=hide.optional(change.since),
+        accepted=hide.optional(change.accepted),
+        replay=hide.command(change.replay_words),
+        replay_words=(),
+        explanation=_explained(change.explanation, hide),
     )

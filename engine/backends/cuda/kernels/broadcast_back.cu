@@ -32,7 +32,7 @@ void sum_terms(const KernelCall& call, const TensorView& terms, const Shape& sha
                    });
 }
 
-__global__ void __launch_bounds__(kWarp* kMostRowWarps, 4)
+__global__ void __launch_bounds__(kWarp* kMostRowWarps, 3)
     row_sums_kernel(int64_t rows, View input, float* sums) {
   for_each_task(rows, [&](int64_t row) {
     const auto x = input.row<const float>(row);
