@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "engine/math/random.h"
@@ -166,26 +167,29 @@ class SequenceRecorder {
 }  // namespace
 
 std::vector<TraceRow> last_tokens_after_shifts(const Workload& workload, const Side& side) {
-  std::map<int32_t, std::optional<TraceRow>> by_request;
+  std::map<std::pair<int64_t, int32_t>, TraceRow> last;  // By pass and request.
+  std::set<std::pair<int64_t, int32_t>> shifted;
+  int64_t pass = 0;
   const auto follow = [&](const RunStep& step) {
+    pass += step.starts_pass ? 1 : 0;
     if (step.action->kind == kShift) {
-      by_request.try_emplace(step.action->request);
+      shifted.emplace(pass, step.action->request);
     }
     for (const TraceRow& token : step.trace.tokens) {
-      if (by_request.contains(token.sequence)) {
-        by_request[token.sequence] = token;
+      if (shifted.contains({pass, token.sequence})) {
+        last[{pass, token.sequence}] = token;
       }
     }
     return true;
   };
+  RunRequest request;
+  request.on_step = follow;
   if (workload.script->has(kShift)) {
-    run(workload, side, {.on_step = follow});
+    run(workload, side, request);
   }
   std::vector<TraceRow> tokens;
-  for (const auto& [request, last] : by_request) {
-    if (last) {
-      tokens.push_back(*last);
-    }
+  for (const auto& [place, token] : last) {
+    tokens.push_back(token);
   }
   return tokens;
 }
