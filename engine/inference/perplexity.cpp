@@ -65,9 +65,17 @@ ChunkedText::ChunkedText(std::span<const std::vector<Token>> sequences) : is_of_
   }
 }
 
+int64_t ChunkedText::longest() const {
+  int64_t longest = 0;
+  for (int64_t chunk = 1; chunk < chunks(); ++chunk) {
+    longest = size_of(chunk) > size_of(longest) ? chunk : longest;
+  }
+  return longest;
+}
+
 int64_t ChunkedText::chunks_per_batch(int64_t batch) const {
   const int64_t usual_size = std::ssize(tokens_) / chunks();
-  return min64(chunks(),
+  return min64(is_of_sequences_ ? min64(chunks(), kMostPrompts) : chunks(),
                static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(batch, usual_size))));
 }
 

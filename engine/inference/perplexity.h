@@ -47,6 +47,9 @@ class Perplexity {
   std::vector<Chunk> chunks_;
 };
 
+/// No more prompts than this share a cache, which is the most that llama.cpp takes.
+inline constexpr int64_t kMostPrompts = 256;
+
 class ChunkedText {
  public:
   /// Keeps whole chunks, at most `limit` unless that is zero. `bos` replaces the first token of
@@ -60,6 +63,8 @@ class ChunkedText {
 
   int64_t chunks() const { return std::ssize(starts_) - 1; }
   int64_t size_of(int64_t chunk) const { return starts_[chunk + 1] - starts_[chunk]; }
+  /// The first of the longest chunks.
+  int64_t longest() const;
   std::span<const Token> tokens() const { return tokens_; }
   bool is_of_sequences() const { return is_of_sequences_; }
 

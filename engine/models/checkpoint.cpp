@@ -49,18 +49,25 @@ bool is_harmless_key(std::string_view key) {
                                                            "max_window_layers",
                                                            "mlp_only_layers",
                                                            "n_ctx",
+                                                           "output_attentions",
+                                                           "output_hidden_states",
+                                                           "output_past",
+                                                           "output_router_logits",
+                                                           "output_scores",
                                                            "pretraining_tp",
                                                            "problem_type",
                                                            "reorder_and_upcast_attn",
                                                            "return_dict",
                                                            "rope_interleaved",
+                                                           "router_aux_loss_coef",
+                                                           "router_jitter_noise",
                                                            "sliding_window",
                                                            "task_specific_params",
                                                            "torch_dtype",
                                                            "use_cache",
                                                            "use_sliding_window"});
-  constexpr auto kStarts = std::to_array<std::string_view>(
-      {"_", "output_", "router_", "summary_", "transformers", "unsloth"});
+  constexpr auto kStarts =
+      std::to_array<std::string_view>({"_", "summary_", "transformers", "unsloth"});
   constexpr auto kEnds = std::to_array<std::string_view>({"_token_id", "dropout", "_pdrop"});
   return std::ranges::count(kWhole, key) > 0 ||
          std::ranges::any_of(kStarts,
@@ -87,15 +94,33 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
         printable(text("quantization_config/quant_method", "an unnamed method")));
   }
   expect("is_causal", {"true"});
-  expect("transformers_weights", {R"("model.safetensors")", R"("model.safetensors.index.json")"});
-  for (auto& [name, tensor] : read_safetensors_folder(folder)) {
-    stored_.emplace(without_prefix(name), std::move(tensor));
+  for (const char* key : {"configuration_files", "per_layer_config"}) {
+    if (has_members(key)) {
+      refuse_value(key, "nothing (settings that override config.json's own are not supported)");
+    }
+  }
+  std::error_code ignored;
+  if (exists(folder / "adapter_config.json", ignored)) {
+    refuse(
+        "{}: it has an adapter, which transformers would apply; merge it into the weights, or "
+        "remove adapter_config.json",
+        folder.string());
+  }
+  expect("transformers_weights",
+         {exists(folder / "model.safetensors", ignored) ? R"("model.safetensors")"
+                                                        : R"("model.safetensors.index.json")"});
+  for (const auto& [name, tensor] : read_safetensors_folder(folder)) {
+    const auto [entry, is_new] = stored_.try_emplace(without_prefix(name), tensor);
+    if (!is_new && !same_content(entry->second, tensor)) {
+      refuse("{}: tensor {} is stored twice, with other values", folder.string(),
+             printable(entry->first));
+    }
   }
 }
 
 Checkpoint::~Checkpoint() = default;
 
-const nlohmann::json* Checkpoint::find(const std::string& key) const {
+const nlohmann::json* Checkpoint::find_even_null(const std::string& key) const {
   asked_.insert(key);
   const nlohmann::json* value = config_.get();
   for (const std::string& part : split(key, '/')) {
@@ -104,7 +129,12 @@ const nlohmann::json* Checkpoint::find(const std::string& key) const {
     }
     value = &value->at(part);
   }
-  return value->is_null() ? nullptr : value;
+  return value;
+}
+
+const nlohmann::json* Checkpoint::find(const std::string& key) const {
+  const nlohmann::json* value = find_even_null(key);
+  return value == nullptr || value->is_null() ? nullptr : value;
 }
 
 void Checkpoint::refuse_value(const std::string& key, std::string_view expected) const {
@@ -143,11 +173,6 @@ float Checkpoint::positive(const std::string& key, std::optional<float> fallback
 bool Checkpoint::has_members(const std::string& key) const {
   const nlohmann::json* value = find(key);
   return value != nullptr && !(value->is_object() && value->empty());
-}
-
-bool Checkpoint::mentions(const std::string& key) const {
-  asked_.insert(key);
-  return config_->contains(key);
 }
 
 bool Checkpoint::flag(const std::string& key, bool fallback) const {
@@ -235,17 +260,18 @@ void Checkpoint::drop_biases(std::string_view part) {
 std::vector<std::string> Checkpoint::warnings() const {
   std::vector<std::string> unused;
   for (const auto& [key, value] : config_->items()) {
-    if (!value.is_null() && !asked_.contains(key) && !is_harmless_key(key)) {
-      unused.push_back(printable(key));
-    } else if (value.is_object() && key == "rope_scaling") {
-      for (const auto& member : value.items()) {
-        if (!asked_.contains(key + "/" + member.key())) {
-          unused.push_back(printable(key + "/" + member.key()));
+    if (value.is_object() && key.starts_with("rope_")) {
+      for (const auto& [member, setting] : value.items()) {
+        if (!setting.is_null() && setting != "default" &&
+            !asked_.contains(fmt::format("{}/{}", key, member))) {
+          unused.push_back(printable(fmt::format("{}/{}", key, member)));
         }
       }
+    } else if (!value.is_null() && !asked_.contains(key) && !is_harmless_key(key)) {
+      unused.push_back(printable(key));
     }
   }
-  std::vector<std::string> all;
+  std::vector<std::string> all = warnings_;
   if (!unused.empty()) {
     all.push_back("these keys of config.json were not used: " + join(unused));
   }

@@ -34,8 +34,8 @@ class Checkpoint {
   bool has_value(const std::string& key) const { return find(key) != nullptr; }
   /// The same, but an empty object counts as absent too.
   bool has_members(const std::string& key) const;
-  /// Whether a key of the top level is there, even as null, which may mean other than its default.
-  bool mentions(const std::string& key) const;
+  /// Whether a key is there, even as null, which may mean other than its default.
+  bool mentions(const std::string& key) const { return find_even_null(key) != nullptr; }
   /// Refuses a value that is present and not among `supported`, which are given as JSON.
   void expect(const std::string& key, const std::vector<std::string>& supported) const;
   /// The same for each item of a list.
@@ -69,10 +69,12 @@ class Checkpoint {
 
   /// Refuses a tensor that nothing took: the model has parts that we would not run.
   TensorSources finish();
-  /// Of the dropped biases, and of the keys that nothing has asked for.
+  void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
+  /// Also of the dropped biases, and of the keys that nothing has asked for.
   std::vector<std::string> warnings() const;
 
  private:
+  const nlohmann::json* find_even_null(const std::string& key) const;
   const nlohmann::json* find(const std::string& key) const;
 
   std::filesystem::path folder_;
@@ -81,6 +83,7 @@ class Checkpoint {
   TensorSources taken_;
   mutable std::set<std::string> asked_;
   std::vector<std::string> dropped_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace lockstep

@@ -18,13 +18,16 @@ class RopeKeys {
       : checkpoint_(checkpoint),
         group_(checkpoint.has_members("rope_scaling") ? "rope_scaling" : "rope_parameters") {}
 
-  std::string operator()(const std::string& name) const {
-    for (const std::string& key : {group_ + "/" + name, "rope_parameters/" + name, name}) {
+  std::string operator()(const std::string& name) const { return group_ + "/" + name; }
+
+  /// For a setting that is no part of a scaling, and so outlasts one that a user has added.
+  std::string anywhere(const std::string& name) const {
+    for (const std::string& key : {(*this)(name), "rope_parameters/" + name, name}) {
       if (checkpoint_.has_value(key)) {
         return key;
       }
     }
-    return group_ + "/" + name;
+    return (*this)(name);
   }
 
   std::string type() const {
@@ -54,7 +57,9 @@ class RopeKeys {
 
 void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig& config) {
   RopeScaling& scaling = config.rope_scaling;
-  checkpoint.expect(key("truncate"), {"true"});
+  if (checkpoint.mentions(key("truncate")) && !checkpoint.flag(key("truncate"), false)) {
+    checkpoint.refuse_value(key("truncate"), "true (nothing else is supported)");
+  }
   scaling.kind = RopeScaling::Kind::kYarn;
   scaling.original_context = key.original_context(config.context);
   const auto original = static_cast<float>(scaling.original_context);
@@ -80,9 +85,18 @@ void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig&
 void import_rope(Checkpoint& checkpoint, ModelConfig& config) {
   const RopeKeys key(checkpoint);
   const std::string type = key.type();
-  checkpoint.expect(key("partial_rotary_factor"), {"1", "1.0"});
+  checkpoint.expect(key.anywhere("partial_rotary_factor"), {"1", "1.0"});
   config.rotary_dim = config.head_dim;
-  config.rope_base = checkpoint.positive(key("rope_theta"), config.rope_base);
+  const std::string base_key = key.anywhere("rope_theta");
+  const float top_level_base =
+      base_key == key("rope_theta") ? 0 : checkpoint.positive("rope_theta", config.rope_base);
+  config.rope_base = checkpoint.positive(base_key, config.rope_base);
+  if (top_level_base != 0 && top_level_base != config.rope_base) {
+    checkpoint.warn(
+        fmt::format("the RoPE base is {}, as in rope_parameters; transformers 5 takes {} instead, "
+                    "unless rope_theta is in rope_scaling too",
+                    config.rope_base, top_level_base));
+  }
 
   if (type == "linear") {
     config.rope_scaling = {RopeScaling::Kind::kLinear, checkpoint.positive(key("factor"))};
@@ -171,7 +185,8 @@ void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const Decod
     checkpoint.take(from + "self_attn.k_norm", to + "attn_k_norm");
   }
   checkpoint.take(from + "post_attention_layernorm", to + "ffn_norm");
-  if (config.experts > 0 && !checkpoint.holds(from + "mlp.gate_proj.weight")) {
+  if (config.experts > 0 && !checkpoint.lists("mlp_only_layers", std::to_string(layer)) &&
+      (layer + 1) % checkpoint.size("decoder_sparse_step", 1) == 0) {
     import_experts(checkpoint, config, from, to);
     return;
   }

@@ -57,6 +57,13 @@ ModelConfig import_config(const Checkpoint& checkpoint) {
   config.head_dim = config.hidden_size / config.heads;
   config.vocabulary = checkpoint.size("vocab_size");
   config.context = checkpoint.size("n_positions", 1024);
+  // Transformers takes these names for the same sizes, and prefers them.
+  for (const auto& [alias, size] : {std::pair("num_hidden_layers", config.layers),
+                                    {"hidden_size", config.hidden_size},
+                                    {"num_attention_heads", config.heads},
+                                    {"max_position_embeddings", config.context}}) {
+    checkpoint.expect(alias, {std::to_string(size)});
+  }
   config.epsilon = checkpoint.real("layer_norm_epsilon", 1e-5F);
   return config;
 }

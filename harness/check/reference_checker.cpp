@@ -37,7 +37,6 @@ std::vector<BatchToken> tokens_of_sequence(const Trace& trace) {
 
 /// Each shift costs the reference one more pass over a whole context.
 constexpr size_t kMostShifts = 64;
-constexpr size_t kShiftsInStead = 4;
 
 void add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& shared,
                           ReferenceModel& model) {
@@ -170,7 +169,7 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
       add_earlier_contexts(watched.shifts, *workload_.model, sequence.model);
     } else {
       // Its first shifts are checked in place of them all.
-      last_tokens.push_back(watched.shifts[kShiftsInStead].last);
+      last_tokens.push_back(watched.shifts[kMostShifts].last);
     }
     // Where tokens are drawn, the run that nothing watched may have drawn others.
     const Trace& plain = unwatched.tokens == rows ? unwatched : watched.trace;

@@ -1,7 +1,6 @@
 #include "harness/check/section_reference.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -34,97 +33,6 @@ Distance distance_of(std::span<const float> row, std::span<const float> truth, b
 
 Distance larger_of(const Distance& a, const Distance& b) {
   return {std::max(a.norm, b.norm), std::max(a.peak, b.peak)};
-}
-
-double log_of(double score) {
-  return std::log(std::max(score, 1e-300));
-}
-
-/// The experts by falling score.
-std::vector<int64_t> ranking(const oracle::Array& scores, int64_t token) {
-  std::vector<int64_t> experts = index_range(0, scores.width());
-  std::ranges::stable_sort(experts, std::greater<>(),
-                           [&](int64_t expert) { return scores.row(token)[expert]; });
-  return experts;
-}
-
-/// Leaves a router only these experts to choose, with their scores as they are.
-void force(std::span<const int64_t> experts, int64_t token, oracle::Array& scores) {
-  for (int64_t expert = 0; expert < scores.width(); ++expert) {
-    if (std::ranges::count(experts, expert) == 0) {
-      scores.values[token * scores.width() + expert] = -HUGE_VAL;
-    }
-  }
-}
-
-/// By token. Rounding moves the gap between two scores by so much about once in 10^8 times.
-std::vector<double> tie_margins(const oracle::Array& truth, const oracle::Array& imitated) {
-  constexpr double kDeviations = 8;
-  std::vector<double> margins(truth.rows());
-  for (int64_t token = 0; token < truth.rows(); ++token) {
-    double squares = 0;
-    for (int64_t expert = 0; expert < truth.width(); ++expert) {
-      squares +=
-          std::pow(log_of(imitated.row(token)[expert]) - log_of(truth.row(token)[expert]), 2);
-    }
-    margins[token] = kDeviations * std::sqrt(squares / static_cast<double>(truth.width()));
-  }
-  const double usual = quantile(margins, 0.5);
-  for (double& margin : margins) {
-    margin = std::max(margin, usual);
-  }
-  return margins;
-}
-
-using Choices = std::vector<std::vector<int64_t>>;
-
-/// Those that a near tie allows, the likeliest first.
-Choices other_choices(const Router& router, const oracle::Array& scores, int64_t token,
-                      const Allowance& allowance) {
-  constexpr int64_t kMostEachWay = 3;
-  const std::vector<int64_t> experts = ranking(scores, token);
-  const int64_t chosen = router.chosen();
-  const int64_t first = max64(chosen - kMostEachWay, 0);
-  const int64_t count = min64(chosen + kMostEachWay, scores.width()) - first;
-  std::multimap<double, std::vector<int64_t>> by_gap;
-  // A set bit takes that one of the `count` experts at the boundary. The first mask is the truth's.
-  for (uint32_t mask = 1U << (chosen - first); mask < 1U << count; ++mask) {
-    const auto score = [&](int64_t bit) { return log_of(scores.row(token)[experts[first + bit]]); };
-    if (std::popcount(mask) != chosen - first) {
-      continue;
-    }
-    const double gap = score(std::countr_one(mask)) - score(std::bit_width(mask) - 1);
-    if (gap < allowance.ties.at(router)[token]) {
-      std::vector<int64_t>& choice =
-          by_gap.emplace(gap, std::vector(experts.begin(), experts.begin() + first))->second;
-      for (uint32_t left = mask; left != 0; left &= left - 1) {
-        choice.push_back(experts[first + std::countr_zero(left)]);
-      }
-    }
-  }
-  Choices choices;
-  for (auto& [gap, choice] : by_gap) {
-    choices.push_back(std::move(choice));
-  }
-  return choices;
-}
-
-/// Every change of one of the `routes` that a near tie allows. No experts stands for the router's
-/// own.
-std::vector<Routes::value_type> choices_at_ties(const Scores& all, const Routes& routes,
-                                                const Allowance& allowance) {
-  std::vector<Routes::value_type> choices;
-  for (const auto& [router, scores] : all) {
-    for (int64_t token = 0; token < scores.rows(); ++token) {
-      if (routes.contains({router, token})) {
-        choices.push_back({{router, token}, {}});
-      }
-      for (const std::vector<int64_t>& experts : other_choices(router, scores, token, allowance)) {
-        choices.push_back({{router, token}, experts});
-      }
-    }
-  }
-  return choices;
 }
 
 /// A token with a near tie may differ by as much as other experts make, and only a run of such
@@ -266,9 +174,10 @@ double SectionReference::median_share(const std::vector<Distance>& found) const 
 void SectionReference::allow_other_routes(Allowance& allowance) const {
   constexpr double kLargestShare = 1.0 / 6;
   const auto all = [](int64_t /*token*/) { return true; };
+  TieMargins wider = allowance.ties;
   for (int round = 0; round < 2 && !is_one_layer(); ++round) {
     Scores scores;
-    const std::vector<float> moved = with_other_routes(0, all, allowance, &scores);
+    const std::vector<float> moved = with_other_routes(0, all, wider, &scores);
     if (moved.empty()) {
       return;
     }
@@ -282,7 +191,7 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
           larger_of(allowance.with_ties[row], {share * found[row].norm, share * found[row].peak});
       allowance.largest_flip = std::max(allowance.largest_flip, found[row].norm / sizes_[row]);
     }
-    for (auto& [router, margins] : allowance.ties) {
+    for (auto& [router, margins] : wider) {
       if (round == 0) {
         std::ranges::transform(margins, tie_margins(scores_.at(router), scores.at(router)),
                                margins.begin(), [](double a, double b) { return std::max(a, b); });
@@ -293,7 +202,7 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
     const auto origin = model_.origin_of(model_.tokens_of(*section_.to)[row]);
     allowance.has_tie.push_back(std::ranges::any_of(scores_, [&](const auto& entry) {
       return entry.first.context == origin.first &&
-             !other_choices(entry.first, entry.second, origin.second, allowance).empty();
+             !other_choices(entry.first, entry.second, origin.second, wider).empty();
     }));
   }
 }
@@ -313,13 +222,13 @@ std::vector<float> SectionReference::with_routes(const Routes& routes, Scores* s
 }
 
 std::vector<float> SectionReference::with_other_routes(
-    size_t index, const std::function<bool(int64_t)>& may_change, const Allowance& allowance,
+    size_t index, const std::function<bool(int64_t)>& may_change, const TieMargins& margins,
     Scores* seen) const {
   Routes routes;
   for (const auto& [router, scores] : scores_) {
     for (int64_t token = 0; token < scores.rows(); ++token) {
       if (const Choices choices =
-              may_change(token) ? other_choices(router, scores, token, allowance) : Choices{};
+              may_change(token) ? other_choices(router, scores, token, margins) : Choices{};
           index < choices.size()) {
         routes[{router, token}] = choices[index];
       }
@@ -334,7 +243,7 @@ void SectionReference::try_other_routes(const Rows& rows, const Allowance& allow
   for (size_t index = 0; is_one_layer() && !scores_.empty(); ++index) {
     const std::vector<RowRatio> so_far = ratios(found, allowance, false);
     const std::vector<float> other = with_other_routes(
-        index, [&](int64_t token) { return so_far[token].ratio > kUsualRatio; }, allowance);
+        index, [&](int64_t token) { return so_far[token].ratio > kUsualRatio; }, allowance.ties);
     if (other.empty()) {
       return;
     }
@@ -345,8 +254,8 @@ void SectionReference::try_other_routes(const Rows& rows, const Allowance& allow
 }
 
 /// Over several layers, near ties that are few can still be tried one by one. Each choice that
-/// brings float64 nearer to the engine stays, until none does. Gives whether that came to an end,
-/// and `found` is then from the nearest run.
+/// brings float64 nearer to the engine is kept, until none does. Gives false if the ties are too
+/// many. Otherwise `found` becomes the distances from the nearest run.
 bool SectionReference::search_routes(const Rows& rows, const Allowance& allowance,
                                      std::vector<Distance>& found) const {
   constexpr size_t kMostChoices = 24;
@@ -362,7 +271,7 @@ bool SectionReference::search_routes(const Rows& rows, const Allowance& allowanc
   Scores scores = scores_;
   std::vector<Distance> nearest = found;
   for (int round = 0; round < kMostRounds; ++round) {
-    const std::vector<Routes::value_type> choices = choices_at_ties(scores, routes, allowance);
+    const std::vector<Routes::value_type> choices = choices_at_ties(scores, routes, allowance.ties);
     if (choices.size() > kMostChoices) {
       return false;
     }
@@ -373,7 +282,12 @@ bool SectionReference::search_routes(const Rows& rows, const Allowance& allowanc
         tried.erase(place);
       }
       Scores seen;
-      if (const std::vector<Distance> other = distances(rows, with_routes(tried, &seen));
+      std::vector<float> values = with_routes(tried, &seen);
+      // Other experts move later scores, and may end a tie that an earlier choice rested on.
+      while (drop_unallowed(tried, seen, allowance.ties)) {
+        values = with_routes(tried, &seen);
+      }
+      if (const std::vector<Distance> other = distances(rows, values);
           total(other) < total(nearest)) {
         std::tie(routes, scores, nearest) = std::tie(tried, seen, other);
       }

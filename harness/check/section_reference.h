@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/check/near_ties.h"
 #include "harness/check/quantile.h"
-#include "harness/check/reference_model.h"
 
 namespace lockstep {
 
@@ -13,10 +13,6 @@ namespace lockstep {
 inline constexpr double kRatioLimit = 3;
 /// It is no further than this if the imitation is of its own kind of rounding.
 inline constexpr double kUsualRatio = 2;
-
-using Scores = std::map<Router, oracle::Array>;
-/// Experts that a router is made to choose, by token.
-using Routes = std::map<std::pair<Router, int64_t>, std::vector<int64_t>>;
 
 /// Of one row from the truth. The norm shows an error in many values, and the peak one in a few.
 struct Distance {
@@ -30,8 +26,7 @@ struct Allowance {
   int64_t draws = 0;
   std::vector<Distance> rows;  ///< The largest of all draws.
   double relative = 0;         ///< Of all the values together.
-  /// By router and token: how close the logarithms of two scores must be for a near tie.
-  std::map<Router, std::vector<double>> ties;
+  TieMargins ties;
   /// Of a section with several layers, by row: how far near ties can move it, and whether its own
   /// token has one. Empty if there are none.
   std::vector<Distance> with_ties;
@@ -80,7 +75,7 @@ class SectionReference {
   /// With each token's `index`th other choice of experts. Empty if no token that `may_change` has
   /// one.
   std::vector<float> with_other_routes(size_t index, const std::function<bool(int64_t)>& may_change,
-                                       const Allowance& allowance, Scores* seen = nullptr) const;
+                                       const TieMargins& margins, Scores* seen = nullptr) const;
   void try_other_routes(const Rows& rows, const Allowance& allowance,
                         std::vector<Distance>& found) const;
   bool search_routes(const Rows& rows, const Allowance& allowance,

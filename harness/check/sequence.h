@@ -10,7 +10,7 @@ namespace lockstep {
 struct ShiftedContext {
   std::vector<BatchToken> tokens;
   std::vector<int64_t> kept;  ///< Those that the cache still held at the next shift, or at the end.
-  TraceRow last;
+  TraceRow last;              ///< Its last token, by which it can be recorded again.
 };
 
 struct SequenceTrace {

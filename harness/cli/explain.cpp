@@ -79,7 +79,7 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
                   ? fmt::format("{}, {}", info.name, name_of(main_type(model->model().source())))
                   : info.name,
       .model = model.get(),
-      .script = std::make_shared<Script>(Script::of(input.schedule))};
+      .script = std::make_shared<Script>(input.script)};
   Explanation explanation = explain({workload, workload}, setups, engines, options);
   if (explanation.passed() && are_two_builds(setups) && workload.tokens() > 1) {
     explanation = with_small_batch(std::move(explanation), workload, setups, engines, options);

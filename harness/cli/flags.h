@@ -56,8 +56,8 @@ struct InputSequences {
   std::vector<std::vector<Token>> tokens;
   bool is_of_lines = false;  ///< Otherwise there is one sequence.
 
-  /// One after another, with logits for every token.
-  std::vector<BatchToken> schedule() const;
+  /// One after another, with logits for every token. So many of them share a cache as can.
+  Script script() const;
 };
 
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
@@ -66,12 +66,12 @@ InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info
                                bool to_evaluate = true);
 
 struct LeadingTokens {
-  std::vector<BatchToken> schedule;  ///< With logits for every token.
-  std::optional<std::string> note;   ///< If the input was cut without being asked to be.
+  Script script;
+  std::optional<std::string> note;  ///< If the input was cut without being asked to be.
 };
 
 /// The first --ctx-size tokens of each sequence, or else at most `usual`. Sequences are taken until
-/// there are `usual` tokens. Lockstep's own text if no input is named.
+/// there are `usual` tokens, and the longest always is. Lockstep's own text if no input is named.
 LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual);
 
 const BackendRegistry& registry();

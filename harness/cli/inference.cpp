@@ -51,25 +51,31 @@ Exit logits(const Arguments& arguments) {
   ModelOnRuntime opened(arguments, setup);
   Model& model = opened.model;
   const InputSequences input = input_sequences(arguments, info_of(model));
-  const std::vector<BatchToken> tokens = input.schedule();
-  const int64_t count = std::ssize(tokens);
+  const Script script = input.script();
+  const int64_t count = script.tokens();
   const int64_t vocabulary = model.config().vocabulary;
   std::optional<NpyWriter> file;
   if (arguments.has("--output")) {
     file.emplace(output_file(arguments), count, vocabulary);
   }
 
-  Session session(model, opened.runtime, limits_for(tokens, setup.batch()));
   Digest digest;
   Progress progress("logits");
   double done = 0;
-  session.stream(tokens, [&](Place /*place*/, std::span<const float> row) {
+  const auto on_row = [&](Place /*place*/, std::span<const float> row) {
     add_row(digest, row);
     if (file) {
       file->append_row(row);
     }
     progress.update(++done / static_cast<double>(count));
-  });
+  };
+  for (const Script& pass : script.passes(setup.batch())) {
+    std::vector<BatchToken> tokens;
+    for (const ScriptToken& entry : pass.actions.front().tokens) {
+      tokens.push_back({entry.token, entry.slot});
+    }
+    Session(model, opened.runtime, limits_for(tokens, setup.batch())).stream(tokens, on_row);
+  }
   if (file) {
     file->commit();
   }

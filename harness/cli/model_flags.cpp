@@ -160,14 +160,18 @@ ChunkedInput chunked_input(const Arguments& arguments) {
   return input;
 }
 
-std::vector<BatchToken> InputSequences::schedule() const {
+Script InputSequences::script() const {
   std::vector<BatchToken> all;
   for (int32_t sequence = 0; sequence < std::ssize(tokens); ++sequence) {
     for (const Token token : tokens[sequence]) {
       all.push_back({token, sequence});
     }
   }
-  return all;
+  Script script = Script::of(all);
+  if (std::ssize(tokens) > kMostPrompts) {
+    script.sequences_per_pass = [](int64_t /*batch*/) { return kMostPrompts; };
+  }
+  return script;
 }
 
 InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,
@@ -195,23 +199,27 @@ LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, 
   InputSequences kept;
   int64_t total = 0;
   int64_t count = 0;
-  for (std::vector<Token>& tokens : sequences_of(info, input)) {
+  std::vector<std::vector<Token>> all = sequences_of(info, input);
+  const std::vector<Token>* longest_sequence =
+      &*std::ranges::max_element(all, {}, std::ranges::size);
+  for (std::vector<Token>& tokens : all) {
     expect_tokens(input, tokens);
     total += std::ssize(tokens);
-    if (count < usual) {
+    if (count < usual || &tokens == longest_sequence) {
       tokens.resize(min64(std::ssize(tokens), longest));
       with_context("--ctx-size", [&] { info.check_length(std::ssize(tokens)); });
       count += std::ssize(tokens);
       kept.tokens.push_back(std::move(tokens));
     }
   }
-  LeadingTokens leading{kept.schedule()};
+  LeadingTokens leading{kept.script()};
   const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content);
   if (prompts != nullptr &&
       (kept.tokens.size() < prompts->size() || (count < total && !is_asked))) {
-    leading.note =
-        fmt::format("These are {} of the input's {} tokens, from the first {} of its {} prompts.",
-                    with_commas(count), with_commas(total), kept.tokens.size(), prompts->size());
+    leading.note = fmt::format(
+        "These are {} of the input's {} tokens, from {} of its {} prompts: the first ones and the "
+        "longest.",
+        with_commas(count), with_commas(total), kept.tokens.size(), prompts->size());
   } else if (named && count < total && !is_asked) {
     leading.note = fmt::format("These are the first {} of the input's {} tokens; -c sets how many.",
                                with_commas(count), with_commas(total));

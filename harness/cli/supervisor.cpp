@@ -1,10 +1,12 @@
 #include "harness/cli/supervisor.h"
 
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <utility>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "engine/base/file.h"
@@ -31,6 +33,14 @@ std::string ending_of(const ExitStatus& status) {
     return "hung";
   }
   return status.signal != 0 ? "crashed" : "ended the program";
+}
+
+/// Otherwise a SIGPIPE is a library's doing.
+bool has_lost_reader(const Arguments& arguments) {
+  std::array<pollfd, 2> outputs = {{{::fileno(output())}, {STDERR_FILENO}}};
+  std::error_code ignored;
+  return ::poll(outputs.data(), outputs.size(), 0) > 0 ||
+         std::filesystem::is_fifo(arguments.text("--output"), ignored);
 }
 
 }  // namespace
@@ -67,7 +77,7 @@ Exit supervised(const Arguments& arguments, int64_t timeout, const std::function
   std::error_code ignored;
   std::filesystem::remove(
       partial_name(arguments.text("--output"), parse_integer(said[kProcess]).value_or(0)), ignored);
-  if (status.signal == SIGPIPE) {
+  if (status.signal == SIGPIPE && has_lost_reader(arguments)) {
     std::raise(SIGPIPE);  // Whoever read the output has had enough.
   }
   if (status.signal == SIGKILL && !status.hung) {

@@ -72,7 +72,7 @@ Facts facts_of(SharedModel& model, const Side& side, bool exact) {
 Trace record_trace(const Arguments& arguments, const ModelOnEngine& opened,
                    const LeadingTokens& input) {
   const Workload workload{.model = opened.model.get(),
-                          .script = std::make_shared<Script>(Script::of(input.schedule))};
+                          .script = std::make_shared<Script>(input.script)};
   const Side side{opened.setup.with_batch_cut(workload.widest()), opened.engine};
   Keeping keeping(arguments);
   Progress progress("trace");
@@ -100,7 +100,7 @@ Exit write_trace_file(const Arguments& arguments) {
   const Trace trace = record_trace(arguments, opened, input);
   write_trace(trace, file);
 
-  const int64_t count = std::ssize(input.schedule);
+  const int64_t count = input.script.tokens();
   const std::string& in_effect = trace.facts.at("setup");
   const int64_t kept = std::ranges::count_if(
       trace.nodes, [](const TracedNode& node) { return !node.values.empty(); });

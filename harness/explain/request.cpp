@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/base/portable.h"
 #include "engine/base/strings.h"
 #include "harness/explain/steps.h"
 #include "harness/run/case_input.h"
@@ -235,12 +236,18 @@ Explanation explain_case(const ExplainRequest& request, ExplainOptions options) 
   Engines engines(options.engine_options());
   const CaseInput input(test_case, request.seed, engines, setups);
   const int64_t count = input.chunks_per_batch(std::max(setups[0].batch(), setups[1].batch()));
-  int64_t first = request.chunk.value_or(0) / count * count;
-  while (!request.chunk && input.chunks() > count && first < input.chunks() &&
-         !logits_differ(input.window(first, count), setups, engines, options)) {
-    first += count;
+  const int64_t windows = ceil_div(input.chunks(), count);
+  // The longest chunk comes first, since a fault may need a late position.
+  const auto window_after = [&](int64_t tried) {
+    return input.window(
+        (request.chunk.value_or(input.longest_chunk()) / count + tried) % windows * count, count);
+  };
+  int64_t tried = 0;
+  while (!request.chunk && windows > 1 && tried < windows &&
+         !logits_differ(window_after(tried), setups, engines, options)) {
+    ++tried;
   }
-  const Workload window = input.window(first < input.chunks() ? first : 0, count);
+  const Workload window = window_after(tried);
   Explanation explanation =
       explain({input.plain().value_or(window), window}, setups, engines, options);
   if (request.moved && explanation.passed()) {

@@ -128,15 +128,16 @@ std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const Chunk
 }
 
 ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
-  if (std::holds_alternative<std::vector<Prompt>>(input.content)) {
+  if (const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content)) {
     std::vector<std::vector<Token>> sequences = sequences_of(model, input);
-    return with_context(input.name, [&] {
-      for (std::vector<Token>& tokens : sequences) {
-        tokens.resize(input.may_be_short ? tokens.size() : min64(std::ssize(tokens), input.chunk));
-        model.check_length(std::ssize(tokens));
-      }
-      return ChunkedText(sequences);
-    });
+    for (size_t index = 0; index < sequences.size(); ++index) {
+      std::vector<Token>& tokens = sequences[index];
+      tokens.resize(input.may_be_short ? tokens.size() : min64(std::ssize(tokens), input.chunk));
+      with_context(
+          fmt::format("{}: line {} (-c cuts each prompt)", input.name, (*prompts)[index].line),
+          [&] { model.check_length(std::ssize(tokens)); });
+    }
+    return with_context(input.name, [&] { return ChunkedText(sequences); });
   }
   const auto chunk_for = [&](size_t tokens) {
     const int64_t size =

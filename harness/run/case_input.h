@@ -27,6 +27,8 @@ class CaseInput {
 
   /// A long text is run a window of chunks at a time. Any other input counts as one chunk.
   int64_t chunks() const { return is_chunked() ? text_->chunks() : 1; }
+  /// The first that has every position of the input.
+  int64_t longest_chunk() const { return is_chunked() ? text_->longest() : 0; }
   /// How many go into the cache together, to fill batches of this size.
   int64_t chunks_per_batch(int64_t batch) const {
     return is_chunked() ? text_->chunks_per_batch(batch) : 1;

@@ -65,8 +65,10 @@ class CaseRunner {
       window_cost += relative_cost(setups_[index].setup);
     }
     const int64_t windows = setups_.size() == 0 ? 0 : ceil_div(input_.chunks(), window_chunks);
+    const int64_t longest = input_.longest_chunk() / window_chunks;
     double cost = 0;
     for (window_ = 0; window_ < windows; ++window_) {
+      is_always_checked_ = window_ == 0 || window_ == longest;
       start_window(input_.window(window_ * window_chunks, window_chunks));
       for (size_t index = 0; index < setups_.size(); ++index) {
         if (input_.chunks() > 1) {
@@ -96,8 +98,8 @@ class CaseRunner {
     findings_.clear();
     window_checks_.reset();
     if (workload_.has_logits()) {
-      window_checks_ =
-          std::make_unique<WindowChecks>(checker_, workload_, window_ == 0, options_.every_node);
+      window_checks_ = std::make_unique<WindowChecks>(checker_, workload_, is_always_checked_,
+                                                      options_.every_node);
     }
     softmax_->clear();
     const math::Random direction(seed_, "direction");
@@ -183,7 +185,7 @@ class CaseRunner {
       return {.steps = options_.every_node ? StepFilter() : spread_steps(),
               .tracks_cache = CacheTracker::applies(workload_, side, options_.every_node)};
     }
-    if (options_.every_node || window_ > 0) {
+    if (options_.every_node || !is_always_checked_) {
       return {};
     }
     if (options_.backward) {
@@ -247,11 +249,11 @@ class CaseRunner {
                         : "";
   }
 
-  /// Watching may change what an engine computes. So the first window runs once more, watched, and
-  /// the layers count only if that changed nothing.
+  /// Watching may change what an engine computes. So a window that is always checked runs once
+  /// more, watched, and the layers count only if that changed nothing in the first.
   void watch_in_extra_run(SetupRun& run, const RunSummary& plain) {
     const Side& side = run.side;
-    if (window_ > 0 || !(side.can(kNodes) || side.can(kOperands))) {
+    if (!is_always_checked_ || !(side.can(kNodes) || side.can(kOperands))) {
       return;
     }
     RunChecker checks(checker_, side,
@@ -259,7 +261,8 @@ class CaseRunner {
     RecordedRun watched = record(workload_, side, checks.attach({.watch = {Nodes::kLayers, true}}));
     add_findings(checks.findings(), side, *run.tally);
     run.tokens = std::move(checks).take_tokens();
-    run.tally->shows_layers = watched.summary.digests == plain.digests;
+    const bool is_same = watched.summary.digests == plain.digests;
+    run.tally->shows_layers = is_same && (window_ == 0 || run.tally->shows_layers);
     if (run.tally->shows_layers) {
       run.trace = std::move(watched.trace);
       return;
@@ -478,6 +481,7 @@ class CaseRunner {
 
   // Of the current window.
   int64_t window_ = 0;
+  bool is_always_checked_ = true;  ///< It is the first, or has the longest chunk.
   Workload workload_;
   std::optional<Trace> truth_;
   std::optional<OracleSample> op_sample_;

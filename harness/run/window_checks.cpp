@@ -111,12 +111,12 @@ void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, cons
   report_unfitting(others, tokens, owner);
 }
 
-/// The first window is always checked, and a later one if it differs twice as much as any that was.
+/// A window that is not always checked is due if it differs twice as much as any that was.
 void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const SetupRun* gap) {
   Tally& tally = *run.tally;
   const DifferenceSizes sizes = sizes_of(tally);
   DifferenceSizes& checked = tally.checked;
-  const bool is_due = is_first_ || every_node_ || sizes.peak > 2 * checked.peak ||
+  const bool is_due = is_always_checked_ || every_node_ || sizes.peak > 2 * checked.peak ||
                       sizes.median > 2 * checked.median;
   if (is_due) {
     checked = {std::max(checked.peak, sizes.peak), std::max(checked.median, sizes.median)};
@@ -127,7 +127,7 @@ void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const 
     report_unfitting(other.tokens, run.tokens, other);
   }
   if (workload_.model->is_readable()) {
-    if (is_due && !is_first_ && !every_node_) {
+    if (is_due && !is_always_checked_ && !every_node_) {
       check_against_reference(other, other);
     }
     if (is_due) {

@@ -24,10 +24,10 @@ struct SetupRun {
 class WindowChecks {
  public:
   /// `checker` outlives it.
-  WindowChecks(Checker& checker, const Workload& workload, bool is_first, bool every_node)
+  WindowChecks(Checker& checker, const Workload& workload, bool is_always_checked, bool every_node)
       : checker_(checker),
         workload_(workload),
-        is_first_(is_first),
+        is_always_checked_(is_always_checked),
         every_node_(every_node),
         reference_(checker, workload) {}
 
@@ -48,7 +48,7 @@ class WindowChecks {
 
   Checker& checker_;
   Workload workload_;
-  bool is_first_;
+  bool is_always_checked_;
   bool every_node_;
   ReferenceChecker reference_;
   std::map<std::string, ReferenceFindings> plain_findings_;  ///< By family.

@@ -5,15 +5,11 @@
 #include <cstdlib>
 #include <map>
 #include <regex>
-#include <set>
-
-#include <unistd.h>
 
 #include "engine/base/digest.h"
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "harness/setup/axes.h"
-#include "harness/support/files.h"
 #include "harness/support/text.h"
 
 namespace lockstep {
@@ -27,8 +23,6 @@ constexpr size_t kTagDigits = 6;
 struct Known {
   std::map<std::string, std::string> values;   ///< By reference.
   std::map<std::string, std::string> choices;  ///< From "env.KEY=value" to "env.KEY=reference".
-  std::set<std::string> settings;
-  std::string prompt;
 };
 
 Known& known() {
@@ -36,25 +30,9 @@ Known& known() {
   return known;
 }
 
-std::string reference_to(const std::string& value) {
-  return std::string(kReferencePrefix) + Digest().add(value).hex().substr(0, kTagDigits);
-}
-
 bool is_reference(std::string_view value) {
   return value.starts_with(kReferencePrefix) &&
          value.size() == kReferencePrefix.size() + kTagDigits;
-}
-
-bool is_setting(std::string_view variable, const std::string& value) {
-  static const std::regex kNumberOrSwitch(
-      R"([-+]?(\d{1,10}\.?\d{0,10}|\.\d{1,10})(e[-+]?\d{1,3})?|on|off|true|false|yes|no|auto|none|default|)");
-  static const std::regex kTuning(
-      "(GGML|OPENBLAS|GOTO|MKL|BLIS|OMP|GOMP|KMP|CUDA|CUBLAS|CUBLASLT|CUDNN|NVIDIA|NCCL|PYTORCH|"
-      "TORCH|ATEN|ONEDNN|DNNL|XLA)_(?!.*(KEY|TOKEN|SECRET|PASS|AUTH)).*");
-  constexpr size_t kLongest = 200;  // std::regex recurses on each letter.
-  return value.size() < kLongest && variable.size() < kLongest &&
-         (std::regex_match(lowercase(value), kNumberOrSwitch) ||
-          std::regex_match(variable.begin(), variable.end(), kTuning));
 }
 
 std::string as_variable(std::string_view name) {
@@ -71,63 +49,32 @@ std::string variable_of(std::string_view axis) {
                                            : as_variable(axis);
 }
 
-/// A shorter value is as likely to be part of an innocent word.
-constexpr size_t kShortestSecret = 6;
-
-using Replacements = std::map<std::string, std::string>;
-
-std::string replaced_longest_first(std::string text, const Replacements& replacements) {
-  std::vector<std::pair<std::string, std::string>> sorted(replacements.begin(), replacements.end());
-  std::ranges::stable_sort(sorted, std::greater<>(),
-                           [](const auto& entry) { return entry.first.size(); });
-  for (const auto& [secret, name] : sorted) {
-    if (secret.size() >= kShortestSecret && !known().settings.contains(secret)) {
-      text = replaced(text, secret, name);
-    }
-  }
-  return text;
-}
-
-Replacements hidden_values() {
-  Replacements values;
-  for (const auto& [reference, value] : known().values) {
-    values[value] = reference;
-  }
-  for (const auto& [choice, hidden_choice] : known().choices) {
-    values[choice] = hidden_choice;
-  }
-  return values;
-}
-
-/// A list of more numbers than a shape has is taken for token ids.
-std::string without_long_lists(std::string text) {
-  constexpr int64_t kMostCommas = 4;
-  for (size_t start = text.find_first_of("0123456789"); start != std::string::npos;) {
-    const size_t stop = std::min(text.find_first_not_of("0123456789, ", start), text.size());
-    size_t end = text.find_last_of("0123456789", stop - 1) + 1;
-    if (std::ranges::count(std::string_view(text).substr(start, end - start), ',') > kMostCommas) {
-      text.replace(start, end - start, "[tokens]");
-      end = start;
-    }
-    start = text.find_first_of("0123456789", end);
-  }
-  return text;
-}
-
-/// From each value that is not plainly a setting to the name of its variable.
-Replacements environment_values() {
-  Replacements values;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string name = split(*entry, '=').front();
-    if (const std::string value = std::string(*entry).erase(0, name.size() + 1);
-        !is_setting(name, value)) {
-      values[value] = "$" + name;
-    }
-  }
-  return values;
-}
-
 }  // namespace
+
+std::string reference_to(const std::string& value) {
+  return std::string(kReferencePrefix) + Digest().add(value).hex().substr(0, kTagDigits);
+}
+
+bool looks_secret(std::string_view variable, std::string_view value) {
+  const std::string name = as_variable(variable);
+  const auto is_in_name = [&](const char* word) { return name.find(word) != std::string::npos; };
+  return std::ranges::any_of(std::array{"KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"},
+                             is_in_name) ||
+         value.find('@') != std::string_view::npos || value.find("://") != std::string_view::npos;
+}
+
+bool is_setting(std::string_view variable, const std::string& value) {
+  static const std::regex kNumberOrSwitch(
+      R"([-+]?(\d{1,10}\.?\d{0,10}|\.\d{1,10})(e[-+]?\d{1,3})?|on|off|true|false|yes|no|auto|none|default|)");
+  static const std::regex kTuning(
+      "(GGML|OPENBLAS|GOTO|MKL|BLIS|OMP|GOMP|KMP|CUDA|CUBLAS|CUBLASLT|CUDNN|NVIDIA|NCCL|PYTORCH|"
+      "TORCH|ATEN|ONEDNN|DNNL|XLA)_.*");
+  constexpr size_t kLongest = 200;  // std::regex recurses on each letter.
+  return value.size() < kLongest && variable.size() < kLongest &&
+         (std::regex_match(lowercase(value), kNumberOrSwitch) ||
+          (std::regex_match(variable.begin(), variable.end(), kTuning) &&
+           !looks_secret(variable, value)));
+}
 
 std::string hidden(std::string_view axis, const std::string& value) {
   if (!is_open_axis(axis) || is_reference(value) || is_setting(variable_of(axis), value)) {
@@ -162,14 +109,6 @@ std::string hidden_choices(const std::string& text) {
   return join(choices, ",");
 }
 
-void declare_setting(const std::string& value) {
-  known().settings.insert(value);
-}
-
-void declare_prompt(const std::string& text) {
-  known().prompt = text;
-}
-
 std::string revealed(std::string_view axis, const std::string& value) {
   if (!is_open_axis(axis) || !is_reference(value)) {
     return value;
@@ -197,32 +136,12 @@ bool same_when_hidden(const std::string& one, const std::string& other) {
   return one == other || (has_reference && hidden_choices(one) == hidden_choices(other));
 }
 
-std::string with_references(std::string text) {
-  return replaced_longest_first(std::move(text), hidden_values());
-}
-
-std::string fact_without_secrets(std::string fact) {
-  Replacements values = hidden_values();
-  for (const auto& [value, variable] : environment_values()) {
-    const bool is_version = value.find_first_not_of("0123456789.") == std::string::npos;
-    if (!is_version && !(value.starts_with('/') && path_exists(value))) {
-      values[value] = reference_to(value);
-    }
+Replacements hidden_values() {
+  Replacements values = known().choices;
+  for (const auto& [reference, value] : known().values) {
+    values[value] = reference;
   }
-  return replaced_longest_first(std::move(fact), values);
-}
-
-std::string without_secrets(std::string text) {
-  constexpr size_t kShortestLine = 12;
-  Replacements values = hidden_values();
-  values.merge(environment_values());
-  values[known().prompt] = "[prompt]";
-  for (const std::string& line : split(known().prompt, '\n')) {
-    if (line.size() >= kShortestLine && text.find(line) != std::string::npos) {
-      values[line] = "[prompt]";
-    }
-  }
-  return without_long_lists(replaced_longest_first(std::move(text), values));
+  return values;
 }
 
 }  // namespace lockstep

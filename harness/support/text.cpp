@@ -97,7 +97,7 @@ std::vector<std::string> list_words(std::string text, bool spaces_separate) {
     return piece.substr(first, piece.find_last_not_of(" \t\n") + 1 - first);
   };
   text = trimmed(text);
-  if (text.starts_with('[') && text.ends_with(']')) {
+  while (text.starts_with('[') && text.ends_with(']')) {
     text = text.substr(1, text.size() - 2);
   }
   std::vector<std::string> words;

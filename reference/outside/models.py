@@ -66,6 +66,7 @@ MODELS: dict[str, Config] = {
         "rope_scaling": _YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.1},
     },
     "mistral": _LLAMA | {"model_type": "mistral", "sliding_window": WINDOW},
+    "ministral": _LLAMA | {"model_type": "ministral", "sliding_window": WINDOW, "head_dim": 16},
     "mixtral": _LLAMA
     | {
         "model_type": "mixtral",

@@ -4,7 +4,7 @@
 
 #include "harness/engines/engine.h"
 #include "harness/engines/model.h"
-#include "harness/setup/secrets.h"
+#include "harness/setup/redaction.h"
 #include "harness/support/json.h"
 #include "harness/support/process.h"
 

@@ -26,6 +26,20 @@ JsonValue content_of(const JsonValue& line) {
                     "file as plain text");
 }
 
+std::vector<Token> without_padding(const std::vector<Token>& tokens, const JsonValue& mask) {
+  const std::vector<JsonValue> marks = mask.list();
+  if (marks.size() != tokens.size()) {
+    mask.reject("expected a 0 or a 1 for each token");
+  }
+  std::vector<Token> kept;
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    if (marks[index].integer() != 0) {
+      kept.push_back(tokens[index]);
+    }
+  }
+  return kept;
+}
+
 Prompt read_prompt(const JsonValue& line, int64_t number) {
   const JsonValue content = content_of(line);
   if (content.is_text()) {
@@ -38,7 +52,8 @@ Prompt read_prompt(const JsonValue& line, int64_t number) {
     }
     tokens.push_back(static_cast<Token>(id.integer()));
   });
-  return {number, tokens};
+  const std::optional<JsonValue> mask = line.is_list() ? std::nullopt : line.find("attention_mask");
+  return {number, mask ? without_padding(tokens, *mask) : tokens};
 }
 
 }  // namespace

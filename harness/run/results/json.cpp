@@ -6,6 +6,7 @@
 #include "engine/base/strings.h"
 #include "harness/run/results/summary.h"
 #include "harness/setup/axes.h"
+#include "harness/setup/redaction.h"
 #include "harness/setup/secrets.h"
 #include "harness/support/json.h"
 
@@ -22,10 +23,18 @@ void hide_values(Report& report) {
     result.family = hidden_choices(result.family);
   }
   for (Result& result : report.results) {
-    for (std::optional<std::string>* text : {&result.reason, &result.replay}) {
-      *text = *text ? std::optional(with_references(**text)) : std::nullopt;
-    }
+    // A result with no numbers may quote its engine.
+    const auto redact = [&](std::optional<std::string>& text, bool may_quote) {
+      if (text) {
+        text = may_quote ? without_secrets(*text) : with_references(*text);
+      }
+    };
+    redact(result.replay, false);
+    redact(result.reason, !result.measured);
     if (std::optional<Measurements>& measured = result.measured) {
+      for (Check& check : measured->checks) {
+        redact(check.detail, false);
+      }
       measured->drift.against = hidden_choices(measured->drift.against);
       if (measured->gap) {
         measured->gap->against = hidden_choices(measured->gap->against);

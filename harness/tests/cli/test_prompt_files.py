@@ -123,3 +123,31 @@ def test_a_fault_in_the_last_line_is_found():
     assert "position 40" in lockstep("sweep", *words, "-b", "1,78", status=CHECK_FAILED).stdout
     found = explain(*words, "--a", "batch=1", "--b", "batch=78", status=CHECK_FAILED)
     assert (found["cause"]["layer"], found["cause"]["position"]) == (1, 40)
+
+
+@pytest.mark.parametrize("access", ["logits", "layers", "nodes"])
+def test_the_longest_line_is_checked_wherever_it_stands(access):
+    write_lines(*[list(range(30))] * 20, list(range(90)), [5, 6, 7])
+    words = (*FILE, *engine_words(access, fault="one-token", layer=1, position=40))
+    assert "(chunk 21)" in lockstep("sweep", *words, "-b", 16, status=CHECK_FAILED).stdout
+    found = explain(*words, "--a", "batch=1", "--b", "batch=16", status=CHECK_FAILED)
+    assert found["cause"]["position"] == 40
+
+
+def test_a_mask_removes_the_padding():
+    write_lines({"input_ids": [0, 0, 5, 6], "attention_mask": [0, 0, 1, 1]})
+    assert lockstep_json("tokenize", *FILE)["sequences"] == [[5, 6]]
+
+
+def test_more_lines_than_share_a_cache():
+    sequences = [[line % 200, 7] for line in range(300)]
+    write_lines(*sequences)
+    lockstep("logits", *FILE, "-o", "all.npy")
+    assert np.array_equal(np.load("all.npy")[-2:], logits("synth:tiny", sequences[-1]))
+    assert lockstep_json("trace", *FILE, "-o", "trace.st")["tokens"] == 600
+    assert explain(*FILE, "--a", "batch=1", "--b", "batch=1024")["verdict"] == "identical"
+
+
+def test_a_line_that_is_too_long_is_named():
+    write_lines([1, 2], [3] * 100_000)
+    assert "line 2 (-c cuts each prompt)" in complaint("perplexity", *FILE)

@@ -155,7 +155,11 @@ def test_the_facts_of_an_engine_lose_secrets_and_still_tell_them_apart(monkeypat
 
 @pytest.mark.parametrize(
     ("said", "stored"),
-    [("bad: 401, 402, 403, 404, 405, 406.", "bad: [tokens]."), ("shape (1, 2, 3, 4)",) * 2],
+    [
+        ("bad: 401, 402, 403, 404, 405, 406.", "bad: [tokens]."),
+        ("bad: [ 97 402 403 404  95 406]", "bad: [ [tokens]]"),
+        ("shape (1, 2, 3, 4)",) * 2,
+    ],
 )
 def test_token_ids_that_an_engine_quotes_are_left_out(said, stored):
     sweep = wrapped_engine(rf"s|.*protocol.*|{{\"failed\": \"{said}\"}}|")
@@ -177,3 +181,25 @@ def test_a_secret_of_an_older_night_stays_out_of_the_next_ones():
     assert "env.KEY=secret-" in change_of(changes, "coverage_lost", "tiny")["family"]
     shutil.rmtree(older)
     assert "MADEUP" not in everything_stored()
+
+
+@pytest.mark.parametrize("quote", ["repr", "json.dumps"])
+def test_what_an_engine_quotes_with_escapes_is_found(quote, monkeypatch):
+    said = f"{quote}([os.environ['MY_KEY'], {{'id': 31337}}])"
+    Path("engine").write_text(f"#!/usr/bin/env python3\nimport json, os\nexit({said})\n")
+    Path("engine").chmod(0o755)
+    monkeypatch.setenv("MY_KEY", "MADEUP\\é9876")
+    report = lockstep_json(*SWEEP[:-1], "exec:./engine", status=CHECK_FAILED)
+    assert re.search(r"\$MY_KEY., ..id.: \[token\]", report["results"][0]["reason"])
+
+
+def test_an_address_in_a_tuning_variable_is_no_setting():
+    lockstep(*SWEEP, "--env.TORCH_HUB_URL", "https://me:MADEUP@example.invalid", "--out", "results")
+    assert "MADEUP" not in everything_stored()
+
+
+def test_a_variable_that_holds_an_engine_s_name_does_not_rename_its_baseline(monkeypatch):
+    libraries = lockstep_json(*SWEEP)["environment"]["libraries"]
+    (facts,) = libraries.values()
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", facts["library"])
+    assert lockstep_json(*SWEEP)["environment"]["libraries"] == libraries

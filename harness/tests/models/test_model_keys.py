@@ -144,6 +144,13 @@ def folder(name, **changes):
         ("gpt2", {"is_causal": False}, "is_causal"),
         ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantised with gptq"),
         ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ("llama", {"transformers_weights": "model.safetensors.index.json"}, "transformers_weights"),
+        ("llama", {"rope_scaling": {"type": "yarn", "factor": 4, "truncate": None}}, "truncate"),
+        ("llama", {"configuration_files": ["config.4.0.0.json"]}, "configuration_files"),
+        ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 0.5}}}, "per_layer_config"),
+        ("gpt2", {"num_hidden_layers": 1}, "num_hidden_layers"),
+        ("qwen3moe", {"mlp_only_layers": [0, 1]}, "mlp.gate_proj.weight is missing"),
+        ("qwen3moe", {"decoder_sparse_step": 9}, "mlp.gate_proj.weight is missing"),
     ],
 )
 def test_a_config_that_cannot_be_run_is_named(name, changes, cause):
@@ -178,13 +185,17 @@ def test_a_scaling_that_is_added_beside_the_saved_rope_parameters_counts():
     saved = {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}
     assert logits_digest(folder("qwen2", **saved), TOKENS) != expected
     assert logits_digest(folder("qwen2", **saved, rope_scaling=scaling), TOKENS) == expected
+    assert "transformers 5 takes 10000" in lockstep("info", "-m", "model").stderr
+    saved["rope_parameters"] |= {"beta_fast": 4}
+    assert logits_digest(folder("qwen2", **saved, rope_scaling=scaling), TOKENS) == expected
+    assert "not used: rope_parameters/beta_fast" in lockstep("info", "-m", "model").stderr
 
 
 def test_keys_that_nothing_reads_are_reported(real_model):
     assert lockstep("info", "-m", real_model).stderr == ""
-    changes = {"of_next_year": 1, "rope_scaling": {"type": "linear", "factor": 2, "odd": 1}}
+    changes = {"output_scale": 1, "rope_scaling": {"type": "linear", "factor": 2, "odd": 1}}
     printed = lockstep("info", "-m", folder("llama", **changes)).stderr
-    assert "were not used: of_next_year, rope_scaling/odd" in printed
+    assert "were not used: output_scale, rope_scaling/odd" in printed
 
 
 def with_tensors(tensors, **changes):
@@ -208,6 +219,13 @@ def test_only_a_tensor_that_is_known_to_be_harmless_is_left_out():
     assert logits_digest(with_tensors(buffer), TOKENS) == expected
     scale = {"model.layers.0.self_attn.q_proj.weight_scale": ones}
     assert "weight_scale has no place" in complaint("info", "-m", with_tensors(scale))
+
+
+def test_a_folder_that_holds_two_models_is_refused():
+    norm = random_weights(MODELS["llama"])["model.norm.weight"]
+    assert "stored twice" in complaint("info", "-m", with_tensors({"norm.weight": 3 * norm}))
+    Path(folder("llama"), "adapter_config.json").write_text("{}")
+    assert "merge it" in complaint("info", "-m", "model")
 
 
 def test_a_tied_model_may_store_only_its_head():

@@ -28,7 +28,7 @@
 //   exits          ends the program with status 0
 //   vanishes       does that without running exit handlers
 //   chatty         prints a line on stdout for each product
-//   crash          dies
+//   crash, pipe    dies, of SIGSEGV or SIGPIPE
 //   slow           takes 20 ms over each product
 //   hang           never returns
 //   hang_at_7      never returns from a product of 7 rows
@@ -162,6 +162,9 @@ void cblas_sgemm(int layout, int a_form, int b_form, int m, int n, int k, float 
     cblas_sgemm(kRowMajor, b_form, a_form, n, m, k, alpha, b, b_stride, a, a_stride, beta, c,
                 c_stride);
     return;
+  }
+  if (is("pipe")) {
+    raise(SIGPIPE);
   }
   if (is("crash")) {
     raise(SIGSEGV);
