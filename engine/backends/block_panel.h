@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/tensor/groups.h"
+#include "engine/tensor/q16.h"
 
 namespace lockstep {
 
@@ -77,7 +77,7 @@ struct PanelRow : RowReader {
 template <typename Layout>
 void pack_blocks(DType dtype, int64_t width, const std::byte* rows, int64_t count,
                  std::byte* destination) {
-  with_block_type(dtype, [&]<typename Block>(Tag<Block>) {
+  const auto pack = [&]<typename Block>(Tag<Block>) {
     static_assert(sizeof(BlockPanel<Block, Layout>) == Layout::kRows * sizeof(Block));
     const int64_t blocks = width / kBlockValues<Block>;
     auto* panels = reinterpret_cast<BlockPanel<Block, Layout>*>(destination);
@@ -88,7 +88,8 @@ void pack_blocks(DType dtype, int64_t width, const std::byte* rows, int64_t coun
             reinterpret_cast<const Block*>(rows)[row * blocks + b]);
       }
     }
-  });
+  };
+  dtype == DType::kQ16 ? pack(Tag<BlockQ16>{}) : with_block_type(dtype, pack);
 }
 
 }  // namespace lockstep

@@ -29,4 +29,11 @@ LOCKSTEP_INLINE T add_group(T sum, const GroupFactors<T>& factors, const GroupOp
   return sum;
 }
 
+/// A chunk's sum for Q16. `integer` is 256 high.high + high.low + low.high, which fits in 31 bits,
+/// rounded to a float. The product of the low slices is left out.
+template <typename T>
+LOCKSTEP_INLINE T sliced_sum(T integer, T weight_scale, T activation_scale) {
+  return integer * (weight_scale * activation_scale);
+}
+
 }  // namespace lockstep

@@ -39,7 +39,7 @@ enum class UnknownType : uint8_t { kRefuse, kSkip };
 
 std::optional<DType> dtype_with_id(uint32_t id, UnknownType unknown) {
   for (const DTypeInfo& type : all_dtypes()) {
-    if (type.gguf_id == id) {
+    if (type.gguf_id == id && id != kNotInGguf) {
       return type.dtype;
     }
   }
@@ -48,7 +48,7 @@ std::optional<DType> dtype_with_id(uint32_t id, UnknownType unknown) {
   }
   std::vector<std::string> supported;
   for (const DTypeInfo& type : all_dtypes()) {
-    if (type.decode != nullptr) {
+    if (type.decode != nullptr && type.gguf_id != kNotInGguf) {
       supported.push_back(tensor_type_name(type.gguf_id));
     }
   }

@@ -82,6 +82,10 @@ void append_tensor_list(std::string& header, const std::vector<const NamedTensor
     for (int axis = source.type.shape.rank() - 1; axis >= 0; --axis) {
       append_number<int64_t>(header, source.type.shape[axis]);
     }
+    if (info(source.type.dtype).gguf_id == kNotInGguf) {
+      refuse("{} is Lockstep's own type, which no GGUF file and no other engine has",
+             name_of(source.type.dtype));
+    }
     append_number<uint32_t>(header, info(source.type.dtype).gguf_id);
     append_number<int64_t>(header, offset);
     offset += round_up(source.type.bytes(), alignment);

@@ -6,8 +6,13 @@
 namespace lockstep::math {
 
 template <typename T>
+LOCKSTEP_INLINE T silu_denominator(T x) {
+  return T(1.0F) + exp(x * T(-1.0F));
+}
+
+template <typename T>
 LOCKSTEP_INLINE T silu(T x) {
-  return x / (T(1.0F) + exp(x * T(-1.0F)));
+  return x / silu_denominator(x);
 }
 
 /// x (1 + tanh(u)) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3), written as x / (1 + e^(-2u)),

@@ -13,12 +13,14 @@ class LevelDivider {
   LOCKSTEP_INLINE explicit LevelDivider(float scale)
       : lift_(scale < 0x1p-60F ? 0x1p80F : 1.0F), scale_(scale * lift_), reciprocal_(1 / scale_) {}
 
-  /// The level of a value of the block, in the low byte.
+  /// The level of a value of the block, in the low bytes.
+  template <int Largest = kLargestInt8>
   LOCKSTEP_INLINE uint32_t level_bits(float x) const {
     const float lifted = x * lift_;
     const float guess = lifted * reciprocal_;
     const float quotient = fma(fma(-guess, scale_, lifted), reciprocal_, guess);
-    return bit_cast<uint32_t>(minimum(127.0F, maximum(-127.0F, quotient)) + kRoundingShift);
+    return bit_cast<uint32_t>(minimum(float{Largest}, maximum(float{-Largest}, quotient)) +
+                              kRoundingShift);
   }
 
  private:

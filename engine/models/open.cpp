@@ -100,6 +100,9 @@ DType target_type(const std::string& name, const TensorType& stored, std::option
   if (stored.shape.width() % info(type).block_size == 0) {
     return type;
   }
+  if (type == DType::kQ16) {
+    return stored.dtype;
+  }
   return stored.shape.width() % kBlockSize == 0 ? short_block_type(type) : DType::kF16;
 }
 

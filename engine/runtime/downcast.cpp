@@ -4,6 +4,13 @@
 
 namespace lockstep {
 
+Downcast downcast_for(DType weight_type) {
+  if (weight_type == DType::kQ16) {
+    return Downcast::kInt16Activations;
+  }
+  return is_quantised(weight_type) ? Downcast::kInt8Activations : Downcast::kNone;
+}
+
 Downcast parse_precision(std::string_view name) {
   std::vector<std::string> known;
   for (const auto& [word, downcast] :

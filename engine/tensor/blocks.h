@@ -239,7 +239,7 @@ struct BlockIq4Xs : BlockFormat<DType::kIq4Xs, 8, 4> {
 template <typename... Blocks>
 struct BlockList {};
 
-/// Every format, in the order of DType.
+/// Every format whose activations are int8, in the order of DType.
 using AllBlocks = BlockList<BlockQ8_0, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2K,
                             BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, BlockIq4Nl, BlockIq4Xs>;
 
@@ -248,7 +248,7 @@ struct Tag {
   using Type = Stored;
 };
 
-/// Calls `action(Tag<Block>{})` if `dtype` is quantised.
+/// Calls `action(Tag<Block>{})` if `dtype` is one of those.
 template <typename Action, typename... Blocks>
 void with_block_type(DType dtype, const Action& action, BlockList<Blocks...> /*formats*/) {
   ((dtype == Blocks::kType ? action(Tag<Blocks>{}) : void()), ...);

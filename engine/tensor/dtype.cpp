@@ -4,6 +4,7 @@
 
 #include "engine/base/strings.h"
 #include "engine/tensor/groups.h"
+#include "engine/tensor/q16.h"
 #include "engine/tensor/quantiser.h"
 
 namespace lockstep {
@@ -47,7 +48,7 @@ constexpr DTypeInfo quantised(std::string_view name, uint32_t gguf_id) noexcept 
 }
 
 // In the order of the enumeration.
-constexpr std::array<DTypeInfo, 16> kDTypes = {{
+constexpr std::array<DTypeInfo, 17> kDTypes = {{
     {DType::kF32, "f32", 0, 1, 4, decode_plain<float>, encode_plain<float>},
     {DType::kF16, "f16", 1, 1, 2, decode_plain<Half>, encode_plain<Half>},
     {DType::kBf16, "bf16", 30, 1, 2, decode_plain<BFloat>, encode_plain<BFloat>},
@@ -63,6 +64,7 @@ constexpr std::array<DTypeInfo, 16> kDTypes = {{
     quantised<BlockQ6K>("q6_k", 14),
     quantised<BlockIq4Nl>("iq4_nl", 20),
     quantised<BlockIq4Xs>("iq4_xs", 23),
+    {DType::kQ16, "q16", kNotInGguf, BlockQ16::kValues, sizeof(BlockQ16), decode_q16, encode_q16},
     {DType::kI32, "i32", 26, 1, 4, nullptr, nullptr},
 }};
 

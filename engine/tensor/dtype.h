@@ -24,11 +24,15 @@ enum class DType : uint8_t {
   kQ6K,
   kIq4Nl,
   kIq4Xs,
+  kQ16,
   kI32,  ///< Last: the types before it are those of weights.
 };
 
 /// Values in a block of quantised activations, and in the group of weights that it meets.
 inline constexpr int64_t kBlockSize = 32;
+
+/// The id of a type that GGUF lacks.
+inline constexpr uint32_t kNotInGguf = 0xFFFFFFFFU;
 
 struct DTypeInfo {
   DType dtype;
@@ -36,7 +40,7 @@ struct DTypeInfo {
   uint32_t gguf_id;
   int64_t block_size;   ///< Values in a block; 1 for a plain type.
   int64_t block_bytes;  ///< Bytes in a block.
-  /// Convert `count` values, a whole number of blocks. Null for integers.
+  /// Convert `count` values, a whole number of blocks; for Q16, encode one row. Null for integers.
   void (*decode)(const std::byte* source, int64_t count, float* destination);
   void (*encode)(const float* source, int64_t count, std::byte* destination);
 };

@@ -4,7 +4,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
-#include "engine/tensor/groups.h"
+#include "engine/tensor/q16.h"
 
 namespace lockstep {
 namespace {
@@ -31,6 +31,8 @@ bool is_finite_row(DType dtype, const std::byte* row, int64_t width) {
       return all_finite<uint16_t>(row, width, kHalfExponent);
     case DType::kBf16:
       return all_finite<uint16_t>(row, width, 0x7F80);
+    case DType::kQ16:
+      return all_finite<uint16_t, sizeof(BlockQ16)>(row, width / BlockQ16::kValues, 0x7F80);
     default:
       break;
   }

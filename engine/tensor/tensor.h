@@ -48,7 +48,11 @@ class Tensor {
 
   static Tensor from_floats(const TensorType& type, std::span<const float> floats) {
     Tensor tensor(type);
-    info(type.dtype).encode(floats.data(), type.shape.elements(), tensor.data());
+    const int64_t width = type.shape.width();
+    for (int64_t row = 0; row < type.shape.rows(); ++row) {
+      info(type.dtype)
+          .encode(floats.data() + row * width, width, tensor.data() + row * type.row_bytes());
+    }
     return tensor;
   }
 

@@ -196,7 +196,9 @@ oracle::Precision SharedModel::usual_precision() {
   double known_bytes = 0;
   for (const auto& [name, tensor] : is_readable() ? model_->source().tensors : *tensors_in(path_)) {
     const DType type = tensor.type.dtype;
-    coarsest = std::max(coarsest, is_quantised(type) ? kInt8 : type == DType::kBf16 ? kBf16 : kF16);
+    coarsest = std::max(coarsest, downcast_for(type) == Downcast::kInt8Activations ? kInt8
+                                  : type == DType::kBf16                           ? kBf16
+                                                                                   : kF16);
     known_bytes += static_cast<double>(tensor.type.bytes());
   }
   return is_readable() || 2 * known_bytes > file_bytes() ? coarsest : kInt8;

@@ -182,8 +182,9 @@ class TargetObserver final : public GemmObserver {
 /// Through the kernel, whoever wrote it.
 SumOrder kernel_order(TargetBatch& batch) {
   const std::optional<Downcast> downcast = batch.side.run_op(batch.instance).downcast;
-  if (downcast == Downcast::kInt8Activations) {
-    return {"not a float product: it sums integers, in blocks of 32"};
+  if (downcast == Downcast::kInt8Activations || downcast == Downcast::kInt16Activations) {
+    return {fmt::format("not a float product: it sums integers, in blocks of {}",
+                        downcast == Downcast::kInt8Activations ? kBlockSize : kChunk)};
   }
   const SumProbe probe =
       record_of(batch.instance.op).probe_sum(batch.instance, batch.target.element);

@@ -43,8 +43,11 @@ std::string cause_sentence(const Explanation& found) {
 }
 
 std::string_view downcast_words(Downcast downcast) {
-  constexpr std::array<std::string_view, 5> kWords = {"keeps float32", "rounds activations to int8",
-                                                      "rounds to TF32", "rounds to F16",
+  constexpr std::array<std::string_view, 6> kWords = {"keeps float32",
+                                                      "rounds activations to int8",
+                                                      "rounds activations to int16",
+                                                      "rounds to TF32",
+                                                      "rounds to F16",
                                                       "rounds to BF16"};
   return kWords[static_cast<size_t>(downcast)];
 }

@@ -9,7 +9,7 @@
 #include "engine/base/machine.h"
 #include "engine/base/portable.h"
 #include "engine/math/exp.h"
-#include "engine/tensor/groups.h"
+#include "engine/tensor/q16.h"
 
 namespace lockstep {
 namespace {
@@ -17,6 +17,18 @@ namespace {
 void scale(std::span<float> values, float factor) {
   for (float& value : values) {
     value *= factor;
+  }
+}
+
+/// Sets the slices of each row to the lowest, to the highest, or to a mixture.
+void saturate_slices(Tensor& matrix, math::Random& random) {
+  const int64_t blocks = matrix.shape().width() / BlockQ16::kValues;
+  int64_t index = 0;
+  for (BlockQ16& block : matrix.values<BlockQ16>()) {
+    const int64_t kind = index++ / blocks % 3;
+    for (uint8_t& slice : block.quants) {
+      slice = (kind < 2 ? kind : random.below(2)) == 0 ? 0x80 : 0x7F;
+    }
   }
 }
 
@@ -135,6 +147,9 @@ Tensor Inputs::weights(DType dtype, const Shape& shape) {
   Tensor matrix = Tensor::from_floats({dtype, shape}, values);
   if (pattern_ == Pattern::kExtremes) {
     with_block_type(dtype, [&]<typename Block>(Tag<Block>) { saturate<Block>(matrix, random_); });
+    if (dtype == DType::kQ16) {
+      saturate_slices(matrix, random_);
+    }
   }
   return matrix;
 }

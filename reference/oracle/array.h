@@ -16,6 +16,9 @@ struct Array {
   std::vector<double> offsets;
   /// In a format whose integers are stored with a bias, the value of a stored zero in each block.
   std::vector<double> minima;
+  /// In Q16, and in activations that are rounded for it, the part of each value that is its low
+  /// slice.
+  std::vector<double> low_slices;
 
   const Shape& shape() const { return type.shape; }
   int64_t width() const { return type.shape.width(); }

@@ -1,6 +1,7 @@
 #include "reference/oracle/blocks.h"
 
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -12,6 +13,7 @@ namespace {
 struct StoredWeight {
   double scaled;
   double offset = 0;
+  double low_slice = 0;  ///< A part of `scaled`.
 };
 
 /// One block, and one weight in it.
@@ -64,6 +66,12 @@ StoredWeight iq4_xs(const Cursor& at) {
   return {at.half(0) * scale * non_linear(at.field(8, 16, 4))};
 }
 
+StoredWeight q16(const Cursor& at) {
+  const double scale = std::bit_cast<float>((at.bits(0, 0, 8) + 256U * at.bits(1, 0, 8)) << 16U);
+  const double low = scale * at.signed_byte(66 + at.i) / 256;
+  return {scale * at.signed_byte(2 + at.i) + low, 0, low};
+}
+
 StoredWeight stored_weight(DType dtype, const Cursor& at) {
   switch (dtype) {
     case DType::kQ8_0:
@@ -88,6 +96,8 @@ StoredWeight stored_weight(DType dtype, const Cursor& at) {
     case DType::kQ6K:
       return {at.half(208) * at.signed_byte(192 + at.i / 16) *
               (at.field(0, 64, 4) + 16 * at.field(128, 32, 2) - 32)};
+    case DType::kQ16:
+      return q16(at);
     case DType::kIq4Nl:
       return {at.half(0) * non_linear(at.field(2, 16, 4))};
     default:
@@ -111,6 +121,9 @@ template <DType Format>
     for (uint32_t i = 0; i < size; ++i) {
       const StoredWeight weight = stored_weight(Format, {blocks, i, halves});
       array.values[first + i] = weight.scaled;
+      if constexpr (Format == DType::kQ16) {
+        array.low_slices.push_back(weight.low_slice);
+      }
       if constexpr (has_offsets(Format)) {
         array.values[first + i] += array.offsets[first + i] = weight.offset;
       }

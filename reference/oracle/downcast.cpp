@@ -8,17 +8,34 @@
 namespace lockstep::oracle {
 namespace {
 
-/// The step is defined in float32: the scale and the quotient are each rounded to it.
-void round_to_int8(std::span<double> block) {
+/// Gives the scale. The step is defined in float32: the scale and the quotient are each rounded to
+/// it.
+double round_to_levels(std::span<double> block, double most) {
   double largest = 0;
   for (const double value : block) {
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : HUGE_VAL;
   }
-  const double scale = round_to_f32(largest / 127);
+  const double scale = round_to_f32(largest / most);
   for (double& value : block) {
     const double level =
-        scale == 0 ? 0 : std::clamp(std::nearbyint(round_to_f32(value / scale)), -127.0, 127.0);
+        scale == 0 ? 0 : std::clamp(std::nearbyint(round_to_f32(value / scale)), -most, most);
     value = std::isfinite(scale) ? level * scale : std::nan("");
+  }
+  return scale;
+}
+
+void round_to_slices(Array& x) {
+  constexpr int64_t kChunk = 256;
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    for (int64_t first = 0; first < x.width(); first += kChunk) {
+      const std::span chunk(&x.values[row * x.width() + first],
+                            std::min(kChunk, x.width() - first));
+      const double scale = round_to_levels(chunk, 127 * 256);
+      for (const double value : chunk) {
+        const double high = scale > 0 ? std::floor((value / scale + 128) / 256) : 0;
+        x.low_slices.push_back(value - 256 * high * scale);
+      }
+    }
   }
 }
 
@@ -68,8 +85,10 @@ Array downcast_values(Array x, Downcast downcast) {
   constexpr size_t kBlock = 32;
   if (downcast == Downcast::kInt8Activations) {
     for (size_t first = 0; first < x.values.size(); first += kBlock) {
-      round_to_int8(std::span(x.values).subspan(first, kBlock));
+      round_to_levels(std::span(x.values).subspan(first, kBlock), 127);
     }
+  } else if (downcast == Downcast::kInt16Activations) {
+    round_to_slices(x);
   }
   return x;
 }

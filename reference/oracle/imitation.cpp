@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "engine/models/forward.h"
+#include "reference/oracle/downcast.h"
 #include "reference/oracle/ops.h"
 
 namespace lockstep::oracle {
@@ -15,7 +16,7 @@ using enum Precision;
 /// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets
 /// three fewer, since its errors all go one way and add up.
 int digits_of(Precision precision) {
-  if (precision == kF32) {
+  if (precision <= kInt16) {
     return 22;
   }
   return precision < kTf32Truncated ? 11 : 8;
@@ -23,6 +24,9 @@ int digits_of(Precision precision) {
 
 /// An engine with int8 activations still multiplies float weights in their own format.
 Precision precision_for(Precision matmul, DType weight_type) {
+  if (matmul == kInt16 && weight_type != DType::kQ16) {
+    return kF32;
+  }
   if (!is_int8(matmul) || is_quantised(weight_type)) {
     return matmul;
   }
@@ -76,6 +80,16 @@ void Imitation::round_to_int8(Array& x, DType weight_type) const {
   }
 }
 
+/// The low slices' product is left out, which is as if a low slice met weights that are a little
+/// off. Theirs is some 74 steps, of the 2,000 to 10,000 of a usual weight.
+void Imitation::round_to_int16(Array& x) {
+  constexpr double kWeightError = 0.03;
+  x = downcast_values(std::move(x), Downcast::kInt16Activations);
+  for (size_t i = 0; i < x.values.size(); ++i) {
+    x.values[i] += kWeightError * x.low_slices[i] * random_.normal();
+  }
+}
+
 void Imitation::round_cells(Array& cells, DType cache_type) {
   const Precision precision =
       std::max(rounding_.attention, cache_type == DType::kF16 ? kF16 : kF32);
@@ -96,7 +110,7 @@ void Imitation::round_cells(Array& cells, DType cache_type) {
 /// error.
 void Imitation::add_sum_errors(Array& sums, Precision precision) {
   const double operand_unit =
-      precision == kF32 || is_int8(precision) ? 0 : std::ldexp(1, -digits_of(precision));
+      precision <= kInt16 || is_int8(precision) ? 0 : std::ldexp(1, -digits_of(precision));
   const double unit = precision == kF16Sums ? 0x1p-11 : kUnit;
   const int64_t rows_per_count = sums.rows() / std::ssize(terms_);
   for (int64_t row = 0; row < sums.rows(); ++row) {
@@ -115,7 +129,11 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
   if (is_one_of<Matmul, ExpertMatmul>(node.op)) {
     const DType weight_type = inputs[0].type.dtype;
     precision_ = precision_for(rounding_.matmul, weight_type);
-    is_int8(precision_) ? round_to_int8(inputs[1], weight_type) : round(inputs[1], precision_);
+    if (precision_ == kInt16) {
+      round_to_int16(inputs[1]);
+    } else {
+      is_int8(precision_) ? round_to_int8(inputs[1], weight_type) : round(inputs[1], precision_);
+    }
     // Kernels that sum in F16 do so for several terms at a time.
     terms_ = {static_cast<double>(inputs[1].width()) / (precision_ == kF16Sums ? 16 : 1)};
   } else if (is_one_of<Attention>(node.op)) {

@@ -40,6 +40,7 @@ class Imitation {
  private:
   void round(Array& array, Precision precision) const;
   void round_to_int8(Array& x, DType weight_type) const;
+  void round_to_int16(Array& x);
   void round_cells(Array& cells, DType cache_type);
   void add_sum_errors(Array& sums, Precision precision);
 

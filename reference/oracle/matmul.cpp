@@ -32,12 +32,18 @@ class Products {
     if (downcast_ == Downcast::kInt8Activations) {
       // When the product of two block scales underflows, the integers multiply its error.
       errors_.underflow *= 127 * largest_integer(weight_.type.dtype);
+    } else if (downcast_ == Downcast::kInt16Activations) {
+      errors_.underflow *= 128 * 128 * 256;
     }
     truth_.rms_units = truth_.bounds;
   }
 
   void set(int64_t at, int64_t x_row, int64_t weight_row) {
     truth_.result.values[at] = dot(x_.row(x_row), weight_.row(weight_row), x_.width());
+    if (downcast_ == Downcast::kInt16Activations) {
+      truth_.result.values[at] -= dot(&x_.low_slices[x_row * x_.width()],
+                                      &weight_.low_slices[weight_row * x_.width()], x_.width());
+    }
     if (bounded_) {
       bound(at, x_.row(x_row), weight_row);
     }

@@ -9,7 +9,8 @@
 namespace lockstep::oracle {
 
 std::string_view name_of(Precision precision) {
-  constexpr std::array<std::string_view, 13> kNames = {"f32",
+  constexpr std::array<std::string_view, 14> kNames = {"f32",
+                                                       "int16/256",
                                                        "f16 activations",
                                                        "tf32",
                                                        "f16",
@@ -31,6 +32,8 @@ Precision precision_of(Downcast downcast) {
       return Precision::kF32;
     case Downcast::kInt8Activations:
       return Precision::kInt8F32Scale;
+    case Downcast::kInt16Activations:
+      return Precision::kInt16;
     case Downcast::kTf32:
       return Precision::kTf32;
     case Downcast::kF16:

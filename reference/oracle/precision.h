@@ -11,6 +11,7 @@ namespace lockstep::oracle {
 /// From the finest to the coarsest, by their usual error.
 enum class Precision : uint8_t {
   kF32,
+  kInt16,           ///< Activations in chunks of 256, for Q16.
   kF16Activations,  ///< The weights stay as they are.
   kTf32,
   kF16,

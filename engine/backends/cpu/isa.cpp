@@ -50,6 +50,7 @@ Routines with_matmuls(Routines routines, const MatmulRoutines& matmuls, const ch
   routines.quantised_tile = matmuls.quantised_tile;
   for (size_t type = 0; type < std::size(matmuls.multiply); ++type) {
     routines.weights[type].multiply = matmuls.multiply[type];
+    routines.weights[type].tile = 0;
   }
   return routines;
 }

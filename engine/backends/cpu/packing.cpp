@@ -39,6 +39,13 @@ void pack_panel(const TensorType& type, const std::byte* rows, int64_t count, st
 
 void decode_columns(const TensorView& matrix, int64_t row, int64_t first, int64_t count,
                     float* values) {
+  if (matrix.dtype == DType::kQ16) {
+    for (int64_t i = first; i < first + count; ++i) {
+      *values++ = BlockQ16::weight(block_at<BlockQ16>(matrix, row, i),
+                                   static_cast<int>(i % BlockQ16::kValues));
+    }
+    return;
+  }
   if (is_quantised(matrix.dtype)) {
     with_block_type(matrix.dtype, [&]<typename Block>(Tag<Block>) {
       for (int64_t done = 0; done < count; done += kBlockSize) {

@@ -86,9 +86,10 @@ struct WeightRoutines {
   void (*multiply)(const MatmulArgs& args);
   /// One panel to 16 rows of `width` floats. Null for F32.
   void (*unpack)(const std::byte* panel, int64_t width, float* rows);
-  /// For quantised weights: floats to the ActivationBlocks of their format, and the size of one.
-  void (*quantise)(const float* x, std::byte* y, int64_t blocks);
-  int64_t activation_bytes;
+  /// For quantised weights: a row of floats to the activations of their format, and their size.
+  void (*quantise)(const float* x, std::byte* y, int64_t width);
+  int64_t (*activation_bytes)(int64_t width);
+  int64_t tile;  ///< Tokens that share one pass over a panel, if not the usual number.
 };
 
 /// `y` may be `gradient`, or `logits`.

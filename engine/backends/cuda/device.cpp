@@ -95,8 +95,9 @@ class GpuDevice final : public Device {
       std::vector<std::byte> bytes = source.read(first, count);
       if (packs(type)) {
         std::vector<std::byte> panels(round_up(count, kPanelRows) * type.row_bytes());
-        pack_blocks<PanelLayout>(type.dtype, type.shape.width(), bytes.data(), count,
-                                 panels.data());
+        const auto pack =
+            type.dtype == DType::kQ16 ? pack_blocks<SlicedLayout> : pack_blocks<PanelLayout>;
+        pack(type.dtype, type.shape.width(), bytes.data(), count, panels.data());
         bytes = std::move(panels);
       }
       select_gpu(ordinal_);

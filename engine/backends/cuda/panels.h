@@ -36,4 +36,23 @@ struct alignas(kPieceBytes) ActivationPanel {
   }
 };
 
+/// Q16 has panels of eight rows, whose pieces are the tiles that tensor cores read.
+struct SlicedLayout {
+  static constexpr int kRows = 8;
+  static constexpr int kUnitWords = PanelLayout::kUnitWords;
+
+  static LOCKSTEP_INLINE int slot(int row) { return row; }
+};
+
+using SlicedPanel = BlockPanel<BlockQ16, SlicedLayout>;
+
+/// One block of activations for Q16, of each of 64 tokens.
+struct alignas(kPieceBytes) SlicedActivations {
+  static constexpr int kTokens = 64;
+
+  /// Each eight tokens lie as the rows of a SlicedPanel do.
+  int8_t quants[kTokens / 8][2 * BlockQ16::kSlicePieces][8][kPieceBytes];
+  float scales[kTokens];  ///< Of the chunk.
+};
+
 }  // namespace lockstep::cuda

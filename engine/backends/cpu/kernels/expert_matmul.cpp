@@ -95,7 +95,7 @@ struct ExpertGroup {
 struct VectorScratch {
   VectorScratch(const KernelCall& kernel_call, const ExpertCall& call, const WeightRoutines& format)
       : quantised(is_quantised(call.weights.dtype)),
-        x_stride(quantised ? call.width() / kBlockSize * format.activation_bytes
+        x_stride(quantised ? format.activation_bytes(call.width())
                            : bytes_of(DType::kF32, call.width())),
         parts(kernel_call.scratch),
         permutation(call, parts),
@@ -138,7 +138,7 @@ void multiply_vector(const Routines& routines, const KernelCall& kernel_call) {
     const float* x = dense_row(call.x, assignment_at[slot]);
     std::byte* gathered = scratch.x + slot * scratch.x_stride;
     if (scratch.quantised) {
-      format.quantise(x, gathered, call.width() / kBlockSize);
+      format.quantise(x, gathered, call.width());
     } else {
       std::memcpy(gathered, x, scratch.x_stride);
     }
@@ -171,13 +171,15 @@ void multiply_vector(const Routines& routines, const KernelCall& kernel_call) {
   pool_of(kernel_call).for_each(scratch.form_groups(call.experts()) * row_tasks, run_task);
 }
 
-void add_vector_kernel(KernelTable& table, const Routines& routines, bool quantised) {
-  Kernel kernel{.name = quantised ? "expert_matmul_quantised" : "expert_matmul_float",
+/// For all the types that are multiplied as `example` is.
+void add_vector_kernel(KernelTable& table, const Routines& routines, const char* name,
+                       DType example) {
+  Kernel kernel{.name = name,
                 .op = ExpertMatmul::kName,
-                .downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone,
+                .downcast = downcast_for(example),
                 .token_tiles = {MatmulArgs::kMaxTokens}};
-  kernel.accepts = [quantised](const KernelCall& call) {
-    return is_quantised(call.inputs[0].dtype) == quantised && accepts_vector_matmul(call);
+  kernel.accepts = [downcast = kernel.downcast](const KernelCall& call) {
+    return downcast_for(call.inputs[0].dtype) == downcast && accepts_vector_matmul(call);
   };
   kernel.scratch = [&routines](const KernelCall& call) {
     return VectorScratch(call, ExpertCall(call, kLanes),
@@ -206,9 +208,12 @@ Kernel by_expert(const Kernel& matmul) {
 
 void add_expert_matmul_kernels(KernelTable& table) {
   for (const Routines* routines : table.vector_sets) {
-    add_vector_kernel(table, *routines, true);
-    if (multiplies(*routines, DType::kF32)) {
-      add_vector_kernel(table, *routines, false);
+    for (const auto& [name, example] : {std::pair("expert_matmul_quantised", DType::kQ8_0),
+                                        std::pair("expert_matmul_float", DType::kF32),
+                                        std::pair("expert_matmul_sliced", DType::kQ16)}) {
+      if (multiplies(*routines, example)) {
+        add_vector_kernel(table, *routines, name, example);
+      }
     }
   }
   for (const Kernel& matmul : scalar_matmul_kernels()) {

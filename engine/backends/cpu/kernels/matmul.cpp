@@ -111,6 +111,52 @@ void quantised_scalar(const KernelCall& call) {
   });
 }
 
+/// Of some levels and the weights from column `first` on.
+int32_t sliced_dot(const TensorView& weight, int64_t row, int64_t first,
+                   std::span<const int32_t> levels) {
+  int32_t sum = 0;
+  for (int i = 0; i < std::ssize(levels); i += kQuad) {
+    const auto block = block_at<BlockQ16>(weight, row, first + i);
+    const int piece = i % BlockQ16::kValues / kPieceBytes;
+    const uint32_t highs = block.quants(piece, i / 4 % 4);
+    const uint32_t lows = block.quants(BlockQ16::kSlicePieces + piece, i / 4 % 4);
+    for (int j = 0; j < kQuad; ++j) {
+      sum += static_cast<int8_t>(highs >> (8 * j)) * levels[i + j] +
+             static_cast<int8_t>(lows >> (8 * j)) * math::high_slice(levels[i + j]);
+    }
+  }
+  return sum;
+}
+
+void sliced_scalar(const KernelCall& call) {
+  const TensorView& weight = call.inputs[0];
+  const int64_t width = weight.shape.width();
+  for_each_row(call, call.inputs[1].shape, [&](int64_t token) {
+    const auto x = call.inputs[1].row<const float>(token);
+    for (int64_t first = 0; first < width; first += kChunk) {
+      const int64_t count = min64(kChunk, width - first);
+      uint32_t largest = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        largest = std::max(largest, math::magnitude_bits(x[first + i]));
+      }
+      const float scale = math::activation_scale<math::kLargestInt16>(largest);
+      std::array<int32_t, kChunk> levels{};
+      for (int64_t i = 0; i < count && scale > 0; ++i) {
+        levels[i] =
+            static_cast<int32_t>(math::activation_level<math::kLargestInt16>(x[first + i], scale));
+      }
+      for (int64_t row = 0; row < weight.shape[0]; ++row) {
+        const auto integer =
+            static_cast<float>(sliced_dot(weight, row, first, std::span(levels).first(count)));
+        const uint32_t bits = block_at<BlockQ16>(weight, row, first).scale_bits(0);
+        auto& total = call.output.at<float>(token, row);
+        total = (first == 0 ? 0 : total) +
+                sliced_sum(integer, BlockQ16::widen_scale<float>(bits), scale);
+      }
+    }
+  });
+}
+
 void vector_matmul(const Routines& routines, const KernelCall& call) {
   for_each_tile(routines, call, [](const MatmulTile& tile) { tile.multiply(tile.args); });
 }
@@ -122,10 +168,12 @@ void add_vector_kernel(KernelTable& table, const Routines& routines, DType dtype
   };
   const bool quantised = is_quantised(dtype);
   kernel.scratch = vector_matmul_scratch(routines);
-  kernel.downcast = quantised ? Downcast::kInt8Activations : Downcast::kNone;
+  kernel.downcast = downcast_for(dtype);
   kernel.token_tiles = {quantised ? routines.quantised_tile : routines.float_tile,
                         MatmulArgs::kMaxTokens};
-  if (quantised) {
+  if (const int64_t tile = weight_routines(routines, dtype).tile; tile > 0) {
+    kernel.token_tiles.front() = tile;
+  } else if (quantised) {
     kernel.token_tiles.push_back(2 * routines.quantised_tile);  // Past it, all types are staged.
   }
   table.add_vector(routines, std::move(kernel), vector_matmul);
@@ -149,10 +197,9 @@ MatmulArgs prepare_matmul(const Routines& routines, const KernelCall& call) {
   if (is_quantised(weight.dtype)) {
     const WeightRoutines& format = weight_routines(routines, weight.dtype);
     args.x = call.scratch;
-    args.x_stride = blocks_per_row(call) * format.activation_bytes;
+    args.x_stride = format.activation_bytes(args.width);
     for_each_row(call, x.shape, [&](int64_t token) {
-      format.quantise(dense_row(x, token), call.scratch + token * args.x_stride,
-                      blocks_per_row(call));
+      format.quantise(dense_row(x, token), call.scratch + token * args.x_stride, args.width);
     });
   }
   return args;
@@ -168,23 +215,27 @@ std::function<int64_t(const KernelCall&)> vector_matmul_scratch(const Routines& 
   return [&routines](const KernelCall& call) {
     const DType dtype = call.inputs[0].dtype;
     return is_quantised(dtype)
-               ? call.tokens * blocks_per_row(call) *
-                     weight_routines(routines, dtype).activation_bytes
+               ? call.tokens *
+                     weight_routines(routines, dtype).activation_bytes(call.inputs[0].shape.width())
                : call.stream->threads() * MatmulArgs::kScratchFloats * int64_t{sizeof(float)};
   };
 }
 
 std::vector<Kernel> scalar_matmul_kernels() {
-  return {{.name = "matmul_quantised",
-           .op = Matmul::kName,
-           .run = quantised_scalar,
-           .accepts = [](const KernelCall& call) { return is_quantised(call.inputs[0].dtype); },
-           .scratch = scalar_scratch,
-           .downcast = Downcast::kInt8Activations},
-          {.name = "matmul_float",
-           .op = Matmul::kName,
-           .run = float_scalar,
-           .accepts = [](const KernelCall& call) { return !is_quantised(call.inputs[0].dtype); }}};
+  std::vector<Kernel> kernels = {
+      {.name = "matmul_quantised",
+       .run = quantised_scalar,
+       .scratch = scalar_scratch,
+       .downcast = Downcast::kInt8Activations},
+      {.name = "matmul_float", .run = float_scalar},
+      {.name = "matmul_sliced", .run = sliced_scalar, .downcast = Downcast::kInt16Activations}};
+  for (Kernel& kernel : kernels) {
+    kernel.op = Matmul::kName;
+    kernel.accepts = [downcast = kernel.downcast](const KernelCall& call) {
+      return downcast_for(call.inputs[0].dtype) == downcast;
+    };
+  }
+  return kernels;
 }
 
 void add_matmul_kernels(KernelTable& table) {

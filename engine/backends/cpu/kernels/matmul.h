@@ -22,7 +22,7 @@ MatmulArgs prepare_matmul(const Routines& routines, const KernelCall& call);
 bool accepts_vector_matmul(const KernelCall& call);
 std::function<int64_t(const KernelCall&)> vector_matmul_scratch(const Routines& routines);
 
-/// The two kernels that state the orders of a matmul.
+/// The kernels that state the orders of a matmul.
 std::vector<Kernel> scalar_matmul_kernels();
 
 /// Shares out tiles of some rows by MatmulArgs::kMaxTokens tokens, and calls `action(tile)` for

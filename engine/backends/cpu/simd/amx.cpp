@@ -1,7 +1,7 @@
 // Quantised matmuls on Intel's matrix unit. It gives the integer dot products of one group, for 16
 // tokens and the 16 rows of a panel. The float steps that follow are those of every other kernel.
 #include "engine/backends/cpu/simd/avx512.h"
-#include "engine/backends/cpu/simd/quantised_matmul.h"
+#include "engine/backends/cpu/simd/sliced_matmul.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -54,6 +54,24 @@ class TileRegisters {
           "r"(quads[first_quad]), "r"(kLineBytes), "m"(quads));
   }
 
+  /// A block of Q16. Results 0 and 1 take the high slices' product and the mixed ones.
+  static LOCKSTEP_INLINE void add_slices(const int8_t* x_high, const int8_t* x_low,
+                                         int64_t x_stride, const Panel<BlockQ16>& block) {
+    asm volatile(
+        "tileloadd (%0,%2), %%tmm4\n"
+        "tileloadd (%3,%5), %%tmm6\n"
+        "tdpbssd %%tmm6, %%tmm4, %%tmm0\n"
+        "tileloadd (%4,%5), %%tmm7\n"
+        "tdpbssd %%tmm7, %%tmm4, %%tmm1\n"
+        "tileloadd (%1,%2), %%tmm5\n"
+        "tdpbssd %%tmm6, %%tmm5, %%tmm1"
+        :
+        : "r"(x_high), "r"(x_low), "r"(x_stride), "r"(block.quants[0]),
+          "r"(block.quants[kSliceQuads]), "r"(kLineBytes));
+  }
+
+  static LOCKSTEP_INLINE void clear_slices() { asm volatile("tilezero %tmm0\ntilezero %tmm1"); }
+
   template <int Step>
   static LOCKSTEP_INLINE void store(Dots& dots) {
     asm volatile("tilestored %%tmm%c1, (%2,%3)"
@@ -62,25 +80,30 @@ class TileRegisters {
   }
 };
 
+/// Tokens that do not fill a tile go to the vector routine.
+template <DType Type, void (*MultiplyTiles)(const MatmulArgs&)>
+void multiply(const MatmulArgs& args) {
+  MatmulArgs tiles = args;
+  tiles.tokens -= args.tokens % kTokens;
+  if (tiles.tokens > 0) {
+    MultiplyTiles(tiles);
+  }
+  if (tiles.tokens < args.tokens) {
+    MatmulArgs rest = args;
+    rest.x += tiles.tokens * args.x_stride;
+    rest.y += tiles.tokens * args.y_stride;
+    rest.tokens -= tiles.tokens;
+    kAvx512Routines.weights[static_cast<int>(Type)].multiply(rest);
+  }
+}
+
 template <typename Block>
 class GemmArgs {
  public:
-  /// Tokens that do not fill a tile go to the vector routine.
-  static void multiply(const MatmulArgs& args) {
-    const auto by_vectors = kAvx512Routines.weights[static_cast<int>(Block::kType)].multiply;
-    if (args.tokens < kTokens) {
-      by_vectors(args);
-      return;
-    }
-    MatmulArgs tiles = args;
-    tiles.tokens -= args.tokens % kTokens;
-    multiply_tiles(tiles);
-    if (tiles.tokens < args.tokens) {
-      MatmulArgs rest = args;
-      rest.x += tiles.tokens * args.x_stride;
-      rest.y += tiles.tokens * args.y_stride;
-      rest.tokens -= tiles.tokens;
-      by_vectors(rest);
+  [[gnu::noinline]] static void multiply_tiles(const MatmulArgs& args) {
+    const TileRegisters registers(kBlockSize / kParts);
+    for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
+      GemmArgs(args).multiply_panel(panel);
     }
   }
 
@@ -97,13 +120,6 @@ class GemmArgs {
 
   static LOCKSTEP_INLINE Avx512::Lanes integers_of(Avx512::Lanes levels) {
     return bit_cast<Avx512::Lanes>(bit_cast<Bytes>(levels) - uint8_t{kZeroLevel<Block>});
-  }
-
-  [[gnu::noinline]] static void multiply_tiles(const MatmulArgs& args) {
-    const TileRegisters registers(kBlockSize / kParts);
-    for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
-      GemmArgs(args).multiply_panel(panel);
-    }
   }
 
   void multiply_panel(int64_t panel) {
@@ -183,10 +199,57 @@ class GemmArgs {
   MatmulArgs args_;
 };
 
+/// One chunk of a panel of Q16, times one tile of tokens.
+LOCKSTEP_INLINE void add_sliced_tile(const SlicedChunk<Avx512>& chunk, const ByteSlices* x,
+                                     int64_t stride, Floats* totals) {
+  TileRegisters::clear_slices();
+  for (int block = 0; block < chunk.count; ++block) {
+    const int first = block * BlockQ16::kValues;
+    TileRegisters::add_slices(x->high + first, x->low + first, stride * int64_t{sizeof(ByteSlices)},
+                              chunk.blocks[block]);
+  }
+  TileRegisters::Dots highs;
+  TileRegisters::Dots mixed;
+  TileRegisters::store<0>(highs);
+  TileRegisters::store<1>(mixed);
+  const Floats scale = chunk.scale();
+  for (int token = 0; token < kTokens; ++token) {
+    const Floats integer = Avx512::to_floats((Avx512::load_words(highs.tokens[token]) << 8U) +
+                                             Avx512::load_words(mixed.tokens[token]));
+    totals[token] = totals[token] + sliced_sum(integer, scale, Floats(x[token * stride].scale));
+  }
+}
+
+[[gnu::noinline]] void multiply_sliced_tiles(const MatmulArgs& args) {
+  const TileRegisters registers(BlockQ16::kValues);
+  const int64_t chunks = ceil_div(args.width, kSlicedChunk);
+  for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
+    Floats totals[MatmulArgs::kMaxTokens];
+    __builtin_memset(totals, 0, args.tokens * sizeof(Floats));
+    for (int64_t index = 0; index < chunks; ++index) {
+      const SlicedChunk<Avx512> chunk(args, panel, index);
+      const auto* next = reinterpret_cast<const std::byte*>(chunk.blocks + chunk.count);
+      const int64_t share =
+          round_up(BlockQ16::kChunkBlocks * sizeof(Panel<BlockQ16>) * kTokens / args.tokens, 64);
+      for (int64_t token = 0; token < args.tokens; token += kTokens) {
+        for (const std::byte* end = next + share; next < end; next += 64) {
+          __builtin_prefetch(next);
+        }
+        add_sliced_tile(chunk, reinterpret_cast<const ByteSlices*>(args.x) + token * chunks + index,
+                        chunks, totals + token);
+      }
+    }
+    store_totals<Avx512>(args, panel, 0, totals, args.tokens);
+  }
+}
+
 template <typename... Blocks>
 constexpr MatmulRoutines make_table(BlockList<Blocks...> /*formats*/) noexcept {
   MatmulRoutines table{.quantised_tile = kTokens};
-  ((table.multiply[static_cast<int>(Blocks::kType)] = GemmArgs<Blocks>::multiply), ...);
+  ((table.multiply[static_cast<int>(Blocks::kType)] =
+        multiply<Blocks::kType, GemmArgs<Blocks>::multiply_tiles>),
+   ...);
+  table.multiply[static_cast<int>(DType::kQ16)] = multiply<DType::kQ16, multiply_sliced_tiles>;
   return table;
 }
 

@@ -268,6 +268,52 @@ struct Avx2 {
       result[t] = to_floats(lanes_of(sums[t][0], sums[t][1]));
     }
   }
+
+  using Slices = PairSlices;
+  static constexpr int kSlicedTokens = 8;
+
+  /// The weights' high slices times the whole levels, and their low slices times the high ones.
+  template <typename Chunk, int Tokens>
+  static LOCKSTEP_INLINE void sliced_dots(const Chunk& chunk, const Slices* x, int64_t stride,
+                                          Vec (&result)[Tokens]) {
+    constexpr int kSides = Tokens <= 2 ? 2 : 1;  // At once, as far as the registers allow.
+    __m256i all[2][Tokens];
+#pragma GCC unroll 1
+    for (int first_side = 0; first_side < 2; first_side += kSides) {
+      __m256i sums[kSides][Tokens] = {};
+      chunk.for_each_quad([&](const uint32_t* high, const uint32_t* low,
+                              int first) __attribute__((always_inline)) {
+#pragma GCC unroll 2
+        for (int i = 0; i < kSides; ++i) {
+          add_pairs(high + 8 * (first_side + i), x->whole + first, stride, sums[i]);
+          add_pairs(low + 8 * (first_side + i), x->high + first, stride, sums[i]);
+        }
+      });
+#pragma GCC unroll 16
+      for (int i = 0; i < kSides * Tokens; ++i) {
+        all[first_side + i / Tokens][i % Tokens] = sums[i / Tokens][i % Tokens];
+      }
+    }
+    for (int t = 0; t < Tokens; ++t) {
+      result[t] = to_floats(lanes_of(all[0][t], all[1][t]));
+    }
+  }
+
+  /// Four signed bytes of each of eight rows, times two pairs of each token.
+  template <int Tokens>
+  static LOCKSTEP_INLINE void add_pairs(const uint32_t* quads, const int16_t* x, int64_t stride,
+                                        __m256i (&sums)[Tokens]) {
+    const __m256i bytes = x86::load_256(quads);
+    const __m256i even = _mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8);
+    const __m256i odd = _mm256_srai_epi16(bytes, 8);
+#pragma GCC unroll 8
+    for (int t = 0; t < Tokens; ++t) {
+      const auto* pairs = reinterpret_cast<const int8_t*>(x) + t * stride * sizeof(Slices);
+      sums[t] = pinned(_mm256_add_epi32(
+          sums[t], _mm256_add_epi32(_mm256_madd_epi16(even, quad_in_each_lane(pairs)),
+                                    _mm256_madd_epi16(odd, quad_in_each_lane(pairs + kQuad)))));
+    }
+  }
 };
 
 }  // namespace

@@ -190,6 +190,36 @@ struct Avx512 {
       result[t] = Vec(_mm512_cvtepi32_ps(sums[t]));
     }
   }
+
+  using Slices = ByteSlices;
+  static constexpr int kSlicedTokens = 8;
+
+  /// The sums wrap, and come right in the end.
+  template <typename Chunk, int Tokens>
+  static LOCKSTEP_INLINE void sliced_dots(const Chunk& chunk, const Slices* x, int64_t stride,
+                                          Vec (&result)[Tokens]) {
+    __m512i highs[Tokens] = {};
+    __m512i mixed[2][Tokens] = {};
+    chunk.for_each_quad([&](const uint32_t* high, const uint32_t* low,
+                            int first) __attribute__((always_inline)) {
+      const auto high_levels = bit_cast<__m512i>(load_words(high) ^ 0x80808080U);
+      const auto low_levels = bit_cast<__m512i>(load_words(low) ^ 0x80808080U);
+#pragma GCC unroll 8
+      for (int t = 0; t < Tokens; ++t) {
+        const __m512i x_high = _mm512_set1_epi32(x86::load_quad(x[t * stride].high + first));
+        const __m512i x_low = _mm512_set1_epi32(x86::load_quad(x[t * stride].low + first));
+        highs[t] = _mm512_dpbusd_epi32(highs[t], high_levels, x_high);
+        mixed[0][t] = _mm512_dpbusd_epi32(mixed[0][t], low_levels, x_high);
+        mixed[1][t] = _mm512_dpbusd_epi32(mixed[1][t], high_levels, x_low);
+      }
+    });
+#pragma GCC unroll 8
+    for (int t = 0; t < Tokens; ++t) {
+      result[t] =
+          to_floats((bit_cast<Lanes>(highs[t]) << 8U) + bit_cast<Lanes>(mixed[0][t]) +
+                    bit_cast<Lanes>(mixed[1][t]) + static_cast<uint32_t>(x[t * stride].correction));
+    }
+  }
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "engine/backends/cpu/simd/gradients.h"
 #include "engine/backends/cpu/simd/quantised_matmul.h"
 #include "engine/backends/cpu/simd/rows.h"
+#include "engine/backends/cpu/simd/sliced_matmul.h"
 
 namespace lockstep::cpu {
 
@@ -37,7 +38,8 @@ constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats
       .weights = {{Floats::template multiply<float>},
                   {Floats::template multiply<Half>, Floats::template unpack<Half>},
                   {Floats::template multiply<BFloat>, Floats::template unpack<BFloat>},
-                  QuantisedMatmulRoutines<S, Blocks>::table()...},
+                  QuantisedMatmulRoutines<S, Blocks>::table()...,
+                  SlicedMatmulRoutines<S>::table()},
       .attention_f32 = AttentionRoutine<S, float>::table(),
       .attention_f16 = AttentionRoutine<S, Half>::table(),
   };

@@ -252,6 +252,35 @@ struct Neon {
           by_quarters<Vec>([&](int64_t i) { return vcvtq_f32_s32(sums[t][i] + correction); });
     }
   }
+
+  using Slices = ByteSlices;
+  static constexpr int kSlicedTokens = 2;
+
+  template <typename Chunk, int Tokens>
+  static LOCKSTEP_INLINE void sliced_dots(const Chunk& chunk, const Slices* x, int64_t stride,
+                                          Vec (&result)[Tokens]) {
+    const auto add = [](int32x4_t sum, const uint32_t* weights, const int8_t* values) {
+      uint32_t quad = 0;
+      __builtin_memcpy(&quad, values, sizeof(quad));
+      return vdotq_s32(sum, vreinterpretq_s8_u32(vld1q_u32(weights)),
+                       vreinterpretq_s8_u32(vdupq_n_u32(quad)));
+    };
+    int32x4_t highs[Tokens][4] = {};
+    int32x4_t mixed[Tokens][4] = {};
+    chunk.for_each_quad([&](const uint32_t* high, const uint32_t* low, int first) {
+      for (int t = 0; t < Tokens; ++t) {
+        for (int64_t i = 0; i < 4; ++i) {
+          highs[t][i] = add(highs[t][i], high + i * kQuarter, x[t * stride].high + first);
+          mixed[t][i] = add(mixed[t][i], low + i * kQuarter, x[t * stride].high + first);
+          mixed[t][i] = add(mixed[t][i], high + i * kQuarter, x[t * stride].low + first);
+        }
+      }
+    });
+    for (int t = 0; t < Tokens; ++t) {
+      result[t] = by_quarters<Vec>(
+          [&](int64_t i) { return vcvtq_f32_s32(highs[t][i] * 256 + mixed[t][i]); });
+    }
+  }
 };
 
 }  // namespace

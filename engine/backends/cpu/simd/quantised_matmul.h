@@ -39,7 +39,7 @@ template <typename S, typename Block>
 class QuantisedMatmulRoutines {
  public:
   static constexpr WeightRoutines table() noexcept {
-    return {multiply, unpack, quantise, sizeof(Activations)};
+    return {multiply, unpack, quantise, activation_bytes};
   }
 
  private:
@@ -49,8 +49,12 @@ class QuantisedMatmulRoutines {
   using Staged = StagedGroup<S, Block>;
   static constexpr int kParts = kGroupParts<Block>;
 
-  static void quantise(const float* x, std::byte* blocks, int64_t count) {
-    for (int64_t b = 0; b < count; ++b) {
+  static int64_t activation_bytes(int64_t width) {
+    return width / kBlockSize * int64_t{sizeof(Activations)};
+  }
+
+  static void quantise(const float* x, std::byte* blocks, int64_t width) {
+    for (int64_t b = 0; b < width / kBlockSize; ++b) {
       Activations& y = reinterpret_cast<Activations*>(blocks)[b];
       Vec halves[2] = {S::load(x + b * kBlockSize), S::load(x + b * kBlockSize + kLanes)};
       y.scale = math::activation_scale(S::largest_magnitude_bits(halves[0], halves[1]));

@@ -135,21 +135,31 @@ __device__ __forceinline__ void find_factors(const FragmentReader<Block, Memory>
   }
 }
 
-/// A group of a panel's weights in a warp's registers, for any number of tokens to use.
-template <typename Block, typename Memory>
+/// A group of a panel's weights in a warp's registers, for any number of tokens to use. Their
+/// integers are times 2^kLevelShift if they are `Shifted`, which is quicker to unpack.
+template <typename Block, typename Memory, bool Shifted = true>
 class GroupWeights {
  public:
+  GroupWeights() = default;
   __device__ __forceinline__ GroupWeights(const Panel<Block>& panel, int group) {
     const FragmentReader<Block, Memory> block{panel, threadIdx.x};
     if constexpr (Block::kType == DType::kQ8_0) {
       Memory::template load<4, false>(panel.quants, words_);
     } else {
       for (int half = 0; half < 2; ++half) {
-        words_[half] = signed_weights<Block>(block, group, half, static_cast<int>(threadIdx.x % 4));
+        words_[half] =
+            signed_weights<Block, Shifted>(block, group, half, static_cast<int>(threadIdx.x % 4));
       }
     }
     find_factors(block, group, factors_);
   }
+
+  /// This lane's rows r and r + 1, as an operand of a tensor core.
+  __device__ __forceinline__ uint4 rows(int r) const {
+    return {words_[0].values[r], words_[0].values[r + 1], words_[1].values[r],
+            words_[1].values[r + 1]};
+  }
+  __device__ __forceinline__ const GroupFactors<float>& factors(int r) const { return factors_[r]; }
 
   /// Takes the group's step for the first 8 * `N8Tiles` of the panel's tokens.
   template <int N8Tiles>
@@ -190,13 +200,15 @@ class GroupWeights {
   /// This lane's rows r and r + 1 times an n8 tile, over the whole group or over each half.
   __device__ __forceinline__ void multiply(int r, uint2 n8_tile,
                                            Four<int32_t> (&dots)[kGroupParts<Block>]) const {
-    const uint2 low{words_[0].values[r], words_[0].values[r + 1]};
-    const uint2 high{words_[1].values[r], words_[1].values[r + 1]};
     if constexpr (Block::kHalved) {
-      dots[0] = mma_s8(low, n8_tile.x, dot_start<Block>());
-      dots[1] = mma_s8(high, n8_tile.y, dot_start<Block>());
+      dots[0] = mma_s8(uint2{rows(r).x, rows(r).y}, n8_tile.x, dot_start<Block>());
+      dots[1] = mma_s8(uint2{rows(r).z, rows(r).w}, n8_tile.y, dot_start<Block>());
     } else {
-      dots[0] = mma_s8(uint4{low.x, low.y, high.x, high.y}, n8_tile, dot_start<Block>());
+      Four<int32_t> start;
+      for (int32_t& each : start.values) {
+        each = dot_start<Block>();
+      }
+      dots[0] = mma_s8(rows(r), n8_tile, start);
     }
   }
 

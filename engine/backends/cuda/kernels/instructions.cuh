@@ -1,4 +1,4 @@
-// The instructions that CUDA C++ has no intrinsic for. All of the kernels' PTX is here.
+// The instructions that CUDA C++ has no intrinsic for. All PTX is here, but for Hopper's own.
 #pragma once
 
 #include <cstddef>
@@ -117,13 +117,13 @@ __device__ __forceinline__ Four<int32_t> mma_s8(uint2 rows, uint32_t column, int
 }
 
 /// As above, but 32 deep: the second halves of the operands follow the first.
-__device__ __forceinline__ Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
+__device__ __forceinline__ Four<int32_t> mma_s8(uint4 rows, uint2 column, Four<int32_t> start) {
   Four<int32_t> dots;
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%8, %9}, {%10, %10, %10, %10};"
+      "{%8, %9}, {%10, %11, %12, %13};"
       : "=r"(dots.values[0]), "=r"(dots.values[1]), "=r"(dots.values[2]), "=r"(dots.values[3])
       : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column.x), "r"(column.y),
-        "r"(start));
+        "r"(start.values[0]), "r"(start.values[1]), "r"(start.values[2]), "r"(start.values[3]));
   return dots;
 }
 

@@ -34,12 +34,11 @@ __device__ __forceinline__ void load_quarter(Line<const float> x, int64_t first,
   }
 }
 
-/// A warp quantises a chunk, each lane eight values from `first` on. All lanes must call this; one
-/// that is not `inside` the row reads nothing and gets zeros.
-template <int Offsets>
-__device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x, int64_t first,
-                                                             bool inside) {
-  float values[kValuesPerLane] = {};
+/// Gives the largest magnitude_bits() among the values of `Lanes` neighbouring lanes.
+template <int Lanes>
+__device__ __forceinline__ uint32_t load_with_largest(Line<const float> x, int64_t first,
+                                                      bool inside,
+                                                      float (&values)[kValuesPerLane]) {
   if (inside) {
     load_quarter(x, first, values);
   }
@@ -47,10 +46,20 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
   for (const float value : values) {
     largest = max(largest, math::magnitude_bits(value));
   }
-  for (int distance = 1; distance < kLanesPerBlock; distance *= 2) {
+  for (int distance = 1; distance < Lanes; distance *= 2) {
     largest = max(largest, __shfl_xor_sync(kAllLanes, largest, distance));
   }
-  const float scale = math::activation_scale(largest);
+  return largest;
+}
+
+/// A warp quantises a chunk, each lane eight values from `first` on. All lanes must call this; one
+/// that is not `inside` the row reads nothing and gets zeros.
+template <int Offsets>
+__device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x, int64_t first,
+                                                             bool inside) {
+  float values[kValuesPerLane] = {};
+  const float scale =
+      math::activation_scale(load_with_largest<kLanesPerBlock>(x, first, inside, values));
   uint32_t words[2] = {};
   if (scale > 0) {
     const math::LevelDivider divider(scale);
@@ -73,6 +82,35 @@ __device__ __forceinline__ QuantisedQuarter quantise_quarter(Line<const float> x
   return quarter;
 }
 
+/// Eight values of a chunk of activations for Q16.
+struct SlicedValues {
+  uint2 slices[2];  ///< High, and low.
+  float scale;
+};
+
+/// As quantise_quarter().
+__device__ __forceinline__ SlicedValues slice_values(Line<const float> x, int64_t first,
+                                                     bool inside) {
+  float values[kValuesPerLane] = {};
+  SlicedValues sliced{.scale = math::activation_scale<math::kLargestInt16>(
+                          load_with_largest<kWarp>(x, first, inside, values))};
+  if (sliced.scale > 0) {
+    const math::LevelDivider divider(sliced.scale);
+    uint32_t pairs[kValuesPerLane / 2];  // Each level's low slice, and above it its high one.
+#pragma unroll
+    for (int i = 0; i < kValuesPerLane; i += 2) {
+      pairs[i / 2] =
+          __byte_perm(divider.level_bits<math::kLargestInt16>(values[i]) + 128,
+                      divider.level_bits<math::kLargestInt16>(values[i + 1]) + 128, 0x5410);
+    }
+    sliced.slices[0] = {__byte_perm(pairs[0], pairs[1], 0x7531),
+                        __byte_perm(pairs[2], pairs[3], 0x7531)};
+    sliced.slices[1] = {__byte_perm(pairs[0], pairs[1], 0x6420) ^ 0x80808080U,
+                        __byte_perm(pairs[2], pairs[3], 0x6420) ^ 0x80808080U};
+  }
+  return sliced;
+}
+
 /// Centred levels are moved to the top of their bytes, where flipping a bit makes them signed.
 template <typename Block>
 inline constexpr int kLevelShift = Block::kOffsets == 0 ? 8 - kLevelBits<Block> : 0;
@@ -88,10 +126,16 @@ __device__ __forceinline__ Four<uint32_t> signed_high_nibbles(Four<uint32_t> wor
   return words;
 }
 
-/// Four integers, times 2^kLevelShift, as signed bytes. Q4_0 has a shorter way.
-template <typename Block, typename Reader>
+/// Four integers as signed bytes, times 2^kLevelShift if `Shifted`. Q4_0 has a shorter way to that.
+template <typename Block, bool Shifted = true, typename Reader>
 __device__ __forceinline__ auto signed_weights(const Reader& block, int group, int half, int word) {
-  if constexpr (Block::kType == DType::kQ4_0) {
+  if constexpr (!Shifted && kLevelShift < Block >> 0) {
+    auto levels = group_levels<Block>(block, group, half, word);
+    for (uint32_t& four : levels.values) {
+      four = (four + (0x80U - kZeroLevel<Block>)*0x01010101U) ^ 0x80808080U;
+    }
+    return levels;
+  } else if constexpr (Block::kType == DType::kQ4_0) {
     return signed_high_nibbles(block.quants(0, word) << (4 - Block::low(group, half).shift));
   } else {
     return (group_levels<Block>(block, group, half, word)

@@ -7,10 +7,11 @@ Kernel kernel_of(const MatmulMethod& method, std::string name, std::string_view 
   return {.name = std::move(name),
           .op = op,
           .accepts =
-              [quantised = method.quantised](const KernelCall& call) {
-                return is_quantised(call.inputs[0].dtype) == quantised;
+              [method](const KernelCall& call) {
+                return method.takes(call.inputs[0].dtype) &&
+                       (method.takes_call == nullptr || method.takes_call(call));
               },
-          .downcast = method.quantised ? Downcast::kInt8Activations : Downcast::kNone,
+          .downcast = method.downcast,
           .max_tokens = method.max_tokens,
           .token_tiles = method.token_tiles};
 }
@@ -78,17 +79,17 @@ struct SortedScratch {
 }  // namespace
 
 void add_matmul(Kernels& kernels, const MatmulMethod& method) {
-  if (!method.quantised) {
+  if (method.downcast != Downcast::kInt8Activations) {
     add_with_fused_forms(kernels, kernel_of(method, "matmul_" + method.name, Matmul::kName),
                          method);
     return;
   }
   for (const DTypeInfo& type : all_dtypes()) {
-    if (is_quantised(type.dtype)) {
+    if (method.takes(type.dtype)) {
       Kernel kernel =
           kernel_of(method, "matmul_" + std::string(type.name) + "_" + method.name, Matmul::kName);
-      kernel.accepts = [dtype = type.dtype](const KernelCall& call) {
-        return call.inputs[0].dtype == dtype;
+      kernel.accepts = [dtype = type.dtype, accepts = kernel.accepts](const KernelCall& call) {
+        return call.inputs[0].dtype == dtype && accepts(call);
       };
       add_with_fused_forms(kernels, std::move(kernel), method);
     }

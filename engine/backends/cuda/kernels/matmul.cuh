@@ -84,10 +84,10 @@ struct Epilogue {
   Plane addends[2];
 };
 
-/// A way to multiply, for float weights or for quantised ones.
+/// A way to multiply, for the weights whose activations have one downcast.
 struct MatmulMethod {
   std::string name;
-  bool quantised = false;
+  Downcast downcast = Downcast::kNone;
   /// The epilogue is not used where the permutation is routed.
   void (*multiply)(const KernelCall& call, const TokenPermutation& permutation,
                    const Epilogue& epilogue);
@@ -96,6 +96,13 @@ struct MatmulMethod {
   int64_t max_tokens = std::numeric_limits<int64_t>::max();
   std::vector<int64_t> token_tiles;  ///< If there are any, assignments are sorted by expert.
   bool takes_up = false;             ///< It computes a gated matmul in one launch.
+  // If it takes only some of those types, or only some calls. Null: all.
+  bool (*takes_type)(DType dtype) = nullptr;
+  bool (*takes_call)(const KernelCall& call) = nullptr;
+
+  bool takes(DType dtype) const {
+    return downcast_for(dtype) == downcast && (takes_type == nullptr || takes_type(dtype));
+  }
 };
 
 /// Adds the method as a matmul, once for each quantised type, with its two fused forms.

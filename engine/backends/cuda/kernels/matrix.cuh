@@ -9,7 +9,10 @@ namespace lockstep::cuda {
 /// `Stored` is an element type, or a quantised block.
 template <typename Stored>
 __device__ __forceinline__ float matrix_value(const View& matrix, int64_t row, int64_t column) {
-  if constexpr (requires { Stored::quants; }) {
+  if constexpr (std::is_same_v<Stored, BlockQ16>) {
+    return BlockQ16::weight(PanelRow<Stored, SlicedLayout>(matrix.data, matrix.width, row, column),
+                            static_cast<int>(column % BlockQ16::kValues));
+  } else if constexpr (requires { Stored::quants; }) {
     const PanelRow<Stored, PanelLayout> block(matrix.data, matrix.width, row, column);
     const auto index = static_cast<int>(column % kBlockSize);
     return level_weight<Stored>(Stored::factors(block, block.group), index / kPieceBytes,
@@ -36,7 +39,11 @@ void with_float_type(DType dtype, const Action& action) {
 /// Calls `action(Tag<Stored>{})` for any type of matrix.
 template <typename Action>
 void with_matrix_type(DType dtype, const Action& action) {
-  is_quantised(dtype) ? with_block_type(dtype, action) : with_float_type(dtype, action);
+  if (dtype == DType::kQ16) {
+    action(Tag<BlockQ16>{});
+  } else {
+    is_quantised(dtype) ? with_block_type(dtype, action) : with_float_type(dtype, action);
+  }
 }
 
 }  // namespace lockstep::cuda

@@ -20,11 +20,41 @@ void get_rows(const KernelCall& call) {
   with_matrix_type(call.inputs[0].dtype, [&](auto type) { get_rows_of(call, type); });
 }
 
+/// Neighbouring keys lie together, so a warp takes a few dimensions of many tokens.
+template <typename Stored, typename Element>
+void write_transposed_cells(const KernelCall& call, const View& x, const View& cells,
+                            const View& cache) {
+  constexpr int kRun = 8;
+  const int64_t runs = ceil_div(x.width, kRun);
+  for_each_element(call, x.shape[1] * runs, x.shape[0],
+                   [=] __device__(int64_t row, Columns tokens) {
+                     const int64_t head = row / runs;
+                     const int64_t first = row % runs * kRun;
+                     tokens.for_each([&](int /*n*/, int64_t token) {
+                       const int64_t cell = cells.at<const int32_t>(token);
+                       const Line<const Element> line{
+                           x.data + token * x.strides[0] + head * x.strides[1], x.step};
+                       const auto run = line.template gather<kRun>(first, x.width);
+#pragma unroll
+                       for (int i = 0; i < kRun; ++i) {
+                         if (first + i < x.width) {
+                           cache.at<Stored>(cell / kPageSize, head, cell % kPageSize, first + i) =
+                               convert_float<Stored>(run.values[i]);
+                         }
+                       }
+                     });
+                   });
+}
+
 template <typename Stored, typename Element>
 void write_cells(const KernelCall& call) {
   const View x(call.inputs[1]);
   const View cells(call.inputs[2]);
   const View cache(call.output);
+  if (call.tokens >= kWarp && cache.strides[2] < cache.step) {
+    write_transposed_cells<Stored, Element>(call, x, cells, cache);
+    return;
+  }
   for_each_element(call, call.inputs[1].shape.rows(), x.width,
                    [=] __device__(int64_t row, Columns columns) {
                      const int64_t token = row / x.shape[1];

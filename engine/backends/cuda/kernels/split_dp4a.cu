@@ -285,8 +285,11 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
 }  // namespace
 
 void add_split_dp4a_kernels(Kernels& kernels) {
-  MatmulMethod method{
-      .name = "dp4a", .quantised = true, .multiply = multiply, .max_tokens = 1, .takes_up = true};
+  MatmulMethod method{.name = "dp4a",
+                      .downcast = Downcast::kInt8Activations,
+                      .multiply = multiply,
+                      .max_tokens = 1,
+                      .takes_up = true};
   add_matmul(kernels, method);
   method.max_tokens = kFewRoutedTokens;
   add_expert_matmul(kernels, method);

@@ -78,10 +78,11 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
 
 void add_split_mma_kernels(Kernels& kernels) {
   add_matmul(kernels, {.name = "mma_split",
-                       .quantised = true,
+                       .downcast = Downcast::kInt8Activations,
                        .multiply = multiply,
                        .scratch = activation_panel_bytes,
-                       .max_tokens = kMostTokens,
+                       .max_tokens = std::getenv("TUNE_FEW") ? std::atoi(std::getenv("TUNE_FEW"))
+                                                             : kMostTokens,
                        .token_tiles = {kMmaTokens, int64_t{2} * kMmaTokens, kPanelRows}});
 }
 

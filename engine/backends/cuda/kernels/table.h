@@ -28,7 +28,12 @@ void add_split_attention_kernel(Kernels& kernels);
 void add_split_dp4a_kernels(Kernels& kernels);
 void add_split_float_kernels(Kernels& kernels);
 void add_split_mma_kernels(Kernels& kernels);
+void add_split_sliced_kernels(Kernels& kernels, int64_t most_tokens);
 void add_tensor_core_matmul_kernels(Kernels& kernels);
 void add_tiled_attention_kernel(Kernels& kernels);
+
+// Those of hopper/, which only a build for sm_90a has.
+void add_wgmma_quantised_kernels(Kernels& kernels);
+void add_wgmma_sliced_kernels(Kernels& kernels);
 
 }  // namespace lockstep::cuda

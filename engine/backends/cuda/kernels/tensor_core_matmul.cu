@@ -204,7 +204,7 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
 
 void add_tensor_core_matmul_kernels(Kernels& kernels) {
   const MatmulMethod method{.name = "mma_tiles",
-                            .quantised = true,
+                            .downcast = Downcast::kInt8Activations,
                             .multiply = multiply,
                             .scratch = activation_panel_bytes,
                             .token_tiles = {kPanelRows, kExpertTile}};

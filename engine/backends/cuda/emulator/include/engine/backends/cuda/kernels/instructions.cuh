@@ -56,7 +56,7 @@ inline Four<uint32_t> ldmatrix_x4(const void* row) {
   return words;
 }
 
-inline Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
+inline Four<int32_t> mma_s8(uint4 rows, uint2 column, Four<int32_t> dots) {
   struct Fragments {
     Four<int32_t> rows;
     SmallVector<int32_t, 2> column;
@@ -64,7 +64,6 @@ inline Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
   const unsigned lane = emulator::lane();
   const emulator::Meeting all(
       ~0U, Fragments{bit_cast<Four<int32_t>>(rows), bit_cast<SmallVector<int32_t, 2>>(column)});
-  Four<int32_t> dots{{start, start, start, start}};
   for (unsigned i = 0; i < 4; ++i) {
     for (unsigned word = 0; word < 4; ++word) {
       const Fragments left = all[lane / 4 * 4 + word];
@@ -79,7 +78,7 @@ inline Four<int32_t> mma_s8(uint4 rows, uint2 column, int32_t start) {
 }
 
 inline Four<int32_t> mma_s8(uint2 rows, uint32_t column, int32_t start) {
-  return mma_s8(uint4{rows.x, rows.y, 0, 0}, uint2{column, 0}, start);
+  return mma_s8(uint4{rows.x, rows.y, 0, 0}, uint2{column, 0}, {{start, start, start, start}});
 }
 
 }  // namespace lockstep::cuda
