@@ -27,7 +27,7 @@ void add_tiled_integer_kernels(Kernels& kernels) {
   Kernels of_hopper;
 #ifdef LOCKSTEP_WGMMA
   if (has_wgmma()) {
-    most_split_tokens = std::getenv("TUNE_FEW") ? std::atoi(std::getenv("TUNE_FEW")) : 32;
+    most_split_tokens = 32;
     add_wgmma_quantised_kernels(of_hopper);
     add_wgmma_sliced_kernels(of_hopper);
   }

@@ -201,8 +201,7 @@ void add_wgmma_quantised_kernels(Kernels& kernels) {
                             .token_tiles = {kPanelRows, kExpertTile},
                             .takes_type = has_whole_groups,
                             .takes_call = [](const KernelCall& call) {
-                              return call.inputs[0].shape.width() % kChunk == 0 &&
-                                     std::getenv("TUNE_OLD") == nullptr;
+                              return call.inputs[0].shape.width() % kChunk == 0;
                             }};
   add_matmul(kernels, method);
   add_expert_matmul(kernels, method);

@@ -81,8 +81,7 @@ void add_split_mma_kernels(Kernels& kernels) {
                        .downcast = Downcast::kInt8Activations,
                        .multiply = multiply,
                        .scratch = activation_panel_bytes,
-                       .max_tokens = std::getenv("TUNE_FEW") ? std::atoi(std::getenv("TUNE_FEW"))
-                                                             : kMostTokens,
+                       .max_tokens = kMostTokens,
                        .token_tiles = {kMmaTokens, int64_t{2} * kMmaTokens, kPanelRows}});
 }
 
