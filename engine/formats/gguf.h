@@ -13,8 +13,8 @@ namespace lockstep {
 /// Shapes come outermost first, the reverse of the file's order. Any shard names its whole model.
 ModelSource read_gguf(const std::filesystem::path& path);
 
-/// Only the tensors, and without those of a type that we lack.
-TensorSources read_known_tensors(const std::filesystem::path& path);
+/// The same, without the tensors of a type that we lack.
+ModelSource read_known_tensors(const std::filesystem::path& path);
 
 /// Writes version 3, a few rows at a time. `progress` hears of tensor bytes written, and their
 /// total.

@@ -185,7 +185,7 @@ ModelSource read_gguf(const std::filesystem::path& path) {
   });
 }
 
-TensorSources read_known_tensors(const std::filesystem::path& path) {
+ModelSource read_known_tensors(const std::filesystem::path& path) {
   ModelSource first;
   for (const std::filesystem::path& shard : gguf_shard_paths(path)) {
     const bool is_first = first.name.empty();
@@ -197,7 +197,7 @@ TensorSources read_known_tensors(const std::filesystem::path& path) {
       first.tensors.merge(part.tensors);
     }
   }
-  return std::move(first.tensors);
+  return first;
 }
 
 }  // namespace lockstep

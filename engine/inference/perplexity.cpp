@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "engine/base/strings.h"
-#include "engine/inference/distribution.h"
 #include "engine/math/exp64.h"
 
 namespace lockstep {
@@ -89,32 +88,6 @@ std::vector<BatchToken> ChunkedText::schedule(int64_t first, int64_t count) cons
     }
   }
   return batch;
-}
-
-Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText& text,
-                              int64_t batch,
-                              const std::function<void(const Perplexity&)>& on_chunk) {
-  model.check_tokens(text.tokens());
-  const int64_t group = text.chunks_per_batch(batch);
-  SessionLimits limits = limits_for(text.schedule(0, group), batch);
-  for (int64_t first = group; text.is_of_sequences() && first < text.chunks(); first += group) {
-    limits.widen(limits_for(text.schedule(first, group), batch));
-  }
-  Session session(model, runtime, limits);
-  Perplexity perplexity;
-  for (int64_t first = 0; first < text.chunks(); first += group) {
-    session.stream(text.schedule(first, group), [&](Place place, std::span<const float> logits) {
-      const int64_t chunk = first + place.sequence;
-      const Token target = text.target(chunk, place.position);
-      if (target >= 0 &&
-          perplexity.add(log_partition(logits) - logits[target], text.scored_in(chunk)) &&
-          on_chunk) {
-        on_chunk(perplexity);
-      }
-    });
-    session.clear();
-  }
-  return perplexity;
 }
 
 }  // namespace lockstep

@@ -90,9 +90,4 @@ class ChunkedText {
   bool is_of_sequences_ = false;
 };
 
-/// `on_chunk` sees the figures so far after each chunk.
-Perplexity measure_perplexity(Model& model, Runtime& runtime, const ChunkedText& text,
-                              int64_t batch,
-                              const std::function<void(const Perplexity&)>& on_chunk = {});
-
 }  // namespace lockstep

@@ -30,7 +30,8 @@ int64_t count_sums(const oracle::Truth& truth) {
 }  // namespace
 
 std::string BoundScore::failure() const {
-  const std::string place = node ? *node + ": " : "";
+  std::string place = node ? *node + ": " : "";
+  place += nearest ? fmt::format("no precision fits, and the nearest is {}; ", *nearest) : "";
   if (holds()) {
     return "";
   }

@@ -19,6 +19,9 @@ struct BoundScore {
   std::optional<double> rms;
   std::optional<std::string> node;  ///< In a model, the node that scored worst.
   std::optional<Mismatch> first;    ///< The first value outside its bound.
+  /// Of an op case of an engine that declares none: the class that fits it, or else the nearest.
+  std::optional<std::string> precision;
+  std::optional<std::string> nearest;
 
   bool holds() const { return worst <= 1 && rms.value_or(0) <= 1; }
   /// What went wrong, in one line. Empty if nothing did.

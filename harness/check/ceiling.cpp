@@ -100,6 +100,15 @@ std::optional<Violation> check_logits(const NodeDifference& node, const LogitsDi
   const double worst = std::ranges::max(rows);
   const RowDifference& first = *std::ranges::find_if(
       node.by_row, [&](const RowDifference& row) { return row.relative * kLeapFactor >= worst; });
+  if (node.location.node == kEmbeddingsNode) {
+    Violation violation = violation_at(
+        node, first,
+        fmt::format("they differ by a relative {:.2g}, and by {:.2g} at most; the ceiling for {} "
+                    "rounding is {}",
+                    relative, worst, ceiling.precision, ceiling.relative));
+    violation.relative = worst;
+    return violation;
+  }
   Violation violation =
       violation_at(node, first,
                    fmt::format("they differ by a relative {:.2g}, first at position {} and by "
@@ -117,15 +126,19 @@ Ceiling Ceiling::of(const KnownPrecisions& known, SharedModel& model) {
   using enum oracle::Precision;
   const oracle::Precision shown =
       std::max({known.matmul.value_or(model.usual_precision()), known.attention.value_or(kF16Sums),
-                known.other.value_or(kF32), known.logits.value_or(kF32)});
+                known.other.value_or(kF32), known.logits.value_or(kF32),
+                known.cache_bits > 0 ? kInt8 : kF32});
   const oracle::Precision coarsest = std::min(shown, known.limit.value_or(shown));
   Ceiling ceiling{0.1, 0.25, 0.25, "bf16 or int8"};
   if (coarsest < kTf32Truncated) {
     ceiling =
         coarsest == kF32 ? Ceiling{0.004, 0.01, 0.001, "f32"} : Ceiling{0.02, 0.05, 0.01, "f16"};
   }
+  if (known.cache_bits > 0 && known.cache_bits < 8) {
+    ceiling = {0.5, 1, 2, "4-bit cache"};
+  }
   if (model.has_experts()) {
-    const double size = coarsest < kTf32Truncated ? 0.2 : 0.5;
+    const double size = std::max(coarsest < kTf32Truncated ? 0.2 : 0.5, ceiling.relative);
     ceiling = {ceiling.leap, size, size, ceiling.precision, true};
   }
   return ceiling;
@@ -150,7 +163,7 @@ std::optional<Violation> check_ceiling(const TraceComparator& comparator, const 
     return leap;
   }
   for (const NodeDifference& node : comparator.nodes()) {
-    if (node.location.node == kLogitsRole && !node.by_row.empty()) {
+    if (node.location.is_model_output() && !node.by_row.empty()) {
       return check_logits(node, comparator.logits(), ceiling);
     }
   }
@@ -169,7 +182,7 @@ std::optional<Violation> check_watched_run(const Trace& plain, const Trace& watc
 }
 
 std::optional<Violation> find_constant_logits(const Trace& trace) {
-  const TracedNode* logits = trace.logits();
+  const TracedNode* logits = trace.model_output();
   if (logits == nullptr || logits->values.empty()) {
     return std::nullopt;
   }
@@ -185,8 +198,9 @@ std::optional<Violation> find_constant_logits(const Trace& trace) {
     return std::nullopt;
   }
   return Violation{CheckKind::kCeiling,
-                   "they are constant, so the engine is broken or the model has no logits, as an "
-                   "embedding model has none",
+                   logits->is_logits()
+                       ? "they are constant, so the engine is broken or the model has no logits"
+                       : "they are constant",
                    logits->location().at(rows[0]), rows[0].step};
 }
 

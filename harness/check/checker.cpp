@@ -20,21 +20,54 @@ std::shared_ptr<const oracle::Array> decode(const Tensor& tensor) {
   return std::make_shared<oracle::Array>(oracle::decode(tensor.type(), tensor.bytes()));
 }
 
+/// A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
+constexpr double kLargestScore = 16;
+
+/// What float32 may make of a RoPE's angles.
+double angle_error(const OpInstance& instance) {
+  if (instance.angles) {
+    return 0x1p-21 * std::ranges::max(instance.angles->positions);
+  }
+  return std::holds_alternative<RopeTable>(instance.op)
+             ? 0x1p-21 * std::ranges::max(instance.operands[0].indices())
+             : 0;
+}
+
+using Candidates = std::vector<const oracle::PrecisionClass*>;
+
+/// An overflow in a narrow format is that format's right answer, and a bug all the same.
+Candidates candidates_for(OracleSample& sample, const Tensor& output,
+                          std::optional<oracle::Precision> limit) {
+  const bool is_finite = all_finite(sample.take(output));
+  Candidates candidates;
+  for (const oracle::PrecisionClass& known :
+       sample.classes(oracle::storage_of(output.values<float>())).known) {
+    if (candidates.empty() || (is_finite && known.precision <= limit.value_or(known.precision))) {
+      candidates.push_back(&known);
+    }
+  }
+  return candidates;
+}
+
+const oracle::PrecisionClass& nearest_of(OracleSample& sample, Candidates candidates,
+                                         std::span<const float> values) {
+  std::erase_if(candidates, std::mem_fn(&oracle::PrecisionClass::by_rms_alone));
+  return **std::ranges::min_element(candidates, {}, [&](const oracle::PrecisionClass* known) {
+    return compare<double>(values, sample.truth_of(*known).result.values).relative;
+  });
+}
+
 /// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is taken only if it
 /// halves the error. The RMS score is needed because, on long rows, one class's worst-case bound
 /// also admits the rounding of the next. The inputs need not be random, so the score only tells
 /// classes apart.
-void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> values,
+void fit_class(OracleSample& sample, const Candidates& candidates, std::span<const float> values,
                NodeCheck& check) {
-  // A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
-  constexpr double kLargestScore = 16;
-  // An overflow in a narrow format is that format's right answer, and a bug all the same.
-  const size_t candidates = all_finite(values) ? classes.known.size() : 1;
   std::pair<bool, double> best = {true, HUGE_VAL};
   double error = 0;
-  for (size_t index = 0; index < candidates; ++index) {
-    const oracle::PrecisionClass& candidate = classes.known[index];
-    const oracle::Truth truth = candidate.truth();
+  for (size_t index = 0; index < candidates.size(); ++index) {
+    const oracle::PrecisionClass& candidate = *candidates[index];
+    const oracle::Truth& truth = sample.truth_of(candidate);
     const double residue = compare<double>(values, truth.result.values).relative;
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
@@ -52,22 +85,21 @@ void fit_class(const oracle::PrecisionClasses& classes, std::span<const float> v
   }
 }
 
-NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
-  const Op& op = sample.instance().op;
-  if (!oracle::has_precision_classes(op)) {
-    return {.why_not_checked = "its op has no precision classes"};
-  }
-  if (!sample.has_finite_inputs()) {
-    return {.why_not_checked = "its inputs are not finite"};
-  }
+/// With a `limit`, an error that fits no class is a failure, however small.
+NodeCheck check_undeclared(OracleSample& sample, const Tensor& output,
+                           std::optional<oracle::Precision> limit) {
   const std::vector<float> values = sample.take(output);
-  const oracle::PrecisionClasses classes = oracle::precision_classes(
-      op, sample.request(),
-      {oracle::storage_of(output.values<float>()), sample.instance().angle_error});
-  NodeCheck check{.is_long_sum = record_of(op).value_cost != nullptr};
-  fit_class(classes, values, check);
-  if (!check.precision) {
-    check.score = score(values, classes.envelope(), false);
+  const Candidates candidates = candidates_for(sample, output, limit);
+  NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
+  fit_class(sample, candidates, values, check);
+  if (!check.precision && limit) {
+    const oracle::PrecisionClass& nearest = nearest_of(sample, candidates, values);
+    check.score = score(values, sample.truth_of(nearest), false);
+    check.score.rms = rms_score(values, sample.truth_of(nearest)) / kLargestScore;
+    check.score.nearest = name_of(nearest.precision);
+  } else if (!check.precision) {
+    check.score =
+        score(values, sample.classes(oracle::storage_of(output.values<float>())).envelope(), false);
   }
   return check.precision || check.failed()
              ? check
@@ -131,7 +163,7 @@ std::shared_ptr<const oracle::Array> DecodedWeights::of(const Operand& weight,
 OracleSample::OracleSample(const OpInstance& instance, int64_t width, int64_t budget,
                            std::span<const Element> suspects, ThreadPool& pool,
                            DecodedWeights* weights)
-    : instance_(instance), width_(width), pool_(pool) {
+    : instance_(instance), width_(width), pool_(pool), budget_(budget) {
   constexpr int64_t kUsualValueCost = 8;
   const OpRecord& record = record_of(instance.op);
   const int64_t cost = max64(record.value_cost ? record.value_cost(instance) : kUsualValueCost, 1);
@@ -185,14 +217,34 @@ int64_t OracleSample::size() const {
   return std::ssize(rows_) * (columns_.empty() ? width_ : std::ssize(columns_));
 }
 
-bool OracleSample::has_finite_inputs() const {
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    if (instance_.operands[index].kind != Operand::Kind::kWeight &&
-        !std::ranges::all_of(inputs_[index]->values, [](double x) { return std::isfinite(x); })) {
-      return false;
-    }
+OracleSample* OracleSample::defined_part() {
+  if (!defined_part_) {
+    defined_rows_ = defined_rows(instance_, rows_);
   }
-  return true;
+  if (defined_rows_.empty() || defined_rows_ == rows_) {
+    return defined_rows_.empty() ? nullptr : this;
+  }
+  if (!defined_part_) {
+    defined_instance_ = std::make_unique<OpInstance>(with_rows(instance_, defined_rows_));
+    defined_part_ = std::make_unique<OracleSample>(*defined_instance_, width_, budget_,
+                                                   std::span<const Element>{}, pool_);
+  }
+  return defined_part_.get();
+}
+
+const oracle::PrecisionClasses& OracleSample::classes(oracle::Precision stored) {
+  if (!classes_.contains(stored)) {
+    classes_[stored] = oracle::precision_classes(
+        instance_.op, request(), {stored, angle_error(instance_), instance_.had_quantised_keys});
+  }
+  return classes_.at(stored);
+}
+
+const oracle::Truth& OracleSample::truth_of(const oracle::PrecisionClass& known) {
+  if (!class_truths_.contains(&known)) {
+    class_truths_[&known] = known.truth();
+  }
+  return class_truths_.at(&known);
 }
 
 oracle::Request OracleSample::request() const {
@@ -313,23 +365,51 @@ std::vector<Element> telling_differences(const Tensor& a, const Tensor& b) {
   return elements;
 }
 
-NodeCheck check_values(OracleSample& sample, const Tensor& values,
-                       std::optional<Downcast> declared) {
-  NodeCheck check =
-      declared ? check_declared(sample, values, *declared) : check_undeclared(sample, values);
+NodeCheck check_values(OracleSample& sample, const Tensor& values, std::optional<Downcast> declared,
+                       std::optional<oracle::Precision> limit) {
+  const bool has_classes = !declared && oracle::has_precision_classes(sample.instance().op);
+  OracleSample* part = has_classes ? sample.defined_part() : &sample;
+  if (part == nullptr) {
+    return {.why_not_checked = "its inputs are not finite"};
+  }
+  if (part != &sample) {
+    const std::vector<int64_t>& rows = sample.defined_part_rows();
+    NodeCheck check = check_values(*part, take_rows(values, rows), declared, limit);
+    if (std::optional<Mismatch>& first = check.score.first) {
+      const int64_t width = values.shape().width();
+      first->index = rows[first->index / width] * width + first->index % width;
+    }
+    return check;
+  }
+  NodeCheck check = has_classes
+                        ? check_undeclared(sample, values, limit)
+                        : check_declared(sample, values, declared.value_or(Downcast::kNone));
   if (check.score.first) {
     check.score.first->index = sample.index_in_output(check.score.first->index);
   }
   return check;
 }
 
+NodeCheck check_result(OracleSample& sample, const OpResult& result) {
+  NodeCheck check = check_values(sample, result.values, result.downcast, result.limit);
+  check.stray_write = result.stray_write;
+  return check;
+}
+
+const oracle::Truth& nearest_truth(OracleSample& sample, const OpResult& result) {
+  if (!oracle::has_precision_classes(sample.instance().op)) {
+    return sample.truth(Downcast::kNone);
+  }
+  return sample.truth_of(nearest_of(sample, candidates_for(sample, result.values, result.limit),
+                                    sample.take(result.values)));
+}
+
 NodeCheck Checker::check(OracleSample& sample, const OpResult& result, const Side& side,
                          const std::function<OpInstance()>& whole_batch) {
   constexpr double kClearlyHigher = 1.25;
-  NodeCheck check = check_values(sample, result.values, result.downcast);
-  check.stray_write = result.stray_write;
+  NodeCheck check = check_result(sample, result);
   const OpInstance& instance = sample.instance();
-  if (check.failed() || !check.is_long_sum || check.score.rms || !side.can(Capability::kOps)) {
+  if (check.failed() || !check.is_long_sum || check.score.rms || !result.downcast) {
     return check;
   }
   const double rms = rms_score(sample.take(result.values), sample.truth(result.downcast));
@@ -356,8 +436,7 @@ NodeCheck Checker::check_on_random_inputs(const OpInstance& instance, const Side
   const auto random = std::make_shared<OpInstance>(randomised(with_enough_rows(instance)));
   OracleSample sample(*random, random->width(), kBudget, {}, pool_);
   const OpResult result = side.run_op(*random);
-  NodeCheck check = check_values(sample, result.values, result.downcast);
-  check.stray_write = result.stray_write;
+  NodeCheck check = check_result(sample, result);
   if (check.score.first) {
     check.score.first->index %= random->width();  // Its rows are not the caller's.
   }
@@ -387,11 +466,11 @@ NodeCheck Checker::check_alone(OpInstance batch, const Side& side) {
   return check;
 }
 
-bool Checker::fails(const OpInstance& instance, const Element& suspect, const Side& side) {
+bool Checker::fails(const OpInstance& instance, const Element& suspect, const Side& side) try {
   OracleSample sample(instance, instance.width(), kCloseLook, {&suspect, 1}, pool_);
-  const OpResult result = side.run_op(instance);
-  return !result.stray_write.empty() ||
-         check_values(sample, result.values, result.downcast).failed();
+  return check_result(sample, side.run_op(instance)).failed();
+} catch (const EngineFailure& failure) {
+  return failure.hung ? throw : true;
 }
 
 }  // namespace lockstep

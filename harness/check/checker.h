@@ -45,7 +45,10 @@ class OracleSample {
 
   const OpInstance& instance() const { return instance_; }
   int64_t size() const;
-  bool has_finite_inputs() const;
+  /// Of the rows for which every engine owes the same result: this sample, a smaller one, or null.
+  OracleSample* defined_part();
+  /// Of this sample's instance, the rows that the smaller one has.
+  const std::vector<int64_t>& defined_part_rows() const { return defined_rows_; }
   /// Its inputs, for a request of the caller's own.
   oracle::Request request() const;
 
@@ -55,6 +58,9 @@ class OracleSample {
 
   /// Without a downcast nothing at all is rounded.
   const oracle::Truth& truth(std::optional<Downcast> declared);
+  /// For an output whose values have this format. Each truth is computed once.
+  const oracle::PrecisionClasses& classes(oracle::Precision stored);
+  const oracle::Truth& truth_of(const oracle::PrecisionClass& known);
   /// The norm of the error against float64 with nothing rounded, over the norm of the truth.
   double error(const Tensor& values);
   /// About the largest such error of a right kernel that declares this.
@@ -68,6 +74,12 @@ class OracleSample {
   std::vector<int64_t> columns_;  ///< Of a row's values. Empty for all.
   std::vector<std::shared_ptr<const oracle::Array>> inputs_;
   std::map<std::optional<Downcast>, oracle::Truth> truths_;
+  std::map<oracle::Precision, oracle::PrecisionClasses> classes_;
+  std::map<const oracle::PrecisionClass*, oracle::Truth> class_truths_;
+  int64_t budget_;
+  std::vector<int64_t> defined_rows_;
+  std::unique_ptr<OpInstance> defined_instance_;
+  std::unique_ptr<OracleSample> defined_part_;
 };
 
 struct NodeCheck {
@@ -96,8 +108,12 @@ std::optional<Element> first_non_finite(const Tensor& values);
 std::vector<Element> telling_differences(const Tensor& a, const Tensor& b);
 
 /// On the sample's own inputs alone.
-NodeCheck check_values(OracleSample& sample, const Tensor& values,
-                       std::optional<Downcast> declared);
+NodeCheck check_values(OracleSample& sample, const Tensor& values, std::optional<Downcast> declared,
+                       std::optional<oracle::Precision> limit = {});
+NodeCheck check_result(OracleSample& sample, const OpResult& result);
+
+/// Of the precision classes that have bounds and that a result may have, the one nearest to it.
+const oracle::Truth& nearest_truth(OracleSample& sample, const OpResult& result);
 
 class Checker {
  public:
@@ -117,7 +133,7 @@ class Checker {
   /// out of place, or a read of memory that nothing has written.
   NodeCheck check_alone(OpInstance batch, const Side& side);
 
-  /// Runs the instance on the side, and takes a close look at one of its values.
+  /// Runs the instance on the side, and takes a close look at one of its values. A crash fails.
   bool fails(const OpInstance& instance, const Element& suspect, const Side& side);
 
  private:

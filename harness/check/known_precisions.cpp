@@ -38,7 +38,8 @@ KnownPrecisions coarser_of(const KnownPrecisions& a, const KnownPrecisions& b) {
     return x && y ? std::max(x, y) : std::nullopt;
   };
   return {if_both(a.matmul, b.matmul), if_both(a.attention, b.attention),
-          std::max(a.other, b.other), std::max(a.logits, b.logits), if_both(a.limit, b.limit)};
+          std::max(a.other, b.other),  std::max(a.logits, b.logits),
+          if_both(a.limit, b.limit),   oracle::fewer_bits(a.cache_bits, b.cache_bits)};
 }
 
 KnownPrecisions after_smaller_batch(KnownPrecisions known, const Rounding& smaller,
@@ -73,7 +74,8 @@ std::vector<Rounding> possible_roundings(const KnownPrecisions& known, SharedMod
                             other,
                             chosen(residual, std::min(one.residual, other)),
                             shifts,
-                            chosen(known.logits, kF32)};
+                            chosen(known.logits, kF32),
+                            known.cache_bits};
     if (std::ranges::count(all, rounding) == 0 &&
         one.coarsest() <= known.limit.value_or(one.coarsest())) {
       all.push_back(rounding);

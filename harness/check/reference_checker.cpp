@@ -94,8 +94,8 @@ ReferenceFindings ReferenceChecker::check_head(const Side& side, const KnownPrec
   const Trace trace = again({Nodes::kLayers, true});
   // The head of the watched run speaks for the plain one only if both give the same logits.
   const Trace plain = again({.values = true});
-  if (plain.logits() == nullptr || trace.logits() == nullptr ||
-      plain.logits()->digests != trace.logits()->digests) {
+  if (plain.model_output() == nullptr || trace.model_output() == nullptr ||
+      plain.model_output()->digests != trace.model_output()->digests) {
     return check_runs(side, known, {.plain = &plain, .watched = &trace});
   }
   return compare_run(checker_, workload_, side, text(),

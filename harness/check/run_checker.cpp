@@ -255,7 +255,7 @@ void RunChecker::visit(CapturedNode node, const RunStep& step) {
   add_finding(checked, step);
   checked.node.instance.reset();
   checked.node.whole_batch = nullptr;
-  if (side_.can(Capability::kOps)) {
+  if (side_.can(Capability::kGraph)) {
     checked.node.result.values = {};
   }
   for (const size_t index : owners) {
@@ -287,14 +287,14 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
   NodeCheck check = checker_.check(sample, node.result, side_, node.whole_batch);
   // Exact kernels are ours, and the op cases run each in guarded memory. A library's is run so
   // here.
-  if (!check.failed() && !node.result.exact && node.whole_batch && side_.can(Capability::kOps) &&
+  if (!check.failed() && !node.result.exact && node.whole_batch && side_.can(Capability::kGraph) &&
       ran_alone_.emplace(node.instance->role, step.trace.tokens.size(), step.trace.outputs.size())
           .second) {
     NodeCheck alone = checker_.check_alone(node.whole_batch(), side_);
     check = alone.failed() ? alone : check;
   }
-  const bool has_error =
-      check.failed() || (!side_.can(Capability::kOps) && (check.precision || check.fits_no_class));
+  const bool has_error = check.failed() || (!side_.can(Capability::kGraph) &&
+                                            (check.precision || check.fits_no_class));
   const double error = has_error && shared_sample_ == nullptr ? sample.error(values) : 0;
   std::optional<RouteChoice> route;
   if (const auto parts = record_of(node.instance->op).route_row;
@@ -342,7 +342,7 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   if (check.fits_no_class && findings_.unfitting_op.empty()) {
     findings_.unfitting_op = node.location.op;
   }
-  if (!check.why_not_checked.empty()) {
+  if (!check.why_not_checked.empty() && !check.failed()) {
     return;
   }
   const Element wrong = check.locate(node.result.values.shape().elements() / std::ssize(node.rows));
@@ -357,6 +357,9 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   BoundScore& bound = findings_.bound ? *findings_.bound : findings_.bound.emplace();
   if (shared_sample_ != nullptr) {
     bound = check.score;
+    if (node.result.limit && !check.failed()) {
+      bound.precision = name_of(check.precision.value_or(oracle::Precision::kF32));
+    }
   } else if (check.is_long_sum || check.failed()) {
     BoundScore named = check.score;
     named.node = node.location.node;

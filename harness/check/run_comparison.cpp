@@ -318,7 +318,9 @@ Verdict verdict_between(const std::optional<ReferenceFindings>& a,
   if (a->rounding == b->rounding) {
     return Verdict::kRounding;
   }
-  return a->is_guessed || b->is_guessed ? Verdict::kDifferent : Verdict::kPrecision;
+  const bool has_one_cache = a->rounding.cache_bits == b->rounding.cache_bits;
+  return has_one_cache && (a->is_guessed || b->is_guessed) ? Verdict::kDifferent
+                                                           : Verdict::kPrecision;
 }
 
 ReferenceFindings compare_run(Checker& checker, const Workload& workload, const Side& side,

@@ -1,4 +1,4 @@
-// `bench`: the speed of a model, or of single ops.
+// `bench`: the speed of a model.
 #include <cmath>
 #include <functional>
 #include <string>
@@ -13,8 +13,8 @@
 #include "harness/cli/command.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/supervisor.h"
-#include "harness/engines/native/op_runner.h"
-#include "harness/run/cases/case_file.h"
+#include "harness/setup/axes.h"
+#include "harness/support/files.h"
 #include "harness/support/json.h"
 #include "harness/support/progress.h"
 #include "harness/support/text.h"
@@ -149,77 +149,6 @@ Json footprint_json(const Footprint& footprint) {
           {"fallbacks", fallbacks}};
 }
 
-/// Bytes read and written a second, by a copy that is far larger than any cache.
-double copy_bandwidth(Runtime& runtime, int64_t calls) {
-  constexpr int64_t kBytes = int64_t{1} << 29;
-  Device& device = *runtime.device_slot_of({}).device;
-  Stream& stream = runtime.stream(device);
-  const Buffer memory = device.allocate(2 * kBytes, "a copy to time");
-  stream.fill(memory.get(), std::byte{1}, 2 * kBytes);
-  stream.finish();
-  const Stopwatch stopwatch;
-  for (int64_t call = 0; call < calls; ++call) {
-    stream.copy({memory.get(), memory.get() + kBytes, kBytes});
-  }
-  stream.finish();
-  return static_cast<double>(2 * kBytes * calls) / stopwatch.seconds();
-}
-
-/// Each operand once, and the output.
-int64_t bytes_moved(const OpInstance& instance) {
-  int64_t bytes = instance.output_type().bytes();
-  for (const Operand& operand : instance.operands) {
-    bytes += operand.tensor.type().bytes();
-  }
-  return bytes;
-}
-
-/// Times each op case of the argument "cases" in one batch, under the setup of the flags.
-Exit bench_ops(const Arguments& arguments) {
-  for (const char* flag : {"--batch", "--ubatch", "--type", "--kv-type", "--n-prompt", "--n-gen",
-                           "--depth", "--sequences", "--trace"}) {
-    if (arguments.has(flag)) {
-      refuse("{} does not go with a file of op cases, which have their own sizes and types", flag);
-    }
-  }
-  const Setup setup = read_setup(arguments);
-  const int64_t calls = arguments.count("--repetitions", 20);
-  std::vector<Case> cases = read_cases({arguments.text("cases")}, registry());
-  std::erase_if(cases, std::mem_fn(&Case::has_model));
-  if (cases.empty()) {
-    refuse("{} has no op case to time", arguments.text("cases"));
-  }
-  Runtime runtime(registry(), setup.runtime_options());
-  const double copy = copy_bandwidth(runtime, calls);
-  const bool json = arguments.has("--json");
-  if (!json) {
-    fmt::print(output(), "A copy moves {:.1f} GB/s.\n{:>10} {:>8} {:>8}  case\n", copy / 1e9, "ms",
-               "GB/s", "of copy");
-  }
-  std::vector<Json> rows;
-  for (const Case& test_case : cases) {
-    const auto& spec = std::get<OpCase>(test_case.spec);
-    const OpInstance instance =
-        with_context(test_case.name, [&] { return make_instance(test_case.name, spec, 0); });
-    const OpTiming timing = time_instance(instance, calls, runtime);
-    const int64_t bytes = bytes_moved(instance);
-    const double bandwidth = static_cast<double>(bytes) / timing.seconds;
-    rows.push_back({{"case", test_case.name},
-                    {"kernel", timing.kernel},
-                    {"seconds", timing.seconds},
-                    {"bytes", bytes},
-                    {"share", bandwidth / copy}});
-    if (!json) {
-      fmt::print(output(), "{:>10.3f} {:>8.1f} {:>7.0f}%  {}\n", 1e3 * timing.seconds,
-                 bandwidth / 1e9, 100 * bandwidth / copy, test_case.name);
-    }
-  }
-  if (json) {
-    print_json({{"copy", copy}, {"ops", rows}});
-  }
-  return kSuccess;
-}
-
 struct Loads {
   Load prefill;
   Load decoding;
@@ -279,16 +208,20 @@ BenchFacts bench_facts(const ModelOnEngine& opened, const Loads& loads) {
                       footprint_text(*plan), human_bytes(resident), human_bytes(before))};
 }
 
-Exit bench_model(const Arguments& arguments) {
-  const Setup setup = read_setup(arguments);
-  const Loads loads = read_loads(arguments, setup);
-  const ModelOnEngine opened(arguments, setup);
+void check_loads(const Loads& loads, const ModelOnEngine& opened) {
   if (loads.prefill.traced &&
       (loads.prefill.depth > 0 || !opened.engine->can(Capability::kTransparent))) {
     refuse("--trace is for our own engine, from an empty cache");
   }
   loads.check(opened.info);
   opened.engine->require(Capability::kTimer);
+}
+
+Exit bench_model(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const Loads loads = read_loads(arguments, setup);
+  const ModelOnEngine opened(arguments, setup);
+  check_loads(loads, opened);
   BenchFacts facts = bench_facts(opened, loads);
   const Speed prefill = measure(opened, loads.prefill, loads.repetitions);
   const Speed decoding = measure(opened, loads.decoding, loads.repetitions);
@@ -312,11 +245,115 @@ Exit bench_model(const Arguments& arguments) {
   return kSuccess;
 }
 
+/// The commas between devices are those of one setup, and a file's name may have one.
+std::vector<std::string> values_of(const Arguments& arguments, const std::string& flag) {
+  const std::string text = arguments.text(flag);
+  if (flag == "--devices" || (flag == "--model" && path_exists(text))) {
+    return {text};
+  }
+  const bool is_axis = std::ranges::count(axes(), flag.substr(2), &Axis::name) > 0;
+  return is_axis ? listed_values(flag.substr(2), text) : split(text, ',');
+}
+
+/// Every combination of the values of these flags.
+std::vector<Arguments> combinations(const Arguments& arguments,
+                                    const std::vector<std::string>& flags) {
+  std::vector<Arguments> all = {arguments};
+  for (const std::string& flag : flags) {
+    std::vector<Arguments> more;
+    for (const Arguments& one : all) {
+      for (const std::string& value : values_of(arguments, flag)) {
+        more.push_back(one.with(flag, value));
+      }
+    }
+    all = std::move(more);
+  }
+  return all;
+}
+
+/// llama-bench's names: pp512, tg128 @ d4096.
+std::string test_name(const Load& load) {
+  return fmt::format("{}{}{}{}", load.all_outputs ? "tg" : "pp", load.tokens,
+                     load.depth > 0 ? fmt::format(" @ d{}", load.depth) : "",
+                     load.sequences > 1 ? fmt::format(" x {}", load.sequences) : "");
+}
+
+/// As in llama-bench, each prompt and each generation is a test of its own.
+std::vector<Loads> tests_of(const Arguments& arguments, const Setup& setup) {
+  const Arguments full = arguments.with("--n-prompt", arguments.text("--n-prompt", "512"))
+                             .with("--n-gen", arguments.text("--n-gen", "128"))
+                             .with("--depth", arguments.text("--depth", "0"))
+                             .with("--sequences", arguments.text("--sequences", "1"));
+  std::vector<Loads> tests;
+  for (const Arguments& deep : combinations(full, {"--depth"})) {
+    for (const Arguments& one :
+         combinations(deep.with("--n-gen", "0").with("--sequences", "1"), {"--n-prompt"})) {
+      if (one.text("--n-prompt") != "0") {
+        tests.push_back(read_loads(one, setup));
+      }
+    }
+    for (const Arguments& one :
+         combinations(deep.with("--n-prompt", "0"), {"--n-gen", "--sequences"})) {
+      if (one.text("--n-gen") != "0") {
+        tests.push_back(read_loads(one, setup));
+      }
+    }
+  }
+  return tests.empty()
+             ? std::vector{read_loads(full.with("--n-prompt", "0").with("--n-gen", "0"), setup)}
+             : tests;
+}
+
+/// `listed` are the flags that have several values.
+Exit bench_table(const Arguments& arguments, std::vector<std::string> listed) {
+  const std::string format = arguments.text("--output", arguments.has("--json") ? "json" : "text");
+  if (format != "md" && format != "json" && format != "text") {
+    refuse_unknown("format of --output", format, {"md", "json", "text"});
+  }
+  std::erase_if(listed, [](const std::string& flag) {
+    return flag == "--n-prompt" || flag == "--n-gen" || flag == "--depth" || flag == "--sequences";
+  });
+  Table table{{"model", "setup", "test", "t/s"}, {}, 3};
+  std::vector<Json> rows;
+  for (const Arguments& one : combinations(arguments, listed)) {
+    const Setup setup = read_setup(one);
+    const std::vector<Loads> tests = tests_of(one, setup);
+    const ModelOnEngine opened(one, setup);
+    const std::string model =
+        one.text("--model") + (one.has("--type") ? ", " + one.text("--type") : "");
+    for (const Loads& loads : tests) {
+      check_loads(loads, opened);
+      const Load& load = loads.prefill.tokens > 0 ? loads.prefill : loads.decoding;
+      const Speed speed = measure(opened, load, loads.repetitions);
+      table.rows.push_back({model, opened.setup.to_string(), test_name(load),
+                            fmt::format("{:.2f} +/- {:.2f}", speed.mean, speed.deviation)});
+      rows.push_back({{"model", model},
+                      {"setup", opened.setup.to_string()},
+                      {"test", test_name(load)},
+                      {"speed", speed.mean},
+                      {"deviation", speed.deviation}});
+    }
+  }
+  fmt::print(output(), "{}",
+             format == "json" ? json_line({{"tests", rows}}) + "\n"
+             : format == "md" ? table.to_markdown()
+                              : table.to_text());
+  return kSuccess;
+}
+
 Exit bench(const Arguments& arguments) {
   if (arguments.has("cases") == arguments.has("--model")) {
     refuse("give either --model or a file of op cases");
   }
-  return arguments.has("cases") ? bench_ops(arguments) : bench_model(arguments);
+  if (arguments.has("cases")) {
+    return bench_ops(arguments);
+  }
+  std::vector<std::string> listed = arguments.flags();
+  std::erase_if(listed, [&](const std::string& flag) {
+    return arguments.all(flag).empty() || values_of(arguments, flag).size() < 2;
+  });
+  return listed.empty() && !arguments.has("--output") ? bench_model(arguments)
+                                                      : bench_table(arguments, listed);
 }
 
 }  // namespace
@@ -330,6 +367,7 @@ Command bench_command() {
       {"--sequences", "", "N", "Sequences that decode together (default: 1)"},
       {"--repetitions", "-r", "N", "Timed runs of each (default: 3, and 20 of an op)"},
       {"--trace", "", "", "Records every node's digests meanwhile, as `trace` and `explain` do"},
+      {"--output", "-o", "FORMAT", "Prints a table, as lists of values do: md, json or text"},
       json_flag()};
   return {"bench", "Time prefill and decoding, in tokens a second; or single ops",
           "lockstep bench -m synth:135m --type q8_0 -t 2", model_flags(false) + own + setup_flags(),

@@ -19,6 +19,12 @@ std::vector<std::string> Arguments::flags() const {
   return names;
 }
 
+Arguments Arguments::with(const std::string& flag, const std::string& value) const {
+  Arguments other = *this;
+  other.values_[flag] = {value};
+  return other;
+}
+
 Arguments Arguments::without(const std::vector<std::string>& flags) const {
   Arguments rest = *this;
   for (const std::string& flag : flags) {

@@ -60,6 +60,7 @@ class Arguments {
     return with_context(flag, [&] { return parse(text(flag)); });
   }
 
+  Arguments with(const std::string& flag, const std::string& value) const;
   Arguments without(const std::vector<std::string>& flags) const;
 
   /// These flags with their values, as words of a command.

@@ -84,6 +84,7 @@ Explanation explain_model(const Arguments& arguments, const ExplainOptions& opti
   if (explanation.passed() && are_two_builds(setups) && workload.tokens() > 1) {
     explanation = with_small_batch(std::move(explanation), workload, setups, engines, options);
   }
+  std::ranges::copy(engines.take_notes(), std::back_inserter(explanation.notes));
   if (input.note) {
     explanation.notes.push_back(*input.note);
   }

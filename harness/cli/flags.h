@@ -26,6 +26,14 @@ Flags input_flags();
 Flags chunk_flags();
 /// The input flags, and a --ctx-size that cuts the input short.
 Flags leading_input_flags();
+/// With our long flags in place of short ones and of llama.cpp's. Says on stderr which have no
+/// meaning.
+std::vector<std::string> without_llama_flags(const std::vector<std::string>& words,
+                                             const Flags& known);
+
+/// Times each op case of the argument "cases" in one batch, under the setup of the flags.
+Exit bench_ops(const Arguments& arguments);
+
 Flag json_flag();
 void print_json(const Json& object);
 
@@ -89,6 +97,8 @@ void warn_of_idle_choices(const std::vector<std::string>& idle, const Setup& in_
 
 /// For a command that runs under many: each flag takes a list, and --setup names single ones.
 Flags grid_flags();
+/// Of the flag of one axis.
+std::vector<std::string> listed_values(const std::string& axis, const std::string& text);
 /// `usual` with the flags' lists in place of its own; or, if any are named, those setups alone.
 std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>& usual);
 

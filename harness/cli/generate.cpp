@@ -119,6 +119,7 @@ Json continuation_of(const Arguments& arguments, const Tokenizer* tokenizer,
 
 Exit run(const Arguments& arguments) {
   const ModelOnEngine opened(arguments, read_setup(arguments));
+  opened.model->expect_logits("generation");
   SharedModel& model = *opened.model;
   const InputSequences input = input_sequences(arguments, opened.info);
   if (arguments.has("--context-shift")) {

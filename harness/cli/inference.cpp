@@ -11,7 +11,7 @@
 #include "engine/formats/gguf.h"
 #include "engine/formats/npy.h"
 #include "engine/formats/safetensors.h"
-#include "engine/inference/session.h"
+#include "engine/inference/distribution.h"
 #include "engine/math/row_digest.h"
 #include "engine/models/open.h"
 #include "engine/training/gradient_pass.h"
@@ -25,22 +25,6 @@
 namespace lockstep::cli {
 namespace {
 
-/// These commands drive Lockstep's own sessions and passes, so no other engine can run them.
-struct ModelOnRuntime {
-  ModelOnRuntime(const Arguments& arguments, const Setup& asked)
-      : shared(load_model(arguments)),
-        model(shared->model()),
-        runtime(registry(), asked.runtime_options()),
-        setup(asked.in_effect(runtime)) {
-    warn_of_idle_choices(asked.idle_choices(runtime), setup, *shared);
-  }
-
-  std::unique_ptr<SharedModel> shared;
-  Model& model;
-  Runtime runtime;
-  Setup setup;  ///< In effect.
-};
-
 void add_row(Digest& digest, std::span<const float> values) {
   const uint64_t row = math::row_digest(values);
   digest.add_values(std::span(&row, 1));
@@ -48,12 +32,12 @@ void add_row(Digest& digest, std::span<const float> values) {
 
 Exit logits(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
-  ModelOnRuntime opened(arguments, setup);
-  Model& model = opened.model;
-  const InputSequences input = input_sequences(arguments, info_of(model));
+  const ModelOnEngine opened(arguments, setup);
+  opened.model->expect_logits("this command");
+  const InputSequences input = input_sequences(arguments, opened.info);
   const Script script = input.script();
   const int64_t count = script.tokens();
-  const int64_t vocabulary = model.config().vocabulary;
+  const int64_t vocabulary = opened.info.vocabulary;
   std::optional<NpyWriter> file;
   if (arguments.has("--output")) {
     file.emplace(output_file(arguments), count, vocabulary);
@@ -61,21 +45,17 @@ Exit logits(const Arguments& arguments) {
 
   Digest digest;
   Progress progress("logits");
-  double done = 0;
-  const auto on_row = [&](Place /*place*/, std::span<const float> row) {
-    add_row(digest, row);
-    if (file) {
-      file->append_row(row);
+  const auto on_step = [&](const RunStep& step) {
+    const TracedNode& rows = *step.trace.logits();
+    digest.add_values<uint64_t>(rows.digests);
+    for (int64_t row = 0; file && row < std::ssize(rows.digests); ++row) {
+      file->append_row(rows.row(row));
     }
-    progress.update(++done / static_cast<double>(count));
+    progress.update(step.progress);
+    return true;
   };
-  for (const Script& pass : script.passes(setup.batch())) {
-    std::vector<BatchToken> tokens;
-    for (const ScriptToken& entry : pass.actions.front().tokens) {
-      tokens.push_back({entry.token, entry.slot});
-    }
-    Session(model, opened.runtime, limits_for(tokens, setup.batch())).stream(tokens, on_row);
-  }
+  opened.engine->run(*opened.model, script, min64(setup.batch(), count),
+                     {.watch = {.values = file.has_value()}, .on_step = on_step});
   if (file) {
     file->commit();
   }
@@ -110,27 +90,53 @@ void print_perplexity(const Perplexity& result, const std::string& setup) {
               {"setup", setup}});
 }
 
+/// `on_chunk` sees the figures so far after each chunk.
+Perplexity measure_perplexity(const ModelOnEngine& opened,
+                              const std::shared_ptr<const ChunkedText>& text,
+                              const std::function<void(const Perplexity&)>& on_chunk) {
+  Perplexity perplexity;
+  const auto on_step = [&](const RunStep& step) {
+    const std::vector<TraceRow>& outputs = step.trace.outputs;
+    std::vector<double> losses(outputs.size());
+    opened.engine->pool().for_each(std::ssize(outputs), [&](int64_t row, int /*worker*/) {
+      const std::span<const float> logits = step.trace.logits()->row(row);
+      losses[row] =
+          outputs[row].target < 0 ? 0 : log_partition(logits) - logits[outputs[row].target];
+    });
+    for (size_t row = 0; row < outputs.size(); ++row) {
+      if (outputs[row].target >= 0 &&
+          perplexity.add(losses[row], text->scored_in(outputs[row].sequence))) {
+        on_chunk(perplexity);
+      }
+    }
+    return true;
+  };
+  const int64_t batch = min64(opened.setup.batch(), std::ssize(text->tokens()));
+  opened.engine->run(*opened.model, script_of(text, 0, text->chunks()), batch,
+                     {.watch = {.values = true}, .on_step = on_step});
+  return perplexity;
+}
+
 Exit perplexity(const Arguments& arguments) {
   const Setup setup = read_setup(arguments);
   const ChunkedInput input = chunked_input(arguments);
-  ModelOnRuntime opened(arguments, setup);
-  Model& model = opened.model;
-  const ChunkedText text = chunk_input(info_of(model), input);
+  const ModelOnEngine opened(arguments, setup);
+  opened.model->expect_logits("perplexity");
+  const auto text = std::make_shared<const ChunkedText>(chunk_input(opened.info, input));
   const bool json = arguments.has("--json");
 
   Progress progress("perplexity");
-  const Perplexity result =
-      measure_perplexity(model, opened.runtime, text, setup.batch(), [&](const Perplexity& so_far) {
-        if (!json) {
-          progress.erase();
-          fmt::print(output(), "[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
-          std::fflush(output());
-        }
-        progress.update(static_cast<double>(so_far.chunks().size()) /
-                        static_cast<double>(text.chunks()));
-      });
+  const Perplexity result = measure_perplexity(opened, text, [&](const Perplexity& so_far) {
+    if (!json) {
+      progress.erase();
+      fmt::print(output(), "[{}] {:.4f}\n", so_far.chunks().size(), so_far.value());
+      std::fflush(output());
+    }
+    progress.update(static_cast<double>(so_far.chunks().size()) /
+                    static_cast<double>(text->chunks()));
+  });
 
-  const std::string in_effect = opened.setup.with_batch_cut(std::ssize(text.tokens())).to_string();
+  const std::string in_effect = opened.setup.with_batch_cut(std::ssize(text->tokens())).to_string();
   if (json) {
     print_perplexity(result, in_effect);
   } else {
@@ -196,13 +202,15 @@ Exit gradients(const Arguments& arguments) {
     const std::string file = output_file(arguments);
     with_context("--output", [&] { const AtomicFile writable(file); });
   }
-  ModelOnRuntime opened(arguments, setup);
-  Model& model = opened.model;
+  Runtime runtime(registry(), setup.runtime_options());
+  const std::unique_ptr<SharedModel> shared = load_model(arguments);
+  Model& model = shared->model();
+  warn_of_idle_choices(setup.idle_choices(runtime), setup.in_effect(runtime), *shared);
   const std::vector<Sequence> sequences = read_sequences(arguments, model);
   const GradientGraph graph(model, longest_of(sequences), GradientsOf::kWeights);
   const auto scale = static_cast<float>(given_scale.value_or(mean_scale(sequences)));
 
-  GradientPass pass(graph, model.weights(), opened.runtime, std::ssize(sequences));
+  GradientPass pass(graph, model.weights(), runtime, std::ssize(sequences));
   const double loss = pass.run(sequences, scale);
 
   Digest digest;
@@ -221,7 +229,7 @@ Exit gradients(const Arguments& arguments) {
     write_safetensors(arguments.text("--output"), file);
   }
   const int64_t tokens = pass.plan().capacity.tokens;
-  const std::string in_effect = opened.setup.with_batch_cut(tokens, tokens).to_string();
+  const std::string in_effect = setup.in_effect(runtime).with_batch_cut(tokens, tokens).to_string();
   if (arguments.has("--json")) {
     print_json({{"loss", loss},
                 {"scale", scale},
@@ -238,7 +246,33 @@ Exit gradients(const Arguments& arguments) {
   return not_finite > 0 ? kCheckFailed : kSuccess;
 }
 
+void print_tokens(const Arguments& arguments, const ModelInfo& info,
+                  const std::function<std::optional<std::string>(Token)>& spelling) {
+  const InputSequences input = input_sequences(arguments, info, false);
+  if (arguments.has("--json")) {
+    print_json(input.is_of_lines ? Json{{"sequences", input.tokens}}
+                                 : Json{{"tokens", input.tokens.front()}});
+    return;
+  }
+  for (const std::vector<Token>& tokens : input.tokens) {
+    fmt::print(output(), "{}", &tokens == input.tokens.data() ? "" : "\n");
+    for (const Token token : tokens) {
+      const std::optional<std::string> text = spelling(token);
+      fmt::print(output(), "{:>7}{}\n", token, text ? "  " + json_line(*text) : "");
+    }
+  }
+}
+
 Exit tokenize(const Arguments& arguments) {
+  if (const Setup setup = read_setup(arguments); setup.names_program()) {
+    ModelOnEngine opened(arguments, setup);
+    opened.info.encode = [&](const std::string& text, bool parse_special) {
+      return opened.engines.tokenize(*opened.model, setup, text, parse_special);
+    };
+    print_tokens(arguments, opened.info,
+                 [&](Token token) { return opened.model->token_text(token); });
+    return kSuccess;
+  }
   // Only the vocabulary is read, so the file may have any architecture, or no weights at all.
   ModelSource source = open_or_download(arguments.text("--model"), {});
   if (source.add_tokenizer) {
@@ -249,18 +283,7 @@ Exit tokenize(const Arguments& arguments) {
       source.name, tokenizer.size(), 0, [&](const std::string& text, bool parse_special) {
         return EncodedText{tokenizer.encode(text, {.parse_special = parse_special})};
       }};
-  const InputSequences input = input_sequences(arguments, info, false);
-  if (arguments.has("--json")) {
-    print_json(input.is_of_lines ? Json{{"sequences", input.tokens}}
-                                 : Json{{"tokens", input.tokens.front()}});
-    return kSuccess;
-  }
-  for (const std::vector<Token>& tokens : input.tokens) {
-    fmt::print(output(), "{}", &tokens == input.tokens.data() ? "" : "\n");
-    for (const Token token : tokens) {
-      fmt::print(output(), "{:>7}  {}\n", token, json_line(tokenizer.decode({&token, 1})));
-    }
-  }
+  print_tokens(arguments, info, [&](Token token) { return tokenizer.decode({&token, 1}); });
   return kSuccess;
 }
 
@@ -316,9 +339,13 @@ Command gradients_command() {
 }
 
 Command tokenize_command() {
+  const Flags own = {
+      {"--engine", "", "NAME", "Whose tokenizer: lockstep (default), llama.cpp or exec:PATH"},
+      {"--llama-build", "", "NAME", "Another build of llama.cpp"},
+      json_flag()};
   return {"tokenize", "Print the tokens of a text, each with its spelling",
           "lockstep tokenize -m synth:tiny -p 'the tea is hot'",
-          Flags{model_flag()} + input_flags() + Flags{json_flag()}, tokenize};
+          Flags{model_flag()} + input_flags() + own, tokenize};
 }
 
 Command convert_command() {

@@ -104,36 +104,26 @@ Arguments collect(const CLI::App& app, const Command& command, const std::string
   return {program, std::move(values)};
 }
 
-void spell_out(std::vector<std::string>& words, const Flags& flags) {
-  for (size_t index = 1; index < words.size(); ++index) {
-    const std::string& word = words[index];
-    const auto flag = std::ranges::find_if(
-        flags, [&](const Flag& known) { return word == known.name || word == known.short_flag; });
-    if (flag != flags.end() && word.starts_with('-')) {
-      words[index] = flag->name;
-      index += flag->value_name.empty() ? 0 : 1;  // Its value may look like a flag.
-    }
-  }
-}
-
-/// Checks the command's name, and spells out the flags that CLI11 cannot read.
+/// Checks the command's name, and spells out llama.cpp's flags and those that CLI11 cannot read.
 void prepare(std::vector<std::string>& words, const std::vector<Command>& commands) {
   if (words.empty() || words[0].starts_with('-')) {
     return;
   }
   std::vector<std::string> names;
+  Flags flags;
   for (const Command& command : commands) {
     const std::string name = split(command.name, ' ').front();
     if (std::ranges::find(names, name) == names.end()) {
       names.push_back(name);
     }
     if (name == words[0]) {
-      spell_out(words, command.flags);
+      flags = flags + command.flags;
     }
   }
   if (std::ranges::find(names, words[0]) == names.end()) {
     refuse_unknown("command", words[0], names);
   }
+  words = without_llama_flags(words, flags);
 }
 
 void refuse_unknown_flags(const CLI::App& app, const Command& command) {
@@ -201,6 +191,7 @@ Exit run(const std::string& program, std::vector<std::string> words) {
       ->require_subcommand(1)
       ->footer("Example:\n  " + golden_diff_command().example);
   std::vector<Command> commands = all_commands();
+  prepare(words, commands);
   std::vector<CLI::App*> apps;
   apps.reserve(commands.size());
   for (Command& command : commands) {
@@ -208,7 +199,6 @@ Exit run(const std::string& program, std::vector<std::string> words) {
     apps.push_back(declare(root, command));
   }
 
-  prepare(words, commands);
   std::ranges::reverse(words);
   try {
     root.parse(words);

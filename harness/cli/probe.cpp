@@ -230,8 +230,9 @@ Command probe_command() {
       {"--threads", "-t", "N[-M],...", "Thread counts (default: 1, 2, and one a core)"},
       json_flag()};
   for (const Flag& flag : setup_flags()) {
-    if (flag.name == "--isa" || flag.name == "--blas-library" || flag.name == "--blas-core" ||
-        flag.name == "--precision") {
+    const std::set<std::string> taken = {"--isa",    "--blas-library", "--blas-core", "--precision",
+                                         "--engine", "--llama-build",  "--devices"};
+    if (taken.contains(flag.name)) {
       flags.push_back(flag);
     }
   }

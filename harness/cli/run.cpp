@@ -232,6 +232,9 @@ Command golden_diff_command() {
 Command run_command() {
   const Flags own = {
       {"--kernel", "", "NAME", "Forces one kernel wherever it applies, and fails if it never ran"},
+      {"--ops-of", "", "MODEL",
+       "Runs the distinct ops, types and shapes of this model, instead of a suite"},
+      type_flag(),
       every_core_flag()};
   return {"run", "Run cases over their setups, and check them",
           "lockstep run quick --filter matmul --out results",

@@ -10,6 +10,7 @@
 #include "harness/cli/supervisor.h"
 #include "harness/history/history.h"
 #include "harness/run/cases/case_file.h"
+#include "harness/run/model_ops.h"
 #include "harness/run/results/folder.h"
 #include "harness/run/results/json.h"
 #include "harness/run/results/summary.h"
@@ -40,12 +41,36 @@ std::vector<std::string> replay_command(const Arguments& arguments, const Case& 
                                         const std::vector<std::string>& setups) {
   const std::string source = is_shipped(test_case.file) ? test_case.file.stem() : test_case.file;
   std::vector<std::string> words = {arguments.program(), "run", source, "--case", test_case.name};
+  if (arguments.has("--ops-of")) {
+    words.erase(words.begin() + 2);
+  }
   for (const std::vector<std::string>& more :
-       {setup_words(setups),
+       {arguments.repeat({"--ops-of", "--type"}), setup_words(setups),
         arguments.repeat({"--seed", "--kernel", "--golden", "--timeout", "--strict"})}) {
     words.insert(words.end(), more.begin(), more.end());
   }
   return words;
+}
+
+/// In the last engine that the flags name, which is ours only if they name no other.
+std::vector<Case> cases_of_model(const Arguments& arguments) {
+  Grid grid;
+  grid.set("backend", {"all"}, registry());
+  grid.set("batch", {"1", "8", "all"}, registry());
+  const Setup named = read_grids(arguments, {grid}).back().points().back().setup;
+  Engines engines({.registry = &registry(), .timeout = timeout_seconds(arguments)});
+  ModelOps ops = ops_of({arguments.text("--ops-of"), arguments.parsed("--type", parse_weight_type)},
+                        named.names_program() ? named.without("devices") : Setup(), engines);
+  if (!ops.left_out.empty()) {
+    fmt::print(stderr,
+               "These ops of the model have no oracle, or do not show their operands, and are not "
+               "run: {}.\n",
+               join({ops.left_out.begin(), ops.left_out.end()}));
+  }
+  for (Case& test_case : ops.cases) {
+    test_case.grids = {grid};
+  }
+  return ops.cases;
 }
 
 Shard parse_shard(const std::string& text) {
@@ -102,8 +127,14 @@ Flags case_flags(const std::string& usual_suite) {
 std::vector<Case> selected_cases(const Arguments& arguments, const std::string& usual_suite,
                                  bool every_core) {
   read_grids(arguments, {});  // A bad flag is an error even if no case is left for it.
-  std::vector<Case> cases = read_cases(
-      arguments.has("suites") ? arguments.all("suites") : std::vector{usual_suite}, registry());
+  if (arguments.has("--ops-of") ? arguments.has("suites") : arguments.has("--type")) {
+    refuse("--ops-of takes the place of suites and case files, and only it takes --type");
+  }
+  std::vector<Case> cases =
+      arguments.has("--ops-of")
+          ? cases_of_model(arguments)
+          : read_cases(arguments.has("suites") ? arguments.all("suites") : std::vector{usual_suite},
+                       registry());
   for (const std::string& name : arguments.all("--case")) {
     if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
       refuse("--case: no case is called \"{}\"", printable(name));

@@ -91,6 +91,15 @@ const BackendRegistry& registry() {
   return kRegistry;
 }
 
+std::vector<std::string> listed_values(const std::string& axis, const std::string& text) {
+  // As llama-perplexity has them, these have commas within one value.
+  const bool is_one = axis == "override-tensor"
+                          ? text.find("default") == std::string::npos
+                          : axis == "tensor-split" && text.find_first_of("/d") == std::string::npos;
+  return is_one ? std::vector{replaced(text, ",", axis == "tensor-split" ? "/" : ";")}
+                : list_words(text, find_axis(axis).numeric);
+}
+
 Flags setup_flags() {
   return axis_flags(false);
 }
@@ -143,7 +152,7 @@ std::vector<Grid> read_grids(const Arguments& arguments, const std::vector<Grid>
   Grid lists;
   for (const auto& given : given_axes(arguments)) {
     arguments.parsed(given.second, [&](const std::string& words) {
-      lists.set(given.first, list_words(words, find_axis(given.first).numeric), registry());
+      lists.set(given.first, listed_values(given.first, words), registry());
       return true;
     });
   }

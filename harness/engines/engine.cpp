@@ -17,6 +17,8 @@ std::string_view lack_of(Capability capability) {
       return "does not time itself";
     case Capability::kOps:
       return "cannot run a single op";
+    case Capability::kOperands:
+      return "does not show the operands of its nodes";
     case Capability::kGradients:
       return "runs only the forward pass";
     default:
@@ -102,10 +104,6 @@ OpResult Engine::run_op(const OpInstance& /*instance*/, int64_t /*batch*/,
 }
 
 const Backend& Engine::backend_for(const Node& /*node*/) const {
-  was_not_asked();
-}
-
-Setup Engine::setup_for(const Node& /*node*/) const {
   was_not_asked();
 }
 

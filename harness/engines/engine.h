@@ -3,6 +3,7 @@
 // what an engine can do, and never which one it is.
 #pragma once
 
+#include <filesystem>
 #include <stdexcept>
 
 #include "engine/inference/generate.h"
@@ -22,8 +23,9 @@ enum class Capability : uint8_t {
   kTimer,
   kNodes,     ///< Its traces can have the layers' outputs, and a digest of every node.
   kOperands,  ///< It can capture nodes.
-  kOps,       ///< It runs an op instance, and declares the precision of each kernel.
+  kOps,       ///< It runs an op instance.
   kGradients,
+  kEmbeddings,
   kContextShift,  ///< While it generates.
   /// It runs Lockstep's graph, and takes `place` rules. So its nodes can be replayed one by one.
   kGraph,
@@ -49,7 +51,8 @@ struct Description {
   std::set<Capability> capabilities;
   bool exact = false;  ///< Whether all that it could run guarantees its bits.
   Facts facts;
-  std::vector<Switch> switches;  ///< Those that change least come first.
+  std::vector<Switch> switches;         ///< Those that change least come first.
+  std::vector<std::string> op_devices;  ///< An op case that names no `devices` runs on each.
 
   /// What bits that are not the reference's depend on: the key of their baselines, the facts behind
   /// that key, and settings that the engine's libraries report.
@@ -85,6 +88,7 @@ struct SessionOptions {
   bool captures = false;
   bool reuses_prefixes = false;
   bool shifts = false;
+  bool rolls_back = false;  ///< Or restores a sequence, or cuts a prefix.
 };
 
 /// A model with its cache, on which scripts are played. The calls on sequences are those of
@@ -171,10 +175,17 @@ class Engine {
   /// kOps: runs it in the batches of this batch size, in poisoned and guarded memory.
   virtual OpResult run_op(const OpInstance& instance, int64_t batch, const OpOptions& options);
 
+  /// kOps: if it runs a batch as a call to ggml, that call in C, as reproducer/ggml.c.in takes it.
+  /// The inputs go to `file`, whose stem names the call.
+  virtual std::optional<std::string> ggml_source(const OpInstance& /*batch*/,
+                                                 const std::filesystem::path& /*file*/) {
+    return std::nullopt;
+  }
+
   /// kGraph: the backend that has a node.
   virtual const Backend& backend_for(const Node& node) const;
-  /// kGraph: the setup that runs a node alone as this one runs it in the model.
-  virtual Setup setup_for(const Node& node) const;
+  /// The setup that runs a node alone as this one runs it in the model.
+  virtual Setup setup_for(const Node& /*node*/) const { return setup_in_effect(); }
 
   /// Throws Unavailable unless it can.
   void require(Capability capability) const;

@@ -4,10 +4,29 @@
 
 #include "engine/base/error.h"
 #include "engine/base/machine.h"
+#include "engine/base/strings.h"
 #include "harness/engines/native/engine.h"
 #include "harness/engines/process/engine.h"
 
 namespace lockstep {
+
+namespace {
+
+/// Nothing if they are the same.
+std::optional<std::string> token_difference(const std::string& engine,
+                                            const std::vector<Token>& theirs,
+                                            const std::vector<Token>& ours) {
+  if (theirs == ours) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "The tokenizer of {} gives a text {} tokens where ours gives {}, and they first differ at "
+      "position {}. Every engine is given ours; `lockstep tokenize --engine` shows its own.",
+      engine, with_commas(std::ssize(theirs)), with_commas(std::ssize(ours)),
+      with_commas(std::ranges::mismatch(theirs, ours).in1 - theirs.begin()));
+}
+
+}  // namespace
 
 Engines::Engines(EngineOptions options)
     : options_(std::move(options)),
@@ -46,6 +65,11 @@ std::unique_ptr<SharedModel> Engines::open_model(const ModelName& name,
   return std::make_unique<SharedModel>(name, std::ranges::any_of(setups, &Setup::names_program));
 }
 
+EncodedText Engines::tokenize(SharedModel& model, const Setup& setup, const std::string& text,
+                              bool parse_special) {
+  return processes_->load(setup, model).tokenize(text, parse_special);
+}
+
 ModelInfo Engines::info(SharedModel& model, std::span<const Setup> setups) {
   std::vector<Setup> programs;
   std::ranges::copy_if(setups, std::back_inserter(programs), &Setup::names_program);
@@ -65,7 +89,30 @@ ModelInfo Engines::info(SharedModel& model, std::span<const Setup> setups) {
   if (programs.empty()) {
     return info;
   }
-  info.encode = [&model, any_process, own = info.encode](const std::string& text, bool special) {
+  if (model.embeds()) {
+    notes_.emplace_back(
+        "This is an embedding model, so each input's pooled embedding is compared. A batch of 1 is "
+        "one input. Any other batch that is shorter than an input cuts it, which changes the "
+        "embedding unless attention is causal.");
+  }
+  const auto compare = [this, any_process, told = std::make_shared<bool>()](
+                           const std::string& text, bool special, const EncodedText& ours) {
+    try {
+      if (*told || text.empty() || !any_process().can(Capability::kTokenizer)) {
+        return;
+      }
+      const std::string name = any_process().description().common.name;
+      if (const auto note =
+              token_difference(name, any_process().tokenize(text, special).ids, ours.ids)) {
+        *told = true;
+        fmt::print(stderr, "{}\n", notes_.emplace_back(*note));
+      }
+    } catch (const std::runtime_error&) {
+      *told = true;  // Its own result will say what is wrong with it.
+    }
+  };
+  info.encode = [&model, any_process, compare, own = info.encode](const std::string& text,
+                                                                  bool special) {
     try {
       if (own) {
         model.model().tokenizer();
@@ -76,7 +123,12 @@ ModelInfo Engines::info(SharedModel& model, std::span<const Setup> setups) {
       }
       return any_process().tokenize(text, special);
     }
-    return own ? own(text, special) : any_process().tokenize(text, special);
+    if (!own) {
+      return any_process().tokenize(text, special);
+    }
+    EncodedText ours = own(text, special);
+    compare(text, special, ours);
+    return ours;
   };
   return info;
 }

@@ -45,9 +45,15 @@ class Engines {
   /// Lockstep's own where it can read the model, so that every engine gets the same tokens. Else
   /// that of the first engine that is here. `model` and this object outlive it.
   ModelInfo info(SharedModel& model, std::span<const Setup> setups);
+  /// By the tokenizer of a setup's own program.
+  EncodedText tokenize(SharedModel& model, const Setup& setup, const std::string& text,
+                       bool parse_special);
+  /// What it has said on stderr since the last call, such as that two tokenizers differ.
+  std::vector<std::string> take_notes() { return std::exchange(notes_, {}); }
 
  private:
   EngineOptions options_;
+  std::vector<std::string> notes_;
   ThreadPool pool_;
   std::unique_ptr<ProcessPool> processes_;
 };

@@ -147,11 +147,11 @@ fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
   return file;
 }
 
-const std::shared_ptr<const TensorSources>& SharedModel::tensors_in(const fs::path& file) {
-  const auto [entry, added] = weights_.try_emplace(file, std::make_shared<TensorSources>());
+const std::shared_ptr<const ModelSource>& SharedModel::gguf_in(const fs::path& file) {
+  const auto [entry, added] = files_.try_emplace(file, std::make_shared<ModelSource>());
   try {
     if (added && is_file(file)) {
-      entry->second = std::make_shared<TensorSources>(read_known_tensors(file));
+      entry->second = std::make_shared<ModelSource>(read_known_tensors(file));
     }
   } catch (const InputError&) {
     return entry->second;  // Another engine may have a format of its own.
@@ -161,9 +161,29 @@ const std::shared_ptr<const TensorSources>& SharedModel::tensors_in(const fs::pa
 
 std::shared_ptr<const TensorSource> SharedModel::weight_in(const fs::path& file,
                                                            const std::string& name) {
-  const std::shared_ptr<const TensorSources>& tensors = tensors_in(file);
-  return tensors->contains(name) ? std::shared_ptr<const TensorSource>(tensors, &tensors->at(name))
-                                 : nullptr;
+  const std::shared_ptr<const ModelSource>& source = gguf_in(file);
+  return source->tensors.contains(name)
+             ? std::shared_ptr<const TensorSource>(source, &source->tensors.at(name))
+             : nullptr;
+}
+
+bool SharedModel::embeds() {
+  if (is_readable()) {
+    return false;
+  }
+  const Metadata& metadata = gguf_in(path_)->metadata;
+  const std::string prefix = metadata.text("general.architecture").value_or("") + ".";
+  // A diffusion model attends in both directions too, and has logits.
+  const bool is_encoder = !metadata.flag(prefix + "attention.causal").value_or(true) &&
+                          !gguf_in(path_)->tensors.contains("output.weight");
+  return is_encoder || metadata.integer(prefix + "pooling_type").value_or(0) > 0;
+}
+
+void SharedModel::expect_logits(std::string_view use) {
+  if (embeds()) {
+    refuse("{} is an embedding model, and {} needs logits; sweep, explain and trace take it",
+           name_.model, use);
+  }
 }
 
 bool SharedModel::has_experts() {
@@ -174,7 +194,7 @@ bool SharedModel::has_experts() {
     static const std::regex kSeveral(R"(experts"\s*:\s*([2-9]|[1-9][0-9]))");
     return std::regex_search(read_file(path_ / "config.json"), kSeveral);
   }
-  return std::ranges::any_of(*tensors_in(path_), [](const auto& tensor) {
+  return std::ranges::any_of(gguf_in(path_)->tensors, [](const auto& tensor) {
     return tensor.first.find("ffn_gate_inp") != std::string::npos;
   });
 }
@@ -194,7 +214,8 @@ oracle::Precision SharedModel::usual_precision() {
   using enum oracle::Precision;
   oracle::Precision coarsest = kF16;
   double known_bytes = 0;
-  for (const auto& [name, tensor] : is_readable() ? model_->source().tensors : *tensors_in(path_)) {
+  for (const auto& [name, tensor] :
+       is_readable() ? model_->source().tensors : gguf_in(path_)->tensors) {
     const DType type = tensor.type.dtype;
     coarsest = std::max(coarsest, downcast_for(type) == Downcast::kInt8Activations ? kInt8
                                   : type == DType::kBf16                           ? kBf16

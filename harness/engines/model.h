@@ -65,6 +65,10 @@ class SharedModel {
   Model& model();
   /// Whether it has experts, as far as its files tell.
   bool has_experts();
+  /// Whether its result is a pooled embedding for each sequence, in place of logits.
+  bool embeds();
+  /// Throws an InputError if it embeds. `use` is a phrase such as "perplexity".
+  void expect_logits(std::string_view use);
   /// The precision in which engines usually multiply its weights; the coarsest if we cannot tell
   /// their types.
   oracle::Precision usual_precision();
@@ -83,7 +87,7 @@ class SharedModel {
 
  private:
   /// Empty unless it is GGUF.
-  const std::shared_ptr<const TensorSources>& tensors_in(const std::filesystem::path& file);
+  const std::shared_ptr<const ModelSource>& gguf_in(const std::filesystem::path& file);
 
   double file_bytes() const;
 
@@ -95,7 +99,7 @@ class SharedModel {
 
   std::optional<ScratchFolder> scratch_;
   int converted_ = -1;  ///< The descriptor of a GGUF file that has no name.
-  std::map<std::filesystem::path, std::shared_ptr<const TensorSources>> weights_;
+  std::map<std::filesystem::path, std::shared_ptr<const ModelSource>> files_;
 };
 
 }  // namespace lockstep

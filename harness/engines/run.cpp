@@ -9,6 +9,7 @@
 #include "engine/base/thread_pool.h"
 #include "engine/math/random.h"
 #include "harness/engines/engine.h"
+#include "harness/engines/model.h"
 #include "harness/support/process.h"
 #include "harness/support/progress.h"
 
@@ -70,8 +71,8 @@ class ScriptRunner {
         session_->summarise(summary_);
         session_.reset();
       }
-      SessionOptions options{limits, request_.watch, request_.capture != nullptr, pass.has(kReuse),
-                             pass.has(kShift)};
+      SessionOptions options{limits,           request_.watch,   request_.capture != nullptr,
+                             pass.has(kReuse), pass.has(kShift), !pass.scenario.empty()};
       options.watch.values = options.watch.values || draws_tokens(pass);
       session_ = engine_.open_session(model_, options);
     }
@@ -93,7 +94,7 @@ class ScriptRunner {
       }
     }
     while (!left.empty()) {
-      const auto batch = left.first(min64(session_->batch(), std::ssize(left)));
+      const auto batch = next_batch(left);
       left = left.subspan(batch.size());
       evaluate(batch);
       if (!finish(step_)) {
@@ -101,6 +102,16 @@ class ScriptRunner {
       }
     }
     return true;
+  }
+
+  /// An embedding model is given whole sequences where they fit, and at batch 1 one at a time.
+  std::span<const ScriptToken> next_batch(std::span<const ScriptToken> left) const {
+    left = left.first(min64(session_->batch(), std::ssize(left)));
+    size_t whole = 0;
+    for (size_t index = 0; script_.is_pooled && index < left.size(); ++index) {
+      whole = left[index].output && (batch_ > 1 || whole == 0) ? index + 1 : whole;
+    }
+    return whole > 0 ? left.first(whole) : left;
   }
 
   /// The session's own trace stays as it is, to be filled again.
@@ -234,7 +245,7 @@ class ScriptRunner {
 
   void take_logits() {
     std::vector<std::pair<int64_t, std::vector<Token>*>> draws;
-    const TracedNode* logits = step_.trace.logits();
+    const TracedNode* logits = step_.trace.model_output();
     int64_t output = 0;
     for (const ScriptToken& entry : step_.tokens) {
       if (!entry.output) {
@@ -280,7 +291,7 @@ bool Watch::keeps(const TracedNode& node) const {
   if (node.is_layer_output() && nodes != Nodes::kResults && (values || nodes == Nodes::kLayers)) {
     return true;
   }
-  return (values && node.is_logits()) || (nodes == Nodes::kAll && keep && keep(node));
+  return (values && node.is_model_output()) || (nodes == Nodes::kAll && keep && keep(node));
 }
 
 std::string_view ScriptEvent::name() const {
@@ -326,6 +337,12 @@ RunSummary Engine::run(SharedModel& model, const Script& script, int64_t batch,
                        const RunRequest& request) {
   if (script.backward) {
     require(Capability::kGradients);
+  }
+  if (model.embeds()) {
+    if (!script.scenario.empty()) {
+      throw Unsupported("an embedding model has no cache, and so no scenarios");
+    }
+    return ScriptRunner(*this, model, script.pooled(), batch, request).play();
   }
   return ScriptRunner(*this, model, script, batch, request).play();
 }

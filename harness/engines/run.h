@@ -44,6 +44,9 @@ struct OpResult {
   bool exact = true;
   std::optional<Downcast> downcast;  ///< Absent if the engine does not declare it.
   std::string stray_write;           ///< What a kernel wrote that it should not have.
+  /// Of an op that ran alone and declares no downcast: the coarsest class that it may have. Some
+  /// class must fit it.
+  std::optional<oracle::Precision> limit;
 };
 
 /// A node of a running model, with its inputs and its output for some of its rows.
@@ -67,6 +70,14 @@ struct CapturedNode {
   std::string inputs_digest;
   /// The keys, and the values, that the token sees: [kv_heads, cells, head_dim], in any order.
   Both<std::optional<Tensor>> cells;
+
+  /// Of an expert_matmul whose instance is the matmul of one expert.
+  struct Mixture {
+    int64_t experts = 0;
+    int64_t chosen = 0;
+    bool has_own_inputs = false;
+  };
+  std::optional<Mixture> mixture;
 };
 
 /// Asks for the nodes of one evaluation.
@@ -148,12 +159,13 @@ struct KnownPrecisions {
   std::optional<oracle::Precision> other;   ///< Norms, RoPE and activations.
   std::optional<oracle::Precision> logits;  ///< The format that their values fit.
   std::optional<oracle::Precision> limit;   ///< Nothing may be coarser, whatever its nodes show.
+  int32_t cache_bits = 0;  ///< Of a quantised cache: the fewest that a key or a value has.
 
   /// Keeps the coarser of each.
   void merge(const KnownPrecisions& more) {
     *this = {std::max(matmul, more.matmul), std::max(attention, more.attention),
-             std::max(other, more.other), std::max(logits, more.logits),
-             std::max(limit, more.limit)};
+             std::max(other, more.other),   std::max(logits, more.logits),
+             std::max(limit, more.limit),   oracle::fewer_bits(cache_bits, more.cache_bits)};
   }
 
   bool operator==(const KnownPrecisions& known) const = default;

@@ -76,8 +76,21 @@ std::vector<std::vector<Token>> Script::sequences() const {
   return all;
 }
 
+Script Script::pooled() const {
+  Script script = *this;
+  script.is_pooled = true;
+  std::vector<ScriptToken>& tokens = script.actions.front().tokens;
+  std::ranges::stable_sort(tokens, {}, &ScriptToken::slot);
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    tokens[index].output =
+        index + 1 == tokens.size() || tokens[index + 1].slot != tokens[index].slot;
+    tokens[index].target = -1;
+  }
+  return script;
+}
+
 std::vector<Script> Script::passes(int64_t batch) const {
-  const Script blank{.sampling = sampling, .scenario = scenario};
+  const Script blank{.sampling = sampling, .scenario = scenario, .is_pooled = is_pooled};
   std::vector<Script> all = {blank};
   if (!sequences_per_pass) {
     for (const Action& action : actions) {
@@ -117,6 +130,10 @@ SessionLimits Script::limits(int64_t batch) const {
     limits.outputs = std::max(limits.outputs, most_outputs(action, limits.batch));
   }
   limits.sequences = lengths.rbegin()->first + 1;
+  if (is_pooled) {
+    limits.batch = batch == 1 ? limits.context : limits.batch;
+    limits.outputs = limits.sequences;
+  }
   return limits;
 }
 

@@ -65,6 +65,7 @@ struct Script {
   /// Of a text in chunks: how many share the cache at a batch size. Absent: all.
   std::function<int64_t(int64_t batch)> sequences_per_pass;
   std::optional<Backward> backward;
+  bool is_pooled = false;
 
   /// One evaluation of them all.
   static Script of(std::span<const BatchToken> tokens);
@@ -79,6 +80,9 @@ struct Script {
   bool has(Action::Kind kind) const;
   /// Of a text.
   std::vector<std::vector<Token>> sequences() const;
+
+  /// A text for an embedding model: sequence after sequence, with an output at the end of each.
+  Script pooled() const;
 
   /// The parts that each start from an empty cache, at a batch size. No batch spans two.
   std::vector<Script> passes(int64_t batch) const;

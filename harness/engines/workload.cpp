@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/engines/model.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
@@ -67,7 +68,7 @@ int64_t Workload::batch_multiple() const {
 }
 
 std::optional<Workload> with_every_output(Workload workload) {
-  if (!workload.has_logits() || workload.is_scenario() ||
+  if (!workload.has_logits() || workload.is_scenario() || workload.model->embeds() ||
       std::ranges::all_of(workload.script->actions.front().tokens, &ScriptToken::output)) {
     return std::nullopt;
   }

@@ -217,6 +217,20 @@ std::vector<AxisReport> blame_axes(ExplainContext& context, const Both<Side>& si
   return reports;
 }
 
+std::vector<int64_t> find_shared_batches(ExplainContext& context, const Side& side) {
+  const auto shares = [&](int64_t batch) {
+    return context.agree(side, side.with_batch(batch), Watch::Nodes::kResults);
+  };
+  std::vector<int64_t> batches = {side.batch()};
+  while (batches.front() > 1 && shares(batches.front() / 2)) {
+    batches.insert(batches.begin(), batches.front() / 2);
+  }
+  while (2 * batches.back() <= context.workload().widest() && shares(2 * batches.back())) {
+    batches.push_back(2 * batches.back());
+  }
+  return batches;
+}
+
 void find_switches_of_side(ExplainContext& context, const Repeater& suspect, size_t side,
                            Explanation& explanation) {
   const Setup& setup = suspect.side().setup;

@@ -207,6 +207,11 @@ void classify_captured(const Tokens& tokens, std::span<const NodeDifference> nod
     } else if (!report.cause_is_checked) {
       classify_by_layers(nodes, report, explanation);
     }
+    const auto& [a, b] = explanation.reference;
+    if (explanation.verdict == Verdict::kRounding && a && b &&
+        a->rounding.cache_bits != b->rounding.cache_bits) {
+      explanation.verdict = Verdict::kPrecision;
+    }
   }
   explanation.captured = std::move(report);
 }

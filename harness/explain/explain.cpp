@@ -79,6 +79,8 @@ class Explainer {
     result_.subject = workload.name;
     result_.is_model = !workload.op;
     result_.backward = !workload.op && !workload.has_logits();
+    result_.output =
+        workload.has_logits() && workload.model->embeds() ? kEmbeddingsNode : result_.output;
     result_.tokens = workload.tokens();
     result_.nodes = std::ssize(context_.nodes());
     for (const Node& node : context_.nodes()) {
@@ -93,7 +95,7 @@ class Explainer {
       const Description& engine = sides_[side].engine->description();
       result_.sides[side] = {sides_[side].setup, engine.exact, engine.facts};
     }
-    if (!both_can(kOps)) {
+    if (!context_.replays() && !both_can(kGraph)) {
       result_.captured = {.different_engines = different_engines(sides_)};
     }
   }
@@ -155,6 +157,9 @@ class Explainer {
         {.message = failure.what()}, sides,
         {{.node = std::string(kTheEngine), .sequence = TraceRow::kAll, .position = TraceRow::kAll}},
         result_);
+    if (const std::shared_ptr<const OpInstance>& op = context_.workload().op; op && !failure.hung) {
+      reproduce({{0, {}, *op}, Verdict::kBug, sides[1] ? size_t{1} : size_t{0}}, {});
+    }
   }
 
   void investigate() {
@@ -381,14 +386,8 @@ class Explainer {
     }
 
     context_.progress(0.88, "probing the order of summation");
-    const std::vector<SumTarget> targets = sum_targets(suspect, finding.stages);
-    if (!targets.empty() && !replay.fault) {
-      const SumTarget& target = targets.front();
-      result_.orders = {
-          suspect.instance.node().name(),
-          target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
-          {order_of({context_, suspect.instance, sides_[0], target}),
-           order_of({context_, suspect.instance, sides_[1], target})}};
+    if (!replay.fault) {
+      result_.orders = orders_of(context_, sides_, suspect, finding.stages);
     }
     for (const size_t side : {1, 0}) {
       // If the node fails alone, its kernel is at fault, and no switch.
@@ -400,8 +399,11 @@ class Explainer {
       context_.progress(0.92, "trying a cure");
       result_.workaround = find_workaround(context_, sides_, replay,
                                            {result_.sides[0].seconds, result_.sides[1].seconds});
+    } else if (!replay.fault && !different_engines(sides_)) {
+      find_cure();
     }
-    reproduce({suspect, result_.verdict, finding.faulty[1] ? size_t{1} : size_t{0}}, targets);
+    reproduce({suspect, result_.verdict, finding.faulty[1] ? size_t{1} : size_t{0}},
+              sum_targets(suspect, finding.stages));
   }
 
   void blame(const Agreement& agree) {
@@ -437,11 +439,14 @@ class Explainer {
         blame_switches_of(side);
       }
     }
-    if (both_can(kOps)) {
+    if (both_can(kGraph)) {
       if (found.suspect) {
         explain_alone(context_, sides_, *found.suspect, result_);
       }
       return;
+    }
+    if (both_can(kOps) && !result_.scenario) {
+      run_captured_nodes(found);
     }
     if (!result_.logits) {
       return;
@@ -455,7 +460,30 @@ class Explainer {
       const size_t side = result_.fault->sides[1] ? 1 : 0;
       find_switches_of_fault(context_, sides_[side], side, found.has_fault, result_);
     } else if (!two_engines) {
-      find_switches_of_both(context_, sides_, result_);
+      find_cure();
+    }
+  }
+
+  void run_captured_nodes(const CaptureResult& found) {
+    const bool differs = result_.first && !result_.fault && !different_engines(sides_);
+    if (result_.first && differs) {
+      replay_captured_nodes(context_, sides_, result_.first->location, result_);
+    }
+    if (const std::optional<CauseReport> cause = result_.cause;
+        cause && (differs || (result_.fault && found.suspect))) {
+      remove_earlier_reproducer();
+      study_captured_node(context_, sides_, *cause, result_);
+    }
+  }
+
+  /// Where no node can be moved to an exact kernel.
+  void find_cure() {
+    find_switches_of_both(context_, sides_, result_);
+    const bool is_of_batch = std::ranges::any_of(
+        result_.axes, [](const AxisReport& axis) { return axis.axis == "batch" && axis.matters; });
+    if (is_of_batch && !result_.cause_switch && !result_.fault && !result_.scenario) {
+      result_.shared_batches =
+          find_shared_batches(context_, sides_[sides_[1].batch() >= sides_[0].batch() ? 1 : 0]);
     }
   }
 

@@ -191,7 +191,7 @@ struct PrecisionTally {
   int64_t nodes = 0;
 };
 
-/// Where a side cannot run single ops, so that its nodes are only captured as they run.
+/// Where a side does not run our graph, so that its nodes are captured as they run.
 struct CaptureReport {
   bool different_engines = false;
   bool has_nodes = false;      ///< Whether more than the logits could be compared.
@@ -202,13 +202,15 @@ struct CaptureReport {
   std::string why_not;
   bool cause_is_checked = false;  ///< Whether both sides showed its operands.
   bool errors_of_logits = false;  ///< Whether the errors are theirs, and not the cause's.
+  bool has_node_alone = false;    ///< Whether the cause shows itself when it runs alone.
 };
 
 struct Explanation {
   Verdict verdict = Verdict::kIdentical;
   std::string subject;
   bool is_model = true;
-  bool backward = false;  ///< Whether the model ends in gradients.
+  std::string_view output = "logits";  ///< Or "embeddings".
+  bool backward = false;               ///< Whether the model ends in gradients.
   int64_t tokens = 0;
   int64_t sequences = 1;
   int64_t nodes = 0;
@@ -238,12 +240,17 @@ struct Explanation {
   std::vector<std::string> tried_switches;
   std::optional<SwitchReport> cause_switch;
   std::optional<Workaround> workaround;
+  /// If no switch makes the sides equal: batch sizes that give the logits of the larger side's.
+  std::vector<int64_t> shared_batches;
   std::optional<Reproducer> reproducer;
   std::vector<std::string> not_checked;  ///< Steps that an engine lacks the capability for.
   std::vector<std::string> notes;
 
   /// Whether each node ran alone on each side.
   bool is_replayed() const { return !captured && !scenario; }
+  bool has_other_engine() const {
+    return sides[0].setup.names_program() || sides[1].setup.names_program();
+  }
   /// Only the setups of one program can guarantee the same bits.
   bool both_exact() const {
     return sides[0].exact && sides[1].exact && sides[0].setup.program() == sides[1].setup.program();

@@ -264,11 +264,18 @@ std::string explanation_json(const Explanation& explanation) {
     return capture_json(report, explanation.tried_switches);
   });
   add_if("switch", cause_switch, switch_json);
+  if (!explanation.shared_batches.empty()) {
+    document["shared_batches"] = explanation.shared_batches;
+  }
   add_if("trial", trial, trial_json);
   add_if("reproducer", explanation.reproducer, reproducer_json);
   add_if("range", explanation.range, range_json);
   add_if("routes", explanation.routes, routes_json);
-  add_if("logits", explanation.logits, logits_json);
+  if (explanation.logits && explanation.output == kEmbeddingsNode) {
+    document["embeddings"] = {{"relative", explanation.logits->relative}};
+  } else {
+    add_if("logits", explanation.logits, logits_json);
+  }
   add_if("orders", explanation.orders, orders_json);
   document["not_checked"] = explanation.not_checked;
   document["growth"] = list_of(explanation.growth, growth_json);

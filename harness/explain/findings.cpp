@@ -43,7 +43,7 @@ Lines scenario_lines(const Explanation& found) {
 std::string tracing_phrase(const Explanation& found) {
   const Both<bool> changed = {found.sides[0].tracing_changes_it, found.sides[1].tracing_changes_it};
   if (found.captured && !found.captured->has_nodes) {
-    return "only the logits were compared";
+    return fmt::format("only the {} were compared", found.output);
   }
   return changed[0] || changed[1]
              ? fmt::format(
@@ -225,13 +225,15 @@ Lines growth_lines(const Explanation& found) {
     }
   }
   const bool spoiled = found.range && found.range->first_non_finite;
-  const char* end =
-      spoiled ? "then lost among values that are not finite" : "gone before the logits";
+  const std::string end = spoiled ? "then lost among values that are not finite"
+                                  : fmt::format("gone before the {}", found.output);
   if (found.followed_to_the_end && found.backward) {
     steps.push_back(figure(found.growth.back().relative) + " in " + found.growth.back().node);
   } else if (found.followed_to_the_end &&
              (found.logits || found.verdict != Verdict::kUnexplained)) {
-    steps.push_back(found.logits ? figure(found.logits->relative) + " in the logits" : end);
+    steps.push_back(found.logits
+                        ? fmt::format("{} in the {}", figure(found.logits->relative), found.output)
+                        : end);
   }
   return {join(steps)};
 }

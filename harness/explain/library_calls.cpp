@@ -186,6 +186,10 @@ SumOrder kernel_order(TargetBatch& batch) {
     return {fmt::format("not a float product: it sums integers, in blocks of {}",
                         downcast == Downcast::kInt8Activations ? kBlockSize : kChunk)};
   }
+  if (const DType type = batch.instance.operands[0].type().dtype; !downcast && is_quantised(type)) {
+    return {fmt::format("not known: {} weights cannot hold the terms that would show it",
+                        name_of(type))};
+  }
   const SumProbe probe =
       record_of(batch.instance.op).probe_sum(batch.instance, batch.target.element);
   const auto add = [&](std::span<const float> terms) {
@@ -209,6 +213,15 @@ SumOrder library_order(const LibraryCall& call) {
   };
   return reveal_order({call.terms(), call.columns(), call.column(),
                        call.arguments().product.precision == Downcast::kF16, add});
+}
+
+SumOrder order_of(TargetBatch batch) {
+  if (record_of(batch.instance.op).probe_sum != nullptr) {
+    return kernel_order(batch);
+  }
+  const std::optional<LibraryCall> call = LibraryCall::find(std::move(batch));
+  return call ? library_order(*call)
+              : SumOrder{"not known: this kernel fuses attention, and has no product to probe"};
 }
 
 }  // namespace
@@ -318,13 +331,20 @@ std::vector<float> LibraryCall::row_given(const VendorOperands& operands) const 
   return row;
 }
 
-SumOrder order_of(TargetBatch batch) {
-  if (record_of(batch.instance.op).probe_sum != nullptr) {
-    return kernel_order(batch);
+std::optional<Orders> orders_of(const ExplainContext& context, const Both<Side>& sides,
+                                const Suspect& suspect, std::span<const StageDifference> stages) {
+  const std::vector<SumTarget> targets = sum_targets(suspect, stages);
+  // Only our own kernels are known to multiply by an expert as they do by any matrix.
+  if (targets.empty() ||
+      (record_of(suspect.instance.op).inner_matmul != nullptr &&
+       !(sides[0].can(Capability::kGraph) && sides[1].can(Capability::kGraph)))) {
+    return std::nullopt;
   }
-  const std::optional<LibraryCall> call = LibraryCall::find(std::move(batch));
-  return call ? library_order(*call)
-              : SumOrder{"not known: this kernel fuses attention, and has no product to probe"};
+  const SumTarget& target = targets.front();
+  return Orders{suspect.instance.node().name(),
+                target.stage.empty() ? std::nullopt : std::optional(std::string(target.stage)),
+                {order_of({context, suspect.instance, sides[0], target}),
+                 order_of({context, suspect.instance, sides[1], target})}};
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 // The findings that say what to do next: a switch, a workaround and a reproducer.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/base/strings.h"
 #include "harness/explain/wording.h"
@@ -20,6 +21,17 @@ Lines switch_workaround_lines(const Explanation& found) {
   const bool races = found.verdict == Verdict::kRace;
   if (found.tried_switches.empty()) {
     return {};
+  }
+  if (const std::vector<int64_t>& batches = found.shared_batches; !batches.empty()) {
+    return {
+        batches.size() > 1
+            ? fmt::format("keep to batch sizes {} to {}: {} were run, and give the same logits",
+                          batches.front(), batches.back(), fmt::join(batches, ", "))
+            : fmt::format(
+                  "keep the batch size fixed: {} gives other logits than its half and its double",
+                  batches.front()),
+        fmt::format("no switch makes the sides equal: {} were tried, alone and together",
+                    listed(found.tried_switches))};
   }
   if (!found.cause_switch) {
     return {fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),
@@ -49,7 +61,7 @@ Lines switch_workaround_lines(const Explanation& found) {
 }  // namespace
 
 Lines switch_lines(const Explanation& found) {
-  if (!found.cause_switch || found.captured) {
+  if (!found.cause_switch || found.has_other_engine()) {
     return {};
   }
   const SwitchReport& report = *found.cause_switch;
@@ -59,7 +71,7 @@ Lines switch_lines(const Explanation& found) {
 }
 
 Lines workaround_lines(const Explanation& found) {
-  if (found.captured) {
+  if (found.has_other_engine()) {
     return switch_workaround_lines(found);
   }
   if (!found.workaround) {
@@ -106,7 +118,7 @@ Lines workaround_lines(const Explanation& found) {
 }
 
 Lines reproducer_lines(const Explanation& found) {
-  if (found.captured) {
+  if (found.captured && !found.captured->has_node_alone) {
     return {};
   }
   if (!found.reproducer) {

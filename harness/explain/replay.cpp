@@ -228,6 +228,7 @@ class Replayer {
       found = context_.checker.check(sample, output.alone, sides_[side]);
     }
     if (!found.failed()) {
+      finding().precisions[side] = found.precision;
       return;
     }
     finding().faulty[side] = true;

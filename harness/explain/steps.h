@@ -206,7 +206,9 @@ class LibraryCall {
   int64_t column_ = 0;
 };
 
-SumOrder order_of(TargetBatch batch);
+/// Of the likeliest sum behind a suspect's value. Nothing unless its op multiplies.
+std::optional<Orders> orders_of(const ExplainContext& context, const Both<Side>& sides,
+                                const Suspect& suspect, std::span<const StageDifference> stages);
 
 // replay.cpp: all nodes of sides that can run single ops.
 
@@ -220,6 +222,7 @@ struct NodeFinding {
   int64_t first_row = 0;
   Both<std::string> kernels;
   Both<Downcast> downcasts{};
+  Both<std::optional<oracle::Precision>> precisions;
   Both<double> errors{};  ///< Against float64.
   std::vector<StageDifference> stages;
   Both<bool> faulty{};
@@ -295,6 +298,16 @@ CaptureResult compare_and_capture(ExplainContext& context, const Both<Repeater>&
 void explain_alone(ExplainContext& context, const Both<Side>& sides, const NodeInRun& where,
                    Explanation& explanation);
 
+// captured_replay.cpp: for an engine that runs single ops, but not our graph.
+
+/// Adds the sources that it finds among the nodes of one token.
+void replay_captured_nodes(ExplainContext& context, const Both<Side>& sides, const Location& token,
+                           Explanation& explanation);
+
+/// Adds the orders of summation and a reproducer, if the cause shows itself when it runs alone.
+void study_captured_node(ExplainContext& context, Both<Side> sides, const CauseReport& cause,
+                         Explanation& explanation);
+
 // classes.cpp: what captured nodes say of a difference that is no fault.
 
 /// "Qcur" of "Qcur-12:MUL_MAT", and "attn_q.weight" of "blk.3.attn_q.weight:MUL_MAT". A node
@@ -342,6 +355,10 @@ void find_switches_of_fault(ExplainContext& context, const Side& side, size_t in
 void find_switches_of_both(ExplainContext& context, const Both<Side>& sides,
                            Explanation& explanation);
 
+/// The halves and doubles of a side's batch size, as far as they give its logits. Its own is among
+/// them.
+std::vector<int64_t> find_shared_batches(ExplainContext& context, const Side& side);
+
 // workaround.cpp
 
 /// Moves the sources to exact kernels and runs both sides again: first to each side's own exact
@@ -362,6 +379,14 @@ struct Symptom {
   Verdict verdict;
   size_t side = 0;  ///< That has the bug or the race.
 };
+
+/// A value in which the sides show a bug or a difference, if they do.
+std::optional<Element> find_symptom(const Symptom& symptom, const Both<Side>& sides,
+                                    Checker& checker);
+
+/// Adds a program on ggml's interface, if the sides' engine has one to give.
+void write_ggml_program(ExplainContext& context, const Both<Side>& sides, const Symptom& given,
+                        const std::filesystem::path& folder, Reproducer& reproducer);
 
 /// A case file with the fewest tokens and weight rows tried that show the symptom, and a standalone
 /// program for each library if one of its calls shows it.

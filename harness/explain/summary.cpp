@@ -11,7 +11,8 @@ namespace {
 
 Verdict kind_of(const NodeFinding& finding) {
   return kind_of_difference(finding.is_faulty(), true,
-                            finding.downcasts[0] == finding.downcasts[1]);
+                            finding.downcasts[0] == finding.downcasts[1] &&
+                                finding.precisions[0] == finding.precisions[1]);
 }
 
 void add_source(const Node& node, const NodeFinding& finding, std::optional<std::string> stage,

@@ -106,9 +106,9 @@ std::string cause(const Explanation& explanation) {
 }
 
 std::string two_engines_answer(const Explanation& found, const std::string& node) {
-  return fmt::format("the engines differ {}by {} in the logits{}",
-                     node == "logits" ? "" : fmt::format("from {} on, and ", node),
-                     figure(found.logits ? found.logits->relative : 0),
+  return fmt::format("the engines differ {}by {} in the {}{}",
+                     node == found.output ? "" : fmt::format("from {} on, and ", node),
+                     figure(found.logits ? found.logits->relative : 0), found.output,
                      found.verdict == Verdict::kPrecision ? ", and have other precisions" : "");
 }
 
@@ -117,8 +117,8 @@ std::string captured_cause(const Explanation& found, const CaptureReport& report
   const std::string changes = what_changes(found);
   const auto& [a, b] = report.first_precisions;
   if (report.tracing_hides) {
-    return fmt::format(
-        "{} the logits, but not while the nodes are watched, so the node is not known", changes);
+    return fmt::format("{} the {}, but not while the nodes are watched, so the node is not known",
+                       changes, found.output);
   }
   if (found.verdict == Verdict::kDifferent) {
     return fmt::format("{} the result, first at {}. That node was not checked on its own: {}",
@@ -142,7 +142,8 @@ std::string captured_cause(const Explanation& found, const CaptureReport& report
 std::string captured_answer(const Explanation& found, const CaptureReport& report) {
   if (!found.first) {
     return fmt::format("the sides give the same bits in {}. {}.",
-                       found.nodes > 1 ? "all " + counted(found.nodes, "node") : "the logits",
+                       found.nodes > 1 ? "all " + counted(found.nodes, "node")
+                                       : fmt::format("the {}", found.output),
                        evidence_sentence(found, report));
   }
   const std::string& first = found.first->location.node;
@@ -170,7 +171,7 @@ std::string answer(const Explanation& explanation) {
     if (explanation.verdict == Verdict::kUnexplained) {
       return fmt::format(
           "rounding cannot account for {}{}: {}.",
-          where.node == kLogitsRole ? "the logits" : where.node,
+          where.is_model_output() ? "the " + where.node : where.node,
           fault->sides[0] || fault->sides[1] ? " of " + sides_phrase(fault->sides) : "",
           fault->message);
     }

@@ -98,6 +98,25 @@ OpInstance cache_read(const Parameters& parameters, Inputs& inputs) {
   return {CacheRead{}, {operands[0], operands[2]}};
 }
 
+Parameters cache_parameters(const TensorType& cache) {
+  return Parameters()
+      .set("kv_type", name_of(cache.dtype))
+      .set("kv_heads", cache.shape[1])
+      .set("width", cache.shape.width());
+}
+
+Parameters attention_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return cache_parameters(node.operands[Attention::kKeys].type())
+      .set("heads", node.operands[0].shape()[1])
+      .set("window", std::get<Attention>(node.op).window)
+      .set("sequences", 1);
+}
+
+Parameters cache_write_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return cache_parameters(node.operands[0].type())
+      .set("cache", node.operands[0].kind == kKeyCache ? "keys" : "values");
+}
+
 /// Each query head meets the keys of one KV head and one sequence.
 double attention_steps(const Parameters& parameters, int64_t tokens) {
   return parameters.product({"heads", "width"}) *
@@ -216,6 +235,7 @@ std::vector<OpRecord> attention_records() {
                       {"sequences", kPositive, "2"},
                       {"order", kWord, "packed", {"packed", "interleaved", "blind"}}},
        .make = attention,
+       .parameters_of = attention_parameters,
        .steps_per_token = attention_steps,
        .token_axis = attention_token_axis,
        .check_indices = check_attention,
@@ -225,6 +245,7 @@ std::vector<OpRecord> attention_records() {
       {.op = CacheWrite::kName,
        .parameters = {kv_type, kv_heads, width, cache},
        .make = cache_write,
+       .parameters_of = cache_write_parameters,
        .token_axis = all_but_first,
        .check_indices = check_distinct_cells,
        .state_write = StateWrite{.cache = 0, .rows = 1, .cells = 2},

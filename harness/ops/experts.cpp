@@ -64,6 +64,25 @@ OpInstance expert_sum(const Parameters& parameters, Inputs& inputs) {
            {kPerToken, make_routes(chosen, chosen, false, inputs)}}};
 }
 
+Parameters route_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  const auto& op = std::get<Route>(node.op);
+  return Parameters()
+      .set("experts", weight_width(node))
+      .set("chosen", op.chosen)
+      .set("weights", op.normalise ? "normalised" : "plain");
+}
+
+Parameters expert_matmul_parameters(const OpInstance& node, int64_t tokens) {
+  return weight_parameters(node, tokens)
+      .set("experts", node.operands[0].shape()[0])
+      .set("chosen", node.operands[2].shape().width())
+      .set("input", node.operands[1].shape().rank() == 3 ? "own" : "shared");
+}
+
+Parameters expert_sum_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return Parameters().set("chosen", node.operands[0].shape()[1]).set("width", weight_width(node));
+}
+
 RouteRow route_row(std::span<const float> row) {
   return {row.first(row.size() / 2), row.last(row.size() / 2)};
 }
@@ -126,6 +145,7 @@ std::vector<OpRecord> expert_records() {
                       {"weights", kWord, "normalised", {"normalised", "plain"}},
                       {"scores", kWord, "distinct", {"distinct", "ties"}}},
        .make = route,
+       .parameters_of = route_parameters,
        .route_row = route_row},
       {.op = ExpertMatmul::kName,
        .parameters = {weight_type_parameter(),
@@ -136,12 +156,13 @@ std::vector<OpRecord> expert_records() {
                       {"input", kWord, "shared", {"shared", "own"}},
                       {"load", kWord, "even", {"even", "crowded"}}},
        .make = expert_matmul,
+       .parameters_of = expert_matmul_parameters,
        .token_axis = all_but_first,
        .value_cost = weight_width,
        .multiplies_by_weight = true,
        .routes_operand = 2,
        .inner_matmul = matmul_of_expert},
-      {ExpertSum::kName, {chosen, {"width", kPositive, "301"}}, expert_sum},
+      {ExpertSum::kName, {chosen, {"width", kPositive, "301"}}, expert_sum, expert_sum_parameters},
   };
 }
 

@@ -144,9 +144,21 @@ std::vector<int64_t> sample_indices(int64_t count, int64_t wanted, int64_t edge,
 }
 
 OpInstance with_rows(const OpInstance& instance, std::span<const int64_t> rows) {
-  OpInstance part{
-      instance.op,           {}, instance.role, instance.layer, instance.depth, instance.layout,
-      instance.random_inputs};
+  OpInstance part{instance.op,
+                  {},
+                  instance.role,
+                  instance.layer,
+                  instance.depth,
+                  instance.layout,
+                  instance.random_inputs,
+                  instance.angles,
+                  instance.had_quantised_keys};
+  if (instance.angles && part.angles) {
+    part.angles->positions.clear();
+    for (const int64_t row : rows) {
+      part.angles->positions.push_back(instance.angles->positions[row]);
+    }
+  }
   for (const Operand& operand : instance.operands) {
     part.operands.push_back(
         operand.kind == Operand::Kind::kPerToken
@@ -164,6 +176,52 @@ OpInstance with_rows(const OpInstance& instance, const BatchGroup& group) {
   return part;
 }
 
+OpInstance joined(std::span<const OpInstance* const> parts) {
+  const int64_t each = parts.front()->rows();
+  OpInstance whole = with_rows(*parts.front(), std::vector<int64_t>(each * parts.size()));
+  for (int64_t first = 0; const OpInstance* part : parts) {
+    for (size_t index = 0; index < whole.operands.size(); ++index) {
+      if (Operand& operand = whole.operands[index]; operand.kind == Operand::Kind::kPerToken) {
+        copy_elements(part->operands[index].tensor.view(),
+                      operand.tensor.view().slice(0, first, each));
+      }
+    }
+    if (whole.angles && part->angles) {
+      std::ranges::copy(part->angles->positions, whole.angles->positions.begin() + first);
+    }
+    first += each;
+  }
+  return whole;
+}
+
+std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const int64_t> rows) {
+  const OpRecord& record = record_of(instance.op);
+  std::vector<int64_t> defined(rows.begin(), rows.end());
+  for (size_t index = 0; index < instance.operands.size(); ++index) {
+    const Operand& operand = instance.operands[index];
+    // A cache has NaN in its dead cells.
+    if (operand.type().dtype != DType::kF32 || operand.kind == Operand::Kind::kWeight ||
+        (record.visible_keys != nullptr && index > 0)) {
+      continue;
+    }
+    const auto is_defined = [&](std::span<const float> values) {
+      const auto finite = std::ranges::count_if(values, [](float x) { return std::isfinite(x); });
+      return finite > 0 &&
+             finite + (index == record.mask_operand ? std::ranges::count(values, -HUGE_VALF) : 0) ==
+                 std::ssize(values);
+    };
+    const std::span<const float> all = operand.tensor.values<float>();
+    const int64_t width = std::ssize(all) / operand.shape()[0];
+    if (operand.kind == Operand::Kind::kPerToken) {
+      std::erase_if(defined,
+                    [&](int64_t row) { return !is_defined(all.subspan(row * width, width)); });
+    } else if (!is_defined(all)) {
+      return {};
+    }
+  }
+  return defined;
+}
+
 OpInstance randomised(OpInstance instance) {
   math::Random random(0, instance.node().name());
   const std::optional<size_t> routes = record_of(instance.op).routes_operand;
@@ -172,6 +230,7 @@ OpInstance randomised(OpInstance instance) {
     const TensorType type = operand.type();
     const bool is_cache = type.shape.rank() == 4;
     if (type.dtype != DType::kI32 && index != routes && !operand.source &&
+        !(instance.angles && index == 1) &&
         (is_cache || operand.kind == Operand::Kind::kPerToken || instance.is_whole())) {
       std::vector<float> values = operand.tensor.to_floats();
       for (float& value : values) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -77,6 +78,13 @@ struct Element {
   int64_t column = 0;
 };
 
+/// What a RoPE's table was made of, for an engine that computes its own.
+struct Angles {
+  RopeTable table;
+  std::vector<int32_t> positions;  ///< Of each token.
+  std::vector<float> divisors;     ///< Of the frequencies, if there are any.
+};
+
 struct OpInstance {
   Op op;
   std::vector<Operand> operands;
@@ -89,7 +97,8 @@ struct OpInstance {
   Layout layout = Layout::kContiguous;
   /// Whether the inputs are independent and zero-mean, so that the RMS bound applies.
   bool random_inputs = false;
-  double angle_error = 0;  ///< Of another engine's RoPE, which computes its own table.
+  std::optional<Angles> angles;
+  bool had_quantised_keys = false;  ///< Of another engine's attention, whose cache is in F32 here.
   /// How a setup of this batch size cuts the rows. Absent: evenly.
   std::function<std::vector<BatchGroup>(int64_t batch)> cut;
 
@@ -125,6 +134,11 @@ std::vector<int64_t> sample_indices(int64_t count, int64_t wanted, int64_t edge,
 OpInstance with_rows(const OpInstance& instance, std::span<const int64_t> rows);
 /// The same for a group, with the cache laid out as the group has it.
 OpInstance with_rows(const OpInstance& instance, const BatchGroup& group);
+/// The rows of instances that share their other operands, one after another.
+OpInstance joined(std::span<const OpInstance* const> parts);
+/// Those of the `rows` for which every engine owes the same result: their inputs are finite, and
+/// their mask leaves something.
+std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const int64_t> rows);
 /// With zero-mean normal values in place of the activations and the live cells of the cache.
 OpInstance randomised(OpInstance instance);
 

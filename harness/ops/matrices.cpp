@@ -70,12 +70,21 @@ Parameter weight_type_parameter() {
   return type;
 }
 
+Parameters weight_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  const auto& [dtype, shape] = node.operands[0].type();
+  return Parameters()
+      .set("type", name_of(dtype))
+      .set("rows", shape[shape.rank() - 2])
+      .set("width", shape.width());
+}
+
 std::vector<OpRecord> matrix_records() {
   const std::vector<Parameter> parameters = {
       weight_type_parameter(), {"rows", kPositive, "67"}, {"width", kPositive, "352"}};
   return {{.op = Matmul::kName,
            .parameters = parameters,
            .make = matmul,
+           .parameters_of = weight_parameters,
            .token_axis = all_but_first,
            .value_cost = weight_width,
            .multiplies_by_weight = true,
@@ -83,6 +92,7 @@ std::vector<OpRecord> matrix_records() {
           {.op = GetRows::kName,
            .parameters = parameters,
            .make = get_rows,
+           .parameters_of = weight_parameters,
            .token_axis = all_but_first,
            .check_indices = check_rows,
            .trim = keep_named_rows}};

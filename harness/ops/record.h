@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "harness/ops/inputs.h"
 #include "harness/ops/instance.h"
 
@@ -36,6 +38,11 @@ struct Parameters {
   float real(const std::string& name) const;
   /// Of some counts. It cannot overflow.
   double product(std::initializer_list<const char*> names) const;
+
+  Parameters& set(const std::string& name, const auto& value) {
+    values[name] = fmt::format("{}", value);
+    return *this;
+  }
 
   bool operator==(const Parameters& other) const = default;
 };
@@ -82,6 +89,9 @@ struct OpRecord {
   // Making an instance for a case.
   std::vector<Parameter> parameters;
   OpInstance (*make)(const Parameters& parameters, Inputs& inputs);
+  /// Those of the case that has the shapes of a model's node, which holds so many tokens. Null: no
+  /// model's forward pass has the op.
+  Parameters (*parameters_of)(const OpInstance& node, int64_t tokens) = nullptr;
   /// Roughly the multiplications for each of so many tokens, by which shards are balanced. Null:
   /// the product of the kPositive parameters.
   double (*steps_per_token)(const Parameters& parameters, int64_t tokens) = nullptr;
@@ -101,6 +111,8 @@ struct OpRecord {
   void (*trim)(OpInstance& instance) = nullptr;
   /// An F32 operand that holds experts' numbers, and so cannot be given random values.
   std::optional<size_t> routes_operand;
+  /// An operand whose minus infinities hide values.
+  std::optional<size_t> mask_operand;
 
   // State.
   std::optional<StateWrite> state_write;
@@ -131,6 +143,8 @@ const OpRecord& find_record(std::string_view op);
 Parameter weight_type_parameter();
 /// The first operand is shared, and the others have the token axis.
 TokenAxis all_but_first(const OpInstance& instance, size_t operand);
+/// Its type, rows and width.
+Parameters weight_parameters(const OpInstance& node, int64_t tokens);
 /// The length of the first operand's rows.
 int64_t weight_width(const OpInstance& instance);
 /// Throws an InputError for one below `lowest`, or from `end` on.

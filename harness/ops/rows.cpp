@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/backends/cpu/kernels/softmax.h"
+#include "engine/math/rotary.h"
 #include "engine/models/rope_scaling.h"
 #include "harness/ops/record.h"
 
@@ -105,7 +106,23 @@ OpInstance rope_table(const Parameters& parameters, Inputs& inputs) {
   return instance;
 }
 
-/// The table is any numbers: the op does not know that they are sines and cosines.
+/// Gives a RoPE the sines and cosines of the positions from `first` on.
+void set_angles(OpInstance& instance, int64_t first) {
+  const TensorView table = instance.operands[1].tensor.view();
+  Angles& angles = instance.angles.emplace(Angles{{table.shape.width()}});
+  for (int64_t token = 0; token < table.shape[0]; ++token) {
+    const int32_t position = angles.positions.emplace_back(first + token);
+    for (int64_t pair = 0; pair < angles.table.pairs; ++pair) {
+      const math::SinCos angle =
+          math::sincos64(position * math::scaled_frequency(angles.table, pair, 1));
+      table.at<float>(token, 0, pair) = static_cast<float>(angle.cos);
+      table.at<float>(token, 1, pair) = static_cast<float>(angle.sin);
+    }
+  }
+}
+
+/// Without a position the table is any numbers: the op does not know that they are sines and
+/// cosines.
 template <typename Rotation>
 OpInstance rope(const Parameters& parameters, Inputs& inputs) {
   const Rotation op{parameters.word("style") == "adjacent" ? RopeStyle::kAdjacent
@@ -113,9 +130,48 @@ OpInstance rope(const Parameters& parameters, Inputs& inputs) {
   const Shape shape = {inputs.tokens(), parameters.count("heads"), parameters.count("width")};
   const int64_t pairs =
       parameters.count("pairs") > 0 ? parameters.count("pairs") : (shape.width() + 1) / 2;
-  return {op,
-          {{kPerToken, inputs.activations(shape)},
-           {kPerToken, inputs.normal({inputs.tokens(), 2, pairs})}}};
+  OpInstance instance{op,
+                      {{kPerToken, inputs.activations(shape)},
+                       {kPerToken, inputs.normal({inputs.tokens(), 2, pairs})}}};
+  if (parameters.count("position") > 0) {
+    set_angles(instance, parameters.count("position"));
+  }
+  return instance;
+}
+
+Parameters row_parameters(const OpInstance& node, int64_t tokens) {
+  return Parameters()
+      .set("width", weight_width(node))
+      .set("heads", node.operands[0].shape().rows() / tokens);
+}
+
+template <typename Norm>
+Parameters norm_parameters(const OpInstance& node, int64_t tokens) {
+  return row_parameters(node, tokens).set("epsilon", std::get<Norm>(node.op).epsilon);
+}
+
+Parameters binary_parameters(const OpInstance& node, int64_t tokens) {
+  const Operand& other = node.operands[1];
+  const char* along_rows = other.kind == kPerToken ? "none" : "row";
+  return row_parameters(node, tokens)
+      .set("broadcast", other.shape().width() < weight_width(node) ? "column" : along_rows);
+}
+
+Parameters softmax_parameters(const OpInstance& node, int64_t tokens) {
+  return row_parameters(node, tokens).set("scale", std::get<Softmax>(node.op).scale);
+}
+
+Parameters rope_table_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  const auto& op = std::get<RopeTable>(node.op);
+  return Parameters().set("pairs", op.pairs).set("base", op.base);
+}
+
+Parameters rope_parameters(const OpInstance& node, int64_t tokens) {
+  const bool is_adjacent = std::get<Rope>(node.op).style == RopeStyle::kAdjacent;
+  return row_parameters(node, tokens)
+      .set("pairs", node.operands[1].shape().width())
+      .set("style", is_adjacent ? "adjacent" : "half_split")
+      .set("position", 1);
 }
 
 TokenAxis broadcasts(const OpInstance& /*instance*/, size_t operand) {
@@ -142,23 +198,38 @@ std::vector<OpRecord> row_records() {
   const std::vector<Parameter> of_rope = {{"width", kPositive, "64"},
                                           {"heads", kPositive, "3"},
                                           {"pairs", kCount, "0"},
-                                          {"style", kWord, "adjacent", {"adjacent", "half_split"}}};
+                                          {"style", kWord, "adjacent", {"adjacent", "half_split"}},
+                                          {"position", kCount, "0", {}, true}};
   return {
-      {.op = Add::kName, .parameters = of_binary, .make = binary<Add>, .token_axis = broadcasts},
-      {.op = Mul::kName, .parameters = of_binary, .make = binary<Mul>, .token_axis = broadcasts},
-      {Silu::kName, {width, heads}, unary<Silu>},
-      {Gelu::kName, {width, heads}, unary<Gelu>},
-      {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>},
-      {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>},
-      {.op = Softmax::kName, .parameters = of_softmax, .make = softmax, .token_axis = broadcasts},
+      {.op = Add::kName,
+       .parameters = of_binary,
+       .make = binary<Add>,
+       .parameters_of = binary_parameters,
+       .token_axis = broadcasts},
+      {.op = Mul::kName,
+       .parameters = of_binary,
+       .make = binary<Mul>,
+       .parameters_of = binary_parameters,
+       .token_axis = broadcasts},
+      {Silu::kName, {width, heads}, unary<Silu>, row_parameters},
+      {Gelu::kName, {width, heads}, unary<Gelu>, row_parameters},
+      {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>, norm_parameters<RmsNorm>},
+      {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>, norm_parameters<LayerNorm>},
+      {.op = Softmax::kName,
+       .parameters = of_softmax,
+       .make = softmax,
+       .parameters_of = softmax_parameters,
+       .token_axis = broadcasts,
+       .mask_operand = 1},
       {.op = RopeTable::kName,
        .parameters = {{"pairs", kPositive, "32"},
                       {"base", kReal, "10000"},
                       {"position", kCount, "0"},
                       {"scaling", kWord, "none", {"none", "linear", "yarn", "llama3"}, true}},
        .make = rope_table,
+       .parameters_of = rope_table_parameters,
        .token_axis = only_first},
-      {Rope::kName, of_rope, rope<Rope>},
+      {Rope::kName, of_rope, rope<Rope>, rope_parameters},
       {SiluBack::kName, {width, heads}, unary_back<SiluBack>},
       {RmsNormBack::kName, {width, heads, epsilon}, unary_back<RmsNormBack>},
       {SoftmaxBack::kName, of_softmax, softmax_back},

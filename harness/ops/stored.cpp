@@ -80,9 +80,7 @@ Op default_op(size_t index, std::index_sequence<Index...> /*all*/) {
   return std::array{Op(std::in_place_index<Index>)...}[index];
 }
 
-Op read_op(const JsonValue& json) {
-  Op op = default_op(index_of(json["op"], "op", op_names()),
-                     std::make_index_sequence<std::variant_size_v<Op>>());
+Op with_parameters(Op op, const JsonValue& json) {
   const auto field = [&](std::string_view name, auto& value, Presence presence) {
     const std::string key(name);
     if (presence == Presence::kRequired || json["parameters"].find(key)) {
@@ -91,6 +89,29 @@ Op read_op(const JsonValue& json) {
   };
   std::visit([&](auto& concrete) { for_each_field(concrete, field); }, op);
   return op;
+}
+
+Op read_op(const JsonValue& json) {
+  return with_parameters(default_op(index_of(json["op"], "op", op_names()),
+                                    std::make_index_sequence<std::variant_size_v<Op>>()),
+                         json);
+}
+
+/// Another engine trusts them as it does the operands.
+Angles read_angles(const JsonValue& json, const OpInstance& instance) {
+  Angles angles{std::get<RopeTable>(with_parameters(RopeTable{}, json))};
+  for (const JsonValue& position : json["positions"].list()) {
+    angles.positions.push_back(static_cast<int32_t>(position.integer()));
+  }
+  for (const JsonValue& divisor : json["divisors"].list()) {
+    read(divisor, angles.divisors.emplace_back());
+  }
+  if (angles.table.infer({DType::kI32, {std::ssize(angles.positions)}}) !=
+          instance.operands.back().type() ||
+      (!angles.divisors.empty() && std::ssize(angles.divisors) != angles.table.pairs)) {
+    json.reject("they do not make a table like the last operand");
+  }
+  return angles;
 }
 
 /// Safetensors has no quantised types, so their rows are bytes.
@@ -192,6 +213,9 @@ OpInstance parse(const SafetensorsFile& file) {
     operands.push_back(read_operand(operand, tensor_name(operands.size()), file));
   }
   check_operands(instance);
+  if (const std::optional<JsonValue> angles = json.find("angles")) {
+    instance.angles = read_angles(*angles, instance);
+  }
   return instance;
 }
 
@@ -227,6 +251,11 @@ void write_instance(const OpInstance& instance, const std::filesystem::path& pat
     json["layer"] = instance.layer;
   }
   json.update({{"random", instance.random_inputs}, {"operands", operands}});
+  if (const std::optional<Angles>& angles = instance.angles) {
+    json["angles"] = {{"parameters", Json::parse(op_parameters(angles->table))},
+                      {"positions", angles->positions},
+                      {"divisors", angles->divisors}};
+  }
   file.metadata = {{"format", kFormat}, {"version", kVersion}, {"problem", json_line(json)}};
   write_safetensors(path, file);
 }

@@ -162,6 +162,17 @@ ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
   });
 }
 
+Script script_of(const std::shared_ptr<const ChunkedText>& text, int64_t first, int64_t count) {
+  Script script = Script::of(text->schedule(first, count));
+  std::vector<int64_t> lengths(min64(count, text->chunks() - first));
+  for (ScriptToken& entry : script.actions.front().tokens) {
+    const int64_t position = lengths[entry.slot]++;
+    entry.target = entry.output ? text->target(first + entry.slot, position) : entry.target;
+  }
+  script.sequences_per_pass = [text](int64_t batch) { return text->chunks_per_batch(batch); };
+  return script;
+}
+
 CaseInput::CaseInput(const Case& test_case, int64_t seed, Engines& engines,
                      std::span<const Setup> setups)
     : case_(test_case), whole_{test_case.name} {
@@ -206,16 +217,7 @@ Workload CaseInput::window(int64_t first, int64_t count) const {
   if (!is_chunked()) {
     return whole_;
   }
-  Script script = Script::of(text_->schedule(first, count));
-  std::vector<int64_t> lengths(min64(count, chunks() - first));
-  for (ScriptToken& entry : script.actions.front().tokens) {
-    const int64_t position = lengths[entry.slot]++;
-    entry.target = entry.output ? text_->target(first + entry.slot, position) : entry.target;
-  }
-  script.sequences_per_pass = [text = text_](int64_t batch) {
-    return text->chunks_per_batch(batch);
-  };
-
+  Script script = script_of(text_, first, count);
   const int64_t last = std::min(first + count, chunks());
   const std::string which = last == first + 1 ? fmt::format("chunk {}", last)
                                               : fmt::format("chunks {} to {}", first + 1, last);

@@ -16,6 +16,9 @@ std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const Chunk
 /// Tokenizes as llama-perplexity does, and cuts into chunks. Errors name the input.
 ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input);
 
+/// Up to `count` chunks from `first` on, with the targets of the tokens that are scored.
+Script script_of(const std::shared_ptr<const ChunkedText>& text, int64_t first, int64_t count);
+
 class CaseInput {
  public:
   /// `setups` are those that will run it. `test_case` outlives it, and it outlives its workloads.
@@ -33,7 +36,7 @@ class CaseInput {
   int64_t chunks_per_batch(int64_t batch) const {
     return is_chunked() ? text_->chunks_per_batch(batch) : 1;
   }
-  bool has_perplexity() const { return is_chunked(); }
+  bool has_perplexity() const { return is_chunked() && !model_->embeds(); }
   /// Predictions that count for perplexity.
   int64_t scored_in(int64_t chunk) const { return text_->scored_in(chunk); }
 

@@ -53,7 +53,11 @@ class CaseRunner {
         setups_(test_case, input_, context, engines),
         identity_(input_.identify(pool_)),
         checker_(pool_),
-        tallies_(setups_.size()) {}
+        tallies_(setups_.size()) {
+    for (const std::string& note : engines.take_notes()) {
+      setups_.note(note);
+    }
+  }
 
   Outcome run() && {
     // Each setup packs chunks as it would alone, so that its bits do not depend on the others.
@@ -104,9 +108,10 @@ class CaseRunner {
     softmax_->clear();
     const math::Random direction(seed_, "direction");
     if (const std::shared_ptr<const OpInstance>& op = workload_.op) {
+      constexpr int64_t kSampleBudget = int64_t{1} << 28;
+      const int64_t budget = std::get<OpCase>(case_.spec).is_sampled ? kSampleBudget : kEveryValue;
       const oracle::Request request =
-          op_sample_.emplace(*op, op->width(), kEveryValue, std::span<const Element>{}, pool_)
-              .request();
+          op_sample_.emplace(*op, op->width(), budget, std::span<const Element>{}, pool_).request();
       op_truth_ = oracle::evaluate(op->op, request).result.values;
       if (op->random_inputs && !std::get<OpCase>(case_.spec).stored) {
         derivative_error_ = oracle::derivative_error(op->op, request, direction);
@@ -147,6 +152,9 @@ class CaseRunner {
                             : record(workload_, side, checks.attach(request));
     tally.add_summary(run.summary);
     add_findings(checks.findings(), side, tally);
+    if (workload_.op && !tally.bound && run.summary.stray_write.empty()) {
+      throw Unsupported("no row has finite inputs, and engines differ on what others should give");
+    }
     if (workload_.op) {
       tally.check(CheckKind::kGuards, run.summary.stray_write);
       tally.op_envelope =
@@ -359,6 +367,21 @@ class CaseRunner {
     first_ = first_ ? first_ : family_;
   }
 
+  /// The values of an op that writes to a cache are all of that cache.
+  void measure_op(const std::vector<float>& values, Tally& tally) const {
+    const OpInstance& op = *workload_.op;
+    const bool is_sample = op_sample_ && values.size() != op_truth_.size();
+    tally.op_accuracy = lockstep::compare<double>(
+        is_sample
+            ? op_sample_->take(Tensor::from_floats({DType::kF32, {op.rows(), op.width()}}, values))
+            : values,
+        op_truth_);
+    if (!tally.engine.capabilities.contains(kGraph)) {
+      tally.first_row =
+          short_digest(Digest().add_values(std::span(values).first(op.width())).hex());
+    }
+  }
+
   void compare(const std::shared_ptr<SetupRun>& own) {
     if (!is_of_running_family(own->side)) {
       start_family(own);
@@ -369,7 +392,7 @@ class CaseRunner {
     drift.add(*trace);
     drift.expect_one_vocabulary<std::runtime_error>();
     if (workload_.op) {
-      tally.op_accuracy = lockstep::compare<double>(trace->nodes.front().values, op_truth_);
+      measure_op(trace->nodes.front().values, tally);
       return;
     }
     if (truth_) {
@@ -411,7 +434,8 @@ class CaseRunner {
                           .bound = tally.bound,
                           .input = identity_.model,
                           .scenario = tally.scenario,
-                          .failed_chunk = tally.failed_chunk};
+                          .failed_chunk = tally.failed_chunk,
+                          .first_row = tally.first_row};
     if (tally.op_accuracy) {
       measured.accuracy = {"float64", *tally.op_accuracy};
     }

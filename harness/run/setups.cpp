@@ -142,6 +142,14 @@ void CaseSetups::add_setups(const Grid::Point& point) {
   if (!case_.has_model() || case_.has_gradients()) {
     engine->require(case_.has_model() ? Capability::kGradients : Capability::kOps);
   }
+  const std::vector<std::string>& op_devices = engine->description().op_devices;
+  if (!case_.has_model() && !std::get<OpCase>(case_.spec).stored && !op_devices.empty() &&
+      point.setup.get("devices").empty()) {
+    for (const std::string& device : op_devices) {
+      add_setups({Setup(point.setup).set("devices", device), point.batches});
+    }
+    return;
+  }
   const std::vector<std::string> idle = engine->idle_choices();
   for (const std::string& choice : split(point.setup.to_string(), ',')) {
     obeyed_[choice] = obeyed_[choice] || std::ranges::count(idle, choice) == 0;

@@ -46,7 +46,7 @@ Comparison Drift::result(bool has_layers) const {
   if (logits.rows > 0) {
     comparison.effect = effect_of(logits, comparison.difference);
     comparison.effect->by_layer = std::move(layers);
-  } else if (has_layers) {
+  } else if (has_layers && !layers.empty()) {
     comparison.layers = std::move(layers);
   }
   return comparison;
@@ -163,7 +163,7 @@ void Tally::add_reference(const ReferenceFindings& findings, const Workload& wor
 }
 
 void Tally::add_to_sketch(const RunStep& step) {
-  const TracedNode* logits = step.trace.logits();
+  const TracedNode* logits = step.trace.model_output();
   for (size_t index = 0, output = 0; index < step.tokens.size(); ++index) {
     const ScriptToken& entry = step.tokens[index];
     const TraceRow& row = step.trace.tokens[index];

@@ -42,6 +42,7 @@ struct Tally {
   std::optional<Drift> gap;
   std::optional<Drift> accuracy;
   std::optional<Difference> op_accuracy;  ///< Against the oracle's unrounded values.
+  std::optional<std::string> first_row;
   double op_envelope = 0;
   /// Of an engine that is not transparent: whether it shows its layers without a change of bits.
   bool shows_layers = false;

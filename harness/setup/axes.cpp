@@ -119,8 +119,27 @@ std::string on_off_or_auto(std::string_view text) {
   return word == "auto" ? "" : word;
 }
 
+/// ggml has further devices, such as Vulkan0 and BLAS, which our own engine refuses when it starts.
 std::string device_list(std::string_view text) {
-  return is_default(text) ? "" : devices_text(parse_devices(text));
+  const std::string list = lowercase(text) == "none" ? "cpu" : replaced(lowercase(text), ",", "/");
+  const bool is_ggmls =
+      !list.starts_with("cuda") && (!list.starts_with("cpu") || list.starts_with("cpu_")) &&
+      list.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_/") == std::string::npos;
+  if (is_default(list) || list == "auto") {
+    return "";
+  }
+  return is_ggmls ? list : devices_text(parse_devices(list));
+}
+
+/// llama-bench parts the rules with semicolons, and llama.cpp's other programs with commas.
+std::string tensor_overrides(std::string_view text) {
+  const std::string rules = any_word(replaced(std::string(text), ",", ";"));
+  if (!rules.empty() && std::ranges::any_of(split(rules, ';'), [](const std::string& rule) {
+        return rule.find('=') == std::string::npos;
+      })) {
+    refuse(R"(expected PATTERN=BUFFER, as in exps=CPU, got "{}")", printable(text));
+  }
+  return rules;
 }
 
 /// llama.cpp also writes -1 for all.
@@ -326,6 +345,13 @@ constexpr std::array kAxes = {
          .value_name = "on|off|auto",
          .help = "Of llama.cpp (default: auto)",
          .normalise = on_off_or_auto,
+         .names_family = true,
+         .reported = true},
+    Axis{.name = "override-tensor",
+         .short_flag = "-ot",
+         .value_name = "PATTERN=BUFFER",
+         .help = "Of llama.cpp: where the weights that match are kept, as in exps=CPU",
+         .normalise = tensor_overrides,
          .names_family = true,
          .reported = true},
     Axis{.name = "fusion",

@@ -17,6 +17,11 @@ Setup Setup::parse(std::string_view text, Setup setup) {
       refuse("expected AXIS=VALUE, as in backend=blas,batch=8, got \"{}\"", printable(choice));
     }
     const std::string axis = choice.substr(0, equals);
+    if (axis == "kv-type") {
+      setup.set("engine.cache-type-k", choice.substr(equals + 1))
+          .set("engine.cache-type-v", choice.substr(equals + 1));
+      continue;
+    }
     find_axis(axis);
     if (axis == "backend") {
       names_backend = true;
@@ -97,10 +102,7 @@ int64_t Setup::batch() const {
 
 RuntimeOptions Setup::runtime_options() const {
   if (names_program()) {
-    refuse(
-        "engine={} works in sweep, run, golden, nightly, explain, trace, generate and bench, and "
-        "not here",
-        get("engine"));
+    refuse("engine={} cannot do this, which only our own engine can", get("engine"));
   }
   RuntimeOptions options;
   for (const auto& [name, value] : values_) {

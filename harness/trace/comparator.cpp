@@ -350,8 +350,10 @@ std::optional<NodeDifference> TraceComparator::earliest() const {
 
 LogitsDifference TraceComparator::logits() const {
   LogitsDifference logits = logits_;
-  if (const auto node = nodes_.find(std::string(kLogitsRole)); node != nodes_.end()) {
-    logits.relative = node->second.meter.result().relative;
+  for (const std::string_view name : {kLogitsRole, kEmbeddingsNode}) {
+    if (const auto node = nodes_.find(std::string(name)); node != nodes_.end()) {
+      logits.relative = node->second.meter.result().relative;
+    }
   }
   return logits;
 }

@@ -54,6 +54,14 @@ std::string KernelLog::at(int64_t row) const {
   return found;
 }
 
+bool Location::is_model_output() const {
+  return node == kLogitsRole || node == kEmbeddingsNode;
+}
+
+bool TracedNode::is_model_output() const {
+  return location().is_model_output();
+}
+
 bool TracedNode::is_logits() const {
   return name == kLogitsRole;
 }
@@ -84,8 +92,13 @@ const std::vector<TraceRow>& Trace::rows_of(const TracedNode& node) const {
 }
 
 const TracedNode* Trace::logits() const {
+  const TracedNode* output = model_output();
+  return output != nullptr && output->is_logits() ? output : nullptr;
+}
+
+const TracedNode* Trace::model_output() const {
   const auto found =
-      std::find_if(nodes.rbegin(), nodes.rend(), std::mem_fn(&TracedNode::is_logits));
+      std::find_if(nodes.rbegin(), nodes.rend(), std::mem_fn(&TracedNode::is_model_output));
   return found == nodes.rend() ? nullptr : &*found;
 }
 

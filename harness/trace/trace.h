@@ -12,6 +12,8 @@
 
 namespace lockstep {
 
+inline constexpr std::string_view kEmbeddingsNode = "embeddings";
+
 class ThreadPool;
 
 /// For side A and side B. In a comparison, A is the reference.
@@ -51,6 +53,7 @@ struct Location {
   int32_t position = 0;
 
   Location at(const TraceRow& row) const { return {node, op, layer, row.sequence, row.position}; }
+  bool is_model_output() const;
 };
 
 Location location_of(const Node& node);
@@ -85,6 +88,8 @@ struct TracedNode {
 
   Location location() const { return {name, op, layer}; }
   bool is_logits() const;
+  /// The logits, or an embedding model's embeddings.
+  bool is_model_output() const;
   bool is_layer_output() const;
 
   /// Empty if the values were not kept.
@@ -103,6 +108,7 @@ struct Trace {
   const std::vector<TraceRow>& rows_of(const TracedNode& node) const;
   /// Null if there are none.
   const TracedNode* logits() const;
+  const TracedNode* model_output() const;
   /// Adds the rows of a later part of the same run.
   void append(const Trace& part);
 };

@@ -76,10 +76,9 @@ double step_of(std::span<const double> block) {
   return largest / 127;
 }
 
-/// A value within four ulps of a tie may go either way, as x / d and x * (1 / d) do.
-Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
-  const Array& weight = matmul.weight();
-  const Array& x = matmul.x();
+/// The values, and how far each could be off. One within four ulps of a tie may go either way, as
+/// x / d and x * (1 / d) do.
+std::pair<Array, Array> rounded_to_int8(const Array& x, Int8Blocks blocks) {
   Array rounded = x;
   Array doubts = x;
   for (size_t first = 0; first < x.values.size(); first += blocks.size) {
@@ -92,6 +91,13 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
       doubts.values[i] = from_tie <= 8 * kUnit * std::abs(level) ? stored : 0;
     }
   }
+  return {std::move(rounded), std::move(doubts)};
+}
+
+Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
+  const Array& weight = matmul.weight();
+  const Array& x = matmul.x();
+  const auto [rounded, doubts] = rounded_to_int8(x, blocks);
   Truth truth = widened(matmul.of(weight, rounded, Downcast::kNone),
                         matmul.of(magnitudes(weight), doubts, {}), 1);
   const Array shared = shared_parts(weight);
@@ -249,21 +255,30 @@ struct PartialSums {
   }
 };
 
-PrecisionClasses attention_classes(const Attention& op, const Request& inputs, Precision stored) {
+Truth attention_with_f16_sums(const Attention& op, const Request& inputs) {
+  const PartialSums sums(op, inputs);
+  Truth truth = compute(op, {inputs.inputs, Downcast::kF16, inputs.pool});
+  for (size_t i = 0; i < truth.rms_units.size(); ++i) {
+    const double size = std::sqrt(sums.squares[i] + std::pow(truth.result.values[i], 2));
+    truth.rms_units[i] += std::sqrt(sums.roundings[i]) * (kF16Unit * size + kF16Underflow);
+  }
+  return truth;
+}
+
+Truth attention_with_int8_queries(const Attention& op, Request inputs) {
+  const Array queries = rounded_to_int8(inputs[Attention::kQueries], {kBlockSize, true}).first;
+  inputs.inputs[Attention::kQueries] = &queries;
+  return attention_with_f16_sums(op, inputs);
+}
+
+PrecisionClasses attention_classes(const Attention& op, const Request& inputs,
+                                   const OutputFacts& facts) {
   const auto under = [op, inputs](Downcast downcast) {
     return compute(op, {inputs.inputs, downcast, inputs.pool});
   };
-  const auto f16_sums = [op, inputs, under] {
-    const PartialSums sums(op, inputs);
-    Truth truth = under(Downcast::kF16);
-    for (size_t i = 0; i < truth.rms_units.size(); ++i) {
-      const double size = std::sqrt(sums.squares[i] + std::pow(truth.result.values[i], 2));
-      truth.rms_units[i] += std::sqrt(sums.roundings[i]) * (kF16Unit * size + kF16Underflow);
-    }
-    return truth;
-  };
-  const auto envelope = [op, inputs, under, stored] {
-    const double unit = stored == Precision::kBf16 ? kBf16Unit : kF16Unit;
+  const double unit =
+      facts.stored == Precision::kBf16 || facts.has_quantised_keys ? kBf16Unit : kF16Unit;
+  const auto envelope = [op, inputs, under, unit] {
     const PartialSums sums(op, inputs);
     const Array sizes = magnitudes(inputs[Attention::kValues]);
     Request of_sizes{inputs.inputs, Downcast::kF16, inputs.pool};
@@ -276,11 +291,44 @@ PrecisionClasses attention_classes(const Attention& op, const Request& inputs, P
     }
     return truth;
   };
-  return {{{Precision::kF32, [under] { return under(Downcast::kNone); }},
-           {Precision::kF16, [under] { return under(Downcast::kF16); }},
-           {Precision::kF16Sums, f16_sums, true},
-           {Precision::kBf16, [under] { return under(Downcast::kBf16); }}},
-          envelope};
+  PrecisionClasses classes{
+      {{Precision::kF32, [under] { return under(Downcast::kNone); }},
+       {Precision::kF16, [under] { return under(Downcast::kF16); }},
+       {Precision::kF16Sums, [op, inputs] { return attention_with_f16_sums(op, inputs); }, true},
+       {Precision::kBf16, [under] { return under(Downcast::kBf16); }}},
+      envelope};
+  if (facts.has_quantised_keys && inputs[Attention::kQueries].width() % kBlockSize == 0) {
+    classes.known.push_back(
+        {Precision::kInt8, [op, inputs] { return attention_with_int8_queries(op, inputs); }, true});
+  }
+  return classes;
+}
+
+PrecisionClasses out_prod_classes(const Op& op, const Request& inputs) {
+  const auto under = [op, inputs](Downcast downcast) {
+    return [=] { return evaluate(op, {inputs.inputs, downcast, inputs.pool}); };
+  };
+  const auto cut = [op, inputs] {
+    const std::array operands = {truncated(inputs[0]), truncated(inputs[1])};
+    return evaluate(op, {{operands.data(), &operands[1]}, Downcast::kTf32, inputs.pool});
+  };
+  return {{{Precision::kF32, under(Downcast::kNone)},
+           {Precision::kTf32, under(Downcast::kTf32)},
+           {Precision::kTf32Truncated, cut},
+           {Precision::kF16, under(Downcast::kF16)},
+           {Precision::kBf16, under(Downcast::kBf16)}},
+          under(Downcast::kBf16)};
+}
+
+/// In any order: a term may pass through as many additions as there are terms.
+PrecisionClasses broadcast_back_classes(const BroadcastBack& op, const Request& inputs) {
+  const auto truth = [op, inputs] {
+    const Array sizes = magnitudes(inputs[0]);
+    const Truth of_sizes = compute(op, {{&sizes}, {}, inputs.pool});
+    const int64_t terms = std::ssize(sizes.values) / std::ssize(of_sizes.bounds);
+    return widened(compute(op, inputs), of_sizes, roundings(static_cast<double>(terms - 1)));
+  };
+  return {{{Precision::kF32, truth}}, truth};
 }
 
 /// A fast exponential is off by about one ulp for each unit of its argument.
@@ -290,7 +338,7 @@ constexpr double kFunctionRoundings = 256;
 PrecisionClasses row_classes(const Op& op, const Request& inputs) {
   const auto scaled = [op, inputs](double unit) {
     Truth truth = evaluate(op, {inputs.inputs, Downcast::kNone, inputs.pool});
-    const int64_t width = inputs[0].width();
+    const int64_t width = inputs[is_one_of<CrossEntropyBack>(op) ? 1 : 0].width();
     const double any_order =
         (static_cast<double>(width) + kFunctionRoundings) / reduction_depth(width);
     for (double& bound : truth.bounds) {
@@ -314,10 +362,11 @@ PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
       const std::span<const double> values(y.row(row), y.width());
       const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
       const double mean_size = std::sqrt(squares / static_cast<double>(y.width()));
+      const double largest = 127 * step_of(values);
       for (int64_t i = 0; i < y.width(); ++i) {
         // A rotation mixes two values, and its angle's error follows the larger.
-        const double size =
-            is_one_of<Rope>(op) ? 127 * step_of(values) : std::abs(values[i]) + mean_size;
+        double size = is_one_of<Rope, RopeBack>(op) ? largest : std::abs(values[i]) + mean_size;
+        size = is_one_of<RopeTable>(op) ? std::get<RopeTable>(op).magnitude : size;
         truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + 0x1p-126;
       }
     }
@@ -367,8 +416,7 @@ PrecisionClasses with_rounded_output(PrecisionClasses classes, Precision stored)
 }  // namespace
 
 bool has_precision_classes(const Op& op) {
-  return is_one_of<Matmul, ExpertMatmul, Attention, RmsNorm, LayerNorm, Softmax, Add, Mul, Silu,
-                   Gelu, Rope, Route>(op);
+  return !is_one_of<GetRows, CacheRead, CacheWrite>(op);
 }
 
 PrecisionClasses precision_classes(const Op& op, const Request& inputs, const OutputFacts& facts) {
@@ -378,12 +426,20 @@ PrecisionClasses precision_classes(const Op& op, const Request& inputs, const Ou
     return with_rounded_output(matmul_classes({op, inputs}, stored == Precision::kF16), stored);
   }
   if (const auto* attention = std::get_if<Attention>(&op)) {
-    return with_rounded_output(attention_classes(*attention, inputs, stored), stored);
+    return with_rounded_output(attention_classes(*attention, inputs, facts), stored);
   }
-  if (is_one_of<RmsNorm, LayerNorm, Softmax>(op)) {
+  if (is_one_of<OutProd>(op)) {
+    return out_prod_classes(op, inputs);
+  }
+  if (const auto* sums = std::get_if<BroadcastBack>(&op)) {
+    return broadcast_back_classes(*sums, inputs);
+  }
+  if (is_one_of<RmsNorm, LayerNorm, Softmax, RmsNormBack, SoftmaxBack, CrossEntropy,
+                CrossEntropyBack>(op)) {
     return with_rounded_output(row_classes(op, inputs), stored);
   }
-  return is_one_of<Route>(op) ? exact_class(op, inputs) : elementwise_classes(op, inputs, facts);
+  return is_one_of<Route, GetRowsBack, ExpertSum>(op) ? exact_class(op, inputs)
+                                                      : elementwise_classes(op, inputs, facts);
 }
 
 }  // namespace lockstep::oracle

@@ -26,10 +26,11 @@ struct OutputFacts {
   /// The format that the output's values have. A matmul may have sums in F16 if that is F16, or if
   /// its weights are.
   Precision stored = Precision::kF32;
-  double angle_error = 0;  ///< Of RoPE: what float32 may make of its angles.
+  double angle_error = 0;           ///< Of RoPE: what float32 may make of its angles.
+  bool has_quantised_keys = false;  ///< Of attention, whose queries may then be quantised too.
 };
 
-/// All ops that another engine can show have them.
+/// All ops have them but those that only move values, which must do so exactly.
 bool has_precision_classes(const Op& op);
 
 PrecisionClasses precision_classes(const Op& op, const Request& inputs, const OutputFacts& facts);

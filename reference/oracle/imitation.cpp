@@ -36,13 +36,17 @@ Precision precision_for(Precision matmul, DType weight_type) {
 }  // namespace
 
 Precision Rounding::coarsest() const {
-  return std::max({matmul, attention, other, residual});
+  return std::max({matmul, attention, other, residual, cache_bits > 0 ? kInt8 : kF32});
 }
 
 Rounding Rounding::with_coarser_of(const Rounding& more) const {
-  return {std::max(matmul, more.matmul), std::max(attention, more.attention),
-          std::max(other, more.other),   std::max(residual, more.residual),
-          std::max(shifts, more.shifts), std::max(logits, more.logits)};
+  return {std::max(matmul, more.matmul),
+          std::max(attention, more.attention),
+          std::max(other, more.other),
+          std::max(residual, more.residual),
+          std::max(shifts, more.shifts),
+          std::max(logits, more.logits),
+          fewer_bits(cache_bits, more.cache_bits)};
 }
 
 Imitation::Imitation(const Rounding& rounding, int64_t draw)
@@ -90,6 +94,20 @@ void Imitation::round_to_int16(Array& x) {
   }
 }
 
+void Imitation::round_to_blocks(Array& array, int32_t bits) const {
+  for (size_t first = 0; first < array.values.size(); first += kBlockSize) {
+    const auto block =
+        std::span(array.values)
+            .subspan(first, std::min<size_t>(kBlockSize, array.values.size() - first));
+    const double largest =
+        std::abs(std::ranges::max(block, {}, [](double x) { return std::abs(x); }));
+    const double step = largest / (std::ldexp(1, bits - 1) - 1) * stretch_;
+    for (double& value : block) {
+      value = step == 0 ? 0 : std::rint(value / step) * step;
+    }
+  }
+}
+
 void Imitation::round_cells(Array& cells, DType cache_type) {
   const Precision precision =
       std::max(rounding_.attention, cache_type == DType::kF16 ? kF16 : kF32);
@@ -103,6 +121,15 @@ void Imitation::round_cells(Array& cells, DType cache_type) {
     }
   }
   round(cells, precision);
+  if (rounding_.cache_bits > 0) {
+    const Array before = cells;
+    round_to_blocks(cells, rounding_.cache_bits);
+    // Each shift quantises the keys again.
+    for (size_t i = 0; i < cells.values.size(); ++i) {
+      cells.values[i] +=
+          (cells.values[i] - before.values[i]) * (std::sqrt(1 + rounding_.shifts) - 1);
+    }
+  }
 }
 
 /// As if each sum ran from its first term to its last, which is the worst of the usual orders. In a
@@ -139,6 +166,9 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
   } else if (is_one_of<Attention>(node.op)) {
     const bool has_f16_keys = inputs[Attention::kKeys].type.dtype == DType::kF16;
     round(inputs[Attention::kQueries], std::max(rounding_.attention, has_f16_keys ? kF16 : kF32));
+    if (rounding_.cache_bits > 0) {
+      round_to_blocks(inputs[Attention::kQueries], 8);
+    }
     terms_ = inputs[Attention::kPositions].values;
   } else if (is_one_of<CacheWrite>(node.op)) {
     round_cells(inputs[1], inputs[0].type.dtype);

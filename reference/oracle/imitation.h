@@ -20,6 +20,7 @@ struct Rounding {
   Precision residual = Precision::kF32;  ///< If it is not kF32, every value is stored in it.
   int32_t shifts = 0;                    ///< Each of which has rounded the cached keys again.
   Precision logits = Precision::kF32;    ///< Their format. It does not count in coarsest().
+  int32_t cache_bits = 0;                ///< If the cache is quantised, in blocks.
 
   Precision coarsest() const;
   Rounding with_coarser_of(const Rounding& more) const;
@@ -41,6 +42,7 @@ class Imitation {
   void round(Array& array, Precision precision) const;
   void round_to_int8(Array& x, DType weight_type) const;
   void round_to_int16(Array& x);
+  void round_to_blocks(Array& array, int32_t bits) const;
   void round_cells(Array& cells, DType cache_type);
   void add_sum_errors(Array& sums, Precision precision);
 

@@ -33,6 +33,11 @@ inline bool is_int8(Precision precision) {
   return precision >= Precision::kInt8F32Scale;
 }
 
+/// Of two quantised caches, where zero stands for one that is not.
+inline int32_t fewer_bits(int32_t a, int32_t b) {
+  return a == 0 || (b > 0 && b < a) ? b : a;
+}
+
 /// The class of a kernel that declares its downcast.
 Precision precision_of(Downcast downcast);
 

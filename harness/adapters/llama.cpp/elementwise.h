@@ -66,7 +66,9 @@ inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::
   const bool is_known = op == "silu" || op == "gelu" ||
                         (is_gate && (node->src[1] != nullptr || node->op_params[1] == 0)) ||
                         ((op == "add" || op == "mul") && broadcasts_plainly(node));
-  return is_known ? std::optional(Json::object()) : std::nullopt;
+  const bool is_shared =
+      node->src[1] != nullptr && node->src[1]->op == GGML_OP_NONE && ggml_nrows(node->src[1]) == 1;
+  return is_known ? std::optional(Json{{"shared", is_shared}}) : std::nullopt;
 }
 
 /// A node's inputs from before it ran, since it may run in place.

@@ -1,8 +1,11 @@
-// Writes the two kinds of safetensors file that Lockstep reads from an engine.
+// The words and files that Lockstep and an engine exchange.
 #pragma once
 
+#include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <span>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -15,6 +18,56 @@ namespace adapter {
 
 using Json = nlohmann::json;
 using Extents = std::vector<int64_t>;
+
+/// The request is sound, and this build or machine cannot serve it.
+struct Unavailable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The model is wrong.
+struct BadInput : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline std::string lowercase(std::string text) {
+  std::ranges::transform(text, text.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+inline std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> words;
+  std::istringstream list(text);
+  for (std::string word; std::getline(list, word, separator);) {
+    words.push_back(word);
+  }
+  return words;
+}
+
+inline ggml_type type_named(const std::string& name) {
+  for (int type = 0; type < GGML_TYPE_COUNT; ++type) {
+    if (const char* known = ggml_type_name(static_cast<ggml_type>(type));
+        known != nullptr && lowercase(known) == name) {
+      return static_cast<ggml_type>(type);
+    }
+  }
+  throw Unavailable("ggml has no type " + name);
+}
+
+inline std::vector<char> read_bytes(const std::string& path) {
+  std::vector<char> bytes(std::filesystem::file_size(path));
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+    throw std::runtime_error("cannot read " + path);
+  }
+  return bytes;
+}
+
+inline void write_bytes(const std::string& path, std::span<const char> bytes) {
+  std::filesystem::remove(path);  // To write over a file would have some file systems flush it.
+  if (!std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()) {
+    throw std::runtime_error("cannot write " + path);
+  }
+}
 
 class TensorFile {
  public:

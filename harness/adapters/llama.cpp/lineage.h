@@ -2,12 +2,11 @@
 // many tokens as heads, either axis could be the tokens'.
 #pragma once
 
-#include <cctype>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "harness/adapters/llama.cpp/tensor.h"
+#include "harness/adapters/llama.cpp/files.h"
 
 namespace adapter {
 
@@ -101,11 +100,7 @@ class Lineage {
         {GGML_OP_NORM, "layer_norm"},  {GGML_OP_FLASH_ATTN_EXT, "attention"},
         {GGML_OP_SOFT_MAX, "softmax"},
     };
-    std::string op = kKnown.contains(node->op) ? kKnown.at(node->op) : ggml_op_desc(node);
-    for (char& letter : op) {
-      letter = static_cast<char>(std::tolower(letter));
-    }
-    return op;
+    return lowercase(kKnown.contains(node->op) ? kKnown.at(node->op) : ggml_op_desc(node));
   }
 
   /// Names repeat, so a node goes by name, op and occurrence. One that has none is numbered by its

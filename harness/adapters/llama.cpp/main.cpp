@@ -3,6 +3,7 @@
 #include <iostream>
 #include <memory>
 
+#include "harness/adapters/llama.cpp/op_runner.h"
 #include "harness/adapters/llama.cpp/session.h"
 
 namespace adapter {
@@ -11,6 +12,7 @@ namespace {
 class Server {
  public:
   Server() {
+    ::setenv("GGML_NO_BACKTRACE", "1", 0);  // Or an abort's last line would not be its cause.
     llama_log_set(on_log, this);
     ggml_backend_load_all_from_path(LOCKSTEP_LLAMA_BACKENDS);
     llama_backend_init();
@@ -47,8 +49,13 @@ class Server {
     if (!model_) {
       throw BadInput("llama.cpp did not load it");
     }
-    return {{"vocabulary", llama_vocab_n_tokens(llama_model_get_vocab(model_.get()))},
-            {"context", llama_model_n_ctx_train(model_.get())}};
+    Json answer = {{"vocabulary", llama_vocab_n_tokens(llama_model_get_vocab(model_.get()))},
+                   {"embedding_width", embedding_width(model_.get())},
+                   {"context", llama_model_n_ctx_train(model_.get())}};
+    if (const std::optional<int> bits = cache_bits(request)) {
+      answer["cache_bits"] = *bits;
+    }
+    return answer;
   }
 
   Json serve(const Json& request) {
@@ -58,6 +65,9 @@ class Server {
     }
     if (kind == "load") {
       return load(request);
+    }
+    if (kind == "run_op") {
+      return ops_.run(request);
     }
     if (kind == "tokenize" && model_) {
       return tokenize(model_.get(), request.at("text"), request.at("special"));
@@ -85,6 +95,7 @@ class Server {
   }
 
   std::string complaint_;  ///< The first that llama.cpp logged during this request.
+  OpRunner ops_;
   Json loaded_;
   llama_model_ptr model_;
   std::unique_ptr<Session> session_;

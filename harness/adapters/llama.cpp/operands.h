@@ -61,7 +61,7 @@ class Capture {
       case GGML_OP_MUL_MAT:
         return is_weight(node->src[0])
                    ? ggml_is_matrix(node->src[1])
-                   : identity.kind != Identity::Kind::kPlain && is_readable(node->src[0]);
+                   : identity.kind != Identity::Kind::kPlain && is_readable_cache(node->src[0]);
       case GGML_OP_MUL_MAT_ID:
         return is_weight(node->src[0]);
       case GGML_OP_SOFT_MAX:  // Without ALiBi or sinks.
@@ -69,8 +69,8 @@ class Capture {
                (node->src[1] == nullptr || identity.kind == Identity::Kind::kProbabilities);
       case GGML_OP_FLASH_ATTN_EXT:  // Without those, or a cap on the scores.
         return real_parameter(node, 1) == 0 && real_parameter(node, 2) == 0 &&
-               node->src[3] != nullptr && node->src[4] == nullptr && is_readable(node->src[1]) &&
-               is_readable(node->src[2]);
+               node->src[3] != nullptr && node->src[4] == nullptr &&
+               is_readable_cache(node->src[1]) && is_readable_cache(node->src[2]);
       default:
         return node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM;
     }
@@ -112,13 +112,16 @@ class Capture {
       return;
     }
     if (op_ == GGML_OP_FLASH_ATTN_EXT) {
-      node["scale"] = parameter_;
+      node.update({{"scale", parameter_}, {"type", ggml_type_name(inputs_[1].type())}});
       add_rows(file, "x", inputs_[0].slice(1, row), inputs_[0].extent(0));
       add_cache(file, "keys", inputs_[1], cells, false);
       add_cache(file, "values", inputs_[2], cells, false);
       add_rows(file, "y", output.slice(2, row), output.extent(0));
     } else if (op_ == GGML_OP_MUL_MAT_ID) {
-      node.update({{"weight", weight_}, {"expert", std::lround(inputs_[2].at(0, row))}});
+      node.update({{"weight", weight_},
+                   {"expert", std::lround(inputs_[2].at(0, row))},
+                   {"chosen", inputs_[2].extent(0)},
+                   {"own_inputs", inputs_[1].extent(1) > 1}});
       add_first_row(file, "x", inputs_[1], row);
       add_first_row(file, "y", output, row);
     } else if (op_ == GGML_OP_MUL_MAT && weight_.empty()) {

@@ -13,12 +13,15 @@ class Session {
  public:
   /// Unless it is `watched`, llama.cpp has no callback, and runs as it does for its users.
   Session(llama_model* model, const Json& loaded, const Json& request)
-      : vocabulary_(llama_vocab_n_tokens(llama_model_get_vocab(model))),
-        chosen_experts_(chosen_experts_of(model)),
-        is_unified_(loaded.at("setup").at("engine.kv-unified") == "on") {
+      : embeds_(loaded.value("embeddings", false)),
+        width_(embeds_ ? embedding_width(model)
+                       : llama_vocab_n_tokens(llama_model_get_vocab(model))),
+        chosen_experts_(std::strtol(model_key(model, "expert_used_count").c_str(), nullptr, 10)),
+        is_unified_(embeds_ || loaded.at("setup").at("engine.kv-unified") == "on") {
     const Json& setup = loaded.at("setup");
     llama_context_params params = llama_context_default_params();
-    params.n_seq_max = request.at("sequences");
+    params.n_seq_max = std::max(request.at("sequences").get<int>(),
+                                std::stoi(setup.at("engine.parallel").get<std::string>()));
     if (params.n_seq_max > llama_max_parallel_sequences()) {
       throw Unavailable("llama.cpp takes at most " +
                         std::to_string(llama_max_parallel_sequences()) + " sequences at once");
@@ -31,9 +34,19 @@ class Session {
     params.flash_attn_type = flash == "on"    ? LLAMA_FLASH_ATTN_TYPE_ENABLED
                              : flash == "off" ? LLAMA_FLASH_ATTN_TYPE_DISABLED
                                               : LLAMA_FLASH_ATTN_TYPE_AUTO;
-    params.type_k = params.type_v = loaded.at("kv_type") == "f32" ? GGML_TYPE_F32 : GGML_TYPE_F16;
+    params.type_k = cache_type(loaded, "engine.cache-type-k");
+    params.type_v = cache_type(loaded, "engine.cache-type-v");
     params.kv_unified = is_unified_;
-    params.swa_full = true;  // Or a sequence could not be rolled back past its window.
+    params.offload_kqv = setup.at("engine.kv-offload") == "on";
+    params.op_offload = setup.at("engine.op-offload") == "on";
+    // Without it a sequence cannot be rolled back past its window.
+    params.swa_full = setup.at("engine.swa-full") == "auto" ? request.value("rolls_back", true)
+                                                            : setup["engine.swa-full"] == "on";
+    params.embeddings = embeds_;
+    if (const std::string pooling = model_key(model, "pooling_type");
+        embeds_ && (pooling.empty() || pooling == "0")) {
+      params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
+    }
     if (request.at("watched")) {
       params.cb_eval = on_node;
       params.cb_eval_user_data = this;
@@ -51,17 +64,22 @@ class Session {
     std::vector<Row> rows = rows_in(request);
     const std::string nodes = request.value("nodes", "none");
     const Json operands = request.value("operands", Json::array());
-    Wishes wishes{
-        nodes != "none", nodes == "all", request.value("keep", std::set<std::string>{}), {},
-        chosen_experts_, is_unified_};
+    Wishes wishes{nodes != "none",
+                  nodes == "all",
+                  request.value("keep", std::set<std::string>{}),
+                  {},
+                  chosen_experts_,
+                  is_unified_,
+                  embeds_};
     for (const Json& wanted : operands) {
       wishes.operand_rows.push_back(wanted.at("row"));
+      wishes.operand_node = wanted.value("node", "");
     }
     TensorFile trace = blank_trace(rows);
     Watcher& watcher = watcher_.emplace(rows, wishes);
     decode(rows);
     watcher.add_nodes(trace);
-    add_logits(rows, trace);
+    add_outputs(rows, trace);
     trace.write(request.at("trace"));
     for (size_t index = 0; index < operands.size(); ++index) {
       watcher.operands()[index].write(operands[index].at("file"));
@@ -114,16 +132,6 @@ class Session {
   }
 
  private:
-  static int64_t chosen_experts_of(const llama_model* model) {
-    const auto value = [&](const std::string& key) {
-      std::array<char, 128> text{};
-      llama_model_meta_val_str(model, key.c_str(), text.data(), text.size());
-      return std::string(text.data());
-    };
-    return std::strtol(value(value("general.architecture") + ".expert_used_count").c_str(), nullptr,
-                       10);
-  }
-
   static std::vector<Row> rows_in(const Json& request) {
     std::vector<Row> rows;
     for (const Json& token : request.at("tokens")) {
@@ -156,7 +164,7 @@ class Session {
       ids.push_back(row.id);
       positions.push_back(row.position);
       sequences.push_back(&row.sequence);
-      outputs.push_back(row.output ? 1 : 0);
+      outputs.push_back(row.output || embeds_ ? 1 : 0);
     }
     const llama_batch batch{static_cast<int32_t>(rows.size()),
                             ids.data(),
@@ -170,22 +178,28 @@ class Session {
     }
   }
 
-  void add_logits(const std::vector<Row>& rows, TensorFile& trace) const {
-    Floats logits;
+  void add_outputs(const std::vector<Row>& rows, TensorFile& trace) const {
+    Floats values;
     for (int32_t index = 0; index < std::ssize(rows); ++index) {
       if (rows[index].output) {
-        const float* first = llama_get_logits_ith(context_.get(), index);
-        logits.insert(logits.end(), first, first + vocabulary_);
+        const float* first = embeds_
+                                 ? llama_get_embeddings_seq(context_.get(), rows[index].sequence)
+                                 : llama_get_logits_ith(context_.get(), index);
+        if (first == nullptr) {
+          throw std::runtime_error("llama.cpp gave no output for a token that asked for one");
+        }
+        values.insert(values.end(), first, first + width_);
       }
     }
-    if (!logits.empty()) {
-      trace.add_node({{"name", "logits"}, {"rows", "outputs"}});
-      trace.add<float>("values/logits", "F32", {std::ssize(logits) / vocabulary_, vocabulary_},
-                       logits);
+    if (!values.empty()) {
+      const std::string name = embeds_ ? "embeddings" : "logits";
+      trace.add_node({{"name", name}, {"rows", "outputs"}});
+      trace.add<float>("values/" + name, "F32", {std::ssize(values) / width_, width_}, values);
     }
   }
 
-  int64_t vocabulary_;
+  bool embeds_;
+  int64_t width_;  ///< Of an output.
   int64_t chosen_experts_;
   bool is_unified_;
   std::optional<Watcher> watcher_;  ///< During an evaluation.

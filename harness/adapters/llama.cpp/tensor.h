@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <ggml-backend.h>
@@ -19,6 +20,11 @@ using Floats = std::vector<float>;
 inline bool is_readable(const ggml_tensor* tensor) {
   return tensor->type == GGML_TYPE_F32 || tensor->type == GGML_TYPE_F16 ||
          tensor->type == GGML_TYPE_BF16 || tensor->type == GGML_TYPE_I32;
+}
+
+/// A Snapshot takes a quantised one too.
+inline bool is_readable_cache(const ggml_tensor* tensor) {
+  return is_readable(tensor) || ggml_get_type_traits(tensor->type)->to_float != nullptr;
 }
 
 /// The scheduler calls its copy of a tensor on another device "CUDA0#NAME#0".
@@ -61,7 +67,9 @@ class Snapshot {
  public:
   Snapshot() = default;
   explicit Snapshot(const ggml_tensor* tensor)
-      : type_(tensor->type), bytes_(std::make_shared<std::vector<char>>(ggml_nbytes(tensor))) {
+      : type_(tensor->type),
+        is_quantised_(ggml_is_quantized(type_)),
+        bytes_(std::make_shared<std::vector<char>>(ggml_nbytes(tensor))) {
     std::memcpy(extents_.data(), tensor->ne, sizeof(extents_));
     std::memcpy(strides_.data(), tensor->nb, sizeof(strides_));
     ggml_backend_tensor_get(tensor, bytes_->data(), 0, bytes_->size());
@@ -79,8 +87,15 @@ class Snapshot {
   }
 
   float at(int64_t first, int64_t second, int64_t third = 0) const {
-    const char* place =
-        &(*bytes_)[offset_ + first * strides_[0] + second * strides_[1] + third * strides_[2]];
+    const char* row = &(*bytes_)[offset_ + second * strides_[1] + third * strides_[2]];
+    if (is_quantised_) {
+      if (std::exchange(decoded_row_, row) != row) {
+        decoded_.resize(extents_[0]);
+        ggml_get_type_traits(type_)->to_float(row, decoded_.data(), extents_[0]);
+      }
+      return decoded_[first];
+    }
+    const char* place = row + first * strides_[0];
     if (type_ == GGML_TYPE_F16) {
       return ggml_fp16_to_fp32(load<ggml_fp16_t>(place));
     }
@@ -111,10 +126,13 @@ class Snapshot {
   }
 
   ggml_type type_ = GGML_TYPE_F32;
+  bool is_quantised_ = false;
   std::array<int64_t, GGML_MAX_DIMS> extents_{};
   std::array<size_t, GGML_MAX_DIMS> strides_{};
   std::shared_ptr<std::vector<char>> bytes_;
   size_t offset_ = 0;
+  mutable const char* decoded_row_ = nullptr;
+  mutable Floats decoded_;
 };
 
 }  // namespace adapter

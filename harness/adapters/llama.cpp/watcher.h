@@ -19,6 +19,8 @@ struct Wishes {
   std::vector<int64_t> operand_rows;
   int64_t chosen_experts = 0;  ///< Of the model: a router sorts all, and only these count.
   bool is_unified = false;     ///< Whether the sequences share one cache.
+  bool embeds = false;         ///< Then the last layer drops no token.
+  std::string operand_node;    ///< The only one whose operands are wanted, unless this is empty.
 };
 
 class Watcher {
@@ -37,6 +39,9 @@ class Watcher {
       start_graph(Snapshot(node->src[1]));
     }
     current_ = is_computed(node) ? lineage_.identify(node) : std::nullopt;
+    if (current_ && wishes_.embeds) {
+      current_->per_output = false;
+    }
     capture_.reset();
     elementwise_.reset();
     if (tokens_.empty()) {
@@ -52,9 +57,11 @@ class Watcher {
     if (everything && identity.kind == Kind::kProbabilities && node->src[1] != nullptr) {
       unmask(Snapshot(node->src[1]));
     }
-    if (!operands_.empty() && Capture::knows(node, identity)) {
+    const bool shows_operands = !operands_.empty() && (wishes_.operand_node.empty() ||
+                                                       wishes_.operand_node == identity.name);
+    if (shows_operands && Capture::knows(node, identity)) {
       capture_.emplace(node, identity);
-    } else if (!operands_.empty() && identity.kind == Kind::kPlain) {
+    } else if (shows_operands && identity.kind == Kind::kPlain) {
       if (std::optional<Json> keys = elementwise_keys(node, identity.op)) {
         elementwise_.emplace(node, std::move(*keys), wishes_.chosen_experts);
       }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/runtime/device.h"
-#include "harness/ops/instance.h"
+#include "harness/ops/guarded_image.h"
 
 namespace lockstep {
 
@@ -16,17 +16,10 @@ class GuardedTensor {
   /// What batch `index` sees. A tensor of one piece is the same for every batch.
   virtual TensorView piece(int64_t index) const = 0;
 
-  struct Inspection {
-    Tensor content;
-    bool guards_intact;
-  };
   virtual Inspection inspect() const = 0;
 };
 
-/// With poison in every byte around the elements. The tensor is cut into pieces of `batch` along
-/// its first axis, each with guards of its own, so that a kernel which runs past its batch meets
-/// poison and not the next batch's rows. `transposed` stores the last two axes exchanged, before
-/// the layout applies. The first axis has a stride of at least `pitch`.
+/// A GuardedImage on a device.
 std::unique_ptr<GuardedTensor> guard(const TensorType& type, Layout layout, bool transposed,
                                      int64_t batch, Device& device, Stream& stream, int64_t pitch);
 

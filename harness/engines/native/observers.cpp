@@ -4,7 +4,7 @@
 
 #include "engine/base/portable.h"
 #include "engine/runtime/transfer.h"
-#include "harness/engines/native/op_runner.h"
+#include "harness/engines/op_groups.h"
 #include "harness/engines/script_graph.h"
 #include "harness/ops/record.h"
 #include "harness/support/process.h"

@@ -1,11 +1,9 @@
 #include "harness/engines/native/op_runner.h"
 
-#include <cstring>
-
 #include "engine/base/float_mode.h"
 #include "engine/base/portable.h"
 #include "harness/engines/native/guarded_memory.h"
-#include "harness/ops/record.h"
+#include "harness/engines/op_groups.h"
 #include "harness/support/progress.h"
 
 namespace lockstep {
@@ -69,7 +67,7 @@ class OpRunner {
     for (const Operand& operand : instance.operands) {
       operands_.push_back(load(operand, runtime.pool()));
     }
-    if (instance.layout != Layout::kInPlace && aliasing_of(instance.op) != Aliasing::kAlways) {
+    if (!is_in_place(instance)) {
       TensorType type = instance.output_type();
       type.shape[0] = group_.rows;
       output_.guarded = reserve(type, kPerToken);
@@ -172,9 +170,7 @@ class OpRunner {
           type, operand.resident ? operand.resident(device_, pool) : loaded.weight.get());
       loaded.weight_view.packed = device_.packs(type);
     } else {
-      loaded.content = operand.kind == kPerToken
-                           ? Tensor(operand.tensor.view().slice(0, group_.first, group_.rows))
-                           : operand.tensor;
+      loaded.content = content_for(operand, group_);
       loaded.guarded = reserve(loaded.content.type(), operand.kind, operand.pitch);
       loaded.guarded->fill(loaded.content);
     }
@@ -202,17 +198,10 @@ class OpRunner {
     for (size_t i = 0; i < operands_.size(); ++i) {
       const std::unique_ptr<GuardedTensor>& guarded = operands_[i].guarded;
       if (guarded && &operands_[i] != &output()) {
-        const GuardedTensor::Inspection input = guarded->inspect();
-        if (!input.guards_intact || input.content.bytes() != operands_[i].content.bytes()) {
-          stray_write = fmt::format("the kernel wrote to input {} or around it", i);
-        }
+        inspect_input(i, guarded->inspect(), operands_[i].content, stray_write);
       }
     }
-    const GuardedTensor::Inspection written = output().guarded->inspect();
-    if (!written.guards_intact) {
-      stray_write = "the kernel wrote outside its output";
-    }
-    return written.content.to_floats();
+    return inspect_output(output().guarded->inspect(), stray_write);
   }
 
   const OpInstance& instance_;
@@ -231,41 +220,11 @@ class OpRunner {
 
 OpResult run_instance(const OpInstance& instance, int64_t batch, const OpOptions& options,
                       Runtime& runtime) {
-  OpResult result{Tensor(TensorType{DType::kF32, {instance.rows(), instance.width()}})};
-  for (const BatchGroup& group : instance.groups(batch)) {
-    std::vector<float> values;
-    if (record_of(instance.op).move_pages == nullptr) {
-      values = OpRunner(instance, group, runtime).run(options, group.first, result);
-    } else {
-      const OpInstance part = with_rows(instance, group);
-      values =
-          OpRunner(part, {0, group.rows, group.batch}, runtime).run(options, group.first, result);
-      if (record_of(instance.op).state_write) {
-        result.cache = values;
-        values = written_rows(part, std::move(values), &result.stray_write);
-      }
-    }
-    std::ranges::copy(values, &result.values.view().at<float>(group.first));
-  }
-  return result;
-}
-
-std::vector<float> written_rows(const OpInstance& instance, std::vector<float> cache,
-                                std::string* stray_write) {
-  const StateWrite write = record_of(instance.op).state_write.value_or(StateWrite{});
-  const Shape& shape = instance.operands[write.cache].shape();
-  const std::span<const int32_t> cells = instance.operands[write.cells].indices();
-  std::vector<float> rows = read_cells(cache, shape, cells);
-  if (stray_write != nullptr) {
-    const std::vector<float> before = instance.operands[write.cache].tensor.to_floats();
-    for (const int64_t offset : cell_offsets(shape, cells)) {
-      std::copy_n(&before[offset], shape.width(), &cache[offset]);
-    }
-    if (std::memcmp(before.data(), cache.data(), before.size() * sizeof(float)) != 0) {
-      *stray_write = "the kernel wrote to cells of the cache that it was not given";
-    }
-  }
-  return rows;
+  const auto run_group = [&](const OpInstance& part, const BatchGroup& group, int64_t first_row,
+                             OpResult& result) {
+    return OpRunner(part, group, runtime).run(options, first_row, result);
+  };
+  return run_groups(instance, batch, run_group);
 }
 
 OpTiming time_instance(const OpInstance& instance, int64_t calls, Runtime& runtime) {

@@ -4,6 +4,8 @@
 
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
+#include "engine/models/forward.h"
+#include "harness/engines/process/op_runner.h"
 #include "harness/engines/process/operands.h"
 #include "harness/setup/axes.h"
 #include "harness/trace/trace_file.h"
@@ -36,12 +38,12 @@ std::vector<int64_t> find_rows(const std::vector<TraceRow>& rows,
 /// row for each of those, or -1.
 TracedNode in_our_order(TracedNode given, std::span<const int64_t> rows,
                         std::span<const BatchToken> batch, const Trace& trace, bool keeps) {
-  TracedNode node{given.name, given.op, given.layer, given.per_output || given.is_logits(),
+  TracedNode node{given.name, given.op, given.layer, given.per_output || given.is_model_output(),
                   given.row_shape};
   std::vector<int64_t> taken;
   bool has_just_the_outputs = true;
   for (size_t token = 0; token < batch.size(); ++token) {
-    const bool has_row = rows[token] >= 0 && (batch[token].output || !given.is_logits());
+    const bool has_row = rows[token] >= 0 && (batch[token].output || !given.is_model_output());
     has_just_the_outputs = has_just_the_outputs && has_row == batch[token].output;
     if (has_row) {
       if (const std::string kernel = given.kernels.at(rows[token]); !kernel.empty()) {
@@ -90,7 +92,9 @@ class ProcessSession final : public EngineSession {
     constexpr std::array kNodeWords = {"none", "layers", "all"};
     Json operands = Json::array();
     for (size_t index = 0; index < operand_files(capture); ++index) {
-      operands.push_back({{"row", capture->rows[index]}, {"file", operand_file(index).string()}});
+      operands.push_back({{"row", capture->rows[index]},
+                          {"file", operand_file(index).string()},
+                          {"node", capture->node}});
     }
     const fs::path file = process_.scratch("trace.safetensors");
     const std::vector<TraceRow> rows = append(batch);
@@ -123,7 +127,9 @@ class ProcessSession final : public EngineSession {
       fs::remove(file);
       for (CapturedNode& node : nodes) {
         node.rows = {trace.tokens[capture.rows[index]]};
-        capture.visit(std::move(node));
+        if (capture.node.empty() || capture.node == node.location.node) {
+          capture.visit(std::move(node));
+        }
       }
     }
     return false;
@@ -215,7 +221,8 @@ class ProcessSession final : public EngineSession {
     process_.ask("start", {{"batch", limits.batch},
                            {"context", limits.context},
                            {"sequences", limits.sequences},
-                           {"watched", watched}});
+                           {"watched", watched},
+                           {"rolls_back", options_.rolls_back}});
   }
 
   /// The protocol keeps values by name, and one token shows the names.
@@ -255,19 +262,20 @@ class ProcessSession final : public EngineSession {
     const Watch& watch = options_.watch;
     const Both<std::vector<int64_t>> found = {find_rows(given.tokens, rows),
                                               find_rows(given.outputs, rows)};
-    std::ranges::stable_partition(given.nodes, std::not_fn(&TracedNode::is_logits));
-    const TracedNode* logits = given.logits();
+    std::ranges::stable_partition(given.nodes, std::not_fn(&TracedNode::is_model_output));
+    const std::string_view name = model_.embeds() ? kEmbeddingsNode : kLogitsRole;
+    const TracedNode* output = given.model_output();
     for (size_t token = 0; token < batch.size(); ++token) {
-      const int64_t row = logits == nullptr ? -1 : found[logits->per_output ? 1 : 0][token];
-      if (batch[token].output &&
-          (row < 0 || std::ssize(logits->row(row)) != process_.vocabulary())) {
-        refuse("the trace has no node \"logits\" with {} values for token {}",
-               process_.vocabulary(), token);
+      const int64_t row =
+          output == nullptr || output->name != name ? -1 : found[output->per_output ? 1 : 0][token];
+      if (batch[token].output && (row < 0 || std::ssize(output->row(row)) != process_.width())) {
+        refuse("the trace has no node \"{}\" with {} values for token {}", name, process_.width(),
+               token);
       }
     }
     trace.nodes.clear();
     for (TracedNode& node : given.nodes) {
-      const bool wanted = watch.nodes == Watch::Nodes::kAll || node.is_logits() ||
+      const bool wanted = watch.nodes == Watch::Nodes::kAll || node.is_model_output() ||
                           (watch.nodes == Watch::Nodes::kLayers && node.is_layer_output());
       if (wanted && !node.digests.empty()) {
         const bool keeps = watch.keeps(node);
@@ -330,6 +338,16 @@ class ProcessEngine final : public Engine {
   std::unique_ptr<EngineSession> open_session(SharedModel& model,
                                               const SessionOptions& options) override {
     return std::make_unique<ProcessSession>(processes_.load(setup_, model), model, options, pool_);
+  }
+
+  OpResult run_op(const OpInstance& instance, int64_t batch,
+                  const OpOptions& /*options*/) override {
+    require(Capability::kOps);
+    return run_in_process(instance, batch, in_effect_, processes_.running(setup_), pool_);
+  }
+
+  std::optional<std::string> ggml_source(const OpInstance& batch, const fs::path& file) override {
+    return source_from_process(batch, file, in_effect_, processes_.running(setup_), pool_);
   }
 
  private:

@@ -93,14 +93,19 @@ OpInstance cache_matmul(const Entry& entry) {
     const int64_t kv_head = head / (heads / shape[0]);
     routes.view().at<float>(head) = static_cast<float>(kv_head);
   }
+  expect(shape.width() % info(entry.cache_type).block_size == 0);
+  Tensor stored = Tensor::from_floats({entry.cache_type, shape}, matrices.values<float>());
+  if (is_quantised(entry.cache_type) && stored.to_floats() != matrices.to_floats()) {
+    throw NoInstance("its cache's blocks cannot be told from their values");
+  }
   return {ExpertMatmul{},
-          {{kShared, Tensor::from_floats({entry.cache_type, shape}, matrices.values<float>())},
+          {{kShared, std::move(stored)},
            per_token(entry.x(), {heads, shape[2]}),
            {kPerToken, std::move(routes)}}};
 }
 
 /// [pages, kv_heads, page, head_dim] of [kv_heads, count, head_dim].
-Tensor paged(const Tensor& cells) {
+Tensor paged(const Tensor& cells, DType type) {
   const Shape& shape = cells.shape();
   Tensor cache(
       TensorType{DType::kF32, {ceil_div(shape[1], kPageSize), shape[0], kPageSize, shape[2]}});
@@ -109,7 +114,7 @@ Tensor paged(const Tensor& cells) {
     std::copy_n(&cells.values<float>()[row * shape[2]], shape[2],
                 &cache.view().at<float>(cell / kPageSize, row / shape[1], cell % kPageSize));
   }
-  return cache;
+  return Tensor::from_floats({type, cache.shape()}, cache.values<float>());
 }
 
 OpInstance attention(const Entry& entry) {
@@ -120,13 +125,17 @@ OpInstance attention(const Entry& entry) {
          x == entry.y().shape());
   std::vector<int32_t> pages(ceil_div(keys.shape()[1], kPageSize));
   std::iota(pages.begin(), pages.end(), 0);
-  return {Attention{entry.real("scale")},
-          {per_token(entry.x(), {1, x.rows(), x.width()}),
-           {kKeyCache, paged(keys)},
-           {kShared, paged(values)},
-           {kPerToken, indices({static_cast<int32_t>(keys.shape()[1] - 1)})},
-           {kPerToken, indices({0})},
-           {kShared, indices(pages, {1, std::ssize(pages)})}}};
+  const bool is_f16 = entry.cache_type == DType::kF16 &&
+                      oracle::storage_of(values.values<float>()) == oracle::Precision::kF16;
+  const DType type = is_f16 ? DType::kF16 : DType::kF32;
+  return {.op = Attention{entry.real("scale")},
+          .operands = {per_token(entry.x(), {1, x.rows(), x.width()}),
+                       {kKeyCache, paged(keys, type)},
+                       {kShared, paged(values, type)},
+                       {kPerToken, indices({static_cast<int32_t>(keys.shape()[1] - 1)})},
+                       {kPerToken, indices({0})},
+                       {kShared, indices(pages, {1, std::ssize(pages)})}},
+          .had_quantised_keys = is_quantised(entry.cache_type)};
 }
 
 Operand rows_of(const Tensor& tensor) {
@@ -167,7 +176,8 @@ OpInstance rope(const Entry& entry) {
   return {.op = Rope{static_cast<RopeStyle>(read_name(entry.keys["style"], kStyles))},
           .operands = {per_token(entry.x(), {1, x.rows(), x.width()}),
                        {kPerToken, by_oracle(table, inputs, entry.pool)}},
-          .angle_error = 0x1p-21 * position};
+          .angles = Angles{
+              table, {position}, inputs.size() > 1 ? inputs[1].to_floats() : std::vector<float>{}}};
 }
 
 /// x with `other`, which may be one row or one column; for a gate, x after its activation.
@@ -184,7 +194,8 @@ OpInstance with_other(const Entry& entry) {
         by_oracle(entry.op == "swiglu" ? Op(Silu{}) : Op(Gelu{}), {first.tensor}, entry.pool);
   }
   Operand second = rows_of(other);
-  second.kind = shape.rows() == x.rows() ? kPerToken : kShared;
+  const bool is_shared = entry.keys.find("shared") && entry.keys["shared"].flag();
+  second.kind = shape.rows() == x.rows() && !(is_shared && shape.rows() == 1) ? kPerToken : kShared;
   return {entry.op == "add" ? Op(Add{}) : Op(Mul{}), {std::move(first), std::move(second)}};
 }
 
@@ -269,8 +280,10 @@ Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const Weigh
               .op = json["op"].text(),
               .expert = json.find("expert") ? json["expert"].integer() : 0,
               .weight = json.find("weight") ? weights(json["weight"].text()) : nullptr};
-  if (json.find("type") && json["type"].text() == "f16") {
-    entry.cache_type = DType::kF16;
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (json.find("type") && json["type"].text() == type.name && type.encode != nullptr) {
+      entry.cache_type = type.dtype;
+    }
   }
   const std::string name = json["name"].text();
   for (const std::string part : {"x", "y", "keys", "values", "other", "divisors"}) {
@@ -300,6 +313,10 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
     node.result.values = per_token(entry.y(), {rows, entry.y().shape().elements() / rows}).tensor;
   } catch (const NoInstance& error) {
     node.why_no_instance = error.what();
+  }
+  if (entry.weight && entry.op == "expert_matmul") {
+    node.mixture = {entry.weight->type.shape[0], json.find("chosen") ? json["chosen"].integer() : 1,
+                    json.find("own_inputs") && json["own_inputs"].flag()};
   }
   if (entry.weight) {
     node.input_types.push_back(entry.weight->type.to_string());

@@ -1,6 +1,7 @@
 #include "harness/engines/process/protocol.h"
 
 #include <algorithm>
+#include <fstream>
 #include <limits>
 
 #include <unistd.h>
@@ -93,11 +94,11 @@ Description read_common(const JsonValue& answer, const std::string& name) {
   common.facts.try_emplace("library", name);
   common.environment = environment_key("", common.facts);
   common.environment_facts = common.facts;
-  const std::map<std::string, Capability> known = {{"cache", Capability::kCache},
-                                                   {"tokenizer", Capability::kTokenizer},
-                                                   {"timer", Capability::kTimer},
-                                                   {"nodes", Capability::kNodes},
-                                                   {"operands", Capability::kOperands}};
+  const std::map<std::string, Capability> known = {
+      {"cache", Capability::kCache},          {"tokenizer", Capability::kTokenizer},
+      {"timer", Capability::kTimer},          {"ops", Capability::kOps},
+      {"nodes", Capability::kNodes},          {"operands", Capability::kOperands},
+      {"embeddings", Capability::kEmbeddings}};
   for (const std::string& word : read_list(answer.find("has"))) {
     if (known.contains(word)) {
       common.capabilities.insert(known.at(word));
@@ -110,18 +111,11 @@ Description read_common(const JsonValue& answer, const std::string& name) {
     answer["switches"].blame([&] { Setup().set(entry.first, entry.second); });
     common.switches.push_back({entry.first, entry.second});
   }
+  for (const std::string& device : read_list(answer.find("devices"))) {
+    answer["devices"].blame([&] { Setup().set("devices", device); });
+    common.op_devices.push_back(device);
+  }
   return common;
-}
-
-/// Each word allows the coarsest of its kind.
-KnownPrecisions read_precision(const std::optional<JsonValue>& word) {
-  using enum oracle::Precision;
-  constexpr std::array<std::string_view, 4> kWords = {"f32", "f16", "bf16", "int8"};
-  const std::array<KnownPrecisions, 4> known = {{{kF32, kF32, kF32, {}, kF32},
-                                                 {kF16Sums, kF16Sums, kF16, {}, kF16Sums},
-                                                 {kBf16, kBf16, kBf16, {}, kBf16},
-                                                 {kInt8UnroundedSums, kF16Sums, kF16}}};
-  return word ? known.at(read_name(*word, kWords)) : KnownPrecisions{};
 }
 
 ProgramDescription read_description(const JsonValue& answer, const std::string& name) {
@@ -148,6 +142,17 @@ ProgramDescription read_description(const JsonValue& answer, const std::string& 
 }
 
 }  // namespace
+
+/// Each word allows the coarsest of its kind.
+KnownPrecisions read_precision(const std::optional<JsonValue>& word) {
+  using enum oracle::Precision;
+  constexpr std::array<std::string_view, 4> kWords = {"f32", "f16", "bf16", "int8"};
+  const std::array<KnownPrecisions, 4> known = {{{kF32, kF32, kF32, {}, kF32},
+                                                 {kF16Sums, kF16Sums, kF16, {}, kF16Sums},
+                                                 {kBf16, kBf16, kBf16, {}, kBf16},
+                                                 {kInt8UnroundedSums, kF16Sums, kF16}}};
+  return word ? known.at(read_name(*word, kWords)) : KnownPrecisions{};
+}
 
 fs::path llama_adapter_path(const std::string& build) {
   return program_folder() / ("lockstep-llama.cpp" + (build.empty() ? "" : "-" + build));
@@ -245,18 +250,55 @@ JsonValue EngineProcess::ask(const char* kind, Json request) {
   return answer;
 }
 
-void EngineProcess::load(const fs::path& model, DType kv_type, const Setup& setup) {
+Facts EngineProcess::axis_values(const Setup& setup) const {
   Facts values = description_.axes;
   values.erase("batch");
   for (auto& [axis, value] : values) {
     value = setup.get(axis).empty() ? value : revealed(axis, setup.get(axis));
   }
-  const JsonValue answer = ask(
-      "load",
-      {{"model", fs::absolute(model).string()}, {"kv_type", name_of(kv_type)}, {"setup", values}});
-  model_file_ = model;
+  return values;
+}
+
+void EngineProcess::write_scratch(const fs::path& file, std::span<const std::byte> bytes) {
+  fs::remove(file);  // To write over a file would have some file systems flush it.
+  if (!std::ofstream(file, std::ios::binary)
+           .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes))
+           .flush()) {
+    throw Unavailable(fmt::format("cannot write {}; TMPDIR may be full", file.string()));
+  }
+}
+
+fs::path EngineProcess::file_of_weight(const Operand& weight, ThreadPool& pool) {
+  const auto file = [&] { return scratch(fmt::format("weight-{}", weights_)); };
+  if (!last_weight_ || last_weight_->source != weight.source ||
+      last_weight_->type() != weight.type() ||
+      last_weight_->tensor.bytes() != weight.tensor.bytes()) {
+    last_weight_.reset();
+    fs::remove(file());
+    ++weights_;
+    write_scratch(file(), weight.read_all(pool).bytes());
+    last_weight_ = weight;
+  }
+  return file();
+}
+
+void EngineProcess::load(SharedModel& model, const fs::path& file, const Setup& setup) {
+  if (model.embeds() && !can(Capability::kEmbeddings)) {
+    refuse("it is an embedding model, and {} gives only logits", name_);
+  }
+  const JsonValue answer = ask("load", {{"model", fs::absolute(file).string()},
+                                        {"kv_type", name_of(model.name().kv_type)},
+                                        {"embeddings", model.embeds()},
+                                        {"setup", axis_values(setup)}});
+  model_file_ = file;
   declared_ = checked("load", [&] { return read_precision(answer.find("precision")); });
+  declared_.cache_bits = checked("load", [&] {
+    return answer.find("cache_bits") ? static_cast<int32_t>(count_in(answer["cache_bits"], 2)) : 0;
+  });
   vocabulary_ = checked("load", [&] { return count_in(answer["vocabulary"], 1); });
+  width_ = checked("load", [&] {
+    return model.embeds() ? count_in(answer["embedding_width"], 1) : vocabulary_;
+  });
   context_ = checked("load", [&] {
     return answer.find("context") ? count_in(answer["context"], 1)
                                   : std::numeric_limits<int32_t>::max();
@@ -282,7 +324,7 @@ EncodedText EngineProcess::tokenize(const std::string& text, bool parse_special)
 }
 
 void ProcessPool::start(const Setup& setup) {
-  stop();
+  process_.reset();
   loaded_.reset();
   launch_ = launch_of(setup);
   process_ = std::make_unique<EngineProcess>(setup, timeout_);
@@ -296,19 +338,26 @@ const ProgramDescription& ProcessPool::describe(const Setup& setup) {
   return descriptions_.at(launch_of(setup));
 }
 
+EngineProcess& ProcessPool::running(const Setup& setup) {
+  if (!process_ || !process_->running() || launch_ != launch_of(setup)) {
+    start(setup);
+  }
+  return *process_;
+}
+
 EngineProcess& ProcessPool::load(const Setup& setup, SharedModel& model) {
   const ProgramDescription& description = describe(setup);
   const fs::path file =
       model.file_for(description.common.facts.at("library"), description.needs_gguf);
   try {
     const Setup wanted = description.in_effect(setup).without("batch");
-    if (!process_ || !process_->running() || launch_ != launch_of(setup) ||
-        loaded_.value_or(wanted) != wanted) {
-      start(setup);
+    if (loaded_.value_or(wanted) != wanted) {
+      stop();
     }
+    running(setup);
     if (!loaded_) {
       std::unique_ptr<EngineProcess> process = std::move(process_);  // It goes if this fails.
-      process->load(file, model.name().kv_type, wanted);
+      process->load(model, file, wanted);
       process_ = std::move(process);
       loaded_ = wanted;
     }

@@ -16,6 +16,9 @@ std::filesystem::path llama_adapter_path(const std::string& build);
 /// Throws Unavailable for an adapter that is not built, and an InputError for a missing file.
 std::filesystem::path find_program(const Setup& setup);
 
+/// Of the word that an answer may have as `precision`.
+KnownPrecisions read_precision(const std::optional<JsonValue>& word);
+
 /// A program's answer to `describe`.
 struct ProgramDescription {
   Description common;
@@ -41,9 +44,14 @@ class EngineProcess {
   }
   bool running() const { return child_.running(); }
 
-  void load(const std::filesystem::path& model, DType kv_type, const Setup& setup);
+  /// A value for each axis that the program declares.
+  Facts axis_values(const Setup& setup) const;
+
+  void load(SharedModel& model, const std::filesystem::path& file, const Setup& setup);
   const std::filesystem::path& model_file() const { return model_file_; }
   int64_t vocabulary() const { return vocabulary_; }
+  /// Of a row of logits, or of an embedding.
+  int64_t width() const { return width_; }
   int64_t context() const { return context_; }
   /// What the program says of the loaded model.
   const KnownPrecisions& declared() const { return declared_; }
@@ -52,6 +60,10 @@ class EngineProcess {
   JsonValue ask(const char* kind, Json request);
   /// For a file that the program is to write.
   std::filesystem::path scratch(const std::string& name) const { return scratch_ / name; }
+  /// It need not survive a crash.
+  static void write_scratch(const std::filesystem::path& file, std::span<const std::byte> bytes);
+  /// The same weight as last time has the same file, so that the program may keep it loaded.
+  std::filesystem::path file_of_weight(const Operand& weight, ThreadPool& pool);
 
   /// Calls `read`. What is wrong with an answer is the engine's fault, and not the user's.
   template <typename Read>
@@ -71,8 +83,11 @@ class EngineProcess {
   ProgramDescription description_;
   std::filesystem::path model_file_;
   int64_t vocabulary_ = 0;
+  int64_t width_ = 0;
   int64_t context_ = 0;
   KnownPrecisions declared_;
+  std::optional<Operand> last_weight_;
+  int64_t weights_ = 0;  ///< That have had a file.
 };
 
 /// Only one program runs at a time, since each may fill a GPU.
@@ -87,7 +102,15 @@ class ProcessPool {
   /// until the next call, and stop() must come before another model.
   EngineProcess& load(const Setup& setup, SharedModel& model);
 
-  void stop() { process_.reset(); }
+  /// With whichever model it has, if any.
+  EngineProcess& running(const Setup& setup);
+
+  /// A program that holds no model is left for the next op.
+  void stop() {
+    if (std::exchange(loaded_, std::nullopt)) {
+      process_.reset();
+    }
+  }
 
  private:
   void start(const Setup& setup);

@@ -77,7 +77,8 @@ class Prober {
     const NodeCheck found = checker.check(sample,
                                           {.values = take_rows(result.values, rows),
                                            .downcast = result.downcast,
-                                           .stray_write = result.stray_write},
+                                           .stray_write = result.stray_write,
+                                           .limit = result.limit},
                                           side, [&] { return instance_; });
     if (found.failed()) {
       fault_ = fmt::format("at batch {}, {}", side.batch(), found.failure());
@@ -125,7 +126,7 @@ BatchMap map_batches(const BatchProbe& probe, const TensorType& weight) {
     const std::shared_ptr<Engine> engine = probe.engines->open(setup);
     std::map<std::vector<int64_t>, std::vector<int64_t>> batches_by_results;
     for (const int64_t batch : probe.batches) {
-      const Side side = Side{setup, engine}.with_batch(batch);
+      const Side side = Side{engine->setup_in_effect(), engine}.with_batch(batch);
       const std::vector<int64_t> results = prober.results_at(side, checker);
       batches_by_results[results].push_back(batch);
       map.repeatable = map.repeatable && prober.results_at(side, checker) == results;

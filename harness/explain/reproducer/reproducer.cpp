@@ -32,8 +32,7 @@ bool shows(const Candidate& candidate, const Symptom& symptom, Checker& checker)
   if (symptom.verdict == Verdict::kBug) {
     return checker.fails(suspect.instance, suspect.element, sides[symptom.side]);
   }
-  const Tensor a = sides[0].run_op(suspect.instance).values;
-  return !telling_differences(a, sides[1].run_op(suspect.instance).values).empty();
+  return find_symptom({suspect, symptom.verdict}, sides, checker).has_value();
 }
 
 /// The batch that holds the suspect's row on one side or the other, and then more of the rows.
@@ -126,6 +125,10 @@ Reproducer write_case(ExplainContext& context, const Both<Side>& sides, const Sy
     words.insert(words.end(), {"--kernel", options.forced_kernel});
   }
   reproducer.command = shell_join(words);
+  if (reproducer.shows && !sides[0].can(Capability::kGraph) && !sides[1].can(Capability::kGraph)) {
+    write_ggml_program(context, chosen.sides, {chosen.suspect, symptom.verdict, symptom.side},
+                       folder, reproducer);
+  }
   return reproducer;
 }
 
@@ -250,8 +253,26 @@ void write_program(const Program& program, const Both<Side>& sides, const Sympto
 
 }  // namespace
 
+std::optional<Element> find_symptom(const Symptom& symptom, const Both<Side>& sides,
+                                    Checker& checker) try {
+  const auto& [node, element, instance] = symptom.suspect;
+  if (symptom.verdict == Verdict::kBug) {
+    OracleSample sample(instance, instance.width(), kCloseLook, {&element, 1}, checker.pool());
+    NodeCheck check = check_result(sample, sides[symptom.side].run_op(instance));
+    return check.failed() ? std::optional(check.locate(instance.width())) : std::nullopt;
+  }
+  const Tensor a = sides[0].run_op(instance).values;
+  const std::vector<Element> differences = telling_differences(a, sides[1].run_op(instance).values);
+  return differences.empty() ? std::nullopt : std::optional(differences.front());
+} catch (const Unsupported&) {
+  return std::nullopt;
+} catch (const EngineFailure&) {
+  return symptom.verdict == Verdict::kBug ? std::optional(symptom.suspect.element) : std::nullopt;
+}
+
 std::vector<fs::path> reproducer_files(const fs::path& folder) {
-  std::vector<fs::path> files = {folder / kCaseFile, folder / kOperandsFile};
+  std::vector<fs::path> files = {folder / kCaseFile, folder / kOperandsFile, folder / "ggml.c",
+                                 folder / "expected.bin"};
   for (const char* stem : {"call", "call_a", "call_b"}) {
     for (const char* extension : {".c", ".cu", ".bin"}) {
       files.push_back(folder / (std::string(stem) + extension));

@@ -26,6 +26,8 @@ struct OpCase {
   int64_t tokens = 131;  ///< Past a tile of 128, and a multiple of none.
   /// A file that holds the instance, in place of the parameters and the pattern.
   std::optional<std::filesystem::path> stored;
+  bool is_sampled =
+      false;  ///< Whether a large output meets the oracle only in some rows and columns.
 
   bool operator==(const OpCase& other) const = default;
 };

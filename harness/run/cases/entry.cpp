@@ -334,7 +334,7 @@ Expansion<ModelCase> model_entry(const JsonValue& entry, const std::filesystem::
 }
 
 Expansion<OpCase> with_parameters(const JsonValue& entry, const OpRecord& record) {
-  OpCase first{.record = &record};
+  OpCase first{.record = &record, .is_sampled = entry.find("sample") && entry["sample"].flag()};
   std::vector<std::string> names;
   for (const Parameter& parameter : record.parameters) {
     first.parameters.values[parameter.name] = parameter.normalise(parameter.fallback);
@@ -358,7 +358,7 @@ Expansion<OpCase> with_parameters(const JsonValue& entry, const OpRecord& record
 
 Expansion<OpCase> with_operands(const JsonValue& entry, const OpRecord& record,
                                 const std::filesystem::path& folder) {
-  refuse_keys(entry, {"parameters", "tokens", "inputs"}, "does not go with \"operands\"");
+  refuse_keys(entry, {"parameters", "tokens", "inputs", "sample"}, "does not go with \"operands\"");
   const std::filesystem::path file = folder / with_home_spelt(entry["operands"].text());
   const OpInstance stored = entry["operands"].blame([&] { return read_instance(file); });
   if (name_of(stored.op) != record.op) {
@@ -420,7 +420,7 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
     entry.allow_only(keys);
   };
   if (entry.find("op")) {
-    allow({"name", "op", "parameters", "tokens", "inputs", "operands", "layout"});
+    allow({"name", "op", "parameters", "tokens", "inputs", "sample", "operands", "layout"});
     return with_limits_and_hashes(entry, op_entry(entry, file.parent_path()).cases(file));
   }
   if (!entry.find("model")) {

@@ -31,6 +31,9 @@ void add_spec(const OpCase& spec, const PathSpelling& spell, Json& entry) {
     }
     entry["tokens"] = spec.tokens;
     entry["inputs"] = pattern_names()[static_cast<size_t>(spec.pattern)];
+    if (spec.is_sampled) {
+      entry["sample"] = true;
+    }
   }
   entry["layout"] = layout_names()[static_cast<size_t>(spec.layout)];
 }

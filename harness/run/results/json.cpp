@@ -137,6 +137,7 @@ void fields(Visit& visit, BoundScore& score) {
   visit("worst", score.worst);
   visit("rms", score.rms);
   visit("node", score.node);
+  visit("precision", score.precision);
 }
 
 template <typename Visit>
@@ -234,6 +235,7 @@ void fields(Visit& visit, Measurements& measured) {
   visit("seconds", measured.seconds);
   visit("inputs_digest", measured.inputs_digest);
   visit("digest", measured.digest);
+  visit("first_row", measured.first_row);
   visit("layer_digests", measured.layer_digests);
   visit("checks", measured.checks);
   visit("failed_chunk", measured.failed_chunk);

@@ -210,6 +210,8 @@ struct Measurements {
   std::optional<double> envelope;
   std::optional<Fingerprint> fingerprint;
   std::optional<int64_t> failed_chunk;  ///< From 0, of a text that has several.
+  /// Of an op in another engine: the digest of its first row, which is always in a full batch.
+  std::optional<std::string> first_row;
 
   bool exact() const { return guarantee == Guarantee::kExact; }
   /// Whether its bits are the same on every machine. An external engine's exact ones are its own,

@@ -337,6 +337,7 @@ Page summarise_briefly(const Report& report) {
   } else if (!families.empty()) {
     page.table(family_table(report, families));
     add_completions(families, page);
+    add_op_tables(report, page);
   }
   add_skips(report, page);
   for (const std::string& note : report.notes) {

@@ -24,6 +24,8 @@ Page summarise_briefly(const Report& report);
 
 /// A sweep's tables: for each family, drift by batch size and perplexity by chunk.
 void add_sweep_tables(const Report& report, Page& page);
+/// One for each family of another engine that ran op cases.
+void add_op_tables(const Report& report, Page& page);
 
 /// The results that ran, by family, in the order in which they first appear.
 struct Family {
