@@ -30,8 +30,7 @@ int64_t count_sums(const oracle::Truth& truth) {
 }  // namespace
 
 std::string BoundScore::failure() const {
-  std::string place = node ? *node + ": " : "";
-  place += nearest ? fmt::format("no precision fits, and the nearest is {}; ", *nearest) : "";
+  const std::string place = (node ? *node + ": " : "") + (remark.empty() ? "" : remark + "; ");
   if (holds()) {
     return "";
   }

@@ -19,9 +19,9 @@ struct BoundScore {
   std::optional<double> rms;
   std::optional<std::string> node;  ///< In a model, the node that scored worst.
   std::optional<Mismatch> first;    ///< The first value outside its bound.
-  /// Of an op case of an engine that declares none: the class that fits it, or else the nearest.
+  /// Of an op case on random inputs, in an engine that declares none: the class that fits it.
   std::optional<std::string> precision;
-  std::optional<std::string> nearest;
+  std::string remark;  ///< What a failure's message starts with.
 
   bool holds() const { return worst <= 1 && rms.value_or(0) <= 1; }
   /// What went wrong, in one line. Empty if nothing did.

@@ -49,25 +49,62 @@ Candidates candidates_for(OracleSample& sample, const Tensor& output,
   return candidates;
 }
 
-const oracle::PrecisionClass& nearest_of(OracleSample& sample, Candidates candidates,
-                                         std::span<const float> values) {
-  std::erase_if(candidates, std::mem_fn(&oracle::PrecisionClass::by_rms_alone));
-  return **std::ranges::min_element(candidates, {}, [&](const oracle::PrecisionClass* known) {
-    return compare<double>(values, sample.truth_of(*known).result.values).relative;
-  });
-}
+/// The values of a sample that one kernel made, and what each precision class makes of those.
+class KernelValues {
+ public:
+  /// `places` are among the sample's values. None for all.
+  KernelValues(OracleSample& sample, const Tensor& output, std::vector<int64_t> places = {})
+      : sample_(sample), places_(std::move(places)), values_(pick(sample.take(output))) {}
+
+  std::span<const float> values() const { return values_; }
+  int64_t place_of(int64_t index) const { return places_.empty() ? index : places_[index]; }
+
+  const oracle::Truth& truth_of(const oracle::PrecisionClass& known) {
+    const oracle::Truth& all = sample_.truth_of(known);
+    if (places_.empty()) {
+      return all;
+    }
+    return truths_[&known] = {
+               {.values = pick(all.result.values)}, pick(all.bounds), pick(all.rms_units)};
+  }
+
+  const oracle::PrecisionClass& nearest(Candidates candidates) {
+    std::erase_if(candidates, std::mem_fn(&oracle::PrecisionClass::by_rms_alone));
+    return **std::ranges::min_element(candidates, {}, [&](const oracle::PrecisionClass* known) {
+      const oracle::Truth& truth = truth_of(*known);
+      return std::pair(compare<double>(values_, truth.result.values).relative,
+                       score(values_, truth, false).worst);
+    });
+  }
+
+ private:
+  template <typename Value>
+  std::vector<Value> pick(const std::vector<Value>& all) const {
+    if (places_.empty() || all.empty()) {
+      return all;
+    }
+    std::vector<Value> some(places_.size());
+    std::ranges::transform(places_, some.begin(), [&](int64_t place) { return all[place]; });
+    return some;
+  }
+
+  OracleSample& sample_;
+  std::vector<int64_t> places_;
+  std::vector<float> values_;
+  std::map<const oracle::PrecisionClass*, oracle::Truth> truths_;
+};
 
 /// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is taken only if it
 /// halves the error. The RMS score is needed because, on long rows, one class's worst-case bound
 /// also admits the rounding of the next. The inputs need not be random, so the score only tells
 /// classes apart.
-void fit_class(OracleSample& sample, const Candidates& candidates, std::span<const float> values,
-               NodeCheck& check) {
+void fit_class(KernelValues& made, const Candidates& candidates, NodeCheck& check) {
+  const std::span<const float> values = made.values();
   std::pair<bool, double> best = {true, HUGE_VAL};
   double error = 0;
   for (size_t index = 0; index < candidates.size(); ++index) {
     const oracle::PrecisionClass& candidate = *candidates[index];
-    const oracle::Truth& truth = sample.truth_of(candidate);
+    const oracle::Truth& truth = made.truth_of(candidate);
     const double residue = compare<double>(values, truth.result.values).relative;
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
@@ -85,19 +122,60 @@ void fit_class(OracleSample& sample, const Candidates& candidates, std::span<con
   }
 }
 
-/// With a `limit`, an error that fits no class is a failure, however small.
-NodeCheck check_undeclared(OracleSample& sample, const Tensor& output,
-                           std::optional<oracle::Precision> limit) {
-  const std::vector<float> values = sample.take(output);
-  const Candidates candidates = candidates_for(sample, output, limit);
+/// An op that ran alone must fit a class, however small its error is.
+NodeCheck check_kernel(OracleSample& sample, const OpResult& result, std::vector<int64_t> places) {
+  KernelValues made(sample, result.values, std::move(places));
+  const Candidates candidates = candidates_for(sample, result.values, result.limit);
   NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
-  fit_class(sample, candidates, values, check);
-  if (!check.precision && limit) {
-    const oracle::PrecisionClass& nearest = nearest_of(sample, candidates, values);
-    check.score = score(values, sample.truth_of(nearest), false);
-    check.score.rms = rms_score(values, sample.truth_of(nearest)) / kLargestScore;
-    check.score.nearest = name_of(nearest.precision);
-  } else if (!check.precision) {
+  fit_class(made, candidates, check);
+  if (check.precision) {
+    return check;
+  }
+  const oracle::PrecisionClass& nearest = made.nearest(candidates);
+  check.score = score(made.values(), made.truth_of(nearest), false);
+  check.score.rms = rms_score(made.values(), made.truth_of(nearest)) / kLargestScore;
+  check.score.remark =
+      fmt::format("no precision fits, and the nearest is {}", name_of(nearest.precision));
+  if (std::optional<Mismatch>& first = check.score.first; first && !std::isfinite(first->value)) {
+    const auto& known = sample.classes(oracle::Precision::kF32).known;
+    const auto narrow = std::ranges::find_if(known, [&](const oracle::PrecisionClass& one) {
+      return !std::isfinite(made.truth_of(one).result.values[first->index]);
+    });
+    check.score.remark = narrow == known.end()
+                             ? ""
+                             : fmt::format("it overflows, as {} does", name_of(narrow->precision));
+  }
+  if (std::optional<Mismatch>& first = check.score.first) {
+    first->index = made.place_of(first->index);
+  }
+  return check;
+}
+
+/// A short last batch may have had another kernel than the others. The largest batches' check is
+/// the result, unless another fails.
+NodeCheck check_each_batch_size(OracleSample& sample, const OpResult& result) {
+  const int64_t width = result.values.shape().width();
+  std::map<int64_t, std::vector<int64_t>, std::greater<>> places;
+  for (int64_t place = 0; place < sample.size(); ++place) {
+    places[result.batch_sizes[sample.index_in_output(place) / width]].push_back(place);
+  }
+  std::optional<NodeCheck> kept;
+  for (auto& [size, some] : places) {
+    NodeCheck check =
+        check_kernel(sample, result, places.size() > 1 ? std::move(some) : std::vector<int64_t>{});
+    if (!kept || (check.failed() && !kept->failed())) {
+      kept = std::move(check);
+    }
+  }
+  return kept.value_or(NodeCheck{});
+}
+
+NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
+  KernelValues made(sample, output);
+  const std::span<const float> values = made.values();
+  NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
+  fit_class(made, candidates_for(sample, output, std::nullopt), check);
+  if (!check.precision) {
     check.score =
         score(values, sample.classes(oracle::storage_of(output.values<float>())).envelope(), false);
   }
@@ -242,7 +320,15 @@ const oracle::PrecisionClasses& OracleSample::classes(oracle::Precision stored) 
 
 const oracle::Truth& OracleSample::truth_of(const oracle::PrecisionClass& known) {
   if (!class_truths_.contains(&known)) {
-    class_truths_[&known] = known.truth();
+    // Engines flush subnormal inputs to zero, and a block's scale has no reciprocal down there.
+    constexpr double kUnderflow = 0x1p-110;
+    oracle::Truth& truth = class_truths_[&known] = known.truth();
+    for (double& bound : truth.bounds) {
+      bound += kUnderflow;
+    }
+    for (double& unit : truth.rms_units) {
+      unit += unit > 0 ? kUnderflow : 0;
+    }
   }
   return class_truths_.at(&known);
 }
@@ -365,33 +451,31 @@ std::vector<Element> telling_differences(const Tensor& a, const Tensor& b) {
   return elements;
 }
 
-NodeCheck check_values(OracleSample& sample, const Tensor& values, std::optional<Downcast> declared,
-                       std::optional<oracle::Precision> limit) {
-  const bool has_classes = !declared && oracle::has_precision_classes(sample.instance().op);
-  OracleSample* part = has_classes ? sample.defined_part() : &sample;
-  if (part == nullptr) {
-    return {.why_not_checked = "its inputs are not finite"};
-  }
-  if (part != &sample) {
-    const std::vector<int64_t>& rows = sample.defined_part_rows();
-    NodeCheck check = check_values(*part, take_rows(values, rows), declared, limit);
-    if (std::optional<Mismatch>& first = check.score.first) {
-      const int64_t width = values.shape().width();
-      first->index = rows[first->index / width] * width + first->index % width;
-    }
-    return check;
-  }
-  NodeCheck check = has_classes
-                        ? check_undeclared(sample, values, limit)
-                        : check_declared(sample, values, declared.value_or(Downcast::kNone));
-  if (check.score.first) {
-    check.score.first->index = sample.index_in_output(check.score.first->index);
-  }
-  return check;
+NodeCheck check_values(OracleSample& sample, const Tensor& values,
+                       std::optional<Downcast> declared) {
+  return check_result(sample, {.values = values, .downcast = declared});
 }
 
 NodeCheck check_result(OracleSample& sample, const OpResult& result) {
-  NodeCheck check = check_values(sample, result.values, result.downcast, result.limit);
+  const bool has_classes = !result.downcast && oracle::has_precision_classes(sample.instance().op);
+  OracleSample* part = has_classes ? sample.defined_part() : &sample;
+  NodeCheck check{.why_not_checked = "its inputs are not finite"};
+  if (part == &sample) {
+    check = !has_classes
+                ? check_declared(sample, result.values, result.downcast.value_or(Downcast::kNone))
+            : result.limit ? check_each_batch_size(sample, result)
+                           : check_undeclared(sample, result.values);
+    if (check.score.first) {
+      check.score.first->index = sample.index_in_output(check.score.first->index);
+    }
+  } else if (part != nullptr) {
+    const std::vector<int64_t>& rows = sample.defined_part_rows();
+    check = check_result(*part, result.of_rows(rows));
+    if (std::optional<Mismatch>& first = check.score.first) {
+      const int64_t width = result.values.shape().width();
+      first->index = rows[first->index / width] * width + first->index % width;
+    }
+  }
   check.stray_write = result.stray_write;
   return check;
 }
@@ -400,8 +484,8 @@ const oracle::Truth& nearest_truth(OracleSample& sample, const OpResult& result)
   if (!oracle::has_precision_classes(sample.instance().op)) {
     return sample.truth(Downcast::kNone);
   }
-  return sample.truth_of(nearest_of(sample, candidates_for(sample, result.values, result.limit),
-                                    sample.take(result.values)));
+  return sample.truth_of(KernelValues(sample, result.values)
+                             .nearest(candidates_for(sample, result.values, result.limit)));
 }
 
 NodeCheck Checker::check(OracleSample& sample, const OpResult& result, const Side& side,

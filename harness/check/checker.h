@@ -108,8 +108,8 @@ std::optional<Element> first_non_finite(const Tensor& values);
 std::vector<Element> telling_differences(const Tensor& a, const Tensor& b);
 
 /// On the sample's own inputs alone.
-NodeCheck check_values(OracleSample& sample, const Tensor& values, std::optional<Downcast> declared,
-                       std::optional<oracle::Precision> limit = {});
+NodeCheck check_values(OracleSample& sample, const Tensor& values,
+                       std::optional<Downcast> declared);
 NodeCheck check_result(OracleSample& sample, const OpResult& result);
 
 /// Of the precision classes that have bounds and that a result may have, the one nearest to it.

@@ -357,7 +357,7 @@ void RunChecker::add_finding(CheckedNode& checked, const RunStep& step) {
   BoundScore& bound = findings_.bound ? *findings_.bound : findings_.bound.emplace();
   if (shared_sample_ != nullptr) {
     bound = check.score;
-    if (node.result.limit && !check.failed()) {
+    if (node.result.limit && node.instance->random_inputs && !check.failed()) {
       bound.precision = name_of(check.precision.value_or(oracle::Precision::kF32));
     }
   } else if (check.is_long_sum || check.failed()) {

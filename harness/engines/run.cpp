@@ -287,6 +287,14 @@ class ScriptRunner {
 
 }  // namespace
 
+OpResult OpResult::of_rows(std::span<const int64_t> rows) const {
+  OpResult some{take_rows(values, rows), {}, {}, exact, downcast, stray_write, limit};
+  for (const int64_t row : batch_sizes.empty() ? std::span<const int64_t>{} : rows) {
+    some.batch_sizes.push_back(batch_sizes[row]);
+  }
+  return some;
+}
+
 bool Watch::keeps(const TracedNode& node) const {
   if (node.is_layer_output() && nodes != Nodes::kResults && (values || nodes == Nodes::kLayers)) {
     return true;

@@ -47,6 +47,9 @@ struct OpResult {
   /// Of an op that ran alone and declares no downcast: the coarsest class that it may have. Some
   /// class must fit it.
   std::optional<oracle::Precision> limit;
+  std::vector<int64_t> batch_sizes;  ///< With a limit: for each row, the rows of its batch.
+
+  OpResult of_rows(std::span<const int64_t> rows) const;
 };
 
 /// A node of a running model, with its inputs and its output for some of its rows.

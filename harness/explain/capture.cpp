@@ -341,6 +341,10 @@ class CaptureStep {
     const std::optional<Violation>& violation = found[side];
     if (!violation || violation->check == CheckKind::kCeiling) {
       if (CaptureResult over = hold_to_ceiling(); result_.fault || !violation) {
+        // Without layers, the ceiling can name only the model's output.
+        if (violation && result_.fault && result_.fault->node.location.is_model_output()) {
+          report(*violation, side, found[1 - side]);
+        }
         return over;
       }
     }

@@ -66,9 +66,9 @@ OpInstance repeated(const OpInstance& token, int64_t tokens) {
 std::optional<OpResult> replay(const OpInstance& token, const PlacedNode& where,
                                const Side& side) try {
   const int64_t rows = token.rows();
-  OpResult result = side.with_batch(where.tokens * rows).run_op(repeated(token, where.tokens));
-  result.values = take_rows(result.values, index_range(where.place * rows, rows));
-  return result;
+  return side.with_batch(where.tokens * rows)
+      .run_op(repeated(token, where.tokens))
+      .of_rows(index_range(where.place * rows, rows));
 } catch (const Unsupported&) {
   return std::nullopt;
 } catch (const EngineFailure&) {

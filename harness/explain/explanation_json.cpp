@@ -272,7 +272,8 @@ std::string explanation_json(const Explanation& explanation) {
   add_if("range", explanation.range, range_json);
   add_if("routes", explanation.routes, routes_json);
   if (explanation.logits && explanation.output == kEmbeddingsNode) {
-    document["embeddings"] = {{"relative", explanation.logits->relative}};
+    document["embeddings"] = {{"relative", explanation.logits->relative},
+                              {"cosine", explanation.logits->cosine}};
   } else {
     add_if("logits", explanation.logits, logits_json);
   }

@@ -23,15 +23,14 @@ Lines switch_workaround_lines(const Explanation& found) {
     return {};
   }
   if (const std::vector<int64_t>& batches = found.shared_batches; !batches.empty()) {
-    return {
-        batches.size() > 1
-            ? fmt::format("keep to batch sizes {} to {}: {} were run, and give the same logits",
-                          batches.front(), batches.back(), fmt::join(batches, ", "))
-            : fmt::format(
-                  "keep the batch size fixed: {} gives other logits than its half and its double",
-                  batches.front()),
-        fmt::format("no switch makes the sides equal: {} were tried, alone and together",
-                    listed(found.tried_switches))};
+    return {batches.size() > 1
+                ? fmt::format("keep to batch sizes {} to {}: {} were run, and give the same bits",
+                              batches.front(), batches.back(), fmt::join(batches, ", "))
+                : fmt::format(
+                      "keep the batch size fixed: {} gives other bits than its half and its double",
+                      batches.front()),
+            fmt::format("no switch makes the sides equal: {} were tried, alone and together",
+                        listed(found.tried_switches))};
   }
   if (!found.cause_switch) {
     return {fmt::format("none found: {} {}, alone or together", listed(found.tried_switches),

@@ -133,7 +133,7 @@ class CaseRunner {
   /// run of their own.
   void measure(const Side& side, Tally& tally) {
     tally.engine = side.engine->description();
-    const bool is_transparent = side.can(kTransparent);
+    const bool is_transparent = workload_.op || side.can(kTransparent);
     const Watch watch{is_transparent || tally.shows_layers ? Nodes::kLayers : Nodes::kResults,
                       true};
     RunChecker checks(checker_, side, is_transparent ? plan_for_first_run(side) : CheckPlan{});
@@ -418,7 +418,7 @@ class CaseRunner {
     const auto result = [&](const std::optional<Drift>& drift) {
       std::optional<Comparison> comparison =
           drift ? std::optional(drift->result(case_.has_model())) : std::nullopt;
-      if (comparison && comparison->effect && drift->other != nullptr) {
+      if (comparison && (comparison->effect || comparison->cosine) && drift->other != nullptr) {
         comparison->verdict = tally.verdict_on(*drift);
       }
       return comparison;
@@ -467,10 +467,12 @@ class CaseRunner {
   void conclude(size_t index) {
     Tally& tally = tallies_[index];
     if (case_.has_model()) {
-      tally.check(CheckKind::kFinite, tally.not_finite == 0
-                                          ? ""
-                                          : fmt::format("{} {} are not finite", tally.not_finite,
-                                                        options_.backward ? "values" : "logits"));
+      tally.check(
+          CheckKind::kFinite,
+          tally.not_finite == 0
+              ? ""
+              : fmt::format("{} {} are not finite", tally.not_finite,
+                            options_.backward || workload_.model->embeds() ? "values" : "logits"));
     }
     if (derivative_error_) {
       tally.check(CheckKind::kDerivative, derivative_failure(*derivative_error_));

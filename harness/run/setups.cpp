@@ -208,9 +208,12 @@ Result CaseSetups::blank_result(const Setup& setup) const {
 }
 
 void CaseSetups::note_idle_choices() {
+  const bool ran_only_programs = std::ranges::all_of(
+      outcome_.results, [](const Result& result) { return result.setup.names_program(); });
   std::set<std::string> idle;
   for (const auto& [choice, obeyed] : obeyed_) {
-    if (!obeyed) {
+    // A suite names instruction sets for our own engine, which the user may have left out.
+    if (!obeyed && !(choice.starts_with("isa=") && !case_.file.empty() && ran_only_programs)) {
       idle.insert(choice + " had no effect: no backend that ran uses it.");
     }
   }

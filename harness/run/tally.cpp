@@ -43,10 +43,11 @@ Comparison Drift::result(bool has_layers) const {
     }
   }
   Comparison comparison{against, results.result()};
+  comparison.cosine = logits.cosine;
   if (logits.rows > 0) {
     comparison.effect = effect_of(logits, comparison.difference);
     comparison.effect->by_layer = std::move(layers);
-  } else if (has_layers && !layers.empty()) {
+  } else if (has_layers && !logits.cosine) {
     comparison.layers = std::move(layers);
   }
   return comparison;

@@ -201,6 +201,14 @@ bool TraceComparator::compare_matches(const Trace& part, std::vector<Match>& mat
   for (const Match& match : matches) {
     if (match.a->is_logits()) {
       add_logits(part, match);
+    } else if (match.a->is_model_output()) {
+      for (const auto [a, b] : match.pairs) {
+        const double own = cosine(match.a->row(a), match.b->row(b));
+        if (own <= logits_.cosine.value_or(own)) {
+          logits_.cosine = own;
+          logits_.peak = {reference_->rows_of(*match.a)[a], part.rows_of(*match.b)[b]};
+        }
+      }
     }
   }
   return differs;

@@ -70,6 +70,9 @@ struct LogitsDifference {
   Mean loss_change;
   std::vector<TopTokenMismatch> flips;
 
+  /// The lowest of any row, if they are embeddings. Only `relative` and `peak` count beside it.
+  std::optional<double> cosine;
+
   double kl_mean() const;
 };
 

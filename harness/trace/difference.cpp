@@ -112,6 +112,15 @@ double centred_difference(std::span<const float> values, std::span<const float> 
   return std::isnan(relative) ? HUGE_VAL : relative;
 }
 
+double cosine(std::span<const float> a, std::span<const float> b) {
+  const auto dot = [](std::span<const float> x, std::span<const float> y) {
+    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0, std::plus<>(),
+                              std::multiplies<double>());
+  };
+  const double value = dot(a, b) / std::sqrt(dot(a, a) * dot(b, b));
+  return std::isnan(value) ? (std::ranges::equal(a, b) ? 1 : 0) : value;
+}
+
 double visible(bool differs, double relative) {
   return differs && relative == 0 ? std::numeric_limits<double>::min() : relative;
 }

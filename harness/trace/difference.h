@@ -60,6 +60,9 @@ Difference compare(std::span<const float> values, std::span<const Reference> ref
 /// log-probabilities are as good as logits.
 double centred_difference(std::span<const float> values, std::span<const float> reference);
 
+/// Of the angle between two rows.
+double cosine(std::span<const float> a, std::span<const float> b);
+
 /// A relative difference that is zero only for the same bits: the two zeros differ by nothing.
 double visible(bool differs, double relative);
 

@@ -94,12 +94,32 @@ std::pair<Array, Array> rounded_to_int8(const Array& x, Int8Blocks blocks) {
   return {std::move(rounded), std::move(doubts)};
 }
 
+/// The integers of Q3_K and Q6_K are stored with a bias, about as large as the largest of 16. A
+/// kernel may add the bias's share in float32, where it cancels.
+Truth with_cancelling_bias(Truth truth, const MatmulRequest& matmul, const Array& x) {
+  constexpr size_t kGroup = 16;
+  Array biases = matmul.weight();
+  for (size_t first = 0; first < biases.values.size(); first += kGroup) {
+    const std::span group = std::span(biases.values).subspan(first, kGroup);
+    std::ranges::fill(group, 127 * step_of(group));
+  }
+  const Truth sizes = matmul.of(biases, magnitudes(x), {});
+  const double share = 2 * roundings(static_cast<double>(x.width()) / 256 + 4);
+  for (size_t i = 0; i < truth.bounds.size(); ++i) {
+    truth.bounds[i] += share * sizes.result.values[i];
+  }
+  return truth;
+}
+
 Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
   const Array& weight = matmul.weight();
   const Array& x = matmul.x();
   const auto [rounded, doubts] = rounded_to_int8(x, blocks);
   Truth truth = widened(matmul.of(weight, rounded, Downcast::kNone),
                         matmul.of(magnitudes(weight), doubts, {}), 1);
+  if (weight.type.dtype == DType::kQ3K || weight.type.dtype == DType::kQ6K) {
+    return with_cancelling_bias(truth, matmul, rounded);
+  }
   const Array shared = shared_parts(weight);
   if (!blocks.f16_scale || shared.values.empty()) {
     return truth;
@@ -117,7 +137,13 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
     const auto block =
         std::span(blocks.unrounded_sums ? x.values : rounded.values).subspan(first, blocks.size);
     const double sum = std::reduce(block.begin(), block.end());
-    std::fill_n(&sums.values[first], blocks.size, std::abs(sum) / static_cast<double>(blocks.size));
+    // That sum may be of the scale from before its rounding, which is far off if it underflows.
+    const double underflow = 127 * kF16Underflow + kF16Underflow / static_cast<double>(blocks.size);
+    std::fill_n(&sums.values[first], blocks.size,
+                std::abs(sum) / static_cast<double>(blocks.size) +
+                    (step_of(std::span(x.values).subspan(first, blocks.size)) < 0x1p-14
+                         ? underflow / (2 * kF16Unit)
+                         : 0));
   }
   return widened(truth, matmul.of(magnitudes(shared), sums, {}), 2 * kF16Unit);
 }
@@ -355,7 +381,7 @@ PrecisionClasses row_classes(const Op& op, const Request& inputs) {
 /// a value's error is measured by its row's size too. Activations may come from a table in F16.
 PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
                                      const OutputFacts& facts) {
-  const auto within = [op, inputs, facts](double share) {
+  const auto within = [op, inputs, facts](double share, double underflow = 0x1p-126) {
     Truth truth = evaluate(op, {inputs.inputs, {}, inputs.pool});
     const Array& y = truth.result;
     for (int64_t row = 0; row < y.rows(); ++row) {
@@ -367,14 +393,14 @@ PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
         // A rotation mixes two values, and its angle's error follows the larger.
         double size = is_one_of<Rope, RopeBack>(op) ? largest : std::abs(values[i]) + mean_size;
         size = is_one_of<RopeTable>(op) ? std::get<RopeTable>(op).magnitude : size;
-        truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + 0x1p-126;
+        truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + underflow;
       }
     }
     return truth;
   };
   PrecisionClasses classes{
       {{Precision::kF32, [within] { return within(kFunctionRoundings * kUnit); }},
-       {Precision::kF16, [within] { return within(2 * kF16Unit); }}},
+       {Precision::kF16, [within] { return within(2 * kF16Unit, 2 * kF16Underflow); }}},
       [within] { return within(16 * kBf16Unit); }};
   if (facts.stored == Precision::kBf16) {
     classes.known.push_back({Precision::kBf16, [within] { return within(3 * kBf16Unit); }});

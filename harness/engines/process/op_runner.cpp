@@ -143,6 +143,10 @@ OpResult run_in_process(const OpInstance& instance, int64_t batch, const Setup& 
       for (int64_t row = first_row; const JsonValue& kernel : answer["kernels"].list()) {
         result.kernels.add(std::exchange(row, row + group.batch), kernel.text());
       }
+      for (int64_t row = 0; row < group.rows; ++row) {
+        result.batch_sizes.push_back(
+            min64(group.batch, group.rows - row / group.batch * group.batch));
+      }
       result.exact = process.description().common.exact;
       result.limit =
           std::max(result.limit, std::optional(read_precision(answer.find("precision"))

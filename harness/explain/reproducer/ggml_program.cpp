@@ -58,7 +58,7 @@ std::vector<double> expected_row(const Symptom& symptom, const Both<Side>& sides
   const OpInstance part = instance.is_whole() ? instance : with_rows(instance, rows);
   std::optional<OpResult> result = result_unless_it_fails(instance, sides[symptom.side]);
   if (result && !instance.is_whole()) {
-    result->values = take_rows(result->values, rows);
+    result = result->of_rows(rows);
   }
   OracleSample sample(part, width, kEveryValue, {}, pool);
   const oracle::Truth& truth =

@@ -130,6 +130,7 @@ void fields(Visit& visit, Comparison& comparison) {
   visit.flatten("rows", comparison.effect);
   visit("layers", comparison.layers);
   visit("verdict", comparison.verdict);
+  visit("cosine", comparison.cosine);
 }
 
 template <typename Visit>

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "engine/base/strings.h"
 #include "harness/run/results/summary.h"
 #include "harness/support/text.h"
@@ -11,7 +13,7 @@ namespace {
 
 struct OpFindings {
   std::set<std::string> precisions;
-  std::set<int64_t> changes;
+  std::set<std::pair<int64_t, int64_t>> changes;  ///< Neighbouring batch sizes that differ.
   std::set<std::string> failed;
   bool drifts = false;
   bool follows_threads = false;
@@ -29,19 +31,20 @@ std::string type_in(const std::string& case_name) {
 void add_case(std::vector<const Family::Member*> members, OpFindings& findings) {
   std::ranges::stable_sort(
       members, {}, [](const Family::Member* member) { return member->result.setup.batch(); });
-  std::map<std::string, std::string> by_threads;  // The first row at the batch size before.
+  std::map<std::string, std::pair<int64_t, std::string>> before;  // By the number of threads.
   std::map<int64_t, std::string> by_batch;
   for (const Family::Member* member : members) {
     const auto& [result, measured] = *member;
     const std::string row = measured.first_row.value_or("");
-    if (const std::string before = std::exchange(by_threads[result.setup.get("threads")], row);
-        !before.empty() && before != row) {
-      findings.changes.insert(result.setup.batch());
+    const int64_t batch = result.setup.batch();
+    const auto [smaller, its_row] =
+        std::exchange(before[result.setup.get("threads")], {batch, row});
+    if (smaller > 0 && its_row != row) {
+      findings.changes.emplace(smaller, batch);
     }
     findings.follows_threads =
         findings.follows_threads ||
-        by_batch.try_emplace(result.setup.batch(), measured.digest).first->second !=
-            measured.digest;
+        by_batch.try_emplace(batch, measured.digest).first->second != measured.digest;
     findings.drifts = findings.drifts || measured.drift.difference.differing > 0;
     if (const std::optional<std::string> precision =
             measured.bound.value_or(BoundScore{}).precision) {
@@ -51,15 +54,26 @@ void add_case(std::vector<const Family::Member*> members, OpFindings& findings) 
 }
 
 std::string changes_text(const OpFindings& findings) {
-  std::vector<std::string> parts =
-      ranges_of(std::vector(findings.changes.begin(), findings.changes.end()));
+  std::vector<int64_t> exact;
+  std::vector<std::string> parts;
+  for (const std::pair<int64_t, int64_t>& change : findings.changes) {
+    const bool has_narrower = std::ranges::any_of(findings.changes, [&](const auto& other) {
+      return other != change && other.first >= change.first && other.second <= change.second;
+    });
+    if (change.second == change.first + 1) {
+      exact.push_back(change.second);
+    } else if (!has_narrower) {
+      parts.push_back(fmt::format("between {} and {}", change.first, change.second));
+    }
+  }
+  std::ranges::copy(ranges_of(exact), std::inserter(parts, parts.begin()));
   if (findings.follows_threads) {
     parts.emplace_back("with threads");
   }
-  return !parts.empty() ? join(parts) : (findings.drifts ? "with a row's place" : "never");
+  return !parts.empty() ? join(parts) : (findings.drifts ? "in some rows" : "never");
 }
 
-/// Of the cases with the most batch sizes, since only they show where between two the bits change.
+/// By op and type.
 std::map<std::pair<std::string, std::string>, OpFindings> findings_of(const Report& report,
                                                                       const Family& family) {
   std::map<std::pair<std::string, std::string>,
@@ -72,13 +86,8 @@ std::map<std::pair<std::string, std::string>, OpFindings> findings_of(const Repo
   }
   std::map<std::pair<std::string, std::string>, OpFindings> all;
   for (const auto& [key, by_case] : cases) {
-    const size_t most = std::ranges::max_element(by_case, {}, [](const auto& one) {
-                          return one.second.size();
-                        })->second.size();
     for (const auto& [name, members] : by_case) {
-      const std::set<int64_t> before = all[key].changes;
       add_case(members, all[key]);
-      all[key].changes = members.size() < most ? before : all[key].changes;
     }
   }
   for (const Result& result : report.results) {

@@ -74,6 +74,7 @@ struct Comparison {
   std::optional<ModelEffect> effect;
   std::optional<std::vector<Difference>> layers;  ///< Of gradients, which have no effect on logits.
   std::optional<Verdict> verdict;                 ///< Of a model's logits against another setup's.
+  std::optional<double> cosine;                   ///< Of embeddings, the lowest of any input's.
 };
 
 struct Check {

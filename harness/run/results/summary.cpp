@@ -125,8 +125,7 @@ void add_measurements(const Report& report, const Family& family, FamilyOverview
       drifting.insert(result.case_name);
     }
     const Levels levels = levels_of(measured);
-    raise(measured.drift.effect || measured.gradients ? overview.model_drift : overview.op_drift,
-          levels.at("drift"));
+    raise(measured.input ? overview.model_drift : overview.op_drift, levels.at("drift"));
     if (levels.contains("kl")) {
       raise(overview.kl, levels.at("kl"));
     }
@@ -165,13 +164,29 @@ std::string label(const Family& family, const Setup& setup) {
   return text;
 }
 
-std::vector<std::string> with_comparison_header(std::vector<std::string> cells) {
+bool has_embeddings(const Family& family) {
+  return family.members.front().measured.drift.cosine.has_value();
+}
+
+std::vector<std::string> with_comparison_header(std::vector<std::string> cells,
+                                                const Family& family) {
+  if (has_embeddings(family)) {
+    cells.insert(cells.end(), {"max difference", "relative", "lowest cosine", "verdict"});
+    return cells;
+  }
   cells.insert(cells.end(), {"max logit diff", "mean KL", "flips", "change in loss", "verdict"});
   return cells;
 }
 
 std::vector<std::string> with_comparison(std::vector<std::string> cells,
                                          const Comparison& comparison) {
+  const std::string verdict(comparison.verdict ? name_of(*comparison.verdict) : "");
+  if (comparison.cosine) {
+    cells.insert(cells.end(), {small_number(comparison.difference.max_absolute),
+                               small_number(comparison.difference.relative),
+                               fmt::format("{:.8f}", *comparison.cosine), verdict});
+    return cells;
+  }
   const ModelEffect effect = comparison.effect.value_or(ModelEffect{});
   const LossChange change = effect.loss_change.value_or(LossChange{});
   const bool identical = comparison.difference.differing == 0;
@@ -180,7 +195,7 @@ std::vector<std::string> with_comparison(std::vector<std::string> cells,
       {small_number(comparison.difference.max_absolute), small_number(effect.kl_mean),
        with_commas(effect.flips),
        identical ? "0" : fmt::format("{:+.2e} +/- {:.1e}", change.mean, change.standard_error),
-       comparison.verdict ? std::string(name_of(*comparison.verdict)) : ""});
+       verdict});
   return cells;
 }
 
@@ -243,13 +258,18 @@ std::string evidence_of(const Family& family, bool every_node) {
 }
 
 void add_family(const Report& report, const Family& family, Page& page) {
-  Table drift{with_comparison_header({"batch", "digest", "perplexity"})};
+  // An embedding model has no perplexity.
+  const auto fitted = [&](std::vector<std::string> cells) {
+    cells.resize(cells.size() - (has_embeddings(family) ? 1 : 0));
+    return cells;
+  };
+  Table drift{with_comparison_header(fitted({"batch", "digest", "perplexity"}), family)};
   Table chunks{{"chunk"}};
   for (const auto& [result, measured] : family.members) {
     const PerplexityFigures perplexity = measured.perplexity.value_or(PerplexityFigures{});
     const std::string name = label(family, result.setup);
     drift.rows.push_back(with_comparison(
-        {name, short_digest(measured.digest), fmt::format("{:.6f}", perplexity.value)},
+        fitted({name, short_digest(measured.digest), fmt::format("{:.6f}", perplexity.value)}),
         measured.drift));
     chunks.header.push_back("b=" + name);
     for (size_t chunk = 0; chunk < perplexity.chunks.size(); ++chunk) {
@@ -260,8 +280,10 @@ void add_family(const Report& report, const Family& family, Page& page) {
     }
   }
   page.heading(describe(report, family));
-  page.paragraph("Running perplexity after each chunk:");
-  page.table(chunks);
+  if (!has_embeddings(family)) {
+    page.paragraph("Running perplexity after each chunk:");
+    page.table(chunks);
+  }
   page.paragraph(fmt::format("Drift against {}:", family.members.front().measured.drift.against));
   page.table(drift);
   const JsonValue entry = JsonValue::parse(report.cases.front().entry, "the sweep's case");
@@ -272,7 +294,7 @@ void add_family(const Report& report, const Family& family, Page& page) {
 void add_across_families(const std::vector<Family>& families,
                          std::optional<Comparison> Measurements::*figure, std::string_view title,
                          Page& page) {
-  Table table{with_comparison_header({"family"}), {}, 1};
+  Table table{with_comparison_header({"family"}, families.front()), {}, 1};
   std::string against;
   for (const Family& family : families) {
     if (const std::optional<Comparison>& comparison = family.members.front().measured.*figure) {
@@ -380,9 +402,11 @@ void add_sweep_tables(const Report& report, Page& page) {
   const ModelInput input = first.input.value_or(ModelInput{});
   const PerplexityFigures perplexity = first.perplexity.value_or(PerplexityFigures{});
   page.paragraph(
-      fmt::format("{}, {} weights, {} cache; chunks: {}, tokens: {}, predictions scored: {}",
-                  input.model, input.type, input.kv_type, perplexity.chunks.size(),
-                  with_commas(input.tokens), with_commas(perplexity.predictions)));
+      has_embeddings(families.front())
+          ? fmt::format("{}; tokens: {}", input.model, with_commas(input.tokens))
+          : fmt::format("{}, {} weights, {} cache; chunks: {}, tokens: {}, predictions scored: {}",
+                        input.model, input.type, input.kv_type, perplexity.chunks.size(),
+                        with_commas(input.tokens), with_commas(perplexity.predictions)));
   for (const Family& family : families) {
     add_family(report, family, page);
   }
@@ -394,9 +418,12 @@ void add_sweep_tables(const Report& report, Page& page) {
         "That makes most of a gap between them, which is not the library's drift.");
   }
   add_across_families(families, &Measurements::accuracy, "Accuracy", page);
-  page.paragraph(
-      "The change in loss is the mean paired change in negative log-likelihood, with its standard\n"
-      "error.");
+  if (!has_embeddings(families.front())) {
+    page.paragraph(
+        "The change in loss is the mean paired change in negative log-likelihood, with its "
+        "standard\n"
+        "error.");
+  }
 }
 
 }  // namespace lockstep
