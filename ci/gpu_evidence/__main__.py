@@ -6,7 +6,7 @@ import importlib
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpu_evidence import explanations, models, placement, record, sanitizers, suites
@@ -28,6 +28,7 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "real-goldens": suites.real_goldens,
     "ptx": suites.ptx,
     "cublas": suites.cublas,
+    "short-sanitizers": sanitizers.few,
     "sanitizers": sanitizers.ops,
     "sanitized-models": sanitizers.models,
     "huge": suites.huge,
@@ -46,6 +47,8 @@ STEPS: dict[str, Callable[[Program], Json]] = {
     "switches": placement.switches,
     "dequant-cache": placement.dequant_cache,
 }
+# These take a few minutes together, so they can be run after every change to the engine.
+CORE = ("goldens", "short-sanitizers", "speed")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="STEP",
         help=f"some of: {', '.join(STEPS)}",
     )
+    add("--core", dest="only", action="store_const", const=CORE, help=f"only {', '.join(CORE)}")
     add("--model", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct", help="the real model")
     add("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"), help="its text")
     add("--quantised", type=Path, help="a Q4_K_M file (default: llama-quantize makes one)")
@@ -72,9 +76,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def check() -> int:
+def check(names: Sequence[str]) -> int:
     sources, steps = record.sources_hash(), record.read()
-    states = {name: record.state_of(steps.get(name), sources) for name in STEPS}
+    states = {name: record.state_of(steps.get(name), sources) for name in names}
     for name, state in states.items():
         entry = steps.get(name)
         print(
@@ -105,7 +109,7 @@ def run_step(name: str, program: Program, gpu: Json) -> bool:
 def main() -> int:
     arguments = parse_arguments()
     if arguments.check:
-        return check()
+        return check(arguments.only)
     program = Program(
         arguments.out,
         arguments.model,

@@ -90,7 +90,7 @@ def mixed_types(program: Program) -> Json:
 def speed(program: Program) -> Json:
     """Tokens a second at 7B's shape. The floors are for Q4_0 on an H100 or H200."""
     facts: Json = {}
-    for weights in ("q4_0", "q8_0", "q4_k", "q6_k"):
+    for weights in ("q4_0", "q8_0", "q4_k", "q6_k", "q16", "bf16"):
         words = ["bench", "-m", "synth:7b", "--type", weights, "--backend", "cuda", "-r", "5"]
         figures = program.ask(f"bench-{weights}", words)
         facts[weights] = {key: round(figures[key]) for key in FLOORS}

@@ -13,6 +13,7 @@ TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 # Only products and attention choose a kernel by the count of tokens. Of 131, these leave over 15,
 # 3 and 1, so each of their kernels runs.
 BATCHES = ("58", "64", "130")
+FRESH = ("--reuse", "off")
 
 
 def _clean(program: Program, tool: str, name: str, words: list[str]) -> Json:
@@ -49,6 +50,21 @@ def ops(program: Program) -> Json:
     return {"clean_results": _with_each_tool(count_clean)}
 
 
+def few(program: Program) -> Json:
+    """Nor in one tiny model for each kind of product, in batches that reach each of its kernels."""
+    tokens = ",".join(map(str, range(131)))
+    subjects = (("synth:tiny-qwen3moe", "q4_k"), ("synth:tiny-qwen3", "q16"), ("synth:tiny", "f16"))
+
+    def count_clean(tool: str) -> int:
+        runs = list(itertools.product(subjects, BATCHES[::2]))
+        for (model, weights), batch in runs:
+            words = ["logits", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
+            _clean(program, tool, f"few-{weights}-{batch}", [*words, "--backend", "cuda", *FRESH])
+        return len(runs)
+
+    return {"clean_runs": _with_each_tool(count_clean)}
+
+
 def models(program: Program) -> Json:
     """Nor in models. Op cases poison their memory, which initcheck takes for a write; here nothing
     is poisoned or reused, so it would see a read of a dead cache cell or of unwritten scratch."""
@@ -69,13 +85,13 @@ def models(program: Program) -> Json:
             # A trace runs the kernels that compute digests too.
             trace = program.out / f"{tool}.safetensors"
             words = ["trace", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
-            words += ["--backend", backend, "--reuse", "off", "-o", str(trace)]
+            words += ["--backend", backend, *FRESH, "-o", str(trace)]
             # One run is split by rows, for the copies of parts.
             if batch == BATCHES[-1] and weights == "f16":
                 words += ["--devices", "cuda:0/cuda:0", "--split-mode", "row"]
             _clean(program, tool, f"{backend}-{weights}-{batch}", words)
         words = ["gradients", "-m", "synth:tiny", "--type", "f32", "--tokens", tokens]
-        _clean(program, tool, "gradients", [*words, "--backend", "cuda", "--reuse", "off"])
+        _clean(program, tool, "gradients", [*words, "--backend", "cuda", *FRESH])
         return len(runs) + 1
 
     return {"clean_runs": _with_each_tool(count_clean)}

@@ -31,8 +31,13 @@ def all_matched(*reports: Json) -> Json:
 
 def _cases_for(kernel: str) -> list[str]:
     """A few cases that a product or attention kernel accepts."""
+    if kernel.startswith("cuda.expert_matmul"):
+        return ["ops", "--filter", "expert_matmul/*/width=512/tokens=35", "--threads", "2"]
+    if "_sliced_" in kernel:
+        return ["ops", "--filter", "matmul/q16/width=576", "--threads", "2"]
     if typed := re.fullmatch(r"cuda\.matmul_(i?q\d_[a-z0-9]+)_.*", kernel):
-        return ["ops", "--filter", f"matmul/{typed[1]}/*extremes", "--threads", "2"]
+        filters = [f"matmul/{typed[1]}/*extremes", f"matmul/{typed[1]}/rows=96/width=768"]
+        return ["ops", "--filter", filters[0], "--filter", filters[1], "--threads", "2"]
     return ["quick", *PRODUCTS]
 
 
@@ -53,7 +58,9 @@ def goldens(program: Program) -> Json:
 
     def force(kernel: str) -> Json:
         words = [*_cases_for(kernel), "--batch", "1,all", *on_gpu, "--kernel", kernel]
-        return program.run_cases(kernel, words)
+        report = program.run_cases(kernel, words)
+        expect(report["kernels"].get(kernel, 0) > 0, f"{kernel} was forced, and did not run")
+        return report
 
     # A fused kernel serves models only.
     rivals = [name for name in kernels if "+" not in name and re.search("matmul|attention", name)]

@@ -207,6 +207,8 @@ TEST_F(Gguf, WritesEveryTypeInPiecesAtAnAlignmentThatOthersAccept) {
   for (const DTypeInfo& type : all_dtypes()) {
     model.tensors.emplace(type.name, patterned({type.dtype, {3, 377, 256}}));
   }
+  EXPECT_THROW(write_gguf(model, path), InputError);
+  model.tensors.erase("q16");  // GGUF has no number for it.
   for (const auto& [asked, written] : {std::pair(256, 256U), std::pair(24, 32U)}) {
     model.metadata.set("general.alignment", int64_t{asked});
     std::vector<int64_t> left;

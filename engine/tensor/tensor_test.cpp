@@ -66,7 +66,10 @@ TEST(Blocks, NeverDivideByZero) {
       continue;
     }
     for (const float value : {0.0F, 1e-8F, -1e-38F, 1e-44F}) {
-      EXPECT_THAT(through(type.dtype, std::vector<float>(type.block_size, value)), Each(0.0F))
+      // An F16 scale is zero down there. Q16's has the range of a float.
+      const float kept = type.dtype == DType::kQ16 && std::abs(value) > 1e-40F ? value : 0;
+      EXPECT_THAT(through(type.dtype, std::vector<float>(type.block_size, value)),
+                  Each(testing::FloatNear(kept, std::abs(kept) / 256)))
           << type.name << " " << value;
     }
     std::vector<float> spoilt(type.block_size, 1);

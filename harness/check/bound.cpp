@@ -35,8 +35,8 @@ std::string BoundScore::failure() const {
     return "";
   }
   if (!first) {
-    return fmt::format("{}the RMS error is {:.3g} times what float32 allows: a loss of precision",
-                       place, rms.value_or(0));
+    return fmt::format("{}the RMS error is {:.3g} times what {} allows: a loss of precision", place,
+                       rms.value_or(0), remark.empty() ? "float32" : "that");
   }
   return fmt::format(
       "{}value {} is {:.9g} and the oracle's is {:.9g}{}", place, first->index, first->value,

@@ -22,6 +22,8 @@ std::shared_ptr<const oracle::Array> decode(const Tensor& tensor) {
 
 /// A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
 constexpr double kLargestScore = 16;
+/// On random inputs, it scores under 1.
+constexpr double kLargestRandomScore = 2;
 
 /// What float32 may make of a RoPE's angles.
 double angle_error(const OpInstance& instance) {
@@ -94,11 +96,12 @@ class KernelValues {
   std::map<const oracle::PrecisionClass*, oracle::Truth> truths_;
 };
 
-/// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is taken only if it
-/// halves the error. The RMS score is needed because, on long rows, one class's worst-case bound
-/// also admits the rounding of the next. The inputs need not be random, so the score only tells
-/// classes apart.
-void fit_class(KernelValues& made, const Candidates& candidates, NodeCheck& check) {
+/// Prefers a class whose RMS score is at most 1. Otherwise a coarser class is
+/// taken only if it halves the error. The RMS score is needed because, on long rows, one class's
+/// worst-case bound also admits the rounding of the next. The inputs need not be random, so the
+/// score only tells classes apart.
+void fit_class(KernelValues& made, const Candidates& candidates, double largest_score,
+               NodeCheck& check) {
   const std::span<const float> values = made.values();
   std::pair<bool, double> best = {true, HUGE_VAL};
   double error = 0;
@@ -109,7 +112,7 @@ void fit_class(KernelValues& made, const Candidates& candidates, NodeCheck& chec
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
     const BoundScore found = candidate.by_rms_alone ? BoundScore{rms} : score(values, truth, false);
-    if (!found.holds() || !(rms <= kLargestScore) ||
+    if (!found.holds() || !(rms <= largest_score) ||
         (check.precision && !(std::pair(rms > 1, 2 * residue) < best))) {
       continue;
     }
@@ -127,13 +130,16 @@ NodeCheck check_kernel(OracleSample& sample, const OpResult& result, std::vector
   KernelValues made(sample, result.values, std::move(places));
   const Candidates candidates = candidates_for(sample, result.values, result.limit);
   NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
-  fit_class(made, candidates, check);
+  const bool is_random =
+      sample.instance().random_inputs && std::ssize(made.values()) >= kFewestForRms;
+  const double largest_score = is_random ? kLargestRandomScore : kLargestScore;
+  fit_class(made, candidates, largest_score, check);
   if (check.precision) {
     return check;
   }
   const oracle::PrecisionClass& nearest = made.nearest(candidates);
   check.score = score(made.values(), made.truth_of(nearest), false);
-  check.score.rms = rms_score(made.values(), made.truth_of(nearest)) / kLargestScore;
+  check.score.rms = rms_score(made.values(), made.truth_of(nearest)) / largest_score;
   check.score.remark =
       fmt::format("no precision fits, and the nearest is {}", name_of(nearest.precision));
   if (std::optional<Mismatch>& first = check.score.first; first && !std::isfinite(first->value)) {
@@ -174,7 +180,7 @@ NodeCheck check_undeclared(OracleSample& sample, const Tensor& output) {
   KernelValues made(sample, output);
   const std::span<const float> values = made.values();
   NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
-  fit_class(made, candidates_for(sample, output, std::nullopt), check);
+  fit_class(made, candidates_for(sample, output, std::nullopt), kLargestScore, check);
   if (!check.precision) {
     check.score =
         score(values, sample.classes(oracle::storage_of(output.values<float>())).envelope(), false);
@@ -480,12 +486,23 @@ NodeCheck check_result(OracleSample& sample, const OpResult& result) {
   return check;
 }
 
-const oracle::Truth& nearest_truth(OracleSample& sample, const OpResult& result) {
+oracle::Truth truth_to_reproduce(OracleSample& sample, const OpResult& wrong) {
   if (!oracle::has_precision_classes(sample.instance().op)) {
     return sample.truth(Downcast::kNone);
   }
-  return sample.truth_of(KernelValues(sample, result.values)
-                             .nearest(candidates_for(sample, result.values, result.limit)));
+  KernelValues made(sample, wrong.values);
+  const Candidates candidates = candidates_for(sample, wrong.values, wrong.limit);
+  oracle::Truth any = sample.truth_of(*candidates.front());
+  for (const oracle::PrecisionClass* known : candidates) {
+    constexpr double kRareError = 6;  // In RMS units.
+    const oracle::Truth& truth = sample.truth_of(*known);
+    for (size_t i = 0; i < any.bounds.size(); ++i) {
+      const double own = known->by_rms_alone ? kRareError * truth.rms_units[i] : truth.bounds[i];
+      any.bounds[i] =
+          std::fmax(any.bounds[i], std::abs(truth.result.values[i] - any.result.values[i]) + own);
+    }
+  }
+  return score(made.values(), any, false).holds() ? sample.truth_of(made.nearest(candidates)) : any;
 }
 
 NodeCheck Checker::check(OracleSample& sample, const OpResult& result, const Side& side,

@@ -112,8 +112,9 @@ NodeCheck check_values(OracleSample& sample, const Tensor& values,
                        std::optional<Downcast> declared);
 NodeCheck check_result(OracleSample& sample, const OpResult& result);
 
-/// Of the precision classes that have bounds and that a result may have, the one nearest to it.
-const oracle::Truth& nearest_truth(OracleSample& sample, const OpResult& result);
+/// Bounds that a wrong result breaks and a mended kernel keeps. They admit every precision class
+/// that it may have; or, if its error is smaller than that, the class that is nearest to it.
+oracle::Truth truth_to_reproduce(OracleSample& sample, const OpResult& wrong);
 
 class Checker {
  public:

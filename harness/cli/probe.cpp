@@ -156,7 +156,10 @@ std::vector<ProbedMatmul> wanted_matmuls(const Arguments& arguments) {
   std::vector<ProbedMatmul> matmuls =
       has_model ? matmuls_of(load_model(arguments)->model()) : std::vector<ProbedMatmul>{};
   const DType dtype = arguments.parsed("--type", parse_weight_type).value_or(DType::kF32);
-  const std::string usual = has_model ? "" : "576x576,192x576,576x1536,4096x4096";
+  const std::string usual = has_model ? ""
+                            : 576 % info(dtype).block_size == 0
+                                ? "576x576,192x576,576x1536,4096x4096"
+                                : "512x512,192x512,576x1536,4096x4096";
   if (const std::string shapes = arguments.text("--shape", usual); !shapes.empty() || !has_model) {
     for (const std::string& shape : split(shapes, ',')) {
       matmuls.push_back({with_context("--shape", [&] { return parse_shape(shape, dtype); })});

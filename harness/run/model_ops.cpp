@@ -47,12 +47,12 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
   side.engine->require(Capability::kOperands);
 
   ModelOps ops;
-  std::set<std::string> with_cases;
+  std::set<std::string> with_cases;  // Nodes.
   const auto visit = [&](const CapturedNode& node) {
     if (const std::optional<Json> entry = entry_of(node)) {
       const Case found =
           read_entry(JsonValue::parse(json_line(*entry), node.location.node), {}, {}).front();
-      with_cases.insert(node.location.op);
+      with_cases.insert(node.location.node);
       if (std::ranges::count(ops.cases, found.name, &Case::name) == 0) {
         ops.cases.push_back(found);
       }
@@ -61,12 +61,17 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
   const auto capture = [&](const RunStep& step) {
     return Capture{.rows = {std::ssize(step.tokens) - 1}, .visit = visit};
   };
-  for (const TracedNode& node :
-       record(workload, side,
-              {.watch = {.nodes = Watch::Nodes::kAll, .unfused = true}, .capture = capture})
-           .trace.nodes) {
-    if (!with_cases.contains(node.op) && !node.op.empty()) {
-      ops.left_out.insert(node.op);
+  const Trace trace =
+      record(workload, side,
+             {.watch = {.nodes = Watch::Nodes::kAll, .unfused = true}, .capture = capture})
+          .trace;
+  for (const TracedNode& node : trace.nodes) {
+    ops.left_out.insert(node.op);
+  }
+  ops.left_out.erase("");
+  for (const TracedNode& node : trace.nodes) {
+    if (with_cases.contains(node.name)) {
+      ops.left_out.erase(node.op);
     }
   }
   engines.stop();

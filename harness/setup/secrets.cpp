@@ -65,7 +65,7 @@ bool looks_secret(std::string_view variable, std::string_view value) {
 
 bool is_setting(std::string_view variable, const std::string& value) {
   static const std::regex kNumberOrSwitch(
-      R"([-+]?(\d{1,10}\.?\d{0,10}|\.\d{1,10})(e[-+]?\d{1,3})?|on|off|true|false|yes|no|auto|none|default|)");
+      R"([-+]?(\d{1,10}\.?\d{0,10}|\.\d{1,10})(e[-+]?\d{1,3})?|on|off|true|false|yes|no|auto|none|default|b?f(16|32)|i?q\d_(\d|k|nl|xs)|)");
   static const std::regex kTuning(
       "(GGML|OPENBLAS|GOTO|MKL|BLIS|OMP|GOMP|KMP|CUDA|CUBLAS|CUBLASLT|CUDNN|NVIDIA|NCCL|PYTORCH|"
       "TORCH|ATEN|ONEDNN|DNNL|XLA)_.*");

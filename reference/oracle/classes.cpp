@@ -111,6 +111,33 @@ Truth with_cancelling_bias(Truth truth, const MatmulRequest& matmul, const Array
   return truth;
 }
 
+/// Beside an F16 scale stands the sum of its block of `x`, in F16 too, which multiplies `shared`.
+Truth with_f16_block_sums(Truth truth, const MatmulRequest& matmul, const Array& shared,
+                          const Array& x) {
+  // The sum may be of the scale from before its rounding, which is far off if it underflows.
+  constexpr double kUnderflow = (127 * kBlockSize + 1) * kF16Underflow;
+  Array errors = x;  // Of each block's sum, shared among its values.
+  Array squares = x;
+  for (size_t first = 0; first < x.values.size(); first += kBlockSize) {
+    const auto block = std::span(x.values).subspan(first, kBlockSize);
+    const double step = step_of(std::span(matmul.x().values).subspan(first, kBlockSize));
+    const double error = 2 * kF16Unit * std::abs(std::reduce(block.begin(), block.end())) +
+                         (step > 0 && step < 0x1p-14 ? kUnderflow : 0);
+    std::fill_n(&errors.values[first], kBlockSize, error / kBlockSize);
+    std::fill_n(&squares.values[first], kBlockSize, error * error / kBlockSize);
+  }
+  Array sizes = magnitudes(shared);
+  const Truth worst = matmul.of(sizes, errors, {});
+  std::ranges::transform(sizes.values, sizes.values.begin(),
+                         [](double size) { return size * size; });
+  const Truth variances = matmul.of(sizes, squares, {});
+  for (size_t i = 0; i < truth.bounds.size(); ++i) {
+    truth.bounds[i] += worst.result.values[i];
+    truth.rms_units[i] += std::sqrt(variances.result.values[i]) / 2;
+  }
+  return truth;
+}
+
 Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
   const Array& weight = matmul.weight();
   const Array& x = matmul.x();
@@ -131,21 +158,7 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
                            truth.result.values.begin(), std::plus{});
     truth = widened(truth, matmul.of(magnitudes(shared), doubts, {}), 1);
   }
-  // Beside such a scale stands the block's sum, in F16 too.
-  Array sums = x;
-  for (size_t first = 0; first < x.values.size(); first += blocks.size) {
-    const auto block =
-        std::span(blocks.unrounded_sums ? x.values : rounded.values).subspan(first, blocks.size);
-    const double sum = std::reduce(block.begin(), block.end());
-    // That sum may be of the scale from before its rounding, which is far off if it underflows.
-    const double underflow = 127 * kF16Underflow + kF16Underflow / static_cast<double>(blocks.size);
-    std::fill_n(&sums.values[first], blocks.size,
-                std::abs(sum) / static_cast<double>(blocks.size) +
-                    (step_of(std::span(x.values).subspan(first, blocks.size)) < 0x1p-14
-                         ? underflow / (2 * kF16Unit)
-                         : 0));
-  }
-  return widened(truth, matmul.of(magnitudes(shared), sums, {}), 2 * kF16Unit);
+  return with_f16_block_sums(truth, matmul, shared, blocks.unrounded_sums ? x : rounded);
 }
 
 Array truncated(Array array) {

@@ -46,6 +46,7 @@ def results():
         for batch in range(1, 21)
     ]
     failure = {"status": "failed", "reason": AWKWARD, "replay": f"lockstep run --case {LONG}"}
+    failure["replay_words"] = failure["replay"].split()
     rows.append(op_result(AWKWARD, "blas", drift=None, explanation=EXPLANATION, **failure))
     rows += [model_result(LONG, "blas", batch, drift) for batch, drift in ((1, 0.0), (8, 1e-3))]
     return [*rows, op_result(), op_result(batch=2), skipped(family="cuda")]

@@ -51,7 +51,7 @@ class Runs:
 @dataclass(frozen=True)
 class Comparison:
     ours: Runs
-    theirs: list[Runs]  # With flash attention, and without.
+    theirs: list[Runs]  # With flash attention and without; for sequences, with each cache.
 
     def peer_speed(self, key: str) -> float:
         return max(runs.speed(key) for runs in self.theirs)
@@ -85,6 +85,8 @@ class Runner:
         peer: list[Word] = ["--engine", "llama.cpp", "--llama-build", self._adapter(workload.isa)]
         peer += ["--gpu-layers", "all" if self.gpu else "0", "--flash-attention"]
         sides = [[*shared, *side] for side in (ours, [*peer, "on"], [*peer, "off"])]
+        if "--sequences" in workload.flags:
+            sides += [[*side, "--engine.kv-unified", "on"] for side in sides[1:]]
         measure = gpu_memory.run_watched if workload.watched else run
         own, *theirs = self.interleaved(sides, 1 if workload.long else self.rounds, measure)
         return Comparison(own, theirs)

@@ -105,6 +105,7 @@ class Server {
 }  // namespace adapter
 
 int main() try {
+  std::ios::sync_with_stdio(false);
   adapter::Server server;
   for (std::string line; std::getline(std::cin, line);) {
     // Messages may quote bytes of a damaged file.

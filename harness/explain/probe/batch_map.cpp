@@ -74,12 +74,8 @@ class Prober {
     const std::vector rows = {place};
     const OpInstance row = with_rows(instance_, rows);
     OracleSample sample(row, row.width(), kEveryValue, {}, checker.pool(), &checker.weights());
-    const NodeCheck found = checker.check(sample,
-                                          {.values = take_rows(result.values, rows),
-                                           .downcast = result.downcast,
-                                           .stray_write = result.stray_write,
-                                           .limit = result.limit},
-                                          side, [&] { return instance_; });
+    const NodeCheck found =
+        checker.check(sample, result.of_rows(rows), side, [&] { return instance_; });
     if (found.failed()) {
       fault_ = fmt::format("at batch {}, {}", side.batch(), found.failure());
     }

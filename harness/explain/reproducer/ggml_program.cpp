@@ -43,7 +43,7 @@ std::optional<OpResult> result_unless_it_fails(const OpInstance& instance, const
   return std::nullopt;
 }
 
-/// A row's values and then their bounds: float64's in the nearest precision, or else side A's bits.
+/// A row's values and then their bounds: float64's, or else side A's bits.
 std::vector<double> expected_row(const Symptom& symptom, const Both<Side>& sides,
                                  ThreadPool& pool) {
   const auto& [node, element, instance] = symptom.suspect;
@@ -61,8 +61,8 @@ std::vector<double> expected_row(const Symptom& symptom, const Both<Side>& sides
     result = result->of_rows(rows);
   }
   OracleSample sample(part, width, kEveryValue, {}, pool);
-  const oracle::Truth& truth =
-      result ? nearest_truth(sample, *result) : sample.truth(Downcast::kNone);
+  const oracle::Truth truth =
+      result ? truth_to_reproduce(sample, *result) : sample.truth(Downcast::kNone);
   const int64_t first = instance.is_whole() ? element.row * width : 0;
   std::vector<double> expected(&truth.result.values[first], &truth.result.values[first] + width);
   expected.insert(expected.end(), &truth.bounds[first], &truth.bounds[first] + width);

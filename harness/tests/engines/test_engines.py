@@ -146,7 +146,7 @@ def test_an_axis_that_the_engine_lacks_is_noted():
         (("sweep", "-m", "alien.bin", "--engine", TOY, "--env.TOY_HAS", "cache"), "no tokenizer"),
         (("sweep", "-m", "alien.bin", "--setup", f"engine={TOY},backend=cpu"), "another engine"),
         (("sweep", "-m", "alien.bin", "--engine", TOY, "--engine.fualt", "nan"), "engine.fault"),
-        (("perplexity", "-m", "synth:tiny", "--engine", TOY), "works in sweep"),
+        (("gradients", "-m", "synth:tiny", "--engine", TOY), "engine"),
     ],
 )
 def test_bad_usage_is_refused(words, cause):

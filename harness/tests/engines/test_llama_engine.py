@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from gguf_files import rename_architecture
+from llama_adapter import ADAPTER, LLAMA, flags_of, needs_adapter, preloadable
 from program import (
     CHECK_FAILED,
     MACHINE_LACKS,
-    PROGRAM,
-    SUPPORT,
     complaint,
     distinct,
     lockstep,
@@ -23,28 +22,9 @@ from lockstep.trace import read_trace
 from outside.checkpoint import random_weights, write_checkpoint
 from outside.models import MODELS
 
-ADAPTER = PROGRAM.with_name("lockstep-llama.cpp")
-LLAMA = {"engine": "llama.cpp", "threads": 1}
 SCENARIO = {"model": "synth:tiny", "type": "q8_0", "prompt_tokens": 66, "new_tokens": 4}
 
-pytestmark = pytest.mark.skipif(not ADAPTER.exists(), reason="`lockstep adapter` has not been run")
-
-
-def preloadable(name, folder, llama_prefix):
-    library = folder / f"lib{name}.so"
-    flags = ["-shared", "-fPIC", f"-I{llama_prefix}/include"]
-    subprocess.run(["cc", *flags, SUPPORT / f"{name}.c", "-o", library], check=True)
-    return str(library)
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory, llama_prefix):
-    library = preloadable("llama_faults", tmp_path_factory.mktemp("faults"), llama_prefix)
-    return lambda fault: {"env.LD_PRELOAD": library, "env.FAULT": fault}
-
-
-def flags_of(axes):
-    return [word for axis, value in axes.items() for word in (f"--{axis}", value)]
+pytestmark = needs_adapter
 
 
 def explain(a, b, axes=None, model=("-m", "synth:tiny", "--type", "q8_0"), tokens=32, **options):
@@ -67,7 +47,9 @@ def test_its_ordinary_steps_are_classes_and_no_bugs(weights, narrowed):
     assert (found["first"]["node"], found["first"]["layer"]) == ("Qcur-0:MUL_MAT", 0)
     assert found["outside"]["first"] == {"a": narrowed, "b": "f32"}
     assert found["axes"][0]["boundary"] == [31, 32]
-    assert {source["role"] for source in found["sources"]} == {"Qcur", "Kcur", "Vcur"}
+    assert {source["role"] for source in found["sources"]} == {
+        *("Qcur", "Kcur", "Vcur", "attn_out", "ffn_gate", "ffn_up", "ffn_out", "result_output")
+    }
     assert found["nearer"] == "b"
     assert not found["a"]["tracing_changes_it"]
     assert {op for op, _ in classes(found, "a")} == {

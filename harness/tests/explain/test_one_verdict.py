@@ -26,6 +26,7 @@ FAULTS = {
 }
 FATAL = {
     "crash": ("crash", "crashed"),
+    "pipe": ("crash", "crashed"),
     "hang_at_7": ("hang", "hung"),
     "exits": ("crash", "ended"),
     "vanishes": ("crash", "ended"),
@@ -35,8 +36,9 @@ HARMLESS = [
     *("scores_drift", "values_drift", "one_ulp", "slow", "flush_to_zero", "chatty"),
 ]
 # Other tests plant these. One has an error near the RMS bound, so its verdict follows the width.
-# At batch 1 the other spoils only the first token's query, on which no result depends.
-BORDERLINE = ["noisy", "first_call"]
+# At batch 1 the second spoils only the first token's query, on which no result depends. The third
+# is `hang_at_7` at every size.
+BORDERLINE = ["noisy", "first_call", "hang"]
 
 
 def commands(library, behaviour):

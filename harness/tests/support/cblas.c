@@ -21,14 +21,17 @@
 //   first_call     the first product of a process is 1% too large
 //   flaky_from_33  from 33 rows, one call in two is in reverse
 //   saturating     clamps A to [-1, 1], so that only larger values show the fault
-//   tf32           rounds A to TF32 from 2 rows and 1,024 terms, where the worst-case bound allows
-//   it flaky          one call in twenty is 1% too large unwritten      leaves the last value of
-//   each product unwritten overrun        writes a zero after the last value of C clobbers changes
-//   the first value of A by one step, afterwards reads_c        multiplies C by a beta of zero
+//   tf32           rounds A to TF32 from 2 rows and 1,024 terms, inside the worst-case bound
+//   flaky          one call in twenty is 1% too large
+//   unwritten      leaves the last value of each product unwritten
+//   overrun        writes a zero after the last value of C
+//   clobbers       changes the first value of A by one step, afterwards
+//   reads_c        multiplies C by a beta of zero
 //   exits          ends the program with status 0
 //   vanishes       does that without running exit handlers
 //   chatty         prints a line on stdout for each product
-//   crash, pipe    dies, of SIGSEGV or SIGPIPE
+//   crash          dies of SIGSEGV
+//   pipe           dies of SIGPIPE
 //   slow           takes 20 ms over each product
 //   hang           never returns
 //   hang_at_7      never returns from a product of 7 rows

@@ -48,16 +48,57 @@ def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES
     return path
 
 
-def rename_architecture(source, target, architecture):
+def rename_architecture(source, target, architecture, other_values=None):
     reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(target, architecture)
     old = reader.fields["general.architecture"].contents()
     for name, field in reader.fields.items():
         if not name.startswith(("GGUF.", "general.")):
             key = name.replace(f"{old}.", f"{architecture}.")
-            writer.add_key_value(key, field.contents(), *field.types)
+            value = (other_values or {}).get(key, field.contents())
+            writer.add_key_value(key, value, *field.types)
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, np.array(tensor.data), raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def write_bert(path, pooling=gguf.PoolingType.MEAN):
+    """An embedding model of two layers, whose words are the numbers up to 99."""
+    width, hidden, positions = 64, 96, 128
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"▁{n}" for n in range(100))]
+    writer = gguf.GGUFWriter(path, "bert")
+    writer.add_context_length(positions)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(hidden)
+    writer.add_block_count(2)
+    writer.add_head_count(2)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(pooling)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(words)
+    writer.add_token_type_count(2)
+    for number, kind in enumerate(("pad", "unk", "bos", "sep", "mask")):
+        getattr(writer, f"add_{kind}_token_id")(number)
+
+    random = np.random.default_rng(0)
+
+    def add(name, *shape, mean=0.0):
+        writer.add_tensor(name, random.normal(mean, 0.15, shape).astype(np.float32))
+
+    for name, rows in (("token_embd", len(words)), ("token_types", 2), ("position_embd", positions)):
+        add(f"{name}.weight", rows, width)
+    shapes = {f"attn_{name}": (width, width) for name in ("q", "k", "v", "output")}
+    shapes |= {"ffn_up": (hidden, width), "ffn_down": (width, hidden)}
+    shapes |= {"attn_output_norm": (width,), "layer_output_norm": (width,)}
+    layers = {f"blk.{n}.{name}": shape for n in range(2) for name, shape in shapes.items()}
+    for name, shape in (layers | {"token_embd_norm": (width,)}).items():
+        add(f"{name}.weight", *shape, mean=float(len(shape) == 1))
+        add(f"{name}.bias", shape[0])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

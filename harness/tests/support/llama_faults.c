@@ -93,3 +93,22 @@ size_t llama_state_seq_set_data(void* context, const uint8_t* state, size_t size
   }
   return REAL(llama_state_seq_set_data)(context, state, size, sequence);
 }
+
+// Faults of a product at one number of tokens.
+void ggml_compute_forward_mul_mat(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_mul_mat)(params, output);
+  float* values = output->data;
+  const int64_t count = ggml_nelements(output);
+  if (planted("seven") && output->ne[1] == 7) {
+    values[count - 1] = values[0];
+  }
+  for (int64_t i = 0; planted("narrow") && output->ne[1] == 16 && i < count; ++i) {
+    values[i] = ggml_fp16_to_fp32(ggml_fp32_to_fp16(values[i]));
+  }
+  if (planted("overrun") && output->ne[1] == 3) {
+    values[count] = 0;
+  }
+  if (planted("abort") && output->ne[1] == 5) {
+    abort();
+  }
+}
