@@ -197,6 +197,9 @@ OpInstance joined(std::span<const OpInstance* const> parts) {
 std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const int64_t> rows) {
   const OpRecord& record = record_of(instance.op);
   std::vector<int64_t> defined(rows.begin(), rows.end());
+  std::erase_if(defined, [&](int64_t row) {
+    return record.visible_keys != nullptr && record.visible_keys(instance, row).second == 0;
+  });
   for (size_t index = 0; index < instance.operands.size(); ++index) {
     const Operand& operand = instance.operands[index];
     // A cache has NaN in its dead cells.
@@ -205,7 +208,11 @@ std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const in
       continue;
     }
     const auto is_defined = [&](std::span<const float> values) {
-      const auto finite = std::ranges::count_if(values, [](float x) { return std::isfinite(x); });
+      // Subnormal scores tie in a router that flushes them to zero.
+      const auto finite = std::ranges::count_if(values, [&](float x) {
+        return std::isfinite(x) &&
+               (record.route_row == nullptr || std::fpclassify(x) != FP_SUBNORMAL);
+      });
       return finite > 0 &&
              finite + (index == record.mask_operand ? std::ranges::count(values, -HUGE_VALF) : 0) ==
                  std::ssize(values);

@@ -111,31 +111,48 @@ Truth with_cancelling_bias(Truth truth, const MatmulRequest& matmul, const Array
   return truth;
 }
 
-/// Beside an F16 scale stands the sum of its block of `x`, in F16 too, which multiplies `shared`.
-Truth with_f16_block_sums(Truth truth, const MatmulRequest& matmul, const Array& shared,
-                          const Array& x) {
-  // The sum may be of the scale from before its rounding, which is far off if it underflows.
-  constexpr double kUnderflow = (127 * kBlockSize + 1) * kF16Underflow;
-  Array errors = x;  // Of each block's sum, shared among its values.
-  Array squares = x;
-  for (size_t first = 0; first < x.values.size(); first += kBlockSize) {
-    const auto block = std::span(x.values).subspan(first, kBlockSize);
-    const double step = step_of(std::span(matmul.x().values).subspan(first, kBlockSize));
-    const double error = 2 * kF16Unit * std::abs(std::reduce(block.begin(), block.end())) +
-                         (step > 0 && step < 0x1p-14 ? kUnderflow : 0);
-    std::fill_n(&errors.values[first], kBlockSize, error / kBlockSize);
-    std::fill_n(&squares.values[first], kBlockSize, error * error / kBlockSize);
-  }
-  Array sizes = magnitudes(shared);
-  const Truth worst = matmul.of(sizes, errors, {});
-  std::ranges::transform(sizes.values, sizes.values.begin(),
-                         [](double size) { return size * size; });
-  const Truth variances = matmul.of(sizes, squares, {});
+Array squared(Array array) {
+  std::ranges::transform(array.values, array.values.begin(),
+                         [](double value) { return value * value; });
+  return array;
+}
+
+/// For errors that are independent of each other, and each at most a term of these operands. Each
+/// is shared by a run of `length` terms.
+Truth with_errors(Truth truth, const MatmulRequest& matmul, const Array& weights, const Array& x,
+                  double length) {
+  const Truth worst = matmul.of(weights, x, {});
+  const Truth squares = matmul.of(squared(weights), squared(x), {});
   for (size_t i = 0; i < truth.bounds.size(); ++i) {
     truth.bounds[i] += worst.result.values[i];
-    truth.rms_units[i] += std::sqrt(variances.result.values[i]) / 2;
+    truth.rms_units[i] += std::sqrt(length * squares.result.values[i]) / 2;
   }
   return truth;
+}
+
+/// Beside an F16 scale stand the sums of its block of `x`, in F16 too, which multiply `shared`.
+Truth with_f16_block_sums(const Truth& truth, const MatmulRequest& matmul, const Array& shared,
+                          const Array& x) {
+  const size_t length = matmul.weight().type.dtype == DType::kQ2K ? kBlockSize / 2 : kBlockSize;
+  Array errors = x;  // Of each sum, shared among its values.
+  for (size_t first = 0; first < x.values.size(); first += length) {
+    const auto block = std::span(x.values).subspan(first, length);
+    const double step = step_of(std::span(matmul.x().values).subspan(first, length));
+    // The sum may be of the scale from before its rounding, which is far off if it underflows.
+    std::fill_n(&errors.values[first], length,
+                2 * kF16Unit * std::abs(std::reduce(block.begin(), block.end())) /
+                        static_cast<double>(length) +
+                    (step > 0 && step < 0x1p-14 ? 128 * kF16Underflow : 0));
+  }
+  return with_errors(truth, matmul, magnitudes(shared), errors, static_cast<double>(length));
+}
+
+/// Where weights have offsets, a kernel may multiply pairs of scales in F16.
+Truth with_f16_scale_products(const Truth& truth, const MatmulRequest& matmul, const Array& x) {
+  Array errors = magnitudes(x);
+  std::ranges::transform(errors.values, errors.values.begin(),
+                         [](double size) { return kF16Unit * size; });
+  return with_errors(truth, matmul, magnitudes(matmul.weight()), errors, 1);
 }
 
 Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
@@ -157,6 +174,9 @@ Truth int8_matmul(const MatmulRequest& matmul, Int8Blocks blocks) {
     std::ranges::transform(truth.result.values, matmul.of(shared, remainders, {}).result.values,
                            truth.result.values.begin(), std::plus{});
     truth = widened(truth, matmul.of(magnitudes(shared), doubts, {}), 1);
+  }
+  if (!weight.offsets.empty()) {
+    truth = with_f16_scale_products(truth, matmul, rounded);
   }
   return with_f16_block_sums(truth, matmul, shared, blocks.unrounded_sums ? x : rounded);
 }
@@ -220,6 +240,9 @@ PrecisionClasses matmul_classes(const MatmulRequest& matmul, bool f16_outputs) {
   add_float(Downcast::kNone);
   add_int8(Precision::kInt8, {32, true});
   add_int8(Precision::kInt8F32Scale, {32, false});
+  if (weight_type == DType::kQ2K) {
+    add_int8(Precision::kInt8Blocks64, {64, true});
+  }
   add_int8(Precision::kInt8Blocks256, {256, false});
   add_int8(Precision::kInt8Rows, {static_cast<size_t>(terms), false});
   if (!matmul.weight().offsets.empty() || !matmul.weight().minima.empty()) {

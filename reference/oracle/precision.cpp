@@ -9,7 +9,7 @@
 namespace lockstep::oracle {
 
 std::string_view name_of(Precision precision) {
-  constexpr std::array<std::string_view, 14> kNames = {"f32",
+  constexpr std::array<std::string_view, 15> kNames = {"f32",
                                                        "int16/256",
                                                        "f16 activations",
                                                        "tf32",
@@ -20,6 +20,7 @@ std::string_view name_of(Precision precision) {
                                                        "bf16",
                                                        "int8/32 with an f32 scale",
                                                        "int8/32",
+                                                       "int8/64",
                                                        "int8/256",
                                                        "int8/32 with unrounded sums",
                                                        "int8 by token"};

@@ -21,6 +21,7 @@ enum class Precision : uint8_t {
   kBf16,
   kInt8F32Scale,
   kInt8,  ///< Activations in blocks of 32, with an F16 scale.
+  kInt8Blocks64,
   kInt8Blocks256,
   /// As kInt8, but the weights' offsets meet the sum of a block as it was before rounding.
   kInt8UnroundedSums,

@@ -190,7 +190,11 @@ class OpRunner {
         memory.place(graph.inputs.at(index), view.offset);
       }
     }
-    if (graph.result->view_src == nullptr && !call.finish) {
+    // A backend may want room of its own behind a result, where the guards are.
+    const bool is_copied =
+        call.finish || ggml_backend_buffer_get_alloc_size(memory.buffer.get(), graph.result) >
+                           ggml_nbytes(graph.result);
+    if (graph.result->view_src == nullptr && !is_copied) {
       memory.place(graph.result, output.offset);
     }
     ggml_backend_t backend = backend_of(graph.target.device, threads);
@@ -208,12 +212,13 @@ class OpRunner {
         status != GGML_STATUS_SUCCESS) {
       throw std::runtime_error(ggml_status_to_string(status));
     }
-    if (call.finish) {
+    if (is_copied) {
       Bytes result(ggml_nbytes(graph.result));
       ggml_backend_tensor_get(graph.result, result.data(), 0, result.size());
-      const Floats values = call.finish(result);
-      ggml_backend_tensor_set(memory.all, values.data(), output.offset,
-                              std::span(values).size_bytes());
+      const Floats values = call.finish ? call.finish(result) : Floats{};
+      const std::span bytes =
+          call.finish ? std::as_bytes(std::span(values)) : std::as_bytes(std::span(result));
+      ggml_backend_tensor_set(memory.all, bytes.data(), output.offset, bytes.size());
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/strings.h"
+#include "harness/check/class_fit.h"
 #include "harness/explain/steps.h"
 #include "harness/ops/record.h"
 #include "harness/support/files.h"
