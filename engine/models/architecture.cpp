@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kArchitectures = {&kGpt2, &kLlama, &kQwen2, &kQwen3, &kQwen3Moe};
+constexpr std::array kArchitectures = {&kGemma3, &kGpt2, &kLlama, &kQwen2, &kQwen3, &kQwen3Moe};
 
 }  // namespace
 

@@ -38,6 +38,7 @@ std::string without_prefix(const std::string& name) {
 bool is_harmless_key(std::string_view key) {
   constexpr auto kWhole = std::to_array<std::string_view>({"add_cross_attention",
                                                            "architectures",
+                                                           "cache_implementation",
                                                            "decoder_sparse_step",
                                                            "dtype",
                                                            "gradient_checkpointing",
@@ -86,19 +87,7 @@ bool is_harmless_tensor(std::string_view name) {
 Checkpoint::Checkpoint(const std::filesystem::path& folder)
     : folder_(folder),
       config_(std::make_unique<nlohmann::json>(read_json(folder / "config.json"))) {
-  if (has_value("quantization_config")) {
-    refuse(
-        "{}: quantization_config: the weights are quantised with {}, which is not supported; use "
-        "the original model, or a GGUF file",
-        (folder / "config.json").string(),
-        printable(text("quantization_config/quant_method", "an unnamed method")));
-  }
-  expect("is_causal", {"true"});
-  for (const char* key : {"configuration_files", "per_layer_config"}) {
-    if (has_members(key)) {
-      refuse_value(key, "nothing (settings that override config.json's own are not supported)");
-    }
-  }
+  refuse_overrides();
   std::error_code ignored;
   if (exists(folder / "adapter_config.json", ignored)) {
     refuse(
@@ -119,6 +108,43 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 }
 
 Checkpoint::~Checkpoint() = default;
+
+void Checkpoint::refuse_overrides() const {
+  if (has_value("quantization_config")) {
+    refuse(
+        "{}: quantization_config: the weights are quantised with {}, which is not supported; use "
+        "the original model, or a GGUF file",
+        (folder_ / "config.json").string(),
+        printable(text("quantization_config/quant_method", "an unnamed method")));
+  }
+  expect("is_causal", {"true"});
+  for (const char* key : {"configuration_files", "per_layer_config"}) {
+    if (has_members(key)) {
+      refuse_value(key, "nothing (settings that override config.json's own are not supported)");
+    }
+  }
+}
+
+void Checkpoint::keep_text_model() {
+  if (find("text_config") == nullptr || !find("text_config")->is_object()) {
+    refuse_value("text_config", "an object");
+  }
+  nlohmann::json inner = *find("text_config");
+  if (has_value("tie_word_embeddings")) {
+    inner["tie_word_embeddings"] = *find("tie_word_embeddings");
+  }
+  *config_ = std::move(inner);
+  refuse_overrides();
+  constexpr std::string_view kPrefix = "language_model.";
+  TensorSources of_text;
+  for (auto& [name, tensor] : stored_) {
+    if (!name.starts_with("vision_tower.") && !name.starts_with("multi_modal_projector.")) {
+      of_text[name.starts_with(kPrefix) ? without_prefix(name.substr(kPrefix.size())) : name] =
+          std::move(tensor);
+    }
+  }
+  stored_ = std::move(of_text);
+}
 
 const nlohmann::json* Checkpoint::find_even_null(const std::string& key) const {
   asked_.insert(key);
@@ -206,6 +232,16 @@ void Checkpoint::expect_each(const std::string& key,
   }
 }
 
+std::vector<std::string> Checkpoint::texts(const std::string& key) const {
+  const nlohmann::json* list = find(key);
+  if (list != nullptr &&
+      !(list->is_array() &&
+        std::all_of(list->begin(), list->end(), std::mem_fn(&nlohmann::json::is_string)))) {
+    refuse_value(key, "a list of strings");
+  }
+  return list != nullptr ? list->get<std::vector<std::string>>() : std::vector<std::string>{};
+}
+
 bool Checkpoint::lists(const std::string& key, const std::string& item) const {
   const nlohmann::json* list = find(key);
   return list != nullptr && std::count(list->begin(), list->end(), nlohmann::json::parse(item)) > 0;
@@ -261,10 +297,10 @@ std::vector<std::string> Checkpoint::warnings() const {
   std::vector<std::string> unused;
   for (const auto& [key, value] : config_->items()) {
     if (value.is_object() && key.starts_with("rope_")) {
-      for (const auto& [member, setting] : value.items()) {
-        if (!setting.is_null() && setting != "default" &&
-            !asked_.contains(fmt::format("{}/{}", key, member))) {
-          unused.push_back(printable(fmt::format("{}/{}", key, member)));
+      const nlohmann::json settings = value.flatten();
+      for (const auto& [path, setting] : settings.items()) {
+        if (!setting.is_null() && setting != "default" && !asked_.contains(key + path)) {
+          unused.push_back(printable(key + path));
         }
       }
     } else if (!value.is_null() && !asked_.contains(key) && !is_harmless_key(key)) {

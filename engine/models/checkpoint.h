@@ -23,6 +23,10 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder);
   ~Checkpoint();
 
+  /// Of a multimodal model: from now on the keys are those of `text_config`, and the tensors those
+  /// of its language model.
+  void keep_text_model();
+
   // Values of config.json. A key may be a path, "a/b"; null counts as absent.
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
@@ -40,6 +44,8 @@ class Checkpoint {
   void expect(const std::string& key, const std::vector<std::string>& supported) const;
   /// The same for each item of a list.
   void expect_each(const std::string& key, const std::vector<std::string>& supported) const;
+  /// A list of strings. Empty if it is absent.
+  std::vector<std::string> texts(const std::string& key) const;
   /// Whether a list has this item, which is given as JSON.
   bool lists(const std::string& key, const std::string& item) const;
   [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
@@ -74,6 +80,8 @@ class Checkpoint {
   std::vector<std::string> warnings() const;
 
  private:
+  /// Settings that change any architecture.
+  void refuse_overrides() const;
   const nlohmann::json* find_even_null(const std::string& key) const;
   const nlohmann::json* find(const std::string& key) const;
 

@@ -24,9 +24,8 @@ struct NeutralKey {
   float unset = 0;  ///< What writers give for a setting that the model does not have.
 };
 
-constexpr std::array<NeutralKey, 17> kNeutralKeys = {{{"attention.clamp_kqv"},
+constexpr std::array<NeutralKey, 16> kNeutralKeys = {{{"attention.clamp_kqv"},
                                                       {"attention.max_alibi_bias"},
-                                                      {"attention.scale"},
                                                       {"attn_logit_softcapping"},
                                                       {"embedding_scale", 1},
                                                       {"expert_gating_func", 1},
@@ -176,6 +175,26 @@ void read_experts(const Metadata& metadata, const Keys& keys, ModelConfig& confi
   config.normalise_routes = metadata.flag(keys("expert_weights_norm")).value_or(true);
 }
 
+void read_layer_kinds(const Keys& keys, const Architecture& architecture, ModelConfig& config) {
+  constexpr float kUsualBase = 10000;
+  if (keys.is_set("attention.scale")) {
+    if (architecture.global_period == 0) {
+      refuse("{} is {}, and only 0 is supported", keys("attention.scale"),
+             keys.real("attention.scale", 0));
+    }
+    config.attention_scale = keys.positive("attention.scale", 1);
+  }
+  if (architecture.global_period > 0) {
+    const int64_t period =
+        keys.size("attention.sliding_window_pattern", architecture.global_period);
+    const float base = keys.positive("rope.freq_base_swa", kUsualBase);
+    if (config.window > 0) {
+      config.global_period = period;
+      config.local_rope_base = base;
+    }
+  }
+}
+
 int64_t embedding_rows(const ModelSource& source) {
   const auto embedding = source.tensors.find("token_embd.weight");
   if (embedding == source.tensors.end()) {
@@ -221,6 +240,7 @@ ModelConfig read_config(const ModelSource& source) {
   if (keys.is_set("attention.sliding_window")) {
     config.window = keys.size("attention.sliding_window");
   }
+  read_layer_kinds(keys, architecture, config);
   if (config.rotary_dim % 2 != 0) {
     refuse("{} must be even, but is {}", keys("rope.dimension_count"), config.rotary_dim);
   }
@@ -259,6 +279,13 @@ void write_config(const ModelConfig& config, Metadata& metadata) {
   }
   if (config.window > 0) {
     set_size("attention.sliding_window", config.window);
+  }
+  if (config.global_period > 0) {
+    set_size("attention.sliding_window_pattern", config.global_period);
+    metadata.set(keys("rope.freq_base_swa"), config.local_rope_base);
+  }
+  if (config.attention_scale > 0) {
+    metadata.set(keys("attention.scale"), config.attention_scale);
   }
   if (config.experts > 0) {
     set_size("expert_count", config.experts);

@@ -27,6 +27,12 @@ struct ModelConfig {
   RopeScaling rope_scaling;
   int64_t window = 0;  ///< The keys that a token sees; zero for all.
 
+  /// If it is not zero, the last of each so many layers is global: it has no window. The others
+  /// have RoPE with `local_rope_base`, and no scaling.
+  int64_t global_period = 0;
+  float local_rope_base = 0;
+  float attention_scale = 0;  ///< Zero for the architecture's own.
+
   int64_t experts = 0;  ///< Zero: no layer is a mixture.
   int64_t chosen_experts = 0;
   int64_t expert_intermediate_size = 0;  ///< Of an expert's feed-forward network.
@@ -52,6 +58,9 @@ struct ModelConfig {
     list.required("chosen_experts", &ModelConfig::chosen_experts);
     list.required("expert_intermediate_size", &ModelConfig::expert_intermediate_size);
     list.required("normalise_routes", &ModelConfig::normalise_routes);
+    list.optional("global_period", &ModelConfig::global_period);
+    list.optional("local_rope_base", &ModelConfig::local_rope_base);
+    list.optional("attention_scale", &ModelConfig::attention_scale);
   }
 };
 

@@ -54,7 +54,18 @@ ModelConfig with_experts(ModelConfig config, int64_t experts, int64_t chosen, in
   return config;
 }
 
+ModelConfig with_local_layers(ModelConfig config, int64_t window, int64_t global_period) {
+  config.epsilon = 1e-6F;
+  config.rope_base = 1e6F;
+  config.window = window;
+  config.global_period = global_period;
+  config.local_rope_base = 10000;
+  return config;
+}
+
 std::vector<Recipe> tiny_recipes() {
+  ModelConfig gemma3 = with_local_layers(tiny("gemma3", 3), 70, 2);
+  gemma3.rope_scaling = {RopeScaling::Kind::kLinear, 8};
   const ModelConfig gpt2{.architecture = "gpt2",
                          .layers = 2,
                          .hidden_size = 96,
@@ -74,6 +85,7 @@ std::vector<Recipe> tiny_recipes() {
   const std::vector<std::string_view> qwen2_biases = {"attn_q.bias", "attn_k.bias", "attn_v.bias"};
   return {
       {"tiny", tiny("llama", 3), {"output.weight"}},
+      {"tiny-gemma3", gemma3},
       {"tiny-gpt2", gpt2, {".bias"}},
       {"tiny-llama3", tiny("llama", 2), {"rope_freqs.weight"}},
       {"tiny-mistral", mistral, {"output.weight"}},
@@ -86,7 +98,8 @@ std::vector<Recipe> tiny_recipes() {
   };
 }
 
-/// The others have the shapes of SmolLM2-135M, Llama 3.2 1B, Llama 2 7B and Qwen3-30B-A3B.
+/// The others have the shapes of SmolLM2-135M, Llama 3.2 1B, Gemma 3 1B, Llama 2 7B and
+/// Qwen3-30B-A3B.
 std::vector<Recipe> recipes() {
   const ModelConfig small{.architecture = "llama",
                           .layers = 30,
@@ -110,6 +123,16 @@ std::vector<Recipe> recipes() {
                            .context = 131072,
                            .rotary_dim = 64,
                            .rope_base = 500000};
+  const ModelConfig gemma3{.architecture = "gemma3",
+                           .layers = 26,
+                           .hidden_size = 1152,
+                           .intermediate_size = 6912,
+                           .heads = 4,
+                           .kv_heads = 1,
+                           .head_dim = 256,
+                           .vocabulary = 262144,
+                           .context = 32768,
+                           .rotary_dim = 256};
   const ModelConfig large{.architecture = "llama",
                           .layers = 32,
                           .hidden_size = 4096,
@@ -134,6 +157,7 @@ std::vector<Recipe> recipes() {
   std::vector<Recipe> all = tiny_recipes();
   all.push_back({"135m", small});
   all.push_back({"1b", medium});
+  all.push_back({"gemma3-1b", with_local_layers(gemma3, 512, 6)});
   all.push_back({"7b", large, {"output.weight"}});
   all.push_back({"30b-a3b", with_experts(sparse, 128, 8, 768), {"output.weight"}});
   return all;

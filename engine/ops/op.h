@@ -30,6 +30,7 @@
 #include "engine/ops/rope_back.h"
 #include "engine/ops/rope_table.h"
 #include "engine/ops/route.h"
+#include "engine/ops/scale.h"
 #include "engine/ops/silu.h"
 #include "engine/ops/silu_back.h"
 #include "engine/ops/softmax.h"
@@ -40,7 +41,7 @@ namespace lockstep {
 using Op = std::variant<Add, Attention, BroadcastBack, CacheRead, CacheWrite, CrossEntropy,
                         CrossEntropyBack, ExpertMatmul, ExpertSum, Gelu, GetRows, GetRowsBack,
                         LayerNorm, Matmul, Mul, OutProd, RmsNorm, RmsNormBack, Rope, RopeBack,
-                        RopeTable, Route, Silu, SiluBack, Softmax, SoftmaxBack>;
+                        RopeTable, Route, Scale, Silu, SiluBack, Softmax, SoftmaxBack>;
 
 inline constexpr size_t kMaxInputs = 6;
 

@@ -69,7 +69,11 @@ void store_space_rules(const JsonValue& tokenizer, Metadata& metadata) {
   } else {
     store_normalisers(normalisers, metadata);
   }
-  if (const size_t allowed = normalisers.empty() ? 1 : 0; cuts.size() > allowed) {
+  // Gemma's file splits at spaces once there are none left.
+  const bool is_idle = !normalisers.empty() && !cuts.empty() && cuts[0]["type"].text() == "Split" &&
+                       cuts[0]["pattern"]["String"].is_text() &&
+                       cuts[0]["pattern"]["String"].text() == " " && !cuts[0]["invert"].flag();
+  if (const size_t allowed = normalisers.empty() || is_idle ? 1 : 0; cuts.size() > allowed) {
     cuts[allowed].reject_unsupported();
   }
   for (const JsonValue& step : steps_of(tokenizer["decoder"], "decoders")) {

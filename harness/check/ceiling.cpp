@@ -188,12 +188,16 @@ std::optional<Violation> find_constant_logits(const Trace& trace) {
   }
   const std::span<const float> first = logits->row(0);
   const std::vector<TraceRow>& rows = trace.rows_of(*logits);
-  const bool is_flat =
-      std::ranges::count(first, first[0]) == std::ssize(first) && std::isfinite(first[0]);
+  std::map<int32_t, std::vector<Token>> inputs;  // Of each output.
+  for (const TraceRow& token : logits->is_logits() ? rows : trace.tokens) {
+    inputs[logits->is_logits() ? token.token : token.sequence].push_back(token.token);
+  }
+  const bool is_flat = first.size() > 1 &&
+                       std::ranges::count(first, first[0]) == std::ssize(first) &&
+                       std::isfinite(first[0]);
   const bool ignores_tokens =
       std::ranges::count(logits->digests, logits->digests[0]) == std::ssize(rows) &&
-      std::ranges::count(rows, rows[0].token, &TraceRow::token) < std::ssize(rows) &&
-      all_finite(first);
+      rows.size() > 1 && inputs.begin()->second != inputs.rbegin()->second && all_finite(first);
   if (!is_flat && !ignores_tokens) {
     return std::nullopt;
   }

@@ -10,8 +10,24 @@ namespace {
 
 /// A right kernel scores up to 15 on constants, and one that rounds to TF32 at least 27.
 constexpr double kLargestScore = 16;
-/// On random inputs, it scores under 1.
-constexpr double kLargestRandomScore = 2;
+/// Of one value, in RMS units, in a class that has no worst case.
+constexpr double kRareError = 8;
+
+/// On random inputs a right kernel scores under 1, and a few values of it not much more.
+double largest_score_of(const OpInstance& instance, int64_t values) {
+  constexpr int64_t kFew = 16;
+  return !instance.random_inputs || values < kFew ? kLargestScore : values < kFewestForRms ? 3 : 2;
+}
+
+BoundScore score_by_rms(std::span<const float> values, const oracle::Truth& truth, double rms) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (std::abs(values[i] - truth.result.values[i]) >
+        std::max(truth.bounds[i], kRareError * truth.rms_units[i])) {
+      return {HUGE_VAL};
+    }
+  }
+  return {rms};
+}
 
 using Candidates = std::vector<const oracle::PrecisionClass*>;
 
@@ -89,7 +105,8 @@ void fit_class(KernelValues& made, const Candidates& candidates, double largest_
     const double residue = compare<double>(values, truth.result.values).relative;
     error = index == 0 ? residue : error;
     const double rms = rms_score(values, truth);
-    const BoundScore found = candidate.by_rms_alone ? BoundScore{rms} : score(values, truth, false);
+    const BoundScore found =
+        candidate.by_rms_alone ? score_by_rms(values, truth, rms) : score(values, truth, false);
     if (!found.holds() || !(rms <= largest_score) ||
         (check.precision && !(std::pair(rms > 1, 2 * residue) < best))) {
       continue;
@@ -108,9 +125,7 @@ NodeCheck check_kernel(OracleSample& sample, const OpResult& result, std::vector
   KernelValues made(sample, result.values, std::move(places));
   const Candidates candidates = candidates_for(sample, result.values, result.limit);
   NodeCheck check{.is_long_sum = record_of(sample.instance().op).value_cost != nullptr};
-  const bool is_random =
-      sample.instance().random_inputs && std::ssize(made.values()) >= kFewestForRms;
-  const double largest_score = is_random ? kLargestRandomScore : kLargestScore;
+  const double largest_score = largest_score_of(sample.instance(), std::ssize(made.values()));
   fit_class(made, candidates, largest_score, check);
   if (check.precision) {
     return check;
@@ -194,10 +209,10 @@ oracle::Truth truth_to_reproduce(OracleSample& sample, const OpResult& wrong) {
   const Candidates candidates = candidates_for(sample, wrong.values, wrong.limit);
   oracle::Truth any = sample.truth_of(*candidates.front());
   for (const oracle::PrecisionClass* known : candidates) {
-    constexpr double kRareError = 6;  // In RMS units.
     const oracle::Truth& truth = sample.truth_of(*known);
     for (size_t i = 0; i < any.bounds.size(); ++i) {
-      const double own = known->by_rms_alone ? kRareError * truth.rms_units[i] : truth.bounds[i];
+      const double own =
+          std::max(truth.bounds[i], known->by_rms_alone ? kRareError * truth.rms_units[i] : 0);
       any.bounds[i] =
           std::fmax(any.bounds[i], std::abs(truth.result.values[i] - any.result.values[i]) + own);
     }

@@ -19,12 +19,7 @@ std::shared_ptr<const oracle::Array> decode(const Tensor& tensor) {
 
 /// What float32 may make of a RoPE's angles.
 double angle_error(const OpInstance& instance) {
-  if (instance.angles) {
-    return 0x1p-21 * std::ranges::max(instance.angles->positions);
-  }
-  return std::holds_alternative<RopeTable>(instance.op)
-             ? 0x1p-21 * std::ranges::max(instance.operands[0].indices())
-             : 0;
+  return instance.angles ? 0x1p-21 * std::ranges::max(instance.angles->positions) : 0;
 }
 
 }  // namespace

@@ -270,7 +270,10 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
   }
   const Tensor& values = node.result.values;
   std::optional<OracleSample> own;
-  if (shared_sample_ == nullptr) {
+  // A shared sample of some values was drawn before there was anything to suspect.
+  if (shared_sample_ == nullptr ||
+      (node.instance->random_inputs && shared_sample_->size() < values.shape().elements() &&
+       first_non_finite(values))) {
     // Reading a weight's rows from its file costs far more than multiplying by them.
     constexpr int64_t kBudgetInMemory = int64_t{1} << 24;
     int64_t budget = node.instance->operands.front().source ? 0 : kBudgetInMemory;

@@ -151,6 +151,12 @@ InfoSection describe_model(const Model& model) {
     description.json["window"] = config.window;
     description.text += fmt::format("  window: {}\n", with_commas(config.window));
   }
+  if (config.global_period > 0) {
+    description.json["global_period"] = config.global_period;
+    description.text +=
+        fmt::format("  one layer in {} has no window; the others have a RoPE base of {}\n",
+                    config.global_period, config.local_rope_base);
+  }
   if (config.rotary_dim > 0) {
     describe_rope(model, description);
   }

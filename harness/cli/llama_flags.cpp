@@ -47,6 +47,7 @@ constexpr auto kFlags = std::to_array<LlamaFlag>({
     {"-no-kvu --no-kv-unified", kOff, "--engine.kv-unified"},
     {"--swa-full", kOn, "--engine.swa-full"},
     {"-s --seed", kValue, "", "this command draws nothing at random"},
+    {"-fit --fit", kValue, "", "the setup says where the layers are"},
     {"-tb --threads-batch", kValue, "", "--threads serves every batch"},
     {"--prio --poll --numa -C --cpu-mask --cpu-strict --delay", kValue, "", kOfSpeed},
     {"--mlock --no-warmup", kNothing, "", kOfSpeed},
@@ -58,7 +59,8 @@ constexpr auto kFlags = std::to_array<LlamaFlag>({
 constexpr std::array kRefused = {
     "--rope-",         "--yarn-",      "--lora",       "--control-vector",
     "--override-kv",   "--hellaswag",  "--winogrande", "--multiple-choice",
-    "--kl-divergence", "--ppl-stride", "--rpc"};
+    "--kl-divergence", "--ppl-stride", "--rpc",        "-pg",
+    "-embd",           "--embeddings"};
 
 /// Each of a list of llama-bench's, in our words.
 std::string switch_values(const std::string& list, bool is_inverse) {
@@ -110,7 +112,9 @@ std::vector<std::string> without_llama_flags(const std::vector<std::string>& wor
   std::vector<std::string> ours;
   size_t used = 1;
   for (std::span rest(words); !rest.empty(); rest = rest.subspan(used)) {
-    const std::string& word = rest[0];
+    const std::string word = rest[0] == "-s" && std::ranges::count(known, "--seed", &Flag::name) > 0
+                                 ? "--seed"
+                                 : rest[0];
     const auto own = std::ranges::find_if(known, [&](const Flag& flag) {
       return word.starts_with('-') && word != "-fa" &&
              (word == flag.name || word == flag.short_flag);

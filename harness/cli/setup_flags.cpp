@@ -25,8 +25,13 @@ Flags axis_flags(bool lists) {
 }
 
 std::string flag_of(const Arguments& arguments, const Axis& axis) {
-  return axis.name == "batch" && arguments.has("--ubatch") ? "--ubatch"
-                                                           : fmt::format("--{}", axis.name);
+  // llama.cpp takes the smaller of the two.
+  const bool is_capped = arguments.text("--engine") == "llama.cpp" &&
+                         parse_integer(arguments.text("--batch")).value_or(INT64_MAX) <
+                             parse_integer(arguments.text("--ubatch")).value_or(0);
+  return axis.name == "batch" && arguments.has("--ubatch") && !is_capped
+             ? "--ubatch"
+             : fmt::format("--{}", axis.name);
 }
 
 /// As llama.cpp's users expect of -ngl 20. `text(axis)` is a value or a list of them, or empty.

@@ -67,7 +67,10 @@ void warn_of_ignored_keys(const Model& model) {
   const auto warn = [](const std::string& instead) {
     fmt::print(stderr, "llama.cpp will compute another model from this file: it {}.\n", instead);
   };
-  if (config.window > 0 && config.window < config.context) {
+  if (config.attention_scale > 0) {
+    warn(fmt::format("ignores the attention scale of {}", config.attention_scale));
+  }
+  if (config.window > 0 && config.window < config.context && config.global_period == 0) {
     warn(fmt::format("ignores the sliding window of {}, and attends to the whole context",
                      config.window));
   }

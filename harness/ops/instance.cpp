@@ -198,7 +198,10 @@ std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const in
   const OpRecord& record = record_of(instance.op);
   std::vector<int64_t> defined(rows.begin(), rows.end());
   std::erase_if(defined, [&](int64_t row) {
-    return record.visible_keys != nullptr && record.visible_keys(instance, row).second == 0;
+    constexpr int32_t kLastWithFloatAngles = 1 << 19;
+    return (record.visible_keys != nullptr && record.visible_keys(instance, row).second == 0) ||
+           (record.op == RopeTable::kName &&
+            instance.operands[0].indices()[row] > kLastWithFloatAngles);
   });
   for (size_t index = 0; index < instance.operands.size(); ++index) {
     const Operand& operand = instance.operands[index];

@@ -25,6 +25,9 @@ OpInstance unary(const Parameters& parameters, Inputs& inputs) {
   if constexpr (requires { op.epsilon; }) {
     op.epsilon = parameters.real("epsilon");
   }
+  if constexpr (requires { op.factor; }) {
+    op.factor = parameters.real("factor");
+  }
   return {op, {{kPerToken, inputs.activations(row_shape(parameters, inputs))}}};
 }
 
@@ -150,6 +153,10 @@ Parameters norm_parameters(const OpInstance& node, int64_t tokens) {
   return row_parameters(node, tokens).set("epsilon", std::get<Norm>(node.op).epsilon);
 }
 
+Parameters scale_parameters(const OpInstance& node, int64_t tokens) {
+  return row_parameters(node, tokens).set("factor", std::get<Scale>(node.op).factor);
+}
+
 Parameters binary_parameters(const OpInstance& node, int64_t tokens) {
   const Operand& other = node.operands[1];
   const char* along_rows = other.kind == kPerToken ? "none" : "row";
@@ -211,6 +218,7 @@ std::vector<OpRecord> row_records() {
        .make = binary<Mul>,
        .parameters_of = binary_parameters,
        .token_axis = broadcasts},
+      {Scale::kName, {width, heads, {"factor", kReal, "33.94"}}, unary<Scale>, scale_parameters},
       {Silu::kName, {width, heads}, unary<Silu>, row_parameters},
       {Gelu::kName, {width, heads}, unary<Gelu>, row_parameters},
       {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>, norm_parameters<RmsNorm>},

@@ -48,6 +48,7 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
 
   ModelOps ops;
   std::set<std::string> with_cases;  // Nodes.
+  std::set<std::string> in_part;
   const auto visit = [&](const CapturedNode& node) {
     if (const std::optional<Json> entry = entry_of(node)) {
       const Case found =
@@ -56,6 +57,8 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
       if (std::ranges::count(ops.cases, found.name, &Case::name) == 0) {
         ops.cases.push_back(found);
       }
+    } else {
+      in_part.insert(node.location.op);
     }
   };
   const auto capture = [&](const RunStep& step) {
@@ -70,8 +73,9 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
   }
   ops.left_out.erase("");
   for (const TracedNode& node : trace.nodes) {
-    if (with_cases.contains(node.name)) {
-      ops.left_out.erase(node.op);
+    if (with_cases.contains(node.name) && ops.left_out.erase(node.op) > 0 &&
+        in_part.contains(node.op)) {
+      ops.left_out.insert("some of " + node.op);
     }
   }
   engines.stop();

@@ -153,7 +153,7 @@ class CaseRunner {
     tally.add_summary(run.summary);
     add_findings(checks.findings(), side, tally);
     if (workload_.op && !tally.bound && run.summary.stray_write.empty()) {
-      throw Unsupported("no row has finite inputs, and engines differ on what others should give");
+      throw Unsupported("engines differ on what its inputs should give");
     }
     if (workload_.op) {
       tally.check(CheckKind::kGuards, run.summary.stray_write);

@@ -428,8 +428,15 @@ PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
       for (int64_t i = 0; i < y.width(); ++i) {
         // A rotation mixes two values, and its angle's error follows the larger.
         double size = is_one_of<Rope, RopeBack>(op) ? largest : std::abs(values[i]) + mean_size;
-        size = is_one_of<RopeTable>(op) ? std::get<RopeTable>(op).magnitude : size;
-        truth.bounds[row * y.width() + i] = (share + facts.angle_error) * size + underflow;
+        double angle_error = facts.angle_error;
+        if (const auto* table = std::get_if<RopeTable>(&op)) {
+          // A pair's frequency may be the product of all those before it.
+          const auto pair = static_cast<double>(i);
+          size = table->magnitude;
+          angle_error = 0x1p-21 * (1 + pair / 2) * inputs[0].values[row / 2] *
+                        std::pow(table->base, -pair / static_cast<double>(table->pairs));
+        }
+        truth.bounds[row * y.width() + i] = (share + angle_error) * size + underflow;
       }
     }
     return truth;

@@ -1,4 +1,4 @@
-// add, mul, silu and gelu.
+// add, mul, scale, silu and gelu.
 #include <cmath>
 #include <functional>
 #include <numbers>
@@ -50,6 +50,12 @@ Truth compute(const Add& /*op*/, const Request& inputs) {
 
 Truth compute(const Mul& /*op*/, const Request& inputs) {
   return one_rounding<std::multiplies<double>>(inputs);
+}
+
+Truth compute(const Scale& op, const Request& inputs) {
+  const Array factor{{DType::kF32, {1}}, {op.factor}};
+  return one_rounding<std::multiplies<double>>(
+      {{&inputs[0], &factor}, inputs.declared, inputs.pool});
 }
 
 Truth compute(const Silu& /*op*/, const Request& inputs) {

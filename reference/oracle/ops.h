@@ -56,6 +56,7 @@ Truth compute(const CrossEntropy& op, const Request& inputs);
 Truth compute(const CrossEntropyBack& op, const Request& inputs);
 Truth compute(const ExpertMatmul& op, const Request& inputs);
 Truth compute(const ExpertSum& op, const Request& inputs);
+Truth compute(const Scale& op, const Request& inputs);
 Truth compute(const Gelu& op, const Request& inputs);
 Truth compute(const GetRows& op, const Request& inputs);
 Truth compute(const GetRowsBack& op, const Request& inputs);

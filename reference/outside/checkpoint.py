@@ -50,7 +50,7 @@ def _attention_shapes(config: Config) -> Shapes:
         yield f"self_attn.{name}_proj.weight", (count * head_width, width)
         if config["model_type"] == "qwen2":
             yield f"self_attn.{name}_proj.bias", (count * head_width,)
-        if config["model_type"].startswith("qwen3") and name != "v":
+        if config["model_type"].startswith(("qwen3", "gemma3")) and name != "v":
             yield f"self_attn.{name}_norm.weight", (head_width,)
     yield "self_attn.o_proj.weight", (width, heads * head_width)
 
@@ -76,7 +76,10 @@ def _llama_shapes(config: Config) -> Shapes:
     yield "model.norm.weight", (width,)
     if not config["tie_word_embeddings"]:
         yield "lm_head.weight", (config["vocab_size"], width)
-    norms = [(f"{name}_layernorm.weight", (width,)) for name in ("input", "post_attention")]
+    places = ["input", "post_attention"]
+    if config["model_type"] == "gemma3_text":
+        places += ["pre_feedforward", "post_feedforward"]
+    norms = [(f"{name}_layernorm.weight", (width,)) for name in places]
     for layer in range(config["num_hidden_layers"]):
         for name, shape in (*norms, *_attention_shapes(config), *_feed_forward_shapes(config)):
             yield f"model.layers.{layer}.{name}", shape
@@ -95,7 +98,10 @@ def _random_tensor(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
 
 def random_weights(config: Config) -> Weights:
     shapes = _gpt2_shapes(config) if config["model_type"] == "gpt2" else _llama_shapes(config)
-    return {name: _random_tensor(name, shape) for name, shape in shapes}
+    weights = {name: _random_tensor(name, shape) for name, shape in shapes}
+    if config["model_type"] == "gemma3_text":
+        weights |= {name: values - 1 for name, values in weights.items() if values.ndim == 1}
+    return weights
 
 
 def digest_of(weights: Weights) -> str:

@@ -33,7 +33,23 @@ _QWEN3_MOE = _QWEN3 | {
 }
 _YARN: Config = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 512}
 
+_GEMMA3 = _LLAMA | {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "query_pre_attn_scalar": 32,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1e6,
+    "rope_local_base_freq": 10000.0,
+    "sliding_window": WINDOW,
+    "tie_word_embeddings": True,
+}
+
 MODELS: dict[str, Config] = {
+    "gemma3": _GEMMA3
+    | {"num_hidden_layers": 7, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "gemma3-tuned": _GEMMA3
+    | {"sliding_window_pattern": 2, "query_pre_attn_scalar": 24, "rope_local_base_freq": 5000.0},
     "gpt2": {
         "model_type": "gpt2",
         "vocab_size": VOCABULARY,

@@ -52,7 +52,8 @@ class Server {
     Json answer = {{"vocabulary", llama_vocab_n_tokens(llama_model_get_vocab(model_.get()))},
                    {"embedding_width", embedding_width(model_.get())},
                    {"context", llama_model_n_ctx_train(model_.get())}};
-    if (const std::optional<int> bits = cache_bits(request)) {
+    if (const std::optional<int> bits = cache_bits(request);
+        bits && model_key(model_.get(), "attention.causal") != "false") {
       answer["cache_bits"] = *bits;
     }
     return answer;

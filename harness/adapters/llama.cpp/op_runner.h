@@ -84,9 +84,30 @@ inline const char* precision_of(const std::string& op, ggml_type first, const Ta
   return multiplies ? ggml_type_name(first) : "f32";
 }
 
+inline bool has_f16_arithmetic() {
+#if defined(__x86_64__)
+  return false;
+#else
+  return true;
+#endif
+}
+
+/// An axis that an op would otherwise pass over in silence.
+inline void expect_usual_cache(const Json& request) {
+  const std::string op = request.at("op");
+  for (const char* axis : {"engine.cache-type-k", "engine.cache-type-v"}) {
+    const std::string type = request.at("setup").at(axis);
+    if ((op == "attention" || op.starts_with("cache_")) && type != "auto" && type != "f16" &&
+        type != "f32") {
+      throw Unavailable("op cases have no cache of " + type + "; a sweep checks that in a model");
+    }
+  }
+}
+
 class OpRunner {
  public:
   Json run(const Json& request) {
+    expect_usual_cache(request);
     Bytes memory = read_bytes(request.at("memory"));
     std::vector<OpBatch> batches;
     for (const Json& batch : request.at("batches")) {
@@ -116,6 +137,7 @@ class OpRunner {
     if (const char* precision =
             precision_of(request.at("op"), batches[0].in[0].type, targets.front())) {
       answer["precision"] = precision;
+      answer["f32_sums"] = request["op"] != "attention" && !has_f16_arithmetic();
     }
     return answer;
   }
@@ -142,15 +164,19 @@ class OpRunner {
   /// Those that share one memory. As in llama.cpp, the CPU takes a short batch that its accelerator
   /// does not; but a device that is named must take the `first` call.
   std::vector<Target> targets_for(const Json& setup, const OpCall& first) {
+    const auto is_off = [&](const Target& target) {
+      return target.is_gpu() ? setup.at("gpu-layers") == "0"
+                             : target.repacks() && setup.at("engine.repack") == "off";
+    };
     std::vector<Target> targets = all_targets();
     if (const std::string named = setup.at("devices"); !named.empty()) {
-      targets = {first_supporting({find_target(named.substr(0, named.find('/')))}, first).target,
-                 {cpu()}};
+      const Target target = find_target(named.substr(0, named.find('/')));
+      if (is_off(target)) {
+        throw Unavailable("the setup turns " + target.name() + " off");
+      }
+      targets = {first_supporting({target}, first).target, {cpu()}};
     } else {
-      std::erase_if(targets, [&](const Target& target) {
-        return target.is_gpu() ? setup.at("gpu-layers") == "0"
-                               : target.repacks() && setup.at("engine.repack") == "off";
-      });
+      std::erase_if(targets, is_off);
     }
     const Target taker = first_supporting(targets, first).target;
     std::erase_if(targets, [&](const Target& target) {

@@ -251,6 +251,7 @@ inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& b
       {"add", {ADAPTER_EXPRESSION(ggml_add(ctx, in[0], in[1])), {}}},
       {"mul", {ADAPTER_EXPRESSION(ggml_mul(ctx, in[0], in[1])), {}}},
       {"matmul", {ADAPTER_EXPRESSION(ggml_mul_mat(ctx, in[0], in[1])), {}}},
+      {"scale", {ADAPTER_EXPRESSION(ggml_scale(ctx, in[0], f[0])), {"factor"}}},
       {"silu", {ADAPTER_EXPRESSION(ggml_silu(ctx, in[0])), {}}},
       {"gelu", {ADAPTER_EXPRESSION(ggml_gelu(ctx, in[0])), {}}},
       {"rms_norm", {ADAPTER_EXPRESSION(ggml_rms_norm(ctx, in[0], f[0])), {"epsilon"}}},
@@ -263,7 +264,7 @@ inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& b
   if (!direct.contains(op)) {
     return std::nullopt;
   }
-  OpCall call{direct.at(op).first, batch.in};
+  OpCall call{direct.at(op).first, op == "scale" ? std::vector{contiguous(batch.in[0])} : batch.in};
   for (const char* parameter : direct.at(op).second) {
     call.floats.push_back(batch.real(parameter));
   }

@@ -82,6 +82,11 @@ class Session {
     add_outputs(rows, trace);
     trace.write(request.at("trace"));
     for (size_t index = 0; index < operands.size(); ++index) {
+      if (const Row& row = rows.at(wishes.operand_rows[index]); embeds_ && row.output) {
+        watcher.add_pooling(
+            index, llama_pooling_type(context_.get()),
+            {llama_get_embeddings_seq(context_.get(), row.sequence), static_cast<size_t>(width_)});
+      }
       watcher.operands()[index].write(operands[index].at("file"));
     }
     watcher_.reset();

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include <llama.h>
+
 #include "engine/math/row_digest.h"
 #include "harness/adapters/llama.cpp/elementwise.h"
 #include "harness/adapters/llama.cpp/operands.h"
@@ -37,6 +39,12 @@ class Watcher {
     if (node->op == GGML_OP_GET_ROWS && is_computed(node) &&
         original_name(node->src[0]) == "token_embd.weight") {
       start_graph(Snapshot(node->src[1]));
+    }
+    if (wishes_.embeds && !operands_.empty() &&
+        std::string_view(node->name) == "result_embd_pooled") {
+      before_pooling_ = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_GET_ROWS
+                            ? std::optional(Snapshot(node->src[0]))
+                            : std::nullopt;
     }
     current_ = is_computed(node) ? lineage_.identify(node) : std::nullopt;
     if (current_ && wishes_.embeds) {
@@ -108,6 +116,35 @@ class Watcher {
         }
       }
     }
+  }
+
+  /// Pooling is a weighted sum of the tokens' states, as attention's is of its values.
+  void add_pooling(size_t index, enum llama_pooling_type pooling,
+                   std::span<const float> embedding) {
+    const Row& last = rows_[wishes_.operand_rows[index]];
+    const bool is_mean = pooling == LLAMA_POOLING_TYPE_MEAN;  // Whose operand is transposed.
+    const int64_t width = std::ssize(embedding);
+    if (!before_pooling_ || pooling == LLAMA_POOLING_TYPE_RANK ||
+        before_pooling_->extent(is_mean ? 1 : 0) != width) {
+      return;
+    }
+    Floats states;
+    for (int64_t token = 0; token < std::ssize(tokens_); ++token) {
+      for (int64_t i = 0; i < width && rows_[tokens_[token]].sequence == last.sequence; ++i) {
+        states.push_back(is_mean ? before_pooling_->at(token, i) : before_pooling_->at(i, token));
+      }
+    }
+    const int64_t count = std::ssize(states) / width;
+    if (count == 0) {
+      return;
+    }
+    Floats weights(count, is_mean ? 1 / static_cast<float>(count) : 0);
+    (pooling == LLAMA_POOLING_TYPE_CLS ? weights.front() : weights.back()) += is_mean ? 0 : 1;
+    TensorFile& file = operands_[index];
+    file.add_node({{"name", "embeddings"}, {"op", "values"}, {"type", "f32"}});
+    file.add<float>("embeddings/x", "F32", {1, count}, weights);
+    file.add<float>("embeddings/values", "F32", {1, count, width}, states);
+    file.add<float>("embeddings/y", "F32", {1, width}, embedding);
   }
 
   std::vector<TensorFile>& operands() { return operands_; }
@@ -243,6 +280,7 @@ class Watcher {
   std::optional<Capture> capture_;
   std::optional<ElementwiseCapture> elementwise_;
   std::optional<Seen> scores_;
+  std::optional<Snapshot> before_pooling_;
   std::vector<Cells> cells_;  ///< That each token sees, by the last mask.
 };
 

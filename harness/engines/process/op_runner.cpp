@@ -151,6 +151,10 @@ OpResult run_in_process(const OpInstance& instance, int64_t batch, const Setup& 
       result.limit =
           std::max(result.limit, std::optional(read_precision(answer.find("precision"))
                                                    .matmul.value_or(oracle::Precision::kInt8Rows)));
+      if (answer.find("f32_sums") && answer["f32_sums"].flag() &&
+          result.limit == oracle::Precision::kF16Sums) {
+        result.limit = oracle::Precision::kF16;
+      }
       return memory.collect(process.scratch("memory"), result.stray_write);
     });
   };

@@ -236,10 +236,7 @@ OpInstance same_shape(const Entry& entry) {
     return on_rows(op == "silu" ? Op(Silu{}) : Op(Gelu{}));
   }
   if (op == "scale") {
-    OpInstance instance = on_rows(Mul{});
-    instance.operands.push_back(
-        {kShared, Tensor::from_floats({DType::kF32, {1, 1}}, std::array{entry.real("scale")})});
-    return instance;
+    return on_rows(Scale{entry.real("scale")});
   }
   if (op != "rope" && op != "add" && op != "mul" && op != "swiglu" && op != "geglu") {
     throw NoInstance("the oracle does not know its op");

@@ -20,7 +20,7 @@ OpInstance seeded(OpInstance instance) {
   Inputs inputs(Pattern::kNormal, instance.rows(), math::Random(0, "reproducer"));
   for (Operand& operand : instance.operands) {
     if (operand.kind == Operand::Kind::kWeight ||
-        (operand.kind == Operand::Kind::kShared && operand.type().dtype == DType::kF32 &&
+        (operand.kind == Operand::Kind::kShared && operand.type().dtype != DType::kI32 &&
          operand.shape().rank() < 4)) {
       operand = {operand.kind, inputs.weights(operand.type().dtype, operand.shape())};
     }
@@ -44,7 +44,8 @@ std::optional<OpResult> result_unless_it_fails(const OpInstance& instance, const
   return std::nullopt;
 }
 
-/// A row's values and then their bounds: float64's, or else side A's bits.
+/// A row's values and then their bounds: float64's, or else side A's bits. Empty if a wrong row
+/// keeps those bounds, as it does after a stray write.
 std::vector<double> expected_row(const Symptom& symptom, const Both<Side>& sides,
                                  ThreadPool& pool) {
   const auto& [node, element, instance] = symptom.suspect;
@@ -65,6 +66,9 @@ std::vector<double> expected_row(const Symptom& symptom, const Both<Side>& sides
   const oracle::Truth truth =
       result ? truth_to_reproduce(sample, *result) : sample.truth(Downcast::kNone);
   const int64_t first = instance.is_whole() ? element.row * width : 0;
+  if (result && score(result->values.values<float>(), truth, false).holds()) {
+    return {};
+  }
   std::vector<double> expected(&truth.result.values[first], &truth.result.values[first] + width);
   expected.insert(expected.end(), &truth.bounds[first], &truth.bounds[first] + width);
   return expected;
@@ -105,19 +109,34 @@ void write_ggml_program(ExplainContext& context, const Both<Side>& sides, const 
   Suspect suspect{0, given.suspect.element,
                   given.suspect.instance.role.empty() ? given.suspect.instance
                                                       : seeded(given.suspect.instance)};
+  // The program gives the result memory of its own.
+  const auto out_of_place = [&] {
+    suspect.instance.layout =
+        suspect.instance.layout == Layout::kInPlace ? Layout::kContiguous : suspect.instance.layout;
+  };
+  out_of_place();
   const Symptom symptom{suspect, given.verdict, given.side};
   std::optional<Element> element = find_symptom(symptom, sides, context.checker);
   const bool holds_weights = !element;
   if (holds_weights) {
     suspect = given.suspect;
+    out_of_place();
     element = find_symptom(symptom, sides, context.checker);
   }
-  suspect.element = element.value_or(suspect.element);
+  if (!element) {
+    return;
+  }
+  suspect.element = *element;
 
   const bool is_pair = symptom.verdict != Verdict::kBug && share_a_program(sides);
   const std::vector<size_t> callers =
       is_pair ? std::vector<size_t>{0, 1}
               : std::vector<size_t>{symptom.verdict == Verdict::kBug ? symptom.side : 1};
+  const std::vector<double> expected =
+      is_pair ? std::vector<double>{} : expected_row(symptom, sides, context.pool());
+  if (!is_pair && expected.empty()) {
+    return;
+  }
   std::string source;
   std::vector<std::string> calls;
   std::vector<int64_t> first_values;
@@ -136,7 +155,6 @@ void write_ggml_program(ExplainContext& context, const Both<Side>& sides, const 
     reproducer.files.push_back(name + ".bin");
   }
   if (!is_pair) {
-    const std::vector<double> expected = expected_row(symptom, sides, context.pool());
     write_file(folder / "expected.bin", std::string(reinterpret_cast<const char*>(expected.data()),
                                                     std::span(expected).size_bytes()));
     reproducer.files.emplace_back("expected.bin");

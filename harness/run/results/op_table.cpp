@@ -1,5 +1,6 @@
 // For each op of another engine: its precision, and the batch sizes at which its bits change.
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/core.h>
@@ -99,6 +100,41 @@ std::map<std::pair<std::string, std::string>, OpFindings> findings_of(const Repo
   return all;
 }
 
+/// Each build of llama.cpp against the first, under the same setup.
+void add_changed_bits(const Report& report, Page& page) {
+  std::map<std::pair<std::string, std::string>, const Result*> firsts;
+  std::map<std::array<std::string, 3>, std::map<std::string, bool>> cases;
+  for (const Result& result : report.results) {
+    if (!result.measured || !result.measured->first_row) {
+      continue;
+    }
+    const Result* first =
+        firsts
+            .try_emplace({result.case_name, result.setup.without("llama-build").to_string()},
+                         &result)
+            .first->second;
+    if (first != &result) {
+      bool& changed =
+          cases[{result.family, result.subject, type_in(result.case_name)}][result.case_name];
+      changed =
+          changed || first->measured.value_or(Measurements{}).digest != result.measured->digest;
+    }
+  }
+  Table table{{"family", "op", "type", "cases with other bits"}, {}, 3};
+  for (const auto& [key, by_case] : cases) {
+    if (const int64_t changed =
+            std::ranges::count_if(by_case, [](const auto& one) { return one.second; });
+        changed > 0) {
+      table.rows.push_back(
+          {key[0], key[1], key[2], fmt::format("{} of {}", changed, by_case.size())});
+    }
+  }
+  if (!cases.empty()) {
+    page.heading("Against the first build");
+    table.rows.empty() ? page.paragraph("Every op has the same bits.") : page.table(table);
+  }
+}
+
 }  // namespace
 
 void add_op_tables(const Report& report, Page& page) {
@@ -123,8 +159,15 @@ void add_op_tables(const Report& report, Page& page) {
     if (!table.rows.empty()) {
       page.heading("The ops of " + family.name);
       page.table(table);
+      std::set<int64_t> tried;
+      for (const Family::Member& member : family.members) {
+        tried.insert(member.result.setup.batch());
+      }
+      page.paragraph(fmt::format("Each case ran at some of these batch sizes: {}.",
+                                 join(ranges_of(std::vector(tried.begin(), tried.end())))));
     }
   }
+  add_changed_bits(report, page);
 }
 
 }  // namespace lockstep

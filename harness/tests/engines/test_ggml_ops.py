@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from gguf_files import rename_architecture
-from llama_adapter import LLAMA, flags_of, needs_adapter
+from llama_adapter import ADAPTER, LLAMA, flags_of, needs_adapter
 from program import (
     CHECK_FAILED,
     distinct,
@@ -159,3 +159,41 @@ def test_the_program_of_a_bug_fails_only_with_the_fault(faults, llama_prefix, mo
         assert explain("results", "--out", "why", status=CHECK_FAILED)["verdict"] == "bug"
     assert run_program("why", llama_prefix, variables).returncode == 1
     assert run_program("why", llama_prefix).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "fault"),
+    [
+        (matmul("f16"), "one-percent"),
+        (matmul(parameters={"rows": 2048, "width": 2048}, tokens=256, sample=True), "unwritten"),
+        ({"op": "rope_table", "parameters": {"position": 100000}}, "rope"),
+    ],
+)
+def test_neither_a_coarse_class_nor_a_sample_hides_a_fault(faults, case, fault):
+    assert run(case, batch="all")["summary"]["passed"] == 1
+    run(case, axes=ON_CPU | faults(fault), batch="all", status=CHECK_FAILED)
+
+
+def test_what_cannot_be_checked_is_skipped():
+    far = {"op": "rope_table", "parameters": {"position": 10**9}}
+    axes = ON_CPU | {"engine.cache-type-k": "q8_0"}
+    report = run(matmul(), far, {"op": "attention"}, axes=axes, batch=1)
+    assert [result["status"] for result in report["results"]] == ["passed", "skipped", "skipped"]
+
+
+def test_there_is_no_program_for_a_fault_that_it_would_not_show():
+    words = ("backward", "--case", "rms_norm_back/width=70/heads=3/in_place", "-b", 4)
+    lockstep("run", *words, *flags_of(ON_CPU), "--out", "results", status=CHECK_FAILED)
+    found = explain("results", "--out", "why", status=CHECK_FAILED)
+    assert found["reproducer"]["files"] == ["case.json", "operands.safetensors"]
+
+
+def test_two_builds_show_the_ops_whose_bits_changed(faults):
+    script = Path("other")
+    variables = " ".join(f"{axis[4:]}={value}" for axis, value in faults("scale").items())
+    script.write_text(f"#!/bin/sh\n{variables} exec {ADAPTER}\n")
+    script.chmod(0o755)
+    setups = ON_CPU | {"llama-build": ["default", "./other"], "batch": 4}
+    file = write_cases(matmul("q8_0"), matmul("q4_0"), setups=setups)
+    changed = lockstep("run", file, status=CHECK_FAILED).stdout.partition("first build")[2]
+    assert re.findall(r"matmul +(\w+) +1 of 1", changed) == ["q8_0"]

@@ -59,6 +59,7 @@ def test_scenarios_play_on_a_quantised_cache_and_find_a_hole_in_it(faults):
     ("flags", "axes"),
     [
         ("--n-gpu-layers 0 --ubatch-size 16 --batch-size 32", {"batch": "16"}),
+        ("-b 8 -ub 16", {"batch": "8"}),
         ("--flash-attn off", {"flash-attention": "off"}),
         ("-fa 1", {"flash-attention": "on"}),
         ("-fa -t 1", {"flash-attention": "on"}),
@@ -156,3 +157,8 @@ def test_an_input_that_is_cut_is_a_fault_of_the_first_attention(bert):
 
 def test_an_embedding_model_has_no_perplexity(bert):
     assert "is an embedding model" in complaint("perplexity", *bert)
+
+
+def test_wrong_pooling_is_a_bug_at_any_batch_size(bert, faults):
+    report = lockstep_json("sweep", *bert, *flags_of(faults("pooling")), status=CHECK_FAILED)
+    assert results_of(report, status="failed")[0]["reason"].startswith("bound: embeddings")

@@ -32,7 +32,7 @@ def test_every_model_has_a_golden_and_every_model_type_a_model():
         assert (read_golden(name).config, read_golden(name).positions) == (config, list(POSITIONS))
     refusal = complaint("logits", "-m", rebuilt("llama", model_type="other"), "--tokens", 1)
     known = refusal.partition("known: ")[2].partition(")")[0].split(", ")
-    assert set(known) == {config["model_type"] for config in MODELS.values()}
+    assert set(known) - {"gemma3"} == {config["model_type"] for config in MODELS.values()}
 
 
 @pytest.mark.parametrize("backend", ["cpu", "blas", "cuda", "cublas"])
@@ -74,6 +74,22 @@ def test_a_checkpoint_saved_by_transformers_in_shards_agrees(name, stacks_expert
     assert errors(name, "saved").max() < TOLERANCE
 
 
+@pytest.mark.parametrize("original_format", [True, False])
+def test_the_text_half_of_a_multimodal_model_agrees(original_format):
+    transformers = pytest.importorskip("transformers")
+    text = transformers.AutoModelForCausalLM.from_pretrained(rebuilt("gemma3"))
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    vision |= {"num_hidden_layers": 1, "image_size": 28, "patch_size": 14}
+    config = transformers.Gemma3Config(
+        text_config=text.config, vision_config=vision, mm_tokens_per_image=4
+    )
+    both = transformers.Gemma3ForConditionalGeneration(config)
+    both.model.language_model.load_state_dict(text.model.state_dict())
+    both.save_pretrained("saved", save_original_format=original_format)
+    assert errors("gemma3", "saved").max() < TOLERANCE
+    assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
+
+
 def scaling(name, **changes):
     return name, {"rope_scaling": MODELS[name]["rope_scaling"] | changes}
 
@@ -89,6 +105,10 @@ FAULTS = {
     "YaRN's default beta_fast": scaling("llama-yarn-tuned", beta_fast=None),
     "YaRN's default beta_slow": scaling("llama-yarn-tuned", beta_slow=None),
     "a base off by a hundredth": ("qwen2", {"rope_theta": 1.01e6}),
+    "no scaling of global layers": ("gemma3", {"rope_scaling": None}),
+    "another local base": ("gemma3", {"rope_local_base_freq": 10100.0}),
+    "another global layer": ("gemma3", {"sliding_window_pattern": 5}),
+    "the usual attention scale": ("gemma3-tuned", {"query_pre_attn_scalar": 32}),
     "one expert too few": ("mixtral", {"num_experts_per_tok": 1}),
     "routes not normalised": ("qwen3moe", {"norm_topk_prob": False}),
 }

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <ggml.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -107,6 +108,15 @@ void ggml_compute_forward_mul_mat(const void* params, struct ggml_tensor* output
   }
   if (planted("overrun") && output->ne[1] == 3) {
     values[count] = 0;
+  }
+  if (planted("pooling") && strcmp(output->name, "result_embd_pooled") == 0) {
+    values[1] = values[0];
+  }
+  for (int64_t i = 0; planted("one-percent") && i < count; ++i) {
+    values[i] *= 1.01F;
+  }
+  if (planted("unwritten")) {
+    values[count / 2 + output->ne[0] / 3] = NAN;
   }
   if (planted("abort") && output->ne[1] == 5) {
     abort();

@@ -1,4 +1,4 @@
-// add, mul, silu and gelu: each output depends on one element of each input.
+// add, mul, scale, silu and gelu: each output depends on one element of each input.
 #include <functional>
 
 #include "engine/backends/cpu/kernels/table.h"
@@ -14,6 +14,17 @@ void unary_scalar(const KernelCall& call) {
     const auto y = call.output.row<float>(row);
     for (int64_t i = 0; i < y.size; ++i) {
       y[i] = Function(x[i]);
+    }
+  });
+}
+
+void scale_scalar(const KernelCall& call) {
+  const float factor = call.parameters<Scale>().factor;
+  for_each_row(call, call.output.shape, [&](int64_t row) {
+    const auto x = call.inputs[0].row<const float>(row);
+    const auto y = call.output.row<float>(row);
+    for (int64_t i = 0; i < y.size; ++i) {
+      y[i] = x[i] * factor;
     }
   });
 }
@@ -58,6 +69,7 @@ void add_elementwise_kernels(KernelTable& table) {
   table.add_vectors({.op = Gelu::kName, .accepts = all_rows_dense}, unary_vector<&Routines::gelu>);
   table.add_scalar({.op = Add::kName, .run = binary_scalar<std::plus<float>>});
   table.add_scalar({.op = Mul::kName, .run = binary_scalar<std::multiplies<float>>});
+  table.add_scalar({.op = Scale::kName, .run = scale_scalar});
   table.add_scalar({.op = Silu::kName, .run = unary_scalar<math::silu<float>>});
   table.add_scalar({.op = Gelu::kName, .run = unary_scalar<math::gelu<float>>});
 }

@@ -1,4 +1,4 @@
-// add, mul, silu, silu_back, gelu, and silu fused with mul.
+// add, mul, scale, silu, silu_back, gelu, and silu fused with mul.
 #include "engine/backends/cuda/kernels/launch.cuh"
 #include "engine/math/activations.h"
 #include "engine/math/gradients.h"
@@ -13,6 +13,10 @@ __device__ float apply(Add /*op*/, float a, float b) {
 
 __device__ float apply(Mul /*op*/, float a, float b) {
   return a * b;
+}
+
+__device__ float apply(Scale op, float x) {
+  return x * op.factor;
 }
 
 __device__ float apply(Silu /*op*/, float x) {
@@ -35,6 +39,7 @@ __device__ float apply(Gate /*op*/, float gate, float up) {
 
 template <typename Unary>
 void unary(const KernelCall& call) {
+  const Unary op = call.parameters<Unary>();
   const View input(call.inputs[0]);
   const View output(call.output);
   for_each_element(call, call.output.shape.rows(), output.width,
@@ -42,7 +47,7 @@ void unary(const KernelCall& call) {
                      const auto x = input.row<const float>(row);
                      const auto y = output.row<float>(row);
                      columns.map([&](int64_t i) { return x[i]; },
-                                 [&](int64_t i, float value) { y[i] = apply(Unary{}, value); });
+                                 [&](int64_t i, float value) { y[i] = apply(op, value); });
                    });
 }
 
@@ -69,6 +74,7 @@ void binary(const KernelCall& call) {
 void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Add::kName, .run = binary<Add>});
   kernels.push_back({.op = Mul::kName, .run = binary<Mul>});
+  kernels.push_back({.op = Scale::kName, .run = unary<Scale>});
   kernels.push_back({.op = Silu::kName, .run = unary<Silu>});
   kernels.push_back({.op = SiluBack::kName, .run = binary<SiluBack>});
   kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});

@@ -1,0 +1,181 @@
+// Gemma 3's language model. A norm stands before and after each block, most layers see only a
+// window, and the gate is GELU.
+#include <algorithm>
+#include <cmath>
+
+#include "engine/models/architecture.h"
+#include "engine/models/forward.h"
+#include "engine/models/rope_import.h"
+#include "engine/tensor/tensor.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kUsualPeriod = 6;
+
+float inverse_root(double value) {
+  return static_cast<float>(1 / std::sqrt(value));
+}
+
+/// GGUF files do not state it, and llama.cpp tells the one exception, 27B, by its layers.
+float usual_attention_scale(const ModelConfig& config) {
+  constexpr int64_t kLayersOf27B = 62;
+  const int64_t width =
+      config.layers == kLayersOf27B ? config.hidden_size / config.heads : config.head_dim;
+  return inverse_root(static_cast<double>(width));
+}
+
+bool is_global(const ModelConfig& config, int64_t layer) {
+  return config.global_period == 0 || (layer + 1) % config.global_period == 0;
+}
+
+LayerConfig layer_config(const ModelConfig& config, int index) {
+  LayerConfig layer = default_layer(config);
+  layer.attention_scale =
+      config.attention_scale > 0 ? config.attention_scale : usual_attention_scale(config);
+  const RopeTable local{.pairs = config.rotary_dim / 2, .base = config.local_rope_base};
+  layer.rope = {is_global(config, index) ? rope_table_of(config) : local, RopeStyle::kHalfSplit};
+  layer.window = is_global(config, index) ? 0 : config.window;
+  return layer;
+}
+
+ValueId attention(Forward& pass, const ModelConfig& config, ValueId x) {
+  const auto project = [&](const char* name, int64_t heads) {
+    return pass.split_heads(pass.linear(name, x, heads * config.head_dim), heads);
+  };
+  ValueId queries = project("attn_q", config.heads);
+  ValueId keys = project("attn_k", config.kv_heads);
+  const ValueId values = project("attn_v", config.kv_heads);
+  queries = pass.norm("attn_q_norm", RmsNorm{config.epsilon}, queries);
+  keys = pass.norm("attn_k_norm", RmsNorm{config.epsilon}, keys);
+  return pass.linear("attn_output", pass.attend(queries, keys, values), config.hidden_size);
+}
+
+ValueId feed_forward(Forward& pass, const ModelConfig& config, ValueId x) {
+  ValueId gate = pass.linear("ffn_gate", x, config.intermediate_size);
+  const ValueId up = pass.linear("ffn_up", x, config.intermediate_size);
+  gate = pass.apply("ffn_activation", Gelu{}, {gate});
+  return pass.linear("ffn_down", pass.apply("ffn_gated", Mul{}, {gate, up}), config.hidden_size);
+}
+
+ValueId forward(Forward& pass, const ModelConfig& config) {
+  const RmsNorm norm{config.epsilon};
+  ValueId x = pass.embed("token_embd", config.vocabulary, pass.inputs().tokens);
+  x = pass.apply("token_embd_scale", Scale{std::sqrt(static_cast<float>(config.hidden_size))}, {x});
+  pass.add_rope_tables();
+  for (int layer = 0; layer < config.layers; ++layer) {
+    pass.enter_layer(layer);
+    const ValueId attended = attention(pass, config, pass.norm("attn_norm", norm, x));
+    x = pass.apply("attn_residual", Add{}, {x, pass.norm("post_attention_norm", norm, attended)});
+    const ValueId fed = feed_forward(pass, config, pass.norm("ffn_norm", norm, x));
+    x = pass.finish_layer(x, pass.norm("post_ffw_norm", norm, fed));
+  }
+  return pass.logits(pass.norm("output_norm", norm, pass.select_outputs(x)));
+}
+
+/// A folder has each norm's weights less one, and GGUF has them whole.
+TensorSource plus_one(const TensorSource& stored) {
+  expect_rank("it", stored.type, 1);
+  Tensor weights(TensorType{DType::kF32, stored.type.shape});
+  converted(stored, DType::kF32).read_rows(0, 1, weights.data());
+  for (int64_t index = 0; index < weights.shape().width(); ++index) {
+    weights.view().at<float>(index) += 1;
+  }
+  return source_from_bytes(weights.type(), weights.bytes());
+}
+
+/// The multimodal models' config.json leaves out all that has its default.
+ModelConfig import_sizes(const Checkpoint& checkpoint) {
+  checkpoint.expect("hidden_activation", {R"("gelu_pytorch_tanh")"});
+  checkpoint.expect("use_bidirectional_attention", {"false"});
+  for (const char* cap : {"attn_logit_softcapping", "final_logit_softcapping"}) {
+    checkpoint.expect(cap, {"null"});
+  }
+  ModelConfig config{.architecture = "gemma3",
+                     .layers = checkpoint.size("num_hidden_layers", 26),
+                     .hidden_size = checkpoint.size("hidden_size", 2304),
+                     .intermediate_size = checkpoint.size("intermediate_size", 9216),
+                     .heads = checkpoint.size("num_attention_heads", 8),
+                     .kv_heads = checkpoint.size("num_key_value_heads", 4),
+                     .head_dim = checkpoint.size("head_dim", 256),
+                     .vocabulary = checkpoint.size("vocab_size", 262208),
+                     .context = checkpoint.size("max_position_embeddings", 131072),
+                     .epsilon = checkpoint.real("rms_norm_eps", 1e-6F),
+                     .rope_base = 1e6F};
+  const float scale = inverse_root(checkpoint.positive("query_pre_attn_scalar", 256));
+  config.attention_scale = scale == usual_attention_scale(config) ? 0 : scale;
+  return config;
+}
+
+void import_local_layers(const Checkpoint& checkpoint, ModelConfig& config) {
+  const std::string rope = "rope_parameters/sliding_attention/";
+  checkpoint.expect(rope + "rope_type", {R"("default")"});
+  config.local_rope_base =
+      checkpoint.positive(rope + "rope_theta", checkpoint.positive("rope_local_base_freq", 10000));
+  config.window = checkpoint.size("sliding_window", 4096);
+  config.global_period = checkpoint.size("sliding_window_pattern", kUsualPeriod);
+  const std::vector<std::string> kinds = checkpoint.texts("layer_types");
+  if (!kinds.empty()) {
+    config.global_period = std::ranges::find(kinds, "full_attention") - kinds.begin() + 1;
+  }
+  for (int64_t layer = 0; !kinds.empty() && layer < config.layers; ++layer) {
+    if (std::ssize(kinds) != config.layers ||
+        kinds[layer] != (is_global(config, layer) ? "full_attention" : "sliding_attention")) {
+      checkpoint.refuse_value("layer_types",
+                              "one for each layer, with full_attention at equal steps");
+    }
+  }
+}
+
+ModelConfig import_checkpoint(Checkpoint& checkpoint) {
+  if (checkpoint.text("model_type", "") == "gemma3") {
+    checkpoint.keep_text_model();
+  }
+  ModelConfig config = import_sizes(checkpoint);
+  import_rope(checkpoint, config, "rope_parameters/full_attention");
+  // Llama 3's scaling is a tensor, which would reach the local layers too.
+  for (const char* group : {"rope_scaling/", "rope_parameters/full_attention/"}) {
+    for (const char* key : {"rope_type", "type"}) {
+      checkpoint.expect(group + std::string(key), {R"("default")", R"("linear")", R"("yarn")"});
+    }
+  }
+  import_local_layers(checkpoint, config);
+  checkpoint.drop_biases(checkpoint.flag("attention_bias", false) ? ".mlp." : "_proj.");
+
+  checkpoint.take_embedding("embed_tokens", true);
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const auto take = [&](const char* from, std::string_view to) {
+      checkpoint.take(fmt::format("layers.{}.{}", layer, from), fmt::format("blk.{}.{}", layer, to),
+                      to.ends_with("_norm") ? plus_one : Checkpoint::Transform{});
+    };
+    take("input_layernorm", "attn_norm");
+    take("self_attn.q_proj", "attn_q");
+    take("self_attn.k_proj", "attn_k");
+    take("self_attn.v_proj", "attn_v");
+    take("self_attn.q_norm", "attn_q_norm");
+    take("self_attn.k_norm", "attn_k_norm");
+    take("self_attn.o_proj", "attn_output");
+    take("post_attention_layernorm", "post_attention_norm");
+    take("pre_feedforward_layernorm", "ffn_norm");
+    take("mlp.gate_proj", "ffn_gate");
+    take("mlp.up_proj", "ffn_up");
+    take("mlp.down_proj", "ffn_down");
+    take("post_feedforward_layernorm", "post_ffw_norm");
+  }
+  checkpoint.take("norm", "output_norm", plus_one);
+  checkpoint.take_output(true);
+  return config;
+}
+
+}  // namespace
+
+constinit const Architecture kGemma3{.name = "gemma3",
+                                     .model_types = {"gemma3", "gemma3_text"},
+                                     .epsilon_key = "attention.layer_norm_rms_epsilon",
+                                     .rotary = true,
+                                     .global_period = kUsualPeriod,
+                                     .layer_config = layer_config,
+                                     .forward = forward,
+                                     .import_checkpoint = import_checkpoint};
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+// The RoPE settings of a Hugging Face folder.
+#pragma once
+
+#include "engine/models/checkpoint.h"
+#include "engine/models/config.h"
+
+namespace lockstep {
+
+inline constexpr const char* kRopeParameters = "rope_parameters";
+
+/// Sets the base and the scaling. `config` has its head dim, its context and the default base.
+/// `parameters` is where transformers 5 keeps them in config.json.
+void import_rope(Checkpoint& checkpoint, ModelConfig& config,
+                 const std::string& parameters = kRopeParameters);
+
+}  // namespace lockstep
