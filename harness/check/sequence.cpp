@@ -188,6 +188,7 @@ std::vector<TraceRow> last_tokens_after_shifts(const Workload& workload, const S
     run(workload, side, request);
   }
   std::vector<TraceRow> tokens;
+  tokens.reserve(last.size());
   for (const auto& [place, token] : last) {
     tokens.push_back(token);
   }

@@ -98,7 +98,7 @@ std::vector<NodeGroup> groups_of(const Both<std::vector<PlacedNode>>& nodes) {
     }
     auto group = std::ranges::find_if(
         groups, [&](const NodeGroup& known) { return key(*known.first[0]) == key(a); });
-    group = group == groups.end() ? groups.insert(group, {{&a, &*b}}) : group;
+    group = group == groups.end() ? groups.insert(group, {.first = {&a, &*b}}) : group;
     ++group->nodes;
     if (const int layer = a.node.location.layer;
         layer != kNoLayer && std::ranges::count(group->layers, layer) == 0) {
@@ -137,7 +137,8 @@ std::optional<SourceGroup> as_source(const NodeGroup& group, const Both<const Op
   Both<NodeCheck> checks;
   for (const size_t side : kSides) {
     checks[side] = check_values(sample, results[side]->values, std::nullopt);
-    source.kernels[side] = checks[side].precision ? name_of(*checks[side].precision) : "";
+    const std::optional<oracle::Precision> precision = checks[side].precision;
+    source.kernels[side] = precision ? name_of(*precision) : "";
     source.errors[side] = sample.error(results[side]->values);
   }
   source.kind = kind_of_difference(checks[0].failed() || checks[1].failed(),
@@ -234,7 +235,9 @@ void study_captured_node(ExplainContext& context, Both<Side> sides, const CauseR
   if (explanation.orders) {
     explanation.orders->node = cause.location.node;
   }
-  explanation.captured->has_node_alone = true;
+  if (explanation.captured) {
+    explanation.captured->has_node_alone = true;
+  }
   if (const std::optional<std::filesystem::path>& folder = context.options.folder) {
     explanation.reproducer =
         write_reproducer(context, sides, {suspect, explanation.verdict, lead}, {}, *folder);

@@ -240,7 +240,7 @@ OpInstance randomised(OpInstance instance) {
     const TensorType type = operand.type();
     const bool is_cache = type.shape.rank() == 4;
     if (type.dtype != DType::kI32 && index != routes && !operand.source &&
-        !(instance.angles && index == 1) &&
+        (!instance.angles || index != 1) &&
         (is_cache || operand.kind == Operand::Kind::kPerToken || instance.is_whole())) {
       std::vector<float> values = operand.tensor.to_floats();
       for (float& value : values) {

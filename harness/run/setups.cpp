@@ -213,7 +213,7 @@ void CaseSetups::note_idle_choices() {
   std::set<std::string> idle;
   for (const auto& [choice, obeyed] : obeyed_) {
     // A suite names instruction sets for our own engine, which the user may have left out.
-    if (!obeyed && !(choice.starts_with("isa=") && !case_.file.empty() && ran_only_programs)) {
+    if (!obeyed && (!choice.starts_with("isa=") || case_.file.empty() || !ran_only_programs)) {
       idle.insert(choice + " had no effect: no backend that ran uses it.");
     }
   }

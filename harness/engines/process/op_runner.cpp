@@ -80,17 +80,17 @@ class OpMemory {
 
  private:
   struct Part {
-    std::optional<GuardedImage> image;  ///< None for a weight.
+    std::unique_ptr<GuardedImage> image;  ///< None for a weight.
     int64_t offset = 0;
     Tensor content;
   };
 
   void reserve(Part& part, const TensorType& type, Layout layout, Operand::Kind kind,
                int64_t pitch) {
-    const GuardedImage& image = part.image.emplace(
+    part.image = std::make_unique<GuardedImage>(
         type, layout, false, kind == kPerToken ? group_.batch : type.shape[0], pitch);
     part.offset = std::ssize(bytes_);
-    bytes_.resize(round_up(part.offset + image.bytes(), kAlignment), kPoison);
+    bytes_.resize(round_up(part.offset + part.image->bytes(), kAlignment), kPoison);
   }
 
   size_t output() const {

@@ -195,7 +195,7 @@ OpInstance with_other(const Entry& entry) {
   }
   Operand second = rows_of(other);
   const bool is_shared = entry.keys.find("shared") && entry.keys["shared"].flag();
-  second.kind = shape.rows() == x.rows() && !(is_shared && shape.rows() == 1) ? kPerToken : kShared;
+  second.kind = shape.rows() == x.rows() && (!is_shared || shape.rows() != 1) ? kPerToken : kShared;
   return {entry.op == "add" ? Op(Add{}) : Op(Mul{}), {std::move(first), std::move(second)}};
 }
 

@@ -31,14 +31,16 @@ void hide_values(Report& report) {
     };
     redact(result.replay, false);
     redact(result.reason, !result.measured);
-    if (std::optional<Measurements>& measured = result.measured) {
-      for (Check& check : measured->checks) {
-        redact(check.detail, false);
-      }
-      measured->drift.against = hidden_choices(measured->drift.against);
-      if (measured->gap) {
-        measured->gap->against = hidden_choices(measured->gap->against);
-      }
+    if (!result.measured) {
+      continue;
+    }
+    Measurements& measured = *result.measured;
+    measured.drift.against = hidden_choices(measured.drift.against);
+    if (measured.gap) {
+      measured.gap->against = hidden_choices(measured.gap->against);
+    }
+    for (Check& check : measured.checks) {
+      redact(check.detail, false);
     }
   }
   for (std::vector<std::string>* texts : {&report.problems, &report.notes}) {

@@ -27,7 +27,12 @@ def on(library, command):
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize(
     ("behaviour", "words"),
-    [("exits", "ended the program"), ("vanishes", "ended the program"), ("crash", "crashed"), ("pipe", "crashed")],
+    [
+        ("exits", "ended the program"),
+        ("vanishes", "ended the program"),
+        ("crash", "crashed"),
+        ("pipe", "crashed"),
+    ],
 )
 def test_its_end_is_status_1_and_one_line_and_leaves_no_file(cblas, command, behaviour, words):
     assert words in complaint(*on(cblas(behaviour), command), status=CHECK_FAILED)

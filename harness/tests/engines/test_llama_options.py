@@ -85,7 +85,9 @@ def test_a_flag_without_a_meaning_here_is_named():
 
 
 def test_bench_takes_lists_and_prints_markdown():
-    printed = lockstep("bench", *TINY, "-p", "4,8", "-n", 2, "-fa", "0,1", "-r", 1, "-o", "md").stdout
+    printed = lockstep(
+        "bench", *TINY, "-p", "4,8", "-n", 2, "-fa", "0,1", "-r", 1, "-o", "md"
+    ).stdout
     rows = [[cell.strip() for cell in line.split("|")[2:4]] for line in printed.splitlines()[2:]]
     assert [(axes_of(setup)["flash-attention"], test) for setup, test in rows] == [
         (flash, test) for flash in ("off", "on") for test in ("pp4", "pp8", "tg2")

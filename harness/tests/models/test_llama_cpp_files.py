@@ -52,6 +52,8 @@ def without_betas(config):
 
 # The keys are in the file, but llama.cpp runs these models as it would those beside them.
 READ_AS = {
+    "gemma3-tuned": MODELS["gemma3-tuned"] | {"query_pre_attn_scalar": 32},
+    "ministral": MODELS["llama"],
     "mistral": MODELS["llama"],
     "llama-yarn-tuned": without_betas(MODELS["llama-yarn-tuned"]),
     "qwen3moe-unnormalised": MODELS["qwen3moe"],

@@ -77,7 +77,7 @@ def test_the_texts_tell_every_family_from_every_other():
     ids = [
         [tokenizer_of(family).encode(text).ids for text in ALL_TEXTS]
         for family in SPACE_RULES
-        if family != "replace"  # It is "metaspace-never" by another name.
+        if family not in {"replace", "gemma"}  # They are "metaspace-never" by other names.
     ]
     assert len({str(result) for result in cuts + ids}) == len(cuts + ids)
 

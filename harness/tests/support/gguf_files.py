@@ -88,7 +88,11 @@ def write_bert(path, pooling=gguf.PoolingType.MEAN):
     def add(name, *shape, mean=0.0):
         writer.add_tensor(name, random.normal(mean, 0.15, shape).astype(np.float32))
 
-    for name, rows in (("token_embd", len(words)), ("token_types", 2), ("position_embd", positions)):
+    for name, rows in (
+        ("token_embd", len(words)),
+        ("token_types", 2),
+        ("position_embd", positions),
+    ):
         add(f"{name}.weight", rows, width)
     shapes = {f"attn_{name}": (width, width) for name in ("q", "k", "v", "output")}
     shapes |= {"ffn_up": (hidden, width), "ffn_down": (width, hidden)}

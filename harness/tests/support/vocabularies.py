@@ -33,6 +33,7 @@ SPACE_RULES = {
         None,
     ),
     "replace": (normalizers.Replace(" ", MARK), None),
+    "gemma": (normalizers.Replace(" ", MARK), pre.Split(" ", "merged_with_previous")),
     "metaspace-first": (None, pre.Metaspace(prepend_scheme="first", split=False)),
     "metaspace-always": (None, pre.Metaspace(prepend_scheme="always", split=False)),
     "metaspace-never": (None, pre.Metaspace(prepend_scheme="never", split=False)),

@@ -229,8 +229,8 @@ LOCKSTEP_INLINE void add_sliced_tile(const SlicedChunk<Avx512>& chunk, const Byt
     for (int64_t index = 0; index < chunks; ++index) {
       const SlicedChunk<Avx512> chunk(args, panel, index);
       const auto* next = reinterpret_cast<const std::byte*>(chunk.blocks + chunk.count);
-      const int64_t share =
-          round_up(BlockQ16::kChunkBlocks * sizeof(Panel<BlockQ16>) * kTokens / args.tokens, 64);
+      const int64_t share = round_up(
+          BlockQ16::kChunkBlocks * int64_t{sizeof(Panel<BlockQ16>)} * kTokens / args.tokens, 64);
       for (int64_t token = 0; token < args.tokens; token += kTokens) {
         for (const std::byte* end = next + share; next < end; next += 64) {
           __builtin_prefetch(next);

@@ -285,8 +285,8 @@ struct Avx2 {
                               int first) __attribute__((always_inline)) {
 #pragma GCC unroll 2
         for (int i = 0; i < kSides; ++i) {
-          add_pairs(high + 8 * (first_side + i), x->whole + first, stride, sums[i]);
-          add_pairs(low + 8 * (first_side + i), x->high + first, stride, sums[i]);
+          add_pairs(high + int64_t{8} * (first_side + i), x->whole + first, stride, sums[i]);
+          add_pairs(low + int64_t{8} * (first_side + i), x->high + first, stride, sums[i]);
         }
       });
 #pragma GCC unroll 16

@@ -26,10 +26,10 @@ struct SlicedChunk {
       const auto* next = reinterpret_cast<const std::byte*>(blocks + block + 2);
 #pragma GCC unroll 2
       for (int quad = 0; quad < kSliceQuads; ++quad) {
-        __builtin_prefetch(next + quad * 128);
-        __builtin_prefetch(next + quad * 128 + 64);
+        __builtin_prefetch(next + int64_t{quad} * 128);
+        __builtin_prefetch(next + int64_t{quad} * 128 + 64);
         step(blocks[block].quants[quad][0], blocks[block].quants[kSliceQuads + quad][0],
-             block * BlockQ16::kValues + quad * kQuad);
+             block * BlockQ16::kValues + quad * int{kQuad});
       }
     }
   }

@@ -13,9 +13,9 @@ constexpr int kN8Tiles = kPanelRows / kMmaTokens;
 constexpr int kGroupRows = kGroupWarps * kPanelRows;
 
 /// The warpgroups share their rows or their tokens.
-constexpr Extent kSquare{kGroupRows, 4 * kPanelRows};
-constexpr Extent kNarrow{kGroupRows, 2 * kPanelRows};
-constexpr Extent kTall{2 * kGroupRows, kExpertTile};
+constexpr Extent kSquare{kGroupRows, int64_t{4} * kPanelRows};
+constexpr Extent kNarrow{kGroupRows, int64_t{2} * kPanelRows};
+constexpr Extent kTall{int64_t{2} * kGroupRows, kExpertTile};
 
 /// A stage is one chunk: of each panel of tokens, and then of each panel of rows.
 template <typename Block>

@@ -35,7 +35,8 @@ class Ring {
   }
 
   __device__ __forceinline__ std::byte* stage() const {
-    return shared_memory<std::byte>() + kHeadBytes + slot_ * stage_bytes_;
+    const int offset = slot_ * stage_bytes_;
+    return shared_memory<std::byte>() + kHeadBytes + offset;
   }
 
   static __device__ __forceinline__ TurnedSums& turned_sums() {
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__((kConsumerWarps + kGroupWarps) * kWarp, 1)
   Ring ring(stages, work.stage_bytes);
   wait_for_prior_kernels();
   // The shuffle tells the compiler that a warp's lanes all take one branch.
-  const int warp = __shfl_sync(kAllLanes, threadIdx.y, 0);
+  const int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.y), 0);
   if (warp >= kConsumerWarps) {
     lower_register_limit<40>();
     for_each_tile(work, permutation, tiles,

@@ -51,7 +51,7 @@ struct SlicedWork {
     const uint32_t bytes = of_scales ? sizeof(own->scales) : sizeof(own->quants);
     return {reinterpret_cast<const std::byte*>(own) + (of_scales ? sizeof(own->quants) : 0),
             sizeof(SlicedActivations),
-            static_cast<uint32_t>((of_scales ? offsetof(Stage, scales) : 0) + part * bytes),
+            static_cast<uint32_t>(of_scales ? offsetof(Stage, scales) : 0) + part * bytes,
             part < kParts ? bytes : 0};
   }
 

@@ -41,7 +41,7 @@ class LaneShare {
           assignment >= 0) {
         line_of(assignment, y)
             .scatter(row_, rows(),
-                     {{values[4 * token], values[4 * token + 1], values[4 * token + 2],
+                     {{values[int64_t{4} * token], values[4 * token + 1], values[4 * token + 2],
                        values[4 * token + 3]}});
       }
     }

@@ -14,7 +14,8 @@ constexpr int kBlocks = BlockQ16::kChunkBlocks;
 struct Slices {
   /// `pieces` are those of a SlicedPanel.
   static __device__ __forceinline__ const uint4* own_of(const void* pieces) {
-    return static_cast<const uint4*>(pieces) + threadIdx.x % 4 * kRowsPerPanel + threadIdx.x / 4;
+    const unsigned piece = threadIdx.x % 4 * kRowsPerPanel + threadIdx.x / 4;
+    return static_cast<const uint4*>(pieces) + piece;
   }
 
   uint4 high;
