@@ -24,8 +24,11 @@ struct Small
   static constexpr int kMicroseconds = 34;
 };
 
+/// As a variable template it would crash nvcc 12.0.
 template <typename Tile>
-constexpr Extent kExtent{.rows = Tile::kColumns, .slots = Tile::kRows};
+constexpr Extent extent_of() {
+  return {Tile::kColumns, Tile::kRows};
+}
 
 /// A line past the last token or row is read from another, and its sums are not stored.
 template <typename Element, typename Tile>
@@ -62,7 +65,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
 template <typename Tile>
 void multiply_in(const KernelCall& call, const TokenPermutation& permutation,
                  const Epilogue& epilogue) {
-  const int64_t tasks = permutation.extent().tiles(kExtent<Tile>);
+  const int64_t tasks = permutation.extent().tiles(extent_of<Tile>());
   with_float_type(call.inputs[0].dtype, [&](auto type) {
     launch(call, float_matmul_kernel<typename decltype(type)::Type, Tile>, {tasks, Tile::threads()},
            permutation, epilogue);
@@ -72,9 +75,9 @@ void multiply_in(const KernelCall& call, const TokenPermutation& permutation,
 /// A larger tile takes fewer instructions for each fma, but may leave SMs idle. One large tile does
 /// not keep an SM busy, and takes nearly as long as two.
 constexpr auto* fastest(Extent output, int64_t sm_count) {
-  const int64_t large = Large::kMicroseconds * max64(2, output.waves(kExtent<Large>, sm_count));
-  const int64_t medium = Medium::kMicroseconds * output.waves(kExtent<Medium>, sm_count);
-  const int64_t small = Small::kMicroseconds * output.waves(kExtent<Small>, sm_count);
+  const int64_t large = Large::kMicroseconds * max64(2, output.waves(extent_of<Large>(), sm_count));
+  const int64_t medium = Medium::kMicroseconds * output.waves(extent_of<Medium>(), sm_count);
+  const int64_t small = Small::kMicroseconds * output.waves(extent_of<Small>(), sm_count);
   if (large <= min64(medium, small)) {
     return &multiply_in<Large>;
   }

@@ -260,7 +260,8 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   const AttentionViews views(call);
   const int64_t parts = ceil_div(call.group(), kMostWarps);
   const int64_t warps = max64(kFewestWarps, ceil_div(call.group(), parts));
-  const size_t shared_bytes =
+  // nvcc 12.0 does not see its use in the braces below.
+  [[maybe_unused]] const size_t shared_bytes =
       sizeof(Shared<Cut>) - (kMostWarps - warps) * sizeof(typename Shared<Cut>::Own);
   for (int64_t first = 0; first < call.tokens(); first += tokens_at_once(call)) {
     const int64_t tokens = min64(tokens_at_once(call), call.tokens() - first);
