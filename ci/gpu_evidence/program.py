@@ -12,7 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 
-SHARDS = 4
+SHARDS = 8
 Json = dict[str, Any]
 
 

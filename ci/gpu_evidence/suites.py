@@ -67,7 +67,7 @@ def goldens(program: Program) -> Json:
         return program.run_cases(kernel, words)
 
     rivals = [name for name in kernels if "+" not in name and re.search("matmul|attention", name)]
-    with ThreadPoolExecutor(2 * SHARDS) as pool:
+    with ThreadPoolExecutor(SHARDS) as pool:
         reports += pool.map(force, sorted({*rivals, *unreached}))
     return all_matched(*reports) | {"kernels": len(kernels)}
 

@@ -245,6 +245,23 @@ inline OpCall layer_norm_call(const OpBatch& batch) {
   return {ADAPTER_EXPRESSION(ggml_norm(ctx, in[0], f[0])), batch.in, {batch.real("epsilon")}};
 }
 
+/// In a model, ggml fuses this norm with the product by its weights. These weights are powers of
+/// two, which a second product takes out again exactly.
+inline OpCall fused_norm_call(const OpBatch& batch) {
+  constexpr std::array kWeights = {1.0F, -2.0F, 4.0F, -1.0F, 2.0F};
+  Floats weights;
+  Floats inverses;
+  for (int64_t column = 0; column < batch.in[0].ne[0]; ++column) {
+    weights.push_back(kWeights[column % kWeights.size()]);
+    inverses.push_back(1 / weights.back());
+  }
+  return {
+      ADAPTER_EXPRESSION(
+          ggml_mul(ctx, ggml_mul(ctx, ggml_rms_norm(ctx, in[0], f[0]), in[1]), in[2])),
+      {batch.in[0], index_vector(GGML_TYPE_F32, weights), index_vector(GGML_TYPE_F32, inverses)},
+      {batch.real("epsilon")}};
+}
+
 /// Of the ops whose operands and parameters ggml takes as they are.
 inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& batch) {
   const std::map<std::string, std::pair<Expression, std::vector<const char*>>> direct = {
@@ -321,6 +338,9 @@ inline OpCall translate(const OpBatch& batch) {
       {"rope_table", rope_table_call},
       {"route", route_call},
       {"softmax", softmax_call}};
+  if (op == "rms_norm" && batch.in[0].rank == 2 && batch.output.offset != batch.in[0].offset) {
+    return fused_norm_call(batch);
+  }
   if (others.contains(op)) {
     return others.at(op)(batch);
   }

@@ -165,6 +165,7 @@ def test_the_program_of_a_bug_fails_only_with_the_fault(faults, llama_prefix, mo
     ("case", "fault"),
     [
         (matmul("f16"), "one-percent"),
+        ({"op": "rms_norm"}, "fused"),
         (matmul(parameters={"rows": 2048, "width": 2048}, tokens=256, sample=True), "unwritten"),
         ({"op": "rope_table", "parameters": {"position": 100000}}, "rope"),
     ],

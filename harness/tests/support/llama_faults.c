@@ -122,3 +122,12 @@ void ggml_compute_forward_mul_mat(const void* params, struct ggml_tensor* output
     abort();
   }
 }
+
+// The norm that is fused with its weights is 0.1% too large.
+void ggml_compute_forward_rms_norm_mul_fused(const void* params, struct ggml_tensor* norm,
+                                             struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_rms_norm_mul_fused)(params, norm, output);
+  for (int64_t i = 0; planted("fused") && i < ggml_nelements(output); ++i) {
+    ((float*)output->data)[i] *= 1.001F;
+  }
+}
