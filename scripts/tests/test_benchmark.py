@@ -21,8 +21,9 @@ def test_a_row_has_our_median_and_that_of_the_peers_better_setting(llama_prefix)
     printed = benchmark("sequences", "loading", "--threads", "1", "--peer", llama_prefix).stdout
     runs = json.loads(Path("work/runs.json").read_text())
     eight = [run["reported"] for run in runs if "--sequences 8" in " ".join(run["arguments"])]
-    assert [run["setup"].count("flash-attention=on") for run in eight] == [0, 1, 0] * 3
-    ours, *theirs = (sorted(run["tg"] for run in eight[side::3])[1] for side in range(3))
+    assert [run["setup"].count("flash-attention=on") for run in eight] == [0, 1, 0, 1, 0] * 3
+    assert [run["setup"].count("kv-unified=on") for run in eight] == [0, 0, 0, 1, 1] * 3
+    ours, *theirs = (sorted(run["tg"] for run in eight[side::5])[1] for side in range(5))
     (row,) = re.findall(r"^\| 8 \| (\S+) \| (\S+) \| (\S+) \|$", printed, re.MULTILINE)
     cells = [float(cell.replace(",", "")) for cell in row]
     assert cells[:2] == pytest.approx([ours, max(theirs)], abs=0.5)
