@@ -94,14 +94,4 @@ std::vector<Routes::value_type> choices_at_ties(const Scores& all, const Routes&
   return choices;
 }
 
-bool drop_unallowed(Routes& routes, const Scores& scores, const TieMargins& margins) {
-  return std::erase_if(routes, [&](const Routes::value_type& route) {
-           const auto& [router, token] = route.first;
-           return std::ranges::none_of(other_choices(router, scores.at(router), token, margins),
-                                       [&](const std::vector<int64_t>& experts) {
-                                         return std::ranges::is_permutation(experts, route.second);
-                                       });
-         }) > 0;
-}
-
 }  // namespace lockstep

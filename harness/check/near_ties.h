@@ -32,7 +32,4 @@ Choices other_choices(const Router& router, const oracle::Array& scores, int64_t
 std::vector<Routes::value_type> choices_at_ties(const Scores& all, const Routes& routes,
                                                 const TieMargins& margins);
 
-/// Removes the routes that no near tie allows, and says whether there were any.
-bool drop_unallowed(Routes& routes, const Scores& scores, const TieMargins& margins);
-
 }  // namespace lockstep

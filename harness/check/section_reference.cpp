@@ -174,10 +174,9 @@ double SectionReference::median_share(const std::vector<Distance>& found) const 
 void SectionReference::allow_other_routes(Allowance& allowance) const {
   constexpr double kLargestShare = 1.0 / 6;
   const auto all = [](int64_t /*token*/) { return true; };
-  TieMargins wider = allowance.ties;
   for (int round = 0; round < 2 && !is_one_layer(); ++round) {
     Scores scores;
-    const std::vector<float> moved = with_other_routes(0, all, wider, &scores);
+    const std::vector<float> moved = with_other_routes(0, all, allowance.ties, &scores);
     if (moved.empty()) {
       return;
     }
@@ -191,7 +190,7 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
           larger_of(allowance.with_ties[row], {share * found[row].norm, share * found[row].peak});
       allowance.largest_flip = std::max(allowance.largest_flip, found[row].norm / sizes_[row]);
     }
-    for (auto& [router, margins] : wider) {
+    for (auto& [router, margins] : allowance.ties) {
       if (round == 0) {
         std::ranges::transform(margins, tie_margins(scores_.at(router), scores.at(router)),
                                margins.begin(), [](double a, double b) { return std::max(a, b); });
@@ -202,7 +201,7 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
     const auto origin = model_.origin_of(model_.tokens_of(*section_.to)[row]);
     allowance.has_tie.push_back(std::ranges::any_of(scores_, [&](const auto& entry) {
       return entry.first.context == origin.first &&
-             !other_choices(entry.first, entry.second, origin.second, wider).empty();
+             !other_choices(entry.first, entry.second, origin.second, allowance.ties).empty();
     }));
   }
 }
@@ -282,12 +281,7 @@ bool SectionReference::search_routes(const Rows& rows, const Allowance& allowanc
         tried.erase(place);
       }
       Scores seen;
-      std::vector<float> values = with_routes(tried, &seen);
-      // Other experts move later scores, and may end a tie that an earlier choice rested on.
-      while (drop_unallowed(tried, seen, allowance.ties)) {
-        values = with_routes(tried, &seen);
-      }
-      if (const std::vector<Distance> other = distances(rows, values);
+      if (const std::vector<Distance> other = distances(rows, with_routes(tried, &seen));
           total(other) < total(nearest)) {
         std::tie(routes, scores, nearest) = std::tie(tried, seen, other);
       }

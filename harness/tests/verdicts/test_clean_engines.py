@@ -37,6 +37,11 @@ def test_a_right_engine_passes(model, precision, seed):
     sweep_passes(model, precision, LEVELS[seed % 3], seed, readable=True)
 
 
+@pytest.mark.parametrize(("precision", "seed"), [("bf16", 50), ("int8", 43)])
+def test_other_experts_at_one_token_bring_later_scores_to_a_tie(precision, seed):
+    sweep_passes(EXPERTS, precision, LEVELS[seed % 3], seed, readable=True)
+
+
 def test_an_early_near_tie_that_goes_the_other_way_moves_every_later_token():
     sweep_passes(EXPERTS, "f16", "logits", 42, readable=True)
 
