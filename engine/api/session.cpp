@@ -9,6 +9,7 @@
 #include "engine/backends/registry.h"
 #include "engine/base/machine.h"
 #include "engine/base/strings.h"
+#include "engine/inference/embed.h"
 
 namespace lockstep::engine {
 namespace {
@@ -77,7 +78,8 @@ struct Session::State {
                 {.batch = options.batch,
                  .outputs = options.batch,
                  .context = options.context,
-                 .sequences = options.sequences}) {}
+                 .sequences = options.sequences,
+                 .revisits = options.swa_full}) {}
 
   /// Calls `action`, which may give work to a device.
   template <typename Action>
@@ -90,6 +92,10 @@ struct Session::State {
 
   /// Checks all of `inputs` and allocates their results, so that neither fails between two batches.
   std::vector<Logits> prepare(const std::vector<Input>& inputs) const {
+    if (shared->model.config().is_encoder()) {
+      refuse("{} is an embedding model, and has no logits; call embed()",
+             shared->model.source().name);
+    }
     std::vector<Logits> results;
     std::map<int32_t, int64_t> growth;
     for (const Input& input : inputs) {
@@ -148,6 +154,11 @@ std::vector<Logits> Session::evaluate(const std::vector<Input>& inputs) {
     });
     return results;
   });
+}
+
+std::vector<std::vector<float>> Session::embed(const std::vector<std::vector<Token>>& inputs) {
+  return state_->with_backend_locked(
+      [&] { return lockstep::embed(state_->shared->model, state_->session, inputs); });
 }
 
 int64_t Session::length(int32_t sequence) const {

@@ -17,6 +17,7 @@ struct AttentionCall {
         positions(call.inputs[Attention::kPositions]),
         sequences(call.inputs[Attention::kSequenceIds]),
         page_table(call.inputs[Attention::kPageTable]),
+        sinks(call.input_count > Attention::kSinks ? call.inputs[Attention::kSinks] : TensorView{}),
         output(call.output),
         scale(call.parameters<Attention>().scale),
         window(call.parameters<Attention>().window) {
@@ -29,6 +30,8 @@ struct AttentionCall {
   int64_t kv_heads() const { return keys.shape[1]; }
   int64_t group() const { return heads() / kv_heads(); }
   int64_t head_dim() const { return queries.shape[2]; }
+  int64_t value_dim() const { return values.shape[3]; }
+  bool has_sinks() const { return sinks.shape.rank() > 0; }
   /// The most keys that any token can see.
   int64_t max_keys() const { return page_table.shape[1] * kPageSize; }
 
@@ -77,6 +80,7 @@ struct AttentionCall {
   TensorView positions;
   TensorView sequences;
   TensorView page_table;
+  TensorView sinks;  ///< With no axes if there are none.
   TensorView output;
   float scale;
   int64_t window;  ///< Wider than any sequence, where the op has none.

@@ -216,6 +216,7 @@ std::optional<std::vector<int32_t>> int32_elements(const MetadataValue& value) {
     return std::nullopt;
   }
   switch (static_cast<ValueType>(*type)) {
+    case ValueType::kBool:
     case ValueType::kUint8:
       return narrowed_elements<uint8_t>(*opaque);
     case ValueType::kInt8:

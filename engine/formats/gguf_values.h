@@ -19,7 +19,7 @@ inline constexpr int64_t kLargestAlignment = int64_t{1} << 30;
 /// Reads a type and a value of that type.
 MetadataValue read_value(HeaderReader& reader);
 
-/// The elements of an array of integers of any width, if they all fit.
+/// The elements of an array of flags, or of integers of any width if they all fit.
 std::optional<std::vector<int32_t>> int32_elements(const MetadataValue& value);
 
 template <typename Number>

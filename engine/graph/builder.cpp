@@ -46,9 +46,10 @@ ValueId GraphBuilder::apply(const std::string& role, const Op& op,
 
 ValueId GraphBuilder::columns(ValueId x, int64_t first, int64_t count) {
   Value view = whole_view(x);
-  LOCKSTEP_ASSERT(view.type.shape.rank() == 2 && first + count <= view.type.shape.width());
-  view.offset += first * view.strides[1];
-  view.type.shape[1] = count;
+  const int last = view.type.shape.rank() - 1;
+  LOCKSTEP_ASSERT(last > 0 && first + count <= view.type.shape.width());
+  view.offset += first * view.strides[last];
+  view.type.shape[last] = count;
   return add(view);
 }
 

@@ -27,7 +27,7 @@ class GraphBuilder {
 
   // Views cost nothing. Only their first extent may be a Symbol.
 
-  /// [rows, width] to columns [first, first + count).
+  /// Columns [first, first + count) of each row.
   ValueId columns(ValueId x, int64_t first, int64_t count);
   /// [rows, heads * head_dim] to [rows, heads, head_dim].
   ValueId split_heads(ValueId x, int64_t heads);

@@ -23,6 +23,9 @@ void check_shift(const ContextShift& shift, const Model& model, int64_t prompt_l
 std::vector<Token> generate(Model& model, Runtime& runtime, std::span<const Token> prompt,
                             const Generation& generation,
                             const std::function<bool(Token)>& accept) {
+  if (model.config().is_encoder()) {
+    refuse("{} is an embedding model, and generates no text", model.source().name);
+  }
   if (prompt.empty()) {
     refuse("the prompt has no tokens");
   }
@@ -32,6 +35,7 @@ std::vector<Token> generate(Model& model, Runtime& runtime, std::span<const Toke
     pending.push_back({token, 0, pending.size() + 1 == prompt.size()});
   }
   SessionLimits limits = limits_for(pending, generation.batch);
+  limits.revisits = generation.shift.has_value();
   limits.context += max64(generation.count - 1, 0);  // The last token is never evaluated.
   const std::optional<ContextShift>& shift = generation.shift;
   if (shift) {

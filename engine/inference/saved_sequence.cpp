@@ -35,6 +35,8 @@ void add_config(Digest& digest, const ModelConfig& config) {
           using Value = std::decay_t<decltype(value)>;
           if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, std::string>) {
             digest.add(fmt::format("{}={}\n", entry.first, value));
+          } else if constexpr (std::is_same_v<Value, std::vector<int32_t>>) {
+            digest.add(entry.first).template add_values<int32_t>(value);
           } else {
             throw std::logic_error(entry.first + " has no place in a model's fingerprint");
           }

@@ -5,6 +5,7 @@
 #include "engine/backends/registry.h"
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
+#include "engine/inference/derived_inputs.h"
 
 namespace lockstep {
 namespace {
@@ -17,13 +18,16 @@ SessionLimits checked(const SessionLimits& limits, const Model& model) {
   return limits;
 }
 
-Counts capacity_of(const SessionLimits& limits) {
+Counts capacity_of(const SessionLimits& limits, const Model& model) {
   const int64_t blocks = PageTable::blocks_for(limits.sequences, limits.context);
+  const int64_t window = std::ranges::max(model.layers(), {}, &LayerConfig::window).window;
+  const int64_t ring = limits.revisits ? blocks : min64(blocks, ring_pages(window, limits.batch));
   return {.tokens = limits.batch,
           .outputs = std::min(limits.outputs, limits.batch),
           .pages = limits.sequences * blocks,
           .sequences = limits.sequences,
-          .blocks = blocks};
+          .blocks = blocks,
+          .window_pages = limits.sequences * ring};
 }
 
 bool is_exact(const Plan& plan) {
@@ -43,7 +47,7 @@ Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits,
     : model_(model),
       runtime_(runtime),
       limits_(checked(limits, model)),
-      executor_(make_plan(model.graph(), capacity_of(limits), runtime, host_device(), kept),
+      executor_(make_plan(model.graph(), capacity_of(limits, model), runtime, host_device(), kept),
                 runtime, model.weights()),
       pages_(limits.sequences, limits.context),
       growth_(limits.sequences) {
@@ -64,6 +68,24 @@ void Session::check(std::span<const BatchToken> batch) {
     if (pages_.length(entry.sequence) + ++growth_[entry.sequence] > limits_.context) {
       refuse("sequence {} would pass the session's context of {}", entry.sequence, limits_.context);
     }
+  }
+  if (model_.config().is_encoder()) {
+    check_whole(batch);
+  }
+}
+
+void Session::check_whole(std::span<const BatchToken> batch) const {
+  int64_t run = 0;
+  for (const BatchToken& entry : batch) {
+    const bool is_last = ++run == growth_[entry.sequence];
+    const bool goes_on = &entry != &batch.back() && (&entry)[1].sequence == entry.sequence;
+    if (length(entry.sequence) > 0 || entry.output != is_last || goes_on == is_last) {
+      refuse(
+          "{} is an embedding model, so sequence {} must start empty and come whole in one batch, "
+          "with an output at its last token alone",
+          model_.source().name, entry.sequence);
+    }
+    run = is_last ? 0 : run;
   }
 }
 
@@ -87,7 +109,11 @@ void Session::evaluate(std::span<const BatchToken> batch) {
     }
   }
   std::ranges::copy(pages_.entries(), input(inputs.page_table));
-  executor_.run(std::ssize(token_places_), std::ssize(output_places_));
+  Counts counts = plan().capacity;
+  counts.tokens = std::ssize(token_places_);
+  counts.outputs = std::ssize(output_places_);
+  fill_derived_inputs(inputs, counts, input);
+  executor_.run(counts.tokens, counts.outputs);
 }
 
 void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink) {
@@ -101,9 +127,9 @@ void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink)
 
 std::span<const float> Session::logits(int64_t output) const {
   LOCKSTEP_ASSERT(output >= 0 && output < std::ssize(output_places_));
-  const int64_t vocabulary = model_.config().vocabulary;
-  return {executor_.output(model_.graph().outputs().front()) + output * vocabulary,
-          static_cast<size_t>(vocabulary)};
+  const int64_t width = model_.output_width();
+  return {executor_.output(model_.graph().outputs().front()) + output * width,
+          static_cast<size_t>(width)};
 }
 
 std::span<const Token> Session::tokens(int32_t sequence) const {
@@ -127,8 +153,10 @@ void Session::truncate(int32_t sequence, int64_t length) {
     refuse("cannot truncate sequence {} to {} tokens: it has {}", sequence, length,
            this->length(sequence));
   }
-  KvCache& cells = cache();
-  cells.move(pages_.truncate(sequence, length));
+  KvCache* cells = length > 0 ? &cache() : nullptr;
+  if (const CellMoves moves = pages_.truncate(sequence, length); cells != nullptr) {
+    cells->move(moves);
+  }
 }
 
 int64_t Session::reuse_prefix(int32_t sequence, std::span<const Token> prompt) {
@@ -213,6 +241,12 @@ void Session::check_fits(std::string_view what, int64_t count) const {
 }
 
 KvCache& Session::cache() {
+  if (model_.config().is_encoder()) {
+    refuse("{} is an embedding model, and keeps nothing between evaluations", model_.source().name);
+  }
+  if (!limits_.revisits) {
+    refuse("this session's sequences can only grow and be cleared, since it was made so");
+  }
   return cache_ ? *cache_
                 : cache_.emplace(model_.state_spec(), plan(), executor_.addresses(), runtime_);
 }
@@ -233,6 +267,7 @@ void SessionLimits::widen(const SessionLimits& other) {
   outputs = std::max(outputs, other.outputs);
   context = std::max(context, other.context);
   sequences = std::max(sequences, other.sequences);
+  revisits = revisits || other.revisits;
 }
 
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch) {

@@ -19,6 +19,9 @@ struct SessionLimits {
   int64_t outputs = 512;  ///< Those of them whose logits are wanted.
   int64_t context = 512;  ///< Positions in a sequence.
   int64_t sequences = 1;
+  /// Whether sequences may do more than grow and be cleared. If not, a layer with a window keeps
+  /// only the pages that it can see.
+  bool revisits = true;
 
   /// Raises each limit to that of `other`.
   void widen(const SessionLimits& other);
@@ -51,6 +54,7 @@ class Session {
   void set_tap(Tap* tap) { executor_.set_tap(tap); }
 
   /// One evaluation, which reserves no memory. Bad input throws, and leaves the cache as it was.
+  /// An encoder takes whole sequences, one after another, each with an output at its last token.
   void evaluate(std::span<const BatchToken> batch);
 
   /// The last evaluation once more, a node at a time. It writes the same cells and logits, so no
@@ -65,7 +69,7 @@ class Session {
     return rows == kOutputs ? output_places_ : token_places_;
   }
 
-  /// Of the last evaluation's `output`th token that wanted them.
+  /// Of the last evaluation's `output`th token that wanted them; or an encoder's embedding.
   std::span<const float> logits(int64_t output) const;
 
   // The state of sequences (docs/reference/state.md). Bad input throws, and leaves the cache as it
@@ -107,6 +111,7 @@ class Session {
 
  private:
   void check(std::span<const BatchToken> batch);
+  void check_whole(std::span<const BatchToken> batch) const;
   void check_sequence(int32_t sequence) const;
   void check_fits(std::string_view what, int64_t count) const;
   KvCache& cache();

@@ -153,6 +153,27 @@ TEST(OverFloats, Gelu) {
   EXPECT_LE(worst_over_floats("gelu, share of its bound", error), 1.0);
 }
 
+/// The oracle allows each function so many roundings, relative to the truth.
+double share_of_roundings(float value, double truth, double roundings, double underflows = 1) {
+  if (!std::isfinite(truth)) {
+    return wrong_unless(std::isnan(truth) ? std::isnan(value) : value == truth);
+  }
+  return std::abs(value - truth) / (roundings * 0x1p-24 * std::abs(truth) + underflows * 0x1p-149);
+}
+
+TEST(OverFloats, GeluErf) {
+  const auto error = [](float x) {
+    const double truth = x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    return share_of_roundings(gelu_erf(x), truth, x < 0 && truth != 0 ? 26 + double{x} * x / 2 : 26, 16);
+  };
+  EXPECT_LE(worst_over_floats("gelu_erf, share of its bound", error), 1.0);
+}
+
+TEST(OverFloats, Softcap) {
+  const auto error = [](float x) { return share_of_roundings(softcap(x, 30), 30 * std::tanh(x / 30.0), 13); };
+  EXPECT_LE(worst_over_floats("softcap, share of its bound", error), 1.0);
+}
+
 TEST(OverFloats, RoundToEven) {
   const auto error = [](float x) {
     const bool in_domain = std::abs(x) < 0x1p22F;

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "engine/base/portable.h"
+#include "engine/math/scalar.h"
 
 namespace lockstep::math {
 
@@ -14,6 +14,20 @@ LOCKSTEP_INLINE uint64_t expert_rank(float score, int64_t expert) {
   const uint32_t ordered = (bits >> 31U) != 0 ? ~bits : bits | 0x80000000U;
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
   return uint64_t{is_nan ? 0 : ordered} << 32U | ~static_cast<uint32_t>(expert);
+}
+
+/// Ranks a group of `size` consecutive experts as expert_rank() does one, by the sum of its `top`
+/// best scores. NaN counts as minus infinity.
+template <typename Scores>
+LOCKSTEP_INLINE uint64_t group_rank(const Scores& scores, int64_t group, int64_t size,
+                                    int64_t top) {
+  float best = -kInfinity;
+  float second = -kInfinity;
+  for (int64_t expert = group * size; expert < (group + 1) * size; ++expert) {
+    second = maximum(minimum(best, scores[expert]), second);
+    best = maximum(scores[expert], best);
+  }
+  return expert_rank(top == 1 ? best : best + second, group);
 }
 
 /// The expert that a route names. No value, NaN included, leads outside the weights.

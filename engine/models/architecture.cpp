@@ -1,11 +1,14 @@
 #include "engine/models/architecture.h"
 
+#include <algorithm>
+
 #include "engine/base/strings.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::array kArchitectures = {&kGemma3, &kGpt2, &kLlama, &kQwen2, &kQwen3, &kQwen3Moe};
+constexpr std::array kArchitectures = {&kBert,   &kDeepSeek, &kGemma3, &kGemma4, &kGpt2,
+                                       &kGptOss, &kLlama,    &kQwen2,  &kQwen3,  &kQwen3Moe};
 
 }  // namespace
 
@@ -25,12 +28,18 @@ const Architecture& find_model_type(std::string_view model_type) {
   refuse_unknown("architecture", model_type, known);
 }
 
+const Architecture* architecture_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kArchitectures, name, &Architecture::name);
+  return found == kArchitectures.end() ? nullptr : *found;
+}
+
 const Architecture& find_architecture(std::string_view name) {
+  if (const Architecture* architecture = architecture_named(name)) {
+    return *architecture;
+  }
   std::vector<std::string> known;
+  known.reserve(kArchitectures.size());
   for (const Architecture* architecture : kArchitectures) {
-    if (architecture->name == name) {
-      return *architecture;
-    }
     known.emplace_back(architecture->name);
   }
   refuse_unknown("architecture", name, known);

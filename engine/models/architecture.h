@@ -11,26 +11,41 @@ namespace lockstep {
 
 class Checkpoint;
 class Forward;
+class KeyReader;
+class KeyWriter;
 
 struct Architecture {
   std::string_view name;                        ///< In GGUF.
-  std::array<std::string_view, 4> model_types;  ///< Hugging Face's names, and then blanks.
+  std::array<std::string_view, 5> model_types;  ///< Hugging Face's names, and then blanks.
   std::string_view epsilon_key;
   bool rotary;  ///< Whether it uses RoPE, and so has its keys.
-  /// Where a file has a window and names no period; zero if every layer has the window.
-  int64_t global_period = 0;
   LayerConfig (*layer_config)(const ModelConfig& config, int layer);
-  ValueId (*forward)(Forward& pass, const ModelConfig& config);  ///< Returns the logits.
+  ValueId (*forward)(Forward& pass, const ModelConfig& config);  ///< Returns the result.
   /// Reads config.json, and takes each tensor under its GGUF name.
   ModelConfig (*import_checkpoint)(Checkpoint& checkpoint);
+
+  // These may be null.
+  /// Reads its own keys, before the common ones. `config` has the layers, hidden size and window.
+  void (*read_keys)(const KeyReader& keys, ModelConfig& config) = nullptr;
+  /// Writes them, over the common ones.
+  void (*write_keys)(const ModelConfig& config, const KeyWriter& keys) = nullptr;
+  /// Brings the other forms that its GGUF files come in to the usual one.
+  void (*tidy_gguf)(ModelSource& source) = nullptr;
 };
 
+extern const Architecture kBert;
+extern const Architecture kDeepSeek;
 extern const Architecture kGemma3;
+extern const Architecture kGemma4;
 extern const Architecture kGpt2;
+extern const Architecture kGptOss;
 extern const Architecture kLlama;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
 extern const Architecture kQwen3Moe;
+
+/// Null for a name that we do not know.
+const Architecture* architecture_named(std::string_view name);
 
 // These throw an InputError that lists the known ones.
 const Architecture& find_architecture(std::string_view name);

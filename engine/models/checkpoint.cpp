@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -14,6 +15,8 @@
 
 namespace lockstep {
 namespace {
+
+using std::string_view_literals::operator""sv;
 
 bool same_content(const TensorSource& a, const TensorSource& b) {
   const int64_t rows = a.type.shape.rows();
@@ -76,10 +79,11 @@ bool is_harmless_key(std::string_view key) {
          std::ranges::any_of(kEnds, [&](std::string_view end) { return key.ends_with(end); });
 }
 
-/// Buffers that transformers computes anew: RoPE's frequencies, and GPT-2's causal mask.
+/// Buffers that transformers computes anew: RoPE's frequencies, GPT-2's causal mask, and BERT's
+/// positions.
 bool is_harmless_tensor(std::string_view name) {
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias");
+         name.ends_with(".attn.masked_bias") || name == "embeddings.position_ids";
 }
 
 }  // namespace
@@ -119,7 +123,9 @@ void Checkpoint::refuse_overrides() const {
   }
   expect("is_causal", {"true"});
   for (const char* key : {"configuration_files", "per_layer_config"}) {
-    if (has_members(key)) {
+    // Gemma 4 reads the sizes of its global layers from there.
+    const bool is_read = key == "per_layer_config"sv && text("model_type", "") == "gemma4_text";
+    if (has_members(key) && !is_read) {
       refuse_value(key, "nothing (settings that override config.json's own are not supported)");
     }
   }
@@ -135,15 +141,27 @@ void Checkpoint::keep_text_model() {
   }
   *config_ = std::move(inner);
   refuse_overrides();
-  constexpr std::string_view kPrefix = "language_model.";
-  TensorSources of_text;
-  for (auto& [name, tensor] : stored_) {
-    if (!name.starts_with("vision_tower.") && !name.starts_with("multi_modal_projector.")) {
-      of_text[name.starts_with(kPrefix) ? without_prefix(name.substr(kPrefix.size())) : name] =
-          std::move(tensor);
+  for (const char* tower : {"vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.",
+                            "multi_modal_projector.", "mm_projector."}) {
+    forget(tower);
+  }
+  rename([](const std::string& name) {
+    constexpr std::string_view kPrefix = "language_model.";
+    return name.starts_with(kPrefix) ? without_prefix(name.substr(kPrefix.size())) : name;
+  });
+}
+
+void Checkpoint::rename(const std::function<std::string(const std::string& name)>& new_name) {
+  for (auto& [name, tensor] : std::exchange(stored_, {})) {
+    const std::string renamed = new_name(name);
+    if (!renamed.empty() && !stored_.emplace(renamed, std::move(tensor)).second) {
+      refuse("{}: tensor {} is stored under two names", folder_.string(), printable(renamed));
     }
   }
-  stored_ = std::move(of_text);
+}
+
+void Checkpoint::forget(std::string_view prefix) {
+  std::erase_if(stored_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
 }
 
 const nlohmann::json* Checkpoint::find_even_null(const std::string& key) const {
@@ -180,12 +198,20 @@ int64_t Checkpoint::size(const std::string& key, std::optional<int64_t> fallback
   return value->get<int64_t>();
 }
 
-float Checkpoint::real(const std::string& key, float fallback) const {
+int64_t Checkpoint::count(const std::string& key, int64_t fallback) const {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr) {
+    return fallback;
+  }
+  return *value == 0 ? 0 : size(key);
+}
+
+double Checkpoint::exact_real(const std::string& key, double fallback) const {
   const nlohmann::json* value = find(key);
   if (value != nullptr && !value->is_number()) {
     refuse_value(key, "a number");
   }
-  return value != nullptr ? value->get<float>() : fallback;
+  return value != nullptr ? value->get<double>() : fallback;
 }
 
 float Checkpoint::positive(const std::string& key, std::optional<float> fallback) const {
@@ -242,6 +268,19 @@ std::vector<std::string> Checkpoint::texts(const std::string& key) const {
   return list != nullptr ? list->get<std::vector<std::string>>() : std::vector<std::string>{};
 }
 
+std::vector<std::string> Checkpoint::members(const std::string& key) const {
+  std::vector<std::string> names;
+  if (const nlohmann::json* object = find(key)) {
+    if (!object->is_object()) {
+      refuse_value(key, "an object");
+    }
+    for (const auto& item : object->items()) {
+      names.push_back(item.key());
+    }
+  }
+  return names;
+}
+
 bool Checkpoint::lists(const std::string& key, const std::string& item) const {
   const nlohmann::json* list = find(key);
   return list != nullptr && std::count(list->begin(), list->end(), nlohmann::json::parse(item)) > 0;
@@ -262,6 +301,14 @@ void Checkpoint::take(const std::string& from, const std::string& to, const Tran
   add(to + ".weight", with_tensor(from + ".weight", apply));
   if (holds(from + ".bias")) {
     add(to + ".bias", with_tensor(from + ".bias", apply));
+  }
+}
+
+void Checkpoint::take_in_layer(int64_t layer,
+                               std::initializer_list<std::pair<const char*, const char*>> parts,
+                               const Transform& transform) {
+  for (const auto& [from, to] : parts) {
+    take(fmt::format("layers.{}.{}", layer, from), fmt::format("blk.{}.{}", layer, to), transform);
   }
 }
 

@@ -27,10 +27,22 @@ class Checkpoint {
   /// of its language model.
   void keep_text_model();
 
+  /// Gives each tensor a new name, and forgets those for which that is empty.
+  void rename(const std::function<std::string(const std::string& name)>& new_name);
+  /// For tensors that transformers leaves unused too.
+  void forget(std::string_view prefix);
+
+  const std::filesystem::path& folder() const { return folder_; }
+
   // Values of config.json. A key may be a path, "a/b"; null counts as absent.
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;
-  float real(const std::string& key, float fallback) const;
+  /// The same, but it may be zero.
+  int64_t count(const std::string& key, int64_t fallback) const;
+  double exact_real(const std::string& key, double fallback) const;
+  float real(const std::string& key, float fallback) const {
+    return static_cast<float>(exact_real(key, fallback));
+  }
   /// A finite number above zero.
   float positive(const std::string& key, std::optional<float> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
@@ -46,6 +58,8 @@ class Checkpoint {
   void expect_each(const std::string& key, const std::vector<std::string>& supported) const;
   /// A list of strings. Empty if it is absent.
   std::vector<std::string> texts(const std::string& key) const;
+  /// The keys of an object. Empty if it is absent.
+  std::vector<std::string> members(const std::string& key) const;
   /// Whether a list has this item, which is given as JSON.
   bool lists(const std::string& key, const std::string& item) const;
   [[noreturn]] void refuse_value(const std::string& key, std::string_view expected) const;
@@ -53,6 +67,11 @@ class Checkpoint {
   /// Takes `from`.weight as `to`.weight, and the bias likewise if there is one. Checkpoints differ
   /// in whether names start with "model." or "transformer.", so `from` leaves that out.
   void take(const std::string& from, const std::string& to, const Transform& transform = {});
+
+  /// Takes several parts of a layer, each by its name in the folder and then in GGUF.
+  void take_in_layer(int64_t layer,
+                     std::initializer_list<std::pair<const char*, const char*>> parts,
+                     const Transform& transform = {});
 
   // For tensors that do not map one to one. Names are whole here.
   bool holds(const std::string& name) const { return stored_.contains(name); }

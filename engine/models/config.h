@@ -11,7 +11,62 @@ namespace lockstep {
 struct ModelSource;
 class Metadata;
 
+/// DeepSeek's attention. The cache has one head: a latent vector and the rotated part of the key,
+/// which together are ModelConfig::head_dim wide.
+struct LatentAttention {
+  int64_t rank = 0;        ///< Of the latent vector; zero in other models.
+  int64_t query_rank = 0;  ///< Zero if queries have one projection.
+  int64_t key_dim = 0;     ///< Of a head's own key, with its rotated part.
+  int64_t value_dim = 0;
+  float epsilon = 0;  ///< Of the norms of both latent vectors; zero for the model's.
+
+  static constexpr void fields(auto& list) {
+    list.optional("rank", &LatentAttention::rank);
+    list.optional("query_rank", &LatentAttention::query_rank);
+    list.optional("key_dim", &LatentAttention::key_dim);
+    list.optional("value_dim", &LatentAttention::value_dim);
+    list.optional("epsilon", &LatentAttention::epsilon);
+  }
+};
+
+/// What DeepSeek adds to a mixture of experts.
+struct Mixture {
+  int64_t dense_layers = 0;    ///< The first so many have no experts.
+  int64_t shared_experts = 0;  ///< That every token goes through.
+  bool sigmoid = false;        ///< Whether that makes the scores, or a softmax.
+  int64_t groups = 1;
+  int64_t chosen_groups = 1;
+  float scale = 1;  ///< Of the chosen experts' sum.
+
+  static constexpr void fields(auto& list) {
+    list.optional("dense_layers", &Mixture::dense_layers);
+    list.optional("shared_experts", &Mixture::shared_experts);
+    list.optional("sigmoid", &Mixture::sigmoid);
+    list.optional("groups", &Mixture::groups);
+    list.optional("chosen_groups", &Mixture::chosen_groups);
+    list.optional("scale", &Mixture::scale);
+  }
+};
+
+/// Numbered as in GGUF.
+enum class Pooling : uint8_t { kNone, kMean, kFirst, kLast };
+
+/// A model whose tokens see their whole sequence, and whose result is an embedding of it.
+struct Encoder {
+  Pooling pooling = Pooling::kNone;  ///< kNone in a decoder.
+  bool normalise = false;            ///< Whether the embedding is scaled to a length of 1.
+  int64_t token_types = 0;
+
+  static constexpr void fields(auto& list) {
+    list.optional("pooling", &Encoder::pooling);
+    list.optional("normalise", &Encoder::normalise);
+    list.optional("token_types", &Encoder::token_types);
+  }
+};
+
 struct ModelConfig {
+  static constexpr int64_t kMostLayers = 4096;
+
   std::string architecture;
   int64_t layers = 0;
   int64_t hidden_size = 0;
@@ -27,16 +82,33 @@ struct ModelConfig {
   RopeScaling rope_scaling;
   int64_t window = 0;  ///< The keys that a token sees; zero for all.
 
-  /// If it is not zero, the last of each so many layers is global: it has no window. The others
-  /// have RoPE with `local_rope_base`, and no scaling.
+  /// If it is not zero, the last of each so many layers is global: it has no window. The others are
+  /// local, and differ in those of the next three that are not zero.
   int64_t global_period = 0;
-  float local_rope_base = 0;
+  float local_rope_base = 0;  ///< Their RoPE then has no scaling.
+  int64_t local_head_dim = 0;
+  int64_t local_kv_heads = 0;
   float attention_scale = 0;  ///< Zero for the architecture's own.
 
   int64_t experts = 0;  ///< Zero: no layer is a mixture.
   int64_t chosen_experts = 0;
   int64_t expert_intermediate_size = 0;  ///< Of an expert's feed-forward network.
   bool normalise_routes = true;
+
+  /// The last so many layers attend over the cache of the last layer of their kind before them.
+  int64_t shared_kv_layers = 0;
+  int64_t shared_intermediate_size = 0;  ///< Of those layers; zero for the usual.
+  int64_t layer_embedding_size = 0;      ///< Of the embedding that each layer has for a token.
+  float logit_softcap = 0;
+
+  LatentAttention latent;
+  Mixture mixture;
+  Encoder encoder;
+
+  bool is_encoder() const { return encoder.pooling != Pooling::kNone; }
+  bool is_global(int64_t layer) const {
+    return global_period == 0 || (layer + 1) % global_period == 0;
+  }
 
   /// See base/fields.h. A new field is optional, and so enters every hash of a model by itself.
   static constexpr void fields(auto& list) {
@@ -61,6 +133,15 @@ struct ModelConfig {
     list.optional("global_period", &ModelConfig::global_period);
     list.optional("local_rope_base", &ModelConfig::local_rope_base);
     list.optional("attention_scale", &ModelConfig::attention_scale);
+    list.optional("local_head_dim", &ModelConfig::local_head_dim);
+    list.optional("local_kv_heads", &ModelConfig::local_kv_heads);
+    list.optional("shared_kv_layers", &ModelConfig::shared_kv_layers);
+    list.optional("shared_intermediate_size", &ModelConfig::shared_intermediate_size);
+    list.optional("layer_embedding_size", &ModelConfig::layer_embedding_size);
+    list.optional("logit_softcap", &ModelConfig::logit_softcap);
+    list.optional("latent", &ModelConfig::latent);
+    list.optional("mixture", &ModelConfig::mixture);
+    list.optional("encoder", &ModelConfig::encoder);
   }
 };
 

@@ -1,5 +1,7 @@
 #include "engine/models/decoder.h"
 
+#include "engine/models/feed_forward.h"
+
 namespace lockstep {
 namespace {
 
@@ -17,7 +19,9 @@ class Decoder {
       x = pass_.apply("attn_residual", Add{}, {x, attended});
       const ValueId normed = pass_.norm("ffn_norm", norm_, x);
       const bool mixed = config_.experts > 0 && !pass_.has("ffn_gate.weight");
-      x = pass_.finish_layer(x, mixed ? mixture(normed) : feed_forward(normed));
+      x = pass_.finish_layer(
+          x, mixed ? mixture(normed)
+                   : gated_network(pass_, normed, Silu{}, config_.intermediate_size));
     }
     return pass_.logits(pass_.norm("output_norm", norm_, pass_.select_outputs(x)));
   }
@@ -25,12 +29,9 @@ class Decoder {
  private:
   ValueId attention(ValueId x) {
     const LayerConfig& layer = pass_.layer_config();
-    const auto project = [&](const char* name, int64_t heads) {
-      return pass_.split_heads(pass_.linear(name, x, heads * layer.head_dim), heads);
-    };
-    ValueId queries = project("attn_q", layer.heads);
-    ValueId keys = project("attn_k", layer.kv_heads);
-    const ValueId values = project("attn_v", layer.kv_heads);
+    ValueId queries = pass_.heads("attn_q", x, layer.heads);
+    ValueId keys = pass_.heads("attn_k", x, layer.kv_heads);
+    const ValueId values = pass_.heads("attn_v", x, layer.kv_heads);
     if (style_.head_norms) {
       queries = pass_.norm("attn_q_norm", norm_, queries);
       keys = pass_.norm("attn_k_norm", norm_, keys);
@@ -38,26 +39,10 @@ class Decoder {
     return pass_.linear("attn_output", pass_.attend(queries, keys, values), config_.hidden_size);
   }
 
-  ValueId feed_forward(ValueId x) {
-    ValueId gate = pass_.linear("ffn_gate", x, config_.intermediate_size);
-    const ValueId up = pass_.linear("ffn_up", x, config_.intermediate_size);
-    gate = pass_.apply("ffn_activation", Silu{}, {gate});
-    return pass_.linear("ffn_down", pass_.apply("ffn_gated", Mul{}, {gate, up}),
-                        config_.hidden_size);
-  }
-
   /// Each token goes through the networks of a few experts, and their results are weighed.
   ValueId mixture(ValueId x) {
-    const ValueId router = pass_.linear("ffn_gate_inp", x, config_.experts);
-    const ValueId scores = pass_.apply("ffn_scores", Softmax{}, {router});
-    const ValueId routes = pass_.apply(
-        "ffn_routes", Route{config_.chosen_experts, config_.normalise_routes}, {scores});
-
-    ValueId gate = pass_.expert_linear("gate", x, routes, config_.expert_intermediate_size);
-    const ValueId up = pass_.expert_linear("up", x, routes, config_.expert_intermediate_size);
-    gate = pass_.apply("expert_activation", Silu{}, {gate});
-    const ValueId gated = pass_.apply("expert_gated", Mul{}, {gate, up});
-    const ValueId down = pass_.expert_linear("down", gated, routes, config_.hidden_size);
+    const ValueId routes = softmax_routes(pass_, x);
+    const ValueId down = gated_experts(pass_, x, Silu{}, routes);
     return pass_.apply("expert_sum", ExpertSum{}, {down, routes});
   }
 

@@ -1,10 +1,8 @@
 // Hugging Face's keys and tensor names for the shared decoder.
-#include <algorithm>
-#include <array>
-
 #include "engine/base/error.h"
 #include "engine/base/portable.h"
 #include "engine/models/decoder.h"
+#include "engine/models/layer_import.h"
 #include "engine/models/rearrange.h"
 #include "engine/models/rope_import.h"
 
@@ -37,36 +35,6 @@ void import_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
   }
 }
 
-/// Experts are stored one by one, under Mixtral's names or Qwen's, or all in two tensors.
-void import_experts(Checkpoint& checkpoint, const ModelConfig& config, const std::string& layer,
-                    const std::string& to) {
-  const bool mixtral = checkpoint.holds(layer + "block_sparse_moe.gate.weight");
-  const std::string from = layer + (mixtral ? "block_sparse_moe." : "mlp.");
-  checkpoint.take(from + "gate", to + "ffn_gate_inp");
-  if (checkpoint.holds(from + "experts.gate_up_proj")) {
-    const auto halves = checkpoint.with_tensor(from + "experts.gate_up_proj", matrix_halves);
-    checkpoint.add(to + "ffn_gate_exps.weight", halves[0]);
-    checkpoint.add(to + "ffn_up_exps.weight", halves[1]);
-    checkpoint.add(to + "ffn_down_exps.weight", checkpoint.extract(from + "experts.down_proj"));
-    return;
-  }
-  constexpr std::array<std::array<const char*, 3>, 3> kNames = {
-      {{"gate", "w1", "gate_proj"}, {"up", "w3", "up_proj"}, {"down", "w2", "down_proj"}}};
-  for (const auto& [ours, mixtrals, qwens] : kNames) {
-    std::vector<TensorSource> matrices;
-    for (int64_t expert = 0; expert < config.experts; ++expert) {
-      const std::string name =
-          fmt::format("{}experts.{}.{}.weight", from, expert, mixtral ? mixtrals : qwens);
-      matrices.push_back(checkpoint.with_tensor(name, [&](const TensorSource& matrix) {
-        expect_rank("it", matrix.type, 2);
-        expect_type("it", matrix.type, matrices.empty() ? matrix.type : matrices.front().type);
-        return matrix;
-      }));
-    }
-    checkpoint.add(fmt::format("{}ffn_{}_exps.weight", to, ours), stacked(std::move(matrices)));
-  }
-}
-
 void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const DecoderStyle& style,
                   int64_t layer) {
   const std::string from = fmt::format("layers.{}.", layer);
@@ -86,12 +54,13 @@ void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const Decod
   checkpoint.take(from + "post_attention_layernorm", to + "ffn_norm");
   if (config.experts > 0 && !checkpoint.lists("mlp_only_layers", std::to_string(layer)) &&
       (layer + 1) % checkpoint.size("decoder_sparse_step", 1) == 0) {
-    import_experts(checkpoint, config, from, to);
-    return;
+    const std::string block =
+        checkpoint.holds(from + "block_sparse_moe.gate.weight") ? "block_sparse_moe." : "mlp.";
+    checkpoint.take(from + block + "gate", to + "ffn_gate_inp");
+    import_experts(checkpoint, config, layer, block);
+  } else {
+    import_gated_network(checkpoint, layer);
   }
-  checkpoint.take(from + "mlp.gate_proj", to + "ffn_gate");
-  checkpoint.take(from + "mlp.up_proj", to + "ffn_up");
-  checkpoint.take(from + "mlp.down_proj", to + "ffn_down");
 }
 
 }  // namespace

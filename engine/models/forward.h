@@ -10,9 +10,10 @@
 
 namespace lockstep {
 
-/// The role of each layer's last node, and that of the graph's.
+/// The role of each layer's last node, and those that the graph's last may have.
 inline constexpr std::string_view kLayerOutputRole = "layer_output";
 inline constexpr std::string_view kLogitsRole = "logits";
+inline constexpr std::string_view kEmbeddingsRole = "embeddings";
 
 /// What the caller fills before an evaluation. All are I32.
 struct ModelInputs {
@@ -22,6 +23,23 @@ struct ModelInputs {
   ValueId cells;        ///< [tokens], where each token's key and value go.
   ValueId page_table;   ///< [sequences, blocks]
   ValueId output_rows;  ///< [outputs], the tokens whose logits are wanted.
+
+  // The others follow from those; see inference/derived_inputs.h.
+
+  /// Layers with a window have pages of their own, of which they may need fewer.
+  struct Window {
+    ValueId cells;
+    ValueId page_table;
+  };
+  std::optional<Window> window;
+
+  /// An encoder's sequences are whole, and each has its output at its last token.
+  struct Whole {
+    ValueId token_types;     ///< [tokens], zeros.
+    ValueId last_positions;  ///< [tokens], of each one's sequence.
+    ValueId first_rows;      ///< [outputs]
+  };
+  std::optional<Whole> encoder;
 };
 
 /// The tensors that a forward pass may ask for.
@@ -36,6 +54,8 @@ class Forward : public GraphBuilder {
   Forward(const Architecture& architecture, const ModelConfig& config, DType kv_type,
           WeightCatalogue catalogue);
 
+  const ModelConfig& config() const { return config_; }
+  /// Complete only after the last layer.
   const ModelInputs& inputs() const { return inputs_; }
   const std::vector<LayerConfig>& layers() const { return layers_; }
   /// That of the current layer.
@@ -46,43 +66,64 @@ class Forward : public GraphBuilder {
   /// Whether the model has this tensor, in the current layer.
   bool has(const std::string& name) const { return catalogue_.has(qualified(name)); }
 
-  /// Rows of the table `name`.weight.
-  ValueId embed(const std::string& name, int64_t rows, ValueId indices);
+  /// A tensor of the model, in the current layer.
+  ValueId tensor(const std::string& name, const Shape& shape);
+
+  /// Rows of the table `name`.weight, which are as wide as the model unless a width is given.
+  ValueId embed(const std::string& name, int64_t rows, ValueId indices, int64_t width = 0);
 
   /// x times `name`.weight, plus `name`.bias where the model has one.
   ValueId linear(const std::string& name, ValueId x, int64_t output_width);
 
-  /// x times the matrices of ffn_`name`_exps.weight that `routes` choose.
+  /// The same with the matrices and biases of ffn_`name`_exps that `routes` choose.
   ValueId expert_linear(const std::string& name, ValueId x, ValueId routes, int64_t output_width);
-  /// Computes each distinct RoPE table of the layers for the tokens' positions, with the divisors
-  /// in rope_freqs.weight where the model has them. Call it before the first layer.
+  /// Computes each distinct RoPE table of the layers for the tokens' positions. Call it before the
+  /// first layer.
   void add_rope_tables();
-  /// `op`, then times `name`.weight, plus `name`.bias where the model has one.
-  ValueId norm(const std::string& name, const Op& op, ValueId x);
+  /// `op`, then times `name`.weight.
+  ValueId scaled_norm(const std::string& name, const Op& op, ValueId x);
+  /// The same, plus `name`.bias where the model has one.
+  ValueId norm(const std::string& name, const Op& op, ValueId x) {
+    return add_bias(name, scaled_norm(name, op, x));
+  }
+
+  /// `name`, as so many heads of this layer's.
+  ValueId heads(const std::string& name, ValueId x, int64_t count) {
+    return split_heads(linear(name, x, count * layer_config().head_dim), count);
+  }
 
   /// Applies this layer's RoPE if it has one, declares and stores its keys and values, and attends
-  /// over the cache. The operands are [tokens, heads, head_dim], and the result is
-  /// [tokens, heads * head_dim].
+  /// over the cache. The operands are [tokens, heads, head_dim], and the result has the heads side
+  /// by side.
   ValueId attend(ValueId queries, ValueId keys, ValueId values);
+  /// The same in a layer that has a `kv_source`.
+  ValueId attend(ValueId queries);
 
-  ValueId finish_layer(ValueId residual, ValueId update);
+  /// With `op`, which is an Add of the update unless the architecture says otherwise.
+  ValueId finish_layer(ValueId residual, ValueId update, const Op& op = Add{});
 
   /// Keeps the tokens whose logits are wanted.
   ValueId select_outputs(ValueId x);
-  /// Makes that all of them, so that the graph has no kOutputs.
+  /// Makes that all of them, so that the graph has no kOutputs, and no inputs for windows.
   void want_every_token() { every_token_ = true; }
 
-  /// Through output.weight, or the embedding where that is absent.
+  /// Through output.weight, or the embedding where that is absent; and then the model's soft cap.
   ValueId logits(ValueId x);
+  /// Of an encoder: each sequence's tokens, pooled and perhaps normalised.
+  ValueId embeddings(ValueId x);
 
  private:
   /// With the current layer's prefix.
   std::string qualified(const std::string& name) const;
-  ValueId tensor(const std::string& name, const Shape& shape);
   ValueId add_bias(const std::string& name, ValueId x);
   ValueId output_of(NodeId node) const { return graph().node(node).output; }
-  std::optional<NodeId> find_rope_table(const RopeTable& table) const;
+  bool divides(const LayerRope& rope) const;
+  std::optional<NodeId> find_rope_table(const LayerRope& rope) const;
+  ValueId rotate(const std::string& role, ValueId x);
+  /// The cells and the page table of the current layer.
+  ModelInputs::Window paging();
   PagedTensor store(const std::string& role, ValueId cache, ValueId x);
+  ValueId attend_over(const KvState& state, ValueId queries);
 
   ModelConfig config_;
   DType kv_type_;

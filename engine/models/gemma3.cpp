@@ -1,10 +1,10 @@
 // Gemma 3's language model. A norm stands before and after each block, most layers see only a
 // window, and the gate is GELU.
-#include <algorithm>
 #include <cmath>
 
-#include "engine/models/architecture.h"
-#include "engine/models/forward.h"
+#include "engine/models/feed_forward.h"
+#include "engine/models/layer_import.h"
+#include "engine/models/local_layers.h"
 #include "engine/models/rope_import.h"
 #include "engine/tensor/tensor.h"
 
@@ -12,10 +12,6 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kUsualPeriod = 6;
-
-float inverse_root(double value) {
-  return static_cast<float>(1 / std::sqrt(value));
-}
 
 /// GGUF files do not state it, and llama.cpp tells the one exception, 27B, by its layers.
 float usual_attention_scale(const ModelConfig& config) {
@@ -25,37 +21,22 @@ float usual_attention_scale(const ModelConfig& config) {
   return inverse_root(static_cast<double>(width));
 }
 
-bool is_global(const ModelConfig& config, int64_t layer) {
-  return config.global_period == 0 || (layer + 1) % config.global_period == 0;
-}
-
 LayerConfig layer_config(const ModelConfig& config, int index) {
-  LayerConfig layer = default_layer(config);
+  LayerConfig layer = default_layer(config, index);
   layer.attention_scale =
       config.attention_scale > 0 ? config.attention_scale : usual_attention_scale(config);
   const RopeTable local{.pairs = config.rotary_dim / 2, .base = config.local_rope_base};
-  layer.rope = {is_global(config, index) ? rope_table_of(config) : local, RopeStyle::kHalfSplit};
-  layer.window = is_global(config, index) ? 0 : config.window;
+  layer.rope = {config.is_global(index) ? rope_table_of(config) : local, RopeStyle::kHalfSplit};
   return layer;
 }
 
 ValueId attention(Forward& pass, const ModelConfig& config, ValueId x) {
-  const auto project = [&](const char* name, int64_t heads) {
-    return pass.split_heads(pass.linear(name, x, heads * config.head_dim), heads);
-  };
-  ValueId queries = project("attn_q", config.heads);
-  ValueId keys = project("attn_k", config.kv_heads);
-  const ValueId values = project("attn_v", config.kv_heads);
+  ValueId queries = pass.heads("attn_q", x, config.heads);
+  ValueId keys = pass.heads("attn_k", x, config.kv_heads);
+  const ValueId values = pass.heads("attn_v", x, config.kv_heads);
   queries = pass.norm("attn_q_norm", RmsNorm{config.epsilon}, queries);
   keys = pass.norm("attn_k_norm", RmsNorm{config.epsilon}, keys);
   return pass.linear("attn_output", pass.attend(queries, keys, values), config.hidden_size);
-}
-
-ValueId feed_forward(Forward& pass, const ModelConfig& config, ValueId x) {
-  ValueId gate = pass.linear("ffn_gate", x, config.intermediate_size);
-  const ValueId up = pass.linear("ffn_up", x, config.intermediate_size);
-  gate = pass.apply("ffn_activation", Gelu{}, {gate});
-  return pass.linear("ffn_down", pass.apply("ffn_gated", Mul{}, {gate, up}), config.hidden_size);
 }
 
 ValueId forward(Forward& pass, const ModelConfig& config) {
@@ -67,10 +48,30 @@ ValueId forward(Forward& pass, const ModelConfig& config) {
     pass.enter_layer(layer);
     const ValueId attended = attention(pass, config, pass.norm("attn_norm", norm, x));
     x = pass.apply("attn_residual", Add{}, {x, pass.norm("post_attention_norm", norm, attended)});
-    const ValueId fed = feed_forward(pass, config, pass.norm("ffn_norm", norm, x));
+    const ValueId fed =
+        gated_network(pass, pass.norm("ffn_norm", norm, x), Gelu{}, config.intermediate_size);
     x = pass.finish_layer(x, pass.norm("post_ffw_norm", norm, fed));
   }
   return pass.logits(pass.norm("output_norm", norm, pass.select_outputs(x)));
+}
+
+void read_keys(const KeyReader& keys, ModelConfig& config) {
+  if (keys.is_set("attention.scale")) {
+    config.attention_scale = keys.positive("attention.scale", 1);
+  }
+  read_global_period(keys, kUsualPeriod, config);
+  const float base = keys.positive("rope.freq_base_swa", 10000);
+  config.local_rope_base = config.window > 0 ? base : 0;
+}
+
+void write_keys(const ModelConfig& config, const KeyWriter& keys) {
+  if (config.global_period > 0) {
+    keys.set_size(kWindowPatternKey, config.global_period);
+    keys.set("rope.freq_base_swa", config.local_rope_base);
+  }
+  if (config.attention_scale > 0) {
+    keys.set("attention.scale", config.attention_scale);
+  }
 }
 
 /// A folder has each norm's weights less one, and GGUF has them whole.
@@ -113,18 +114,7 @@ void import_local_layers(const Checkpoint& checkpoint, ModelConfig& config) {
   config.local_rope_base =
       checkpoint.positive(rope + "rope_theta", checkpoint.positive("rope_local_base_freq", 10000));
   config.window = checkpoint.size("sliding_window", 4096);
-  config.global_period = checkpoint.size("sliding_window_pattern", kUsualPeriod);
-  const std::vector<std::string> kinds = checkpoint.texts("layer_types");
-  if (!kinds.empty()) {
-    config.global_period = std::ranges::find(kinds, "full_attention") - kinds.begin() + 1;
-  }
-  for (int64_t layer = 0; !kinds.empty() && layer < config.layers; ++layer) {
-    if (std::ssize(kinds) != config.layers ||
-        kinds[layer] != (is_global(config, layer) ? "full_attention" : "sliding_attention")) {
-      checkpoint.refuse_value("layer_types",
-                              "one for each layer, with full_attention at equal steps");
-    }
-  }
+  import_global_period(checkpoint, checkpoint.size("sliding_window_pattern", kUsualPeriod), config);
 }
 
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
@@ -144,23 +134,16 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
 
   checkpoint.take_embedding("embed_tokens", true);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const auto take = [&](const char* from, std::string_view to) {
-      checkpoint.take(fmt::format("layers.{}.{}", layer, from), fmt::format("blk.{}.{}", layer, to),
-                      to.ends_with("_norm") ? plus_one : Checkpoint::Transform{});
-    };
-    take("input_layernorm", "attn_norm");
-    take("self_attn.q_proj", "attn_q");
-    take("self_attn.k_proj", "attn_k");
-    take("self_attn.v_proj", "attn_v");
-    take("self_attn.q_norm", "attn_q_norm");
-    take("self_attn.k_norm", "attn_k_norm");
-    take("self_attn.o_proj", "attn_output");
-    take("post_attention_layernorm", "post_attention_norm");
-    take("pre_feedforward_layernorm", "ffn_norm");
-    take("mlp.gate_proj", "ffn_gate");
-    take("mlp.up_proj", "ffn_up");
-    take("mlp.down_proj", "ffn_down");
-    take("post_feedforward_layernorm", "post_ffw_norm");
+    import_projections(checkpoint, layer);
+    import_gated_network(checkpoint, layer);
+    checkpoint.take_in_layer(layer,
+                             {{"input_layernorm", "attn_norm"},
+                              {"self_attn.q_norm", "attn_q_norm"},
+                              {"self_attn.k_norm", "attn_k_norm"},
+                              {"post_attention_layernorm", "post_attention_norm"},
+                              {"pre_feedforward_layernorm", "ffn_norm"},
+                              {"post_feedforward_layernorm", "post_ffw_norm"}},
+                             plus_one);
   }
   checkpoint.take("norm", "output_norm", plus_one);
   checkpoint.take_output(true);
@@ -173,9 +156,10 @@ constinit const Architecture kGemma3{.name = "gemma3",
                                      .model_types = {"gemma3", "gemma3_text"},
                                      .epsilon_key = "attention.layer_norm_rms_epsilon",
                                      .rotary = true,
-                                     .global_period = kUsualPeriod,
                                      .layer_config = layer_config,
                                      .forward = forward,
-                                     .import_checkpoint = import_checkpoint};
+                                     .import_checkpoint = import_checkpoint,
+                                     .read_keys = read_keys,
+                                     .write_keys = write_keys};
 
 }  // namespace lockstep

@@ -5,13 +5,20 @@
 
 namespace lockstep {
 
-LayerConfig default_layer(const ModelConfig& config) {
-  const double scale = 1 / std::sqrt(static_cast<double>(config.head_dim));
-  return {.heads = config.heads,
-          .kv_heads = config.kv_heads,
-          .head_dim = config.head_dim,
-          .window = config.window,
-          .attention_scale = static_cast<float>(scale)};
+float inverse_root(double value) {
+  return static_cast<float>(1 / std::sqrt(value));
+}
+
+LayerConfig default_layer(const ModelConfig& config, int layer) {
+  const bool is_local = !config.is_global(layer);
+  const int64_t head_dim =
+      is_local && config.local_head_dim > 0 ? config.local_head_dim : config.head_dim;
+  return {
+      .heads = config.heads,
+      .kv_heads = is_local && config.local_kv_heads > 0 ? config.local_kv_heads : config.kv_heads,
+      .head_dim = head_dim,
+      .window = is_local || config.global_period == 0 ? config.window : 0,
+      .attention_scale = inverse_root(static_cast<double>(head_dim))};
 }
 
 size_t StateSpec::kv_index(int layer) const {

@@ -13,6 +13,7 @@ namespace lockstep {
 struct LayerRope {
   RopeTable table;  ///< Layers with equal tables share one node of the graph.
   RopeStyle style;
+  bool takes_divisors = true;  ///< Those in rope_freqs.weight, where the model has them.
 };
 
 struct LayerConfig {
@@ -22,10 +23,15 @@ struct LayerConfig {
   int64_t window = 0;         ///< The keys that a token sees; zero for all.
   float attention_scale = 1;  ///< Multiplies the scores.
   std::optional<LayerRope> rope;
+  bool has_sinks = false;
+  /// The earlier layer whose cache it attends over. It then has no state of its own.
+  std::optional<int> kv_source;
 };
 
-/// The model's own sizes and window, a scale of 1 / sqrt(head_dim), and no RoPE.
-LayerConfig default_layer(const ModelConfig& config);
+float inverse_root(double value);
+
+/// The sizes and window of a global or a local layer, a scale of 1 / sqrt(head_dim), and no RoPE.
+LayerConfig default_layer(const ModelConfig& config, int layer = 0);
 
 /// The keys or the values of one layer, in the pages that the session's page table hands out.
 struct PagedTensor {

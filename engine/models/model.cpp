@@ -39,6 +39,7 @@ Model::Model(ModelSource source, DType kv_type, const Architecture* architecture
       }) {
   with_context(source_.name, [&] {
     config_ = read_config(source_);
+    kv_type_ = config_.is_encoder() ? DType::kF32 : kv_type;
     architecture_ =
         architecture != nullptr ? architecture : &find_architecture(config_.architecture);
     build_graph();
@@ -62,11 +63,11 @@ void Model::build_graph() {
     return type.dtype;
   };
   Forward pass(*architecture_, config_, kv_type_, {has, require});
-  const ValueId logits = architecture_->forward(pass, config_);
+  const ValueId result = architecture_->forward(pass, config_);
   inputs_ = pass.inputs();
   layers_ = pass.layers();
   state_ = pass.state_spec();
-  graph_ = std::move(pass).finish({logits});
+  graph_ = std::move(pass).finish({result});
 
   // To run without a tensor would be to give other numbers than the model's, in silence.
   for (const auto& [name, tensor] : source_.tensors) {

@@ -26,8 +26,11 @@ class Model {
   const Architecture& architecture() const { return *architecture_; }
   const std::vector<LayerConfig>& layers() const { return layers_; }
   const StateSpec& state_spec() const { return state_; }
+  /// F32 in an encoder, whose keys and values outlast no evaluation.
   DType kv_type() const { return kv_type_; }
   const Graph& graph() const { return graph_; }
+  /// Of an output: its logits, or its embedding.
+  int64_t output_width() const { return graph_.value(graph_.outputs().front()).type.shape.width(); }
   const ModelInputs& inputs() const { return inputs_; }
   Weights& weights() { return weights_; }
 

@@ -92,8 +92,8 @@ uint32_t file_type_of(DType type) {
 }
 
 DType target_type(const std::string& name, const TensorType& stored, std::optional<DType> wanted) {
-  if (stored.shape.rank() < 2 || name == "position_embd.weight" ||
-      name.ends_with(".ffn_gate_inp.weight")) {
+  if (stored.shape.rank() < 2 || name.ends_with(".bias") || name == "position_embd.weight" ||
+      name == "token_types.weight" || name.ends_with(".ffn_gate_inp.weight")) {
     return DType::kF32;
   }
   const DType type = wanted.value_or(stored.dtype);

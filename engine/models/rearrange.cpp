@@ -64,6 +64,34 @@ std::array<TensorSource, 2> matrix_halves(const TensorSource& source) {
   return {half(0), half(1)};
 }
 
+std::vector<TensorSource> unstacked(const TensorSource& source) {
+  const Shape& shape = source.type.shape;
+  if (shape.rank() != 3) {
+    refuse("{} is not a matrix for each expert", source.type.to_string());
+  }
+  const TensorSource rows{{source.type.dtype, {shape.rows(), shape.width()}}, source.read_rows};
+  std::vector<TensorSource> matrices;
+  for (int64_t matrix = 0; matrix < shape[0]; ++matrix) {
+    matrices.push_back(part_of(rows, matrix * shape[1], shape[1]));
+  }
+  return matrices;
+}
+
+TensorSource every_other_row(const TensorSource& source, int64_t first) {
+  TensorType type = source.type;
+  if (type.shape.rank() != 2 || type.shape[0] % 2 != 0) {
+    refuse("{} is not two matrices row by row", type.to_string());
+  }
+  type.shape[0] /= 2;
+  return {type, [source, first](int64_t row, int64_t count, std::byte* destination) {
+            const int64_t size = source.type.row_bytes();
+            const std::vector<std::byte> both = source.read(2 * row, 2 * count);
+            for (int64_t index = 0; index < count; ++index) {
+              std::memcpy(destination + index * size, &both[(2 * index + first) * size], size);
+            }
+          }};
+}
+
 TensorSource transposed_matrix(const TensorSource& source) {
   if (source.type.shape.rank() != 2) {
     return source;

@@ -23,4 +23,10 @@ TensorSource part_of(const TensorSource& source, int64_t first, int64_t count);
 /// The upper and the lower rows of each matrix of [matrices, rows, width].
 std::array<TensorSource, 2> matrix_halves(const TensorSource& source);
 
+/// The reverse of stacked().
+std::vector<TensorSource> unstacked(const TensorSource& source);
+
+/// Of a matrix: the even rows if `first` is 0, and the odd ones if it is 1.
+TensorSource every_other_row(const TensorSource& source, int64_t first);
+
 }  // namespace lockstep

@@ -56,9 +56,8 @@ class RopeKeys {
 
 void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig& config) {
   RopeScaling& scaling = config.rope_scaling;
-  if (checkpoint.mentions(key("truncate")) && !checkpoint.flag(key("truncate"), false)) {
-    checkpoint.refuse_value(key("truncate"), "true (nothing else is supported)");
-  }
+  // Transformers reads a null as false.
+  scaling.truncate = checkpoint.flag(key("truncate"), !checkpoint.mentions(key("truncate")));
   scaling.kind = RopeScaling::Kind::kYarn;
   scaling.original_context = key.original_context(config.context);
   const auto original = static_cast<float>(scaling.original_context);
@@ -75,7 +74,12 @@ void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig&
   } else if (above != 0 && below != 0) {
     magnitude = yarn_magnitude(scaling.factor, above) / yarn_magnitude(scaling.factor, below);
   }
-  scaling.attention_factor = static_cast<float>(magnitude / yarn_magnitude(scaling.factor));
+  if (config.latent.rank > 0) {
+    scaling.log_multiplier =
+        static_cast<float>(0.1 * checkpoint.exact_real(key("mscale_all_dim"), 0));
+  }
+  scaling.attention_factor = static_cast<float>(
+      scaling.log_multiplier != 0 ? magnitude : magnitude / yarn_magnitude(scaling.factor));
   // Model cards have their users add the scaling, and leave the stated context as it was.
   config.context =
       max64(config.context, static_cast<int64_t>(std::min(original * scaling.factor, 0x1p30F)));
@@ -87,7 +91,7 @@ void import_rope(Checkpoint& checkpoint, ModelConfig& config, const std::string&
   const RopeKeys key(checkpoint, parameters);
   const std::string type = key.type();
   checkpoint.expect(key.anywhere("partial_rotary_factor"), {"1", "1.0"});
-  config.rotary_dim = config.head_dim;
+  config.rotary_dim = config.head_dim - config.latent.rank;
   const std::string base_key = key.anywhere("rope_theta");
   const float top_level_base =
       base_key == key("rope_theta") ? 0 : checkpoint.positive("rope_theta", config.rope_base);

@@ -21,6 +21,10 @@ struct RopeScaling {
   int64_t original_context = 0;
   float beta_fast = 32;
   float beta_slow = 1;
+  bool truncate = true;  ///< Whether the ramp between them starts and ends at whole pairs.
+  /// If it is not zero, YaRN's magnitude is left to the attention scale, as in DeepSeek. It is then
+  /// 1 + log_multiplier ln(factor), for queries and for keys.
+  float log_multiplier = 0;
 
   /// See base/fields.h. A new field is optional, and so enters every hash of a model by itself.
   static constexpr void fields(auto& list) {
@@ -30,6 +34,8 @@ struct RopeScaling {
     list.required("original_context", &RopeScaling::original_context);
     list.required("beta_fast", &RopeScaling::beta_fast);
     list.required("beta_slow", &RopeScaling::beta_slow);
+    list.optional("truncate", &RopeScaling::truncate);
+    list.optional("log_multiplier", &RopeScaling::log_multiplier);
   }
 };
 
@@ -50,5 +56,8 @@ struct Llama3Scaling {
 
 /// The tensor that GGUF stores for it: a divisor for each frequency of `table`.
 TensorSource frequency_divisors(const RopeTable& table, const Llama3Scaling& scaling);
+
+/// Divisors that leave the first `rotated` pairs as they are, and stop the others, as Gemma 4's do.
+TensorSource stopping_divisors(int64_t pairs, int64_t rotated);
 
 }  // namespace lockstep

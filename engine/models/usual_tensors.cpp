@@ -2,17 +2,19 @@
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "engine/models/architecture.h"
 #include "engine/models/rearrange.h"
 
 namespace lockstep {
 namespace {
 
 int usual_rank(std::string_view name) {
-  if (name.ends_with("_exps.weight")) {
+  if (name.ends_with("_exps.weight") || name.ends_with("_k_b.weight") ||
+      name.ends_with("_v_b.weight")) {
     return 3;
   }
-  const bool is_vector =
-      name.ends_with("_norm.weight") || name.ends_with(".bias") || name == "rope_freqs.weight";
+  const bool is_vector = name.ends_with("_norm.weight") || name == "rope_freqs.weight" ||
+                         (name.ends_with(".bias") && !name.ends_with("_exps.bias"));
   return is_vector ? 1 : 2;
 }
 
@@ -91,12 +93,16 @@ ModelSource with_usual_tensors(ModelSource source) {
   for (const std::string& stem : stems) {
     with_context(source.name, [&] { stack_experts(source.tensors, stem); });
   }
-  // GPT-2's graph has the fused matmul.
-  const bool is_gpt2 = source.metadata.text("general.architecture") == "gpt2";
+  const std::string family = source.metadata.text("general.architecture").value_or("");
+  const bool is_gpt2 = family == "gpt2";  // Its graph has the fused matmul.
   for (int layer = 0;
        !is_gpt2 && source.tensors.contains(fmt::format("blk.{}.attn_output.weight", layer));
        ++layer) {
     with_context(source.name, [&] { unfuse(source.tensors, fmt::format("blk.{}.", layer)); });
+  }
+  const Architecture* architecture = architecture_named(family);
+  if (architecture != nullptr && architecture->tidy_gguf != nullptr) {
+    with_context(source.name, [&] { architecture->tidy_gguf(source); });
   }
   return source;
 }

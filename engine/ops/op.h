@@ -13,15 +13,21 @@
 #include "engine/ops/broadcast_back.h"
 #include "engine/ops/cache_read.h"
 #include "engine/ops/cache_write.h"
+#include "engine/ops/clamped_swiglu.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/cross_entropy.h"
 #include "engine/ops/cross_entropy_back.h"
+#include "engine/ops/expert_bias.h"
 #include "engine/ops/expert_matmul.h"
 #include "engine/ops/expert_sum.h"
 #include "engine/ops/gelu.h"
+#include "engine/ops/gelu_erf.h"
 #include "engine/ops/get_rows.h"
 #include "engine/ops/get_rows_back.h"
+#include "engine/ops/identity_routes.h"
 #include "engine/ops/layer_norm.h"
 #include "engine/ops/matmul.h"
+#include "engine/ops/mean_rows.h"
 #include "engine/ops/mul.h"
 #include "engine/ops/out_prod.h"
 #include "engine/ops/rms_norm.h"
@@ -31,19 +37,22 @@
 #include "engine/ops/rope_table.h"
 #include "engine/ops/route.h"
 #include "engine/ops/scale.h"
+#include "engine/ops/sigmoid.h"
 #include "engine/ops/silu.h"
 #include "engine/ops/silu_back.h"
+#include "engine/ops/softcap.h"
 #include "engine/ops/softmax.h"
 #include "engine/ops/softmax_back.h"
 
 namespace lockstep {
 
-using Op = std::variant<Add, Attention, BroadcastBack, CacheRead, CacheWrite, CrossEntropy,
-                        CrossEntropyBack, ExpertMatmul, ExpertSum, Gelu, GetRows, GetRowsBack,
-                        LayerNorm, Matmul, Mul, OutProd, RmsNorm, RmsNormBack, Rope, RopeBack,
-                        RopeTable, Route, Scale, Silu, SiluBack, Softmax, SoftmaxBack>;
+using Op = std::variant<Add, Attention, BroadcastBack, CacheRead, CacheWrite, ClampedSwiglu, Concat,
+                        CrossEntropy, CrossEntropyBack, ExpertBias, ExpertMatmul, ExpertSum, Gelu,
+                        GeluErf, GetRows, GetRowsBack, IdentityRoutes, LayerNorm, Matmul, MeanRows,
+                        Mul, OutProd, RmsNorm, RmsNormBack, Rope, RopeBack, RopeTable, Route, Scale,
+                        Sigmoid, Silu, SiluBack, Softcap, Softmax, SoftmaxBack>;
 
-inline constexpr size_t kMaxInputs = 6;
+inline constexpr size_t kMaxInputs = 7;
 
 std::string_view name_of(const Op& op);
 Aliasing aliasing_of(const Op& op);

@@ -11,11 +11,12 @@ struct SymbolInfo {
 };
 
 const SymbolInfo& symbol_info(int64_t symbol) {
-  static constexpr std::array<SymbolInfo, 5> kSymbols = {{{"tokens", &Counts::tokens},
+  static constexpr std::array<SymbolInfo, 6> kSymbols = {{{"tokens", &Counts::tokens},
                                                           {"outputs", &Counts::outputs},
                                                           {"pages", &Counts::pages},
                                                           {"sequences", &Counts::sequences},
-                                                          {"blocks", &Counts::blocks}}};
+                                                          {"blocks", &Counts::blocks},
+                                                          {"window_pages", &Counts::window_pages}}};
   return kSymbols.at(static_cast<size_t>(kTokens - symbol));
 }
 

@@ -14,11 +14,12 @@ inline constexpr int kMaxRank = 4;
 
 /// Extents that a graph leaves open. They are negative, so that they equal only themselves.
 enum Symbol : int64_t {
-  kTokens = -1,     ///< Tokens in an evaluation.
-  kOutputs = -2,    ///< Tokens whose logits are wanted.
-  kPages = -3,      ///< Pages in the KV cache.
-  kSequences = -4,  ///< Rows of the page table.
-  kBlocks = -5,     ///< Columns of the page table: the pages that one sequence can have.
+  kTokens = -1,       ///< Tokens in an evaluation.
+  kOutputs = -2,      ///< Tokens whose logits are wanted.
+  kPages = -3,        ///< Pages in the KV cache.
+  kSequences = -4,    ///< Rows of the page table.
+  kBlocks = -5,       ///< Columns of the page table: the pages that one sequence can have.
+  kWindowPages = -6,  ///< Pages in the KV cache of a layer that has a window.
 };
 
 /// A number for each Symbol.
@@ -28,6 +29,7 @@ struct Counts {
   int64_t pages = 0;
   int64_t sequences = 0;
   int64_t blocks = 0;
+  int64_t window_pages = pages;
 };
 
 class Shape {

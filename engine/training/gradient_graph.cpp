@@ -59,6 +59,9 @@ GradientGraph::GradientGraph(const Model& model, int64_t length, GradientsOf wan
     refuse("a loss needs a sequence of two tokens or more");
   }
   model.check_length(length);
+  if (model.config().is_encoder()) {
+    refuse("{} is an embedding model, and a loss needs logits", model.source().name);
+  }
   // The backward pass has one attention mask for all layers.
   const std::vector<LayerConfig>& layers = model.layers();
   if (std::ranges::count(layers, layers.front().window, &LayerConfig::window) !=

@@ -391,7 +391,8 @@ std::optional<Violation> count_cells(const CheckedToken& token, const Model& mod
   for (const CheckedNode& checked : token.nodes) {
     const Location& where = checked.node.location;
     const std::optional<Tensor>& keys = checked.node.cells[0];
-    if (!keys || where.layer < 0 || where.layer >= std::ssize(model.layers())) {
+    if (!keys || model.config().is_encoder() || where.layer < 0 ||
+        where.layer >= std::ssize(model.layers())) {
       continue;
     }
     const int64_t window = model.layers()[where.layer].window;

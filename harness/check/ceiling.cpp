@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -100,24 +101,34 @@ std::optional<Violation> check_logits(const NodeDifference& node, const LogitsDi
   const double worst = std::ranges::max(rows);
   const RowDifference& first = *std::ranges::find_if(
       node.by_row, [&](const RowDifference& row) { return row.relative * kLeapFactor >= worst; });
-  if (node.location.node == kEmbeddingsNode) {
-    Violation violation = violation_at(
-        node, first,
-        fmt::format("they differ by a relative {:.2g}, and by {:.2g} at most; the ceiling for {} "
-                    "rounding is {}",
-                    relative, worst, ceiling.precision, ceiling.relative));
-    violation.relative = worst;
-    return violation;
-  }
-  Violation violation =
-      violation_at(node, first,
-                   fmt::format("they differ by a relative {:.2g}, first at position {} and by "
-                               "{:.2g} at most, with a mean KL of {:.2g} and {} flips of {}; the "
-                               "ceiling for {} rounding is {}, with a mean KL of {}",
-                               relative, first.tokens[1].position, worst, kl, flips, logits.rows,
-                               ceiling.precision, ceiling.relative, ceiling.kl));
+  const std::string message =
+      node.location.node == kEmbeddingsRole
+          ? fmt::format(
+                "they differ by a relative {:.2g}, and by {:.2g} at most; the ceiling for {} "
+                "rounding is {}",
+                relative, worst, ceiling.precision, ceiling.relative)
+          : fmt::format(
+                "they differ by a relative {:.2g}, first at position {} and by "
+                "{:.2g} at most, with a mean KL of {:.2g} and {} flips of {}; the "
+                "ceiling for {} rounding is {}, with a mean KL of {}",
+                relative, first.tokens[1].position, worst, kl, flips, logits.rows,
+                ceiling.precision, ceiling.relative, ceiling.kl);
+  Violation violation = violation_at(node, first, message);
   violation.relative = worst;
   return violation;
+}
+
+/// Logits follow from their token, among other things, and an embedding from its whole sequence.
+bool has_unlike_inputs(const Trace& trace, const TracedNode& output) {
+  std::map<int32_t, std::vector<Token>> sequences;
+  for (const TraceRow& token : trace.tokens) {
+    sequences[token.sequence].push_back(token.token);
+  }
+  std::set<std::vector<Token>> inputs;
+  for (const TraceRow& row : trace.rows_of(output)) {
+    inputs.insert(output.is_logits() ? std::vector{row.token} : sequences[row.sequence]);
+  }
+  return inputs.size() > 1;
 }
 
 }  // namespace
@@ -188,16 +199,12 @@ std::optional<Violation> find_constant_logits(const Trace& trace) {
   }
   const std::span<const float> first = logits->row(0);
   const std::vector<TraceRow>& rows = trace.rows_of(*logits);
-  std::map<int32_t, std::vector<Token>> inputs;  // Of each output.
-  for (const TraceRow& token : logits->is_logits() ? rows : trace.tokens) {
-    inputs[logits->is_logits() ? token.token : token.sequence].push_back(token.token);
-  }
   const bool is_flat = first.size() > 1 &&
                        std::ranges::count(first, first[0]) == std::ssize(first) &&
                        std::isfinite(first[0]);
   const bool ignores_tokens =
       std::ranges::count(logits->digests, logits->digests[0]) == std::ssize(rows) &&
-      rows.size() > 1 && inputs.begin()->second != inputs.rbegin()->second && all_finite(first);
+      has_unlike_inputs(trace, *logits) && all_finite(first);
   if (!is_flat && !ignores_tokens) {
     return std::nullopt;
   }

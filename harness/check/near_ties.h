@@ -11,18 +11,21 @@ namespace lockstep {
 using Scores = std::map<Router, oracle::Array>;
 /// Experts that a router is made to choose, by token.
 using Routes = std::map<std::pair<Router, int64_t>, std::vector<int64_t>>;
-/// By router and token: how close the logarithms of two scores must be for a near tie.
+/// By router and token: how close two scores must be for a near tie. Probabilities count by their
+/// logarithms.
 using TieMargins = std::map<Router, std::vector<double>>;
 using Choices = std::vector<std::vector<int64_t>>;
 
-/// The experts by falling score.
-std::vector<int64_t> ranking(const oracle::Array& scores, int64_t token);
+/// The experts that a router chooses.
+std::vector<int64_t> choice_of(const Router& router, const oracle::Array& scores, int64_t token);
 
-/// Leaves a router only these experts to choose, with their scores as they are.
-void force(std::span<const int64_t> experts, int64_t token, oracle::Array& scores);
+/// Makes a router choose these experts, with their weights as they are.
+void force(const Router& router, std::span<const int64_t> experts, int64_t token,
+           oracle::Array& scores);
 
 /// By token. Rounding moves the gap between two scores by so much about once in 10^8 times.
-std::vector<double> tie_margins(const oracle::Array& truth, const oracle::Array& imitated);
+std::vector<double> tie_margins(const Router& router, const oracle::Array& truth,
+                                const oracle::Array& imitated);
 
 /// The sets of experts that a near tie allows, the likeliest first.
 Choices other_choices(const Router& router, const oracle::Array& scores, int64_t token,

@@ -48,10 +48,11 @@ void add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& s
 }
 
 void expect_vocabulary(const Model& model, const Trace& trace) {
-  if (const TracedNode* logits = trace.logits();
-      logits != nullptr && logits->row_shape.elements() != model.config().vocabulary) {
-    throw EngineFailure(fmt::format("the engine has {} logits a token, and the model {}",
-                                    logits->row_shape.elements(), model.config().vocabulary));
+  if (const TracedNode* output = trace.model_output();
+      output != nullptr && output->row_shape.elements() != model.output_width()) {
+    throw EngineFailure(fmt::format(
+        "the engine has {} {}, and the model {}", output->row_shape.elements(),
+        output->is_logits() ? "logits a token" : "values in an embedding", model.output_width()));
   }
 }
 

@@ -53,8 +53,12 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     earlier_->run(section, {}, {hooks.imitation, hooks.before_route, keep});
   }
   oracle::GraphRequest request = graph_.request();
-  if (section.from != nullptr) {
-    request.inputs[section.from->output].assign(input.begin(), input.end());
+  for (const Node* given : {section.from, section.also_from}) {
+    if (given != nullptr) {
+      const auto values = input.first(tokens_.size() * width_of(*given));
+      request.inputs[given->output].assign(values.begin(), values.end());
+      input = input.subspan(values.size());
+    }
   }
   request.last = section.to->output;
   request.before = [&](const Node& node, std::vector<oracle::Array>& inputs) {

@@ -14,6 +14,8 @@ namespace lockstep {
 struct Section {
   const Node* from = nullptr;
   const Node* to = nullptr;
+  /// An earlier layer's output, if the section attends over a cache that is made of it.
+  const Node* also_from = nullptr;
 
   auto operator<=>(const Section& section) const = default;
 };
@@ -23,7 +25,9 @@ struct Router {
   int context = 0;  ///< The shifts before it.
   const Node* node = nullptr;
 
-  int64_t chosen() const { return std::get<Route>(node->op).chosen; }
+  const Route& op() const { return std::get<Route>(node->op); }
+  /// Whether its scores have a bias, and so are no probabilities.
+  bool is_biased() const { return node->inputs.front() != node->inputs.back(); }
   auto operator<=>(const Router& router) const = default;
 };
 
@@ -48,7 +52,7 @@ class ReferenceModel {
     std::function<void(const Node&, const oracle::Array&)> observe;
   };
 
-  /// `input` is the output of `section.from`, for every token.
+  /// `input` is the output of `section.from` for every token, and then that of `also_from`.
   std::vector<float> run(const Section& section, std::span<const float> input, Hooks hooks) const;
 
   const Model& model() const { return model_; }

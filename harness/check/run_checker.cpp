@@ -302,7 +302,7 @@ CheckedNode RunChecker::check(CapturedNode node, const CheckedToken* other, cons
   std::optional<RouteChoice> route;
   if (const auto parts = record_of(node.instance->op).route_row;
       parts != nullptr && node.instance->rows() == 1) {
-    route = route_choice(parts(values.values<float>()).experts,
+    route = route_choice(node.instance->op, parts(values.values<float>()).experts,
                          node.instance->operands[0].tensor.values<float>());
   }
   return {std::move(node), std::move(check), error, std::move(route)};

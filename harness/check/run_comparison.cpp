@@ -180,9 +180,9 @@ class RunComparison {
   Violation violation_of(const Excess& excess) const {
     const Section& section = excess.shown.section;
     const bool is_whole = section.from == nullptr && section.to->layer == kNoLayer;
-    const std::string part = section.to->layer == kNoLayer
-                                 ? "the output head"
-                                 : fmt::format("layer {}", section.to->layer);
+    const char* head = section.to->role == kLogitsRole ? "the output head" : "the pooling";
+    const std::string part =
+        section.to->layer == kNoLayer ? head : fmt::format("layer {}", section.to->layer);
     const TraceRow& first = run_.watched.tokens[excess.first_token];
     const std::string size =
         std::isfinite(excess.worst.ratio)

@@ -129,11 +129,10 @@ void SectionReference::draw(const oracle::Rounding& rounding, Allowance& allowan
   const bool is_first = allowance.draws == 0;
   const auto follow_truth = [&](const Router& router, oracle::Array& scores) {
     if (is_first) {
-      allowance.ties[router] = tie_margins(scores_.at(router), scores);
+      allowance.ties[router] = tie_margins(router, scores_.at(router), scores);
     }
     for (int64_t token = 0; token < scores.rows(); ++token) {
-      force(std::span<const int64_t>(ranking(scores_.at(router), token)).first(router.chosen()),
-            token, scores);
+      force(router, choice_of(router, scores_.at(router), token), token, scores);
     }
   };
   const std::vector<float> imitated =
@@ -192,7 +191,7 @@ void SectionReference::allow_other_routes(Allowance& allowance) const {
     }
     for (auto& [router, margins] : allowance.ties) {
       if (round == 0) {
-        std::ranges::transform(margins, tie_margins(scores_.at(router), scores.at(router)),
+        std::ranges::transform(margins, tie_margins(router, scores_.at(router), scores.at(router)),
                                margins.begin(), [](double a, double b) { return std::max(a, b); });
       }
     }
@@ -213,7 +212,7 @@ std::vector<float> SectionReference::with_routes(const Routes& routes, Scores* s
     }
     for (int64_t token = 0; token < scores.rows(); ++token) {
       if (const auto experts = routes.find({router, token}); experts != routes.end()) {
-        force(experts->second, token, scores);
+        force(router, experts->second, token, scores);
       }
     }
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -30,6 +31,23 @@ Rows own_rows(const ReferenceModel& model, const Node& node, const Rows& by_toke
 
 bool is_blank(const Rows& rows) {
   return std::ranges::all_of(rows, &std::span<const float>::empty);
+}
+
+/// A cache that the section shares with an earlier layer is made of the engine's input to that
+/// layer, and not of all that float64 would compute before it.
+ShownSection with_shared_cache(const ReferenceModel& model, ShownSection shown,
+                               const std::map<int, ShownSection>& whole) {
+  Section& section = shown.section;
+  const int first = section.from == nullptr ? 0 : section.from->layer + 1;
+  int source = first;
+  for (int layer = first; layer <= section.to->layer; ++layer) {
+    source = std::min(source, model.model().layers()[layer].kv_source.value_or(source));
+  }
+  if (const auto before = whole.find(source - 1); source < first && before != whole.end()) {
+    section.also_from = before->second.section.from;
+    std::ranges::copy(before->second.input, std::back_inserter(shown.input));
+  }
+  return shown;
 }
 
 /// One token's values in a node of ours.
@@ -162,6 +180,7 @@ std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace&
   const Node& logits = model.graph().nodes().back();
   std::vector<ShownSection> all;
   ShownSection next;
+  std::map<int, ShownSection> whole;  // The layers that show every token.
   for (const Node& node : model.graph().nodes()) {
     if (node.role != kLayerOutputRole && &node != &logits) {
       continue;
@@ -170,13 +189,14 @@ std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace&
     next.section.to = &node;
     next.output = own_rows(model, node, rows, first_checked);
     if (!is_blank(next.output) && (&node != &logits || next.section.from != nullptr)) {
-      all.push_back(next);
+      all.push_back(with_shared_cache(model, next, whole));
     }
-    // Attention needs every token, and the head only the outputs.
-    const bool is_last = node.layer + 1 == model.model().config().layers;
+    // Attention needs every token, and so does pooling. A decoder's head needs only the outputs.
+    const ModelConfig& config = model.model().config();
+    const bool is_last = node.layer + 1 == config.layers && !config.is_encoder();
     if (std::ranges::none_of(own_rows(model, is_last ? logits : node, rows, 0),
                              &std::span<const float>::empty)) {
-      next = {{&node}, std::move(rows)};
+      whole[node.layer] = next = {{&node}, std::move(rows)};
     }
   }
   return all;

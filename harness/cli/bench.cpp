@@ -79,7 +79,7 @@ Speed speed_of(const Load& load, std::span<const double> seconds) {
 SessionLimits Load::limits() const {
   const int64_t widest = min64(batch, tokens * sequences);
   return {max64(widest, min64(depth, kFillingBatch)),
-          all_outputs ? widest : min64(widest, sequences), depth + tokens, sequences};
+          all_outputs ? widest : min64(widest, sequences), depth + tokens, sequences, depth > 0};
 }
 
 Speed measure(const ModelOnEngine& opened, const Load& load, int64_t repetitions) {
@@ -155,6 +155,13 @@ struct Loads {
   int64_t repetitions;
 
   void check(const ModelInfo& info) const {
+    if (info.embeds &&
+        (decoding.tokens > 0 || prefill.depth > 0 || prefill.tokens > prefill.batch)) {
+      refuse(
+          "{} is an embedding model, so only one whole input can be timed: give -n 0, and a -p "
+          "that fits a batch",
+          info.name);
+    }
     with_context("--depth", [&] { info.check_length(prefill.depth); });
     with_context("--n-prompt", [&] { info.check_length(prefill.depth + prefill.tokens); });
     with_context("--n-gen", [&] { info.check_length(decoding.depth + decoding.tokens); });

@@ -84,6 +84,7 @@ Command bench_command();
 Command compare_command();
 Command convert_command();
 Command diff_command();
+Command embed_command();
 Command explain_command();
 Command generate_command();
 Command golden_diff_command();

@@ -127,7 +127,8 @@ void expect_enough_in_common(const Compared& compared) {
                               [](const NodeDifference& node) { return node.location.node; }) > 0;
   };
   for (const Trace* trace : {&compared.a, &compared.b}) {
-    const TracedNode& last = trace->logits() != nullptr ? *trace->logits() : trace->nodes.back();
+    const TracedNode& last =
+        trace->model_output() != nullptr ? *trace->model_output() : trace->nodes.back();
     if (!is_compared(last)) {
       refuse(
           "the traces agree in what both have, but {} is in only one of them, so they are not "

@@ -63,8 +63,10 @@ ChunkedInput chunked_input(const Arguments& arguments);
 struct InputSequences {
   std::vector<std::vector<Token>> tokens;
   bool is_of_lines = false;  ///< Otherwise there is one sequence.
+  bool is_pooled = false;
 
-  /// One after another, with logits for every token. So many of them share a cache as can.
+  /// One after another, with logits for every token unless they are pooled. So many of them share a
+  /// cache as can.
   Script script() const;
 };
 

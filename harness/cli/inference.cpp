@@ -1,4 +1,4 @@
-// The commands that use a model without checking it: `logits`, `perplexity`, `gradients`,
+// The commands that use a model without checking it: `logits`, `embed`, `perplexity`, `gradients`,
 // `tokenize` and `convert`.
 #include <algorithm>
 #include <cmath>
@@ -30,23 +30,26 @@ void add_row(Digest& digest, std::span<const float> values) {
   digest.add_values(std::span(&row, 1));
 }
 
-Exit logits(const Arguments& arguments) {
-  const Setup setup = read_setup(arguments);
-  const ModelOnEngine opened(arguments, setup);
-  opened.model->expect_logits("this command");
+/// Of `logits` and `embed`: a row for each output of the input's script.
+Exit write_outputs(const Arguments& arguments, const Setup& setup, const ModelOnEngine& opened) {
   const InputSequences input = input_sequences(arguments, opened.info);
   const Script script = input.script();
-  const int64_t count = script.tokens();
-  const int64_t vocabulary = opened.info.vocabulary;
+  const int64_t count = input.is_pooled ? std::ssize(input.tokens) : script.tokens();
+  int64_t width = opened.info.vocabulary;
   std::optional<NpyWriter> file;
-  if (arguments.has("--output")) {
-    file.emplace(output_file(arguments), count, vocabulary);
+  const bool writes = arguments.has("--output");
+  if (writes && !input.is_pooled) {
+    file.emplace(output_file(arguments), count, width);
   }
 
   Digest digest;
-  Progress progress("logits");
+  Progress progress(input.is_pooled ? "embed" : "logits");
   const auto on_step = [&](const RunStep& step) {
-    const TracedNode& rows = *step.trace.logits();
+    const TracedNode& rows = *step.trace.model_output();
+    width = rows.row_shape.elements();
+    if (writes && !file) {  // An engine tells an embedding's width only now.
+      file.emplace(output_file(arguments), count, width);
+    }
     digest.add_values<uint64_t>(rows.digests);
     for (int64_t row = 0; file && row < std::ssize(rows.digests); ++row) {
       file->append_row(rows.row(row));
@@ -54,25 +57,41 @@ Exit logits(const Arguments& arguments) {
     progress.update(step.progress);
     return true;
   };
-  opened.engine->run(*opened.model, script, min64(setup.batch(), count),
-                     {.watch = {.values = file.has_value()}, .on_step = on_step});
+  opened.engine->run(*opened.model, script, min64(setup.batch(), script.tokens()),
+                     {.watch = {.values = writes}, .on_step = on_step});
   if (file) {
     file->commit();
   }
 
-  const std::string in_effect = opened.setup.with_batch_cut(count).to_string();
+  const std::string in_effect = opened.setup.with_batch_cut(script.tokens()).to_string();
   if (arguments.has("--json")) {
     std::vector<size_t> lengths;
     std::ranges::transform(input.tokens, std::back_inserter(lengths), std::ranges::size);
-    print_json({{"shape", {count, vocabulary}},
+    print_json({{"shape", {count, width}},
                 {"lengths", input.is_of_lines ? std::optional(lengths) : std::nullopt},
                 {"digest", digest.hex()},
                 {"setup", in_effect}});
   } else {
-    fmt::print(output(), "float32 [{}, {}], digest {}, with {}\n", count, vocabulary, digest.hex(),
+    fmt::print(output(), "float32 [{}, {}], digest {}, with {}\n", count, width, digest.hex(),
                in_effect);
   }
   return kSuccess;
+}
+
+Exit logits(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const ModelOnEngine opened(arguments, setup);
+  opened.model->expect_logits("this command");
+  return write_outputs(arguments, setup, opened);
+}
+
+Exit embed(const Arguments& arguments) {
+  const Setup setup = read_setup(arguments);
+  const ModelOnEngine opened(arguments, setup);
+  if (!opened.info.embeds) {
+    refuse("{} is not an embedding model; `logits` takes it", opened.info.name);
+  }
+  return write_outputs(arguments, setup, opened);
 }
 
 void print_perplexity(const Perplexity& result, const std::string& setup) {
@@ -319,6 +338,14 @@ Command logits_command() {
   return {"logits", "Compute every token's logits, and their digest",
           "lockstep logits -m synth:tiny --tokens 1,2,3 -o logits.npy",
           model_flags() + input_flags() + own + setup_flags(), logits};
+}
+
+Command embed_command() {
+  const Flags own = {{"--output", "-o", "FILE", "Writes float32 [inputs, width] as .npy"},
+                     json_flag()};
+  return {"embed", "Compute the embedding of each line of a text, and their digest",
+          "lockstep embed -m synth:tiny-bert -p 'the tea is hot' -o embeddings.npy",
+          model_flags() + input_flags() + own + setup_flags(), embed};
 }
 
 Command perplexity_command() {

@@ -119,6 +119,14 @@ void describe_experts(const ModelConfig& config, InfoSection& description) {
                   config.chosen_experts, config.normalise_routes ? "" : "not ");
 }
 
+void describe_pooling(const Encoder& encoder, InfoSection& description) {
+  constexpr std::array kNames = {"none", "mean", "cls", "last"};
+  const char* name = kNames.at(static_cast<size_t>(encoder.pooling));
+  description.json["pooling"] = {{"type", name}, {"normalised", encoder.normalise}};
+  description.text +=
+      fmt::format("  pooling: {}, {}normalised\n", name, encoder.normalise ? "" : "not ");
+}
+
 InfoSection describe_model(const Model& model) {
   const ModelConfig& config = model.config();
   int64_t parameters = 0;
@@ -132,6 +140,9 @@ InfoSection describe_model(const Model& model) {
       {{"architecture", config.architecture}, {"type", name_of(main_type(model.source()))}});
   description.text = fmt::format("Model {}: {}\n", model.source().name, config.architecture);
   describe_types(model.source(), parameters, description);
+  if (config.is_encoder()) {
+    describe_pooling(config.encoder, description);
+  }
   const std::vector<std::pair<const char*, int64_t>> sizes = {
       {"parameters", parameters},
       {"bytes", bytes},

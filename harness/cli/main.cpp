@@ -25,13 +25,13 @@ bool needs_supervisor(const Command& command) {
 }
 
 std::vector<Command> all_commands() {
-  std::vector<Command> all = {run_command(),           sweep_command(),       explain_command(),
-                              trace_command(),         compare_command(),     probe_command(),
-                              golden_update_command(), golden_diff_command(), nightly_command(),
-                              diff_command(),          merge_command(),       report_command(),
-                              logits_command(),        perplexity_command(),  gradients_command(),
-                              generate_command(),      tokenize_command(),    convert_command(),
-                              bench_command(),         info_command(),        adapter_command()};
+  std::vector<Command> all = {
+      run_command(),      sweep_command(),    explain_command(),       trace_command(),
+      compare_command(),  probe_command(),    golden_update_command(), golden_diff_command(),
+      nightly_command(),  diff_command(),     merge_command(),         report_command(),
+      logits_command(),   embed_command(),    perplexity_command(),    gradients_command(),
+      generate_command(), tokenize_command(), convert_command(),       bench_command(),
+      info_command(),     adapter_command()};
   for (Command& command : all) {
     if (needs_supervisor(command)) {
       command.flags.push_back(timeout_flag());

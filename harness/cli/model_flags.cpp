@@ -168,6 +168,9 @@ Script InputSequences::script() const {
     }
   }
   Script script = Script::of(all);
+  if (is_pooled) {
+    script = script.pooled();
+  }
   if (std::ssize(tokens) > kMostPrompts) {
     script.sequences_per_pass = [](int64_t /*batch*/) { return kMostPrompts; };
   }
@@ -176,12 +179,14 @@ Script InputSequences::script() const {
 
 InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,
                                bool to_evaluate) {
-  const std::optional<ChunkedInput> input = named_input(arguments);
+  std::optional<ChunkedInput> input = named_input(arguments);
   if (!input) {
     refuse("give the input with --file, --prompt or --tokens");
   }
+  input = as_read_by(info, std::move(*input));
   InputSequences sequences{sequences_of(info, *input),
-                           std::holds_alternative<std::vector<Prompt>>(input->content)};
+                           std::holds_alternative<std::vector<Prompt>>(input->content),
+                           info.embeds};
   for (const std::vector<Token>& tokens : sequences.tokens) {
     if (to_evaluate) {
       expect_tokens(*input, tokens);
@@ -193,10 +198,10 @@ InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info
 
 LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, int64_t usual) {
   const std::optional<ChunkedInput> named = named_input(arguments);
-  const ChunkedInput input = named ? *named : default_input();
+  const ChunkedInput input = as_read_by(info, named ? *named : default_input());
   const bool is_asked = arguments.has("--ctx-size");
   const int64_t longest = arguments.count("--ctx-size", min64(usual, info.context));
-  InputSequences kept;
+  InputSequences kept{.is_pooled = info.embeds};
   int64_t total = 0;
   int64_t count = 0;
   std::vector<std::vector<Token>> all = sequences_of(info, input);
@@ -205,7 +210,8 @@ LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, 
   for (std::vector<Token>& tokens : all) {
     expect_tokens(input, tokens);
     total += std::ssize(tokens);
-    if (count < usual || &tokens == longest_sequence) {
+    // One input of an embedding model would be alone at any batch size.
+    if (count < usual || &tokens == longest_sequence || (info.embeds && kept.tokens.size() < 3)) {
       tokens.resize(min64(std::ssize(tokens), longest));
       with_context("--ctx-size", [&] { info.check_length(std::ssize(tokens)); });
       count += std::ssize(tokens);

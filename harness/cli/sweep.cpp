@@ -16,16 +16,6 @@
 namespace lockstep::cli {
 namespace {
 
-/// None cuts the inputs of an embedding model.
-std::vector<std::string> usual_batches(const Arguments& arguments) {
-  const ModelName name = model_name(arguments);
-  if (!arguments.has("--batch") && is_file(name.model) && !name.type &&
-      SharedModel(name, true).embeds()) {
-    return {"1", std::to_string(max64(2048, arguments.count("--ctx-size", 0)))};
-  }
-  return {"1", "16", "512"};
-}
-
 Case sweep_case(const Arguments& arguments) {
   const auto [model, type, kv_type] = model_name(arguments);
   ModelCase spec{model, type, kv_type};
@@ -34,7 +24,7 @@ Case sweep_case(const Arguments& arguments) {
   spec.accuracy = arguments.has("--accuracy");
   spec.every_node = arguments.has("--every-node");
   Grid usual;
-  usual.set("batch", usual_batches(arguments), registry());
+  usual.set("batch", {"1", "16", "512"}, registry());
   const std::string name =
       spec.type ? fmt::format("{}/{}", spec.model, name_of(*spec.type)) : spec.model;
   Case test_case{.name = name, .spec = spec, .grids = read_grids(arguments, {usual})};

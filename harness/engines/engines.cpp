@@ -86,14 +86,14 @@ ModelInfo Engines::info(SharedModel& model, std::span<const Setup> setups) {
   ModelInfo info = model.is_readable() ? info_of(model.model())
                                        : ModelInfo{model.name().model, any_process().vocabulary(),
                                                    any_process().context()};
+  info.embeds = model.embeds();
+  if (info.embeds) {
+    notes_.emplace_back(
+        "This is an embedding model. Each line of a text is an input, and a batch holds as many "
+        "whole inputs as fit, and at least one.");
+  }
   if (programs.empty()) {
     return info;
-  }
-  if (model.embeds()) {
-    notes_.emplace_back(
-        "This is an embedding model, so each input's pooled embedding is compared. A batch of 1 is "
-        "one input. Any other batch that is shorter than an input cuts it, which changes the "
-        "embedding unless attention is causal.");
   }
   const auto compare = [this, any_process, told = std::make_shared<bool>()](
                            const std::string& text, bool special, const EncodedText& ours) {

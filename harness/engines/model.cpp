@@ -55,7 +55,8 @@ ModelInfo info_of(Model& model) {
             const Tokenizer& tokenizer = model.tokenizer();
             return EncodedText{tokenizer.encode(text, {.parse_special = parse_special}),
                                tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt};
-          }};
+          },
+          model.config().is_encoder()};
 }
 
 void warn_of_ignored_keys(const Model& model) {
@@ -83,7 +84,17 @@ void warn_of_ignored_keys(const Model& model) {
                     "--yarn-beta-slow {}",
                     usual.beta_fast, usual.beta_slow, scaling.beta_fast, scaling.beta_slow));
   }
-  if (config.experts > 0 && !config.normalise_routes) {
+  if (!scaling.truncate) {
+    warn("rounds the ends of YaRN's ramp to whole pairs, which this model does not");
+  }
+  if (config.latent.epsilon > 0) {
+    warn(fmt::format("norms the latent vectors with an epsilon of {}, and not {}", config.epsilon,
+                     config.latent.epsilon));
+  }
+  if (config.mixture.groups > 1 && !config.mixture.sigmoid) {
+    warn("scores a group of experts by its best two, and this model by its best one");
+  }
+  if (config.experts > 0 && !config.normalise_routes && config.latent.rank == 0) {
     warn("normalises the chosen experts' weights, which this model does not");
   }
 }
@@ -94,6 +105,7 @@ SharedModel::SharedModel(ModelName name, bool may_read) : name_(std::move(name))
   }
   try {
     model_ = std::make_unique<Model>(open_or_download(name_.model, name_.type), name_.kv_type);
+    name_.kv_type = model_->kv_type();
     model_->weights().on_progress([](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
   } catch (const InputError& error) {
     if (std::error_code ignored; !fs::exists(path_, ignored) || name_.type) {
@@ -172,7 +184,7 @@ std::shared_ptr<const TensorSource> SharedModel::weight_in(const fs::path& file,
 
 bool SharedModel::embeds() {
   if (is_readable()) {
-    return false;
+    return model_->config().is_encoder();
   }
   const Metadata& metadata = gguf_in(path_)->metadata;
   const std::string prefix = metadata.text("general.architecture").value_or("") + ".";
@@ -184,7 +196,7 @@ bool SharedModel::embeds() {
 
 void SharedModel::expect_logits(std::string_view use) {
   if (embeds()) {
-    refuse("{} is an embedding model, and {} needs logits; sweep, explain and trace take it",
+    refuse("{} is an embedding model, and {} needs logits; embed, sweep, explain and trace take it",
            name_.model, use);
   }
 }
@@ -236,8 +248,10 @@ double SharedModel::weights_per_token() {
   double weights = 0;
   for (const auto& [name, tensor] : model_->source().tensors) {
     const int64_t count = tensor.type.shape.elements();
-    weights += static_cast<double>(
-        tensor.type.shape.rank() == 3 ? count / config.experts * config.chosen_experts : count);
+    if (name != "per_layer_token_embd.weight") {
+      weights += static_cast<double>(
+          name.ends_with("_exps.weight") ? count / config.experts * config.chosen_experts : count);
+    }
   }
   return weights;
 }

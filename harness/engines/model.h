@@ -33,6 +33,7 @@ struct ModelInfo {
   int64_t context = 0;
   /// Control tokens in the text are ordinary text unless they are parsed.
   std::function<EncodedText(const std::string& text, bool parse_special)> encode;
+  bool embeds = false;
 
   /// Each throws an InputError.
   void check_tokens(std::span<const Token> tokens) const;

@@ -94,7 +94,7 @@ class ScriptRunner {
       }
     }
     while (!left.empty()) {
-      const auto batch = next_batch(left);
+      const auto batch = script_.next_batch(left, script_.is_pooled ? batch_ : session_->batch());
       left = left.subspan(batch.size());
       evaluate(batch);
       if (!finish(step_)) {
@@ -102,16 +102,6 @@ class ScriptRunner {
       }
     }
     return true;
-  }
-
-  /// An embedding model is given whole sequences where they fit, and at batch 1 one at a time.
-  std::span<const ScriptToken> next_batch(std::span<const ScriptToken> left) const {
-    left = left.first(min64(session_->batch(), std::ssize(left)));
-    size_t whole = 0;
-    for (size_t index = 0; script_.is_pooled && index < left.size(); ++index) {
-      whole = left[index].output && (batch_ > 1 || whole == 0) ? index + 1 : whole;
-    }
-    return whole > 0 ? left.first(whole) : left;
   }
 
   /// The session's own trace stays as it is, to be filled again.
@@ -346,12 +336,10 @@ RunSummary Engine::run(SharedModel& model, const Script& script, int64_t batch,
   if (script.backward) {
     require(Capability::kGradients);
   }
-  if (model.embeds()) {
-    if (!script.scenario.empty()) {
-      throw Unsupported("an embedding model has no cache, and so no scenarios");
-    }
-    return ScriptRunner(*this, model, script.pooled(), batch, request).play();
+  if (model.embeds() && !script.scenario.empty()) {
+    throw Unsupported("an embedding model has no cache, and so no scenarios");
   }
+  LOCKSTEP_ASSERT(script.backward || script.is_pooled == model.embeds());
   return ScriptRunner(*this, model, script, batch, request).play();
 }
 

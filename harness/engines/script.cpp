@@ -58,7 +58,7 @@ int64_t Script::widest() const {
 
 int64_t Script::batch_multiple() const {
   if (!backward) {
-    return 1;
+    return is_pooled && !sequences_per_pass && sequences().size() == 1 ? tokens() : 1;
   }
   return backward->gradients == GradientsOf::kWeights ? tokens() : longest_of(sequences());
 }
@@ -87,6 +87,18 @@ Script Script::pooled() const {
     tokens[index].target = -1;
   }
   return script;
+}
+
+std::span<const ScriptToken> Script::next_batch(std::span<const ScriptToken> left,
+                                                int64_t batch) const {
+  if (!is_pooled) {
+    return left.first(min64(batch, std::ssize(left)));
+  }
+  int64_t whole = 0;
+  for (int64_t index = 0; index < std::ssize(left) && (index < batch || whole == 0); ++index) {
+    whole = left[index].output ? index + 1 : whole;
+  }
+  return left.first(whole);
 }
 
 std::vector<Script> Script::passes(int64_t batch) const {
@@ -130,8 +142,9 @@ SessionLimits Script::limits(int64_t batch) const {
     limits.outputs = std::max(limits.outputs, most_outputs(action, limits.batch));
   }
   limits.sequences = lengths.rbegin()->first + 1;
+  limits.revisits = !scenario.empty();
   if (is_pooled) {
-    limits.batch = batch == 1 ? limits.context : limits.batch;
+    limits.batch = std::max(limits.batch, limits.context);
     limits.outputs = limits.sequences;
   }
   return limits;

@@ -74,7 +74,8 @@ struct Script {
   int64_t tokens() const;
   int64_t widest() const;  ///< The tokens of its longest action. No batch is larger.
   /// A batch is a multiple of this many tokens. A backward pass takes whole sequences; and for the
-  /// weights' gradients, which are sums over the batch, all of them.
+  /// weights' gradients, which are sums over the batch, all of them. So does an embedding model
+  /// that has one input.
   int64_t batch_multiple() const;
 
   bool has(Action::Kind kind) const;
@@ -83,6 +84,10 @@ struct Script {
 
   /// A text for an embedding model: sequence after sequence, with an output at the end of each.
   Script pooled() const;
+
+  /// The first batch of some tokens that are `left` of an action. An embedding model is given as
+  /// many whole sequences as fit, and at least one.
+  std::span<const ScriptToken> next_batch(std::span<const ScriptToken> left, int64_t batch) const;
 
   /// The parts that each start from an empty cache, at a batch size. No batch spans two.
   std::vector<Script> passes(int64_t batch) const;

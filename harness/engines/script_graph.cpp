@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/portable.h"
+#include "engine/inference/derived_inputs.h"
 #include "engine/inference/page_table.h"
 #include "harness/ops/record.h"
 #include "harness/support/process.h"
@@ -28,11 +29,11 @@ void append_batch(std::vector<BatchGroup>& groups, int64_t first, int64_t rows) 
 }
 
 /// The batches of one pass, for a node whose rows are kTokens or kOutputs and go on from `row`.
-std::vector<BatchGroup> cut_pass(std::span<const ScriptToken> tokens, int64_t batch, int64_t rows,
-                                 int64_t& row) {
+std::vector<BatchGroup> cut_pass(const Script& pass, int64_t batch, int64_t rows, int64_t& row) {
   std::vector<BatchGroup> groups;
-  for (int64_t first = 0; first < std::ssize(tokens); first += batch) {
-    const auto part = tokens.subspan(first, min64(batch, std::ssize(tokens) - first));
+  for (std::span<const ScriptToken> left = pass.actions.front().tokens; !left.empty();) {
+    const auto part = pass.next_batch(left, batch);
+    left = left.subspan(part.size());
     const int64_t count =
         rows == kOutputs ? std::ranges::count(part, true, &ScriptToken::output) : std::ssize(part);
     if (count > 0) {
@@ -140,6 +141,10 @@ void ScriptGraph::lay_out_text() {
   }
   inputs_[ids_.page_table] = indices({pages.entries().begin(), pages.entries().end()},
                                      {counts_.sequences, counts_.blocks});
+  fill_derived_inputs(ids_, counts_, [&](ValueId id) {
+    const TensorType type = graph_->view(id, counts_, nullptr).type();
+    return inputs_.try_emplace(id, type).first->second.values<int32_t>().data();
+  });
 }
 
 std::vector<size_t> ScriptGraph::reads(size_t node) const {
@@ -219,7 +224,7 @@ std::vector<BatchGroup> ScriptGraph::groups(const Node& node, int64_t batch) con
           static_cast<int32_t>(*cell++ / kPageSize);
     }
     table.clear();
-    for (BatchGroup& group : cut_pass(tokens, batch, graph_->rows_of(node), row)) {
+    for (BatchGroup& group : cut_pass(pass, batch, graph_->rows_of(node), row)) {
       group.pages = pages;
       group.first_sequence = tokens.front().request - tokens.front().slot;
       all.push_back(std::move(group));
@@ -256,12 +261,12 @@ Trace ScriptGraph::run_oracle(ThreadPool& pool) const {
   oracle::GraphRequest asked = request();
   asked.observe = [&](const Node& node, const oracle::Array& output) {
     heartbeat();
-    if (node.role == kLayerOutputRole || node.role == kLogitsRole) {
+    if (node.role == kLayerOutputRole || &node == &nodes().back()) {
       trace.nodes
           .emplace_back(TracedNode{node.name(),
                                    std::string(name_of(node.op)),
                                    node.layer,
-                                   node.role == kLogitsRole,
+                                   &node == &nodes().back(),
                                    {output.width()}})
           .set_values(std::vector<float>(output.values.begin(), output.values.end()), pool);
     }

@@ -80,7 +80,7 @@ class Explainer {
     result_.is_model = !workload.op;
     result_.backward = !workload.op && !workload.has_logits();
     result_.output =
-        workload.has_logits() && workload.model->embeds() ? kEmbeddingsNode : result_.output;
+        workload.has_logits() && workload.model->embeds() ? kEmbeddingsRole : result_.output;
     result_.tokens = workload.tokens();
     result_.nodes = std::ssize(context_.nodes());
     for (const Node& node : context_.nodes()) {

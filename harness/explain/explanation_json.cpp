@@ -271,7 +271,7 @@ std::string explanation_json(const Explanation& explanation) {
   add_if("reproducer", explanation.reproducer, reproducer_json);
   add_if("range", explanation.range, range_json);
   add_if("routes", explanation.routes, routes_json);
-  if (explanation.logits && explanation.output == kEmbeddingsNode) {
+  if (explanation.logits && explanation.output == kEmbeddingsRole) {
     document["embeddings"] = {{"relative", explanation.logits->relative},
                               {"cosine", explanation.logits->cosine}};
   } else {

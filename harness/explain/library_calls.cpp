@@ -248,7 +248,7 @@ std::vector<SumTarget> sum_targets(const Suspect& suspect,
     return {};
   }
   if (stages.empty()) {
-    const int64_t head_dim = suspect.instance.operands.front().shape().width();
+    const int64_t head_dim = suspect.instance.output_type().shape.width();
     return {{kScoresStage, {row, column / head_dim, 0}},
             {kValuesStage, {row, column / head_dim, column % head_dim}}};
   }

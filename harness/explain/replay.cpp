@@ -265,7 +265,7 @@ class Replayer {
       }
       const auto choice = [&](size_t side) {
         const Tensor& scores = *states_[side].values[context_.reads(node_).front()];
-        return route_choice(numbers(side), row_of(scores, row));
+        return route_choice(nodes_[node_].op, numbers(side), row_of(scores, row));
       };
       routes.first = {location_in(*traces_[0], node_, row), {choice(0), choice(1)}};
     }

@@ -67,13 +67,25 @@ OpInstance attention(const Parameters& parameters, Inputs& inputs) {
   const int64_t width = parameters.count("width");
   const DType dtype = parse_cache_type(parameters.word("kv_type"));
   const Shape cache = {sequences * blocks, parameters.count("kv_heads"), kPageSize, width};
-  return {Attention{1 / std::sqrt(static_cast<float>(width)), parameters.count("window")},
-          {{kPerToken, inputs.activations({inputs.tokens(), parameters.count("heads"), width})},
-           {kKeyCache, make_cache(inputs.normal(cache), dtype, live)},
-           {kShared, make_cache(inputs.activations(cache), dtype, live)},
-           {kPerToken, indices(traffic.positions)},
-           {kPerToken, indices(traffic.sequences)},
-           {kShared, indices(table, {sequences, blocks})}}};
+  Shape values = cache;
+  values[3] = parameters.count("value_width") > 0 ? parameters.count("value_width") : width;
+  const int64_t heads = parameters.count("heads");
+  OpInstance instance{
+      Attention{1 / std::sqrt(static_cast<float>(width)), parameters.count("window")},
+      {{kPerToken, inputs.activations({inputs.tokens(), heads, width})},
+       {kKeyCache, make_cache(inputs.normal(cache), dtype, live)},
+       {kShared, make_cache(inputs.activations(values), dtype, live)},
+       {kPerToken, indices(traffic.positions)},
+       {kPerToken, indices(traffic.sequences)},
+       {kShared, indices(table, {sequences, blocks})}}};
+  if (parameters.word("sinks") == "on") {
+    Tensor sinks = inputs.normal({heads});
+    for (float& sink : sinks.values<float>()) {
+      sink = 3 * sink + 2;  // From next to nothing to more than all keys together.
+    }
+    instance.operands.push_back({kShared, std::move(sinks)});
+  }
+  return instance;
 }
 
 /// The cache starts full, so that a stray write shows.
@@ -106,7 +118,10 @@ Parameters cache_parameters(const TensorType& cache) {
 }
 
 Parameters attention_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  const int64_t value_width = node.operands[Attention::kValues].shape().width();
   return cache_parameters(node.operands[Attention::kKeys].type())
+      .set("value_width", value_width == weight_width(node) ? 0 : value_width)
+      .set("sinks", node.operands.size() > Attention::kSinks ? "on" : "off")
       .set("heads", node.operands[0].shape()[1])
       .set("window", std::get<Attention>(node.op).window)
       .set("sequences", 1);
@@ -232,6 +247,8 @@ std::vector<OpRecord> attention_records() {
                       width,
                       {"past", kCount, "0"},
                       {"window", kCount, "0", {}, true},
+                      {"value_width", kCount, "0", {}, true},
+                      {"sinks", kWord, "off", {"off", "on"}, true},
                       {"sequences", kPositive, "2"},
                       {"order", kWord, "packed", {"packed", "interleaved", "blind"}}},
        .make = attention,

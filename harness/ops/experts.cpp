@@ -4,6 +4,7 @@
 
 #include "engine/math/routing.h"
 #include "harness/ops/record.h"
+#include "reference/oracle/ops.h"
 
 namespace lockstep {
 namespace {
@@ -20,8 +21,20 @@ OpInstance route(const Parameters& parameters, Inputs& inputs) {
           std::abs(score) < 1.5F ? std::copysign(0.0F, score) : std::trunc(std::abs(score) * 1.3F);
     }
   }
-  return {Route{parameters.count("chosen"), parameters.word("weights") == "normalised"},
-          {{kPerToken, std::move(scores)}}};
+  OpInstance instance{Route{parameters.count("chosen"), parameters.word("weights") == "normalised",
+                            parameters.count("groups"), parameters.count("chosen_groups"),
+                            parameters.count("group_top")},
+                      {{kPerToken, std::move(scores)}}};
+  if (parameters.word("weighed_by") == "operand") {
+    instance.operands.push_back({kPerToken, inputs.activations(instance.operands[0].shape())});
+  }
+  return instance;
+}
+
+OpInstance identity_routes(const Parameters& parameters, Inputs& inputs) {
+  check_size({inputs.tokens(), 2, parameters.count("count")});
+  return {IdentityRoutes{parameters.count("count")},
+          {{kPerToken, indices(inputs.permutation(inputs.tokens()))}}};
 }
 
 /// Under "crowded" most tokens want the last experts, and some experts get none.
@@ -57,11 +70,27 @@ OpInstance expert_matmul(const Parameters& parameters, Inputs& inputs) {
        {kPerToken, make_routes(experts, chosen, parameters.word("load") == "crowded", inputs)}}};
 }
 
+OpInstance expert_bias(const Parameters& parameters, Inputs& inputs) {
+  const int64_t experts = parameters.count("experts");
+  const int64_t chosen = parameters.count("chosen");
+  const int64_t width = parameters.count("width");
+  return {ExpertBias{},
+          {{kPerToken, inputs.activations({inputs.tokens(), chosen, width})},
+           {kShared, inputs.normal({experts, width})},
+           {kPerToken, make_routes(experts, chosen, false, inputs)}}};
+}
+
 OpInstance expert_sum(const Parameters& parameters, Inputs& inputs) {
   const int64_t chosen = parameters.count("chosen");
-  return {ExpertSum{},
-          {{kPerToken, inputs.activations({inputs.tokens(), chosen, parameters.count("width")})},
-           {kPerToken, make_routes(chosen, chosen, false, inputs)}}};
+  const int64_t scales = parameters.count("scales");
+  OpInstance instance{
+      ExpertSum{},
+      {{kPerToken, inputs.activations({inputs.tokens(), chosen, parameters.count("width")})},
+       {kPerToken, make_routes(scales > 0 ? scales : chosen, chosen, false, inputs)}}};
+  if (scales > 0) {
+    instance.operands.push_back({kShared, inputs.normal({scales})});
+  }
+  return instance;
 }
 
 Parameters route_parameters(const OpInstance& node, int64_t /*tokens*/) {
@@ -69,7 +98,27 @@ Parameters route_parameters(const OpInstance& node, int64_t /*tokens*/) {
   return Parameters()
       .set("experts", weight_width(node))
       .set("chosen", op.chosen)
-      .set("weights", op.normalise ? "normalised" : "plain");
+      .set("weights", op.normalise ? "normalised" : "plain")
+      .set("groups", op.groups)
+      .set("chosen_groups", op.chosen_groups)
+      .set("group_top", op.group_top)
+      .set("weighed_by", node.operands.size() > 1 ? "operand" : "scores");
+}
+
+Parameters identity_routes_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return Parameters().set("count", std::get<IdentityRoutes>(node.op).count);
+}
+
+Parameters expert_bias_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return Parameters()
+      .set("experts", node.operands[1].shape()[0])
+      .set("chosen", node.operands[0].shape()[1])
+      .set("width", weight_width(node));
+}
+
+template <size_t Shared>
+TokenAxis all_but(const OpInstance& /*instance*/, size_t operand) {
+  return operand == Shared ? TokenAxis::kNo : TokenAxis::kYes;
 }
 
 Parameters expert_matmul_parameters(const OpInstance& node, int64_t tokens) {
@@ -80,7 +129,10 @@ Parameters expert_matmul_parameters(const OpInstance& node, int64_t tokens) {
 }
 
 Parameters expert_sum_parameters(const OpInstance& node, int64_t /*tokens*/) {
-  return Parameters().set("chosen", node.operands[0].shape()[1]).set("width", weight_width(node));
+  return Parameters()
+      .set("chosen", node.operands[0].shape()[1])
+      .set("width", weight_width(node))
+      .set("scales", node.operands.size() > 2 ? node.operands[2].shape()[0] : 0);
 }
 
 RouteRow route_row(std::span<const float> row) {
@@ -116,7 +168,10 @@ OpInstance matmul_of_expert(const OpInstance& batch, Element& element) {
 
 }  // namespace
 
-RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores) {
+RouteChoice route_choice(const Op& op, std::span<const float> numbers,
+                         std::span<const float> scores) {
+  const std::vector<double> widened(scores.begin(), scores.end());
+  const std::vector<int64_t> open = oracle::candidates(std::get<Route>(op), widened);
   RouteChoice choice;
   for (const float number : numbers) {
     choice.experts.push_back(math::routed_expert(number, std::ssize(scores)));
@@ -126,7 +181,7 @@ RouteChoice route_choice(std::span<const float> numbers, std::span<const float> 
   for (int64_t expert = 0; expert < std::ssize(scores); ++expert) {
     const double score = scores[expert];
     if (std::ranges::count(choice.experts, expert) == 0) {
-      best_other = std::max(best_other, score);
+      best_other = std::ranges::count(open, expert) > 0 ? std::max(best_other, score) : best_other;
     } else if (std::isnan(score) || score < worst_chosen) {
       worst_chosen = score;
     }
@@ -143,7 +198,11 @@ std::vector<OpRecord> expert_records() {
        .parameters = {experts,
                       chosen,
                       {"weights", kWord, "normalised", {"normalised", "plain"}},
-                      {"scores", kWord, "distinct", {"distinct", "ties"}}},
+                      {"scores", kWord, "distinct", {"distinct", "ties"}},
+                      {"groups", kPositive, "1", {}, true},
+                      {"chosen_groups", kPositive, "1", {}, true},
+                      {"group_top", kPositive, "2", {}, true},
+                      {"weighed_by", kWord, "scores", {"scores", "operand"}, true}},
        .make = route,
        .parameters_of = route_parameters,
        .route_row = route_row},
@@ -162,7 +221,21 @@ std::vector<OpRecord> expert_records() {
        .multiplies_by_weight = true,
        .routes_operand = 2,
        .inner_matmul = matmul_of_expert},
-      {ExpertSum::kName, {chosen, {"width", kPositive, "301"}}, expert_sum, expert_sum_parameters},
+      {.op = ExpertBias::kName,
+       .parameters = {experts, chosen, {"width", kPositive, "301"}},
+       .make = expert_bias,
+       .parameters_of = expert_bias_parameters,
+       .token_axis = all_but<1>,
+       .routes_operand = 2},
+      {.op = ExpertSum::kName,
+       .parameters = {chosen, {"width", kPositive, "301"}, {"scales", kCount, "0", {}, true}},
+       .make = expert_sum,
+       .parameters_of = expert_sum_parameters,
+       .token_axis = all_but<2>},
+      {IdentityRoutes::kName,
+       {{"count", kPositive, "5"}},
+       identity_routes,
+       identity_routes_parameters},
   };
 }
 

@@ -1,4 +1,4 @@
-// Records of the ops that read a weight matrix.
+// Records of the ops that read a matrix which all tokens share.
 #include <algorithm>
 #include <numeric>
 
@@ -32,6 +32,34 @@ OpInstance get_rows(const Parameters& parameters, Inputs& inputs) {
   }
   rows.front() = static_cast<int32_t>(parameters.count("rows") - 1);
   return {GetRows{}, {matrix(parameters, inputs), {kPerToken, indices(rows)}}};
+}
+
+/// The first mean is of all the rows.
+OpInstance mean_rows(const Parameters& parameters, Inputs& inputs) {
+  const int64_t rows = parameters.count("rows");
+  check_size({inputs.tokens(), parameters.count("width")});
+  std::vector<int32_t> firsts = {0};
+  std::vector<int32_t> lasts = {static_cast<int32_t>(rows - 1)};
+  while (std::ssize(firsts) < inputs.tokens()) {
+    lasts.push_back(static_cast<int32_t>(inputs.random().below(rows)));
+    firsts.push_back(static_cast<int32_t>(inputs.random().below(lasts.back() + 1)));
+  }
+  return {MeanRows{},
+          {{kShared, inputs.activations({rows, parameters.count("width")})},
+           {kPerToken, indices(firsts)},
+           {kPerToken, indices(lasts)}}};
+}
+
+Parameters mean_rows_parameters(const OpInstance& node, int64_t /*tokens*/) {
+  return Parameters().set("width", weight_width(node));
+}
+
+void check_spans(const OpInstance& instance) {
+  const auto lasts = instance.operands[2].indices();
+  check_range("row", lasts, 0, instance.operands[0].shape()[0]);
+  for (size_t index = 0; index < lasts.size(); ++index) {
+    check_range("first row", instance.operands[1].indices().subspan(index, 1), 0, lasts[index] + 1);
+  }
 }
 
 /// The terms are the weights, and the activations are ones.
@@ -95,7 +123,13 @@ std::vector<OpRecord> matrix_records() {
            .parameters_of = weight_parameters,
            .token_axis = all_but_first,
            .check_indices = check_rows,
-           .trim = keep_named_rows}};
+           .trim = keep_named_rows},
+          {.op = MeanRows::kName,
+           .parameters = {parameters[1], parameters[2]},
+           .make = mean_rows,
+           .parameters_of = mean_rows_parameters,
+           .token_axis = all_but_first,
+           .check_indices = check_spans}};
 }
 
 }  // namespace lockstep

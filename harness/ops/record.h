@@ -81,7 +81,8 @@ struct RouteChoice {
   double margin = 0;  ///< Of the lowest score that was chosen over the highest that was not.
 };
 
-RouteChoice route_choice(std::span<const float> numbers, std::span<const float> scores);
+RouteChoice route_choice(const Op& op, std::span<const float> numbers,
+                         std::span<const float> scores);
 
 struct OpRecord {
   std::string_view op;

@@ -28,6 +28,9 @@ OpInstance unary(const Parameters& parameters, Inputs& inputs) {
   if constexpr (requires { op.factor; }) {
     op.factor = parameters.real("factor");
   }
+  if constexpr (requires { op.cap; }) {
+    op.cap = parameters.real("cap");
+  }
   return {op, {{kPerToken, inputs.activations(row_shape(parameters, inputs))}}};
 }
 
@@ -46,6 +49,21 @@ OpInstance binary(const Parameters& parameters, Inputs& inputs) {
   // The product of two subnormals would be nothing but zeros.
   instance.operands.push_back(
       {kPerToken, std::is_same_v<Binary, Mul> ? inputs.normal(shape) : inputs.activations(shape)});
+  return instance;
+}
+
+/// The usual limit would clamp none of the usual values.
+OpInstance clamped_swiglu(const Parameters& parameters, Inputs& inputs) {
+  const Shape shape = row_shape(parameters, inputs);
+  return {ClampedSwiglu{.limit = parameters.real("limit")},
+          {{kPerToken, inputs.activations(shape)}, {kPerToken, inputs.activations(shape)}}};
+}
+
+OpInstance concat(const Parameters& parameters, Inputs& inputs) {
+  OpInstance instance = unary<Concat>(parameters, inputs);
+  Shape second = row_shape(parameters, inputs);
+  second[second.rank() - 1] = parameters.count("second_width");
+  instance.operands.push_back({kPerToken, inputs.activations(second)});
   return instance;
 }
 
@@ -157,6 +175,14 @@ Parameters scale_parameters(const OpInstance& node, int64_t tokens) {
   return row_parameters(node, tokens).set("factor", std::get<Scale>(node.op).factor);
 }
 
+Parameters softcap_parameters(const OpInstance& node, int64_t tokens) {
+  return row_parameters(node, tokens).set("cap", std::get<Softcap>(node.op).cap);
+}
+
+Parameters concat_parameters(const OpInstance& node, int64_t tokens) {
+  return row_parameters(node, tokens).set("second_width", node.operands[1].shape().width());
+}
+
 Parameters binary_parameters(const OpInstance& node, int64_t tokens) {
   const Operand& other = node.operands[1];
   const char* along_rows = other.kind == kPerToken ? "none" : "row";
@@ -221,6 +247,14 @@ std::vector<OpRecord> row_records() {
       {Scale::kName, {width, heads, {"factor", kReal, "33.94"}}, unary<Scale>, scale_parameters},
       {Silu::kName, {width, heads}, unary<Silu>, row_parameters},
       {Gelu::kName, {width, heads}, unary<Gelu>, row_parameters},
+      {GeluErf::kName, {width, heads}, unary<GeluErf>, row_parameters},
+      {Sigmoid::kName, {width, heads}, unary<Sigmoid>, row_parameters},
+      {Softcap::kName, {width, heads, {"cap", kReal, "1.5"}}, unary<Softcap>, softcap_parameters},
+      {ClampedSwiglu::kName,
+       {width, heads, {"limit", kReal, "1.5"}},
+       clamped_swiglu,
+       row_parameters},
+      {Concat::kName, {width, heads, {"second_width", kPositive, "67"}}, concat, concat_parameters},
       {RmsNorm::kName, {width, heads, epsilon}, unary<RmsNorm>, norm_parameters<RmsNorm>},
       {LayerNorm::kName, {width, heads, epsilon}, unary<LayerNorm>, norm_parameters<LayerNorm>},
       {.op = Softmax::kName,

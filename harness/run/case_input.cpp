@@ -1,6 +1,7 @@
 #include "harness/run/case_input.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "engine/base/digest.h"
@@ -96,7 +97,40 @@ std::string digest_of_op(const OpInstance& instance, const OpCase& asked) {
   return short_digest(digest.hex());
 }
 
+/// Cuts a text's tokens to an embedding model's context as sentence-transformers does: the last
+/// one, which closes an input, stays.
+void truncate_input(std::vector<Token>& tokens, const ModelInfo& model) {
+  if (std::ssize(tokens) > model.context) {
+    static std::once_flag said;
+    std::call_once(said, [&] {
+      fmt::print(stderr, "{} takes {} tokens of an input, so longer ones are cut.\n", model.name,
+                 with_commas(model.context));
+    });
+    tokens.erase(tokens.begin() + model.context - 1, tokens.end() - 1);
+  }
+}
+
 }  // namespace
+
+ChunkedInput as_read_by(const ModelInfo& model, ChunkedInput input) {
+  const auto* text = std::get_if<std::string>(&input.content);
+  if (text == nullptr || !model.embeds) {
+    return input;
+  }
+  std::vector<Prompt> prompts;
+  int64_t number = 0;
+  for (const std::string& line : split(*text, '\n')) {
+    ++number;
+    if (line.find_first_not_of(" \t\r") != std::string::npos) {
+      prompts.push_back({number, line});
+    }
+  }
+  if (prompts.empty()) {
+    refuse("{}: there is no text to embed", input.name);
+  }
+  input.content = std::move(prompts);
+  return input;
+}
 
 std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const ChunkedInput& input) {
   const auto* prompts = std::get_if<std::vector<Prompt>>(&input.content);
@@ -108,6 +142,9 @@ std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const Chunk
     return with_context(name, [&] {
       std::vector<Token> tokens =
           text != nullptr ? model.encode(*text, true).ids : std::get<std::vector<Token>>(content);
+      if (text != nullptr && model.embeds) {
+        truncate_input(tokens, model);
+      }
       model.check_tokens(tokens);
       if (prompts != nullptr && tokens.empty()) {
         refuse("the prompt has no tokens");
@@ -195,11 +232,13 @@ CaseInput::CaseInput(const Case& test_case, int64_t seed, Engines& engines,
     info.check_length(std::ranges::max(sequences->lengths));
     script = Script::of(random_schedule(*sequences, info.vocabulary, random));
   } else {
-    text_ = std::make_shared<ChunkedText>(chunk_input(info, std::get<ChunkedInput>(asked.input)));
+    text_ = std::make_shared<ChunkedText>(
+        chunk_input(info, as_read_by(info, std::get<ChunkedInput>(asked.input))));
     script = Script::of(text_->schedule(0, asked.backward ? text_->chunks() : 1));
   }
   script.backward = asked.backward;
-  whole_.script = std::make_shared<Script>(std::move(script));
+  whole_.script =
+      std::make_shared<Script>(info.embeds && !plain_ ? script.pooled() : std::move(script));
 }
 
 int64_t CaseInput::widest() const {
@@ -210,6 +249,9 @@ int64_t CaseInput::widest() const {
 }
 
 int64_t CaseInput::batch_multiple() const {
+  if (is_chunked() && chunks() > 1) {
+    return 1;
+  }
   return whole_.op && whole_.op->is_whole() ? widest() : whole_.batch_multiple();
 }
 
@@ -218,6 +260,9 @@ Workload CaseInput::window(int64_t first, int64_t count) const {
     return whole_;
   }
   Script script = script_of(text_, first, count);
+  if (model_->embeds()) {
+    script = script.pooled();
+  }
   const int64_t last = std::min(first + count, chunks());
   const std::string which = last == first + 1 ? fmt::format("chunk {}", last)
                                               : fmt::format("chunks {} to {}", first + 1, last);

@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+/// For an embedding model, each line of a text is a prompt.
+ChunkedInput as_read_by(const ModelInfo& model, ChunkedInput input);
+
 /// One sequence for a text or a list of tokens, and one for each prompt. Text is tokenized with its
 /// special tokens. Errors name the input.
 std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const ChunkedInput& input);

@@ -58,7 +58,14 @@ std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
                           path_exists(path / "tokenizer.json") &&
                           is_settled("tokenizer_config.json") &&
                           is_settled("generation_config.json") && has_weights(path);
-    return is_whole ? std::optional(path) : std::nullopt;
+    // Without these an encoder would open, and pool in another way.
+    const auto has_pooling = [&] {
+      return read_file(path / "config.json").find(R"("bert")") == std::string::npos ||
+             std::ranges::all_of(
+                 std::array{"modules.json", "1_Pooling/config.json", "sentence_bert_config.json"},
+                 is_settled);
+    };
+    return is_whole && has_pooling() ? std::optional(path) : std::nullopt;
   }
   path /= join({parts.begin() + 2, parts.end()}, "/");
   return std::ranges::all_of(gguf_shard_paths(path), path_exists) ? std::optional(path)

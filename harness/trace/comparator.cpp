@@ -358,7 +358,7 @@ std::optional<NodeDifference> TraceComparator::earliest() const {
 
 LogitsDifference TraceComparator::logits() const {
   LogitsDifference logits = logits_;
-  for (const std::string_view name : {kLogitsRole, kEmbeddingsNode}) {
+  for (const std::string_view name : {kLogitsRole, kEmbeddingsRole}) {
     if (const auto node = nodes_.find(std::string(name)); node != nodes_.end()) {
       logits.relative = node->second.meter.result().relative;
     }

@@ -55,7 +55,7 @@ std::string KernelLog::at(int64_t row) const {
 }
 
 bool Location::is_model_output() const {
-  return node == kLogitsRole || node == kEmbeddingsNode;
+  return node == kLogitsRole || node == kEmbeddingsRole;
 }
 
 bool TracedNode::is_model_output() const {

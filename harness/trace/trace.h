@@ -12,8 +12,6 @@
 
 namespace lockstep {
 
-inline constexpr std::string_view kEmbeddingsNode = "embeddings";
-
 class ThreadPool;
 
 /// For side A and side B. In a comparison, A is the reference.

@@ -15,7 +15,8 @@ struct Scores {
 };
 
 /// A product's bounds, with one more rounding for the scale.
-Scores score(const VisibleKeys& visible, int64_t width, double scale, Downcast downcast) {
+Scores score(const VisibleKeys& visible, double scale, Downcast downcast) {
+  const int64_t width = visible.key_width;
   const SumErrors errors(static_cast<double>(width + 1), downcast);
   Scores scores;
   for (const double* key : visible.keys) {
@@ -33,22 +34,28 @@ Scores score(const VisibleKeys& visible, int64_t width, double scale, Downcast d
     scores.errors.push_back(errors.worst * magnitude + errors.underflow);
     scores.variances.push_back(errors.variance * (squares + sum * sum));
   }
+  if (visible.sink) {
+    scores.values.push_back(*visible.sink);
+    scores.errors.push_back(0);
+    scores.variances.push_back(0);
+  }
   return scores;
 }
 
 /// An error in a key's weight moves y toward or away from that key's value. The two sums then round
 /// in any order, once for each key and twice for each fold. Probabilities that are downcast
 /// for the second product are no input, so that rounding counts as an error and not as a step.
-void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast downcast,
-            Truth& truth, int64_t first) {
-  const size_t keys = visible.keys.size();
+void attend(const VisibleKeys& visible, double scale, Downcast downcast, Truth& truth,
+            int64_t first) {
+  const int64_t width = visible.value_width;
+  const size_t keys = visible.values.size();
   const auto folds = static_cast<double>(visible.blocks);
   const SumErrors sums(static_cast<double>(keys) + 2 * folds + 2, downcast);
   const std::optional<DowncastFormat> format = format_of(downcast);
   const double downcast_unit = format ? format->unit() : 0;
   const double downcast_underflow = format ? format->underflow() : 0;
   const double own_roundings = kExpRoundings * (1 + folds);
-  const Scores scores = score(visible, width, scale, downcast);
+  const Scores scores = score(visible, scale, downcast);
   const SoftmaxWeights weights(scores.values, scores.errors, own_roundings);
 
   double* y = &truth.result.values[first];
@@ -89,14 +96,14 @@ void attend(const VisibleKeys& visible, int64_t width, double scale, Downcast do
 }
 
 /// The same values alone, many times faster.
-void attend_without_bounds(const VisibleKeys& visible, int64_t width, double scale, double* y) {
+void attend_without_bounds(const VisibleKeys& visible, double scale, double* y) {
   with_widest_vectors([&](auto /*lanes*/) {
-    std::vector<double> weights(visible.keys.size());
-    double largest = -HUGE_VAL;
-    for (size_t key = 0; key < weights.size(); ++key) {
+    double largest = visible.sink.value_or(-HUGE_VAL);
+    std::vector<double> weights(visible.values.size(), largest);
+    for (size_t key = 0; key < visible.keys.size(); ++key) {
       double sum = 0;
 #pragma omp simd reduction(+ : sum)
-      for (int64_t i = 0; i < width; ++i) {
+      for (int64_t i = 0; i < visible.key_width; ++i) {
         sum += visible.query[i] * visible.keys[key][i];
       }
       weights[key] = sum * scale;
@@ -110,7 +117,7 @@ void attend_without_bounds(const VisibleKeys& visible, int64_t width, double sca
       const double probability = weights[key] / total;
       const double* values = visible.values[key];
 #pragma omp simd
-      for (int64_t i = 0; i < width; ++i) {
+      for (int64_t i = 0; i < visible.value_width; ++i) {
         y[i] += probability * values[i];
       }
     }
@@ -129,15 +136,21 @@ VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, i
   const int64_t own = inputs[Attention::kPositions].index(token);
   const int64_t first = window > 0 ? max64(own + 1 - window, 0) : 0;
   const int64_t kv_head = head * kv_heads / heads;
-  const int64_t width = queries.width();
+  visible.key_width = queries.width();
+  visible.value_width = inputs[Attention::kValues].width();
   visible.keys.reserve(own + 1 - first);
   visible.values.reserve(own + 1 - first);
   for (int64_t position = first; position <= own; ++position) {
     const auto page = static_cast<int64_t>(pages[position / kPageSize]);
     const int64_t row = (page * kv_heads + kv_head) * kPageSize + position % kPageSize;
     visible.blocks += visible.keys.empty() || position % kPageSize == 0 ? 1 : 0;
-    visible.keys.push_back(&inputs[Attention::kKeys].values[row * width]);
-    visible.values.push_back(&inputs[Attention::kValues].values[row * width]);
+    visible.keys.push_back(inputs[Attention::kKeys].row(row));
+    visible.values.push_back(inputs[Attention::kValues].row(row));
+  }
+  if (inputs.inputs.size() > Attention::kSinks) {
+    static constexpr std::array<double, Attention::kMaxHeadDim> kZeros{};
+    visible.sink = inputs[Attention::kSinks].values[head];
+    visible.values.push_back(kZeros.data());
   }
   return visible;
 }
@@ -152,7 +165,8 @@ Truth compute(const Attention& op, const Request& given) {
       inputs.inputs[input] = &rounded[input];
     }
   }
-  const Shape& shape = inputs[Attention::kQueries].shape();
+  Shape shape = inputs[Attention::kQueries].shape();
+  shape[2] = inputs[Attention::kValues].width();
   Truth truth = blank(shape);
   truth.rms_units = truth.bounds;
   // A head at a time, so that its keys stay in the cache.
@@ -162,9 +176,9 @@ Truth compute(const Attention& op, const Request& given) {
     const int64_t first = (token * shape[1] + head) * shape.width();
     const VisibleKeys visible = visible_keys(inputs, op.window, token, head);
     if (given.declared) {
-      attend(visible, shape.width(), op.scale, downcast, truth, first);
+      attend(visible, op.scale, downcast, truth, first);
     } else {
-      attend_without_bounds(visible, shape.width(), op.scale, &truth.result.values[first]);
+      attend_without_bounds(visible, op.scale, &truth.result.values[first]);
     }
   });
   return truth;

@@ -284,25 +284,25 @@ struct PartialSums {
   PartialSums(const Attention& op, const Request& inputs) {
     const Shape& queries = inputs[Attention::kQueries].shape();
     for (int64_t row = 0; row < queries.rows(); ++row) {
-      add_query(visible_keys(inputs, op.window, row / queries[1], row % queries[1]),
-                queries.width(), op.scale);
+      add_query(visible_keys(inputs, op.window, row / queries[1], row % queries[1]), op.scale);
     }
   }
 
-  void add_query(const VisibleKeys& visible, int64_t width, double scale) {
-    const size_t count = visible.keys.size();
-    std::vector<double> scores(count);
-    for (size_t cell = 0; cell < count; ++cell) {
+  void add_query(const VisibleKeys& visible, double scale) {
+    const size_t count = visible.values.size();
+    std::vector<double> scores(visible.keys.size());
+    for (size_t cell = 0; cell < scores.size(); ++cell) {
       double magnitude = 0;
-      for (int64_t i = 0; i < width; ++i) {
+      for (int64_t i = 0; i < visible.key_width; ++i) {
         const double term = visible.query[i] * visible.keys[cell][i] * scale;
         scores[cell] += term;
         magnitude += std::abs(term);
       }
       score_terms = std::max(score_terms, magnitude);
     }
+    scores.resize(count, visible.sink.value_or(0));
     const SoftmaxWeights weights(scores, std::vector<double>(count), 0);
-    for (int64_t i = 0; i < width; ++i) {
+    for (int64_t i = 0; i < visible.value_width; ++i) {
       largest.push_back(0);
       squares.push_back(0);
       roundings.push_back(2 * static_cast<double>(count) + 2);
@@ -507,8 +507,9 @@ PrecisionClasses precision_classes(const Op& op, const Request& inputs, const Ou
                 CrossEntropyBack>(op)) {
     return with_rounded_output(row_classes(op, inputs), stored);
   }
-  return is_one_of<Route, GetRowsBack, ExpertSum>(op) ? exact_class(op, inputs)
-                                                      : elementwise_classes(op, inputs, facts);
+  return is_one_of<Route, IdentityRoutes, GetRowsBack, ExpertSum, MeanRows, Concat>(op)
+             ? exact_class(op, inputs)
+             : elementwise_classes(op, inputs, facts);
 }
 
 }  // namespace lockstep::oracle

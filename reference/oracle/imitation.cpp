@@ -181,22 +181,22 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
 
 void Imitation::after(const Node& node, Array& output) {
   Precision precision = rounding_.other;
-  if (is_one_of<CacheWrite, Route>(node.op)) {
+  if (is_one_of<CacheWrite, Route, IdentityRoutes, Concat>(node.op)) {
     return;
   }
   if (is_one_of<Matmul, ExpertMatmul>(node.op)) {
     add_sum_errors(output, precision_);
-    precision = std::max(is_int8(precision_) ? kF32 : precision_,
-                         node.role == kLogitsRole ? rounding_.logits : kF32);
+    precision = is_int8(precision_) ? kF32 : precision_;
   } else if (is_one_of<Attention>(node.op)) {
     add_sum_errors(output, rounding_.attention);
     precision = rounding_.attention;
   } else if (is_one_of<GetRows>(node.op)) {
     precision = is_int8(rounding_.matmul) ? kF32 : rounding_.matmul;
-  } else if (is_one_of<Add>(node.op)) {
+  } else if (is_one_of<Add, ExpertBias>(node.op)) {
     precision = kF32;
   }
-  round(output, std::max(precision, rounding_.residual));
+  round(output, std::max({precision, rounding_.residual,
+                          node.role == kLogitsRole ? rounding_.logits : kF32}));
 }
 
 }  // namespace lockstep::oracle

@@ -1,5 +1,5 @@
-// get_rows, cache_read and cache_write, which compute nothing and so have bounds of zero. Only a
-// weight with an offset rounds as it is read.
+// get_rows, concat, cache_read and cache_write, which compute nothing and so have bounds of zero.
+// Only a weight with an offset rounds as it is read.
 #include <algorithm>
 #include <cmath>
 
@@ -17,6 +17,19 @@ Truth compute(const GetRows& /*op*/, const Request& inputs) {
   }
   for (size_t i = 0; !table.offsets.empty() && i < truth.bounds.size(); ++i) {
     truth.bounds[i] = kUnit * std::abs(truth.result.values[i]);
+  }
+  return truth;
+}
+
+Truth compute(const Concat& /*op*/, const Request& inputs) {
+  Shape shape = inputs[0].shape();
+  shape[shape.rank() - 1] += inputs[1].width();
+  Truth truth = blank(shape);
+  auto next = truth.result.values.begin();
+  for (int64_t row = 0; row < shape.rows(); ++row) {
+    for (const Array* part : inputs.inputs) {
+      next = std::copy_n(part->row(row), part->width(), next);
+    }
   }
   return truth;
 }

@@ -47,4 +47,22 @@ Truth compute(const GetRowsBack& op, const Request& inputs) {
   return truth;
 }
 
+/// A term passes through an addition for each other row, and the division.
+Truth compute(const MeanRows& /*op*/, const Request& inputs) {
+  const Array& x = inputs[0];
+  Truth truth = blank({inputs[1].width(), x.width()});
+  for (int64_t output = 0; output < truth.result.rows(); ++output) {
+    const auto count = static_cast<double>(inputs[2].index(output) - inputs[1].index(output) + 1);
+    for (int64_t row = inputs[1].index(output); row <= inputs[2].index(output); ++row) {
+      for (int64_t i = 0; i < x.width(); ++i) {
+        const double term = x.row(row)[i] / count;
+        truth.result.values[output * x.width() + i] += term;
+        truth.bounds[output * x.width() + i] +=
+            roundings(count) * std::abs(term) + kUnderflow / count;
+      }
+    }
+  }
+  return truth;
+}
+
 }  // namespace lockstep::oracle

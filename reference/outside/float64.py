@@ -50,11 +50,12 @@ def _only_float64() -> Iterator[None]:
         torch.set_default_dtype(usual)
 
 
-def _load(folder: Path | str) -> torch.nn.Module:
-    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+def _load(folder: Path | str, auto: Any = transformers.AutoModelForCausalLM) -> torch.nn.Module:
+    has_sinks = transformers.AutoConfig.from_pretrained(folder).model_type == "gpt_oss"
+    loaded: Any = auto.from_pretrained(
         folder,
         dtype=torch.float64,
-        attn_implementation="sdpa",
+        attn_implementation="eager" if has_sinks else "sdpa",
         experts_implementation="eager",
         output_loading_info=True,
     )
@@ -65,13 +66,22 @@ def _load(folder: Path | str) -> torch.nn.Module:
     if rotary := getattr(model.base_model, "rotary_emb", None):
         with _only_float64():
             model.base_model.rotary_emb = type(rotary)(model.config)
-    return cast(torch.nn.Module, model)
+    return cast(torch.nn.Module, model.double())
 
 
 def reference_logits(folder: Path | str, tokens: Sequence[int]) -> NDArray[np.float64]:
     model = _load(folder)
     with torch.no_grad(), _only_float64():
         return np.asarray(model(torch.tensor([tokens]), use_cache=False).logits[0])
+
+
+def reference_states(
+    folder: Path | str, inputs: Sequence[Sequence[int]]
+) -> list[NDArray[np.float64]]:
+    """An encoder's last hidden states, for each input by itself."""
+    model = _load(folder, transformers.AutoModel)
+    with torch.no_grad(), _only_float64():
+        return [np.asarray(model(torch.tensor([ids])).last_hidden_state[0]) for ids in inputs]
 
 
 def reference_gradients(

@@ -45,7 +45,134 @@ _GEMMA3 = _LLAMA | {
     "tie_word_embeddings": True,
 }
 
+# Like the E models: embeddings by layer, and last layers that share a cache.
+_GEMMA4: Config = {
+    "model_type": "gemma4_text",
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "global_head_dim": 512,
+    "max_position_embeddings": 8192,
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+        "full_attention": {
+            "rope_type": "proportional",
+            "partial_rotary_factor": 0.25,
+            "rope_theta": 1e6,
+        },
+    },
+    "rms_norm_eps": 1e-6,
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "final_logit_softcapping": 3.0,
+    "tie_word_embeddings": True,
+}
+# Like 26B-A4B: experts, and global layers whose keys are their values.
+_GEMMA4_MOE = _GEMMA4 | {
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "global_head_dim": 64,
+    "num_kv_shared_layers": 0,
+    "use_double_wide_mlp": False,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 32,
+    "final_logit_softcapping": 30.0,
+}
+
+_GPT_OSS = _LLAMA | {
+    "model_type": "gpt_oss",
+    "head_dim": 32,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_theta": 150000.0,
+    "rope_scaling": _YARN | {"truncate": False},
+}
+
+_DEEPSEEK2 = _LLAMA | {
+    "model_type": "deepseek_v2",
+    "num_hidden_layers": 3,
+    "num_key_value_heads": 4,
+    "rms_norm_eps": 1e-6,
+    "kv_lora_rank": 64,
+    "q_lora_rank": 96,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 48,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_shared_experts": 2,
+    "moe_intermediate_size": 32,
+    "n_group": 1,
+    "topk_group": 1,
+    "routed_scaling_factor": 1.0,
+    "rope_scaling": _YARN | {"mscale": 0.707, "mscale_all_dim": 0.707},
+}
+_DEEPSEEK3 = _DEEPSEEK2 | {
+    "model_type": "deepseek_v3",
+    "n_shared_experts": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "scoring_func": "sigmoid",
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 2.5,
+    "rope_scaling": _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+
+BERT: Config = {
+    "model_type": "bert",
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 512,
+    "type_vocab_size": 2,
+    "layer_norm_eps": 1e-12,
+}
+
+# The decoders.
 MODELS: dict[str, Config] = {
+    "deepseek2": _DEEPSEEK2,
+    # With the real latent vector of 512 + 64.
+    "deepseek2-lite": _DEEPSEEK2
+    | {"q_lora_rank": None, "kv_lora_rank": 512, "qk_rope_head_dim": 64},
+    "deepseek2-groups": _DEEPSEEK2
+    | {
+        "topk_method": "group_limited_greedy",
+        "n_group": 4,
+        "topk_group": 2,
+        "routed_scaling_factor": 4.0,
+    },
+    "deepseek3": _DEEPSEEK3,
+    "glm4-lite": _DEEPSEEK3
+    | {
+        "model_type": "glm4_moe_lite",
+        "n_group": 1,
+        "topk_group": 1,
+        "rms_norm_eps": 1e-3,
+        "rope_scaling": None,
+    },
+    "gemma4": _GEMMA4,
+    "gemma4-moe": _GEMMA4_MOE,
+    "gpt-oss": _GPT_OSS,
     "gemma3": _GEMMA3
     | {"num_hidden_layers": 7, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "gemma3-tuned": _GEMMA3

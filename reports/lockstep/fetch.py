@@ -23,10 +23,14 @@ TOKENIZERS = ("tokenizer.json", "tokenizer.model")
 OLDER_TOKENIZER = ("vocab.json", "merges.txt")
 # A model opens without these, but may then get other tokens.
 SETTINGS = ("tokenizer_config.json", "generation_config.json")
+# Those of sentence-transformers. An encoder opens without them, but may then pool in another way.
+POOLING = ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json")
 FILES = (
     CONFIG,
     *TOKENIZERS,
     *SETTINGS,
+    *POOLING,
+    "config_sentence_transformers.json",
     "added_tokens.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -83,7 +87,8 @@ def _fetch_folder(model: str, revision: str | None) -> Path:
         raise InputError(f"hf:{model}: the repository has no {CONFIG}{_gguf_choices(model)}")
     if not any((folder / name).exists() for name in TOKENIZERS):
         _download(model, OLDER_TOKENIZER, revision=folder.name)
-    for name in SETTINGS:
+    is_encoder = b'"bert"' in (folder / CONFIG).read_bytes()
+    for name in (*SETTINGS, *POOLING) if is_encoder else SETTINGS:
         _settle(model, folder, name)
     if (folder / WEIGHTS).exists():
         return folder

@@ -93,6 +93,10 @@ struct SessionOptions {
   std::int32_t main_gpu = 0;
   std::int64_t dequant_cache = 0;  ///< Bytes.
   std::int32_t n_cpu_moe = 0;      ///< How many of the first layers keep their experts on the host.
+
+  /// With false, a layer that has a window keeps only the pages that it can see. That saves memory,
+  /// and rules out truncate(), reuse_prefix(), save(), restore() and shift().
+  bool swa_full = true;
 };
 
 /// A token takes the next position of its sequence.
@@ -139,6 +143,11 @@ class Session {
   /// Appends any number of tokens to their sequences, in any mix. Returns the logits that were
   /// wanted, in the order of `inputs`.
   std::vector<Logits> evaluate(const std::vector<Input>& inputs);
+
+  /// Of an embedding model: the embedding of each input, with the model's pooling and
+  /// normalisation. As many inputs share a batch as the session's options allow, and each must fit
+  /// in one.
+  std::vector<std::vector<float>> embed(const std::vector<std::vector<Token>>& inputs);
 
   /// How many tokens a sequence has, and which.
   std::int64_t length(std::int32_t sequence) const;

@@ -21,7 +21,7 @@ void widen_line(const Context& context, DType dtype, const std::byte* line, int6
   }
 }
 
-/// `keys` is [head_dim, keys] and `values` is [keys, head_dim], as in the cache's pages.
+/// `keys` is [head_dim, keys] and `values` is [keys, value_dim], as in the cache's pages.
 void gather(const Context& context, const AttentionCall& call, const Run& run, int64_t kv_head,
             const Matrix& keys, const Matrix& values) {
   for (int64_t first = 0; first < run.keys; first += kPageSize) {
@@ -33,13 +33,14 @@ void gather(const Context& context, const AttentionCall& call, const Run& run, i
     }
     for (int64_t key = 0; key < count; ++key) {
       widen_line(context, call.values.dtype, &call.values.at<std::byte>(page, kv_head, key),
-                 call.head_dim(), values.data + (first + key) * values.stride);
+                 call.value_dim(), values.data + (first + key) * values.stride);
     }
   }
 }
 
-/// Turns each token's scores into probabilities, with zeros for the keys that it cannot see.
-void softmax_stage(const Context& context, const AttentionCall& call, const Run& run,
+/// Turns each token's scores into probabilities, with zeros for the keys that it cannot see. A
+/// sink stands after the last visible key, where the row has room for it.
+void softmax_stage(const Context& context, const AttentionCall& call, const Run& run, int64_t head,
                    const Matrix& scores, ThreadPool& pool) {
   constexpr int64_t kTaskTokens = 16;
   pool.for_each(ceil_div(run.tokens, kTaskTokens), [&](int64_t task, int /*worker*/) {
@@ -47,12 +48,19 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
       float* line = scores.data + t * scores.stride;
       float* row = line + call.first_key(run.first + t);
       const int64_t visible = call.end_key(run.first + t) - call.first_key(run.first + t);
+      int64_t count = visible;
+      float scale = call.scale;
+      if (call.has_sinks()) {
+        std::transform(row, row + visible, row, [&](float dot) { return dot * call.scale; });
+        row[count++] = call.sinks.at<const float>(head);
+        scale = 1;
+      }
       if (context.routines != nullptr) {
-        context.routines->softmax(row, nullptr, row, visible, call.scale, 1);
+        context.routines->softmax(row, nullptr, row, count, scale, 1);
       } else {
         auto* bytes = reinterpret_cast<std::byte*>(row);
-        cpu::softmax_row({bytes, sizeof(float), visible}, nullptr, {bytes, sizeof(float), visible},
-                         call.scale);
+        cpu::softmax_row({bytes, sizeof(float), count}, nullptr, {bytes, sizeof(float), count},
+                         scale);
       }
       std::fill(line, row, 0.0F);
       std::fill(row + visible, line + run.keys, 0.0F);
@@ -62,10 +70,12 @@ void softmax_stage(const Context& context, const AttentionCall& call, const Run&
 
 void attend(const Context& context, const KernelCall& kernel_call, const AttentionCall& call,
             const Run& run) {
-  const int64_t width = call.head_dim();
-  const Matrix keys{reinterpret_cast<float*>(kernel_call.scratch), width, run.keys, run.keys};
-  const Matrix values{keys.data + width * call.max_keys(), run.keys, width, width};
-  const Matrix scores{values.data + width * call.max_keys(), run.tokens, run.keys, run.keys};
+  const int64_t width = call.value_dim();
+  const Matrix keys{reinterpret_cast<float*>(kernel_call.scratch), call.head_dim(), run.keys,
+                    run.keys};
+  const Matrix values{keys.data + call.head_dim() * call.max_keys(), run.keys, width, width};
+  const Matrix scores{values.data + width * call.max_keys(), run.tokens, run.keys,
+                      run.keys + (call.has_sinks() ? 1 : 0)};
   for (int64_t head = 0; head < call.heads(); ++head) {
     const Matrix output = rows_of(call.output, run.first, run.tokens, head);
     if (run.keys == 0) {
@@ -79,7 +89,7 @@ void attend(const Context& context, const KernelCall& kernel_call, const Attenti
     }
     multiply(context, kernel_call, {kScoresStage, run.first, 0, head},
              rows_of(call.queries, run.first, run.tokens, head), keys, false, scores);
-    softmax_stage(context, call, run, scores, cpu::pool_of(kernel_call));
+    softmax_stage(context, call, run, head, scores, cpu::pool_of(kernel_call));
     multiply(context, kernel_call, {kValuesStage, run.first, 0, head}, scores, values, false,
              output);
   }
@@ -103,7 +113,8 @@ bool accepts(const KernelCall& kernel_call) {
 
 int64_t scratch(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  return (2 * call.head_dim() + call.tokens()) * call.max_keys() * int64_t{sizeof(float)};
+  return bytes_of(DType::kF32, (call.head_dim() + call.value_dim()) * call.max_keys() +
+                                   call.tokens() * (call.max_keys() + 1));
 }
 
 }  // namespace

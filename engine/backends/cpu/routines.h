@@ -70,14 +70,17 @@ struct AttentionTile {
   Cache keys;
   Cache values;
   const int32_t* pages;
-  int64_t head_dim;  ///< A multiple of 16.
+  int64_t head_dim;   ///< A multiple of 16.
+  int64_t value_dim;  ///< Likewise.
+  bool has_sinks;
+  float sinks[kMaxRows];
   float scale;
 };
 
 struct AttentionRoutines {
   void (*attend)(const AttentionTile& tile);
   /// The same in two steps, so that threads can share a tile's keys. Each block has its own place
-  /// in `sums`, of AttentionTile::kExtraSums more floats for each query than a head has.
+  /// in `sums`, of AttentionTile::kExtraSums more floats for each query than a value has.
   void (*sum_blocks)(const AttentionTile& tile, int64_t first, int64_t end, float* sums);
   void (*fold_blocks)(const AttentionTile& tile, const float* sums);
 };
@@ -126,6 +129,12 @@ struct Routines {
   void (*add_scaled)(const float* x, float factor, float* y, int64_t count);
   Unary silu;
   Unary gelu;
+  Unary gelu_erf;
+  Unary sigmoid;
+  void (*scale)(const float* x, float* y, int64_t count, float factor);
+  void (*softcap)(const float* x, float* y, int64_t count, float cap);
+  void (*clamped_swiglu)(const float* gate, const float* up, float* y, int64_t count, float alpha,
+                         float limit);
   Norm rms_norm;
   Norm layer_norm;
   /// `mask` may be null.

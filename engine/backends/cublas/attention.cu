@@ -14,7 +14,7 @@ struct Stages {
   Stages(const AttentionCall& call, int64_t tokens, int64_t key_count, Downcast precision,
          OperandLayout& layout)
       : keys(layout.add(precision, call.kv_heads(), key_count, call.head_dim())),
-        values(layout.add(precision, call.kv_heads(), key_count, call.head_dim())),
+        values(layout.add(precision, call.kv_heads(), key_count, call.value_dim())),
         queries(layout.add(precision, call.kv_heads(), tokens, call.head_dim())),
         scores(layout.add(Downcast::kNone, call.kv_heads(), tokens, key_count)),
         probabilities(layout.add(precision, call.kv_heads(), tokens, key_count)) {}
@@ -60,19 +60,25 @@ void gather_queries(const KernelCall& call, const cuda::AttentionViews& views, c
                          });
 }
 
-/// With zeros for the keys that a token cannot see.
-__global__ void softmax_kernel(int64_t rows, cuda::AttentionViews views, Run run, Matrix scores,
-                               Operand probabilities) {
+/// With zeros for the keys that a token cannot see. A sink is one more column.
+__global__ void softmax_kernel(int64_t rows, cuda::AttentionViews views, Run run, int64_t member,
+                               Matrix scores, Operand probabilities) {
   cuda::for_each_task(rows, [&](int64_t row) {
     const float* line = static_cast<const float*>(scores.data) + row * scores.stride;
     const int first = views.first_key(run.first + row % run.tokens);
     const int end = views.end_key(run.first + row % run.tokens);
+    const float sink = views.sums_before_keys(row / run.tokens * views.group + member).x;
     cuda::softmax_row(
-        scores.columns,
+        scores.columns + (views.has_sinks ? 1 : 0),
         [&](int64_t key) {
-          return key >= first && key < end ? line[key] * views.scale : -math::kInfinity;
+          const float hidden = key == scores.columns ? sink : -math::kInfinity;
+          return key >= first && key < end ? line[key] * views.scale : hidden;
         },
-        [&](int64_t key, float probability) { probabilities.store(row, key, probability); });
+        [&](int64_t key, float probability) {
+          if (key < scores.columns) {
+            probabilities.store(row, key, probability);
+          }
+        });
   });
 }
 
@@ -95,7 +101,7 @@ void attend(const KernelCall& kernel_call, const AttentionCall& call, const Run&
              {stages.queries.matrix, stages.keys.matrix, true, stages.scores.matrix,
               call.kv_heads(), precision});
     cuda::launch(kernel_call, softmax_kernel,
-                 {call.kv_heads() * run.tokens, cuda::row_threads(keys)}, views, run,
+                 {call.kv_heads() * run.tokens, cuda::row_threads(keys)}, views, run, member,
                  stages.scores.matrix, stages.probabilities);
     multiply(kernel_call, {kValuesStage, run.first, 0, member, call.group()},
              {stages.probabilities.matrix, stages.values.matrix, false, output, call.kv_heads(),

@@ -62,8 +62,11 @@ inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::
   if (op == "argsort" && original_name(node).starts_with("ffn_moe_argsort")) {
     return Json{{"op", "route"}};
   }
+  if (op == "clamped_swiglu" && node->src[1] != nullptr) {
+    return Json{{"alpha", real_parameter(node, 2)}, {"limit", real_parameter(node, 3)}};
+  }
   const bool is_gate = op == "swiglu" || op == "geglu";
-  const bool is_known = op == "silu" || op == "gelu" ||
+  const bool is_known = op == "silu" || op == "gelu" || op == "gelu_erf" || op == "sigmoid" ||
                         (is_gate && (node->src[1] != nullptr || node->op_params[1] == 0)) ||
                         ((op == "add" || op == "mul") && broadcasts_plainly(node));
   const bool is_shared =

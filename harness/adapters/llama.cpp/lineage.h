@@ -15,7 +15,8 @@ struct Identity {
     kPlain,          ///< [width, tokens] or [width, heads, tokens].
     kScores,         ///< [cells, tokens, heads], before the mask.
     kProbabilities,  ///< The same after it.
-    kMixed,          ///< [width, tokens, heads]: probabilities times values.
+    kMixed,  ///< [width, tokens, heads]: probabilities times values, or each head times a matrix of
+             ///< its own.
   };
 
   std::string name;  ///< Empty for a view, and for a step between scores and softmax.
@@ -37,7 +38,9 @@ class Lineage {
     const bool embeds = node->op == GGML_OP_GET_ROWS && is_weight(node->src[0]);
     const Identity* parent = nullptr;
     for (const ggml_tensor* source : node->src) {
-      parent = parent == nullptr && source != nullptr ? find(source) : parent;
+      const Identity* known = source != nullptr ? find(source) : nullptr;
+      const bool mixes = known != nullptr && known->kind == Identity::Kind::kProbabilities;
+      parent = parent == nullptr || mixes ? known : parent;
     }
     if ((parent == nullptr && !embeds) || (node->view_src != nullptr && is_cache(node->view_src))) {
       return std::nullopt;
@@ -76,10 +79,13 @@ class Lineage {
 
   Identity::Kind kind_of(const ggml_tensor* node, Identity::Kind parent) const {
     using enum Identity::Kind;
-    if (node->op == GGML_OP_MUL_MAT && parent == kProbabilities) {
+    if (node->op == GGML_OP_MUL_MAT &&
+        (parent == kProbabilities || (is_weight(node->src[0]) && node->src[0]->ne[2] > 1))) {
       return kMixed;
     }
-    if (node->op == GGML_OP_MUL_MAT && reads_cache(node->src[0])) {
+    // An encoder has no cache.
+    if (node->op == GGML_OP_MUL_MAT &&
+        (reads_cache(node->src[0]) || std::string_view(node->name).starts_with("kq-"))) {
       return kScores;
     }
     if (parent == kScores) {
@@ -100,6 +106,9 @@ class Lineage {
         {GGML_OP_NORM, "layer_norm"},  {GGML_OP_FLASH_ATTN_EXT, "attention"},
         {GGML_OP_SOFT_MAX, "softmax"},
     };
+    if (node->op == GGML_OP_GLU && ggml_get_glu_op(node) == GGML_GLU_OP_SWIGLU_OAI) {
+      return "clamped_swiglu";
+    }
     return lowercase(kKnown.contains(node->op) ? kKnown.at(node->op) : ggml_op_desc(node));
   }
 
@@ -119,8 +128,12 @@ class Lineage {
     } else {
       layer_ = -1;
     }
+    // BERT's layers end in the bias of a norm, and have no name for that.
+    const std::string bias = node->op == GGML_OP_ADD ? original_name(node->src[1]) : "";
+    const bool ends_layer = bias.starts_with("blk.") && bias.ends_with(".layer_output_norm.bias");
+    layer_ = ends_layer ? std::stoi(bias.substr(bias.find('.') + 1)) : layer_;
     identity.layer = layer_;
-    if (base.starts_with("l_out-")) {
+    if (ends_layer || base.starts_with("l_out-")) {
       base = "blk." + std::to_string(layer_) + ".layer_output";
     } else {
       base += std::string(":") + ggml_op_desc(node);

@@ -58,7 +58,7 @@ class GatheredCache {
     return {type, {cells_, tokens(), 1, 1}, biases};
   }
 
-  enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequences, kPageTable };
+  enum Input : uint8_t { kQueries, kKeys, kValues, kPositions, kSequences, kPageTable, kSinks };
 
  private:
   int64_t tokens() const { return batch_.in[kPositions].ne[0]; }
@@ -74,25 +74,31 @@ class GatheredCache {
 
 inline OpCall attention_call(const OpBatch& batch) {
   const GatheredCache cache(batch);
-  const View queries = batch.in[GatheredCache::kQueries].swapped(1, 2);
-  const View keys = cache.gather(GatheredCache::kKeys, false);
-  if (batch.request.at("setup").at("flash-attention") != "off") {
-    return {ADAPTER_EXPRESSION(
-                with_f32_sums(ggml_flash_attn_ext(ctx, in[0], in[1], in[2], in[3], f[0], 0, 0))),
-            {queries, keys, cache.gather(GatheredCache::kValues, false),
-             cache.mask(GGML_TYPE_F16, ggml_fp32_to_fp16(-INFINITY))},
+  const bool is_flash = batch.request.at("setup").at("flash-attention") != "off";
+  std::vector<View> inputs = {batch.in[GatheredCache::kQueries].swapped(1, 2),
+                              cache.gather(GatheredCache::kKeys, false),
+                              cache.gather(GatheredCache::kValues, !is_flash),
+                              is_flash ? cache.mask(GGML_TYPE_F16, ggml_fp32_to_fp16(-INFINITY))
+                                       : cache.mask(GGML_TYPE_F32, -INFINITY)};
+  inputs.insert(inputs.end(), batch.in.begin() + GatheredCache::kSinks, batch.in.end());
+  if (is_flash) {
+    return {ADAPTER_EXPRESSION(with_sinks(
+                with_f32_sums(ggml_flash_attn_ext(ctx, in[0], in[1], in[2], in[3], f[0], 0, 0)),
+                in[4])),
+            inputs,
             {batch.real("scale")}};
   }
   return {
       ADAPTER_EXPRESSION(ggml_cont(
-          ctx, ggml_permute(ctx,
-                            ggml_mul_mat(ctx, in[2],
-                                         ggml_soft_max_ext(
-                                             ctx, with_f32_sums(ggml_mul_mat(ctx, in[1], in[0])),
-                                             in[3], f[0], 0)),
-                            0, 2, 1, 3))),
-      {queries, keys, cache.gather(GatheredCache::kValues, true),
-       cache.mask(GGML_TYPE_F32, -INFINITY)},
+          ctx, ggml_permute(
+                   ctx,
+                   ggml_mul_mat(ctx, in[2],
+                                with_sinks(ggml_soft_max_ext(
+                                               ctx, with_f32_sums(ggml_mul_mat(ctx, in[1], in[0])),
+                                               in[3], f[0], 0),
+                                           in[4])),
+                   0, 2, 1, 3))),
+      inputs,
       {batch.real("scale")}};
 }
 

@@ -94,6 +94,13 @@ inline ggml_tensor* with_f32_sums(ggml_tensor* node) {
   return node;
 }
 
+/// Of a flash attention or a softmax. `sinks` may be null.
+inline ggml_tensor* with_sinks(ggml_tensor* node, ggml_tensor* sinks) {
+  (node->op == GGML_OP_SOFT_MAX ? ggml_soft_max_add_sinks : ggml_flash_attn_ext_add_sinks)(node,
+                                                                                           sinks);
+  return node;
+}
+
 /// Of the inputs `in`, the floats `f` and the integers `n`. It is C too, so a reproducer has the
 /// very words that ran.
 struct Expression {
@@ -107,7 +114,7 @@ struct Expression {
               [[maybe_unused]] const int* n) { return call; }                              \
   }
 
-inline constexpr size_t kMostInputs = 4;
+inline constexpr size_t kMostInputs = 5;
 
 struct OpCall {
   Expression expression;

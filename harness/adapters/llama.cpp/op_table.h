@@ -129,19 +129,39 @@ inline OpCall rope_table_call(const OpBatch& batch) {
   return rope_call(forward_rope(), inputs, batch.request["parameters"], false);
 }
 
-inline OpCall expert_matmul_call(const OpBatch& batch) {
+/// The numbers in the routes of an op whose last operand they are.
+inline View experts_of(const OpBatch& batch, int64_t count) {
   const View& routes = batch.in[2];
   std::vector<int32_t> experts;
   for (int64_t index = 0; index < routes.ne[0] * routes.ne[2]; ++index) {
     const float number = batch.at<float>(routes, index % routes.ne[0], 0, index / routes.ne[0]);
-    expect(number >= 0 && number < static_cast<float>(batch.in[0].ne[2]),
-           "takes only experts that exist");
+    expect(number >= 0 && number < static_cast<float>(count), "takes only experts that exist");
     experts.push_back(static_cast<int32_t>(number));
   }
+  return {GGML_TYPE_I32, {routes.ne[0], routes.ne[2], 1, 1}, experts};
+}
+
+inline OpCall expert_matmul_call(const OpBatch& batch) {
   return {ADAPTER_EXPRESSION(ggml_mul_mat_id(ctx, in[0], in[1], in[2])),
-          {batch.in[0],
-           batch.in[1].rank == 2 ? batch.in[1].split(1, 1) : batch.in[1],
-           {GGML_TYPE_I32, {routes.ne[0], routes.ne[2], 1, 1}, experts}}};
+          {batch.in[0], batch.in[1].rank == 2 ? batch.in[1].split(1, 1) : batch.in[1],
+           experts_of(batch, batch.in[0].ne[2])}};
+}
+
+inline OpCall expert_bias_call(const OpBatch& batch) {
+  return {ADAPTER_EXPRESSION(ggml_add_id(ctx, in[0], in[1], in[2])),
+          {contiguous(batch.in[0]), batch.in[1], experts_of(batch, batch.in[1].ne[1])}};
+}
+
+inline OpCall concat_call(const OpBatch& batch) {
+  return {ADAPTER_EXPRESSION(ggml_concat(ctx, in[0], in[1], 0)), batch.in};
+}
+
+/// As llama.cpp's models write it.
+inline OpCall softcap_call(const OpBatch& batch) {
+  return {
+      ADAPTER_EXPRESSION(ggml_scale(ctx, ggml_tanh(ctx, ggml_scale(ctx, in[0], 1 / f[0])), f[0])),
+      {contiguous(batch.in[0])},
+      {batch.real("cap")}};
 }
 
 /// Lockstep's route of the experts that ggml has put first. Of equal scores ggml may choose any,
@@ -170,6 +190,8 @@ inline Floats route_of(const Floats& scores, std::span<const int32_t> sorted, bo
 }
 
 inline OpCall route_call(const OpBatch& batch) {
+  expect(batch.in.size() == 1 && batch.request["parameters"].value("groups", 1) == 1,
+         "has no one op for groups of experts, or for weights that are not the scores");
   const auto finish = [&batch](const Bytes& bytes) {
     const View& all = batch.in[0];
     Floats routes;
@@ -271,6 +293,10 @@ inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& b
       {"scale", {ADAPTER_EXPRESSION(ggml_scale(ctx, in[0], f[0])), {"factor"}}},
       {"silu", {ADAPTER_EXPRESSION(ggml_silu(ctx, in[0])), {}}},
       {"gelu", {ADAPTER_EXPRESSION(ggml_gelu(ctx, in[0])), {}}},
+      {"gelu_erf", {ADAPTER_EXPRESSION(ggml_gelu_erf(ctx, in[0])), {}}},
+      {"sigmoid", {ADAPTER_EXPRESSION(ggml_sigmoid(ctx, in[0])), {}}},
+      {"clamped_swiglu",
+       {ADAPTER_EXPRESSION(ggml_swiglu_oai(ctx, in[0], in[1], f[0], f[1])), {"alpha", "limit"}}},
       {"rms_norm", {ADAPTER_EXPRESSION(ggml_rms_norm(ctx, in[0], f[0])), {"epsilon"}}},
       {"silu_back", {ADAPTER_EXPRESSION(ggml_silu_back(ctx, in[0], in[1])), {}}},
       {"rms_norm_back",
@@ -325,7 +351,10 @@ inline OpCall translate(const OpBatch& batch) {
       {"broadcast_back", broadcast_back_call},
       {"cross_entropy", cross_entropy_call},
       {"cross_entropy_back", cross_entropy_back_call},
+      {"concat", concat_call},
+      {"expert_bias", expert_bias_call},
       {"expert_matmul", expert_matmul_call},
+      {"softcap", softcap_call},
       {"layer_norm", layer_norm_call},
       {"out_prod", out_prod_call},
       {"rope", [](const OpBatch& one) { return rotation_call(one, forward_rope()); }},

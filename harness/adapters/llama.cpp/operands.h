@@ -67,10 +67,10 @@ class Capture {
       case GGML_OP_SOFT_MAX:  // Without ALiBi or sinks.
         return real_parameter(node, 1) == 0 &&
                (node->src[1] == nullptr || identity.kind == Identity::Kind::kProbabilities);
-      case GGML_OP_FLASH_ATTN_EXT:  // Without those, or a cap on the scores.
+      case GGML_OP_FLASH_ATTN_EXT:  // Without ALiBi, or a cap on the scores.
         return real_parameter(node, 1) == 0 && real_parameter(node, 2) == 0 &&
-               node->src[3] != nullptr && node->src[4] == nullptr &&
-               is_readable_cache(node->src[1]) && is_readable_cache(node->src[2]);
+               node->src[3] != nullptr && is_readable_cache(node->src[1]) &&
+               is_readable_cache(node->src[2]);
       default:
         return node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM;
     }
@@ -82,7 +82,7 @@ class Capture {
       if (node->src[index] == nullptr) {
         continue;
       }
-      if (is_weight(node->src[index])) {
+      if (index == 0 && is_weight(node->src[index])) {
         weight_ = original_name(node->src[index]);
       } else {
         inputs_[index] = Snapshot(node->src[index]);
@@ -116,6 +116,9 @@ class Capture {
       add_rows(file, "x", inputs_[0].slice(1, row), inputs_[0].extent(0));
       add_cache(file, "keys", inputs_[1], cells, false);
       add_cache(file, "values", inputs_[2], cells, false);
+      if (const Snapshot& sinks = inputs_[4]; sinks.extent(0) > 0) {
+        add_rows(file, "sinks", sinks.slice(1, 0), sinks.extent(0));
+      }
       add_rows(file, "y", output.slice(2, row), output.extent(0));
     } else if (op_ == GGML_OP_MUL_MAT_ID) {
       node.update({{"weight", weight_},

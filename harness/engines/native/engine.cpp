@@ -38,7 +38,7 @@ class NativeSession final : public EngineSession {
     tap_.collect(trace);
     TracedNode& node = trace.nodes.back();
     if (node.digests.empty()) {
-      node.digests = row_digests(logits(), model_.config().vocabulary, pool_);
+      node.digests = row_digests(logits(), model_.output_width(), pool_);
     }
     if (nodes_.watch().keeps(node)) {
       node.values.assign(logits().begin(), logits().end());
@@ -49,7 +49,7 @@ class NativeSession final : public EngineSession {
   bool visit_nodes(const Capture& capture, const Trace& trace) override {
     CapturingObserver observer(model_, model_.graph(), model_.inputs(), capture, trace);
     session_.reevaluate(observer);
-    return row_digests(logits(), model_.config().vocabulary, pool_) != trace.nodes.back().digests;
+    return row_digests(logits(), model_.output_width(), pool_) != trace.nodes.back().digests;
   }
 
   void summarise(RunSummary& summary) const override { tap_.summarise(summary); }

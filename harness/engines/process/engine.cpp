@@ -1,6 +1,8 @@
 #include "harness/engines/process/engine.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "engine/base/portable.h"
 #include "engine/base/strings.h"
@@ -68,6 +70,24 @@ TracedNode in_our_order(TracedNode given, std::span<const int64_t> rows,
   return node;
 }
 
+/// Engines leave this to their callers.
+void normalise_embeddings(Trace& trace, ThreadPool& pool) {
+  const auto node = std::ranges::find(trace.nodes, kEmbeddingsRole, &TracedNode::name);
+  if (node == trace.nodes.end() || node->values.empty()) {
+    return;
+  }
+  std::vector<float> values;
+  for (int64_t index = 0; index < std::ssize(node->digests); ++index) {
+    const std::span<const float> row = node->row(index);
+    const double squares = std::transform_reduce(row.begin(), row.end(), 0.0, std::plus(),
+                                                 [](double x) { return x * x; });
+    for (const float value : row) {
+      values.push_back(static_cast<float>(value / std::max(std::sqrt(squares), 1e-12)));
+    }
+  }
+  node->set_values(values, pool);
+}
+
 /// It keeps the engine's books: positions, and which saved sequence holds which prefix.
 class ProcessSession final : public EngineSession {
  public:
@@ -110,6 +130,9 @@ class ProcessSession final : public EngineSession {
           logits != nullptr && !logits->values.empty()) {
         const oracle::Precision format = oracle::storage_of(logits->values);
         logits_format_ = std::min(format, logits_format_.value_or(format));
+      }
+      if (model_.is_readable() && model_.model().config().encoder.normalise) {
+        normalise_embeddings(written, pool_);
       }
       take_nodes(std::move(written), batch, rows, trace);
     });
@@ -263,7 +286,7 @@ class ProcessSession final : public EngineSession {
     const Both<std::vector<int64_t>> found = {find_rows(given.tokens, rows),
                                               find_rows(given.outputs, rows)};
     std::ranges::stable_partition(given.nodes, std::not_fn(&TracedNode::is_model_output));
-    const std::string_view name = model_.embeds() ? kEmbeddingsNode : kLogitsRole;
+    const std::string_view name = model_.embeds() ? kEmbeddingsRole : kLogitsRole;
     const TracedNode* output = given.model_output();
     for (size_t token = 0; token < batch.size(); ++token) {
       const int64_t row =

@@ -121,21 +121,29 @@ OpInstance attention(const Entry& entry) {
   const Tensor& keys = cache_part(entry, "keys");
   const Tensor& values = cache_part(entry, "values");
   const Shape& x = entry.x().shape();
-  expect(keys.shape() == values.shape() && keys.shape().width() == x.width() &&
-         x == entry.y().shape());
+  const int64_t width = values.shape().width();
+  expect(keys.shape() == Shape{values.shape()[0], values.shape()[1], x.width()} &&
+         width <= x.width() && entry.y().shape().rows() == x.rows() &&
+         entry.y().shape().width() == width);
   std::vector<int32_t> pages(ceil_div(keys.shape()[1], kPageSize));
   std::iota(pages.begin(), pages.end(), 0);
   const bool is_f16 = entry.cache_type == DType::kF16 &&
                       oracle::storage_of(values.values<float>()) == oracle::Precision::kF16;
   const DType type = is_f16 ? DType::kF16 : DType::kF32;
-  return {.op = Attention{entry.real("scale")},
-          .operands = {per_token(entry.x(), {1, x.rows(), x.width()}),
-                       {kKeyCache, paged(keys, type)},
-                       {kShared, paged(values, type)},
-                       {kPerToken, indices({static_cast<int32_t>(keys.shape()[1] - 1)})},
-                       {kPerToken, indices({0})},
-                       {kShared, indices(pages, {1, std::ssize(pages)})}},
-          .had_quantised_keys = is_quantised(entry.cache_type)};
+  OpInstance instance{
+      .op = Attention{entry.real("scale")},
+      .operands = {per_token(entry.x(), {1, x.rows(), x.width()}),
+                   {kKeyCache, paged(keys, type)},
+                   {kShared, paged(values, type)},
+                   {kPerToken, indices({static_cast<int32_t>(keys.shape()[1] - 1)})},
+                   {kPerToken, indices({0})},
+                   {kShared, indices(pages, {1, std::ssize(pages)})}},
+      .had_quantised_keys = is_quantised(entry.cache_type)};
+  if (const auto sinks = entry.parts.find("sinks"); sinks != entry.parts.end()) {
+    expect(sinks->second.shape().elements() == x.rows());
+    instance.operands.push_back({kShared, per_token(sinks->second, {x.rows()}).tensor});
+  }
+  return instance;
 }
 
 Operand rows_of(const Tensor& tensor) {
@@ -232,11 +240,19 @@ OpInstance same_shape(const Entry& entry) {
   if (op == "softmax") {
     return on_rows(Softmax{entry.real("scale")});
   }
-  if (op == "silu" || op == "gelu") {
-    return on_rows(op == "silu" ? Op(Silu{}) : Op(Gelu{}));
+  for (const Op& activation : {Op(Silu{}), Op(Gelu{}), Op(GeluErf{}), Op(Sigmoid{})}) {
+    if (op == name_of(activation)) {
+      return on_rows(activation);
+    }
   }
   if (op == "scale") {
     return on_rows(Scale{entry.real("scale")});
+  }
+  if (op == "clamped_swiglu") {
+    OpInstance instance = on_rows(ClampedSwiglu{entry.real("alpha"), entry.real("limit")});
+    expect(entry.parts.contains("other") && entry.parts.at("other").shape() == entry.x().shape());
+    instance.operands.push_back(rows_of(entry.parts.at("other")));
+    return instance;
   }
   if (op != "rope" && op != "add" && op != "mul" && op != "swiglu" && op != "geglu") {
     throw NoInstance("the oracle does not know its op");
@@ -283,7 +299,7 @@ Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const Weigh
     }
   }
   const std::string name = json["name"].text();
-  for (const std::string part : {"x", "y", "keys", "values", "other", "divisors"}) {
+  for (const std::string part : {"x", "y", "keys", "values", "other", "divisors", "sinks"}) {
     if (const auto found = file.tensors.find(fmt::format("{}/{}", name, part));
         found != file.tensors.end()) {
       entry.parts[part] = read_part(found->first, found->second);

@@ -134,7 +134,7 @@ def test_the_embeddings_are_those_of_llama_embedding(bert, pooling, llama_prefix
     lockstep("trace", *bert, "-b", 1, "--keep", "embeddings", "-o", "alone.st")
     (node,) = (node for node in read_trace("alone.st").nodes if node.name == "embeddings")
     command = [f"{llama_prefix}/bin/llama-embedding", "-m", "bert.gguf", "-p", PROMPTS[1]]
-    command += ["--embd-normalize", "-1", "--embd-output-format", "array"]
+    command += ["--embd-output-format", "array"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     (line,) = (line for line in printed.splitlines() if line.startswith("[["))
     np.testing.assert_allclose(node.values[1], json.loads(line)[0], atol=2e-3)
@@ -142,19 +142,31 @@ def test_the_embeddings_are_those_of_llama_embedding(bert, pooling, llama_prefix
 
 def test_whole_inputs_pass_alone_and_together_and_get_a_page(bert):
     report = lockstep_json("sweep", *bert, "--out", "results")
-    alone, together = report["results"]
+    alone, _, together = report["results"]
     assert (alone["setup"]["batch"], "perplexity" in alone) == (1, False)
     assert 0.9999 < together["drift"]["cosine"] < 1
     assert Path("results/llama-cpp.html").exists()
     lockstep("sweep", *bert, "-b", "1,43")  # The second input waits for a batch of its own.
 
 
-def test_an_input_that_is_cut_is_a_fault_of_the_first_attention(bert):
-    (failed,) = results_of(lockstep_json("sweep", *bert, "-b", "1,16", status=1), status="failed")
-    assert (failed["drift"]["verdict"], failed["drift"]["cosine"] < 0.99) == ("unexplained", True)
-    found = explain(*bert, "--a", "batch=16", "--b", "batch=64", status=CHECK_FAILED)
-    assert (found["cause"]["op"], found["cause"]["layer"]) == ("attention", 0)
-    assert found["embeddings"]["relative"] > 0.1
+def test_a_model_that_we_cannot_run_is_held_to_the_ceiling(bert):
+    write_bert("bert.gguf", classifies=True)
+    report = lockstep_json("sweep", *bert, "-b", "1,64")
+    assert "ceiling" in {check["name"] for check in report["results"][1]["checks"]}
+
+
+def test_a_reranker_has_one_score_for_each_input(bert):
+    write_bert("bert.gguf", gguf.PoolingType.RANK, classifies=True)
+    assert lockstep_json("embed", *bert)["shape"] == [len(PROMPTS), 1]
+    lockstep("sweep", *bert, "-b", "1,64")
+
+
+def test_constant_embeddings_fail_though_the_first_and_last_inputs_are_equal(bert, faults):
+    write_bert("bert.gguf", classifies=True)
+    Path("prompts.jsonl").write_text('"1 2"\n"3"\n"1 2"\n')
+    report = lockstep_json("sweep", *bert, *flags_of(faults("constant")), status=CHECK_FAILED)
+    checks = results_of(report, status="failed")[0]["checks"]
+    assert any("they are constant" in json.dumps(check) for check in checks)
 
 
 def test_an_embedding_model_has_no_perplexity(bert):

@@ -50,8 +50,13 @@ def without_betas(config):
     return config | {"rope_scaling": {key: scaling[key] for key in scaling if "beta" not in key}}
 
 
-# The keys are in the file, but llama.cpp runs these models as it would those beside them.
+# The keys are in the file, but llama.cpp runs these models as it would those beside them. None
+# stands for a model that no config.json describes.
 READ_AS = {
+    "glm4-lite": None,  # Its latent norms take the model's epsilon.
+    "deepseek2-groups": None,  # It scores a group by its best two experts.
+    "gpt-oss": MODELS["gpt-oss"]
+    | {"rope_scaling": MODELS["gpt-oss"]["rope_scaling"] | {"truncate": True}},
     "gemma3-tuned": MODELS["gemma3-tuned"] | {"query_pre_attn_scalar": 32},
     "ministral": MODELS["llama"],
     "mistral": MODELS["llama"],
@@ -67,7 +72,7 @@ def converted(config):
     return ("-m", "model.gguf", "-f", ROOT / "cases" / "default.txt", "--chunks", 1)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if READ_AS.get(name, name)])
 def test_a_converted_architecture_gives_the_same_perplexity(name):
     """Our own reader would share a mistake of our writer, such as a wrong order of rows."""
     theirs, _ = llama_perplexity(*converted(MODELS[name]), context=1024)

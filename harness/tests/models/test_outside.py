@@ -32,7 +32,10 @@ def test_every_model_has_a_golden_and_every_model_type_a_model():
         assert (read_golden(name).config, read_golden(name).positions) == (config, list(POSITIONS))
     refusal = complaint("logits", "-m", rebuilt("llama", model_type="other"), "--tokens", 1)
     known = refusal.partition("known: ")[2].partition(")")[0].split(", ")
-    assert set(known) - {"gemma3"} == {config["model_type"] for config in MODELS.values()}
+    # Some wrap another, or are its other name; test_embeddings.py has BERT.
+    assert set(known) - {"bert", "gemma3", "gemma4", "kimi_k2", "kimi_k25"} == {
+        config["model_type"] for config in MODELS.values()
+    }
 
 
 @pytest.mark.parametrize("backend", ["cpu", "blas", "cuda", "cublas"])
@@ -61,6 +64,7 @@ def test_the_golden_is_what_transformers_gives_today(name):
         *((name, False) for name in MODELS),
         ("mixtral", True),
         ("qwen3moe", True),
+        ("deepseek3", True),
     ],
 )
 def test_a_checkpoint_saved_by_transformers_in_shards_agrees(name, stacks_experts):
@@ -70,8 +74,10 @@ def test_a_checkpoint_saved_by_transformers_in_shards_agrees(name, stacks_expert
     model.save_pretrained("saved", max_shard_size="100KB", save_original_format=not stacks_experts)
     files = json.loads(Path("saved/model.safetensors.index.json").read_text())["weight_map"]
     assert len(set(files.values())) > 2
-    assert any(tensor.endswith("experts.gate_up_proj") for tensor in files) == stacks_experts
+    is_stacked = stacks_experts or name in {"gemma4-moe", "gpt-oss"}
+    assert any(tensor.endswith("experts.gate_up_proj") for tensor in files) == is_stacked
     assert errors(name, "saved").max() < TOLERANCE
+    assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
 
 
 @pytest.mark.parametrize("original_format", [True, False])
@@ -88,6 +94,32 @@ def test_the_text_half_of_a_multimodal_model_agrees(original_format):
     both.save_pretrained("saved", save_original_format=original_format)
     assert errors("gemma3", "saved").max() < TOLERANCE
     assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
+
+
+def test_so_does_that_of_gemma_4():
+    transformers = pytest.importorskip("transformers")
+    text = transformers.AutoModelForCausalLM.from_pretrained(rebuilt("gemma4"))
+    tower = {"hidden_size": 16, "num_attention_heads": 1, "num_hidden_layers": 1}
+    vision = tower | {"intermediate_size": 16, "num_key_value_heads": 1, "head_dim": 16}
+    config = transformers.Gemma4Config(
+        text_config=text.config, vision_config=vision, audio_config=tower
+    )
+    both = transformers.Gemma4ForConditionalGeneration(config)
+    both.model.language_model.load_state_dict(text.model.state_dict())
+    both.save_pretrained("saved")
+    assert errors("gemma4", "saved").max() < TOLERANCE
+    assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
+
+
+def test_kimi_is_deepseek_v3_and_a_layer_for_drafts_is_left_out():
+    config = MODELS["deepseek3"]
+    weights = random_weights(config | {"num_hidden_layers": config["num_hidden_layers"] + 1})
+    config = config | {"model_type": "kimi_k2", "num_nextn_predict_layers": 1}
+    assert errors("deepseek3", write_checkpoint(Path("k2"), config, weights)).max() < TOLERANCE
+    nested = {f"language_model.{name}": values for name, values in weights.items()}
+    nested["vision_tower.patch.weight"] = np.ones((2, 2), np.float32)
+    both = write_checkpoint(Path("k25"), {"model_type": "kimi_k25", "text_config": config}, nested)
+    assert errors("deepseek3", both).max() < TOLERANCE
 
 
 def scaling(name, **changes):
@@ -109,6 +141,17 @@ FAULTS = {
     "another local base": ("gemma3", {"rope_local_base_freq": 10100.0}),
     "another global layer": ("gemma3", {"sliding_window_pattern": 5}),
     "the usual attention scale": ("gemma3-tuned", {"query_pre_attn_scalar": 32}),
+    "YaRN's ramp cut to whole pairs": scaling("gpt-oss", truncate=True),
+    "the window in the other layers": (
+        "gpt-oss",
+        {"sliding_window": None, "layer_types": ["full_attention"] * 2},
+    ),
+    "YaRN's usual magnitude": scaling("deepseek2", mscale=None, mscale_all_dim=None),
+    "no groups of experts": ("deepseek3", {"n_group": 1, "topk_group": 1}),
+    "no groups in V2": ("deepseek2-groups", {"topk_method": "greedy"}),
+    "another scale of the experts": ("deepseek3", {"routed_scaling_factor": 2.4}),
+    "no soft cap": ("gemma4", {"final_logit_softcapping": None}),
+    "another window": ("gemma4", {"sliding_window": WINDOW + 1}),
     "one expert too few": ("mixtral", {"num_experts_per_tok": 1}),
     "routes not normalised": ("qwen3moe", {"norm_topk_prob": False}),
 }

@@ -64,8 +64,8 @@ def rename_architecture(source, target, architecture, other_values=None):
     writer.close()
 
 
-def write_bert(path, pooling=gguf.PoolingType.MEAN):
-    """An embedding model of two layers, whose words are the numbers up to 99."""
+def write_bert(path, pooling=gguf.PoolingType.MEAN, *, classifies=False):
+    """Two layers, whose words are the numbers up to 99. Lockstep refuses one that `classifies`."""
     width, hidden, positions = 64, 96, 128
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"▁{n}" for n in range(100))]
     writer = gguf.GGUFWriter(path, "bert")
@@ -98,6 +98,7 @@ def write_bert(path, pooling=gguf.PoolingType.MEAN):
     shapes |= {"ffn_up": (hidden, width), "ffn_down": (width, hidden)}
     shapes |= {"attn_output_norm": (width,), "layer_output_norm": (width,)}
     layers = {f"blk.{n}.{name}": shape for n in range(2) for name, shape in shapes.items()}
+    layers |= {"cls": (width, width), "cls.output": (1, width)} if classifies else {}
     for name, shape in (layers | {"token_embd_norm": (width,)}).items():
         add(f"{name}.weight", *shape, mean=float(len(shape) == 1))
         add(f"{name}.bias", shape[0])

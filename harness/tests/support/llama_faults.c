@@ -112,6 +112,10 @@ void ggml_compute_forward_mul_mat(const void* params, struct ggml_tensor* output
   if (planted("pooling") && strcmp(output->name, "result_embd_pooled") == 0) {
     values[1] = values[0];
   }
+  const int pools = strcmp(output->name, "result_embd_pooled") == 0;
+  for (int64_t i = 0; planted("constant") && pools && i < count; ++i) {
+    values[i] = (float)(i % output->ne[0]);
+  }
   for (int64_t i = 0; planted("one-percent") && i < count; ++i) {
     values[i] *= 1.01F;
   }

@@ -35,7 +35,7 @@ Sums block_sums(const AttentionCall& call, int64_t token, int64_t head, int64_t 
   for (int64_t key = first; key < end; ++key) {
     const float weight = math::softmax_weight(scores[key] - sums.max);
     sums.weight += weight;
-    for (int64_t i = 0; i < call.head_dim(); ++i) {
+    for (int64_t i = 0; i < call.value_dim(); ++i) {
       const float element = widen(call.values.at<const Element>(page, kv_head, key, i));
       sums.values[i] = math::fma(weight, element, sums.values[i]);
     }
@@ -49,17 +49,17 @@ void attention_scalar(const KernelCall& kernel_call) {
   pool_of(kernel_call).for_each(call.tokens() * call.heads(), [&](int64_t row, int /*worker*/) {
     const int64_t token = row / call.heads();
     const int64_t head = row % call.heads();
-    Sums running;
+    Sums running = call.has_sinks() ? Sums{call.sinks.at<const float>(head), 1} : Sums{};
     for (int64_t block = call.first_key(token) / kPageSize; block * kPageSize < call.end_key(token);
          ++block) {
       const Sums sums = sum_block(call, token, head, block);
       const auto fold = math::Fold<float>::advance(running.max, sums.max);
       running.weight = fold(running.weight, sums.weight);
-      for (int64_t i = 0; i < call.head_dim(); ++i) {
+      for (int64_t i = 0; i < call.value_dim(); ++i) {
         running.values[i] = fold(running.values[i], sums.values[i]);
       }
     }
-    for (int64_t i = 0; i < call.head_dim(); ++i) {
+    for (int64_t i = 0; i < call.value_dim(); ++i) {
       call.output.at<float>(token, head, i) = math::normalise(running.values[i], running.weight);
     }
   });
@@ -94,6 +94,8 @@ class QueryRuns {
     AttentionTile tile{.keys = head_of(call_.keys, kv_head, 3),
                        .values = head_of(call_.values, kv_head, 2),
                        .head_dim = call_.head_dim(),
+                       .value_dim = call_.value_dim(),
+                       .has_sinks = call_.has_sinks(),
                        .scale = call_.scale};
     for (int64_t query = first; query < end; ++query) {
       const int64_t token = query / call_.group();
@@ -102,6 +104,7 @@ class QueryRuns {
       tile.outputs[tile.rows] = &call_.output.at<float>(token, head);
       tile.first_keys[tile.rows] = call_.first_key(token);
       tile.end_keys[tile.rows] = call_.end_key(token);
+      tile.sinks[tile.rows] = tile.has_sinks ? call_.sinks.at<const float>(head) : 0;
       ++tile.rows;
       const int64_t sequence = call_.sequence(token);
       if (query + 1 == end || call_.sequence((query + 1) / call_.group()) != sequence) {
@@ -134,7 +137,7 @@ constexpr int64_t kMostSplitTokens = 4;
 int64_t split_scratch(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
   return bytes_of(DType::kF32, call.tokens() * call.heads() * (call.max_keys() / kPageSize) *
-                                   (call.head_dim() + AttentionTile::kExtraSums));
+                                   (call.value_dim() + AttentionTile::kExtraSums));
 }
 
 void attention_split(const Routines& routines, const KernelCall& kernel_call) {
@@ -156,7 +159,7 @@ void attention_split(const Routines& routines, const KernelCall& kernel_call) {
   }
   const auto sums_after = [&](int64_t queries) {
     return reinterpret_cast<float*>(kernel_call.scratch) +
-           queries * blocks * (call.head_dim() + AttentionTile::kExtraSums);
+           queries * blocks * (call.value_dim() + AttentionTile::kExtraSums);
   };
   const AttentionRoutines& attention = routines_for(routines, call);
   pool.for_each(runs.count() * spans, [&](int64_t task, int /*worker*/) {
@@ -174,8 +177,8 @@ void attention_split(const Routines& routines, const KernelCall& kernel_call) {
 
 bool suits_vectors(const KernelCall& kernel_call) {
   const AttentionCall call(kernel_call);
-  return call.head_dim() % kLanes == 0 && call.has_native_cache() &&
-         call.queries.has_dense_rows() && call.output.has_dense_rows() &&
+  return call.head_dim() % kLanes == 0 && call.value_dim() % kLanes == 0 &&
+         call.has_native_cache() && call.queries.has_dense_rows() && call.output.has_dense_rows() &&
          call.page_table.has_dense_rows();
 }
 

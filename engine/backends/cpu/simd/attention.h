@@ -4,7 +4,7 @@
 
 #include "engine/backends/cpu/simd/chains.h"
 #include "engine/math/attention.h"
-#include "engine/ops/orders.h"
+#include "engine/ops/attention.h"
 
 namespace lockstep::cpu {
 
@@ -54,12 +54,17 @@ class AttentionRoutine {
     routine.finish();
   }
 
-  explicit AttentionRoutine(const AttentionTile& tile) : tile_(tile), width_(tile.head_dim) {
+  explicit AttentionRoutine(const AttentionTile& tile) : tile_(tile), width_(tile.value_dim) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      __builtin_memcpy(queries_ + row * width_, tile.queries[row], width_ * sizeof(float));
+      __builtin_memcpy(queries_ + row * tile.head_dim, tile.queries[row],
+                       tile.head_dim * sizeof(float));
       blocks_ = max64(blocks_, ceil_div(tile.end_keys[row], kPageSize));
     }
     __builtin_memset(running_values_, 0, tile.rows * width_ * sizeof(float));
+    if (tile.has_sinks) {
+      running_max_ = S::load_first(tile.sinks, tile.rows);
+      running_weight_ = Vec(1.0F);
+    }
   }
 
   const std::byte* page(const AttentionTile::Cache& cache, int64_t block) const {
@@ -104,13 +109,13 @@ class AttentionRoutine {
   /// Lanes past a query's keys may score dead cells; weigh() drops them.
   void score(const Element* keys, int64_t ahead) {
     ChainRoutines<S, Element>::run({.a = queries_,
-                                    .a_stride = width_,
+                                    .a_stride = tile_.head_dim,
                                     .rows = tile_.rows,
                                     .b = keys,
                                     .b_step = tile_.keys.line_stride,
                                     .b_stride = kLanes,
                                     .vectors = ceil_div(most_keys_, kLanes),
-                                    .length = width_,
+                                    .length = tile_.head_dim,
                                     .y = weights_,
                                     .y_stride = kPageSize,
                                     .ahead = ahead});
@@ -212,10 +217,10 @@ class AttentionRoutine {
 
   Vec running_max_{math::kLowest};
   Vec running_weight_{0.0F};
-  alignas(64) float queries_[kRows * kChunk];
+  alignas(64) float queries_[kRows * Attention::kMaxHeadDim];
   alignas(64) float weights_[kRows * kPageSize];  ///< First the block's dot products.
-  alignas(64) float block_values_[kRows * kChunk];
-  alignas(64) float running_values_[kRows * kChunk];
+  alignas(64) float block_values_[kRows * Attention::kMaxHeadDim];
+  alignas(64) float running_values_[kRows * Attention::kMaxHeadDim];
   alignas(64) float block_max_[kLanes] = {};
   alignas(64) float block_weight_[kLanes] = {};
   int64_t keys_[kRows] = {};     ///< Of the block, up to the last that each query sees.
@@ -223,7 +228,7 @@ class AttentionRoutine {
   int64_t most_keys_ = 0;
   int64_t blocks_ = 0;
   const AttentionTile& tile_;
-  int64_t width_;
+  int64_t width_;  ///< Of a value.
 };
 
 }  // namespace lockstep::cpu

@@ -87,6 +87,29 @@ struct RowRoutines {
     sweep(count, [&](Window at) { at.store(y, math::gelu(at.load(x))); });
   }
 
+  [[gnu::flatten]] static void gelu_erf(const float* x, float* y, int64_t count) {
+    sweep(count, [&](Window at) { at.store(y, math::gelu_erf(at.load(x))); });
+  }
+
+  [[gnu::flatten]] static void sigmoid(const float* x, float* y, int64_t count) {
+    sweep(count, [&](Window at) { at.store(y, math::sigmoid(at.load(x))); });
+  }
+
+  [[gnu::flatten]] static void scale(const float* x, float* y, int64_t count, float factor) {
+    sweep(count, [&](Window at) { at.store(y, at.load(x) * Vec(factor)); });
+  }
+
+  [[gnu::flatten]] static void softcap(const float* x, float* y, int64_t count, float cap) {
+    sweep(count, [&](Window at) { at.store(y, math::softcap(at.load(x), cap)); });
+  }
+
+  [[gnu::flatten]] static void clamped_swiglu(const float* gate, const float* up, float* y,
+                                              int64_t count, float alpha, float limit) {
+    sweep(count, [&](Window at) {
+      at.store(y, math::clamped_swiglu(at.load(gate), at.load(up), alpha, limit));
+    });
+  }
+
   template <bool Centred>
   [[gnu::flatten]] static void norm(const float* x, float* y, int64_t width, float epsilon) {
     Vec mean(0.0F);

@@ -1,39 +1,21 @@
-// add, mul, scale, silu, silu_back, gelu, and silu fused with mul.
+// The elementwise ops, and silu fused with mul.
 #include "engine/backends/cuda/kernels/launch.cuh"
-#include "engine/math/activations.h"
+#include "engine/backends/elements.h"
 #include "engine/math/gradients.h"
 #include "engine/runtime/fused_ops.h"
 
 namespace lockstep::cuda {
 namespace {
 
-__device__ float apply(Add /*op*/, float a, float b) {
-  return a + b;
-}
+using lockstep::element_of;
 
-__device__ float apply(Mul /*op*/, float a, float b) {
-  return a * b;
-}
-
-__device__ float apply(Scale op, float x) {
-  return x * op.factor;
-}
-
-__device__ float apply(Silu /*op*/, float x) {
-  return math::silu(x);
-}
-
-__device__ float apply(SiluBack /*op*/, float gradient, float x) {
+__device__ float element_of(SiluBack /*op*/, float gradient, float x) {
   return math::silu_gradient(gradient, x);
-}
-
-__device__ float apply(Gelu /*op*/, float x) {
-  return math::gelu(x);
 }
 
 struct Gate {};
 
-__device__ float apply(Gate /*op*/, float gate, float up) {
+__device__ float element_of(Gate /*op*/, float gate, float up) {
   return math::silu(gate) * up;
 }
 
@@ -47,12 +29,12 @@ void unary(const KernelCall& call) {
                      const auto x = input.row<const float>(row);
                      const auto y = output.row<float>(row);
                      columns.map([&](int64_t i) { return x[i]; },
-                                 [&](int64_t i, float value) { y[i] = apply(op, value); });
+                                 [&](int64_t i, float value) { y[i] = element_of(op, value); });
                    });
 }
 
 template <typename Binary>
-void binary(const KernelCall& call) {
+void binary_with(const KernelCall& call, Binary op) {
   const View first(call.inputs[0]);
   const View second(call.inputs[1].broadcast(call.output.shape));
   const View output(call.output);
@@ -65,8 +47,17 @@ void binary(const KernelCall& call) {
                          [&](int64_t i) {
                            return float2{a[i], b[i]};
                          },
-                         [&](int64_t i, float2 pair) { y[i] = apply(Binary{}, pair.x, pair.y); });
+                         [&](int64_t i, float2 pair) { y[i] = element_of(op, pair.x, pair.y); });
                    });
+}
+
+template <typename Binary>
+void binary(const KernelCall& call) {
+  binary_with(call, call.parameters<Binary>());
+}
+
+void gate(const KernelCall& call) {
+  binary_with(call, Gate{});
 }
 
 }  // namespace
@@ -78,7 +69,11 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Silu::kName, .run = unary<Silu>});
   kernels.push_back({.op = SiluBack::kName, .run = binary<SiluBack>});
   kernels.push_back({.op = Gelu::kName, .run = unary<Gelu>});
-  kernels.push_back({.op = fused::kGate, .run = binary<Gate>});
+  kernels.push_back({.op = GeluErf::kName, .run = unary<GeluErf>});
+  kernels.push_back({.op = Sigmoid::kName, .run = unary<Sigmoid>});
+  kernels.push_back({.op = Softcap::kName, .run = unary<Softcap>});
+  kernels.push_back({.op = ClampedSwiglu::kName, .run = binary<ClampedSwiglu>});
+  kernels.push_back({.op = fused::kGate, .run = gate});
 }
 
 }  // namespace lockstep::cuda

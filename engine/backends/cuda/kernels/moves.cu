@@ -1,4 +1,4 @@
-// get_rows, cache_write and cache_read.
+// get_rows, mean_rows, concat, cache_write and cache_read.
 #include "engine/backends/cuda/kernels/matrix.cuh"
 
 namespace lockstep::cuda {
@@ -18,6 +18,38 @@ void get_rows_of(const KernelCall& call, Tag<Stored> /*type*/) {
 
 void get_rows(const KernelCall& call) {
   with_matrix_type(call.inputs[0].dtype, [&](auto type) { get_rows_of(call, type); });
+}
+
+void mean_rows(const KernelCall& call) {
+  const View x(call.inputs[0]);
+  const View firsts(call.inputs[1]);
+  const View lasts(call.inputs[2]);
+  const View output(call.output);
+  for_each_element(call, call.tokens, output.width, [=] __device__(int64_t index, Columns columns) {
+    const int64_t first = firsts.at<const int32_t>(index);
+    const int64_t last = lasts.at<const int32_t>(index);
+    columns.for_each([&](int /*n*/, int64_t i) {
+      float sum = x.at<const float>(first, i);
+      for (int64_t row = first + 1; row <= last; ++row) {
+        sum += x.at<const float>(row, i);
+      }
+      output.at<float>(index, i) = sum / static_cast<float>(last - first + 1);
+    });
+  });
+}
+
+void concat(const KernelCall& call) {
+  const View first(call.inputs[0]);
+  const View second(call.inputs[1]);
+  const View output(call.output);
+  const auto join = [=] __device__(int64_t row, Columns columns) {
+    const auto a = first.row<const float>(row);
+    const auto b = second.row<const float>(row);
+    const auto y = output.row<float>(row);
+    columns.map([&](int64_t i) { return i < first.width ? a[i] : b[i - first.width]; },
+                [&](int64_t i, float value) { y[i] = value; });
+  };
+  for_each_element(call, call.output.shape.rows(), output.width, join);
 }
 
 /// Neighbouring keys lie together, so a warp takes a few dimensions of many tokens.
@@ -112,6 +144,8 @@ void cache_write(const KernelCall& call) {
 
 void add_move_kernels(Kernels& kernels) {
   kernels.push_back({.op = GetRows::kName, .run = get_rows});
+  kernels.push_back({.op = MeanRows::kName, .run = mean_rows});
+  kernels.push_back({.op = Concat::kName, .run = concat});
   kernels.push_back({.op = CacheWrite::kName, .run = cache_write});
   kernels.push_back({.op = CacheRead::kName, .run = cache_read});
 }

@@ -23,14 +23,16 @@ struct PageCut {
 /// Calls `action(PageCut{})` for the smallest cut that holds a head, in slabs of up to 16 KiB.
 template <typename Action>
 void with_page_cut(const AttentionCall& call, const Action& action) {
-  static_assert(Attention::kMaxHeadDim == 256);
+  static_assert(Attention::kMaxHeadDim == 576);
   const bool halves = call.keys.dtype == DType::kF16;
   if (call.head_dim() <= 64) {
     halves ? action(PageCut<Half, 64, 1>{}) : action(PageCut<float, 64, 1>{});
   } else if (call.head_dim() <= 128) {
     halves ? action(PageCut<Half, 128, 1>{}) : action(PageCut<float, 64, 2>{});
-  } else {
+  } else if (call.head_dim() <= 256) {
     halves ? action(PageCut<Half, 128, 2>{}) : action(PageCut<float, 64, 4>{});
+  } else {
+    halves ? action(PageCut<Half, 128, 5>{}) : action(PageCut<float, 64, 9>{});
   }
 }
 
@@ -131,7 +133,8 @@ class PageReader {
   __device__ __forceinline__ void start_part(int64_t page, int part) {
     const int keys = keys_in_block(walk_.end_key, block_);
     const int first = part % Cut::kSlabs * Cut::kDimensions;
-    const int dimensions = min(Cut::kDimensions, call_.width - first);
+    const int dimensions =
+        min(Cut::kDimensions, (part < Cut::kSlabs ? call_.width : call_.value_width) - first);
     Slab& slab = slabs_[part % 2];
     if (part < Cut::kSlabs) {
       start_slab(slab.keys, &call_.keys.at<std::byte>(page, walk_.kv_head, 0, first),

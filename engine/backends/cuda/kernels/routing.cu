@@ -1,4 +1,4 @@
-// route and expert_sum.
+// The ops that make or read routes, except expert_matmul.
 #include "engine/backends/cuda/kernels/launch.cuh"
 #include "engine/backends/cuda/kernels/table.h"
 #include "engine/math/routing.h"
@@ -7,13 +7,15 @@
 namespace lockstep::cuda {
 namespace {
 
-/// The rank of the last expert that is chosen, in every lane.
-__device__ uint64_t lowest_chosen_rank(Line<const float> scores, int64_t experts, int64_t chosen) {
+/// The rank of the last one that is chosen, in every lane, of `count` whose ranks all differ or are
+/// zero. A lane is asked for every 32nd.
+template <typename RankOf>
+__device__ uint64_t lowest_chosen_rank(int count, int64_t chosen, const RankOf& rank_of) {
   uint64_t limit = ~uint64_t{0};
   for (int64_t round = 0; round < chosen; ++round) {
     uint64_t best = 0;
-    for (int64_t expert = threadIdx.x; expert < experts; expert += kWarp) {
-      const uint64_t rank = math::expert_rank(scores[expert], expert);
+    for (auto index = static_cast<int>(threadIdx.x); index < count; index += kWarp) {
+      const uint64_t rank = rank_of(index);
       best = rank < limit ? max(best, rank) : best;
     }
     for (int half = kWarp / 2; half > 0; half /= 2) {
@@ -24,17 +26,34 @@ __device__ uint64_t lowest_chosen_rank(Line<const float> scores, int64_t experts
   return limit;
 }
 
+/// A bit for each group whose experts can be chosen. A lane has one group.
+__device__ unsigned open_groups(const Route& op, Line<const float> scores, int size) {
+  static_assert(Route::kMaxGroups == kWarp);
+  const uint64_t own =
+      threadIdx.x < op.groups ? math::group_rank(scores, threadIdx.x, size, op.group_top) : 0;
+  const uint64_t lowest =
+      lowest_chosen_rank(kWarp, op.chosen_groups, [&](int /*group*/) { return own; });
+  return __ballot_sync(kAllLanes, own >= lowest);
+}
+
 /// A task is a token, for one warp.
-__global__ void route_kernel(int64_t tokens, View input, View routes, bool normalise) {
+__global__ void route_kernel(int64_t tokens, View input, View weights, View routes, Route op) {
+  const auto experts = static_cast<int>(input.width);
+  const int size = experts / static_cast<int>(op.groups);
   for_each_task(tokens, [&](int64_t token) {
     const auto scores = input.row<const float>(token);
-    const uint64_t lowest = lowest_chosen_rank(scores, input.width, routes.width);
+    const unsigned open = op.groups > 1 ? open_groups(op, scores, size) : 1;
+    const auto rank_of = [&](int expert) {
+      const bool is_open = op.groups == 1 || (open >> (expert / size) & 1U) != 0;
+      return is_open ? math::expert_rank(scores[expert], expert) : 0;
+    };
+    const uint64_t lowest = lowest_chosen_rank(experts, routes.width, rank_of);
     int64_t filled = 0;
     float sum = 0;
-    for (int64_t first = 0; first < input.width; first += kWarp) {
-      const int64_t expert = first + threadIdx.x;
-      const float score = expert < input.width ? scores[expert] : 0;
-      const bool chosen = expert < input.width && math::expert_rank(score, expert) >= lowest;
+    for (int first = 0; first < experts; first += kWarp) {
+      const int expert = first + static_cast<int>(threadIdx.x);
+      const float score = expert < experts ? weights.at<const float>(token, expert) : 0;
+      const bool chosen = expert < experts && rank_of(expert) >= lowest;
       const unsigned lanes = __ballot_sync(kAllLanes, chosen);
       if (chosen) {
         const int64_t slot = filled + lanes_before(lanes);
@@ -47,27 +66,61 @@ __global__ void route_kernel(int64_t tokens, View input, View routes, bool norma
       }
     }
     __syncwarp();
-    for (int64_t slot = threadIdx.x; normalise && slot < routes.width; slot += kWarp) {
+    for (int64_t slot = threadIdx.x; op.normalise && slot < routes.width; slot += kWarp) {
       routes.at<float>(token, 1, slot) /= sum;
     }
   });
 }
 
 void route(const KernelCall& call) {
-  launch(call, route_kernel, {call.tokens, kWarp}, View(call.inputs[0]), View(call.output),
-         call.parameters<Route>().normalise);
+  launch(call, route_kernel, {call.tokens, kWarp}, View(call.inputs[0]),
+         View(call.inputs[call.input_count - 1]), View(call.output), call.parameters<Route>());
+}
+
+void identity_routes(const KernelCall& call) {
+  const View routes(call.output);
+  for_each_element(call, call.tokens, routes.width, [=] __device__(int64_t token, Columns slots) {
+    slots.for_each([&](int /*n*/, int64_t slot) {
+      routes.at<float>(token, 0, slot) = static_cast<float>(slot);
+      routes.at<float>(token, 1, slot) = 1;
+    });
+  });
+}
+
+void expert_bias(const KernelCall& call) {
+  const View x(call.inputs[0]);
+  const View biases(call.inputs[1]);
+  const View routes(call.inputs[2]);
+  const View output(call.output);
+  const auto add_row = [=] __device__(int64_t row, Columns columns) {
+    const int64_t token = row / routes.width;
+    const int64_t slot = row % routes.width;
+    const int64_t expert =
+        math::routed_expert(routes.at<const float>(token, 0, slot), biases.shape[0]);
+    columns.map(
+        [&](int64_t i) {
+          return x.at<const float>(token, slot, i) + biases.at<const float>(expert, i);
+        },
+        [&](int64_t i, float sum) { output.at<float>(token, slot, i) = sum; });
+  };
+  for_each_element(call, call.output.shape.rows(), output.width, add_row);
 }
 
 void expert_sum(const KernelCall& call) {
   const View x(call.inputs[0]);
   const View routes(call.inputs[1]);
+  const View scales = call.input_count > 2 ? View(call.inputs[2]) : View();
   const View output(call.output);
   for_each_element(call, call.tokens, output.width, [=] __device__(int64_t token, Columns columns) {
     const auto weigh = [&](int64_t i) {
       float sum = 0;
       for (int64_t slot = 0; slot < routes.width; ++slot) {
-        sum = math::fma(x.at<const float>(token, slot, i), routes.at<const float>(token, 1, slot),
-                        sum);
+        float weight = routes.at<const float>(token, 1, slot);
+        if (scales.data != nullptr) {
+          weight *= scales.at<const float>(
+              math::routed_expert(routes.at<const float>(token, 0, slot), scales.width));
+        }
+        sum = math::fma(x.at<const float>(token, slot, i), weight, sum);
       }
       return sum;
     };
@@ -79,6 +132,8 @@ void expert_sum(const KernelCall& call) {
 
 void add_routing_kernels(Kernels& kernels) {
   kernels.push_back({.op = Route::kName, .run = route});
+  kernels.push_back({.op = IdentityRoutes::kName, .run = identity_routes});
+  kernels.push_back({.op = ExpertBias::kName, .run = expert_bias});
   kernels.push_back({.op = ExpertSum::kName, .run = expert_sum});
 }
 

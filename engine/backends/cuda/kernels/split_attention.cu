@@ -75,7 +75,7 @@ struct Query {
 #pragma unroll 1
     for (int start = 0; start < Cut::kWidth; start += Cut::kDimensions) {
       pages.take([&](const Slab& slab) {
-        if (!active || start >= call.width) {
+        if (!active || start >= call.value_width) {
           return;
         }
         const int dimension = static_cast<int>(threadIdx.x) * kOwn;
@@ -90,7 +90,7 @@ struct Query {
           }
         }
         for (int i = 0; i < kOwn; ++i) {
-          if (start + dimension + i < call.width) {
+          if (start + dimension + i < call.value_width) {
             sums[BlockSums::kValuesStart + start + dimension + i] = values[i];
           }
         }
@@ -117,7 +117,7 @@ struct Split {
 
 /// With more registers than this bound allows, decoding from a long context is slower.
 template <typename Cut>
-__global__ void __launch_bounds__(kMostWarps* kWarp, 4)
+__global__ void __launch_bounds__(kMostWarps* kWarp, Cut::kWidth <= 256 ? 4 : 3)
     block_kernel(int64_t tasks, const __grid_constant__ AttentionViews call, Split split,
                  BlockSums sums) {
   auto& shared = *shared_memory<Shared<Cut>>();
@@ -193,10 +193,11 @@ __device__ __forceinline__ void for_each_below(int count, const Visit& visit) {
 }
 
 /// A task is one query, and a thread has a dimension. A warp takes 32 blocks at a time.
-__global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews call,
-                            BlockSums sums) {
+__global__ void __launch_bounds__(Attention::kMaxHeadDim)
+    fold_kernel(int64_t rows, const __grid_constant__ AttentionViews call, BlockSums sums) {
   const int64_t heads = call.queries.shape[1];
-  const int dimension = min(call.width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
+  const int dimension =
+      min(call.value_width - 1, static_cast<int>(threadIdx.y * kWarp + threadIdx.x));
   for_each_task_without_waiting(rows, [&](int64_t row) {
     const int64_t token = sums.first_token + row / heads;
     float& output = call.output.at<float>(token, row % heads, dimension);
@@ -204,8 +205,9 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
     const int64_t start = call.first_key(token) / kPageSize;
     const int64_t end = ceil_div(call.end_key(token), kPageSize);
     wait_for_prior_kernels();
-    float largest = math::kLowest;
-    float weight = 0;
+    const float2 before = call.sums_before_keys(row % heads);
+    float largest = before.x;
+    float weight = before.y;
     float value = 0;
     for (int64_t first = start; first < end; first += kWarp) {
       const auto count = static_cast<int>(min64(kWarp, end - first));
@@ -223,7 +225,7 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
         value = fold(value, held[i]);
       });
     }
-    if (threadIdx.y * kWarp + threadIdx.x < call.width) {
+    if (threadIdx.y * kWarp + threadIdx.x < call.value_width) {
       output = math::normalise(value, weight);
     }
   });
@@ -232,7 +234,7 @@ __global__ void fold_kernel(int64_t rows, const __grid_constant__ AttentionViews
 /// For every block that the page table has room for: how many are live is known only on the GPU.
 int64_t bytes_per_token(const AttentionCall& call) {
   return call.heads() * (call.max_keys() / kPageSize) *
-         (BlockSums::kValuesStart + call.head_dim()) * int64_t{sizeof(float)};
+         (BlockSums::kValuesStart + call.value_dim()) * int64_t{sizeof(float)};
 }
 
 /// In a long context the scratch holds only some tokens, so they run in several passes.
@@ -266,7 +268,7 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
   for (int64_t first = 0; first < call.tokens(); first += tokens_at_once(call)) {
     const int64_t tokens = min64(tokens_at_once(call), call.tokens() - first);
     const BlockSums sums{reinterpret_cast<float*>(kernel_call.scratch), first,
-                         tokens * call.heads(), views.width};
+                         tokens * call.heads(), views.value_width};
     const int64_t units = tokens * call.kv_heads() * parts;
     const int64_t stripes =
         min64(call.max_keys() / kPageSize, stripes_for(units, gpu_of(kernel_call)));
@@ -274,8 +276,8 @@ void attend_as(const KernelCall& kernel_call, const AttentionCall& call) {
                       static_cast<int>(stripes)};
     launch(kernel_call, block_kernel<Cut>, {units * stripes, dim3(kWarp, warps), shared_bytes},
            views, split, sums);
-    launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.width, kWarp))}, views,
-           sums);
+    launch(kernel_call, fold_kernel, {sums.rows, dim3(kWarp, ceil_div(views.value_width, kWarp))},
+           views, sums);
   }
 }
 

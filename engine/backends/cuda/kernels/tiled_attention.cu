@@ -16,7 +16,7 @@ template <typename Cut>
 class Tile {
  public:
   /// A lane's queries: as many as leave room for their sums in its registers.
-  static constexpr int kOwn = Cut::kWidth <= 128 ? 8 : 4;
+  static constexpr int kOwn = Cut::kWidth <= 128 ? 8 : (Cut::kWidth <= 256 ? 4 : 2);
   static constexpr int kRows = kWarps * 2 * kOwn;
   using RowValues = Pack<float, kOwn>;
 
@@ -70,8 +70,8 @@ class Tile {
 
   /// What the queries have folded so far.
   struct Running {
-    float largest = math::kLowest;
-    float weight = 0;
+    float largest;
+    float weight;
     float values[Cut::kSlabs][kOwn][kOwnDimensions] = {};
   };
 
@@ -137,7 +137,8 @@ class Tile {
     PageReader<Cut> pages(call_, walk, shared_.slabs);
     const bool taking = own_row() >= pass.first && own_row() < pass.end;
     const int own_end = taking ? shared_.end_keys[own_row()] : 0;
-    Running running;
+    const float2 before = call_.sums_before_keys(head());
+    Running running{before.x, before.y};
     for (int block = walk.first; walk.has(block); ++block) {
       attend_block(pages, static_cast<int>(max64(0, own_end - block * kPageSize)), running);
     }
@@ -239,7 +240,7 @@ class Tile {
     for (int part = 0; part < Cut::kSlabs; ++part) {
       float sums[kOwn][kOwnDimensions] = {};
       pages.take([&](const Slab& slab) {
-        if (part * Cut::kDimensions < call_.width) {
+        if (part * Cut::kDimensions < call_.value_width) {
           extend(weights, slab.values, 0, fewest, sums, always);
           extend(weights, slab.values, fewest, most, sums,
                  [&](int row, int key) { return sees(ends[row], key); });
@@ -262,7 +263,7 @@ class Tile {
 #pragma unroll
     for (int row = 0; row < kOwn; ++row) {
       const Line<float> y{call_.output.data + of_row(own_offset, row), call_.output.step};
-      const int end = of_row(taking ? call_.width : 0, row);
+      const int end = of_row(taking ? call_.value_width : 0, row);
       const float weight = of_row(running.weight, row);
 #pragma unroll
       for (int first = 0; first < Cut::kSlabs * kOwnDimensions; first += 4) {

@@ -1,0 +1,15 @@
+// What DeepSeek's forward pass takes from the file that reads its configuration.
+#pragma once
+
+#include "engine/models/checkpoint.h"
+#include "engine/models/config.h"
+#include "engine/models/config_keys.h"
+
+namespace lockstep::deepseek {
+
+void read_keys(const KeyReader& keys, ModelConfig& config);
+void write_keys(const ModelConfig& config, const KeyWriter& keys);
+void tidy_gguf(ModelSource& source);
+ModelConfig import_checkpoint(Checkpoint& checkpoint);
+
+}  // namespace lockstep::deepseek

@@ -1,0 +1,19 @@
+// What Gemma 4's forward pass takes from the file that reads its configuration.
+#pragma once
+
+#include "engine/models/checkpoint.h"
+#include "engine/models/config.h"
+#include "engine/models/config_keys.h"
+
+namespace lockstep::gemma4 {
+
+inline int64_t first_shared_layer(const ModelConfig& config) {
+  return config.layers - config.shared_kv_layers;
+}
+
+void read_keys(const KeyReader& keys, ModelConfig& config);
+void write_keys(const ModelConfig& config, const KeyWriter& keys);
+void tidy_gguf(ModelSource& source);
+ModelConfig import_checkpoint(Checkpoint& checkpoint);
+
+}  // namespace lockstep::gemma4
