@@ -43,7 +43,7 @@ AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary,
     if (!is_user_defined && !(with_control && vocabulary.is_added(token))) {
       continue;
     }
-    const std::string& spelling = vocabulary.spelling(token);
+    const std::string spelling(model.added_text(vocabulary.spelling(token)));
     // LiteralSet drops what is empty and refuses what is not UTF-8; a normaliser takes neither.
     if (late.contains(token) && !spelling.empty() && !find_invalid_utf8(spelling)) {
       normalised.push_back({model.normalise(spelling), token});

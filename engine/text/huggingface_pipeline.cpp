@@ -74,6 +74,26 @@ void add_template(const JsonValue& processor, Framing& framing) {
   }
 }
 
+/// The one step of a stage, which must be of `type`. Nothing if the stage is empty.
+std::optional<JsonValue> only_step(const JsonValue& stage, std::string_view list_key,
+                                   std::string_view type) {
+  const std::vector<JsonValue> steps = steps_of(stage, list_key);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (i > 0 || steps[i]["type"].text() != type) {
+      steps[i].reject_unsupported();
+    }
+  }
+  return steps.empty() ? std::nullopt : std::optional(steps[0]);
+}
+
+JsonValue id_of_pair(const JsonValue& pair) {
+  const std::vector<JsonValue> parts = pair.list();
+  if (parts.size() != 2) {
+    pair.refuse_as("a token and its id");
+  }
+  return parts[1];
+}
+
 }  // namespace
 
 std::vector<JsonValue> steps_of(const JsonValue& stage, std::string_view list_key) {
@@ -91,13 +111,39 @@ std::vector<JsonValue> steps_of(const JsonValue& stage, std::string_view list_ke
   return steps;
 }
 
+bool is_wordpiece(const JsonValue& model) {
+  return model["type"].is_null() ? !model["max_input_chars_per_word"].is_null()
+                                 : model["type"].text() == "WordPiece";
+}
+
+BertNormalizer recognise_bert_pipeline(const JsonValue& tokenizer) {
+  const JsonValue prefix = tokenizer["model"]["continuing_subword_prefix"];
+  if (prefix.text() != "##") {
+    prefix.reject_unsupported();
+  }
+  if (!only_step(tokenizer["pre_tokenizer"], "pretokenizers", "BertPreTokenizer")) {
+    tokenizer["pre_tokenizer"].reject("WordPiece is supported only after BertPreTokenizer");
+  }
+  only_step(tokenizer["decoder"], "decoders", "WordPiece");
+  const auto step = only_step(tokenizer["normalizer"], "normalizers", "BertNormalizer");
+  if (!step) {
+    return {false, false, false, false};
+  }
+  const bool lowercases = (*step)["lowercase"].flag(true);
+  return {.cleans_text = (*step)["clean_text"].flag(true),
+          .splits_chinese = (*step)["handle_chinese_chars"].flag(true),
+          .strips_accents = (*step)["strip_accents"].flag(lowercases),
+          .lowercases = lowercases};
+}
+
 void check_bpe_model(const JsonValue& model) {
   // Old files leave the type out, and then only BPE has merges.
   const bool is_bpe =
       model["type"].is_null() ? !model["merges"].is_null() : model["type"].text() == "BPE";
   if (!is_bpe) {
     const std::string type = model["type"].is_null() ? "one without merges" : model["type"].text();
-    model.reject(fmt::format("only BPE is supported, and this is {}", printable(type)));
+    model.reject(
+        fmt::format("only BPE and WordPiece are supported, and this is {}", printable(type)));
   }
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     model[option].require_unset();
@@ -138,6 +184,8 @@ Framing read_framing(const JsonValue& post_processor) {
     const std::string& type = step["type"].text();
     if (type == "TemplateProcessing") {
       add_template(step, framing);
+    } else if (type == "BertProcessing" && !framing.before && !framing.after) {
+      framing = {id_of_pair(step["cls"]), id_of_pair(step["sep"])};
     } else if (type != "ByteLevel") {  // That one moves offsets and leaves the ids alone.
       step.reject_unsupported();
     }

@@ -6,12 +6,19 @@
 #include <vector>
 
 #include "engine/formats/json.h"
+#include "engine/text/bert_normalizer.h"
 #include "engine/text/pre_tokenizer.h"
 
 namespace lockstep {
 
 /// The steps of a stage, with each Sequence opened. `list_key` is where a Sequence holds its steps.
 std::vector<JsonValue> steps_of(const JsonValue& stage, std::string_view list_key);
+
+/// Whether `model` is WordPiece. Old files leave the type out.
+bool is_wordpiece(const JsonValue& model);
+
+/// Of a whole WordPiece document. Steps and options other than BERT's are refused by name.
+BertNormalizer recognise_bert_pipeline(const JsonValue& tokenizer);
 
 /// Refuses by name a model other than BPE, and any option of it that we would not reproduce.
 void check_bpe_model(const JsonValue& model);

@@ -13,6 +13,7 @@
 #include "engine/text/huggingface_vocabulary.h"
 #include "engine/text/keys.h"
 #include "engine/text/sentencepiece_bpe.h"
+#include "engine/text/wordpiece.h"
 
 namespace lockstep {
 namespace {
@@ -56,6 +57,23 @@ constexpr std::array<Role, 4> kRoles = {{
     {keys::kPadding, "pad_token", "pad_token_id"},
 }};
 
+struct BertRole {
+  const char* key;
+  const char* name_field;
+  const char* usual_name;
+};
+
+/// The first four are needed.
+constexpr size_t kNeededBertRoles = 4;
+constexpr std::array<BertRole, 6> kBertRoles = {{
+    {keys::kUnknown, "unk_token", "[UNK]"},
+    {keys::kBos, "cls_token", "[CLS]"},
+    {keys::kEos, "sep_token", "[SEP]"},
+    {keys::kSeparator, "sep_token", "[SEP]"},
+    {keys::kPadding, "pad_token", "[PAD]"},
+    {keys::kMask, "mask_token", "[MASK]"},
+}};
+
 /// "a b", whether the file has that or ["a", "b"].
 std::string read_merge(const JsonValue& merge, const HuggingFaceVocabulary& vocabulary) {
   std::vector<std::string> parts;
@@ -95,16 +113,25 @@ std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int6
   return tokens;
 }
 
-std::optional<Token> token_in_role(const Folder& folder, const Role& role,
-                                   const HuggingFaceVocabulary& vocabulary, int64_t rows) {
+/// The token that the tokenizer's files name under `field`.
+std::optional<Token> named_token(const Folder& folder, std::string_view field,
+                                 const HuggingFaceVocabulary& vocabulary) {
   for (const JsonValue* document : {&folder.tokenizer_config, &folder.special_tokens_map}) {
-    const JsonValue name = (*document)[role.name_field];
+    const JsonValue name = (*document)[field];
     if (name.is_null()) {
       continue;
     }
     if (const auto token = vocabulary.find(name.is_text() ? name.text() : name["content"].text())) {
       return token;
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<Token> token_in_role(const Folder& folder, const Role& role,
+                                   const HuggingFaceVocabulary& vocabulary, int64_t rows) {
+  if (const std::optional<Token> token = named_token(folder, role.name_field, vocabulary)) {
+    return token;
   }
   const std::vector<Token> ids = listed_ids(folder, role.id_field, rows);
   return ids.empty() ? std::nullopt : std::optional(ids[0]);
@@ -190,8 +217,122 @@ std::vector<float> scores_of(const std::vector<std::string>& merges,
   return scores;
 }
 
-Warnings store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metadata) {
+/// Where the kind of tokenizer is named, for files that do not describe their steps.
+JsonValue tokenizer_class(const Folder& files) {
+  const JsonValue named = files.tokenizer_config["tokenizer_class"];
+  return named.is_null() ? files.config["model_type"] : named;
+}
+
+bool is_bert_class(const JsonValue& kind) {
+  const std::string name = kind.is_text() ? lowercase(kind.text()) : "";
+  return std::ranges::any_of(std::array{"bert", "distilbert", "electra"}, [&](std::string family) {
+    return name == family || name.starts_with(family + "tokenizer");
+  });
+}
+
+/// transformers' BertTokenizer sets its normaliser from tokenizer_config.json.
+BertNormalizer with_options(BertNormalizer normalizer, const JsonValue& config) {
+  if (const JsonValue lowercases = config["do_lower_case"]; !lowercases.is_null()) {
+    normalizer.lowercases = lowercases.flag();
+    normalizer.strips_accents = lowercases.flag();
+  }
+  normalizer.strips_accents = config["strip_accents"].flag(normalizer.strips_accents);
+  normalizer.splits_chinese = config["tokenize_chinese_chars"].flag(normalizer.splits_chinese);
+  return normalizer;
+}
+
+/// All the keys of a WordPiece tokenizer but those that say what is added to a text.
+void store_wordpiece(const Folder& files, const HuggingFaceVocabulary& tokens,
+                     const BertNormalizer& normalizer, Metadata& metadata) {
+  metadata.set(keys::kModel, std::string(kWordPiece));
+  normalizer.store(metadata);
+  tokens.store_as_wordpiece(metadata);
+  for (const auto& [key, field, usual] : kBertRoles) {
+    const std::optional<Token> named = named_token(files, field, tokens);
+    if (const std::optional<Token> token = named ? named : tokens.find(usual)) {
+      set_token(metadata, key, *token);
+    }
+  }
+}
+
+Warnings store_wordpiece_json(const Folder& files, int64_t rows, Metadata& metadata) {
+  const BertNormalizer stated = recognise_bert_pipeline(files.tokenizer);
+  const BertNormalizer normalizer =
+      is_bert_class(tokenizer_class(files)) ? with_options(stated, files.tokenizer_config) : stated;
+  const HuggingFaceVocabulary tokens(files.tokenizer, files.tokenizer_config, rows);
+  store_wordpiece(files, tokens, normalizer, metadata);
+
   const JsonValue model = files.tokenizer["model"];
+  const std::optional<Token> unknown = tokens.find(model["unk_token"].text());
+  if (!unknown) {
+    model["unk_token"].reject("it is not in the vocabulary");
+  }
+  set_token(metadata, keys::kUnknown, *unknown);
+  if (const int64_t limit = model["max_input_chars_per_word"].integer();
+      limit != kUsualLongestWord) {
+    metadata.set(keys::kLongestWord, limit);
+  }
+
+  Warnings warnings = tokens.warnings();
+  store_framing(files, tokens, metadata, warnings);
+  if (metadata.flag(keys::kAddEos) == true) {
+    metadata.set(keys::kSeparator, metadata.entries().at(keys::kEos));
+  } else {
+    metadata.set(keys::kAddSeparator, false);
+  }
+  if (normalizer != stated) {
+    warnings.emplace_back(
+        "tokenizer_config.json and tokenizer.json disagree about case, accents or Chinese "
+        "characters; the former is followed, as in transformers");
+  }
+  return warnings;
+}
+
+/// The lines of a text file, which may end in CR LF.
+std::vector<std::string> read_lines(const std::filesystem::path& path) {
+  std::vector<std::string> lines = split(read_file(path), '\n');
+  if (lines.back().empty()) {
+    lines.pop_back();
+  }
+  for (std::string& line : lines) {
+    std::erase(line, '\r');
+  }
+  return lines;
+}
+
+void check_count(const std::filesystem::path& path, int64_t tokens, int64_t rows) {
+  if (tokens > rows) {
+    refuse("{}: {} tokens are more than the model's vocabulary of {}", path.string(),
+           with_commas(tokens), with_commas(rows));
+  }
+}
+
+Warnings store_vocab_txt(const std::filesystem::path& path, const Folder& files, int64_t rows,
+                         Metadata& metadata) {
+  if (const JsonValue kind = tokenizer_class(files); !is_bert_class(kind)) {
+    kind.reject("with only a vocab.txt, only BERT's tokenizer is supported");
+  }
+  const std::vector<std::string> lines = read_lines(path / "vocab.txt");
+  check_count(path / "vocab.txt", std::ssize(lines), rows);
+  const HuggingFaceVocabulary tokens = HuggingFaceVocabulary::of_vocab_txt(
+      lines, files.tokenizer_config, files.added_tokens, files.special_tokens_map, rows);
+  store_wordpiece(files, tokens, with_options({}, files.tokenizer_config), metadata);
+  for (const auto& [key, field, usual] : std::span(kBertRoles).first(kNeededBertRoles)) {
+    if (!metadata.contains(key)) {
+      refuse("{}: there is no {}, such as {}", (path / "vocab.txt").string(), field, usual);
+    }
+  }
+  metadata.set(keys::kAddBos, true);
+  metadata.set(keys::kAddEos, true);
+  return tokens.warnings();
+}
+
+Warnings store_tokenizer_json(const std::filesystem::path& /*path*/, const Folder& files,
+                              int64_t rows, Metadata& metadata) {
+  const JsonValue model = files.tokenizer["model"];
+  if (is_wordpiece(model)) {
+    return store_wordpiece_json(files, rows, metadata);
+  }
   check_bpe_model(model);
   const bool is_sentencepiece = model["byte_fallback"].flag();
   if (is_sentencepiece) {
@@ -222,8 +363,7 @@ Warnings store_tokenizer_json(const Folder& files, int64_t rows, Metadata& metad
 Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder& files,
                                 int64_t rows, Metadata& metadata) {
   const JsonValue& config = files.tokenizer_config;
-  const JsonValue kind =
-      config["tokenizer_class"].is_null() ? files.config["model_type"] : config["tokenizer_class"];
+  const JsonValue kind = tokenizer_class(files);
   const std::string name = lowercase(kind.text());
   if (!name.starts_with("gpt2") && !name.starts_with("qwen")) {
     kind.reject("without a tokenizer.json, only GPT-2's and Qwen's tokenizers are supported");
@@ -234,8 +374,7 @@ Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder&
       vocab, config, files.added_tokens, files.special_tokens_map, rows);
   tokens.store(metadata);
   std::vector<std::string> merges;
-  for (std::string line : split(read_file(path / "merges.txt"), '\n')) {
-    std::erase(line, '\r');
+  for (std::string& line : read_lines(path / "merges.txt")) {
     if (!line.empty() && !(merges.empty() && line.starts_with("#version"))) {
       merges.push_back(std::move(line));
     }
@@ -250,11 +389,8 @@ Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder&
 
 Warnings store_tokenizer_model(const std::filesystem::path& path, const Folder& files, int64_t rows,
                                Metadata& metadata) {
-  SentencePieceFile file = read_sentencepiece(path);
-  if (std::ssize(file.pieces) > rows) {
-    refuse("{}: {} tokens are more than the model's vocabulary of {}", path.string(),
-           with_commas(std::ssize(file.pieces)), with_commas(rows));
-  }
+  SentencePieceFile file = read_sentencepiece(path / "tokenizer.model");
+  check_count(path / "tokenizer.model", std::ssize(file.pieces), rows);
   std::vector<float> scores;
   for (SentencePieceFile::Piece& piece : file.pieces) {
     scores.push_back(piece.score);
@@ -276,29 +412,54 @@ Warnings store_tokenizer_model(const std::filesystem::path& path, const Folder& 
   return tokens.warnings();
 }
 
+struct Layout {
+  std::vector<std::string> files;
+  Warnings (*store)(const std::filesystem::path& path, const Folder& files, int64_t rows,
+                    Metadata& metadata);
+};
+
+/// In order of preference.
+const std::vector<Layout>& all_layouts() {
+  static const std::vector<Layout> kLayouts = {
+      {{"tokenizer.json"}, store_tokenizer_json},
+      {{"tokenizer.model"}, store_tokenizer_model},
+      {{"vocab.json", "merges.txt"}, store_vocab_and_merges},
+      {{"vocab.txt"}, store_vocab_txt},
+  };
+  return kLayouts;
+}
+
+const Layout* find_layout(const std::filesystem::path& folder) {
+  for (const Layout& layout : all_layouts()) {
+    if (std::ranges::all_of(layout.files, [&](auto& name) { return is_there(folder / name); })) {
+      return &layout;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 bool has_huggingface_tokenizer(const std::filesystem::path& folder) {
-  return is_there(folder / "tokenizer.json") || is_there(folder / "tokenizer.model") ||
-         (is_there(folder / "vocab.json") && is_there(folder / "merges.txt"));
+  return find_layout(folder) != nullptr;
 }
 
 Warnings read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t vocabulary,
                                     Metadata& metadata) {
-  if (!has_huggingface_tokenizer(folder)) {
-    refuse("{}: there is no tokenizer.json or tokenizer.model, nor vocab.json with merges.txt",
-           folder.string());
+  const Layout* layout = find_layout(folder);
+  if (layout == nullptr) {
+    std::vector<std::string> names;
+    for (const Layout& known : all_layouts()) {
+      names.push_back(join(known.files, " with "));
+    }
+    refuse("{}: there is no {}", folder.string(), join(names, " or "));
   }
   if (vocabulary < 1 || vocabulary > kLargestVocabulary) {
     refuse("{}: expected a vocabulary of 1 to {} tokens, got {}", folder.string(),
            with_commas(kLargestVocabulary), with_commas(vocabulary));
   }
   const Folder files(folder);
-  const Warnings warnings =
-      is_there(folder / "tokenizer.json") ? store_tokenizer_json(files, vocabulary, metadata)
-      : is_there(folder / "tokenizer.model")
-          ? store_tokenizer_model(folder / "tokenizer.model", files, vocabulary, metadata)
-          : store_vocab_and_merges(folder, files, vocabulary, metadata);
+  const Warnings warnings = layout->store(folder, files, vocabulary, metadata);
   store_other_ends(files, vocabulary, metadata);
   store_chat_template(folder, files, metadata);
   return warnings;

@@ -6,6 +6,7 @@
 #include "engine/base/strings.h"
 #include "engine/formats/metadata.h"
 #include "engine/text/byte_alphabet.h"
+#include "engine/text/huggingface_pipeline.h"
 #include "engine/text/keys.h"
 #include "engine/text/literal_set.h"
 #include "engine/text/sentencepiece_bpe.h"
@@ -35,7 +36,7 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonValue& tokenizer, const J
   insert_all(tokenizer["model"]["vocab"]);
   if (tokenizer["model"]["byte_fallback"].flag()) {
     mark_bytes(tokenizer["model"]);
-  } else {
+  } else if (!is_wordpiece(tokenizer["model"])) {
     check_unknown_token(tokenizer["model"]["unk_token"]);
   }
 
@@ -68,10 +69,42 @@ HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_json(const JsonValue& voca
   tokens.insert_all(vocab);
   tokens.add_from_config(config);
   tokens.add_from_older_file(added_tokens);
-  std::vector<std::string> special = {"<|endoftext|>"};  // The default for every role.
+  tokens.mark_special(config, special_tokens, {"<|endoftext|>"});
+  return tokens;
+}
+
+HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_txt(const std::vector<std::string>& lines,
+                                                          const JsonValue& config,
+                                                          const JsonValue& added_tokens,
+                                                          const JsonValue& special_tokens,
+                                                          int64_t rows) {
+  HuggingFaceVocabulary tokens(rows);
+  // Of two equal lines the later counts.
+  for (auto token = static_cast<Token>(lines.size()) - 1; token >= 0; --token) {
+    if (tokens.tokens_.emplace(lines[token], token).second) {
+      tokens.spellings_[token] = lines[token];
+      tokens.types_[token] = TokenType::kNormal;
+    }
+  }
+  tokens.add_from_config(config);
+  tokens.add_from_older_file(added_tokens);
+  // transformers looks for those of added_tokens.json in the normalised text.
+  added_tokens.for_each_member([&](const std::string& spelling, const JsonValue& /*id*/) {
+    const std::optional<Token> token = tokens.find(spelling);
+    if (token && config["added_tokens_decoder"].is_null()) {
+      tokens.normalised_.insert(*token);
+    }
+  });
+  tokens.mark_special(config, special_tokens, {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"});
+  return tokens;
+}
+
+void HuggingFaceVocabulary::mark_special(const JsonValue& config, const JsonValue& special_tokens,
+                                         std::vector<std::string> by_default) {
+  std::vector<std::string> special = std::move(by_default);
   for (const JsonValue* file : {&config, &special_tokens}) {
-    for (const char* role :
-         {"bos_token", "eos_token", "unk_token", "pad_token", "additional_special_tokens"}) {
+    for (const char* role : {"bos_token", "eos_token", "unk_token", "pad_token", "cls_token",
+                             "sep_token", "mask_token", "additional_special_tokens"}) {
       for (const JsonValue& name : (*file)[role].one_or_more()) {
         if (!name.is_null()) {
           special.push_back(name.is_text() ? name.text() : name["content"].text());
@@ -80,11 +113,12 @@ HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_json(const JsonValue& voca
     }
   }
   for (const std::string& spelling : special) {
-    if (const std::optional<Token> token = tokens.find(spelling)) {
-      tokens.types_[*token] = TokenType::kControl;
+    if (const std::optional<Token> token = find(spelling);
+        token && types_[*token] != TokenType::kControl) {
+      types_[*token] = TokenType::kControl;
+      normalised_.erase(*token);
     }
   }
-  return tokens;
 }
 
 std::vector<std::string> HuggingFaceVocabulary::warnings() const {
@@ -127,7 +161,28 @@ std::optional<Token> HuggingFaceVocabulary::find(std::string_view spelling) cons
 }
 
 void HuggingFaceVocabulary::store(Metadata& metadata) const {
+  store({spellings_.begin(), spellings_.end()}, metadata);
+}
+
+void HuggingFaceVocabulary::store_as_wordpiece(Metadata& metadata) const {
   std::vector<std::string> spellings(spellings_.begin(), spellings_.end());
+  for (Token token = 0; token < std::ssize(spellings); ++token) {
+    std::string& spelling = spellings[token];
+    const bool is_never_a_word = only_added_.contains(token) && !normalised_.contains(token);
+    if (types_[token] == TokenType::kNormal && spelling.starts_with("##") && spelling.size() > 2) {
+      spelling.erase(0, 2);
+      if (spelling.starts_with(kSpaceMark) && spelling != kSpaceMark) {
+        refuse(R"(token {}: GGUF cannot tell "##{}" from the start of a word)", token,
+               printable(spelling));
+      }
+    } else if (types_[token] != TokenType::kControl && !is_never_a_word && !spelling.empty()) {
+      spelling.insert(0, kSpaceMark);
+    }
+  }
+  store(std::move(spellings), metadata);
+}
+
+void HuggingFaceVocabulary::store(std::vector<std::string> spellings, Metadata& metadata) const {
   std::vector<int32_t> types(types_.size());
   for (size_t token = 0; token < types_.size(); ++token) {
     types[token] = static_cast<int32_t>(types_[token]);
@@ -177,6 +232,7 @@ void HuggingFaceVocabulary::add(const JsonValue& added, Token token) {
   }
   if (!known) {
     insert(spelling, token, added);
+    only_added_.insert(token);
   }
   const bool is_special = added["special"].flag();
   types_[token] = is_special ? TokenType::kControl : TokenType::kUserDefined;

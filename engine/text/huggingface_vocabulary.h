@@ -28,6 +28,10 @@ class HuggingFaceVocabulary {
   static HuggingFaceVocabulary of_vocab_json(const JsonValue& vocab, const JsonValue& config,
                                              const JsonValue& added_tokens,
                                              const JsonValue& special_tokens, int64_t rows);
+  /// From the lines of vocab.txt, which are at most `rows`, with the same three.
+  static HuggingFaceVocabulary of_vocab_txt(const std::vector<std::string>& lines,
+                                            const JsonValue& config, const JsonValue& added_tokens,
+                                            const JsonValue& special_tokens, int64_t rows);
 
   /// Of the added tokens that lie past the embedding, and are left out.
   std::vector<std::string> warnings() const;
@@ -39,6 +43,8 @@ class HuggingFaceVocabulary {
 
   /// Sets the keys of the tokens and their types. Rows that have no token get an unused one.
   void store(Metadata& metadata) const;
+  /// The same, with "##" and the mark of a word's start as GGUF has them for WordPiece.
+  void store_as_wordpiece(Metadata& metadata) const;
 
  private:
   explicit HuggingFaceVocabulary(int64_t rows)
@@ -48,6 +54,10 @@ class HuggingFaceVocabulary {
   /// Whether it lies past the embedding, as a padding token that was added for training often does.
   bool leaves_out(int64_t id, const std::string& spelling);
   void add_from_older_file(const JsonValue& added_tokens);
+  /// Makes control tokens of those that the files name in a role, and of `by_default`.
+  void mark_special(const JsonValue& config, const JsonValue& special_tokens,
+                    std::vector<std::string> by_default);
+  void store(std::vector<std::string> spellings, Metadata& metadata) const;
   Token checked(int64_t id, const JsonValue& place) const;
   void insert(std::string_view spelling, Token token, const JsonValue& place);
   void add(const JsonValue& added, Token token);
@@ -59,6 +69,7 @@ class HuggingFaceVocabulary {
   std::vector<TokenType> types_;
   std::unordered_map<std::string_view, Token> tokens_;
   std::set<Token> normalised_;
+  std::set<Token> only_added_;  ///< Those that the model itself cannot give.
   std::set<std::string> left_out_;
 };
 

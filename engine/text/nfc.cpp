@@ -14,11 +14,6 @@ namespace {
 
 using CodePoints = std::vector<utf8proc_int32_t>;
 
-struct CodeRange {
-  utf8proc_int32_t first;
-  utf8proc_int32_t last;
-};
-
 // `tokenizers` normalises by Unicode 9. These ranges hold every later mark and composition, which
 // it leaves alone; so must we, whichever utf8proc is installed.
 constexpr std::array<CodeRange, 29> kNewerRanges = {
@@ -35,8 +30,7 @@ constexpr std::array<CodeRange, 29> kNewerRanges = {
 constexpr utf8proc_int32_t kHangulTrailingBase = 0x11A7;
 
 bool is_inert(utf8proc_int32_t code) {
-  const auto* range = std::ranges::lower_bound(kNewerRanges, code, {}, &CodeRange::last);
-  return code == kHangulTrailingBase || (range != kNewerRanges.end() && range->first <= code);
+  return code == kHangulTrailingBase || is_in(kNewerRanges, code);
 }
 
 int combining_class(utf8proc_int32_t code) {
@@ -62,20 +56,24 @@ void order_marks(CodePoints& codes) {
   }
 }
 
-/// Appends the composed form of `codes`, which are decomposed, and empties them.
-void flush_composed(CodePoints& codes, std::string& text) {
-  order_marks(codes);
-  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-  codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
+enum class Form : uint8_t { kComposed, kDecomposed };
+
+/// Appends `codes`, which are decomposed, in that form, and empties them.
+void flush(CodePoints& codes, Form form, std::string& text) {
+  if (codes.size() > 1) {
+    order_marks(codes);
+  }
+  if (codes.size() > 1 && form == Form::kComposed) {
+    const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
+  }
   for (const utf8proc_int32_t code : codes) {
     append_character(text, code);
   }
   codes.clear();
 }
 
-}  // namespace
-
-std::string to_nfc(std::string_view text) {
+std::string normalised(std::string_view text, Form form) {
   std::string result;
   result.reserve(text.size());
   CodePoints pending;
@@ -83,18 +81,29 @@ std::string to_nfc(std::string_view text) {
     const Character character = first_character(text);
     const auto code = static_cast<utf8proc_int32_t>(character.code);
     // No ASCII character joins what precedes it, so cutting there keeps `pending` short.
-    if (code < 0x80 || is_inert(code)) {
-      flush_composed(pending, result);
-    }
-    if (is_inert(code)) {
+    if (code < 0x80) {
+      flush(pending, form, result);
+      pending.push_back(code);
+    } else if (is_inert(code)) {
+      flush(pending, form, result);
       append_character(result, code);
     } else {
       append_decomposed(code, pending);
     }
     text.remove_prefix(character.bytes);
   }
-  flush_composed(pending, result);
+  flush(pending, form, result);
   return result;
+}
+
+}  // namespace
+
+std::string to_nfc(std::string_view text) {
+  return normalised(text, Form::kComposed);
+}
+
+std::string to_nfd(std::string_view text) {
+  return normalised(text, Form::kDecomposed);
 }
 
 }  // namespace lockstep

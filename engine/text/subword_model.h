@@ -15,6 +15,10 @@ struct SpecialDefaults {
   std::optional<Token> bos;
   std::optional<Token> eos;
   bool adds_bos = false;
+  /// BOS is added even to a text that begins with it.
+  bool repeats_bos = false;
+  /// Added after each text, in place of EOS.
+  std::optional<Token> separator;
 };
 
 /// Deals with ordinary text. Added tokens, BOS and EOS are the Tokenizer's business.
@@ -31,6 +35,9 @@ class SubwordModel {
 
   /// The bytes of a token that is neither added nor unused.
   virtual std::string decode(Token token) const = 0;
+
+  /// How an added token that is stored as `spelling` stands in a text.
+  virtual std::string_view added_text(std::string_view spelling) const { return spelling; }
 
   virtual SpecialDefaults defaults() const = 0;
 };

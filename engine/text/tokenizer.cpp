@@ -12,6 +12,7 @@
 #include "engine/text/sentencepiece_bpe.h"
 #include "engine/text/utf8.h"
 #include "engine/text/vocabulary.h"
+#include "engine/text/wordpiece.h"
 
 namespace lockstep {
 namespace {
@@ -23,8 +24,9 @@ struct ModelInfo {
   std::unique_ptr<SubwordModel> (*make)(const Metadata& metadata, const Vocabulary& vocabulary);
 };
 
-constexpr std::array<ModelInfo, 2> kModels = {
-    {{kByteLevelBpe, make_byte_level_bpe}, {kSentencePieceBpe, make_sentencepiece_bpe}}};
+constexpr std::array<ModelInfo, 3> kModels = {{{kByteLevelBpe, make_byte_level_bpe},
+                                               {kSentencePieceBpe, make_sentencepiece_bpe},
+                                               {kWordPiece, make_wordpiece}}};
 
 const ModelInfo& find_model(const Metadata& metadata) {
   const std::optional<std::string> name = metadata.text(keys::kModel);
@@ -79,16 +81,19 @@ struct Tokenizer::State {
         model(info.make(metadata, vocabulary)),
         all_added(metadata, vocabulary, *model, /*with_control=*/true),
         user_defined(metadata, vocabulary, *model, /*with_control=*/false),
-        bos(read_token(metadata, keys::kBos, vocabulary.size(), model->defaults().bos)),
-        eos(read_token(metadata, keys::kEos, vocabulary.size(), model->defaults().eos)),
-        prefix(token_to_add(metadata, keys::kAddBos, model->defaults().adds_bos, bos)),
-        suffix(token_to_add(metadata, keys::kAddEos, false, eos)),
+        defaults(model->defaults()),
+        bos(read_token(metadata, keys::kBos, vocabulary.size(), defaults.bos)),
+        eos(read_token(metadata, keys::kEos, vocabulary.size(), defaults.eos)),
+        prefix(token_to_add(metadata, keys::kAddBos, defaults.adds_bos, bos)),
+        suffix(defaults.separator ? defaults.separator
+                                  : token_to_add(metadata, keys::kAddEos, false, eos)),
         other_ends(read_other_ends(metadata, vocabulary)) {}
 
   Vocabulary vocabulary;
   std::unique_ptr<SubwordModel> model;
   AddedTokens all_added;
   AddedTokens user_defined;
+  SpecialDefaults defaults;
   std::optional<Token> bos;
   std::optional<Token> eos;
   std::optional<Token> prefix;
@@ -113,7 +118,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
       (options.parse_special ? state.all_added : state.user_defined).encode(text);
 
   // A chat template writes BOS itself, and no model was trained on two.
-  if (options.add_special && state.prefix && (tokens.empty() || tokens[0] != *state.prefix)) {
+  const bool has_bos = !state.defaults.repeats_bos && !tokens.empty() && tokens[0] == state.prefix;
+  if (options.add_special && state.prefix && !has_bos) {
     tokens.insert(tokens.begin(), *state.prefix);
   }
   if (options.add_special && state.suffix) {
@@ -129,7 +135,11 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
     if (token < 0 || token >= vocabulary.size() || vocabulary.type(token) == TokenType::kUnused) {
       continue;
     }
-    text += vocabulary.is_added(token) ? vocabulary.spelling(token) : state_->model->decode(token);
+    if (vocabulary.is_added(token)) {
+      text += state_->model->added_text(vocabulary.spelling(token));
+    } else {
+      text += state_->model->decode(token);
+    }
   }
   return text;
 }

@@ -242,7 +242,7 @@ TEST(Tokenizer, GivesTheOffsetOfWhatIsNotUtf8) {
 
 TEST(Tokenizer, RefusesWhatItWouldHaveToGuess) {
   const std::vector<std::tuple<std::string, MetadataValue, std::string>> cases = {
-      {keys::kModel, std::string("bert"), R"("bert" (known: gpt2)"},
+      {keys::kModel, std::string("t5"), R"("t5" (known: gpt2)"},
       {keys::kPre, std::string("default"), R"("default" (known: gpt-2, smollm)"},
       {keys::kTokens, Strings{}, "missing or empty"},
       {keys::kTokenTypes, std::vector<int32_t>{1}, "1 types for 256 tokens"},

@@ -11,33 +11,25 @@ constexpr std::array<uint32_t, 5> kSmallestOfLength = {0, 0, 0x80, 0x800, 0x1000
 
 }  // namespace
 
-Character first_character(std::string_view text) {
+Character first_multibyte_character(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length == 0) {
-    return {lead, 1};
-  }
-  if (length == 1 || length > 4 || length > text.size()) {
+  if (length < 2 || length > 4 || length > text.size()) {
     return {};
   }
   uint32_t code = lead & (0x7FU >> length);
   for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if ((byte & 0xC0U) != 0x80U) {
+    if (!is_continuation_byte(text[i])) {
       return {};
     }
-    code = (code << 6U) | (byte & 0x3FU);
+    code = (code << 6U) | (static_cast<uint8_t>(text[i]) & 0x3FU);
   }
   const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
   const bool is_valid = code >= kSmallestOfLength[length] && code <= 0x10FFFF && !is_surrogate;
   return is_valid ? Character{code, length} : Character{};
 }
 
-void append_character(std::string& text, uint32_t code) {
-  if (code < kSmallestOfLength[2]) {
-    text += static_cast<char>(code);
-    return;
-  }
+void append_multibyte_character(std::string& text, uint32_t code) {
   const uint32_t length = code < kSmallestOfLength[3] ? 2 : code < kSmallestOfLength[4] ? 3 : 4;
   text += static_cast<char>((0xFF00U >> length) | (code >> (6 * (length - 1))));
   for (uint32_t left = length - 1; left > 0; --left) {

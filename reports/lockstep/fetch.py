@@ -20,7 +20,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-OLDER_TOKENIZER = ("vocab.json", "merges.txt")
+OLDER_TOKENIZER = ("vocab.json", "merges.txt", "vocab.txt", "tiktoken.model")
 # A model opens without these, but may then get other tokens.
 SETTINGS = ("tokenizer_config.json", "generation_config.json")
 # Those of sentence-transformers. An encoder opens without them, but may then pool in another way.

@@ -12,7 +12,7 @@ import sentencepiece
 import vocabularies
 from gguf_files import llama_tensors, write_llama
 from program import complaint, lockstep, lockstep_json, token_list
-from texts import MIXTURE, TEXTS
+from texts import MIXTURE, TEXTS, assigned_characters
 from vocabularies import BOS, PATTERNS, SPACE_RULES, write_folder
 
 WORDS = [*vocabularies.CONTROLS[1:], "<think>", "<late>", " ", " ", "\n", "the", "e", "\u0338"]
@@ -112,10 +112,7 @@ def test_a_folder_with_tokenizer_model_has_its_added_tokens_and_framing():
 
 @pytest.mark.parametrize("family", ["qwen2", "tekken"])
 def test_all_of_unicode_is_composed_and_cut_alike(family):
-    """Planes 4 to 13 are empty, and the rest of those left out are ideographs or private."""
-    planes = [*range(0x3500), *range(0xA000, 0xAD00), *range(0xD700, 0xD800)]
-    planes += [*range(0xF900, 0x17000), *range(0x18C00, 0x20000), *range(0x2F800, 0x2FA20)]
-    characters = [chr(code) for code in planes]
+    characters = assigned_characters()
     if family == "qwen2":
         apart = (unicodedata.normalize("NFD", one) for one in characters)
         text = "".join(f"a\u0345{one}\u0334{one}" for one in characters) + "".join(apart)

@@ -75,6 +75,16 @@ def llama_prefix():
     return Path(done.stdout.strip())
 
 
+@pytest.fixture(scope="session")
+def llama_vocabularies():
+    """The folder of llama.cpp's source that has real vocabularies, and its tests of them."""
+    command = [ROOT / "scripts" / "llama-source", "unpack"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        pytest.skip(done.stderr)
+    return Path(done.stdout.strip(), "models")
+
+
 @pytest.fixture
 def install(cblas):
     """Puts a library of some behaviour at VENDOR, as an upgrade would."""
