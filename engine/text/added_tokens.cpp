@@ -27,19 +27,23 @@ void cut_at(const LiteralSet& literals, std::string_view text, std::vector<Token
   }
 }
 
+std::set<Token> listed_tokens(const Metadata& metadata, std::string_view key) {
+  const std::vector<int32_t>* listed = metadata.integers(key);
+  return listed != nullptr ? std::set<Token>(listed->begin(), listed->end()) : std::set<Token>();
+}
+
 }  // namespace
 
 AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary,
                          const SubwordModel& model, bool with_control)
     : model_(model) {
-  std::set<Token> late;
-  if (const std::vector<int32_t>* listed = metadata.integers(tokenizer_keys::kNormalisedTokens)) {
-    late.insert(listed->begin(), listed->end());
-  }
+  const std::set<Token> late = listed_tokens(metadata, tokenizer_keys::kNormalisedTokens);
+  const std::set<Token> literal = listed_tokens(metadata, tokenizer_keys::kLiteralTokens);
   std::vector<Literal> raw;
   std::vector<Literal> normalised;
   for (Token token = 0; token < vocabulary.size(); ++token) {
-    const bool is_user_defined = vocabulary.type(token) == TokenType::kUserDefined;
+    const bool is_user_defined =
+        vocabulary.type(token) == TokenType::kUserDefined || literal.contains(token);
     if (!is_user_defined && !(with_control && vocabulary.is_added(token))) {
       continue;
     }

@@ -11,6 +11,7 @@
 #include "engine/text/nfc.h"
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/vocabulary.h"
+#include "engine/text/word_cache.h"
 
 namespace lockstep {
 namespace {
@@ -24,7 +25,9 @@ PreTokenizerInfo read_pre_tokenizer(const Metadata& metadata) {
     refuse("{} is missing, as in old files: convert the model again (known: {})", keys::kPre,
            join(pre_tokenizer_names()));
   }
-  return with_context(keys::kPre, [&] { return find_pre_tokenizer(*name); });
+  PreTokenizerInfo info = with_context(keys::kPre, [&] { return find_pre_tokenizer(*name); });
+  info.ignore_merges = metadata.flag(keys::kIgnoreMerges).value_or(info.ignore_merges);
+  return info;
 }
 
 MergeTable read_merges(const Metadata& metadata, const Vocabulary& vocabulary) {
@@ -53,7 +56,10 @@ class ByteLevelBpe final : public SubwordModel {
 
   void encode(std::string_view text, bool /*is_first*/, std::vector<Token>& tokens) const override {
     WordMerger merger(merges_);
-    pre_tokenizer_.split(text, [&](std::string_view word) { encode_word(word, merger, tokens); });
+    WordCache cache(text, tokens);
+    pre_tokenizer_.split(text, [&](std::string_view word) {
+      cache.append(word, [&] { encode_word(word, merger, tokens); });
+    });
   }
 
   std::string decode(Token token) const override {

@@ -153,7 +153,8 @@ void check_bpe_model(const JsonValue& model) {
   }
 }
 
-const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer) {
+const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer,
+                                           std::string_view model_type) {
   bool nfc = false;
   for (const JsonValue& step : steps_of(tokenizer["normalizer"], "normalizers")) {
     if (step["type"].text() != "NFC") {
@@ -168,14 +169,23 @@ const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer) {
     }
   }
   const bool ignore_merges = tokenizer["model"]["ignore_merges"].flag();
+  const auto fit = [&](const PreTokenizerInfo& info) {
+    return std::pair(info.ignore_merges == ignore_merges,
+                     !info.model_type.empty() && model_type.starts_with(info.model_type));
+  };
+  const PreTokenizerInfo* best = nullptr;
   for (const PreTokenizerInfo& info : all_pre_tokenizers()) {
-    if (info.patterns == patterns && info.nfc == nfc && info.ignore_merges == ignore_merges) {
-      return info;
+    if (info.patterns == patterns && info.nfc == nfc &&
+        (best == nullptr || fit(info) > fit(*best))) {
+      best = &info;
     }
   }
-  tokenizer["pre_tokenizer"].reject(fmt::format(
-      "these steps, {} NFC and with model.ignore_merges {}, are none that we know (known: {})",
-      nfc ? "after" : "without", ignore_merges, join(pre_tokenizer_names())));
+  if (best == nullptr) {
+    tokenizer["pre_tokenizer"].reject(
+        fmt::format("these steps, {} NFC, are none that we know (known: {})",
+                    nfc ? "after" : "without", join(pre_tokenizer_names())));
+  }
+  return *best;
 }
 
 Framing read_framing(const JsonValue& post_processor) {

@@ -23,9 +23,10 @@ BertNormalizer recognise_bert_pipeline(const JsonValue& tokenizer);
 /// Refuses by name a model other than BPE, and any option of it that we would not reproduce.
 void check_bpe_model(const JsonValue& model);
 
-/// The row of our table that treats text as `tokenizer`, the whole of a byte-level document, does.
+/// The row of our table that cuts text as `tokenizer`, the whole of a byte-level document, does.
+/// Of several, the one that also agrees in `ignore_merges`, and then the one for `model_type`.
 /// A normaliser, pre-tokenizer or decoder that we would not reproduce is refused by name.
-const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer);
+const PreTokenizerInfo& recognise_pipeline(const JsonValue& tokenizer, std::string_view model_type);
 
 /// The ids of the tokens that a post-processor puts around a text.
 struct Framing {

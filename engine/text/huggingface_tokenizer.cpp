@@ -13,6 +13,7 @@
 #include "engine/text/huggingface_vocabulary.h"
 #include "engine/text/keys.h"
 #include "engine/text/sentencepiece_bpe.h"
+#include "engine/text/tiktoken_file.h"
 #include "engine/text/wordpiece.h"
 
 namespace lockstep {
@@ -73,6 +74,13 @@ constexpr std::array<BertRole, 6> kBertRoles = {{
     {keys::kPadding, "pad_token", "[PAD]"},
     {keys::kMask, "mask_token", "[MASK]"},
 }};
+
+/// llama.cpp's converter makes these user-defined, so that its parser of chats sees them.
+constexpr auto kGemma4VisibleTokens =
+    std::to_array<std::string_view>({"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                                     "<|tool_response>", "<tool_response|>", R"(<|"|>)"});
+
+constexpr int64_t kKimiControlTokens = 256;
 
 /// "a b", whether the file has that or ["a", "b"].
 std::string read_merge(const JsonValue& merge, const HuggingFaceVocabulary& vocabulary) {
@@ -327,6 +335,32 @@ Warnings store_vocab_txt(const std::filesystem::path& path, const Folder& files,
   return tokens.warnings();
 }
 
+std::string model_type(const Folder& files) {
+  const JsonValue type = files.config["model_type"];
+  return type.is_text() ? type.text() : "";
+}
+
+void store_pre_tokenizer(const Folder& files, Metadata& metadata) {
+  const PreTokenizerInfo& info = recognise_pipeline(files.tokenizer, model_type(files));
+  metadata.set(keys::kPre, std::string(info.name));
+  if (files.tokenizer["model"]["ignore_merges"].flag() != info.ignore_merges) {
+    metadata.set(keys::kIgnoreMerges, !info.ignore_merges);
+  }
+  files.tokenizer_config["add_prefix_space"].require_unset();
+}
+
+/// Sets the keys that say how text is cut, and gives the value of `tokenizer.ggml.model`.
+std::string_view store_bpe_steps(const Folder& files, Metadata& metadata) {
+  if (!files.tokenizer["model"]["byte_fallback"].flag()) {
+    store_pre_tokenizer(files, metadata);
+    return kByteLevelBpe;
+  }
+  store_space_rules(files.tokenizer, metadata);
+  const bool is_gemma4 =
+      model_type(files).starts_with("gemma4") && metadata.flag(keys::kAddSpacePrefix) == false;
+  return is_gemma4 ? kGemma4Bpe : kSentencePieceBpe;
+}
+
 Warnings store_tokenizer_json(const std::filesystem::path& /*path*/, const Folder& files,
                               int64_t rows, Metadata& metadata) {
   const JsonValue model = files.tokenizer["model"];
@@ -334,29 +368,70 @@ Warnings store_tokenizer_json(const std::filesystem::path& /*path*/, const Folde
     return store_wordpiece_json(files, rows, metadata);
   }
   check_bpe_model(model);
-  const bool is_sentencepiece = model["byte_fallback"].flag();
-  if (is_sentencepiece) {
-    metadata.set(keys::kModel, std::string(kSentencePieceBpe));
-    store_space_rules(files.tokenizer, metadata);
-  } else {
-    metadata.set(keys::kModel, std::string(kByteLevelBpe));
-    metadata.set(keys::kPre, std::string(recognise_pipeline(files.tokenizer).name));
-    files.tokenizer_config["add_prefix_space"].require_unset();
-  }
+  const std::string_view kind = store_bpe_steps(files, metadata);
+  metadata.set(keys::kModel, std::string(kind));
 
-  const HuggingFaceVocabulary tokens(files.tokenizer, files.tokenizer_config, rows);
+  HuggingFaceVocabulary tokens(files.tokenizer, files.tokenizer_config, rows);
+  if (kind == kGemma4Bpe) {
+    for (const std::string_view spelling : kGemma4VisibleTokens) {
+      tokens.make_visible(spelling);
+    }
+  }
   tokens.store(metadata);
   std::vector<std::string> merges;
   model["merges"].for_each_element(
       [&](const JsonValue& merge) { merges.push_back(read_merge(merge, tokens)); });
-  if (is_sentencepiece) {
+  if (kind == kSentencePieceBpe) {
     metadata.set(keys::kScores, scores_of(merges, tokens, rows));
   }
   metadata.set(keys::kMerges, std::move(merges));
   store_roles(files, tokens, rows, metadata);
   Warnings warnings = tokens.warnings();
   store_framing(files, tokens, metadata, warnings);
+  if (kind == kGemma4Bpe && metadata.flag(keys::kAddBos) == false &&
+      metadata.contains(keys::kBos)) {
+    metadata.set(keys::kAddBos, true);
+    warnings.emplace_back(
+        "tokenizer.json adds no BOS token, but Gemma 4 needs one; it is added, as in llama.cpp");
+  }
   return warnings;
+}
+
+/// Kimi's ids from `first` on, which tokenizer_config.json names or else are reserved.
+std::vector<std::string> kimi_control_tokens(const JsonValue& config, int64_t first, int64_t rows) {
+  std::vector<std::string> spellings;
+  for (int64_t id = first; id < std::min(rows, first + kKimiControlTokens); ++id) {
+    const JsonValue named = config["added_tokens_decoder"][std::to_string(id)];
+    spellings.push_back(named.is_null() ? fmt::format("<|reserved_token_{}|>", id)
+                                        : named["content"].text());
+  }
+  return spellings;
+}
+
+/// The file does not say how text is cut. That stands in Python code, which we know by its name.
+Warnings store_tiktoken(const std::filesystem::path& path, const Folder& files, int64_t rows,
+                        Metadata& metadata) {
+  const std::string code = files.tokenizer_config["auto_map"].dump();
+  if (code.find("tokenization_kimi.") == std::string::npos &&
+      code.find("tokenization_moonshot.") == std::string::npos &&
+      !model_type(files).starts_with("kimi")) {
+    refuse(
+        "{}: only Kimi's is supported, and neither the auto_map of tokenizer_config.json nor the "
+        "model_type is Kimi's",
+        (path / "tiktoken.model").string());
+  }
+  TiktokenFile file = read_tiktoken(path / "tiktoken.model");
+  check_count(path / "tiktoken.model", std::ssize(file.tokens), rows);
+  const std::vector<std::string> control =
+      kimi_control_tokens(files.tokenizer_config, std::ssize(file.tokens), rows);
+  const HuggingFaceVocabulary tokens =
+      HuggingFaceVocabulary::of_tiktoken(file.tokens, control, files.tokenizer_config, rows);
+  tokens.store(metadata);
+  metadata.set(keys::kModel, std::string(kByteLevelBpe));
+  metadata.set(keys::kPre, std::string(kKimiPreTokenizer));
+  metadata.set(keys::kMerges, std::move(file.merges));
+  store_roles(files, tokens, rows, metadata);
+  return {};
 }
 
 /// These two files say nothing of how text is cut, so that follows from the tokenizer's class.
@@ -424,6 +499,7 @@ const std::vector<Layout>& all_layouts() {
       {{"tokenizer.json"}, store_tokenizer_json},
       {{"tokenizer.model"}, store_tokenizer_model},
       {{"vocab.json", "merges.txt"}, store_vocab_and_merges},
+      {{"tiktoken.model"}, store_tiktoken},
       {{"vocab.txt"}, store_vocab_txt},
   };
   return kLayouts;

@@ -52,7 +52,7 @@ std::string framing(std::string_view layout) {
 
 class HuggingFaceTokenizer : public testing::Test {
  protected:
-  Metadata read(const Parts& parts = {}) const {
+  Metadata read(const Parts& parts = {}, int64_t rows = 7) const {
     write_file(folder / "tokenizer.json",
                fmt::format(R"({{"normalizer": {}, "pre_tokenizer": {}, "post_processor": {},
                                 "decoder": {}, "added_tokens": [{}],
@@ -60,7 +60,7 @@ class HuggingFaceTokenizer : public testing::Test {
                            parts.normalizer, parts.pre_tokenizer, parts.post_processor,
                            parts.decoder, parts.added, parts.options, parts.vocab, parts.merges));
     Metadata metadata;
-    read_huggingface_tokenizer(folder.path(), 7, metadata);
+    read_huggingface_tokenizer(folder.path(), rows, metadata);
     return metadata;
   }
 
@@ -90,6 +90,62 @@ TEST_F(HuggingFaceTokenizer, RecognisesPreTokenizersByTheirSteps) {
                        R"( ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+)");
   EXPECT_EQ(read({.pre_tokenizer = llama, .options = R"("ignore_merges": true)"}).text(keys::kPre),
             "llama-bpe");
+  write_file(folder / "config.json", R"({"model_type": "glm4_moe_lite"})");
+  EXPECT_EQ(read({.pre_tokenizer = llama, .options = R"("ignore_merges": true)"}).text(keys::kPre),
+            "glm4");
+  EXPECT_EQ(read({.pre_tokenizer = llama}).text(keys::kPre), "smaug-bpe");
+}
+
+TEST_F(HuggingFaceTokenizer, GivesGemma4TheKeysOfLlamaCppsConverter) {
+  std::string vocab = R"({"a": 0, "▁": 1, "▁a": 2, "<bos>": 3, "<|channel>": 4, "▁▁": 5)";
+  for (int byte = 0; byte < 256; ++byte) {
+    vocab += fmt::format(R"(, "<0x{:02X}>": {})", byte, 6 + byte);
+  }
+  const Parts parts = {
+      .normalizer = R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})",
+      .pre_tokenizer = "null",
+      .decoder = "null",
+      .options = R"("byte_fallback": true)",
+      .vocab = vocab + "}",
+      .merges = R"(["▁ a"])",
+      .added = R"({"id": 3, "content": "<bos>", "special": true},
+                  {"id": 4, "content": "<|channel>", "special": true},
+                  {"id": 5, "content": "▁▁", "normalized": false})"};
+  write_file(folder / "config.json", R"({"model_type": "gemma4_text", "bos_token_id": 3})");
+  Metadata metadata = read(parts, 262);
+  EXPECT_EQ(metadata.text(keys::kModel), "gemma4");
+  EXPECT_EQ(metadata.flag(keys::kAddBos), true);
+  EXPECT_EQ(metadata.integers(keys::kTokenTypes)->at(4), 4);
+  const std::vector<Token> tokens = {3, 0, 2, 6 + 'b', 4, 5};
+  EXPECT_EQ(Tokenizer(metadata).encode("a ab<|channel>▁▁"), tokens);
+  EXPECT_EQ(Tokenizer(metadata).decode(tokens), "<bos>a ab<|channel>  ");
+
+  metadata.set(keys::kAddBos, false);
+  EXPECT_TRUE(Tokenizer(metadata).adds_bos());
+  metadata.erase(keys::kMerges);
+  EXPECT_THAT(refusal([&] { Tokenizer{metadata}; }), HasSubstr("merges is missing"));
+
+  write_file(folder / "config.json", R"({"model_type": "gemma3_text"})");
+  EXPECT_EQ(read(parts, 262).text(keys::kModel), "llama");
+}
+
+TEST_F(HuggingFaceTokenizer, DecodesWordPieceWithASpaceBeforeEachWord) {
+  const Tokenizer tokenizer(
+      read({.pre_tokenizer = R"({"type": "BertPreTokenizer"})",
+            .decoder = "null",
+            .options = R"("unk_token": "<s>", "continuing_subword_prefix": "##",
+                     "max_input_chars_per_word": 100)",
+            .vocab = R"({"a": 0, "##b": 1, "!": 2, "<s>": 3})",
+            .merges = "null"}));
+  const std::vector<Token> tokens = {0, 1, 2, 3, 4};
+  EXPECT_EQ(tokenizer.encode("ab!ba<u>"), tokens);
+  EXPECT_EQ(tokenizer.decode(tokens), " ab !<s><u>");
+}
+
+TEST_F(HuggingFaceTokenizer, TakesAWordWholeOnlyIfTheFileSaysSo) {
+  EXPECT_EQ(Tokenizer(read({.merges = "[]"})).encode("ab"), (std::vector<Token>{0, 1}));
+  EXPECT_EQ(Tokenizer(read({.options = R"("ignore_merges": true)", .merges = "[]"})).encode("ab"),
+            std::vector<Token>{2});
 }
 
 TEST_F(HuggingFaceTokenizer, FindsRawTokensBeforeNormalisedOnes) {
@@ -160,7 +216,6 @@ TEST_F(HuggingFaceTokenizer, RefusesByNameWhatItWouldNotReproduce) {
       {{.options = R"("type": "Unigram")"}, "this is Unigram"},
       {{.pre_tokenizer = "null", .options = fallback}, "no Replace or Metaspace step"},
       {{.options = R"("dropout": 0.1)"}, "model.dropout"},
-      {{.options = R"("ignore_merges": true)"}, "model.ignore_merges true"},
       {{.options = R"("unk_token": "a")"}, "model.unk_token"},
       {{.added = R"({"id": 4, "content": "x", "lstrip": true})"}, "added_tokens[0].lstrip"},
   };

@@ -46,6 +46,9 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const JsonValue& tokenizer, const J
     }
   });
   add_from_config(config);
+  if (tokenizer["model"]["byte_fallback"].flag()) {
+    keep_marked_spaces_normal();
+  }
 }
 
 HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, const JsonValue& config,
@@ -54,7 +57,7 @@ HuggingFaceVocabulary::HuggingFaceVocabulary(const SentencePieceFile& file, cons
   for (Token token = 0; token < std::ssize(file.pieces); ++token) {
     spellings_[token] = file.pieces[token].spelling;
     types_[token] = file.pieces[token].type;
-    tokens_.emplace(spellings_[token], token);
+    tokens_.insert(spellings_[token], token);
   }
   add_from_config(config);
   add_from_older_file(added_tokens);
@@ -81,7 +84,7 @@ HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_txt(const std::vector<std:
   HuggingFaceVocabulary tokens(rows);
   // Of two equal lines the later counts.
   for (auto token = static_cast<Token>(lines.size()) - 1; token >= 0; --token) {
-    if (tokens.tokens_.emplace(lines[token], token).second) {
+    if (tokens.tokens_.insert(lines[token], token) == token) {
       tokens.spellings_[token] = lines[token];
       tokens.types_[token] = TokenType::kNormal;
     }
@@ -96,6 +99,21 @@ HuggingFaceVocabulary HuggingFaceVocabulary::of_vocab_txt(const std::vector<std:
     }
   });
   tokens.mark_special(config, special_tokens, {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"});
+  return tokens;
+}
+
+HuggingFaceVocabulary HuggingFaceVocabulary::of_tiktoken(const std::vector<std::string>& ranked,
+                                                         const std::vector<std::string>& control,
+                                                         const JsonValue& config, int64_t rows) {
+  HuggingFaceVocabulary tokens(rows);
+  Token token = 0;
+  for (const std::string& spelling : ranked) {
+    tokens.insert(spelling, token++, config);
+  }
+  for (const std::string& spelling : control) {
+    tokens.insert(spelling, token, config);
+    tokens.types_[token++] = TokenType::kControl;
+  }
   return tokens;
 }
 
@@ -132,7 +150,7 @@ std::vector<std::string> HuggingFaceVocabulary::warnings() const {
 void HuggingFaceVocabulary::insert_all(const JsonValue& vocab) {
   vocab.for_each_member(
       [&](const std::string& spelling, const JsonValue& id) { insert(spelling, checked(id), id); });
-  if (tokens_.empty()) {
+  if (tokens_.size() == 0) {
     vocab.reject("there are no tokens");
   }
 }
@@ -156,8 +174,15 @@ void HuggingFaceVocabulary::add_from_older_file(const JsonValue& added_tokens) {
 }
 
 std::optional<Token> HuggingFaceVocabulary::find(std::string_view spelling) const {
-  const auto entry = tokens_.find(spelling);
-  return entry != tokens_.end() ? std::optional(entry->second) : std::nullopt;
+  const Token* token = tokens_.find(spelling);
+  return token != nullptr ? std::optional(*token) : std::nullopt;
+}
+
+void HuggingFaceVocabulary::make_visible(std::string_view spelling) {
+  if (const std::optional<Token> token = find(spelling);
+      token && types_[*token] == TokenType::kControl) {
+    types_[*token] = TokenType::kUserDefined;
+  }
 }
 
 void HuggingFaceVocabulary::store(Metadata& metadata) const {
@@ -192,6 +217,9 @@ void HuggingFaceVocabulary::store(std::vector<std::string> spellings, Metadata& 
   }
   metadata.set(tokenizer_keys::kTokens, std::move(spellings));
   metadata.set(tokenizer_keys::kTokenTypes, std::move(types));
+  if (!literal_.empty()) {
+    metadata.set(tokenizer_keys::kLiteralTokens, literal_);
+  }
   if (!normalised_.empty()) {
     metadata.set(tokenizer_keys::kNormalisedTokens,
                  std::vector<int32_t>(normalised_.begin(), normalised_.end()));
@@ -212,7 +240,7 @@ void HuggingFaceVocabulary::insert(std::string_view spelling, Token token, const
   }
   spellings_[token] = spelling;
   types_[token] = TokenType::kNormal;
-  tokens_.emplace(spelling, token);
+  tokens_.insert(spelling, token);
 }
 
 void HuggingFaceVocabulary::add(const JsonValue& added, Token token) {
@@ -252,6 +280,18 @@ void HuggingFaceVocabulary::add_from_config(const JsonValue& config) {
         types_[token] == TokenType::kControl || types_[token] == TokenType::kUserDefined;
     if (!is_added || spellings_[token] != added["content"].text()) {
       add(added, token);
+    }
+  }
+}
+
+// Gemma 3 lists its runs of spaces as added tokens, though it is the merges that make them. As
+// user-defined tokens they would be decoded with the marks for the spaces.
+void HuggingFaceVocabulary::keep_marked_spaces_normal() {
+  for (Token token = 0; token < std::ssize(types_); ++token) {
+    if (types_[token] == TokenType::kUserDefined && !only_added_.contains(token) &&
+        spellings_[token].find(kSpaceMark) != std::string_view::npos) {
+      types_[token] = TokenType::kNormal;
+      literal_.push_back(token);
     }
   }
 }

@@ -6,10 +6,10 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/formats/json.h"
+#include "engine/text/flat_map.h"
 #include "engine/text/sentencepiece_file.h"
 #include "engine/text/vocabulary.h"
 
@@ -32,6 +32,10 @@ class HuggingFaceVocabulary {
   static HuggingFaceVocabulary of_vocab_txt(const std::vector<std::string>& lines,
                                             const JsonValue& config, const JsonValue& added_tokens,
                                             const JsonValue& special_tokens, int64_t rows);
+  /// From the tokens of tiktoken.model and then its control tokens, at most `rows` in all.
+  static HuggingFaceVocabulary of_tiktoken(const std::vector<std::string>& ranked,
+                                           const std::vector<std::string>& control,
+                                           const JsonValue& config, int64_t rows);
 
   /// Of the added tokens that lie past the embedding, and are left out.
   std::vector<std::string> warnings() const;
@@ -41,6 +45,9 @@ class HuggingFaceVocabulary {
   /// The token that `id` holds, which must be within the embedding.
   Token checked(const JsonValue& id) const { return checked(id.integer(), id); }
 
+  /// Makes a control token, if there is one of that spelling, user-defined.
+  void make_visible(std::string_view spelling);
+
   /// Sets the keys of the tokens and their types. Rows that have no token get an unused one.
   void store(Metadata& metadata) const;
   /// The same, with "##" and the mark of a word's start as GGUF has them for WordPiece.
@@ -48,7 +55,7 @@ class HuggingFaceVocabulary {
 
  private:
   explicit HuggingFaceVocabulary(int64_t rows)
-      : spellings_(rows), types_(rows, TokenType::kUnused) {}
+      : spellings_(rows), types_(rows, TokenType::kUnused), tokens_(rows) {}
 
   void insert_all(const JsonValue& vocab);
   /// Whether it lies past the embedding, as a padding token that was added for training often does.
@@ -62,13 +69,15 @@ class HuggingFaceVocabulary {
   void insert(std::string_view spelling, Token token, const JsonValue& place);
   void add(const JsonValue& added, Token token);
   void add_from_config(const JsonValue& config);
+  void keep_marked_spaces_normal();
   void mark_bytes(const JsonValue& model);
   void check_unknown_token(const JsonValue& unknown) const;
 
   std::vector<std::string_view> spellings_;
   std::vector<TokenType> types_;
-  std::unordered_map<std::string_view, Token> tokens_;
+  FlatMap<std::string_view, Token> tokens_;
   std::set<Token> normalised_;
+  std::vector<Token> literal_;
   std::set<Token> only_added_;  ///< Those that the model itself cannot give.
   std::set<std::string> left_out_;
 };

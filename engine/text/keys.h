@@ -31,6 +31,10 @@ inline constexpr const char* kChatTemplate = "tokenizer.chat_template";
 
 /// The added tokens that are looked for in the normalised text, after the others are cut out.
 inline constexpr const char* kNormalisedTokens = "tokenizer.lockstep.normalized_tokens";
+/// Normal tokens that are also looked for in the text, as user-defined ones are.
+inline constexpr const char* kLiteralTokens = "tokenizer.lockstep.literal_tokens";
+/// Whether a word that is a token is taken whole, where that is not as `tokenizer.ggml.pre` has it.
+inline constexpr const char* kIgnoreMerges = "tokenizer.lockstep.ignore_merges";
 /// "first" or "always": the space in front follows this rule of Hugging Face's Metaspace step.
 inline constexpr const char* kPrependScheme = "tokenizer.lockstep.prepend_scheme";
 /// Each space begins a word, and no merge crosses it.

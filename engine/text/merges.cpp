@@ -18,8 +18,9 @@ uint64_t pair_key(Token left, Token right) {
 
 }  // namespace
 
-MergeTable::MergeTable(const std::vector<std::string>& rules, const Vocabulary& vocabulary) {
-  merges_.reserve(rules.size());
+MergeTable::MergeTable(const std::vector<std::string>& rules, const Vocabulary& vocabulary)
+    : merges_(rules.size()) {
+  std::string sum;
   for (uint32_t rank = 0; rank < rules.size(); ++rank) {
     const std::string_view rule = rules[rank];
     const size_t space = rule.find(' ');
@@ -36,17 +37,16 @@ MergeTable::MergeTable(const std::vector<std::string>& rules, const Vocabulary& 
     const Token left = token_of(rule.substr(0, space));
     const Token right = token_of(rule.substr(space + 1));
     // A rule that is listed twice has the later rank, as in Hugging Face's `tokenizers`.
-    add(left, right, {rank, token_of(std::string(rule).erase(space, 1))});
+    add(left, right, {rank, token_of(sum.assign(rule).erase(space, 1))});
   }
 }
 
 void MergeTable::add(Token left, Token right, Merge merge) {
-  merges_[pair_key(left, right)] = merge;
+  merges_.insert(pair_key(left, right), merge) = merge;
 }
 
 const Merge* MergeTable::find(Token left, Token right) const {
-  const auto entry = merges_.find(pair_key(left, right));
-  return entry != merges_.end() ? &entry->second : nullptr;
+  return merges_.find(pair_key(left, right));
 }
 
 void WordMerger::push(Token token) {

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "engine/text/flat_map.h"
 #include "engine/text/tokenizer.h"
 
 namespace lockstep {
@@ -29,7 +29,7 @@ class MergeTable {
   const Merge* find(Token left, Token right) const;
 
  private:
-  std::unordered_map<uint64_t, Merge> merges_;
+  FlatMap<uint64_t, Merge> merges_;
 };
 
 /// Merges one word after another, and keeps its buffers between them.

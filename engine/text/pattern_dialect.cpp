@@ -11,8 +11,8 @@ namespace {
 /// Unicode's White_Space. PCRE2's own \s takes U+180E as well.
 constexpr std::string_view kSpaces = R"(\t-\r\x{85}\p{Z})";
 
-// `tokenizers` matches by Unicode 16, and PCRE2 10.42 knows Unicode 14. The ranges are the letters,
-// marks and numbers added in between, so that tokens do not depend on which PCRE2 is installed.
+// `tokenizers` matches by Unicode 16, and PCRE2 10.42 knows Unicode 14. The ranges are the
+// characters added in between, so that tokens do not depend on which PCRE2 is installed.
 constexpr std::string_view kNewUppercase =
     R"(\x{1C89}\x{A7CB}-\x{A7CC}\x{A7DA}\x{A7DC}\x{10D50}-\x{10D65})";
 constexpr std::string_view kNewLowercase =
@@ -35,6 +35,23 @@ constexpr std::string_view kNewNumbers =
     R"(\x{10D40}-\x{10D49}\x{116D0}-\x{116E3}\x{11BF0}-\x{11BF9}\x{11F50}-\x{11F59})"
     R"(\x{16130}-\x{16139}\x{16D70}-\x{16D79}\x{1CCF0}-\x{1CCF9}\x{1D2C0}-\x{1D2D3})"
     R"(\x{1E4F0}-\x{1E4F9}\x{1E5F1}-\x{1E5FA})";
+constexpr std::string_view kNewPunctuation =
+    R"(\x{1B4E}-\x{1B4F}\x{1B7F}\x{10D6E}\x{113D4}-\x{113D5}\x{113D7}-\x{113D8})"
+    R"(\x{11B00}-\x{11B09}\x{11BE1}\x{11F43}-\x{11F4F}\x{16D6D}-\x{16D6F}\x{1E5FF})";
+constexpr std::string_view kNewSymbols =
+    R"(\x{2427}-\x{2429}\x{2FFC}-\x{2FFF}\x{31E4}-\x{31E5}\x{31EF}\x{10D8E}-\x{10D8F})"
+    R"(\x{1CC00}-\x{1CCEF}\x{1CD00}-\x{1CEB3}\x{1F6DC}\x{1F774}-\x{1F776}\x{1F77B}-\x{1F77F})"
+    R"(\x{1F7D9}\x{1F8B2}-\x{1F8BB}\x{1F8C0}-\x{1F8C1}\x{1FA75}-\x{1FA77}\x{1FA87}-\x{1FA89})"
+    R"(\x{1FA8F}\x{1FAAD}-\x{1FAAF}\x{1FABB}-\x{1FABF}\x{1FAC6}\x{1FACE}-\x{1FACF})"
+    R"(\x{1FADA}-\x{1FADC}\x{1FADF}\x{1FAE8}-\x{1FAE9}\x{1FAF7}-\x{1FAF8}\x{1FBCB}-\x{1FBEF})";
+
+/// The whole script. PCRE2's own \p{Han} also takes the punctuation that is used with it.
+constexpr std::string_view kHan =
+    R"(\x{2E80}-\x{2E99}\x{2E9B}-\x{2EF3}\x{2F00}-\x{2FD5}\x{3005}\x{3007}\x{3021}-\x{3029})"
+    R"(\x{3038}-\x{303B}\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FA6D}\x{FA70}-\x{FAD9})"
+    R"(\x{16FE2}-\x{16FE3}\x{16FF0}-\x{16FF1}\x{20000}-\x{2A6DF}\x{2A700}-\x{2B739})"
+    R"(\x{2B740}-\x{2B81D}\x{2B820}-\x{2CEA1}\x{2CEB0}-\x{2EBE0}\x{2EBF0}-\x{2EE5D})"
+    R"(\x{2F800}-\x{2FA1D}\x{30000}-\x{3134A}\x{31350}-\x{323AF})";
 
 struct CharacterClass {
   std::string_view escape;
@@ -42,7 +59,7 @@ struct CharacterClass {
   bool negated = false;
 };
 
-constexpr std::array<CharacterClass, 9> kClasses = {{
+constexpr std::array<CharacterClass, 12> kClasses = {{
     {R"(\s)", {kSpaces}},
     {R"(\S)", {kSpaces}, true},
     {R"(\p{L})", {R"(\p{L})", kNewUppercase, kNewLowercase, kNewModifiers, kNewOtherLetters}},
@@ -52,6 +69,9 @@ constexpr std::array<CharacterClass, 9> kClasses = {{
     {R"(\p{Lo})", {R"(\p{Lo})", kNewOtherLetters}},
     {R"(\p{M})", {R"(\p{M})", kNewMarks}},
     {R"(\p{N})", {R"(\p{N})", kNewNumbers}},
+    {R"(\p{P})", {R"(\p{P})", kNewPunctuation}},
+    {R"(\p{S})", {R"(\p{S})", kNewSymbols}},
+    {R"(\p{Han})", {kHan}},
 }};
 
 std::string spelled_out(const CharacterClass& found, bool in_set) {
@@ -66,9 +86,22 @@ std::string spelled_out(const CharacterClass& found, bool in_set) {
   return fmt::format("[{}{}]", found.negated ? "^" : "", members);
 }
 
-}  // namespace
+/// PCRE2 has no intersection of sets, so `[A&&[^B]]` becomes `(?:(?![B])[A])`.
+std::string without_intersections(std::string pattern) {
+  constexpr std::string_view kExcept = "&&[^";
+  for (size_t at = pattern.find(kExcept); at != std::string::npos; at = pattern.find(kExcept)) {
+    const size_t open = pattern.rfind('[', at);
+    const size_t excluded = at + kExcept.size();
+    const size_t close = pattern.find("]]", excluded);
+    LOCKSTEP_ASSERT(open != std::string::npos && close != std::string::npos);
+    pattern.replace(open, close + 2 - open,
+                    fmt::format("(?:(?![{}]){}])", pattern.substr(excluded, close - excluded),
+                                pattern.substr(open, at - open)));
+  }
+  return pattern;
+}
 
-std::string to_pcre2_dialect(std::string_view pattern) {
+std::string with_classes_spelled_out(std::string_view pattern) {
   std::string result;
   bool in_set = false;
   while (!pattern.empty()) {
@@ -87,6 +120,12 @@ std::string to_pcre2_dialect(std::string_view pattern) {
     pattern.remove_prefix(item.size());
   }
   return result;
+}
+
+}  // namespace
+
+std::string to_pcre2_dialect(std::string_view pattern) {
+  return with_classes_spelled_out(without_intersections(std::string(pattern)));
 }
 
 }  // namespace lockstep

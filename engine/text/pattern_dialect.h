@@ -6,9 +6,9 @@
 
 namespace lockstep {
 
-/// `pattern` with \s, \S and the classes of letters, marks and numbers spelled out as Hugging
-/// Face's `tokenizers` means them. For our own patterns: sets may not be nested, and \S may not
-/// stand in one.
+/// `pattern` with \s, \S and Unicode's classes spelled out as Hugging Face's `tokenizers` means
+/// them. For our own patterns: \S may not stand in a set, and the only nested set is that of
+/// `[...&&[^...]]`.
 std::string to_pcre2_dialect(std::string_view pattern);
 
 }  // namespace lockstep

@@ -20,6 +20,28 @@ constexpr std::string_view kTekkenPattern =
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+constexpr std::string_view kO200kPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+constexpr std::string_view kKimiPattern =
+    R"([\p{Han}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*)"
+    R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+)"
+    R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// DeepSeek's files have CR and LF themselves in their patterns, where others have escapes.
+constexpr std::string_view kDeepSeek3Pattern =
+    R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+)"
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
+    "|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
+constexpr std::string_view kHanAndKana = "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+";
+
 // DeepSeek's first models list the letters that have a case, and the scripts of East Asia.
 constexpr std::string_view kCasedLetters =
     "\\s?[A-Za-z\u00B5\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u01BC-\u01BF\u01C4-\u0293\u0295-"
@@ -51,7 +73,7 @@ std::span<const PreTokenizerInfo> all_pre_tokenizers() {
        .patterns = {kLlama3Pattern},
        .ignore_merges = true,
        .adds_bos = true},
-      {.name = "smaug-bpe", .aliases = {"dbrx"}, .patterns = {kLlama3Pattern}},
+      {.name = "smaug-bpe", .aliases = {"dbrx", "chatglm-bpe"}, .patterns = {kLlama3Pattern}},
       {.name = "qwen2", .aliases = {"deepseek-r1-qwen"}, .patterns = {kQwen2Pattern}, .nfc = true},
       {.name = "tekken",
        .aliases = {"pixtral"},
@@ -62,6 +84,14 @@ std::span<const PreTokenizerInfo> all_pre_tokenizers() {
        .patterns = {"[\r\n]", kCasedLetters, kPunctuation, R"(\s+$)", kEastAsian, kDigitPattern}},
       {.name = "deepseek-coder",
        .patterns = {"[\r\n]", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kEastAsian, kDigitPattern}},
+      {.name = "deepseek-v3", .patterns = {R"(\p{N}{1,3})", kHanAndKana, kDeepSeek3Pattern}},
+      {.name = "gpt-4o", .aliases = {"llama4"}, .patterns = {kO200kPattern}, .ignore_merges = true},
+      {.name = "glm4",
+       .aliases = {"glm5"},
+       .patterns = {kLlama3Pattern},
+       .ignore_merges = true,
+       .model_type = "glm"},
+      {.name = kKimiPreTokenizer, .patterns = {kKimiPattern}, .ignore_merges = true},
   };
   return kPreTokenizers;
 }

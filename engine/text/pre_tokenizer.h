@@ -18,6 +18,8 @@ inline constexpr std::string_view kByteLevelPattern =
 inline constexpr std::string_view kDigitPattern =
     R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
 
+inline constexpr std::string_view kKimiPreTokenizer = "kimi-k2";
+
 /// All that a value of `tokenizer.ggml.pre` stands for.
 struct PreTokenizerInfo {
   std::string_view name;
@@ -32,6 +34,9 @@ struct PreTokenizerInfo {
   bool ignore_merges = false;
   /// For a file that does not say.
   bool adds_bos = false;
+  /// Where an earlier row treats text alike, this one is for the folders whose `model_type` begins
+  /// so.
+  std::string_view model_type;
 };
 
 std::span<const PreTokenizerInfo> all_pre_tokenizers();

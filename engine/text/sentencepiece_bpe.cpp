@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cmath>
 #include <functional>
 #include <unordered_map>
@@ -14,6 +15,7 @@
 #include "engine/text/merges.h"
 #include "engine/text/utf8.h"
 #include "engine/text/vocabulary.h"
+#include "engine/text/word_cache.h"
 
 namespace lockstep {
 namespace {
@@ -48,8 +50,12 @@ SpacePrefix read_space_prefix(const Metadata& metadata) {
 
 std::string mark_spaces(std::string_view text) {
   std::string marked;
-  for (const char& byte : text) {
-    marked += byte == ' ' ? kSpaceMark : std::string_view(&byte, 1);
+  for (const char byte : text) {
+    if (byte == ' ') {
+      marked += kSpaceMark;
+    } else {
+      marked += byte;
+    }
   }
   return marked;
 }
@@ -122,13 +128,32 @@ MergeTable read_merges_or_scores(const Metadata& metadata, const Vocabulary& voc
   return with_context(keys::kMerges, [&] { return MergeTable(*rules, vocabulary); });
 }
 
+/// The bytes that stand before a space inside some token. No merge crosses a space after any other
+/// byte, so the text may be cut there, into words that merge much faster than the whole.
+std::bitset<256> read_joins_space(const Metadata& metadata, const Vocabulary& vocabulary) {
+  std::bitset<256> bytes;
+  if (metadata.flag(keys::kSplitAtSpaces).value_or(false)) {
+    return bytes;
+  }
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    const std::string_view piece = vocabulary.spelling(token);
+    size_t at = piece.find(kSpaceMark, 1);
+    for (; at != std::string_view::npos; at = piece.find(kSpaceMark, at + 1)) {
+      bytes.set(static_cast<uint8_t>(piece[at - 1]));
+    }
+  }
+  return bytes;
+}
+
 class SentencePieceBpe final : public SubwordModel {
  public:
-  SentencePieceBpe(const Metadata& metadata, const Vocabulary& vocabulary)
+  SentencePieceBpe(const Metadata& metadata, const Vocabulary& vocabulary, SpacePrefix prefix,
+                   const SpecialDefaults& defaults)
       : vocabulary_(vocabulary),
         merges_(read_merges_or_scores(metadata, vocabulary)),
-        prefix_(read_space_prefix(metadata)),
-        splits_at_spaces_(metadata.flag(keys::kSplitAtSpaces).value_or(false)),
+        prefix_(prefix),
+        defaults_(defaults),
+        joins_space_(read_joins_space(metadata, vocabulary)),
         unknown_(read_token(metadata, keys::kUnknown, vocabulary.size(), 0)) {
     if (metadata.flag(keys::kRemoveExtraSpaces).value_or(false)) {
       refuse("{} is not supported", keys::kRemoveExtraSpaces);
@@ -156,15 +181,12 @@ class SentencePieceBpe final : public SubwordModel {
     }
     WordMerger merger(merges_);
     std::vector<Token> symbols;
+    WordCache cache(marked, symbols);
     for (std::string_view rest = marked; !rest.empty();) {
-      const std::string_view character = rest.substr(0, first_character(rest).bytes);
-      if (splits_at_spaces_ && character == kSpaceMark) {
-        merger.finish(symbols);
-      }
-      merger.push(symbol_of(character, vocabulary_).value_or(0));
-      rest.remove_prefix(character.size());
+      const std::string_view word = rest.substr(0, word_length(rest));
+      cache.append(word, [&] { merge(word, merger, symbols); });
+      rest.remove_prefix(word.size());
     }
-    merger.finish(symbols);
     spell_out(symbols, tokens);
   }
 
@@ -174,9 +196,26 @@ class SentencePieceBpe final : public SubwordModel {
                                 : unmark_spaces(vocabulary_.spelling(token));
   }
 
-  SpecialDefaults defaults() const override { return {.bos = 1, .eos = 2, .adds_bos = true}; }
+  SpecialDefaults defaults() const override { return defaults_; }
 
  private:
+  size_t word_length(std::string_view text) const {
+    size_t at = text.find(kSpaceMark, 1);
+    while (at != std::string_view::npos && joins_space_[static_cast<uint8_t>(text[at - 1])]) {
+      at = text.find(kSpaceMark, at + 1);
+    }
+    return std::min(at, text.size());
+  }
+
+  void merge(std::string_view word, WordMerger& merger, std::vector<Token>& symbols) const {
+    while (!word.empty()) {
+      const std::string_view character = word.substr(0, first_character(word).bytes);
+      merger.push(symbol_of(character, vocabulary_).value_or(0));
+      word.remove_prefix(character.size());
+    }
+    merger.finish(symbols);
+  }
+
   /// A stand-in becomes its bytes. Where those lack tokens too, a run becomes one unknown token.
   void spell_out(const std::vector<Token>& symbols, std::vector<Token>& tokens) const {
     bool follows_unknown = false;
@@ -214,7 +253,8 @@ class SentencePieceBpe final : public SubwordModel {
   const Vocabulary& vocabulary_;
   MergeTable merges_;
   SpacePrefix prefix_;
-  bool splits_at_spaces_;
+  SpecialDefaults defaults_;
+  std::bitset<256> joins_space_;
   std::optional<Token> unknown_;
   std::array<std::optional<Token>, 256> byte_tokens_;
   std::unordered_map<Token, char> bytes_;
@@ -238,7 +278,18 @@ std::string unmark_spaces(std::string_view piece) {
 
 std::unique_ptr<SubwordModel> make_sentencepiece_bpe(const Metadata& metadata,
                                                      const Vocabulary& vocabulary) {
-  return std::make_unique<SentencePieceBpe>(metadata, vocabulary);
+  return std::make_unique<SentencePieceBpe>(metadata, vocabulary, read_space_prefix(metadata),
+                                            SpecialDefaults{.bos = 1, .eos = 2, .adds_bos = true});
+}
+
+std::unique_ptr<SubwordModel> make_gemma4_bpe(const Metadata& metadata,
+                                              const Vocabulary& vocabulary) {
+  // The scores of such a file are all alike, and would merge to plausible but wrong tokens.
+  if (const auto* rules = metadata.texts(keys::kMerges); rules == nullptr || rules->empty()) {
+    refuse("{} is missing", keys::kMerges);
+  }
+  return std::make_unique<SentencePieceBpe>(metadata, vocabulary, SpacePrefix::kNever,
+                                            SpecialDefaults{.needs_bos = true});
 }
 
 }  // namespace lockstep

@@ -16,6 +16,9 @@ class Vocabulary;
 /// Its value of `tokenizer.ggml.model`.
 inline constexpr std::string_view kSentencePieceBpe = "llama";
 
+/// Gemma 4's value, for the same with a list of merges, no space in front, and BOS always.
+inline constexpr std::string_view kGemma4Bpe = "gemma4";
+
 inline constexpr std::string_view kSpaceMark = "▁";
 
 /// "<0x0A>".
@@ -28,5 +31,7 @@ std::string unmark_spaces(std::string_view piece);
 /// `vocabulary` must outlive the result.
 std::unique_ptr<SubwordModel> make_sentencepiece_bpe(const Metadata& metadata,
                                                      const Vocabulary& vocabulary);
+std::unique_ptr<SubwordModel> make_gemma4_bpe(const Metadata& metadata,
+                                              const Vocabulary& vocabulary);
 
 }  // namespace lockstep

@@ -48,22 +48,59 @@ pcre2_code* compile(const std::string& pattern) {
   return code;
 }
 
+/// What PCRE2 needs for a match, which costs more to make than a short word does to match.
+class Matcher {
+ public:
+  struct Match {
+    int result;
+    size_t first;
+    size_t last;
+  };
+
+  Matcher() {
+    // Backing out of a run of spaces takes a step for each, which the default limit would cut
+    // short.
+    pcre2_set_match_limit(context_.get(), std::numeric_limits<uint32_t>::max());
+  }
+
+  Match match(const pcre2_code* code, std::string_view text, size_t from) const {
+    const Match found = match(code, text, from, 0, data_.get());
+    if (found.result != PCRE2_ERROR_JIT_STACKLIMIT) {
+      return found;
+    }
+    // A long word can outgrow the compiled code's stack. The interpreter's lies in the match data.
+    return match(code, text, from, PCRE2_NO_JIT, new_data().get());
+  }
+
+ private:
+  static Owned<pcre2_match_data> new_data() {
+    return own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  }
+
+  Match match(const pcre2_code* code, std::string_view text, size_t from, uint32_t options,
+              pcre2_match_data* data) const {
+    // Without the flag, each call would check the rest of the text again.
+    const int result = pcre2_match(code, code_units(text), text.size(), from,
+                                   options | PCRE2_NO_UTF_CHECK, data, context_.get());
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data);
+    return result < 0 ? Match{result, 0, 0} : Match{result, bounds[0], bounds[1]};
+  }
+
+  Owned<pcre2_match_data> data_ = new_data();
+  Owned<pcre2_match_context> context_ =
+      own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+};
+
 }  // namespace
 
 Splitter::Splitter(std::string_view pattern)
     : code_(compile(to_pcre2_dialect(pattern)), pcre2_code_free) {}
 
 void Splitter::split(std::string_view text, const PieceSink& sink) const {
-  const auto match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  // Backing out of a run of spaces takes a step for each, which the default limit would cut short.
-  pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
-  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-
-  for (size_t done = 0; done < text.size(); done = bounds[1]) {
-    // Without the flag, each call would check the rest of the text again.
-    const int result = pcre2_match(code_.get(), code_units(text), text.size(), done,
-                                   PCRE2_NO_UTF_CHECK, match.get(), context.get());
+  // A match is a copy, so `sink` may split with the same matcher.
+  thread_local const Matcher matcher;
+  for (size_t done = 0; done < text.size();) {
+    const auto [result, first, last] = matcher.match(code_.get(), text, done);
     if (result == PCRE2_ERROR_NOMATCH) {
       sink(text.substr(done));
       return;
@@ -71,11 +108,12 @@ void Splitter::split(std::string_view text, const PieceSink& sink) const {
     if (result < 0) {
       refuse("the text cannot be split into words: {}", describe(result));
     }
-    LOCKSTEP_ASSERT(bounds[1] > bounds[0]);
-    if (bounds[0] > done) {
-      sink(text.substr(done, bounds[0] - done));
+    LOCKSTEP_ASSERT(last > first);
+    if (first > done) {
+      sink(text.substr(done, first - done));
     }
-    sink(text.substr(bounds[0], bounds[1] - bounds[0]));
+    sink(text.substr(first, last - first));
+    done = last;
   }
 }
 

@@ -15,6 +15,8 @@ struct SpecialDefaults {
   std::optional<Token> bos;
   std::optional<Token> eos;
   bool adds_bos = false;
+  /// BOS is added whatever the file says, as in llama.cpp: Gemma 4's first files say not to.
+  bool needs_bos = false;
   /// BOS is added even to a text that begins with it.
   bool repeats_bos = false;
   /// Added after each text, in place of EOS.

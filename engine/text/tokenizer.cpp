@@ -24,8 +24,9 @@ struct ModelInfo {
   std::unique_ptr<SubwordModel> (*make)(const Metadata& metadata, const Vocabulary& vocabulary);
 };
 
-constexpr std::array<ModelInfo, 3> kModels = {{{kByteLevelBpe, make_byte_level_bpe},
+constexpr std::array<ModelInfo, 4> kModels = {{{kByteLevelBpe, make_byte_level_bpe},
                                                {kSentencePieceBpe, make_sentencepiece_bpe},
+                                               {kGemma4Bpe, make_gemma4_bpe},
                                                {kWordPiece, make_wordpiece}}};
 
 const ModelInfo& find_model(const Metadata& metadata) {
@@ -64,11 +65,17 @@ std::vector<Token> read_other_ends(const Metadata& metadata, const Vocabulary& v
       ends.push_back(*token);
     }
   }
-  for (const char* spelling : {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>",
-                               "<|im_end|>", "<|end|>", "<end_of_turn>", "<EOT>"}) {
+  for (const char* spelling :
+       {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>", "<|im_end|>", "<|end|>",
+        "<end_of_turn>", "<EOT>", "<|return|>", "<|call|>", "[EOT]", "[EOS]", "<eos>", "<turn|>",
+        "<|tool_response>", "<\uFF5Cend▁of▁sentence\uFF5C>"}) {
     if (const std::optional<Token> token = vocabulary.find(spelling)) {
       ends.push_back(*token);
     }
+  }
+  // In gpt-oss's harmony format <|end|> ends the reasoning, and the answer follows it.
+  if (vocabulary.find("<|return|>") && vocabulary.find("<|call|>")) {
+    std::erase(ends, vocabulary.find("<|end|>"));
   }
   return ends;
 }
@@ -84,7 +91,8 @@ struct Tokenizer::State {
         defaults(model->defaults()),
         bos(read_token(metadata, keys::kBos, vocabulary.size(), defaults.bos)),
         eos(read_token(metadata, keys::kEos, vocabulary.size(), defaults.eos)),
-        prefix(token_to_add(metadata, keys::kAddBos, defaults.adds_bos, bos)),
+        prefix(defaults.needs_bos ? bos
+                                  : token_to_add(metadata, keys::kAddBos, defaults.adds_bos, bos)),
         suffix(defaults.separator ? defaults.separator
                                   : token_to_add(metadata, keys::kAddEos, false, eos)),
         other_ends(read_other_ends(metadata, vocabulary)) {}

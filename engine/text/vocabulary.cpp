@@ -63,13 +63,14 @@ std::optional<Token> read_token(const Metadata& metadata, std::string_view key, 
 }
 
 Vocabulary::Vocabulary(const Metadata& metadata)
-    : spellings_(read_spellings(metadata)), types_(read_types(metadata, spellings_.size())) {
-  tokens_.reserve(spellings_.size());
+    : spellings_(read_spellings(metadata)),
+      types_(read_types(metadata, spellings_.size())),
+      tokens_(spellings_.size()) {
   for (Token token = 0; token < size(); ++token) {
     if (type(token) == TokenType::kUnused) {
       continue;
     }
-    Token& found = tokens_.try_emplace(spelling(token), token).first->second;
+    Token& found = tokens_.insert(spelling(token), token);
     if (type(token) == TokenType::kNormal && type(found) != TokenType::kNormal) {
       found = token;
     }
@@ -83,8 +84,8 @@ bool Vocabulary::is_added(Token token) const {
 }
 
 std::optional<Token> Vocabulary::find(std::string_view spelling) const {
-  const auto entry = tokens_.find(spelling);
-  return entry != tokens_.end() ? std::optional(entry->second) : std::nullopt;
+  const Token* token = tokens_.find(spelling);
+  return token != nullptr ? std::optional(*token) : std::nullopt;
 }
 
 }  // namespace lockstep

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "engine/text/flat_map.h"
 #include "engine/text/tokenizer.h"
 
 namespace lockstep {
@@ -41,7 +41,7 @@ class Vocabulary {
  private:
   std::vector<std::string> spellings_;
   std::vector<TokenType> types_;
-  std::unordered_map<std::string_view, Token> tokens_;  ///< The keys point into spellings_.
+  FlatMap<std::string_view, Token> tokens_;  ///< The keys point into spellings_.
 };
 
 }  // namespace lockstep

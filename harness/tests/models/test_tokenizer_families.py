@@ -12,7 +12,8 @@ import sentencepiece
 import vocabularies
 from gguf_files import llama_tensors, write_llama
 from program import complaint, lockstep, lockstep_json, token_list
-from texts import MIXTURE, TEXTS, assigned_characters
+from texts import MIXTURE, TEXTS, assigned_characters, random_texts
+from tokenizing import assert_ids, converted
 from vocabularies import BOS, PATTERNS, SPACE_RULES, write_folder
 
 WORDS = [*vocabularies.CONTROLS[1:], "<think>", "<late>", " ", " ", "\n", "the", "e", "\u0338"]
@@ -32,11 +33,6 @@ def tokenizer_of(family):
 def tokenize(model, text):
     Path("text.txt").write_bytes(text.encode())
     return lockstep_json("tokenize", "-m", model, "-f", "text.txt", "--raw-text")["tokens"]
-
-
-def converted(folder):
-    lockstep("convert", "-m", folder, "-o", "converted.gguf")
-    return "converted.gguf"
 
 
 def write_scored_gguf(processor, prefix=None):
@@ -67,6 +63,9 @@ def test_ids_are_those_of_tokenizers(family):
     for model in (folder, converted(folder)):
         for text in ALL_TEXTS:
             assert tokenize(model, text) == reference.encode(text).ids, (model, text[:80])
+        assert_ids(model, random_texts(WORDS), lambda text: reference.encode(text).ids)
+    if family in PATTERNS:
+        assert gguf.GGUFReader(model).fields["tokenizer.ggml.pre"].contents() == family
 
 
 def test_the_texts_tell_every_family_from_every_other():
@@ -110,15 +109,15 @@ def test_a_folder_with_tokenizer_model_has_its_added_tokens_and_framing():
     assert tokenize(folder, "a<|im_end|><x>b") == expected
 
 
-@pytest.mark.parametrize("family", ["qwen2", "tekken"])
+@pytest.mark.parametrize("family", ["qwen2", "tekken", "kimi-k2", "deepseek-v3", "deepseek-coder"])
 def test_all_of_unicode_is_composed_and_cut_alike(family):
     characters = assigned_characters()
     if family == "qwen2":
         apart = (unicodedata.normalize("NFD", one) for one in characters)
         text = "".join(f"a\u0345{one}\u0334{one}" for one in characters) + "".join(apart)
     else:
-        text = "".join(f"e{one}eT{one}Te" for one in characters)
-    reference = vocabularies.byte_level(family, merges_around="eT")
+        text = "".join(f"e{one}eT{one}Te!{one}!" for one in characters)
+    reference = vocabularies.byte_level(family, merges_around="eT!")
     ours, theirs = tokenize(write_folder("model", reference), text), reference.encode(text).ids
     differs = next((at for at, id_ in enumerate(theirs) if ours[at] != id_), None)
     assert differs is None, ascii(reference.decode(theirs[differs - 8 : differs + 8]))

@@ -108,3 +108,20 @@ def test_generation_stops_at_a_fourth_end_token():
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [*ends, drawn[-1]]}))
     lockstep("convert", "-m", folder, "-o", "model.gguf")
     assert continuation(folder) == continuation("model.gguf") == drawn[: drawn.index(drawn[-1])]
+
+
+def test_generation_goes_on_after_the_end_of_a_harmony_message():
+    tokens = ["a", "b", "ab", *(f"t{number}" for number in range(37))]
+
+    def drawn_with(spellings):
+        named = [spellings.get(token, spelling) for token, spelling in enumerate(tokens)]
+        return continuation(
+            write_llama("m.gguf", llama_tensors(40), vocabulary_keys("gpt-4o", named))
+        )
+
+    drawn = drawn_with({})
+    last, (one, other, *_) = drawn[-1], sorted(set(range(3, 40)) - set(drawn))
+    cut = drawn[: drawn.index(last)]
+    assert drawn_with({last: "<|end|>"}) == cut
+    assert drawn_with({last: "<|end|>", one: "<|return|>", other: "<|call|>"}) == drawn
+    assert drawn_with({one: "<|end|>", last: "<|return|>", other: "<|call|>"}) == cut

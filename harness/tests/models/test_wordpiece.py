@@ -4,8 +4,8 @@ import itertools
 import json
 from pathlib import Path
 
-import gguf
 import pytest
+from gguf_files import read_keys
 from huggingface_hub import hf_hub_download
 from program import complaint, lockstep
 from texts import MIXTURE, TEXTS, assigned_characters, random_texts
@@ -15,7 +15,7 @@ from tokenizing import assert_ids, converted, model_for, tokenize_all
 UNCASED, CASED = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-cased"
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 SPECIAL = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]  # Not at the ids that BERT has them.
-WORDS = [*SPECIAL, "[cls]", "##", "##ing", "▁", "a" * 99, "ΟΔΟΣ", "\ufffd", "Tea", "COVID", "<x>"]
+WORDS = [*SPECIAL, "[cls]", "##", "##ing", "▁", "a" * 99, "ΔΣ", "\ufffd", "Tea", "COVID", "<x>"]
 ALL_TEXTS = [*TEXTS.values(), MIXTURE, *random_texts(WORDS), "a" * 100, "a" * 101, "é" * 100]
 
 
@@ -46,7 +46,7 @@ def spelling_out(characters, longest_word=100, **options):
 
 
 def small(**options):
-    return spelling_out(sorted(set(MIXTURE.lower() + "ΟΔΣοδσT")), **options)
+    return spelling_out(sorted(set(MIXTURE.lower() + "ΔΣδ\u03c3T")), **options)
 
 
 def folder_of(tokenizer):
@@ -90,9 +90,7 @@ def test_tokenizer_config_overrules_the_normalizer_as_in_transformers():
     folder = model_for(30522, download(UNCASED, "tokenizer.json"))
     assert_ids(folder, ALL_TEXTS[:20], by_transformers(folder, do_lower_case=False))
     lockstep("convert", "-m", folder, "-o", "model.gguf")
-    assert (
-        not gguf.GGUFReader("model.gguf").fields["tokenizer.ggml.normalizer.lowercase"].contents()
-    )
+    assert not read_keys("model.gguf")["tokenizer.ggml.normalizer.lowercase"]
 
 
 @pytest.mark.parametrize("flags", [*itertools.product([False, True], repeat=4)], ids=str)
@@ -124,15 +122,15 @@ def test_added_tokens_a_word_limit_and_no_framing():
 
 def test_a_folder_converts_to_the_tokens_that_llama_cpp_has(llama_vocabularies):
     """BGE has the vocabulary of all uncased BERTs."""
-    ours = gguf.GGUFReader(converted(model_for(30522, download(UNCASED, "tokenizer.json")))).fields
-    theirs = gguf.GGUFReader(llama_vocabularies / "ggml-vocab-bert-bge.gguf").fields
+    ours = read_keys(converted(model_for(30522, download(UNCASED, "tokenizer.json"))))
+    theirs = read_keys(llama_vocabularies / "ggml-vocab-bert-bge.gguf")
     same = ["model", "tokens", "token_type"]
     same += [f"{role}_token_id" for role in ("unknown", "seperator", "padding", "mask")]
     for our_key, their_key in [*zip(same, same, strict=True), ("bos_token_id", "cls_token_id")]:
-        expected = theirs[f"tokenizer.ggml.{their_key}"].contents()
+        expected = theirs[f"tokenizer.ggml.{their_key}"]
         if our_key == "tokens":  # The converter has marked these too since that file was made.
             expected = [f"▁{one}" if one.startswith("[unused") else one for one in expected]
-        assert ours[f"tokenizer.ggml.{our_key}"].contents() == expected, our_key
+        assert ours[f"tokenizer.ggml.{our_key}"] == expected, our_key
 
 
 def test_a_text_that_begins_with_cls_gets_another():

@@ -1,5 +1,8 @@
 """Model files from the `gguf` package, which shares no code with our writer."""
 
+import struct
+from pathlib import Path
+
 import gguf
 import numpy as np
 
@@ -46,6 +49,29 @@ def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def read_keys(path):
+    """GGUFReader is too slow for a real vocabulary."""
+    data, at = Path(path).read_bytes(), 16
+
+    def number(code):
+        nonlocal at
+        at += struct.calcsize(code)
+        return struct.unpack_from(f"<{code}", data, at - struct.calcsize(code))[0]
+
+    def value(kind):
+        nonlocal at
+        if kind == Type.ARRAY:
+            element = number("I")
+            return [value(element) for _ in range(number("Q"))]
+        if kind != Type.STRING:
+            return number("BbHhIif?--Qqd"[kind])
+        size = number("Q")
+        at += size
+        return data[at - size : at].decode()
+
+    return {value(Type.STRING): value(number("I")) for _ in range(number("Q"))}
 
 
 def rename_architecture(source, target, architecture, other_values=None):

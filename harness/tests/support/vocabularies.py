@@ -19,13 +19,45 @@ BOS = "<s>"
 CONTROLS = [BOS, "</s>", "<|im_start|>", "<|im_end|>", "<|endoftext|>"]
 LETTERS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def cased_words(upper, lower):
+    start = r"[^\r\n\p{L}\p{N}]?"
+    return f"{start}{upper}*{lower}+{CONTRACTION}|{start}{upper}+{lower}*{CONTRACTION}"
+
+
+def without_han(letters):
+    return letters[:-1] + r"&&[^\p{Han}]]"
+
+
 PATTERNS = {
     "llama-bpe": rf"{LETTERS}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
     "qwen2": rf"{LETTERS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
     "tekken": rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
+    "gpt-4o": rf"{cased_words(UPPER, LOWER)}"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
+    "kimi-k2": rf"[\p{{Han}}]+|{cased_words(without_han(UPPER), without_han(LOWER))}"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
+        "|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ],
+    # None stands for the step Digits.
+    "deepseek-coder": [
+        "[\r\n]",
+        r"\s?\p{L}+",
+        r"\s?\p{P}+",
+        "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+",
+        None,
+    ],
 }
+ALWAYS_MERGED = {"qwen2", "deepseek-v3", "deepseek-coder"}
 # The normaliser and the pre-tokenizer of each spelling of SentencePiece.
 SPACE_RULES = {
     "prepend": (
@@ -51,13 +83,22 @@ def with_added_tokens(tokenizer, adds_bos=True):
     return tokenizer
 
 
+def cutting(patterns):
+    """The pre-tokenizer that cuts by a pattern, or by each of a list, and then spells bytes."""
+    steps = [
+        pre.Split(Regex(pattern), "isolated") if pattern else pre.Digits(individual_digits=True)
+        for pattern in ([patterns] if isinstance(patterns, str) else patterns)
+    ]
+    return pre.Sequence([*steps, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
 def byte_level(family, merges_around=""):
     """The merges are learnt on uncut text, so that a wrong cut has a token to show it.
 
     Or they join each letter of `merges_around` with any byte of a longer character.
     """
-    tokenizer = Tokenizer(models.BPE(ignore_merges=family != "qwen2"))
-    tokenizer.pre_tokenizer = bytes_step = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer = Tokenizer(models.BPE(ignore_merges=family not in ALWAYS_MERGED))
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = trainers.BpeTrainer(
         vocab_size=1400,
         initial_alphabet=pre.ByteLevel.alphabet(),
@@ -71,9 +112,8 @@ def byte_level(family, merges_around=""):
         high = [byte for byte in alphabet if not byte.isascii()]
         merges = [pair for a in merges_around for b in high for pair in ((a, b), (b, a))]
         ids = {text: at for at, text in enumerate([*alphabet, *map("".join, merges)])}
-        tokenizer.model = models.BPE(ids, merges, ignore_merges=family != "qwen2")
-    cut = pre.Split(Regex(PATTERNS[family]), "isolated")
-    tokenizer.pre_tokenizer = pre.Sequence([cut, bytes_step])
+        tokenizer.model = models.BPE(ids, merges, ignore_merges=family not in ALWAYS_MERGED)
+    tokenizer.pre_tokenizer = cutting(PATTERNS[family])
     tokenizer.decoder = decode.ByteLevel()
     if family == "qwen2":
         tokenizer.normalizer = normalizers.NFC()
