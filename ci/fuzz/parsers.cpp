@@ -56,7 +56,7 @@ void gguf(const std::string& bytes) {
 void safetensors(const std::string& bytes) {
   const fs::path file = file_of(bytes, "model.safetensors");
   unless_refused([&] { read_instance(file); });
-  for (const auto& [name, tensor] : read_safetensors(file)) {
+  for (const auto& [name, tensor] : read_safetensors(file).weights) {
     tensor.read_all();
   }
 }

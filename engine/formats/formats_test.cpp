@@ -306,13 +306,16 @@ std::string safetensors(const std::string& members) {
 }
 
 TEST_F(Safetensors, ReadsWeightsAndLeavesBuffersOut) {
-  const TensorSources tensors = read_safetensors(file_of(safetensors(
+  const auto [tensors, raw] = read_safetensors(file_of(safetensors(
       R"("__metadata__": {"format": "pt"},)" + stored("w", "BF16", "3, 2", "8, 20") + "," +
       stored("mask", "U8", "4", "0, 4") + "," + stored("scalar", "F32", "", "4, 8") + "," +
       stored("empty", "F32", "0, 5", "8, 8"))));
   ASSERT_THAT(tensors, ElementsAre(Key("w")));
   EXPECT_EQ(tensors.at("w").type.to_string(), "bf16[3, 2]");
   EXPECT_EQ(content(tensors.at("w"), 1, 2), "cdefghij");
+  ASSERT_THAT(raw, ElementsAre(Key("mask"), Key("scalar"), Key("w")));
+  EXPECT_EQ(raw.at("mask").type_name(), "U8[4]");
+  EXPECT_THAT(raw.at("mask").read(1, 2), ElementsAre(std::byte{'1'}, std::byte{'2'}));
 }
 
 TEST_F(Safetensors, RefusesBadFiles) {
@@ -325,7 +328,8 @@ TEST_F(Safetensors, RefusesBadFiles) {
       {safetensors(R"("a": 1)"), "tensor a: dtype: expected a string"},
       {safetensors(good + "," + good), R"(key "a" appears twice)"},
       {safetensors(good + "," + stored("b", "I32", "1", "4, 8")), "tensors a and b overlap"},
-      {safetensors(stored("a", "F8_E4M3", "2", "0, 2")), "tensor a: type F8_E4M3 is not supported"},
+      {safetensors(stored("a", "F64", "2", "0, 16")), "tensor a: type F64 is not supported"},
+      {safetensors(stored("a", "U8", "3", "0, 2")), "U8[3] takes 3 bytes, but data_offsets span 2"},
       {safetensors(stored("a", "F32", "-1", "0, 4")), "shape: expected"},
       {safetensors(stored("a", "F32", "1", "4, 0")), "data_offsets: expected"},
       {safetensors(stored("a", "F32", "3", "0, 8")), "takes 12 bytes, but data_offsets span 8"},

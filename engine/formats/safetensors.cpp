@@ -14,16 +14,31 @@ namespace {
 
 using safetensors_format::Entry;
 
-constexpr std::array<std::string_view, 9> kIntegerTypes = {"BOOL", "U8",  "I8",  "U16", "I16",
-                                                           "U32",  "I32", "U64", "I64"};
+/// Types that are weights only together with other tensors, if at all.
+constexpr auto kRawTypes =
+    std::to_array<std::string_view>({"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64",
+                                     "F8_E4M3", "F8_E5M2", "F8_E8M0"});
 
 DType float_type(std::string_view name) {
-  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
-    if (lowercase(name) == name_of(dtype)) {
-      return dtype;
-    }
+  const std::optional<DType> dtype = safetensors_float_type(name);
+  if (!dtype) {
+    refuse("type {} is not supported (supported: F32, F16, BF16, and with scales F8_E4M3, F8_E5M2)",
+           printable(name));
   }
-  refuse("type {} is not supported (supported: F32, F16, BF16)", printable(name));
+  return *dtype;
+}
+
+std::string type_name_of(const std::string& dtype, const std::vector<int64_t>& shape) {
+  std::vector<std::string> extents;
+  extents.reserve(shape.size());
+  for (const int64_t extent : shape) {
+    extents.push_back(std::to_string(extent));
+  }
+  return fmt::format("{}[{}]", dtype, join(extents));
+}
+
+bool is_empty(const Entry& entry) {
+  return std::ranges::count(entry.extents, uint64_t{0}) > 0;
 }
 
 void check_span(const Entry& entry, const std::string& type_name, int64_t bytes) {
@@ -35,9 +50,7 @@ void check_span(const Entry& entry, const std::string& type_name, int64_t bytes)
 
 /// Nothing for a tensor that is no weight.
 std::optional<TensorType> weight_type(const Entry& entry) {
-  const bool is_integer = std::ranges::count(kIntegerTypes, entry.dtype) > 0;
-  const bool is_empty = std::ranges::count(entry.extents, uint64_t{0}) > 0;
-  if (is_integer || is_empty || entry.extents.empty()) {
+  if (std::ranges::count(kRawTypes, entry.dtype) > 0 || is_empty(entry) || entry.extents.empty()) {
     return std::nullopt;
   }
   const TensorType type = checked_type(float_type(entry.dtype), entry.extents);
@@ -51,6 +64,17 @@ RawTensor unread_tensor(const Entry& entry) {
   RawTensor tensor{entry.dtype, {entry.extents.begin(), entry.extents.end()}, {}};
   check_span(entry, tensor.type_name(), bytes);
   return tensor;
+}
+
+RawSource raw_source(const std::shared_ptr<const InputFile>& file, const Entry& entry) {
+  RawTensor tensor = unread_tensor(entry);
+  return {std::move(tensor.dtype), std::move(tensor.shape),
+          [file, offset = entry.offset, size = entry.bytes](int64_t first, int64_t count) {
+            LOCKSTEP_ASSERT(first >= 0 && count >= 0 && first + count <= size);
+            std::vector<std::byte> bytes(count);
+            file->read_at(offset + first, count, bytes.data());
+            return bytes;
+          }};
 }
 
 std::map<std::string, std::string> checked_metadata(const nlohmann::json& metadata) {
@@ -80,27 +104,39 @@ SafetensorsFile unread_content(const safetensors_format::Header& header, int64_t
 
 }  // namespace
 
-TensorSources read_safetensors(const std::filesystem::path& path) {
+std::optional<DType> safetensors_float_type(std::string_view name) {
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
+    if (lowercase(name) == name_of(dtype)) {
+      return dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+SafetensorsTensors read_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const InputFile>(path);
   return with_context(file->name(), [&] {
     const safetensors_format::Header header = safetensors_format::read_header(*file);
     std::vector<StoredTensor> tensors;
+    RawSources raw;
     for (const Entry& entry : header.entries) {
-      const std::optional<TensorType> type =
-          with_context("tensor " + printable(entry.name), [&] { return weight_type(entry); });
-      tensors.push_back({entry.name, entry.offset, entry.bytes, type});
+      with_context("tensor " + printable(entry.name), [&] {
+        tensors.push_back({entry.name, entry.offset, entry.bytes, weight_type(entry)});
+        if (!is_empty(entry)) {
+          raw[entry.name] = raw_source(file, entry);
+        }
+      });
     }
-    return open_tensors(file, std::move(tensors));
+    return SafetensorsTensors{open_tensors(file, std::move(tensors)), std::move(raw)};
   });
 }
 
+std::string RawSource::type_name() const {
+  return type_name_of(dtype, shape);
+}
+
 std::string RawTensor::type_name() const {
-  std::vector<std::string> extents;
-  extents.reserve(shape.size());
-  for (const int64_t extent : shape) {
-    extents.push_back(std::to_string(extent));
-  }
-  return fmt::format("{}[{}]", dtype, join(extents));
+  return type_name_of(dtype, shape);
 }
 
 SafetensorsFile read_whole_safetensors(const std::filesystem::path& path) {

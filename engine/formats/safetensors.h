@@ -4,18 +4,44 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/formats/model_source.h"
 
 namespace lockstep {
 
+/// A tensor's bytes, of any type and rank, read on demand.
+struct RawSource {
+  std::string dtype;  ///< As the format spells it: "U8", "F8_E4M3".
+  std::vector<int64_t> shape;
+  /// Gives bytes [first, first + count) of the tensor. Safe from several threads at once.
+  std::function<std::vector<std::byte>(int64_t first, int64_t count)> read;
+
+  /// "U8[3, 2]".
+  std::string type_name() const;
+};
+
+using RawSources = std::map<std::string, RawSource, std::less<>>;
+
+struct SafetensorsTensors {
+  /// The tensors of F32, F16 and BF16. Scalars are left out, like integers: checkpoints hold such
+  /// buffers beside their weights.
+  TensorSources weights;
+  /// Every tensor that is not empty, for quantised weights that are made of several.
+  RawSources raw;
+};
+
 /// Reads and checks the header. Tensors are read from the file on demand, and keep it open.
-/// Integer and boolean tensors, scalars and empty tensors are left out: checkpoints hold such
-/// buffers beside their weights. A float type other than F32, F16 and BF16 is refused by name.
-TensorSources read_safetensors(const std::filesystem::path& path);
+/// A float type other than F32, F16, BF16 and those of one byte is refused by name.
+SafetensorsTensors read_safetensors(const std::filesystem::path& path);
+
+/// Nothing for a name other than "F32", "F16" and "BF16".
+std::optional<DType> safetensors_float_type(std::string_view name);
 
 /// A tensor as the file holds it, of any type and rank. It may be a scalar, or empty.
 struct RawTensor {

@@ -7,7 +7,6 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
-#include "engine/formats/safetensors.h"
 
 namespace lockstep {
 namespace {
@@ -64,19 +63,22 @@ std::set<std::string> safetensors_files(const fs::path& folder) {
   return files_in(read_weight_map(folder));
 }
 
-TensorSources read_safetensors_folder(const fs::path& folder) {
+SafetensorsTensors read_safetensors_folder(const fs::path& folder) {
   const WeightMap weight_map = read_weight_map(folder);
-  TensorSources tensors;
+  SafetensorsTensors tensors;
   for (const std::string& file : files_in(weight_map)) {
     std::error_code ignored;
     if (!fs::exists(folder / file, ignored)) {
       refuse("{}: {} names {}, which is missing (an unfinished download?)", folder.string(),
              kIndexFile, printable(file));
     }
-    for (auto& [name, tensor] : read_safetensors(folder / file)) {
+    SafetensorsTensors shard = read_safetensors(folder / file);
+    for (auto& [name, tensor] : shard.raw) {
       const auto listed = weight_map.find(name);
-      if (!tensors.contains(name) || (listed != weight_map.end() && listed->second == file)) {
-        tensors.insert_or_assign(name, std::move(tensor));
+      if (!tensors.raw.contains(name) || (listed != weight_map.end() && listed->second == file)) {
+        tensors.raw.insert_or_assign(name, std::move(tensor));
+        tensors.weights.erase(name);
+        tensors.weights.insert(shard.weights.extract(name));
       }
     }
   }

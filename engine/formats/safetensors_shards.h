@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "engine/formats/model_source.h"
+#include "engine/formats/safetensors.h"
 
 namespace lockstep {
 
@@ -13,6 +13,6 @@ namespace lockstep {
 std::set<std::string> safetensors_files(const std::filesystem::path& folder);
 
 /// Of a tensor that is in several files, the copy that the index names.
-TensorSources read_safetensors_folder(const std::filesystem::path& folder);
+SafetensorsTensors read_safetensors_folder(const std::filesystem::path& folder);
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/strings.h"
+#include "engine/formats/fp8.h"
 #include "engine/formats/json.h"
 #include "engine/formats/safetensors_shards.h"
 #include "engine/models/architecture.h"
@@ -102,7 +103,9 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
   expect("transformers_weights",
          {exists(folder / "model.safetensors", ignored) ? R"("model.safetensors")"
                                                         : R"("model.safetensors.index.json")"});
-  for (const auto& [name, tensor] : read_safetensors_folder(folder)) {
+  SafetensorsTensors tensors = read_safetensors_folder(folder);
+  dequantise_fp8(folder, tensors);
+  for (const auto& [name, tensor] : tensors.weights) {
     const auto [entry, is_new] = stored_.try_emplace(without_prefix(name), tensor);
     if (!is_new && !same_content(entry->second, tensor)) {
       refuse("{}: tensor {} is stored twice, with other values", folder.string(),
@@ -114,7 +117,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 Checkpoint::~Checkpoint() = default;
 
 void Checkpoint::refuse_overrides() const {
-  if (has_value("quantization_config")) {
+  if (has_value("quantization_config") &&
+      !is_fp8_method(text("quantization_config/quant_method", ""))) {
     refuse(
         "{}: quantization_config: the weights are quantised with {}, which is not supported; use "
         "the original model, or a GGUF file",

@@ -255,6 +255,9 @@ void store_wordpiece(const Folder& files, const HuggingFaceVocabulary& tokens,
   metadata.set(keys::kModel, std::string(kWordPiece));
   normalizer.store(metadata);
   tokens.store_as_wordpiece(metadata);
+  const JsonValue segments = files.config["type_vocab_size"];
+  metadata.set(keys::kSegmentTypes,
+               static_cast<uint32_t>(segments.is_null() ? 2 : segments.integer()));
   for (const auto& [key, field, usual] : kBertRoles) {
     const std::optional<Token> named = named_token(files, field, tokens);
     if (const std::optional<Token> token = named ? named : tokens.find(usual)) {

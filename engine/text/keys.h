@@ -9,6 +9,8 @@ inline constexpr const char* kModel = "tokenizer.ggml.model";
 inline constexpr const char* kPre = "tokenizer.ggml.pre";
 inline constexpr const char* kTokens = "tokenizer.ggml.tokens";
 inline constexpr const char* kTokenTypes = "tokenizer.ggml.token_type";
+/// How many kinds of segment BERT has. llama.cpp needs it to load the model.
+inline constexpr const char* kSegmentTypes = "tokenizer.ggml.token_type_count";
 inline constexpr const char* kScores = "tokenizer.ggml.scores";
 inline constexpr const char* kMerges = "tokenizer.ggml.merges";
 inline constexpr const char* kBos = "tokenizer.ggml.bos_token_id";

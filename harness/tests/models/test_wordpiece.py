@@ -124,7 +124,7 @@ def test_a_folder_converts_to_the_tokens_that_llama_cpp_has(llama_vocabularies):
     """BGE has the vocabulary of all uncased BERTs."""
     ours = read_keys(converted(model_for(30522, download(UNCASED, "tokenizer.json"))))
     theirs = read_keys(llama_vocabularies / "ggml-vocab-bert-bge.gguf")
-    same = ["model", "tokens", "token_type"]
+    same = ["model", "tokens", "token_type", "token_type_count"]
     same += [f"{role}_token_id" for role in ("unknown", "seperator", "padding", "mask")]
     for our_key, their_key in [*zip(same, same, strict=True), ("bos_token_id", "cls_token_id")]:
         expected = theirs[f"tokenizer.ggml.{their_key}"]
