@@ -28,8 +28,8 @@ constexpr std::array<const char*, 2> kScaleSuffixes = {"_scale_inv", "_scale"};
 
 /// It has no infinity, and one NaN of each sign.
 float from_e4m3(uint8_t code) {
-  const int exponent = (code >> 3U) & 0xFU;
-  const int fraction = code & 0x7U;
+  const int exponent = code / 8 % 16;
+  const int fraction = code % 8;
   const auto significand = static_cast<float>(exponent == 0 ? fraction : 8 + fraction);
   const float magnitude =
       (code & 0x7FU) == 0x7FU ? kNan : std::ldexp(significand, std::max(exponent, 1) - 10);
@@ -231,7 +231,8 @@ void dequantise_fp8(const std::filesystem::path& folder, SafetensorsTensors& ten
   for (const auto& [name, tensor] : tensors.raw) {
     const bool has_codes = weight_values(tensor.dtype) != nullptr;
     const std::optional<std::string> scales = scale_name(name, tensors.raw);
-    if (!has_codes && !(is_fp8 && scales && !tensors.weights.contains(name))) {
+    const bool is_scaled_integer = is_fp8 && scales && !tensors.weights.contains(name);
+    if (!has_codes && !is_scaled_integer) {
       continue;
     }
     const std::string place = fmt::format("{}: tensor {}", folder.string(), printable(name));

@@ -8,42 +8,24 @@
 #include "engine/base/strings.h"
 #include "engine/formats/json.h"
 #include "engine/text/byte_level_bpe.h"
+#include "engine/text/huggingface_folder.h"
 #include "engine/text/huggingface_metaspace.h"
 #include "engine/text/huggingface_pipeline.h"
 #include "engine/text/huggingface_vocabulary.h"
+#include "engine/text/huggingface_wordpiece.h"
 #include "engine/text/keys.h"
 #include "engine/text/sentencepiece_bpe.h"
 #include "engine/text/tiktoken_file.h"
-#include "engine/text/wordpiece.h"
 
 namespace lockstep {
 namespace {
 
 namespace keys = tokenizer_keys;
-using Warnings = std::vector<std::string>;
 
 bool is_there(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
 }
-
-/// A file that is missing reads as null.
-struct Folder {
-  explicit Folder(const std::filesystem::path& path)
-      : tokenizer(JsonValue::read_lenient(path / "tokenizer.json")),
-        tokenizer_config(JsonValue::read_lenient(path / "tokenizer_config.json")),
-        added_tokens(JsonValue::read_lenient(path / "added_tokens.json")),
-        special_tokens_map(JsonValue::read_lenient(path / "special_tokens_map.json")),
-        config(JsonValue::read_lenient(path / "config.json")),
-        generation_config(JsonValue::read_lenient(path / "generation_config.json")) {}
-
-  JsonValue tokenizer;
-  JsonValue tokenizer_config;
-  JsonValue added_tokens;
-  JsonValue special_tokens_map;
-  JsonValue config;
-  JsonValue generation_config;
-};
 
 struct Role {
   const char* key;
@@ -56,23 +38,6 @@ constexpr std::array<Role, 4> kRoles = {{
     {keys::kEos, "eos_token", "eos_token_id"},
     {keys::kUnknown, "unk_token", "unk_token_id"},
     {keys::kPadding, "pad_token", "pad_token_id"},
-}};
-
-struct BertRole {
-  const char* key;
-  const char* name_field;
-  const char* usual_name;
-};
-
-/// The first four are needed.
-constexpr size_t kNeededBertRoles = 4;
-constexpr std::array<BertRole, 6> kBertRoles = {{
-    {keys::kUnknown, "unk_token", "[UNK]"},
-    {keys::kBos, "cls_token", "[CLS]"},
-    {keys::kEos, "sep_token", "[SEP]"},
-    {keys::kSeparator, "sep_token", "[SEP]"},
-    {keys::kPadding, "pad_token", "[PAD]"},
-    {keys::kMask, "mask_token", "[MASK]"},
 }};
 
 /// llama.cpp's converter makes these user-defined, so that its parser of chats sees them.
@@ -104,7 +69,7 @@ std::string read_merge(const JsonValue& merge, const HuggingFaceVocabulary& voca
 
 /// The ids that the model's files give under `field`, as one or as a list. Those outside the
 /// vocabulary are left out: configs say "none" with -1, and keep the defaults of a larger model.
-std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int64_t rows) {
+std::vector<Token> listed_ids(const TokenizerFiles& folder, std::string_view field, int64_t rows) {
   std::vector<Token> tokens;
   const auto take = [&](const JsonValue& id) {
     if (!id.is_null() && id.integer() >= 0 && id.integer() < rows) {
@@ -121,22 +86,7 @@ std::vector<Token> listed_ids(const Folder& folder, std::string_view field, int6
   return tokens;
 }
 
-/// The token that the tokenizer's files name under `field`.
-std::optional<Token> named_token(const Folder& folder, std::string_view field,
-                                 const HuggingFaceVocabulary& vocabulary) {
-  for (const JsonValue* document : {&folder.tokenizer_config, &folder.special_tokens_map}) {
-    const JsonValue name = (*document)[field];
-    if (name.is_null()) {
-      continue;
-    }
-    if (const auto token = vocabulary.find(name.is_text() ? name.text() : name["content"].text())) {
-      return token;
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<Token> token_in_role(const Folder& folder, const Role& role,
+std::optional<Token> token_in_role(const TokenizerFiles& folder, const Role& role,
                                    const HuggingFaceVocabulary& vocabulary, int64_t rows) {
   if (const std::optional<Token> token = named_token(folder, role.name_field, vocabulary)) {
     return token;
@@ -145,12 +95,8 @@ std::optional<Token> token_in_role(const Folder& folder, const Role& role,
   return ids.empty() ? std::nullopt : std::optional(ids[0]);
 }
 
-void set_token(Metadata& metadata, const char* key, Token token) {
-  metadata.set(key, static_cast<uint32_t>(token));
-}
-
-void store_roles(const Folder& folder, const HuggingFaceVocabulary& vocabulary, int64_t rows,
-                 Metadata& metadata) {
+void store_roles(const TokenizerFiles& folder, const HuggingFaceVocabulary& vocabulary,
+                 int64_t rows, Metadata& metadata) {
   for (const Role& role : kRoles) {
     if (const std::optional<Token> token = token_in_role(folder, role, vocabulary, rows)) {
       set_token(metadata, role.key, *token);
@@ -158,32 +104,8 @@ void store_roles(const Folder& folder, const HuggingFaceVocabulary& vocabulary, 
   }
 }
 
-/// The post-processor alone decides what is added, as in `transformers` 5.
-void store_framing(const Folder& folder, const HuggingFaceVocabulary& vocabulary,
-                   Metadata& metadata, Warnings& warnings) {
-  const Framing framing = read_framing(folder.tokenizer["post_processor"]);
-  for (const auto& [key, adds] : {std::pair("add_bos_token", framing.before.has_value()),
-                                  std::pair("add_eos_token", framing.after.has_value())}) {
-    if (folder.tokenizer_config[key].flag(adds) != adds) {
-      warnings.push_back(fmt::format(
-          "tokenizer_config.json has {}: {}, but tokenizer.json adds {} token; the latter is "
-          "followed, as in transformers 5, while transformers 4 and GGUF files may follow the "
-          "former",
-          key, !adds, adds ? "that" : "no such"));
-    }
-  }
-  metadata.set(keys::kAddBos, framing.before.has_value());
-  metadata.set(keys::kAddEos, framing.after.has_value());
-  if (framing.before) {
-    set_token(metadata, keys::kBos, vocabulary.checked(*framing.before));
-  }
-  if (framing.after) {
-    set_token(metadata, keys::kEos, vocabulary.checked(*framing.after));
-  }
-}
-
 /// The tokens at which generation stops. Other programs see as many as GGUF has keys for.
-void store_other_ends(const Folder& folder, int64_t rows, Metadata& metadata) {
+void store_other_ends(const TokenizerFiles& folder, int64_t rows, Metadata& metadata) {
   std::vector<Token> ends = listed_ids(folder, "eos_token_id", rows);
   metadata.set(keys::kEndTokens, ends);
   std::optional<int64_t> stored = metadata.integer(keys::kEos);
@@ -196,7 +118,7 @@ void store_other_ends(const Folder& folder, int64_t rows, Metadata& metadata) {
   }
 }
 
-void store_chat_template(const std::filesystem::path& path, const Folder& folder,
+void store_chat_template(const std::filesystem::path& path, const TokenizerFiles& folder,
                          Metadata& metadata) {
   const JsonValue chat_template = folder.tokenizer_config["chat_template"];
   if (const std::filesystem::path file = path / "chat_template.jinja"; is_there(file)) {
@@ -225,125 +147,12 @@ std::vector<float> scores_of(const std::vector<std::string>& merges,
   return scores;
 }
 
-/// Where the kind of tokenizer is named, for files that do not describe their steps.
-JsonValue tokenizer_class(const Folder& files) {
-  const JsonValue named = files.tokenizer_config["tokenizer_class"];
-  return named.is_null() ? files.config["model_type"] : named;
-}
-
-bool is_bert_class(const JsonValue& kind) {
-  const std::string name = kind.is_text() ? lowercase(kind.text()) : "";
-  return std::ranges::any_of(std::array{"bert", "distilbert", "electra"}, [&](std::string family) {
-    return name == family || name.starts_with(family + "tokenizer");
-  });
-}
-
-/// transformers' BertTokenizer sets its normaliser from tokenizer_config.json.
-BertNormalizer with_options(BertNormalizer normalizer, const JsonValue& config) {
-  if (const JsonValue lowercases = config["do_lower_case"]; !lowercases.is_null()) {
-    normalizer.lowercases = lowercases.flag();
-    normalizer.strips_accents = lowercases.flag();
-  }
-  normalizer.strips_accents = config["strip_accents"].flag(normalizer.strips_accents);
-  normalizer.splits_chinese = config["tokenize_chinese_chars"].flag(normalizer.splits_chinese);
-  return normalizer;
-}
-
-/// All the keys of a WordPiece tokenizer but those that say what is added to a text.
-void store_wordpiece(const Folder& files, const HuggingFaceVocabulary& tokens,
-                     const BertNormalizer& normalizer, Metadata& metadata) {
-  metadata.set(keys::kModel, std::string(kWordPiece));
-  normalizer.store(metadata);
-  tokens.store_as_wordpiece(metadata);
-  const JsonValue segments = files.config["type_vocab_size"];
-  metadata.set(keys::kSegmentTypes,
-               static_cast<uint32_t>(segments.is_null() ? 2 : segments.integer()));
-  for (const auto& [key, field, usual] : kBertRoles) {
-    const std::optional<Token> named = named_token(files, field, tokens);
-    if (const std::optional<Token> token = named ? named : tokens.find(usual)) {
-      set_token(metadata, key, *token);
-    }
-  }
-}
-
-Warnings store_wordpiece_json(const Folder& files, int64_t rows, Metadata& metadata) {
-  const BertNormalizer stated = recognise_bert_pipeline(files.tokenizer);
-  const BertNormalizer normalizer =
-      is_bert_class(tokenizer_class(files)) ? with_options(stated, files.tokenizer_config) : stated;
-  const HuggingFaceVocabulary tokens(files.tokenizer, files.tokenizer_config, rows);
-  store_wordpiece(files, tokens, normalizer, metadata);
-
-  const JsonValue model = files.tokenizer["model"];
-  const std::optional<Token> unknown = tokens.find(model["unk_token"].text());
-  if (!unknown) {
-    model["unk_token"].reject("it is not in the vocabulary");
-  }
-  set_token(metadata, keys::kUnknown, *unknown);
-  if (const int64_t limit = model["max_input_chars_per_word"].integer();
-      limit != kUsualLongestWord) {
-    metadata.set(keys::kLongestWord, limit);
-  }
-
-  Warnings warnings = tokens.warnings();
-  store_framing(files, tokens, metadata, warnings);
-  if (metadata.flag(keys::kAddEos) == true) {
-    metadata.set(keys::kSeparator, metadata.entries().at(keys::kEos));
-  } else {
-    metadata.set(keys::kAddSeparator, false);
-  }
-  if (normalizer != stated) {
-    warnings.emplace_back(
-        "tokenizer_config.json and tokenizer.json disagree about case, accents or Chinese "
-        "characters; the former is followed, as in transformers");
-  }
-  return warnings;
-}
-
-/// The lines of a text file, which may end in CR LF.
-std::vector<std::string> read_lines(const std::filesystem::path& path) {
-  std::vector<std::string> lines = split(read_file(path), '\n');
-  if (lines.back().empty()) {
-    lines.pop_back();
-  }
-  for (std::string& line : lines) {
-    std::erase(line, '\r');
-  }
-  return lines;
-}
-
-void check_count(const std::filesystem::path& path, int64_t tokens, int64_t rows) {
-  if (tokens > rows) {
-    refuse("{}: {} tokens are more than the model's vocabulary of {}", path.string(),
-           with_commas(tokens), with_commas(rows));
-  }
-}
-
-Warnings store_vocab_txt(const std::filesystem::path& path, const Folder& files, int64_t rows,
-                         Metadata& metadata) {
-  if (const JsonValue kind = tokenizer_class(files); !is_bert_class(kind)) {
-    kind.reject("with only a vocab.txt, only BERT's tokenizer is supported");
-  }
-  const std::vector<std::string> lines = read_lines(path / "vocab.txt");
-  check_count(path / "vocab.txt", std::ssize(lines), rows);
-  const HuggingFaceVocabulary tokens = HuggingFaceVocabulary::of_vocab_txt(
-      lines, files.tokenizer_config, files.added_tokens, files.special_tokens_map, rows);
-  store_wordpiece(files, tokens, with_options({}, files.tokenizer_config), metadata);
-  for (const auto& [key, field, usual] : std::span(kBertRoles).first(kNeededBertRoles)) {
-    if (!metadata.contains(key)) {
-      refuse("{}: there is no {}, such as {}", (path / "vocab.txt").string(), field, usual);
-    }
-  }
-  metadata.set(keys::kAddBos, true);
-  metadata.set(keys::kAddEos, true);
-  return tokens.warnings();
-}
-
-std::string model_type(const Folder& files) {
+std::string model_type(const TokenizerFiles& files) {
   const JsonValue type = files.config["model_type"];
   return type.is_text() ? type.text() : "";
 }
 
-void store_pre_tokenizer(const Folder& files, Metadata& metadata) {
+void store_pre_tokenizer(const TokenizerFiles& files, Metadata& metadata) {
   const PreTokenizerInfo& info = recognise_pipeline(files.tokenizer, model_type(files));
   metadata.set(keys::kPre, std::string(info.name));
   if (files.tokenizer["model"]["ignore_merges"].flag() != info.ignore_merges) {
@@ -353,7 +162,7 @@ void store_pre_tokenizer(const Folder& files, Metadata& metadata) {
 }
 
 /// Sets the keys that say how text is cut, and gives the value of `tokenizer.ggml.model`.
-std::string_view store_bpe_steps(const Folder& files, Metadata& metadata) {
+std::string_view store_bpe_steps(const TokenizerFiles& files, Metadata& metadata) {
   if (!files.tokenizer["model"]["byte_fallback"].flag()) {
     store_pre_tokenizer(files, metadata);
     return kByteLevelBpe;
@@ -364,7 +173,7 @@ std::string_view store_bpe_steps(const Folder& files, Metadata& metadata) {
   return is_gemma4 ? kGemma4Bpe : kSentencePieceBpe;
 }
 
-Warnings store_tokenizer_json(const std::filesystem::path& /*path*/, const Folder& files,
+Warnings store_tokenizer_json(const std::filesystem::path& /*path*/, const TokenizerFiles& files,
                               int64_t rows, Metadata& metadata) {
   const JsonValue model = files.tokenizer["model"];
   if (is_wordpiece(model)) {
@@ -412,8 +221,8 @@ std::vector<std::string> kimi_control_tokens(const JsonValue& config, int64_t fi
 }
 
 /// The file does not say how text is cut. That stands in Python code, which we know by its name.
-Warnings store_tiktoken(const std::filesystem::path& path, const Folder& files, int64_t rows,
-                        Metadata& metadata) {
+Warnings store_tiktoken(const std::filesystem::path& path, const TokenizerFiles& files,
+                        int64_t rows, Metadata& metadata) {
   const std::string code = files.tokenizer_config["auto_map"].dump();
   if (code.find("tokenization_kimi.") == std::string::npos &&
       code.find("tokenization_moonshot.") == std::string::npos &&
@@ -424,7 +233,7 @@ Warnings store_tiktoken(const std::filesystem::path& path, const Folder& files, 
         (path / "tiktoken.model").string());
   }
   TiktokenFile file = read_tiktoken(path / "tiktoken.model");
-  check_count(path / "tiktoken.model", std::ssize(file.tokens), rows);
+  check_token_count(path / "tiktoken.model", std::ssize(file.tokens), rows);
   const std::vector<std::string> control =
       kimi_control_tokens(files.tokenizer_config, std::ssize(file.tokens), rows);
   const HuggingFaceVocabulary tokens =
@@ -438,7 +247,7 @@ Warnings store_tiktoken(const std::filesystem::path& path, const Folder& files, 
 }
 
 /// These two files say nothing of how text is cut, so that follows from the tokenizer's class.
-Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder& files,
+Warnings store_vocab_and_merges(const std::filesystem::path& path, const TokenizerFiles& files,
                                 int64_t rows, Metadata& metadata) {
   const JsonValue& config = files.tokenizer_config;
   const JsonValue kind = tokenizer_class(files);
@@ -465,10 +274,10 @@ Warnings store_vocab_and_merges(const std::filesystem::path& path, const Folder&
   return tokens.warnings();
 }
 
-Warnings store_tokenizer_model(const std::filesystem::path& path, const Folder& files, int64_t rows,
-                               Metadata& metadata) {
+Warnings store_tokenizer_model(const std::filesystem::path& path, const TokenizerFiles& files,
+                               int64_t rows, Metadata& metadata) {
   SentencePieceFile file = read_sentencepiece(path / "tokenizer.model");
-  check_count(path / "tokenizer.model", std::ssize(file.pieces), rows);
+  check_token_count(path / "tokenizer.model", std::ssize(file.pieces), rows);
   std::vector<float> scores;
   for (SentencePieceFile::Piece& piece : file.pieces) {
     scores.push_back(piece.score);
@@ -492,7 +301,7 @@ Warnings store_tokenizer_model(const std::filesystem::path& path, const Folder& 
 
 struct Layout {
   std::vector<std::string> files;
-  Warnings (*store)(const std::filesystem::path& path, const Folder& files, int64_t rows,
+  Warnings (*store)(const std::filesystem::path& path, const TokenizerFiles& files, int64_t rows,
                     Metadata& metadata);
 };
 
@@ -537,7 +346,7 @@ Warnings read_huggingface_tokenizer(const std::filesystem::path& folder, int64_t
     refuse("{}: expected a vocabulary of 1 to {} tokens, got {}", folder.string(),
            with_commas(kLargestVocabulary), with_commas(vocabulary));
   }
-  const Folder files(folder);
+  const TokenizerFiles files(folder);
   const Warnings warnings = layout->store(folder, files, vocabulary, metadata);
   store_other_ends(files, vocabulary, metadata);
   store_chat_template(folder, files, metadata);

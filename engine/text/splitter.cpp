@@ -63,7 +63,7 @@ class Matcher {
     pcre2_set_match_limit(context_.get(), std::numeric_limits<uint32_t>::max());
   }
 
-  Match match(const pcre2_code* code, std::string_view text, size_t from) const {
+  Match match(const pcre2_code* code, std::string_view text, size_t from) {
     const Match found = match(code, text, from, 0, data_.get());
     if (found.result != PCRE2_ERROR_JIT_STACKLIMIT) {
       return found;
@@ -98,7 +98,7 @@ Splitter::Splitter(std::string_view pattern)
 
 void Splitter::split(std::string_view text, const PieceSink& sink) const {
   // A match is a copy, so `sink` may split with the same matcher.
-  thread_local const Matcher matcher;
+  thread_local Matcher matcher;
   for (size_t done = 0; done < text.size();) {
     const auto [result, first, last] = matcher.match(code_.get(), text, done);
     if (result == PCRE2_ERROR_NOMATCH) {
