@@ -73,7 +73,8 @@ bool is_harmless_key(std::string_view key) {
                                                            "use_sliding_window"});
   constexpr auto kStarts =
       std::to_array<std::string_view>({"_", "summary_", "transformers", "unsloth"});
-  constexpr auto kEnds = std::to_array<std::string_view>({"_token_id", "dropout", "_pdrop"});
+  constexpr auto kEnds =
+      std::to_array<std::string_view>({"_token_id", "dropout", "dropout_prob", "_pdrop"});
   return std::ranges::count(kWhole, key) > 0 ||
          std::ranges::any_of(kStarts,
                              [&](std::string_view start) { return key.starts_with(start); }) ||

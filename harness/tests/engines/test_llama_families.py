@@ -1,5 +1,6 @@
 """The newer families in llama.cpp: its converter's files, and the layer check on its results."""
 
+import json
 import os
 import subprocess
 import sys
@@ -48,6 +49,9 @@ def their_conversion(config, source):
     pytest.importorskip("torch")
     name = CLASSES[config["model_type"]]
     folder = write_checkpoint(Path("model"), config | {"architectures": [name]})
+    # Gemma's tables are cut to the tokens that this file lists.
+    listed = {"model": {"vocab": {str(token): token for token in range(VOCABULARY)}}}
+    (folder / "tokenizer.json").write_text(json.dumps(listed | {"added_tokens": []}))
     words = [
         sys.executable,
         "-c",
@@ -83,7 +87,8 @@ def test_their_conversion_has_the_folders_digest_and_passes_the_layer_check(
         lockstep_json(command, "-m", model, *TOKENS)["digest"] for model in (folder, file)
     )
     assert ours == theirs
-    report = lockstep_json("sweep", "-m", file, *TOKENS, *flags_of(LLAMA), "-b", "4,100")
+    chunks = ("-c", 25 if name == "bert" else 100)
+    report = lockstep_json("sweep", "-m", file, *TOKENS, *chunks, *flags_of(LLAMA), "-b", "4,100")
     assert all("layer" in checks for checks in checks_of(report))
 
 
@@ -121,4 +126,4 @@ def test_a_fault_in_attention_is_found_there(name, faults):
         "on",
     )
     report = lockstep_json("sweep", *words, *flags_of(LLAMA | faults("heads")), status=CHECK_FAILED)
-    assert "attention" in results_of(report, status="failed")[0]["reason"]
+    assert results_of(report, status="failed")[0]["reason"].startswith("bound: __fattn__-0:")
