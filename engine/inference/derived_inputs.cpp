@@ -54,6 +54,11 @@ void fill_derived_inputs(const ModelInputs& inputs, const Counts& counts, const 
   if (inputs.window) {
     fill_window(inputs, *inputs.window, counts, memory);
   }
+  for (int64_t output = 0; inputs.of_outputs && output < counts.outputs; ++output) {
+    const int32_t row = memory(inputs.output_rows)[output];
+    memory(inputs.of_outputs->positions)[output] = memory(inputs.positions)[row];
+    memory(inputs.of_outputs->sequences)[output] = memory(inputs.sequences)[row];
+  }
   if (inputs.encoder) {
     fill_encoder(inputs, *inputs.encoder, counts, memory);
   }

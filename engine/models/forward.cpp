@@ -50,17 +50,22 @@ ValueId Forward::expert_linear(const std::string& name, ValueId x, ValueId route
 }
 
 void Forward::add_rope_tables() {
+  add_rope_tables("rope_table", inputs_.positions);
+}
+
+void Forward::add_rope_tables(const std::string& role, ValueId positions) {
+  rope_tables_.clear();
   for (const LayerConfig& each : layers_) {
     if (!each.rope || find_rope_table(*each.rope)) {
       continue;
     }
     const RopeTable& table = each.rope->table;
-    std::vector<ValueId> operands = {inputs_.positions};
+    std::vector<ValueId> operands = {positions};
     if (divides(*each.rope)) {
       operands.push_back(tensor("rope_freqs.weight", {table.pairs}));
     }
     const size_t count = rope_tables_.size();
-    apply(count == 0 ? "rope_table" : fmt::format("rope_table_{}", count), table, operands);
+    apply(count == 0 ? role : fmt::format("{}_{}", role, count), table, operands);
     rope_tables_.push_back(last_node());
   }
 }
@@ -102,10 +107,11 @@ ValueId Forward::attend(ValueId queries) {
 ValueId Forward::attend_over(const KvState& state, ValueId queries) {
   const LayerConfig& config = layer_config();
   // In an encoder each token sees what the last of its sequence does.
-  const ValueId positions = inputs_.encoder ? inputs_.encoder->last_positions : inputs_.positions;
+  const auto [positions, sequences] = inputs_.of_outputs.value_or(ModelInputs::OfOutputs{
+      inputs_.encoder ? inputs_.encoder->last_positions : inputs_.positions, inputs_.sequences});
   std::vector<ValueId> operands = {
-      queries,           output_of(state.keys.writer), output_of(state.values.writer), positions,
-      inputs_.sequences, paging().page_table};
+      queries,   output_of(state.keys.writer), output_of(state.values.writer), positions,
+      sequences, paging().page_table};
   if (config.has_sinks) {
     operands.push_back(tensor("attn_sinks.weight", {config.heads}));
   }
@@ -119,8 +125,18 @@ ValueId Forward::finish_layer(ValueId residual, ValueId update, const Op& op) {
   return output;
 }
 
-ValueId Forward::select_outputs(ValueId x) {
-  return every_token_ ? x : apply("output_rows", GetRows{}, {x, inputs_.output_rows});
+ValueId Forward::select_outputs(ValueId x, const std::string& role) {
+  return every_token_ || type_of(x).shape[0] == kOutputs
+             ? x
+             : apply(role, GetRows{}, {x, inputs_.output_rows});
+}
+
+void Forward::attend_for_outputs() {
+  if (!every_token_) {
+    const TensorType type = type_of(inputs_.output_rows);
+    inputs_.of_outputs = {input("output_positions", type), input("output_sequences", type)};
+    add_rope_tables("output_rope_table", inputs_.of_outputs->positions);
+  }
 }
 
 ValueId Forward::logits(ValueId x) {

@@ -40,6 +40,13 @@ struct ModelInputs {
     ValueId first_rows;      ///< [outputs]
   };
   std::optional<Whole> encoder;
+
+  /// For layers that run for the outputs alone. Both are [outputs].
+  struct OfOutputs {
+    ValueId positions;
+    ValueId sequences;
+  };
+  std::optional<OfOutputs> of_outputs;
 };
 
 /// The tensors that a forward pass may ask for.
@@ -103,7 +110,9 @@ class Forward : public GraphBuilder {
   ValueId finish_layer(ValueId residual, ValueId update, const Op& op = Add{});
 
   /// Keeps the tokens whose logits are wanted.
-  ValueId select_outputs(ValueId x);
+  ValueId select_outputs(ValueId x, const std::string& role = "output_rows");
+  /// From here on layers run for those tokens alone. None of them may have a cache of its own.
+  void attend_for_outputs();
   /// Makes that all of them, so that the graph has no kOutputs, and no inputs for windows.
   void want_every_token() { every_token_ = true; }
 
@@ -117,6 +126,7 @@ class Forward : public GraphBuilder {
   std::string qualified(const std::string& name) const;
   ValueId add_bias(const std::string& name, ValueId x);
   ValueId output_of(NodeId node) const { return graph().node(node).output; }
+  void add_rope_tables(const std::string& role, ValueId positions);
   bool divides(const LayerRope& rope) const;
   std::optional<NodeId> find_rope_table(const LayerRope& rope) const;
   ValueId rotate(const std::string& role, ValueId x);

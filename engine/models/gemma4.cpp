@@ -34,9 +34,16 @@ class Gemma4 {
     ValueId x = pass_.embed("token_embd", config_.vocabulary, pass_.inputs().tokens);
     x = scale("token_embd_scale", std::sqrt(static_cast<float>(config_.hidden_size)), x);
     const bool embeds_by_layer = config_.layer_embedding_size > 0;
-    const ValueId embeddings = embeds_by_layer ? layer_embeddings(x) : x;
+    ValueId embeddings = embeds_by_layer ? layer_embeddings(x) : x;
     pass_.add_rope_tables();
     for (int layer = 0; layer < config_.layers; ++layer) {
+      // No later token reads what the remaining layers compute. Routes are checked token by token.
+      if (layer == first_shared_layer(config_) && config_.experts == 0) {
+        x = pass_.select_outputs(x);
+        embeddings =
+            embeds_by_layer ? pass_.select_outputs(embeddings, "per_layer_output_rows") : x;
+        pass_.attend_for_outputs();
+      }
       pass_.enter_layer(layer);
       x = add("attn_residual", x, norm("post_attention_norm", attention(norm("attn_norm", x))));
       x = add("ffn_residual", x, norm("post_ffw_norm", feed_forward(x)));

@@ -55,7 +55,7 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
   oracle::GraphRequest request = graph_.request();
   for (const Node* given : {section.from, section.also_from}) {
     if (given != nullptr) {
-      const auto values = input.first(tokens_.size() * width_of(*given));
+      const auto values = input.first(tokens_of(*given).size() * width_of(*given));
       request.inputs[given->output].assign(values.begin(), values.end());
       input = input.subspan(values.size());
     }
@@ -74,8 +74,8 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     if (hooks.imitation) {
       hooks.imitation->after(node, output);
     }
-    for (size_t row = 0; node.role == kLayerOutputRole && !earlier.empty() && row < carried_.size();
-         ++row) {
+    const bool is_carried = node.role == kLayerOutputRole && graph().rows_of(node) == kTokens;
+    for (size_t row = 0; is_carried && !earlier.empty() && row < carried_.size(); ++row) {
       std::copy_n(earlier.at(node.layer).row(carried_[row]), output.width(),
                   &output.values[row * output.width()]);
     }

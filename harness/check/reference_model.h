@@ -52,7 +52,7 @@ class ReferenceModel {
     std::function<void(const Node&, const oracle::Array&)> observe;
   };
 
-  /// `input` is the output of `section.from` for every token, and then that of `also_from`.
+  /// `input` is the output of `section.from`, and then that of `also_from`.
   std::vector<float> run(const Section& section, std::span<const float> input, Hooks hooks) const;
 
   const Model& model() const { return model_; }

@@ -78,7 +78,9 @@ SectionReference::SectionReference(const ReferenceModel& model, const Section& s
                      {.before_route = [&](const Router& router, const oracle::Array& scores) {
                        scores_[router] = scores;
                      }});
-  const bool is_layer = section.to->role == kLayerOutputRole;
+  // A layer's size is that of what it adds to its input.
+  const bool is_layer = section.to->role == kLayerOutputRole && section.from != nullptr &&
+                        model.tokens_of(*section.from) == model.tokens_of(*section.to);
   for (const Distance& size :
        distances(rows_of(truth_), is_layer ? input_ : std::vector<float>{})) {
     sizes_.push_back(size.norm);

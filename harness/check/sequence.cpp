@@ -32,12 +32,15 @@ Trace row_of(const Trace& trace, const TraceRow& token, bool with_logits) {
   return row;
 }
 
-uint64_t digest_of_layers(const Trace& row) {
+/// Of the last layer on which a cell depends. Layers after it may be computed only for outputs.
+uint64_t digest_of_layers(const Trace& trace, size_t token) {
   uint64_t digest = 0;
-  for (const TracedNode& node : row.nodes) {
-    // An engine may compute its last layer only for outputs, and no cell depends on that layer.
-    const bool is_last = &node == &row.nodes.back() || (&node)[1].is_logits();
-    digest = node.is_layer_output() && !is_last ? node.digests.front() : digest;
+  uint64_t last = 0;
+  for (const TracedNode& node : trace.nodes) {
+    if (node.is_layer_output()) {
+      digest = last;
+      last = node.per_output || node.values.empty() ? last : node.digests[token];
+    }
   }
   return digest;
 }
@@ -62,7 +65,8 @@ class SequenceRecorder {
       const TraceRow& token = step.trace.tokens[index];
       Sequence& sequence = slots_[step.tokens[index].slot];
       if (keeps_others_ || token.sequence == last_.sequence) {
-        append(sequence, row_of(step.trace, token, token.sequence == last_.sequence));
+        append(sequence, row_of(step.trace, token, token.sequence == last_.sequence),
+               digest_of_layers(step.trace, index));
       }
       if (token == last_ && step.index == last_.step) {
         finish(sequence, step.event_of(token));
@@ -78,6 +82,7 @@ class SequenceRecorder {
   struct Cell {
     std::shared_ptr<const Trace> row;
     uint64_t prefix = 0;  ///< Of the tokens and shifts that led to it.
+    uint64_t layers = 0;
     bool is_ambiguous = false;
   };
 
@@ -91,14 +96,13 @@ class SequenceRecorder {
     }
   };
 
-  void append(Sequence& sequence, Trace row) {
+  void append(Sequence& sequence, Trace row, uint64_t layers) {
     const uint64_t prefix = sequence.prefix_with(row.tokens.front().token);
     const Cell& cell =
-        sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix});
+        sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix, layers});
     if (keeps_prefixes_) {
       Cell& first = prefixes_.try_emplace(prefix, cell).first->second;
-      first.is_ambiguous =
-          first.is_ambiguous || digest_of_layers(*first.row) != digest_of_layers(*cell.row);
+      first.is_ambiguous = first.is_ambiguous || first.layers != cell.layers;
     }
   }
 

@@ -185,7 +185,7 @@ std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace&
     if (node.role != kLayerOutputRole && &node != &logits) {
       continue;
     }
-    Rows rows = rows_like(model, trace, node);
+    const Rows rows = rows_like(model, trace, node);
     next.section.to = &node;
     next.output = own_rows(model, node, rows, first_checked);
     if (!is_blank(next.output) && (&node != &logits || next.section.from != nullptr)) {
@@ -196,7 +196,7 @@ std::vector<ShownSection> shown_layers(const ReferenceModel& model, const Trace&
     const bool is_last = node.layer + 1 == config.layers && !config.is_encoder();
     if (std::ranges::none_of(own_rows(model, is_last ? logits : node, rows, 0),
                              &std::span<const float>::empty)) {
-      whole[node.layer] = next = {{&node}, std::move(rows)};
+      whole[node.layer] = next = {{&node}, own_rows(model, node, rows, 0)};
     }
   }
   return all;

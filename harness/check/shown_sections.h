@@ -8,7 +8,7 @@ namespace lockstep {
 /// A section whose input and output the engine shows.
 struct ShownSection {
   Section section;
-  Rows input;  ///< By token, and then the same for `also_from`.
+  Rows input;  ///< Those of `from`, and then of `also_from`.
   Rows output;
 
   std::vector<float> input_values(const ReferenceModel& model) const;

@@ -274,8 +274,8 @@ class CaptureStep {
   /// Faults that no single node's check shows.
   std::optional<Violation> other_violation(size_t side) const {
     if (const std::optional<TraceRow>& row = plain_.logits.first_non_finite[side]) {
-      return Violation{CheckKind::kFinite, "the logits are not finite", Location{"logits"}.at(*row),
-                       row->step};
+      return Violation{CheckKind::kFinite, fmt::format("the {} are not finite", result_.output),
+                       Location{std::string(result_.output)}.at(*row), row->step};
     }
     if (result_.sides[side].tracing_changes_it && sides_[side].can(kTransparent)) {
       return Violation{

@@ -350,7 +350,7 @@ Lines reference_lines(const Explanation& found) {
                                   counted(findings.layers, "layer")));
     }
     if (findings.logits_ratio) {
-      parts.push_back(figure(*findings.logits_ratio) + " in the logits");
+      parts.push_back(figure(*findings.logits_ratio) + " in the " + std::string(found.output));
     }
     if (!parts.empty()) {
       lines.push_back(fmt::format("{}: {}, against {}", kSideNames[side], listed(parts),

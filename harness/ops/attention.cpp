@@ -78,7 +78,7 @@ OpInstance attention(const Parameters& parameters, Inputs& inputs) {
        {kPerToken, indices(traffic.positions)},
        {kPerToken, indices(traffic.sequences)},
        {kShared, indices(table, {sequences, blocks})}}};
-  if (parameters.word("sinks") == "on") {
+  if (parameters.word("sinks") == "per_head") {
     Tensor sinks = inputs.normal({heads});
     for (float& sink : sinks.values<float>()) {
       sink = 3 * sink + 2;  // From next to nothing to more than all keys together.
@@ -121,7 +121,7 @@ Parameters attention_parameters(const OpInstance& node, int64_t /*tokens*/) {
   const int64_t value_width = node.operands[Attention::kValues].shape().width();
   return cache_parameters(node.operands[Attention::kKeys].type())
       .set("value_width", value_width == weight_width(node) ? 0 : value_width)
-      .set("sinks", node.operands.size() > Attention::kSinks ? "on" : "off")
+      .set("sinks", node.operands.size() > Attention::kSinks ? "per_head" : "none")
       .set("heads", node.operands[0].shape()[1])
       .set("window", std::get<Attention>(node.op).window)
       .set("sequences", 1);
@@ -248,7 +248,7 @@ std::vector<OpRecord> attention_records() {
                       {"past", kCount, "0"},
                       {"window", kCount, "0", {}, true},
                       {"value_width", kCount, "0", {}, true},
-                      {"sinks", kWord, "off", {"off", "on"}, true},
+                      {"sinks", kWord, "none", {"none", "per_head"}, true},
                       {"sequences", kPositive, "2"},
                       {"order", kWord, "packed", {"packed", "interleaved", "blind"}}},
        .make = attention,

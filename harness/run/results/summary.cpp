@@ -244,7 +244,9 @@ std::string evidence_of(const Family& family, bool every_node) {
         fmt::format("{} (ratio {:.2g})", counted(worst.layers, "layer"), *worst.layer_ratio));
   }
   if (worst.logits_ratio) {
-    parts.push_back(fmt::format("the logits (ratio {:.2g})", *worst.logits_ratio));
+    parts.push_back(fmt::format("the {} (ratio {:.2g})",
+                                has_embeddings(family) ? "embeddings" : "logits",
+                                *worst.logits_ratio));
   }
   const std::string checked = parts.empty()
                                   ? "Nothing was checked against float64."
