@@ -16,6 +16,20 @@ struct SmallVector {
     return a;
   }
 
+  friend LOCKSTEP_INLINE SmallVector operator^(SmallVector a, SmallVector b) {
+    for (int i = 0; i < Count; ++i) {
+      a.values[i] ^= b.values[i];
+    }
+    return a;
+  }
+
+  friend LOCKSTEP_INLINE SmallVector operator+(SmallVector a, uint32_t addend) {
+    for (T& each : a.values) {
+      each += addend;
+    }
+    return a;
+  }
+
   friend LOCKSTEP_INLINE SmallVector operator*(SmallVector a, uint32_t factor) {
     for (T& each : a.values) {
       each *= factor;

@@ -81,7 +81,7 @@ using AnyFormat = WithFile;
 // GGUF files are spelled here from the format's description, apart from our writer.
 
 enum ValueId : uint8_t { kUint8 = 0, kUint32 = 4, kBool = 7, kString = 8, kArray = 9 };
-enum TensorId : uint8_t { kF32 = 0, kQ8_0 = 8, kIq2Xxs = 16 };
+enum TensorId : uint8_t { kF32 = 0, kQ8_0 = 8, kTq1 = 34 };
 
 std::string entry(const std::string& key, uint32_t type, const std::string& value) {
   return counted(key) + u32(type) + value;
@@ -265,8 +265,7 @@ TEST_F(Gguf, RefusesBadHeaders) {
 
 TEST_F(Gguf, RefusesBadTensors) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
-      {{tensor("w", {256}, kIq2Xxs, 0)},
-       "tensor w: type IQ2_XXS is not supported (supported: F32, F16"},
+      {{tensor("w", {256}, kTq1, 0)}, "tensor w: type TQ1_0 is not supported (supported: F32, F16"},
       {{tensor("w", {1}, 999, 0)}, "type 999 is not supported"},
       {{tensor("w", {33, 32}, kQ8_0, 0)},
        "a row of 33 values is not a whole number of q8_0 blocks"},

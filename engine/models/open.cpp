@@ -84,10 +84,12 @@ DType short_block_type(DType type) {
 /// llama.cpp's number for a file that is all of one type.
 uint32_t file_type_of(DType type) {
   const std::map<DType, uint32_t> file_types = {
-      {DType::kF32, 0},    {DType::kF16, 1},    {DType::kQ4_0, 2}, {DType::kQ4_1, 3},
-      {DType::kQ8_0, 7},   {DType::kQ5_0, 8},   {DType::kQ5_1, 9}, {DType::kQ2K, 10},
-      {DType::kQ3K, 11},   {DType::kQ4K, 14},   {DType::kQ5K, 16}, {DType::kQ6K, 18},
-      {DType::kIq4Nl, 25}, {DType::kIq4Xs, 30}, {DType::kBf16, 32}};
+      {DType::kF32, 0},    {DType::kF16, 1},     {DType::kQ4_0, 2},    {DType::kQ4_1, 3},
+      {DType::kQ8_0, 7},   {DType::kQ5_0, 8},    {DType::kQ5_1, 9},    {DType::kQ2K, 10},
+      {DType::kQ3K, 11},   {DType::kQ4K, 14},    {DType::kQ5K, 16},    {DType::kQ6K, 18},
+      {DType::kIq4Nl, 25}, {DType::kIq4Xs, 30},  {DType::kBf16, 32},   {DType::kMxfp4, 38},
+      {DType::kIq1S, 24},  {DType::kIq1M, 31},   {DType::kIq2Xxs, 19}, {DType::kIq2Xs, 20},
+      {DType::kIq2S, 28},  {DType::kIq3Xxs, 23}, {DType::kIq3S, 26}};
   return file_types.contains(type) ? file_types.at(type) : 0;
 }
 

@@ -7,51 +7,20 @@
 // The factors are written once for any Reader (see groups.h), which may hold many rows at a time.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
-#include "engine/base/portable.h"
-#include "engine/tensor/dtype.h"
-#include "engine/tensor/half.h"
+#include "engine/math/scalar.h"
+#include "engine/tensor/block_format.h"
+#include "engine/tensor/codebook_blocks.h"
 
 namespace lockstep {
 
-/// `quants` is a run of pieces. A piece has a byte for each of the 16 weights in half a group.
-inline constexpr int kPieceBytes = 16;
-
-/// Some bits of each byte of a piece, from `shift` up.
-struct BitPlane {
-  int piece;
-  int shift;
+/// The 16 integers of IQ4_NL and IQ4_XS.
+struct NonLinearTable {
+  static constexpr std::array<int, 16> kIntegers = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                    1,    13,   25,  38,  53,  69,  89,  113};
 };
-
-/// A weight is `scale * multiplier * integer + offset`, with those of its half of the group.
-template <typename Float>
-struct GroupFactors {
-  Float scale;
-  Float offsets[2];      ///< As many as the format has.
-  Float multipliers[2];  ///< Integers, in a format with kHalved.
-};
-
-/// What a format declares, with the usual answers.
-template <DType Type, int Groups, int LowBits, int HighBits = 0>
-struct BlockFormat {
-  static constexpr DType kType = Type;
-  static constexpr int kGroups = Groups;
-  static constexpr int kLowBits = LowBits;    ///< In the plane low(group, half).
-  static constexpr int kHighBits = HighBits;  ///< In high(group, half), or else in `aux`.
-  /// With none, the integer is the level less the middle of its range; else it is the level.
-  static constexpr int kOffsets = 0;
-  static constexpr bool kHalved = false;
-  static constexpr bool kTabled = false;  ///< The low bits choose an 8-bit level from a table.
-};
-
-template <typename Word>
-LOCKSTEP_INLINE Word bit_field(Word word, int shift, int bits) {
-  return (word >> shift) & ((1U << bits) - 1);
-}
-
-template <typename Reader>
-using FactorsOf = GroupFactors<typename Reader::Float>;
 
 /// The formats of one group, whose byte j has weights j and j + 16.
 template <DType Type, int HighBits, int Offsets>
@@ -101,10 +70,38 @@ struct BlockQ5_1 : NibbleFormat<DType::kQ5_1, 1, 1> {
   uint8_t quants[16];
 };
 
-struct BlockIq4Nl : NibbleFormat<DType::kIq4Nl, 0, 0> {
+struct BlockIq4Nl : NibbleFormat<DType::kIq4Nl, 0, 0>, NonLinearTable {
   static constexpr bool kTabled = true;
 
   Half scales[1];
+  uint8_t quants[16];
+};
+
+/// MXFP4's E8M0 scale, for integers that are twice its E2M1 values: 2^(bits - 128). As in ggml, 255
+/// is a number too.
+struct Exponent {
+  /// For one row, or for many in the lanes of a vector.
+  template <typename Float, typename Word>
+  static LOCKSTEP_INLINE Float widen(Word bits) {
+    using math::maximum;
+    // The second is right for 0 and 1, which are subnormal, and is the larger only there.
+    return maximum(bit_cast<Float>((bits + ~0U) << 23), bit_cast<Float>((bits + 1U) << 21));
+  }
+
+  uint8_t bits;
+};
+
+LOCKSTEP_INLINE float widen(Exponent scale) {
+  return Exponent::widen<float>(uint32_t{scale.bits});
+}
+
+struct BlockMxfp4 : NibbleFormat<DType::kMxfp4, 0, 0> {
+  static constexpr bool kTabled = true;
+  static constexpr std::array<int, 16> kIntegers = {0, 1,  2,  3,  4,  6,  8,  12,
+                                                    0, -1, -2, -3, -4, -6, -8, -12};
+  static constexpr int kTableBits = 5;
+
+  Exponent scales[1];
   uint8_t quants[16];
 };
 
@@ -219,7 +216,7 @@ struct BlockQ2K : BlockFormat<DType::kQ2K, 8, 2> {
   Half scales[2];
 };
 
-struct BlockIq4Xs : BlockFormat<DType::kIq4Xs, 8, 4> {
+struct BlockIq4Xs : BlockFormat<DType::kIq4Xs, 8, 4>, NonLinearTable {
   static constexpr bool kTabled = true;
 
   static LOCKSTEP_INLINE BitPlane low(int group, int half) { return {group, 4 * half}; }
@@ -239,9 +236,17 @@ struct BlockIq4Xs : BlockFormat<DType::kIq4Xs, 8, 4> {
 template <typename... Blocks>
 struct BlockList {};
 
+template <typename... First, typename... Second>
+BlockList<First..., Second...> joined(BlockList<First...>, BlockList<Second...>);
+
+using CodebookBlocks =
+    BlockList<BlockIq1S, BlockIq1M, BlockIq2Xxs, BlockIq2Xs, BlockIq2S, BlockIq3Xxs, BlockIq3S>;
+
 /// Every format whose activations are int8, in the order of DType.
-using AllBlocks = BlockList<BlockQ8_0, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2K,
-                            BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, BlockIq4Nl, BlockIq4Xs>;
+using AllBlocks = decltype(joined(
+    BlockList<BlockQ8_0, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2K, BlockQ3K, BlockQ4K,
+              BlockQ5K, BlockQ6K, BlockIq4Nl, BlockIq4Xs, BlockMxfp4>{},
+    CodebookBlocks{}));
 
 template <typename Stored>
 struct Tag {

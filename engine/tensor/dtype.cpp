@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/base/strings.h"
+#include "engine/tensor/codes.h"
 #include "engine/tensor/groups.h"
 #include "engine/tensor/q16.h"
 #include "engine/tensor/quantiser.h"
@@ -28,10 +29,12 @@ void encode_plain(const float* source, int64_t count, std::byte* destination) {
 
 template <typename Block>
 void decode_blocks(const std::byte* source, int64_t count, float* destination) {
-  const auto* blocks = reinterpret_cast<const Block*>(source);
-  for (int64_t group = 0; group < count / kBlockSize; ++group) {
-    decode_group<Block>(FileReader(blocks[group / Block::kGroups]),
-                        static_cast<int>(group % Block::kGroups), destination + group * kBlockSize);
+  for (int64_t index = 0; index < count / kBlockValues<Block>; ++index) {
+    const Block& block = stored_block<Block>(source, index);
+    for (int group = 0; group < Block::kGroups; ++group) {
+      decode_group<Block>(FileReader(block), group, destination);
+      destination += kBlockSize;
+    }
   }
 }
 
@@ -48,7 +51,7 @@ constexpr DTypeInfo quantised(std::string_view name, uint32_t gguf_id) noexcept 
 }
 
 // In the order of the enumeration.
-constexpr std::array<DTypeInfo, 17> kDTypes = {{
+constexpr std::array<DTypeInfo, 25> kDTypes = {{
     {DType::kF32, "f32", 0, 1, 4, decode_plain<float>, encode_plain<float>},
     {DType::kF16, "f16", 1, 1, 2, decode_plain<Half>, encode_plain<Half>},
     {DType::kBf16, "bf16", 30, 1, 2, decode_plain<BFloat>, encode_plain<BFloat>},
@@ -64,6 +67,14 @@ constexpr std::array<DTypeInfo, 17> kDTypes = {{
     quantised<BlockQ6K>("q6_k", 14),
     quantised<BlockIq4Nl>("iq4_nl", 20),
     quantised<BlockIq4Xs>("iq4_xs", 23),
+    quantised<BlockMxfp4>("mxfp4", 39),
+    quantised<BlockIq1S>("iq1_s", 19),
+    quantised<BlockIq1M>("iq1_m", 29),
+    quantised<BlockIq2Xxs>("iq2_xxs", 16),
+    quantised<BlockIq2Xs>("iq2_xs", 17),
+    quantised<BlockIq2S>("iq2_s", 22),
+    quantised<BlockIq3Xxs>("iq3_xxs", 18),
+    quantised<BlockIq3S>("iq3_s", 21),
     {DType::kQ16, "q16", kNotInGguf, BlockQ16::kValues, sizeof(BlockQ16), decode_q16, encode_q16},
     {DType::kI32, "i32", 26, 1, 4, nullptr, nullptr},
 }};

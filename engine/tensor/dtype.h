@@ -24,6 +24,14 @@ enum class DType : uint8_t {
   kQ6K,
   kIq4Nl,
   kIq4Xs,
+  kMxfp4,
+  kIq1S,
+  kIq1M,
+  kIq2Xxs,
+  kIq2Xs,
+  kIq2S,
+  kIq3Xxs,
+  kIq3S,
   kQ16,
   kI32,  ///< Last: the types before it are those of weights.
 };

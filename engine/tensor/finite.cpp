@@ -1,9 +1,12 @@
 #include "engine/tensor/finite.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
+#include "engine/tensor/codes.h"
 #include "engine/tensor/q16.h"
 
 namespace lockstep {
@@ -23,6 +26,39 @@ bool all_finite(const std::byte* first, int64_t count, Bits exponent) {
   return found == 0;
 }
 
+template <typename Block>
+bool has_finite_weights(Tag<Block> /*format*/, const std::byte* row, int64_t blocks) {
+  bool finite = true;
+  if constexpr (kHasCodebook<Block>) {
+    for (int64_t index = 0; index < blocks && finite; ++index) {
+      finite = std::isfinite(widen(read_scale(Block::kType, row + index * sizeof(Block))));
+    }
+  } else {
+    const auto* scales =
+        reinterpret_cast<const std::byte*>(reinterpret_cast<const Block*>(row)->scales);
+    // Only a format with offsets has a second scale that is a number.
+    for (int scale = 0; scale < (Block::kOffsets > 0 ? 2 : 1) && finite; ++scale) {
+      finite =
+          all_finite<uint16_t, sizeof(Block)>(scales + scale * sizeof(Half), blocks, kHalfExponent);
+    }
+  }
+  return finite;
+}
+
+/// Every scale is a number, but from 2^125 on the larger integers overflow.
+bool has_finite_weights(Tag<BlockMxfp4> /*format*/, const std::byte* row, int64_t blocks) {
+  const auto is_finite = [](const BlockMxfp4& block) {
+    if (block.scales[0].bits < 128 + 125) {
+      return true;
+    }
+    std::array<float, kBlockSize> weights{};
+    decode_group<BlockMxfp4>(FileReader(block), 0, weights.data());
+    return std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); });
+  };
+  const auto* first = reinterpret_cast<const BlockMxfp4*>(row);
+  return std::all_of(first, first + blocks, is_finite);
+}
+
 bool is_finite_row(DType dtype, const std::byte* row, int64_t width) {
   switch (dtype) {
     case DType::kF32:
@@ -38,14 +74,7 @@ bool is_finite_row(DType dtype, const std::byte* row, int64_t width) {
   }
   bool finite = true;
   with_block_type(dtype, [&]<typename Block>(Tag<Block>) {
-    const auto* scales =
-        reinterpret_cast<const std::byte*>(reinterpret_cast<const Block*>(row)->scales);
-    // Only a format with offsets has a second scale that is a number.
-    for (int scale = 0; scale < (Block::kOffsets > 0 ? 2 : 1); ++scale) {
-      finite =
-          finite && all_finite<uint16_t, sizeof(Block)>(scales + scale * sizeof(Half),
-                                                        width / kBlockValues<Block>, kHalfExponent);
-    }
+    finite = has_finite_weights(Tag<Block>{}, row, width / kBlockValues<Block>);
   });
   return finite;
 }

@@ -6,35 +6,46 @@
 //   aux_word(index)         four bytes of `aux`
 //   scale(index)          one of `scales`, widened; scale_bits(index) gives it as it is
 //   real(word)            a small integer as a float
-//   table_lookup(word)         for each byte below 16, that entry of kLevelTable
+//   table_lookup<Table>(word)   for each byte below 16, that entry of a ByteTable
+//   codeword<Book>(word)   that entry of a SpreadCodebook
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "engine/tensor/blocks.h"
 
 namespace lockstep {
 
-/// The 16 levels of IQ4_NL and IQ4_XS, a byte each from the lowest: -127, -104, -83, -65, -49, -35,
-/// -22, -10, 1, 13, 25, 38, 53, 69, 89 and 113, plus 128.
-inline constexpr uint64_t kLevelTableLow = 0x766A5D4F3F2D1801U;
-inline constexpr uint64_t kLevelTableHigh = 0xF1D9C5B5A6998D81U;
-
 template <typename Block>
 inline constexpr int64_t kBlockValues = Block::kGroups* kBlockSize;
 
 template <typename Block>
-inline constexpr int kPieces = sizeof(Block::quants) / kPieceBytes;
+constexpr int count_pieces() {
+  if constexpr (kHasCodebook<Block>) {
+    return 0;
+  } else {
+    return sizeof(Block::quants) / kPieceBytes;
+  }
+}
 
 template <typename Block>
-inline constexpr int kScales = sizeof(Block::scales) / sizeof(Half);
+inline constexpr int kPieces = count_pieces<Block>();
 
 template <typename Block>
-inline constexpr int kAuxBytes = (sizeof(Block) - sizeof(Block::quants) - sizeof(Block::scales)) /
+using ScaleOf = std::remove_extent_t<decltype(Block::scales)>;
+
+template <typename Block>
+inline constexpr int kScales = std::extent_v<decltype(Block::scales)>;
+
+template <typename Block>
+inline constexpr int kAuxBytes = (sizeof(Block) - sizeof(Block::scales) -
+                                  size_t{kPieceBytes} * kPieces<Block>) /
                                  4;
 
 template <typename Block>
-inline constexpr int kLevelBits = Block::kTabled ? 8 : Block::kLowBits + Block::kHighBits;
+inline constexpr int kLevelBits =
+    Block::kTabled ? Block::kTableBits : Block::kLowBits + Block::kHighBits;
 
 /// The level of the integer zero.
 template <typename Block>
@@ -44,20 +55,52 @@ inline constexpr int kZeroLevel = Block::kOffsets > 0 ? 0 : 1 << (kLevelBits<Blo
 template <typename Block>
 inline constexpr int kGroupParts = Block::kHalved ? 2 : 1;
 
+/// A tabled format's integers plus `Zero`, a byte each from the lowest.
+template <typename Block, int Zero = kZeroLevel<Block>>
+struct ByteTable {
+  static constexpr int kSize = Block::kIntegers.size();
+
+  static constexpr uint64_t eight_from(int first) {
+    uint64_t bytes = 0;
+    for (int i = first; i < first + 8 && i < kSize; ++i) {
+      bytes |= uint64_t{static_cast<uint8_t>(Block::kIntegers[i] + Zero)} << (i % 8 * 8);
+    }
+    return bytes;
+  }
+
+  static constexpr uint64_t kLow = eight_from(0);
+  static constexpr uint64_t kHigh = eight_from(8);
+};
+
 template <int Bits, typename Reader>
 LOCKSTEP_INLINE auto plane_bits(const Reader& block, BitPlane plane, int word) {
   return (block.quants(plane.piece, word) >> plane.shift) & (((1U << Bits) - 1) * 0x01010101U);
 }
 
-/// The levels of weights 4 word to 4 word + 3 of half a group, a byte each.
+/// The low bits of weights 4 word to 4 word + 3 of half a group, a byte each.
+template <typename Block, typename Reader>
+LOCKSTEP_INLINE typename Reader::Word low_bits(const Reader& block, int group, int half, int word) {
+  if constexpr (kHasCodebook<Block>) {
+    using Book = typename Block::Codebook;
+    const int quad = 4 * half + word;
+    const int in_group = quad / (Book::kLength / 4);
+    const auto pair = Block::indices(block, group * Block::kGroupPairs + in_group / 2);
+    const auto codeword = Reader::template codeword<Book>(bit_field(pair, in_group % 2 * 16, 16));
+    return table_places<Block>(codeword, Block::signs(block, group), quad);
+  } else {
+    return plane_bits<Block::kLowBits>(block, Block::low(group, half), word);
+  }
+}
+
+/// The levels of the same weights.
 template <typename Block, typename Reader>
 LOCKSTEP_INLINE typename Reader::Word group_levels(const Reader& block, int group, int half,
                                                    int word) {
-  const auto low = plane_bits<Block::kLowBits>(block, Block::low(group, half), word);
+  const auto low = low_bits<Block>(block, group, half, word);
   if constexpr (Block::kLowBits == 8) {
     return low ^ 0x80808080U;
   } else if constexpr (Block::kTabled) {
-    return Reader::table_lookup(low);
+    return Reader::template table_lookup<ByteTable<Block>>(low);
   } else if constexpr (Block::kHighBits == 0) {
     return low;
   } else if constexpr (Block::kGroups == 1) {
@@ -93,19 +136,30 @@ struct RowReader {
     return static_cast<float>(static_cast<int32_t>(integer));
   }
 
+  template <typename Book>
+  static LOCKSTEP_INLINE uint32_t codeword(uint32_t index) {
+#ifdef __CUDA_ARCH__
+    // In global memory, since constant memory serves a warp one address at a time.
+    static constexpr SpreadCodebook<Book> kOnDevice = kSpreadCodebook<Book>;
+    return __ldg(&kOnDevice.words[index]);
+#else
+    return kSpreadCodebook<Book>.words[index];
+#endif
+  }
+
+  template <typename Table>
   static LOCKSTEP_INLINE uint32_t table_lookup(uint32_t indices) {
 #ifdef __CUDA_ARCH__
     // A permutation picks four of eight bytes, by the digits of a 16-bit selector.
     const uint32_t digits = __byte_perm(indices | indices >> 4U, 0, 0x4420);
-    const uint32_t low = __byte_perm(kLevelTableLow & ~0U, kLevelTableLow >> 32U, digits & 0x7777U);
-    const uint32_t high =
-        __byte_perm(kLevelTableHigh & ~0U, kLevelTableHigh >> 32U, digits & 0x7777U);
-    return __byte_perm(low, high, 0x3210U | (digits >> 1U & 0x4444U));
+    const uint32_t low = __byte_perm(Table::kLow & ~0U, Table::kLow >> 32U, digits & 0x7777U);
+    const uint32_t high = __byte_perm(Table::kHigh & ~0U, Table::kHigh >> 32U, digits & 0x7777U);
+    return Table::kSize <= 8 ? low : __byte_perm(low, high, 0x3210U | (digits >> 1U & 0x4444U));
 #else
     uint32_t levels = 0;
     for (int shift = 0; shift < 32; shift += 8) {
       const uint32_t index = bit_field(indices, shift, 4);
-      const uint64_t eight = index < 8 ? kLevelTableLow : kLevelTableHigh;
+      const uint64_t eight = index < 8 ? Table::kLow : Table::kHigh;
       levels |= static_cast<uint32_t>(eight >> (index % 8 * 8) & 0xFFU) << shift;
     }
     return levels;
@@ -113,7 +167,7 @@ struct RowReader {
   }
 };
 
-/// A block as it lies in a file.
+/// A block as stored_block() gives it.
 template <typename Block>
 struct FileReader : RowReader {
   explicit FileReader(const Block& stored) : block(stored) {}

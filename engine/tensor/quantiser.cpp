@@ -5,6 +5,7 @@
 #include <cmath>
 #include <span>
 
+#include "engine/tensor/codebook_quantiser.h"
 #include "engine/tensor/groups.h"
 
 namespace lockstep {
@@ -61,7 +62,7 @@ int32_t nearest_level(float value, float reciprocal_step, float offset) {
   if constexpr (Block::kTabled) {
     int32_t place = 0;
     for (uint32_t next = 1; next < 16; ++next) {
-      const uint32_t pair = RowReader::table_lookup(next << 8U | (next - 1));
+      const uint32_t pair = RowReader::table_lookup<ByteTable<Block>>(next << 8U | (next - 1));
       const auto between = static_cast<float>(bit_field(pair, 0, 8) + bit_field(pair, 8, 8)) / 2;
       place += integer + kZeroLevel<Block> > between ? 1 : 0;
     }
@@ -99,6 +100,21 @@ void quantise(Values values, BlockQ8_0& block) {
     const auto whole = static_cast<int32_t>(scaled);
     const auto carry = static_cast<int32_t>(2 * (scaled - static_cast<float>(whole)));
     block.quants[i] = static_cast<uint8_t>(whole + carry);
+  }
+}
+
+/// The largest value falls among the integers 8 to 16, and ties go to the smaller magnitude.
+void quantise(Values values, BlockMxfp4& block) {
+  const auto exponent = static_cast<int>(bit_field(bit_cast<uint32_t>(extreme_of(values)), 23, 8));
+  block.scales[0].bits = static_cast<uint8_t>(std::max(exponent - 2, 0));
+  const float scale = widen(block.scales[0]);
+  for (int i = 0; i < kBlockSize; ++i) {
+    int32_t place = 0;
+    for (int next = 1; next < 8; ++next) {
+      const int sum = BlockMxfp4::kIntegers[next - 1] + BlockMxfp4::kIntegers[next];
+      place += std::abs(values[i]) > static_cast<float>(sum) / 2 * scale ? 1 : 0;
+    }
+    put_level(block, i, place > 0 && values[i] < 0 ? place + 8 : place);
   }
 }
 
@@ -194,19 +210,38 @@ requires(Block::kGroups > 1) void quantise(Values values, Block& block) {
   }
 }
 
+template <typename Block>
+void make_non_finite(Block& block) {
+  block.scales[0] = narrow<Half>(NAN);
+}
+
+/// No scale is NaN, but the largest overflows.
+void make_non_finite(BlockMxfp4& block) {
+  block.scales[0].bits = 0xFF;
+  std::ranges::fill(block.quants, 0x77);
+}
+
+template <typename Block>
+void store_block(Values values, std::byte* stored) {
+  const bool finite = std::isfinite(extreme_of(values));
+  if constexpr (kHasCodebook<Block>) {
+    write_codes(Block::kType,
+                finite ? choose_codes(Block::kType, values) : BlockCodes{narrow<Half>(NAN)},
+                stored);
+  } else {
+    Block block{};
+    finite ? quantise(values, block) : make_non_finite(block);
+    *reinterpret_cast<Block*>(stored) = block;
+  }
+}
+
 }  // namespace
 
 void quantise_blocks(DType dtype, const float* values, int64_t count, std::byte* destination) {
   with_block_type(dtype, [&]<typename Block>(Tag<Block>) {
     for (int64_t index = 0; index < count / kBlockValues<Block>; ++index) {
-      const Values run(values + index * kBlockValues<Block>, kBlockValues<Block>);
-      Block block{};
-      if (std::isfinite(extreme_of(run))) {
-        quantise(run, block);
-      } else {
-        block.scales[0] = narrow<Half>(NAN);
-      }
-      reinterpret_cast<Block*>(destination)[index] = block;
+      store_block<Block>(Values(values + index * kBlockValues<Block>, kBlockValues<Block>),
+                         destination + index * sizeof(Block));
     }
   });
 }

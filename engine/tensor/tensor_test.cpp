@@ -62,7 +62,7 @@ TEST(Blocks, KeepValuesThatLieOnTheirGrid) {
 
 TEST(Blocks, NeverDivideByZero) {
   for (const DTypeInfo& type : all_dtypes()) {
-    if (!is_quantised(type.dtype)) {
+    if (!is_quantised(type.dtype) || type.dtype == DType::kMxfp4) {  // It has a test of its own.
       continue;
     }
     for (const float value : {0.0F, 1e-8F, -1e-38F, 1e-44F}) {
@@ -78,13 +78,22 @@ TEST(Blocks, NeverDivideByZero) {
   }
 }
 
-/// Values that end at 3 span at most 6, and rounding to a step leaves an RMS of step / sqrt(12).
-/// Each run has a size of its own, so a multiple in the wrong place would show.
-TEST(Blocks, LoseNoMoreThanTheirStep) {
-  const std::map<DType, int> bits = {{DType::kQ8_0, 8}, {DType::kQ4_0, 4},  {DType::kQ4_1, 4},
-                                     {DType::kQ5_0, 5}, {DType::kQ5_1, 5},  {DType::kQ2K, 2},
-                                     {DType::kQ3K, 3},  {DType::kQ4K, 4},   {DType::kQ5K, 5},
-                                     {DType::kQ6K, 6},  {DType::kIq4Nl, 4}, {DType::kIq4Xs, 4}};
+TEST(Blocks, OfMxfp4HaveTheRangeOfAFloatAndNoNan) {
+  for (const float scale : {0x1p-127F, 0x1p-126F, 0x1p-125F, 1.0F, 0x1p125F}) {
+    std::vector<float> values(kBlockSize);
+    std::ranges::transform(std::array{0.5F, -1.0F, 1.5F, -2.0F, 3.0F, -4.0F, 6.0F}, values.begin(),
+                           [&](float value) { return value * scale; });
+    EXPECT_EQ(through(DType::kMxfp4, values), values) << scale;
+  }
+  EXPECT_THAT(through(DType::kMxfp4, std::vector<float>(kBlockSize, 1e-44F)), Each(0.0F));
+  std::vector<float> spoilt(kBlockSize, 1);
+  spoilt[5] = NAN;
+  EXPECT_THAT(through(DType::kMxfp4, spoilt), Each(HUGE_VALF));
+}
+
+/// The RMS error for normal values, as a share of their own RMS. Each run has a size of its own, so
+/// a multiple in the wrong place would show.
+double quantisation_error(DType dtype) {
   math::Random random(0, "weights");
   std::vector<float> values(16384);
   std::vector<float> sizes(values.size() / kBlockSize);
@@ -92,15 +101,31 @@ TEST(Blocks, LoseNoMoreThanTheirStep) {
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = sizes[i / kBlockSize] * random.normal();
   }
+  const std::vector<float> kept = through(dtype, values);
+  double squares = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    squares += std::pow((kept[i] - values[i]) / sizes[i / kBlockSize], 2);
+  }
+  return std::sqrt(squares / static_cast<double>(values.size()));
+}
+
+/// Values that end at 3 span at most 6, and rounding to a step leaves an RMS of step / sqrt(12).
+TEST(Blocks, LoseNoMoreThanTheirStep) {
+  const std::map<DType, int> bits = {{DType::kQ8_0, 8}, {DType::kQ4_0, 4},  {DType::kQ4_1, 4},
+                                     {DType::kQ5_0, 5}, {DType::kQ5_1, 5},  {DType::kQ2K, 2},
+                                     {DType::kQ3K, 3},  {DType::kQ4K, 4},   {DType::kQ5K, 5},
+                                     {DType::kQ6K, 6},  {DType::kIq4Nl, 4}, {DType::kIq4Xs, 4}};
   for (const auto& [dtype, count] : bits) {
-    const std::vector<float> kept = through(dtype, values);
-    double squares = 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-      squares += std::pow((kept[i] - values[i]) / sizes[i / kBlockSize], 2);
-    }
-    EXPECT_LT(std::sqrt(squares / static_cast<double>(values.size())),
-              6 / std::sqrt(12) / ((1 << count) - 1))
-        << name_of(dtype);
+    EXPECT_LT(quantisation_error(dtype), 6 / std::sqrt(12) / ((1 << count) - 1)) << name_of(dtype);
+  }
+}
+
+/// No code of R bits a value leaves normal values an RMS error below 2^-R.
+TEST(Blocks, WithACodebookWasteLessThanOneBitAWeight) {
+  for (const DType dtype : {DType::kIq1S, DType::kIq1M, DType::kIq2Xxs, DType::kIq2Xs, DType::kIq2S,
+                            DType::kIq3Xxs, DType::kIq3S}) {
+    const double bits = 8.0 * static_cast<double>(info(dtype).block_bytes) / 256;
+    EXPECT_LT(quantisation_error(dtype), std::exp2(1 - bits)) << name_of(dtype);
   }
 }
 

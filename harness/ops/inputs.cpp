@@ -9,6 +9,7 @@
 #include "engine/base/machine.h"
 #include "engine/base/portable.h"
 #include "engine/math/exp.h"
+#include "engine/tensor/codes.h"
 #include "engine/tensor/q16.h"
 
 namespace lockstep {
@@ -51,6 +52,22 @@ void saturate(Tensor& matrix, math::Random& random) {
         detail = kind < 2 ? end : static_cast<uint8_t>(random.below(256));
       }
     }
+  }
+}
+
+/// With a codebook, every field but the scale is all zeros, all ones, or random.
+template <typename Block>
+requires(kHasCodebook<Block>) void saturate(Tensor& matrix, math::Random& random) {
+  const int64_t blocks = matrix.shape().width() / kBlockValues<Block>;
+  for (int64_t index = 0; index < matrix.shape().rows() * blocks; ++index) {
+    const int64_t kind = index / blocks % 3;
+    const auto draw = [&] { return kind < 2 ? kind * 0xFFFF : random.below(0x10000); };
+    std::byte* stored = matrix.data() + index * sizeof(Block);
+    BlockCodes codes{read_scale(Block::kType, stored)};
+    std::ranges::generate(codes.indices, draw);
+    std::ranges::generate(codes.signs, draw);
+    std::ranges::generate(codes.multiples, draw);
+    write_codes(Block::kType, codes, stored);
   }
 }
 

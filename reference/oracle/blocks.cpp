@@ -2,9 +2,11 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/tensor/codebooks.h"
 
 namespace lockstep::oracle {
 namespace {
@@ -23,7 +25,8 @@ struct Cursor {
     return std::to_integer<int>(block[byte]) >> first & ((1 << count) - 1);
   }
   int signed_byte(int64_t byte) const { return bits(byte, 0, 7) - 128 * bits(byte, 7, 1); }
-  double half(int64_t byte) const { return halves[bits(byte, 0, 8) + 256 * bits(byte + 1, 0, 8)]; }
+  int two_bytes(int64_t byte) const { return bits(byte, 0, 8) + 256 * bits(byte + 1, 0, 8); }
+  double half(int64_t byte) const { return halves[two_bytes(byte)]; }
 
   /// The weight's field of `count` bits in an array at `start`. Runs of `run` weights take turns
   /// at the fields of `run` bytes, from the low bits up, and then go on to the next bytes.
@@ -66,6 +69,92 @@ StoredWeight iq4_xs(const Cursor& at) {
   return {at.half(0) * scale * non_linear(at.field(8, 16, 4))};
 }
 
+/// A sign, two bits of exponent and one of mantissa, times a power of two.
+StoredWeight mxfp4(const Cursor& at) {
+  const int code = at.field(1, 16, 4);
+  const int exponent = code / 2 % 4;
+  const int halves = exponent == 0 ? code % 2 : (2 + code % 2) << (exponent - 1);
+  return {std::ldexp(code < 8 ? halves : -halves, at.bits(0, 0, 8) - 128)};
+}
+
+/// The weight's digit in a codeword.
+template <typename Codebook>
+int digit(const Cursor& at, int index) {
+  constexpr int kBits = 16 / Codebook::kLength;
+  return Codebook::kCodewords[index] >> (at.i % Codebook::kLength * kBits) & ((1 << kBits) - 1);
+}
+
+/// The weight's sign, given those of the first seven of its eight: an even number are negative.
+int sign_among_seven(const Cursor& at, int seven) {
+  const int bit = at.i % 8 < 7 ? seven >> at.i % 8 : std::popcount(static_cast<unsigned>(seven));
+  return bit % 2 == 0 ? 1 : -1;
+}
+
+/// A group of IQ2_XXS or IQ3_XXS has a word at `byte`, with four times seven signs and a scale.
+double signed_scale(const Cursor& at, int64_t byte) {
+  const int64_t word = at.two_bytes(byte) + int64_t{65536} * at.two_bytes(byte + 2);
+  const auto seven = static_cast<int>(word >> (at.i / 8 % 4 * 7) & 127);
+  return at.half(0) * (0.5 + at.bits(byte + 3, 4, 4)) * sign_among_seven(at, seven);
+}
+
+StoredWeight iq1(const Cursor& at, double scale, int multiple, int index, int negative_delta) {
+  const double delta = negative_delta == 0 ? 0.125 : -0.125;
+  return {scale * (2 * multiple + 1) * (digit<Iq1Codebook>(at, index) - 1 + delta)};
+}
+
+StoredWeight iq1_s(const Cursor& at) {
+  const int group = at.two_bytes(34 + at.i / 32 * 2);
+  const int index = at.bits(2 + at.i / 8, 0, 8) + 256 * (group >> (at.i / 8 % 4 * 3) & 7);
+  return iq1(at, at.half(0), group >> 12 & 7, index, group >> 15);
+}
+
+/// The F16 scale is in the top four bits of the last four 16-bit words.
+StoredWeight iq1_m(const Cursor& at) {
+  const int scale = at.bits(49, 4, 4) + 16 * at.bits(51, 4, 4) + 256 * at.bits(53, 4, 4) +
+                    4096 * at.bits(55, 4, 4);
+  const int multiple = at.two_bytes(48 + at.i / 64 * 2) >> (at.i / 16 % 4 * 3) & 7;
+  const int high = Cursor{at.block, at.i / 8}.field(32, 1, 4);
+  return iq1(at, at.halves[scale], multiple, at.bits(at.i / 8, 0, 8) + 256 * (high % 8), high / 8);
+}
+
+template <typename Codebook>
+double iq2_magnitude(const Cursor& at, int index) {
+  constexpr std::array kValues = {8, 25, 43};
+  return kValues.at(digit<Codebook>(at, index)) / 4.0;
+}
+
+StoredWeight iq2_xxs(const Cursor& at) {
+  const int64_t group = 2 + at.i / 32 * 8;
+  return {signed_scale(at, group + 4) *
+          iq2_magnitude<Iq2XxsCodebook>(at, at.bits(group + at.i / 8 % 4, 0, 8))};
+}
+
+StoredWeight iq2_xs(const Cursor& at) {
+  const int code = at.two_bytes(2 + at.i / 8 * 2);
+  const double scale = at.half(0) * (0.5 + Cursor{at.block, at.i / 16}.field(66, 1, 4));
+  return {scale * iq2_magnitude<Iq2XsCodebook>(at, code % 512) * sign_among_seven(at, code / 512)};
+}
+
+StoredWeight iq2_s(const Cursor& at) {
+  const Cursor eight{at.block, at.i / 8};
+  const int index = eight.field(2, 1, 8) + 256 * eight.field(66, 1, 2);
+  const double scale = at.half(0) * (0.5 + Cursor{at.block, at.i / 16}.field(74, 1, 4));
+  return {scale * iq2_magnitude<Iq2SCodebook>(at, index) * (1 - 2 * at.field(34, 1, 1))};
+}
+
+StoredWeight iq3_xxs(const Cursor& at) {
+  constexpr std::array kValues = {4, 12, 20, 28, 36, 44, 52, 62};
+  return {signed_scale(at, 66 + at.i / 32 * 4) / 2 *
+          kValues.at(digit<Iq3XxsCodebook>(at, at.bits(2 + at.i / 4, 0, 8)))};
+}
+
+StoredWeight iq3_s(const Cursor& at) {
+  const Cursor four{at.block, at.i / 4};
+  const int index = four.field(2, 1, 8) + 256 * four.field(66, 1, 1);
+  const double scale = at.half(0) * (2 * Cursor{at.block, at.i / 32}.field(106, 1, 4) + 1);
+  return {scale * (2 * digit<Iq3SCodebook>(at, index) + 1) * (1 - 2 * at.field(74, 1, 1))};
+}
+
 StoredWeight q16(const Cursor& at) {
   const double scale = std::bit_cast<float>((at.bits(0, 0, 8) + 256U * at.bits(1, 0, 8)) << 16U);
   const double low = scale * at.signed_byte(66 + at.i) / 256;
@@ -98,6 +187,22 @@ StoredWeight stored_weight(DType dtype, const Cursor& at) {
               (at.field(0, 64, 4) + 16 * at.field(128, 32, 2) - 32)};
     case DType::kQ16:
       return q16(at);
+    case DType::kMxfp4:
+      return mxfp4(at);
+    case DType::kIq1S:
+      return iq1_s(at);
+    case DType::kIq1M:
+      return iq1_m(at);
+    case DType::kIq2Xxs:
+      return iq2_xxs(at);
+    case DType::kIq2Xs:
+      return iq2_xs(at);
+    case DType::kIq2S:
+      return iq2_s(at);
+    case DType::kIq3Xxs:
+      return iq3_xxs(at);
+    case DType::kIq3S:
+      return iq3_s(at);
     case DType::kIq4Nl:
       return {at.half(0) * non_linear(at.field(2, 16, 4))};
     default:
@@ -153,7 +258,17 @@ Array decode_blocks(const TensorType& type, const std::byte* blocks) {
 }
 
 double largest_integer(DType dtype) {
-  return dtype == DType::kQ6K ? 128 * 32 : 128;
+  switch (dtype) {
+    case DType::kQ6K:
+      return 128 * 32;
+    case DType::kIq1M:
+      return 15 * 9;
+    case DType::kIq2Xs:
+    case DType::kIq2S:
+      return 31 * 43;
+    default:
+      return 128;
+  }
 }
 
 }  // namespace lockstep::oracle

@@ -95,9 +95,8 @@ class GpuDevice final : public Device {
       std::vector<std::byte> bytes = source.read(first, count);
       if (packs(type)) {
         std::vector<std::byte> panels(round_up(count, kPanelRows) * type.row_bytes());
-        const auto pack =
-            type.dtype == DType::kQ16 ? pack_blocks<SlicedLayout> : pack_blocks<PanelLayout>;
-        pack(type.dtype, type.shape.width(), bytes.data(), count, panels.data());
+        pack_blocks<PanelLayout, SlicedLayout>(type.dtype, type.shape.width(), bytes.data(), count,
+                                               panels.data());
         bytes = std::move(panels);
       }
       select_gpu(ordinal_);

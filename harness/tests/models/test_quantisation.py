@@ -9,6 +9,8 @@ from program import complaint, lockstep, logits, logits_digest, random_tokens
 
 TYPES = ["f16", "bf16", "q8_0", "q4_0"]
 OTHER_TYPES = ["q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
+CODEBOOK_TYPES = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
+OTHER_TYPES += ["mxfp4", *CODEBOOK_TYPES]
 WIDTH, HIDDEN, VOCABULARY = 96, 160, 700
 MATRICES = {
     "token_embd.weight": (VOCABULARY, WIDTH),
@@ -57,7 +59,7 @@ def convert(source, weight_type):
 
 
 def dequantise(matrices, weight_type):
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         return {
             name: gguf.quants.dequantize(rows, code_of(weight_type))
             for name, rows in matrices.items()
@@ -173,6 +175,20 @@ def test_random_bytes_of_the_other_types_dequantise_as_in_the_package(weight_typ
         np.testing.assert_array_equal(bits(ours[name].data), bits(expected), err_msg=name)
 
 
+def test_the_random_blocks_hold_every_scale_of_mxfp4_that_cannot_overflow():
+    scales = random_blocks("mxfp4", largest=np.inf)[OUTPUT].reshape(-1, 17)[:, 0]
+    assert set(np.unique(scales)) >= set(range(253))
+
+
+def test_the_largest_scales_of_mxfp4_are_numbers_beside_small_integers():
+    matrices = random_blocks("mxfp4", largest=np.inf)
+    for row, (scale, quants) in enumerate([(253, 0xD5), (254, 0xB3), (255, 0x91)]):
+        matrices[OUTPUT][row, :17] = [scale, *[quants] * 16]
+    write_model("raw.gguf", matrices, "mxfp4")
+    expected = dequantise(matrices, "mxfp4")[OUTPUT]
+    np.testing.assert_array_equal(bits(convert("raw.gguf", "f32")[OUTPUT].data), bits(expected))
+
+
 @pytest.mark.parametrize("weight_type", TYPES + OTHER_TYPES)
 def test_a_block_that_the_package_reads_as_no_number_is_refused(weight_type):
     matrices = random_blocks(weight_type, largest=np.inf)
@@ -224,7 +240,7 @@ def test_the_kernels_unpack_what_the_package_does(weight_type, info):
     assert not np.array_equal(logits("twin.gguf", TOKENS, *flags), expected)
 
 
-@pytest.mark.parametrize("weight_type", TYPES)
+@pytest.mark.parametrize("weight_type", [*TYPES, "mxfp4"])
 def test_quantisation_gives_the_bytes_of_the_package(weight_type):
     matrices = float_model()
     write_model("floats.gguf", matrices)

@@ -201,15 +201,28 @@ struct Avx2 {
                     _mm256_cvtepu16_epi32(x86::load_128(halves + 8)));
   }
 
+  static LOCKSTEP_INLINE Lanes load_bits(const Exponent* bytes) {
+    return lanes_of(_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes)),
+                    _mm256_cvtepu8_epi32(_mm_loadu_si64(bytes + 8)));
+  }
+
   static LOCKSTEP_INLINE Vec to_floats(Lanes integers) {
     return {_mm256_cvtepi32_ps(side(integers, 0)), _mm256_cvtepi32_ps(side(integers, 1))};
   }
 
+  template <typename Table>
   static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
-    const __m256i table = _mm256_broadcastsi128_si256(x86::level_table());
+    const __m256i table = _mm256_broadcastsi128_si256(x86::table_bytes<Table>());
     return lanes_of(_mm256_shuffle_epi8(table, side(indices, 0)),
                     _mm256_shuffle_epi8(table, side(indices, 1)));
   }
+
+  /// table[indices[2 lane]] in each lane.
+  static LOCKSTEP_INLINE Lanes gather(const uint32_t* table, const uint16_t* indices) {
+    return lanes_of(x86::gather(table, indices), x86::gather(table, indices + kLanes));
+  }
+
+  static constexpr int kMostPermutedHalves = 0;
 
   /// The 16 bytes that one lane has in four vectors.
   static LOCKSTEP_INLINE Vec lane_bytes(const uint32_t* vectors, int64_t lane) {

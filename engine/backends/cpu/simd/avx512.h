@@ -149,13 +149,42 @@ struct Avx512 {
     return bit_cast<Lanes>(_mm512_cvtepu16_epi32(x86::load_256(halves)));
   }
 
+  static LOCKSTEP_INLINE Lanes load_bits(const Exponent* bytes) {
+    return bit_cast<Lanes>(_mm512_cvtepu8_epi32(x86::load_128(bytes)));
+  }
+
   static LOCKSTEP_INLINE Vec to_floats(Lanes integers) {
     return Vec(_mm512_cvtepi32_ps(bit_cast<__m512i>(integers)));
   }
 
+  template <typename Table>
   static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
-    return bit_cast<Lanes>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(x86::level_table()),
+    return bit_cast<Lanes>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(x86::table_bytes<Table>()),
                                                bit_cast<__m512i>(indices)));
+  }
+
+  /// table[indices[2 lane]] in each lane.
+  static LOCKSTEP_INLINE Lanes gather(const uint32_t* table, const uint16_t* indices) {
+    return bit_cast<Lanes>(_mm512_inserti64x4(_mm512_castsi256_si512(x86::gather(table, indices)),
+                                              x86::gather(table, indices + kLanes), 1));
+  }
+
+  /// The largest table for which permute_halves() beats gather().
+  static constexpr int kMostPermutedHalves = 512;
+
+  /// table[index] for both halves of each lane. One instruction covers 64 entries.
+  template <int Size>
+  static LOCKSTEP_INLINE Lanes permute_halves(const uint16_t* table, Lanes indices) {
+    const auto places = bit_cast<__m512i>(indices);
+    if constexpr (Size == 64) {
+      return bit_cast<Lanes>(_mm512_permutex2var_epi16(_mm512_load_si512(table), places,
+                                                       _mm512_load_si512(table + 32)));
+    } else {
+      const auto lower = bit_cast<__m512i>(permute_halves<Size / 2>(table, indices));
+      const auto upper = bit_cast<__m512i>(permute_halves<Size / 2>(table + Size / 2, indices));
+      return bit_cast<Lanes>(_mm512_mask_blend_epi16(
+          _mm512_test_epi16_mask(places, _mm512_set1_epi16(Size / 2)), lower, upper));
+    }
   }
 
   /// The 16 bytes that one lane has in four vectors.

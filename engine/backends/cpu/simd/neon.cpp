@@ -203,17 +203,36 @@ struct Neon {
     return by_quarters<Lanes>([&](int64_t i) { return vmovl_u16(load_shorts(halves, i)); });
   }
 
+  static LOCKSTEP_INLINE Lanes load_bits(const Exponent* exponents) {
+    const uint8x16_t bytes = vld1q_u8(&exponents->bits);
+    const uint16x8_t low = vmovl_u8(vget_low_u8(bytes));
+    const uint16x8_t high = vmovl_high_u8(bytes);
+    return {vmovl_u16(vget_low_u16(low)), vmovl_high_u16(low), vmovl_u16(vget_low_u16(high)),
+            vmovl_high_u16(high)};
+  }
+
   static LOCKSTEP_INLINE Vec to_floats(Lanes integers) {
     return by_quarters<Vec>(
         [&](int64_t i) { return vcvtq_f32_s32(vreinterpretq_s32_u32(integers.values[i])); });
   }
 
+  template <typename Table>
   static LOCKSTEP_INLINE Lanes table_lookup(Lanes indices) {
-    const uint8x16_t table = vcombine_u8(vcreate_u8(kLevelTableLow), vcreate_u8(kLevelTableHigh));
+    const uint8x16_t table = vcombine_u8(vcreate_u8(Table::kLow), vcreate_u8(Table::kHigh));
     return by_quarters<Lanes>([&](int64_t i) {
       return vreinterpretq_u32_u8(vqtbl1q_u8(table, vreinterpretq_u8_u32(indices.values[i])));
     });
   }
+
+  /// table[indices[2 lane]] in each lane.
+  static LOCKSTEP_INLINE Lanes gather(const uint32_t* table, const uint16_t* indices) {
+    return by_quarters<Lanes>([&](int64_t i) {
+      const uint16_t* own = indices + 2 * i * kQuarter;
+      return uint32x4_t{table[own[0]], table[own[2]], table[own[4]], table[own[6]]};
+    });
+  }
+
+  static constexpr int kMostPermutedHalves = 0;
 
   /// The 16 bytes that one lane has in four vectors.
   static LOCKSTEP_INLINE Vec lane_bytes(const uint32_t* vectors, int64_t lane) {

@@ -178,15 +178,15 @@ class QuantisedMatmulRoutines {
     const bool staging_pays =
         args.tokens > (Block::kGroups > 1 ? S::kMostUnstagedKTokens : 2 * S::kTileTokens);
     for (int64_t panel = 0; panel * kLanes < args.rows; ++panel) {
-      if (staging_pays) {
+      if (staging_pays || kHasCodebook<Block>) {
         multiply_staged(args, panel);
-        continue;
-      }
-      for (int64_t token = 0; token < args.tokens; token += S::kTileTokens) {
-        if (token + 1 == args.tokens) {
-          multiply_packed<1>(args, panel, token);  // Decoding is spared the way down to it.
-        } else {
-          multiply_packed(args, panel, token);
+      } else if constexpr (!kHasCodebook<Block>) {
+        for (int64_t token = 0; token < args.tokens; token += S::kTileTokens) {
+          if (token + 1 == args.tokens) {
+            multiply_packed<1>(args, panel, token);  // Decoding is spared the way down to it.
+          } else {
+            multiply_packed(args, panel, token);
+          }
         }
       }
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backends/cpu/routines.h"
+#include "engine/backends/cpu/simd/codewords.h"
 #include "engine/ops/orders.h"
 
 /// GCC drops the call of a function that does nothing but prefetch, unless it is inlined first.
@@ -22,10 +23,19 @@ struct LaneReader {
     return S::load_words(panel.quants[4 * piece + word][0]);
   }
   LOCKSTEP_INLINE Word aux_word(int index) const { return S::load_words(panel.aux(index)); }
-  LOCKSTEP_INLINE Float scale(int index) const { return S::load(panel.scales(index)); }
+  LOCKSTEP_INLINE Float scale(int index) const {
+    if constexpr (std::is_same_v<ScaleOf<Block>, Exponent>) {
+      return Exponent::widen<Float>(scale_bits(index));
+    } else {
+      return S::load(panel.scales(index));
+    }
+  }
   LOCKSTEP_INLINE Word scale_bits(int index) const { return S::load_bits(panel.scales(index)); }
   static LOCKSTEP_INLINE Float real(Word integers) { return S::to_floats(integers); }
-  static LOCKSTEP_INLINE Word table_lookup(Word indices) { return S::table_lookup(indices); }
+  template <typename Table>
+  static LOCKSTEP_INLINE Word table_lookup(Word indices) {
+    return S::template table_lookup<Table>(indices);
+  }
 
   const Panel<Block>& panel;
 };
@@ -57,9 +67,13 @@ struct alignas(64) StagedGroup {
   /// `change` is applied to the levels.
   template <typename Change = Unchanged>
   LOCKSTEP_INLINE void fill(const PackedGroup<S, Block>& packed, const Change& change = {}) {
+    if constexpr (kHasCodebook<Block>) {
+      fill_from_codebook(packed, change);
+    } else {
 #pragma GCC unroll 8
-    for (int quad = 0; quad < kGroupQuads; ++quad) {
-      S::store_words(quads[quad], change(packed.levels(quad)));
+      for (int quad = 0; quad < kGroupQuads; ++quad) {
+        S::store_words(quads[quad], change(packed.levels(quad)));
+      }
     }
     const GroupFactors<typename S::Vec> found = packed.factors();
     S::store(lanes.scale, found.scale);
@@ -90,6 +104,26 @@ struct alignas(64) StagedGroup {
   GroupFactors<float[kLanes]> lanes;  ///< Only those that the format has.
 
  private:
+  /// As group_levels() would, but each codeword is looked up once.
+  template <typename Change>
+  LOCKSTEP_INLINE void fill_from_codebook(const PackedGroup<S, Block>& packed,
+                                          const Change& change) {
+    constexpr int kPairQuads = kGroupQuads / Block::kGroupPairs;
+    const auto signs = Block::signs(packed.block, packed.group);
+#pragma GCC unroll 4
+    for (int pair = 0; pair < Block::kGroupPairs; ++pair) {
+      typename S::Lanes codewords[2];
+      find_codewords<S, typename Block::Codebook>(
+          Block::indices(packed.block, packed.group * Block::kGroupPairs + pair), codewords);
+#pragma GCC unroll 4
+      for (int i = 0; i < kPairQuads; ++i) {
+        const int quad = pair * kPairQuads + i;
+        const auto places = table_places<Block>(codewords[2 * i / kPairQuads], signs, quad);
+        S::store_words(quads[quad], change(S::template table_lookup<ByteTable<Block>>(places)));
+      }
+    }
+  }
+
   template <typename Load>
   LOCKSTEP_INLINE GroupFactors<typename S::Vec> read(const Load& load) const {
     const typename S::Vec none(0.0F);
@@ -134,8 +168,12 @@ class PanelChunk {
     }
   }
 
-  /// The same for one of `shares` runs of groups.
+  /// The same for one of `shares` runs of groups. Looking up codewords takes long enough that
+  /// stage() does the prefetching.
   LOCKSTEP_INLINE void prefetch_share(int share, int shares) const {
+    if constexpr (kHasCodebook<Block>) {
+      return;
+    }
     for (int group = groups() * share / shares; group < groups() * (share + 1) / shares; ++group) {
       prefetch_past(group);
     }
@@ -144,9 +182,17 @@ class PanelChunk {
   template <typename Change = Unchanged>
   LOCKSTEP_INLINE void stage(StagedGroup<S, Block>* staged, const Change& change = {}) const {
     const int count = groups();
+    if constexpr (kHasCodebook<Block>) {
+#pragma GCC unroll 1
+      for (int group = 0; group < count; ++group) {
+        prefetch_past(group);
+        staged[group].fill((*this)[group], change);
+      }
+    } else {
 #pragma GCC unroll 8
-    for (int group = 0; group < count; ++group) {
-      staged[group].fill((*this)[group], change);
+      for (int group = 0; group < count; ++group) {
+        staged[group].fill((*this)[group], change);
+      }
     }
   }
 

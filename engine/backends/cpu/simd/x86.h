@@ -43,8 +43,22 @@ LOCKSTEP_INLINE __m128i lane_words(const void* vectors, int64_t lane) {
                         load_quad(first + 2 * kStride), load_quad(first + 3 * kStride));
 }
 
-LOCKSTEP_INLINE __m128i level_table() {
-  return _mm_set_epi64x(static_cast<int64_t>(kLevelTableHigh), kLevelTableLow);
+template <typename Table>
+LOCKSTEP_INLINE __m128i table_bytes() {
+  return _mm_set_epi64x(static_cast<int64_t>(Table::kHigh), static_cast<int64_t>(Table::kLow));
+}
+
+/// table[indices[2 lane]] in each of eight lanes. On Zen 5 the gather instruction takes twice as
+/// long as these loads.
+LOCKSTEP_INLINE __m256i gather(const uint32_t* table, const uint16_t* indices) {
+  const auto entry = [&](int64_t lane) __attribute__((always_inline)) {
+    return _mm256_set1_epi32(static_cast<int32_t>(table[indices[2 * lane]]));
+  };
+  const auto four = [&](int64_t first) __attribute__((always_inline)) {
+    return _mm256_blend_epi32(_mm256_blend_epi32(entry(first), entry(first + 1), 0x22),
+                              _mm256_blend_epi32(entry(first + 2), entry(first + 3), 0x88), 0xCC);
+  };
+  return _mm256_blend_epi32(four(0), four(4), 0xF0);
 }
 
 /// Row r and row r + 4 share a register, so that only shuffles within 128 bits are needed.

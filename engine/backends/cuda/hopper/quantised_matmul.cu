@@ -17,6 +17,10 @@ constexpr Extent kSquare{kGroupRows, int64_t{4} * kPanelRows};
 constexpr Extent kNarrow{kGroupRows, int64_t{2} * kPanelRows};
 constexpr Extent kTall{int64_t{2} * kGroupRows, kExpertTile};
 
+/// wgmma cannot take half a group. The formats with a codebook are left to the other tiled kernel.
+template <typename Block>
+constexpr bool kTakes = !Block::kHalved && !kHasCodebook<Block>;
+
 /// A stage is one chunk: of each panel of tokens, and then of each panel of rows.
 template <typename Block>
 struct QuantisedWork {
@@ -177,18 +181,17 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
       permutation.routed() ? kTall : fastest_tile(permutation.extent(), gpu_of(call).sm_count);
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     using Block = typename decltype(type)::Type;
-    if constexpr (!Block::kHalved) {
+    if constexpr (kTakes<Block>) {
       multiply_in_ring(call, QuantisedWork<Block>(tile, call, permutation.weight.width),
                        permutation, epilogue);
     }
   });
 }
 
-/// wgmma cannot take half a group.
-bool has_whole_groups(DType dtype) {
-  bool whole = false;
-  with_block_type(dtype, [&](auto type) { whole = !decltype(type)::Type::kHalved; });
-  return whole;
+bool takes_type(DType dtype) {
+  bool takes = false;
+  with_block_type(dtype, [&](auto type) { takes = kTakes<typename decltype(type)::Type>; });
+  return takes;
 }
 
 }  // namespace
@@ -199,7 +202,7 @@ void add_wgmma_quantised_kernels(Kernels& kernels) {
                             .multiply = multiply,
                             .scratch = activation_panel_bytes,
                             .token_tiles = {kPanelRows, kExpertTile},
-                            .takes_type = has_whole_groups,
+                            .takes_type = takes_type,
                             .takes_call = [](const KernelCall& call) {
                               return call.inputs[0].shape.width() % kChunk == 0;
                             }};

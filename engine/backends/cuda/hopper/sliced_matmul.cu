@@ -26,6 +26,8 @@ struct SlicedWork {
     decltype(SlicedActivations::scales) scales[kParts];
     Weights weights[kRowPanels];
   };
+  static constexpr size_t kWeightsOffset = sizeof(Stage::quants) + sizeof(Stage::scales);
+  static_assert(kWeightsOffset + sizeof(Stage::weights) == sizeof(Stage));
 
   static __device__ __forceinline__ uint32_t copied_bytes() {
     return kRowPanels * sizeof(SlicedPanel) + kParts * sizeof(SlicedActivations);
@@ -38,11 +40,10 @@ struct SlicedWork {
     if (index < kRowPanels) {
       const int64_t panel = min64(at.first_row / SlicedLayout::kRows + index,
                                   (permutation.weight.shape[0] - 1) / SlicedLayout::kRows);
-      return {
-          permutation.matrix_of(at.assignment) + panel * steps * sizeof(SlicedPanel),
-          sizeof(SlicedPanel),
-          static_cast<uint32_t>(offsetof(Stage, weights) + index * sizeof(typename Stage::Weights)),
-          sizeof(SlicedPanel)};
+      return {permutation.matrix_of(at.assignment) + panel * steps * sizeof(SlicedPanel),
+              sizeof(SlicedPanel),
+              static_cast<uint32_t>(kWeightsOffset + index * sizeof(typename Stage::Weights)),
+              sizeof(SlicedPanel)};
     }
     const int part = (index - kRowPanels) / 2;
     const bool of_scales = index % 2 == 1;
@@ -51,7 +52,7 @@ struct SlicedWork {
     const uint32_t bytes = of_scales ? sizeof(own->scales) : sizeof(own->quants);
     return {reinterpret_cast<const std::byte*>(own) + (of_scales ? sizeof(own->quants) : 0),
             sizeof(SlicedActivations),
-            static_cast<uint32_t>(of_scales ? offsetof(Stage, scales) : 0) + part * bytes,
+            static_cast<uint32_t>(of_scales ? sizeof(Stage::quants) : 0) + part * bytes,
             part < kParts ? bytes : 0};
   }
 

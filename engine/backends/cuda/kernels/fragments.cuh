@@ -90,14 +90,26 @@ struct FragmentReader {
   }
 
   LOCKSTEP_INLINE Float scale(int index) const {
-    const ushort4 bits = reinterpret_cast<const ushort4*>(panel.scales(index))[lane / 4];
-    return bit_cast<Float>(
-        float4{widen(Half{bits.x}), widen(Half{bits.y}), widen(Half{bits.z}), widen(Half{bits.w})});
+    using Scale = ScaleOf<Block>;
+    using Bits = std::conditional_t<sizeof(Scale) == 1, uint32_t, ushort4>;
+    const auto four =
+        bit_cast<Four<Scale>>(reinterpret_cast<const Bits*>(panel.scales(index))[lane / 4]);
+    return {widen(four.values[0]), widen(four.values[1]), widen(four.values[2]),
+            widen(four.values[3])};
   }
 
+  template <typename Book>
+  static LOCKSTEP_INLINE Word codeword(Word indices) {
+    for (uint32_t& each : indices.values) {
+      each = RowReader::codeword<Book>(each);
+    }
+    return indices;
+  }
+
+  template <typename Table>
   static LOCKSTEP_INLINE Word table_lookup(Word indices) {
     for (uint32_t& each : indices.values) {
-      each = RowReader::table_lookup(each);
+      each = RowReader::table_lookup<Table>(each);
     }
     return indices;
   }

@@ -111,9 +111,11 @@ __device__ __forceinline__ SlicedValues slice_values(Line<const float> x, int64_
   return sliced;
 }
 
-/// Centred levels are moved to the top of their bytes, where flipping a bit makes them signed.
+/// Centred levels are moved to the top of their bytes, where flipping a bit makes them signed. A
+/// table gives signed bytes at once.
 template <typename Block>
-inline constexpr int kLevelShift = Block::kOffsets == 0 ? 8 - kLevelBits<Block> : 0;
+inline constexpr int kLevelShift =
+    Block::kOffsets == 0 && !Block::kTabled ? 8 - kLevelBits<Block> : 0;
 
 __device__ __forceinline__ uint32_t signed_high_nibbles(uint32_t word) {
   return mask_and_flip(word, 0xF0F0F0F0U, 0x80808080U);
@@ -129,7 +131,10 @@ __device__ __forceinline__ Four<uint32_t> signed_high_nibbles(Four<uint32_t> wor
 /// Four integers as signed bytes, times 2^kLevelShift if `Shifted`. Q4_0 has a shorter way to that.
 template <typename Block, bool Shifted = true, typename Reader>
 __device__ __forceinline__ auto signed_weights(const Reader& block, int group, int half, int word) {
-  if constexpr (!Shifted && kLevelShift < Block >> 0) {
+  if constexpr (Block::kTabled) {
+    return Reader::template table_lookup<ByteTable<Block, 0>>(
+        low_bits<Block>(block, group, half, word));
+  } else if constexpr (!Shifted && kLevelShift < Block >> 0) {
     auto levels = group_levels<Block>(block, group, half, word);
     for (uint32_t& four : levels.values) {
       four = (four + (0x80U - kZeroLevel<Block>)*0x01010101U) ^ 0x80808080U;

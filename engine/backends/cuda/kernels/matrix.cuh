@@ -12,7 +12,7 @@ __device__ __forceinline__ float matrix_value(const View& matrix, int64_t row, i
   if constexpr (std::is_same_v<Stored, BlockQ16>) {
     return BlockQ16::weight(PanelRow<Stored, SlicedLayout>(matrix.data, matrix.width, row, column),
                             static_cast<int>(column % BlockQ16::kValues));
-  } else if constexpr (requires { Stored::quants; }) {
+  } else if constexpr (requires { Stored::kGroups; }) {
     const PanelRow<Stored, PanelLayout> block(matrix.data, matrix.width, row, column);
     const auto index = static_cast<int>(column % kBlockSize);
     return level_weight<Stored>(Stored::factors(block, block.group), index / kPieceBytes,

@@ -14,9 +14,11 @@ constexpr int kSumsPerWarp = 4;
 template <typename Block>
 struct HeldBlock : RowReader {
   __device__ __forceinline__ void load(const Panel<Block>& panel, int lane) {
+    if constexpr (kPieces<Block> != 0) {
 #pragma unroll
-    for (int piece = 0; piece < kPieces<Block>; ++piece) {
-      pieces[piece] = __ldcs(reinterpret_cast<const uint4*>(panel.quants[piece][lane]));
+      for (int piece = 0; piece < kPieces<Block>; ++piece) {
+        pieces[piece] = __ldcs(reinterpret_cast<const uint4*>(panel.quants[piece][lane]));
+      }
     }
 #pragma unroll
     for (int index = 0; index < kAuxBytes<Block>; ++index) {
@@ -45,9 +47,9 @@ struct HeldBlock : RowReader {
     return scales[index].bits;
   }
 
-  uint4 pieces[kPieces<Block>];
+  uint4 pieces[max64(kPieces<Block>, 1)];
   uint32_t aux[max64(kAuxBytes<Block>, 1)];
-  Half scales[kScales<Block>];
+  ScaleOf<Block> scales[kScales<Block>];
 };
 
 /// A chunk of activations. Each warp quantises its own, which costs less than a launch would.
