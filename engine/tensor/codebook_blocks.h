@@ -79,7 +79,10 @@ struct CodebookFormat : BlockFormat<Type, 8, Book::kLength == 8 ? 3 : 4> {
   static LOCKSTEP_INLINE auto indices(const Reader& block, int pair) {
     auto both = bits_from(block, index_at(pair)) & 0x00FF00FFU;
     for (int bit = 8; bit < Book::kIndexBits; ++bit) {
-      both = both | ((bits_from(block, index_bit_at(pair, bit)) << bit) & (0x00010001U << bit));
+      const int position = index_bit_at(pair, bit);
+      const auto plane = block.aux_word(position / 32);
+      const int up = bit - position % 32;
+      both = both | ((up > 0 ? plane << up : plane >> -up) & (0x00010001U << bit));
     }
     return both;
   }
@@ -206,7 +209,9 @@ template <typename Block, typename Word>
 LOCKSTEP_INLINE Word table_places(Word codeword, Word signs, int quad) {
   constexpr uint32_t kDigits = ((1U << Block::kLowBits) - 2) * 0x01010101U;
   const int shift = quad % (Block::Codebook::kLength / 4) * 2;
-  return ((codeword >> shift) & kDigits) | ((signs >> sign_bit(quad, 0)) & 0x01010101U);
+  // Quads that share their signs ask for the first one's, so that the compiler shares the work too.
+  const int first = quad - quad % (Block::kSharesSigns ? 8 / Block::kSignBits : 1);
+  return ((codeword >> shift) & kDigits) | ((signs >> sign_bit(first, 0)) & 0x01010101U);
 }
 
 }  // namespace lockstep

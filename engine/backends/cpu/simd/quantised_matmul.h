@@ -196,18 +196,26 @@ class QuantisedMatmulRoutines {
   static void unpack(const std::byte* panel, int64_t width, float* rows) {
     for (int64_t first = 0; first < width / kBlockSize; first += kChunkGroups) {
       const Chunk chunk(panel, width, first);
-      for (int group = 0; group < chunk.groups(); ++group) {
-        chunk.prefetch_past(group);
-        unpack_group(chunk[group], width, rows + (first + group) * kBlockSize);
+      float* columns = rows + first * kBlockSize;
+      if constexpr (kHasCodebook<Block>) {
+        Staged staged[kChunkGroups];
+        chunk.stage(staged);
+        for (int group = 0; group < kChunkGroups; ++group) {
+          unpack_group(staged[group], width, columns + group * kBlockSize);
+        }
+      } else {
+        for (int group = 0; group < chunk.groups(); ++group) {
+          chunk.prefetch_past(group);
+          Staged staged;
+          staged.fill(chunk[group]);
+          unpack_group(staged, width, columns + group * kBlockSize);
+        }
       }
     }
   }
 
-  static LOCKSTEP_INLINE void unpack_group(const PackedGroup<S, Block>& group, int64_t width,
-                                           float* rows) {
+  static LOCKSTEP_INLINE void unpack_group(const Staged& staged, int64_t width, float* rows) {
     constexpr int64_t kAhead = 2 * kBlockSize;
-    Staged staged;
-    staged.fill(group);
     for (int64_t lane = 0; lane < kLanes; ++lane) {
       const GroupFactors<Vec> own = staged.factors_of(lane);
       float* row = rows + lane * width;

@@ -54,6 +54,24 @@ struct PackedGroup {
   int group;
 };
 
+/// A group of a format with a codebook. Its levels are those of group_levels(), but each codeword
+/// is looked up once.
+template <typename S, typename Block>
+struct CodebookGroup : PackedGroup<S, Block> {
+  LOCKSTEP_INLINE CodebookGroup(const PackedGroup<S, Block>& packed, const Codewords<S, Block>& all)
+      : PackedGroup<S, Block>(packed), signs(Block::signs(packed.block, packed.group)) {
+    all.find(packed.block, packed.group, codewords);
+  }
+
+  LOCKSTEP_INLINE typename S::Lanes levels(int quad) const {
+    const auto codeword = codewords[quad * kQuad / Block::Codebook::kLength];
+    return S::template table_lookup<ByteTable<Block>>(table_places<Block>(codeword, signs, quad));
+  }
+
+  typename S::Lanes signs;
+  typename S::Lanes codewords[2 * Block::kGroupPairs];
+};
+
 struct Unchanged {
   template <typename T>
   LOCKSTEP_INLINE T operator()(T value) const {
@@ -65,15 +83,11 @@ struct Unchanged {
 template <typename S, typename Block>
 struct alignas(64) StagedGroup {
   /// `change` is applied to the levels.
-  template <typename Change = Unchanged>
-  LOCKSTEP_INLINE void fill(const PackedGroup<S, Block>& packed, const Change& change = {}) {
-    if constexpr (kHasCodebook<Block>) {
-      fill_from_codebook(packed, change);
-    } else {
+  template <typename Group, typename Change = Unchanged>
+  LOCKSTEP_INLINE void fill(const Group& packed, const Change& change = {}) {
 #pragma GCC unroll 8
-      for (int quad = 0; quad < kGroupQuads; ++quad) {
-        S::store_words(quads[quad], change(packed.levels(quad)));
-      }
+    for (int quad = 0; quad < kGroupQuads; ++quad) {
+      S::store_words(quads[quad], change(packed.levels(quad)));
     }
     const GroupFactors<typename S::Vec> found = packed.factors();
     S::store(lanes.scale, found.scale);
@@ -104,26 +118,6 @@ struct alignas(64) StagedGroup {
   GroupFactors<float[kLanes]> lanes;  ///< Only those that the format has.
 
  private:
-  /// As group_levels() would, but each codeword is looked up once.
-  template <typename Change>
-  LOCKSTEP_INLINE void fill_from_codebook(const PackedGroup<S, Block>& packed,
-                                          const Change& change) {
-    constexpr int kPairQuads = kGroupQuads / Block::kGroupPairs;
-    const auto signs = Block::signs(packed.block, packed.group);
-#pragma GCC unroll 4
-    for (int pair = 0; pair < Block::kGroupPairs; ++pair) {
-      typename S::Lanes codewords[2];
-      find_codewords<S, typename Block::Codebook>(
-          Block::indices(packed.block, packed.group * Block::kGroupPairs + pair), codewords);
-#pragma GCC unroll 4
-      for (int i = 0; i < kPairQuads; ++i) {
-        const int quad = pair * kPairQuads + i;
-        const auto places = table_places<Block>(codewords[2 * i / kPairQuads], signs, quad);
-        S::store_words(quads[quad], change(S::template table_lookup<ByteTable<Block>>(places)));
-      }
-    }
-  }
-
   template <typename Load>
   LOCKSTEP_INLINE GroupFactors<typename S::Vec> read(const Load& load) const {
     const typename S::Vec none(0.0F);
@@ -183,10 +177,11 @@ class PanelChunk {
   LOCKSTEP_INLINE void stage(StagedGroup<S, Block>* staged, const Change& change = {}) const {
     const int count = groups();
     if constexpr (kHasCodebook<Block>) {
-#pragma GCC unroll 1
+      const Codewords<S, Block> codewords((*this)[0].block);
+#pragma GCC unroll 1  // Unrolled, it is up to twice as slow.
       for (int group = 0; group < count; ++group) {
         prefetch_past(group);
-        staged[group].fill((*this)[group], change);
+        staged[group].fill(CodebookGroup<S, Block>((*this)[group], codewords), change);
       }
     } else {
 #pragma GCC unroll 8
