@@ -46,7 +46,7 @@ std::string content(const TensorSource& source, int64_t first, int64_t count) {
 TensorSource patterned(const TensorType& type) {
   std::vector<std::byte> bytes(type.bytes());
   for (size_t i = 0; i < bytes.size(); ++i) {
-    bytes[i] = static_cast<std::byte>((i + bytes.size()) % 251 & ~4U);
+    bytes[i] = static_cast<std::byte>((i + bytes.size()) % 251 & ~0x40U);
   }
   return source_from_bytes(type, bytes);
 }

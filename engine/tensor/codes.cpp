@@ -119,7 +119,8 @@ Block arranged(const BlockCodes& codes) {
   };
 #pragma GCC unroll 32
   for (int pair = 0; pair < Block::kCodewords / 2; ++pair) {
-    const uint32_t both = codes.indices[2 * pair] | uint32_t{codes.indices[2 * pair + 1]} << 16U;
+    const int first = 2 * pair;
+    const uint32_t both = codes.indices[first] | uint32_t{codes.indices[first + 1]} << 16U;
     put(Block::index_at(pair), both & 0x00FF00FFU);
     for (int bit = 8; bit < Block::Codebook::kIndexBits; ++bit) {
       put(Block::index_bit_at(pair, bit), both >> bit & 0x00010001U);
