@@ -10,6 +10,7 @@
 #include "engine/base/strings.h"
 #include "engine/formats/fp8.h"
 #include "engine/formats/json.h"
+#include "engine/formats/mxfp4.h"
 #include "engine/formats/safetensors_shards.h"
 #include "engine/models/architecture.h"
 #include "engine/text/huggingface_tokenizer.h"
@@ -106,6 +107,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
                                                         : R"("model.safetensors.index.json")"});
   SafetensorsTensors tensors = read_safetensors_folder(folder);
   dequantise_fp8(folder, tensors);
+  with_context(folder.string(), [&] { join_mxfp4(tensors); });
   for (const auto& [name, tensor] : tensors.weights) {
     const auto [entry, is_new] = stored_.try_emplace(without_prefix(name), tensor);
     if (!is_new && !same_content(entry->second, tensor)) {
@@ -118,8 +120,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 Checkpoint::~Checkpoint() = default;
 
 void Checkpoint::refuse_overrides() const {
-  if (has_value("quantization_config") &&
-      !is_fp8_method(text("quantization_config/quant_method", ""))) {
+  const std::string method = text("quantization_config/quant_method", "");
+  if (has_value("quantization_config") && !is_fp8_method(method) && method != "mxfp4") {
     refuse(
         "{}: quantization_config: the weights are quantised with {}, which is not supported; use "
         "the original model, or a GGUF file",

@@ -60,10 +60,12 @@ void write_keys(const ModelConfig& config, const KeyWriter& keys) {
   }
 }
 
-/// Each expert's matrix of `name`, [outputs, inputs]. A folder has them the other way round.
+/// Each expert's matrix of `name`, [outputs, inputs]. A folder has floats the other way round.
 std::vector<TensorSource> expert_matrices(Checkpoint& checkpoint, const std::string& name) {
   std::vector<TensorSource> matrices = checkpoint.with_tensor(name, unstacked);
-  std::ranges::transform(matrices, matrices.begin(), transposed_matrix);
+  if (!is_quantised(matrices.front().type.dtype)) {
+    std::ranges::transform(matrices, matrices.begin(), transposed_matrix);
+  }
   return matrices;
 }
 

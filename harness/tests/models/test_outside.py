@@ -122,6 +122,26 @@ def test_kimi_is_deepseek_v3_and_a_layer_for_drafts_is_left_out():
     assert errors("deepseek3", both).max() < TOLERANCE
 
 
+def test_mxfp4_experts_are_those_that_transformers_unpacks():
+    float64 = pytest.importorskip("outside.float64")
+    torch = pytest.importorskip("torch")
+    unpack = pytest.importorskip("transformers.integrations.mxfp4").convert_moe_packed_tensors
+    config = MODELS["gpt-oss"]
+    plain, packed = random_weights(config), random_weights(config)
+    random = np.random.default_rng(0)
+    for name in [name for name in plain if name.endswith("_proj")]:
+        experts, inputs, outputs = packed.pop(name).shape
+        codes = random.integers(256, size=(experts, outputs, inputs // 32, 16), dtype=np.uint8)
+        scales = random.integers(121, 125, size=codes.shape[:-1], dtype=np.uint8)
+        packed |= {f"{name}_blocks": codes, f"{name}_scales": scales}
+        plain[name] = unpack(torch.tensor(codes), torch.tensor(scales), dtype=torch.float32).numpy()
+    folder = write_checkpoint(Path("packed"), config | {"quantization_config": {"quant_method": "mxfp4"}}, packed)
+    assert "mxfp4" in lockstep("info", "-m", folder).stdout
+    expected = float64.reference_logits(write_checkpoint(Path("plain"), config, plain), TOKENS[:80])
+    found = logits(folder, TOKENS[:80], "--type", "f32", "--kv-type", "f32")
+    assert np.linalg.norm(found - expected) < TOLERANCE * np.linalg.norm(expected)
+
+
 def scaling(name, **changes):
     return name, {"rope_scaling": MODELS[name]["rope_scaling"] | changes}
 
