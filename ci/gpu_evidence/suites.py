@@ -31,7 +31,7 @@ def all_matched(*reports: Json) -> Json:
 
 def _cases_for(kernel: str) -> list[str]:
     """A few cases that a product or attention kernel accepts."""
-    typed = re.fullmatch(r"cuda\.matmul_(i?q\d_[a-z0-9]+)_.*", kernel)
+    typed = re.fullmatch(r"cuda\.matmul_(mxfp4|i?q\d_[a-z0-9]+)_.*", kernel)
     if "+" in kernel:  # A fused kernel serves models only.
         weights = typed[1] if typed else "q16"
         return ["models", "--case", f"synth:tiny-qwen3/sequences=90+41/{weights}"]
@@ -40,7 +40,7 @@ def _cases_for(kernel: str) -> list[str]:
     if "_sliced_" in kernel:
         return ["ops", "--filter", "matmul/q16/width=576", "--threads", "2"]
     if typed:
-        filters = [f"matmul/{typed[1]}/*extremes", f"matmul/{typed[1]}/rows=96/width=768"]
+        filters = [f"matmul/{typed[1]}/*extremes", f"matmul/{typed[1]}/rows=96"]
         return ["ops", "--filter", filters[0], "--filter", filters[1], "--threads", "2"]
     return ["quick", *PRODUCTS]
 

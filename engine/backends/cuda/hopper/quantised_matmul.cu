@@ -32,10 +32,12 @@ struct QuantisedWork {
       : tile(extent),
         token_panels(static_cast<int>(extent.slots / kPanelRows)),
         row_panels(static_cast<int>(extent.rows / kPanelRows)),
-        steps(static_cast<int>(width / kChunk)),
+        groups(static_cast<int>(width / kBlockSize)),
+        steps(static_cast<int>(ceil_div(width, kChunk))),
+        last_groups(groups - (steps - 1) * kChunkBlocks),
         stage_bytes(
             static_cast<int>(token_panels * sizeof(Activations) + row_panels * sizeof(Weights))),
-        x(reinterpret_cast<const Activations*>(call.scratch)) {}
+        x(call.scratch) {}
 
   __device__ __forceinline__ uint32_t copied_bytes() const { return stage_bytes; }
 
@@ -43,18 +45,19 @@ struct QuantisedWork {
   __device__ __forceinline__ RingCopy copy(int index, RingTile at,
                                            const TokenPermutation& permutation) const {
     if (index < token_panels) {
-      return {reinterpret_cast<const std::byte*>(x + (int64_t{at.first_slot} / kPanelRows + index) *
-                                                         steps),
+      return {x + (int64_t{at.first_slot} / kPanelRows + index) * groups *
+                      (sizeof(Activations) / kChunkBlocks),
               sizeof(Activations), static_cast<uint32_t>(index * sizeof(Activations)),
               sizeof(Activations)};
     }
     const int panel = index - token_panels;
     const int64_t stored =
         min64(at.first_row / kPanelRows + panel, (permutation.weight.shape[0] - 1) / kPanelRows);
-    return {permutation.matrix_of(at.assignment) + stored * steps * sizeof(Weights),
-            sizeof(Weights),
-            static_cast<uint32_t>(token_panels * sizeof(Activations) + panel * sizeof(Weights)),
-            panel < row_panels ? uint32_t{sizeof(Weights)} : 0};
+    return {
+        permutation.matrix_of(at.assignment) + stored * groups * (sizeof(Weights) / kChunkBlocks),
+        sizeof(Weights),
+        static_cast<uint32_t>(token_panels * sizeof(Activations) + panel * sizeof(Weights)),
+        panel < row_panels ? uint32_t{sizeof(Weights)} : 0};
   }
 
   __device__ __forceinline__ void multiply(Ring& ring, RingTile at, int warp,
@@ -90,8 +93,15 @@ struct QuantisedWork {
       Sums sums[Own] = {};
       const auto* activations = reinterpret_cast<const Activations*>(ring.stage());
       ring.await();
-      add_chunk(reinterpret_cast<const Weights*>(activations + token_panels)[row_panel],
-                activations + token_panel, sums);
+      const auto& weights = reinterpret_cast<const Weights*>(activations + token_panels)[row_panel];
+      if (Block::kGroups > 1 || chunk + 1 < steps || last_groups == kChunkBlocks) {
+        add_groups<kChunkBlocks>(weights, activations + token_panel, 0, sums);
+      } else {
+#pragma unroll 1
+        for (int group = 0; group < last_groups; ++group) {
+          add_groups<1>(weights, activations + token_panel, group, sums);
+        }
+      }
       ring.release();
 #pragma unroll
       for (int i = 0; i < Own * 4 * 8; ++i) {
@@ -102,19 +112,19 @@ struct QuantisedWork {
                     at.first_slot + token_panel * kPanelRows, Ring::turned_sums(), permutation, y);
   }
 
-  /// A step is one group of one panel of tokens.
-  template <int Own>
-  static __device__ __forceinline__ void add_chunk(const Weights& weights,
-                                                   const Activations* activations,
-                                                   Sums (&sums)[Own]) {
-    constexpr int kSteps = kChunkBlocks * Own;
-    const WgmmaOperand tokens(activations, kPanelRows * kPieceBytes, 8 * kPieceBytes);
+  /// `Count` groups of a chunk, from `first` on. A step is one group of one panel of tokens.
+  template <int Count, int Own>
+  static __device__ __forceinline__ void add_groups(const Weights& weights,
+                                                    const Activations* activations, int first,
+                                                    Sums (&sums)[Own]) {
+    constexpr int kSteps = Count * Own;
+    const WgmmaOperand tokens(&activations[0][first], kPanelRows * kPieceBytes, 8 * kPieceBytes);
     GroupWeights<Block, InShared, false> held[2];
     int32_t dots[2][2][16];
     const auto start = [&](int step) {
       const int group = step / Own;
       if (step % Own == 0) {
-        held[group % 2] = {weights[group / Block::kGroups], group % Block::kGroups};
+        held[group % 2] = {weights[(first + group) / Block::kGroups], group % Block::kGroups};
       }
       const uint64_t columns =
           tokens.at(step % Own * sizeof(Activations) + group * sizeof(activations[0][0]));
@@ -128,8 +138,8 @@ struct QuantisedWork {
     for (int step = 0; step < kSteps; ++step) {
       Pack<float, 8> factors[1 + Block::kOffsets];
       for (int index = 0; index <= Block::kOffsets; ++index) {
-        factors[index] =
-            pack_at<8>(&activations[step % Own][step / Own].factors[index][threadIdx.x % 4 * 8]);
+        factors[index] = pack_at<8>(
+            &activations[step % Own][first + step / Own].factors[index][threadIdx.x % 4 * 8]);
       }
       if (step + 1 < kSteps) {
         start(step + 1);
@@ -161,9 +171,11 @@ struct QuantisedWork {
   Extent tile;
   int token_panels;
   int row_panels;
+  int groups;  ///< In a row.
   int steps;
+  int last_groups;
   int stage_bytes;
-  const Activations* x;
+  const std::byte* x;
 };
 
 /// The narrow tile takes 3/5 of the others' time for half their work.
@@ -202,10 +214,7 @@ void add_wgmma_quantised_kernels(Kernels& kernels) {
                             .multiply = multiply,
                             .scratch = activation_panel_bytes,
                             .token_tiles = {kPanelRows, kExpertTile},
-                            .takes_type = takes_type,
-                            .takes_call = [](const KernelCall& call) {
-                              return call.inputs[0].shape.width() % kChunk == 0;
-                            }};
+                            .takes_type = takes_type};
   add_matmul(kernels, method);
   add_expert_matmul(kernels, method);
 }

@@ -5,12 +5,14 @@
 //
 // - tile: its Extent; steps: the stages of a tile; and stage_bytes, a multiple of 128.
 // - copied_bytes(), and copy(index, tile, permutation): those that fill a stage.
+// - last_groups: how many of a chunk's groups the last stage has. Its copies are so much shorter.
 // - multiply(ring, tile, warp, permutation, epilogue): takes the stages of a tile.
 #pragma once
 
 #include "engine/backends/cuda/hopper/instructions.cuh"
 #include "engine/backends/cuda/hopper/store.cuh"
 #include "engine/backends/cuda/kernels/activation_panels.cuh"
+#include "engine/backends/cuda/kernels/integers.cuh"
 
 namespace lockstep::cuda {
 
@@ -108,9 +110,11 @@ __device__ __forceinline__ void fill(Ring& ring, const Work& work, RingTile tile
       work.copy(static_cast<int>(threadIdx.x * kGroupWarps + threadIdx.y - kConsumerWarps), tile,
                 permutation);
   for (int step = 0; step < work.steps; ++step, ring.advance(), own.source += own.step) {
-    const Mbarrier full = ring.claim(work.copied_bytes());
+    const auto groups =
+        static_cast<uint32_t>(step + 1 < work.steps ? kChunkBlocks : work.last_groups);
+    const Mbarrier full = ring.claim(work.copied_bytes() / kChunkBlocks * groups);
     if (own.bytes > 0) {
-      full.copy(ring.stage() + own.place, own.source, own.bytes);
+      full.copy(ring.stage() + own.place, own.source, own.bytes / kChunkBlocks * groups);
     }
     __syncwarp();
   }

@@ -124,6 +124,7 @@ struct SlicedWork {
 
   const SlicedActivations* x;
   int steps;
+  int last_groups = kChunkBlocks;
   Extent tile{kTileRows, Tokens};
   int stage_bytes = sizeof(Stage);
 };

@@ -106,26 +106,48 @@ void expert_bias(const KernelCall& call) {
   for_each_element(call, call.output.shape.rows(), output.width, add_row);
 }
 
-void expert_sum(const KernelCall& call) {
-  const View x(call.inputs[0]);
-  const View routes(call.inputs[1]);
-  const View scales = call.input_count > 2 ? View(call.inputs[2]) : View();
-  const View output(call.output);
-  for_each_element(call, call.tokens, output.width, [=] __device__(int64_t token, Columns columns) {
-    const auto weigh = [&](int64_t i) {
-      float sum = 0;
-      for (int64_t slot = 0; slot < routes.width; ++slot) {
-        float weight = routes.at<const float>(token, 1, slot);
-        if (scales.data != nullptr) {
-          weight *= scales.at<const float>(
-              math::routed_expert(routes.at<const float>(token, 0, slot), scales.width));
-        }
-        sum = math::fma(x.at<const float>(token, slot, i), weight, sum);
+/// A task is a token's next columns, one for each thread. The terms of several experts are on their
+/// way at once.
+__global__ void expert_sum_kernel(int64_t tasks, View x, View routes, View scales, View output,
+                                  unsigned segments) {
+  constexpr int kAtOnce = 8;
+  const auto chosen = static_cast<int>(routes.width);
+  for_each_task(tasks, [&](int64_t task) {
+    const int64_t token = task / segments;
+    const int64_t column = task % segments * blockDim.x + threadIdx.x;
+    float sum = 0;
+    for (int first = 0; first < chosen && column < output.width; first += kAtOnce) {
+      float terms[kAtOnce];
+      float weights[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        terms[i] = x.at<const float>(token, min(first + i, chosen - 1), column);
+        weights[i] = routes.at<const float>(token, 1, min(first + i, chosen - 1));
       }
-      return sum;
-    };
-    columns.map(weigh, [&](int64_t i, float sum) { output.at<float>(token, i) = sum; });
+      if (scales.data != nullptr) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const float number = routes.at<const float>(token, 0, min(first + i, chosen - 1));
+          weights[i] *= scales.at<const float>(math::routed_expert(number, scales.width));
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        sum = first + i < chosen ? math::fma(terms[i], weights[i], sum) : sum;
+      }
+    }
+    if (column < output.width) {
+      output.at<float>(token, column) = sum;
+    }
   });
+}
+
+void expert_sum(const KernelCall& call) {
+  constexpr unsigned kThreads = 256;
+  const int64_t segments = ceil_div(call.output.shape.width(), kThreads);
+  launch(call, expert_sum_kernel, {call.tokens * segments, kThreads}, View(call.inputs[0]),
+         View(call.inputs[1]), call.input_count > 2 ? View(call.inputs[2]) : View(),
+         View(call.output), static_cast<unsigned>(segments));
 }
 
 }  // namespace

@@ -114,9 +114,40 @@ __global__ void softmax_kernel(int64_t rows, View input, View masks, View output
   });
 }
 
+/// The same bits for a row of one chunk with no mask, such as a router's. A task is a row, for one
+/// warp. Its time is that of fetching its code, so no loop is unrolled.
+__global__ void short_softmax_kernel(int64_t rows, View input, View output, float scale) {
+  const auto width = static_cast<int>(input.width);
+  for_each_task(rows, [&](int64_t row) {
+    const auto for_each_score = [&](const auto& visit) {
+#pragma unroll 1
+      for (auto i = static_cast<int>(threadIdx.x); i < width; i += kWarp) {
+        visit(i, math::fma(input.at<const float>(row, i), scale, 0.0F));
+      }
+    };
+    float largest = math::kLowest;
+    for_each_score([&](int /*i*/, float score) { largest = math::maximum(score, largest); });
+    largest = warp_max(largest);
+    float sum = 0;
+    for_each_score([&](int i, float score) {
+      sum += output.at<float>(row, i) = math::softmax_weight(score - largest);
+    });
+    sum = warp_sum(sum);
+#pragma unroll 1
+    for (auto i = static_cast<int>(threadIdx.x); i < width; i += kWarp) {
+      output.at<float>(row, i) = math::normalise(output.at<float>(row, i), sum);
+    }
+  });
+}
+
 void softmax(const KernelCall& call) {
   const Shape& shape = call.output.shape;
   const auto& op = call.parameters<Softmax>();
+  if (shape.rank() == 2 && shape.width() <= kChunk && call.input_count == 1) {
+    launch(call, short_softmax_kernel, {shape.rows(), kWarp}, View(call.inputs[0]),
+           View(call.output), op.scale);
+    return;
+  }
   const View masks = call.input_count > 1 ? View(call.inputs[1].broadcast(shape)) : View();
   launch(call, softmax_kernel, {shape.rows(), row_threads(shape.width())}, View(call.inputs[0]),
          masks, View(call.output), op.scale, math::AlibiSlopes(op.max_bias, shape));
