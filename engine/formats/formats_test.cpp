@@ -323,7 +323,7 @@ TEST_F(Safetensors, RefusesBadFiles) {
       {"PK\3\4 a zip archive", "not a safetensors file"},
       {u64(1000) + "{}", "unfinished download"},
       {u64(UINT64_MAX) + "{}", "do not fit the limit"},
-      {safetensors("oops"), "header: line 1, column 2: not valid JSON"},
+      {safetensors("oops"), "header: column 2: not valid JSON"},
       {safetensors(R"("a": 1)"), "tensor a: dtype: expected a string"},
       {safetensors(good + "," + good), R"(key "a" appears twice)"},
       {safetensors(good + "," + stored("b", "I32", "1", "4, 8")), "tensors a and b overlap"},

@@ -65,8 +65,9 @@ class Builder final : public nlohmann::json_sax<Json> {
     const std::string_view before = text_.substr(0, std::max<size_t>(position, 1) - 1);
     const int64_t line = 1 + std::count(before.begin(), before.end(), '\n');
     const size_t line_start = before.rfind('\n') + 1;
-    refuse("line {}, column {}: not valid JSON: {}", line, 1 + before.size() - line_start,
-           cause_of(error));
+    const bool has_lines = text_.find('\n') != std::string_view::npos;
+    refuse("{}column {}: not valid JSON: {}", has_lines ? fmt::format("line {}, ", line) : "",
+           1 + before.size() - line_start, cause_of(error));
   }
 
  private:

@@ -100,13 +100,17 @@ std::vector<std::string> list_words(std::string text, bool spaces_separate) {
   while (text.starts_with('[') && text.ends_with(']')) {
     text = text.substr(1, text.size() - 2);
   }
+  text = trimmed(text);
+  if (text.size() > 1 && text.ends_with(',')) {
+    text.pop_back();
+  }
   std::vector<std::string> words;
   for (const std::string& piece : split(text, ',')) {
     if (!spaces_separate || trimmed(piece).empty()) {
       words.push_back(trimmed(piece));
       continue;
     }
-    std::istringstream stream(piece);
+    std::istringstream stream(replaced(piece, " - ", "-"));
     words.insert(words.end(), std::istream_iterator<std::string>(stream), {});
   }
   return words;

@@ -61,7 +61,7 @@ def test_raw_text_and_a_case_with_text_read_it_as_plain_text():
         ('{"tokens": [1, -2]}', "a token id"),
         ('{"tokens": [100000]}', "100000"),
         ('{"tokens": []}', "no tokens"),
-        ("plain words", "line 2"),
+        ("plain words", "line 2: column 1: not valid JSON"),
     ],
 )
 def test_a_bad_line_is_named(line, cause):

@@ -43,7 +43,10 @@ def test_token_ids(tokens):
 
 @pytest.mark.parametrize(
     ("batches", "expected"),
-    [("1, 16", {1, 16}), ("[1, 16]", {1, 16}), ("1 16", {1, 16}), ("1-4,9", {1, 2, 3, 4, 9})],
+    [
+        *((typed, {1, 16}) for typed in ("1, 16", "[1, 16]", "1 16", "1,16,")),
+        *((typed, {1, 2, 3, 4, 9}) for typed in ("1-4,9", "1 - 4, 9")),
+    ],
 )
 def test_batch_sizes(batches, expected):
     assert distinct(lockstep_json(*SWEEP, "-b", batches)["results"], "batch") == expected
