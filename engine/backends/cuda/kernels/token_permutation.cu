@@ -6,6 +6,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int kRanges = ExpertSorter::kRanges;
+constexpr int kThreads = kRanges * kWarp;
 
 /// Calls `visit(assignment, n)` for the nth of an expert's assignments in this warp's range, and
 /// returns their count.
@@ -29,9 +30,9 @@ __device__ __forceinline__ int32_t scan_range(const TokenPermutation& permutatio
 }
 
 /// A task is an expert. The tasks also mark every slot as empty.
-__global__ void count_kernel(int64_t experts, const __grid_constant__ TokenPermutation permutation,
-                             int64_t assignments, int32_t* counts, int32_t* assignment_at) {
-  constexpr int64_t kThreads = int64_t{kRanges} * kWarp;
+__global__ void __launch_bounds__(kThreads)
+    count_kernel(int64_t experts, const __grid_constant__ TokenPermutation permutation,
+                 int64_t assignments, int32_t* counts, int32_t* assignment_at) {
   for_each_task(experts, [&](int64_t expert) {
     const int32_t count = scan_range(permutation, assignments, expert, [](int64_t, int32_t) {});
     if (threadIdx.x == 0) {
@@ -44,23 +45,27 @@ __global__ void count_kernel(int64_t experts, const __grid_constant__ TokenPermu
   });
 }
 
-__global__ void scatter_kernel(int64_t experts,
-                               const __grid_constant__ TokenPermutation permutation,
-                               int64_t assignments, const int32_t* counts, int32_t* assignment_at) {
-  const auto count_of = [&](int64_t expert, int64_t ranges) {
-    int32_t count = 0;
-    for (int64_t range = 0; range < ranges; ++range) {
-      count += counts[expert * kRanges + range];
-    }
-    return count;
+__global__ void __launch_bounds__(kThreads)
+    scatter_kernel(int64_t experts, const __grid_constant__ TokenPermutation permutation,
+                   int64_t assignments, const int32_t* counts, int32_t* assignment_at) {
+  __shared__ int32_t shares[kRanges];
+  // Of an expert's assignments in its first ranges. A lane has a range.
+  const auto count_of = [&](int64_t expert, unsigned ranges) {
+    return __reduce_add_sync(kAllLanes,
+                             threadIdx.x < ranges ? counts[expert * kRanges + threadIdx.x] : 0);
   };
   for_each_task(experts, [&](int64_t expert) {
-    int32_t before = 0;
-    for (int64_t earlier = threadIdx.x; earlier < expert; earlier += kWarp) {
-      before += static_cast<int32_t>(round_up(count_of(earlier, kRanges), kExpertTile));
+    int32_t share = 0;
+    for (int64_t earlier = threadIdx.y; earlier < expert; earlier += kRanges) {
+      share += static_cast<int32_t>(round_up(count_of(earlier, kRanges), kExpertTile));
     }
+    if (threadIdx.x == 0) {
+      shares[threadIdx.y] = share;
+    }
+    __syncthreads();
     const int32_t start =
-        static_cast<int32_t>(__reduce_add_sync(kAllLanes, before)) + count_of(expert, threadIdx.y);
+        __reduce_add_sync(kAllLanes, shares[threadIdx.x]) + count_of(expert, threadIdx.y);
+    __syncthreads();
     scan_range(permutation, assignments, expert, [&](int64_t assignment, int32_t index) {
       assignment_at[start + index] = static_cast<int32_t>(assignment);
     });

@@ -56,8 +56,9 @@ struct TokenPermutation {
   }
 
   __device__ int64_t expert_of(int64_t assignment) const {
-    return math::routed_expert(
-        routes.at<const float>(assignment / routes.width, 0, assignment % routes.width), experts);
+    const auto index = static_cast<uint32_t>(assignment);
+    const auto chosen = static_cast<uint32_t>(routes.width);
+    return math::routed_expert(routes.at<const float>(index / chosen, 0, index % chosen), experts);
   }
 
   __device__ std::byte* matrix_of(int64_t assignment) const {
@@ -96,7 +97,7 @@ struct TokenPermutation {
 class ExpertSorter {
  public:
   /// The assignments are cut into this many ranges, and one warp counts each range.
-  static constexpr int kRanges = 8;
+  static constexpr int kRanges = kWarp;
 
   ExpertSorter(const ExpertCall& call, ScratchParts& parts);
 
