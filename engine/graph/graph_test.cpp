@@ -51,9 +51,9 @@ TEST(Ops, NameTheOpAndTheBadValue) {
     return verdict(Attention{},
                    {f32({1, heads, width}), cache, cache, i32({1}), i32({1}), i32({1, 1})});
   };
-  EXPECT_EQ(attention(4, 256), "accepted");
+  EXPECT_EQ(attention(4, 576), "accepted");
   EXPECT_THAT(attention(3, 16), HasSubstr("3 heads cannot share 2 KV heads"));
-  EXPECT_THAT(attention(4, 272), HasSubstr("wider than the limit of 256"));
+  EXPECT_THAT(attention(4, 592), HasSubstr("wider than the limit of 576"));
 }
 
 TEST(GraphBuilder, MakesViewsOfOneRoot) {

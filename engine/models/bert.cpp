@@ -1,5 +1,6 @@
 // BERT as an embedding model: learned positions, attention over the whole sequence, and a layer
 // norm after each block.
+#include "engine/base/strings.h"
 #include "engine/models/checkpoint.h"
 #include "engine/models/config_keys.h"
 #include "engine/models/forward.h"
@@ -55,6 +56,7 @@ void read_keys(const KeyReader& keys, ModelConfig& config) {
   if (keys.flag("attention.causal", true)) {
     refuse("{} is not false, and BERT is supported only as an encoder", keys("attention.causal"));
   }
+  keys.expect("attention.sliding_window", 0);
   const int64_t pooling = keys.count("pooling_type", static_cast<int64_t>(Pooling::kLast));
   config.encoder = {.pooling = pooling == 0 ? Pooling::kMean : static_cast<Pooling>(pooling),
                     .normalise = keys.flag("normalize_embeddings", pooling > 0)};
@@ -69,6 +71,12 @@ void write_keys(const ModelConfig& config, const KeyWriter& keys) {
 /// Older files have another prefix and other names for a norm's parts. The heads of pre-training
 /// are no part of an embedding.
 std::string usual_name(std::string name) {
+  if (name.starts_with("classifier.") || name.starts_with("qa_outputs.")) {
+    refuse(
+        "tensor {} is of a task's head, and BERT is supported only as an embedding model; a "
+        "reranker runs in llama.cpp, from a GGUF file",
+        printable(name));
+  }
   for (const auto& [old, usual] : {std::pair(".gamma", ".weight"), std::pair(".beta", ".bias")}) {
     if (name.ends_with(old)) {
       name = name.substr(0, name.rfind('.')) + usual;

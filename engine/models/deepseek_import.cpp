@@ -142,7 +142,10 @@ void import_mixture(const Checkpoint& checkpoint, const Defaults& usual, ModelCo
 ModelConfig import_config(Checkpoint& checkpoint, const Defaults& usual) {
   constexpr float kLatentEpsilon = 1e-6F;  // Whatever config.json says.
   checkpoint.expect("hidden_act", {R"("silu")"});
-  checkpoint.expect("rope_interleave", {"true"});
+  // Transformers reads a null as false.
+  if (!checkpoint.flag("rope_interleave", !checkpoint.mentions("rope_interleave"))) {
+    checkpoint.refuse_value("rope_interleave", "true (nothing else is supported)");
+  }
   checkpoint.expect("mlp_bias", {"false"});
   ModelConfig config{.architecture = std::string(kName),
                      .layers = checkpoint.size("num_hidden_layers"),
@@ -220,6 +223,10 @@ void read_keys(const KeyReader& keys, ModelConfig& config) {
                    .key_dim = keys.size("attention.key_length_mla"),
                    .value_dim = keys.size("attention.value_length_mla"),
                    .epsilon = keys.real("attention.latent_epsilon", 0)};
+  if (!(config.latent.epsilon >= 0)) {
+    refuse("{} is {}, and must be positive", keys("attention.latent_epsilon"),
+           config.latent.epsilon);
+  }
   keys.expect("attention.value_length", config.latent.rank);
   keys.expect("attention.head_count_kv", 1);
   config.rope_scaling.log_multiplier = keys.real("rope.scaling.yarn_log_multiplier", 0);

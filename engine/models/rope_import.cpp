@@ -103,6 +103,9 @@ void import_rope(Checkpoint& checkpoint, ModelConfig& config, const std::string&
                     config.rope_base, top_level_base));
   }
 
+  if (config.latent.rank > 0 && (type == "linear" || type == "llama3")) {
+    checkpoint.expect(key("mscale_all_dim"), {"0", "0.0"});
+  }
   if (type == "linear") {
     config.rope_scaling = {RopeScaling::Kind::kLinear, checkpoint.positive(key("factor"))};
   } else if (type == "yarn") {

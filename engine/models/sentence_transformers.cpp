@@ -65,24 +65,38 @@ nlohmann::json setting(const fs::path& file, const char* key) {
 void import_sentence_transformer(Checkpoint& checkpoint, ModelConfig& config) {
   const fs::path& folder = checkpoint.folder();
   config.encoder.pooling = Pooling::kMean;
-  if (std::error_code ignored; exists(folder / "modules.json", ignored)) {
+  std::error_code ignored;
+  const bool has_modules = exists(folder / "modules.json", ignored);
+  if (has_modules) {
     read_modules(folder / "modules.json", config.encoder);
   }
-  const fs::path own = folder / "sentence_bert_config.json";
+  // The library reads its other files only where there are modules.
+  const fs::path own = has_modules ? folder / "sentence_bert_config.json" : "";
+  const fs::path whole = has_modules ? folder / "config_sentence_transformers.json" : "";
+  const fs::path tokenizer = folder / "tokenizer_config.json";
   nlohmann::json longest = setting(own, "max_seq_length");
-  longest =
-      longest.is_null() ? setting(folder / "tokenizer_config.json", "model_max_length") : longest;
+  longest = longest.is_null() ? setting(tokenizer, "model_max_length") : longest;
   if (longest.is_number_integer() && longest >= 2 && longest < config.context) {
     config.context = longest.get<int64_t>();
   }
-  if (setting(own, "do_lower_case") == true) {
-    checkpoint.warn(
-        "sentence-transformers puts each text in lower case first, and Lockstep does not");
+  for (const char* key : {"model_args", "model_kwargs", "config_args", "config_kwargs",
+                          "tokenizer_args", "processor_kwargs"}) {
+    if (!setting(own, key).empty()) {
+      refuse("{}: {}: settings that override the model's own files are not supported", own.string(),
+             key);
+    }
   }
-  if (!setting(folder / "config_sentence_transformers.json", "default_prompt_name").is_null()) {
-    checkpoint.warn(
-        "sentence-transformers puts a default prompt before each text, and Lockstep does not");
-  }
+  const auto warn_if = [&](bool differs, const std::string& what) {
+    if (differs) {
+      checkpoint.warn(fmt::format("sentence-transformers {}, and Lockstep does not", what));
+    }
+  };
+  warn_if(setting(own, "do_lower_case") == true, "puts each text in lower case first");
+  warn_if(setting(tokenizer, "truncation_side") == "left", "cuts a long text at its start");
+  warn_if(!setting(whole, "default_prompt_name").is_null(),
+          "puts a default prompt before each text");
+  const nlohmann::json width = setting(whole, "truncate_dim");
+  warn_if(!width.is_null(), fmt::format("keeps only an embedding's first {} values", width.dump()));
 }
 
 }  // namespace lockstep

@@ -13,11 +13,26 @@ namespace {
 
 /// What the script says that a session should give the graph.
 std::vector<int32_t> expected_input(CapturedNode::Input input, const RunStep& step) {
+  std::map<int32_t, int32_t> first_rows;
+  std::map<int32_t, int32_t> last_positions;
+  for (int32_t row = 0; row < std::ssize(step.tokens); ++row) {
+    first_rows.try_emplace(step.tokens[row].slot, row);
+    last_positions[step.tokens[row].slot] = step.trace.tokens[row].position;
+  }
   std::vector<int32_t> expected;
   for (int32_t row = 0; row < std::ssize(step.tokens); ++row) {
     const ScriptToken& token = step.tokens[row];
-    const std::array values = {token.token, step.trace.tokens[row].position, token.slot, row};
-    if (input != CapturedNode::Input::kOutputRows || token.output) {
+    const int32_t position = step.trace.tokens[row].position;
+    const std::array values = {token.token,
+                               position,
+                               token.slot,
+                               0,
+                               last_positions[token.slot],
+                               row,
+                               position,
+                               token.slot,
+                               first_rows[token.slot]};
+    if (input < CapturedNode::Input::kOutputRows || token.output) {
       expected.push_back(values.at(static_cast<size_t>(input)));
     }
   }
@@ -318,7 +333,7 @@ void RunChecker::check_graph_inputs(const CapturedNode& node, const RunStep& ste
           {CheckKind::kState,
            fmt::format("{} was given the wrong index for row {}", node.location.node, row),
            node.location},
-          (input == CapturedNode::Input::kOutputRows ? step.trace.outputs : step.trace.tokens)[row],
+          (input >= CapturedNode::Input::kOutputRows ? step.trace.outputs : step.trace.tokens)[row],
           step);
     }
   }

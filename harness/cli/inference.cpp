@@ -91,6 +91,9 @@ Exit embed(const Arguments& arguments) {
   if (!opened.info.embeds) {
     refuse("{} is not an embedding model; `logits` takes it", opened.info.name);
   }
+  if (!opened.model->is_readable()) {
+    fmt::print(stderr, "Lockstep cannot run this model, so its embeddings are not normalised.\n");
+  }
   return write_outputs(arguments, setup, opened);
 }
 

@@ -212,7 +212,7 @@ LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, 
     total += std::ssize(tokens);
     // One input of an embedding model would be alone at any batch size.
     if (count < usual || &tokens == longest_sequence || (info.embeds && kept.tokens.size() < 3)) {
-      tokens.resize(min64(std::ssize(tokens), longest));
+      info.cut(tokens, longest);
       with_context("--ctx-size", [&] { info.check_length(std::ssize(tokens)); });
       count += std::ssize(tokens);
       kept.tokens.push_back(std::move(tokens));

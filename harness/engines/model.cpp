@@ -49,6 +49,13 @@ void ModelInfo::check_length(int64_t tokens) const {
   check_in_context(tokens, context, name);
 }
 
+void ModelInfo::cut(std::vector<Token>& tokens, int64_t length) const {
+  if (std::ssize(tokens) > length) {
+    const int64_t closing = embeds ? 1 : 0;
+    tokens.erase(tokens.begin() + length - closing, tokens.end() - closing);
+  }
+}
+
 ModelInfo info_of(Model& model) {
   return {model.source().name, model.config().vocabulary, model.config().context,
           [&model](const std::string& text, bool parse_special) {
@@ -86,6 +93,14 @@ void warn_of_ignored_keys(const Model& model) {
   }
   if (!scaling.truncate) {
     warn("rounds the ends of YaRN's ramp to whole pairs, which this model does not");
+  }
+  if (config.latent.rank > 0 && scaling.kind == RopeScaling::Kind::kYarn && scaling.factor > 1 &&
+      (scaling.log_multiplier == 0 || scaling.attention_factor != 1)) {
+    warn("scales the whole of a score by YaRN's factor, and this model only its rotated part");
+  }
+  if (const auto own = static_cast<int>(config.layers - config.shared_kv_layers);
+      own < config.layers && (own < 2 || !config.is_global(own - 1) || config.is_global(own - 2))) {
+    warn("shares the caches of the last two layers that have one, whatever their kind");
   }
   if (config.latent.epsilon > 0) {
     warn(fmt::format("norms the latent vectors with an epsilon of {}, and not {}", config.epsilon,
@@ -139,6 +154,9 @@ std::optional<std::string> SharedModel::token_text(Token token) {
 }
 
 fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
+  if (engine == "llama.cpp" && is_readable() && !std::exchange(has_warned_, true)) {
+    warn_of_ignored_keys(*model_);
+  }
   std::error_code ignored;
   if (!path_.empty() && !name_.type && !(needs_gguf && fs::is_directory(path_, ignored))) {
     return path_;
@@ -150,9 +168,6 @@ fs::path SharedModel::file_for(const std::string& engine, bool needs_gguf) {
   if (converted_ < 0) {
     ModelSource source = model_->source();
     complete_metadata(source);
-    if (engine == "llama.cpp") {
-      warn_of_ignored_keys(*model_);
-    }
     write_gguf(source, file, [](int64_t /*done*/, int64_t /*total*/) { heartbeat(); });
     // Held open and without a name, so that a kill leaves no gigabytes behind.
     converted_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);

@@ -38,6 +38,9 @@ struct ModelInfo {
   /// Each throws an InputError.
   void check_tokens(std::span<const Token> tokens) const;
   void check_length(int64_t tokens) const;
+
+  /// Leaves at most `length`. An embedding model's last token closes its input, and stays.
+  void cut(std::vector<Token>& tokens, int64_t length) const;
 };
 
 /// `model` outlives it.
@@ -100,6 +103,7 @@ class SharedModel {
 
   std::optional<ScratchFolder> scratch_;
   int converted_ = -1;  ///< The descriptor of a GGUF file that has no name.
+  bool has_warned_ = false;
   std::map<std::filesystem::path, std::shared_ptr<const ModelSource>> files_;
 };
 

@@ -55,7 +55,18 @@ struct OpResult {
 /// A node of a running model, with its inputs and its output for some of its rows.
 struct CapturedNode {
   /// The indices that a session makes of a script's tokens.
-  enum class Input : uint8_t { kTokens, kPositions, kSequences, kOutputRows };
+  enum class Input : uint8_t {
+    kTokens,
+    kPositions,
+    kSequences,
+    kTokenTypes,
+    kLastPositions,
+    // These have a value for each output.
+    kOutputRows,
+    kOutputPositions,
+    kOutputSequences,
+    kFirstRows
+  };
 
   Location location;
   std::vector<TraceRow> rows;

@@ -187,6 +187,12 @@ RouteChoice route_choice(const Op& op, std::span<const float> numbers,
     }
   }
   choice.margin = worst_chosen - best_other;
+  if (const auto& route = std::get<Route>(op); route.chosen_groups < route.groups) {
+    std::vector<double> groups = oracle::group_scores(route, widened);
+    std::ranges::sort(groups, std::greater());
+    choice.margin =
+        std::min(choice.margin, groups[route.chosen_groups - 1] - groups[route.chosen_groups]);
+  }
   return choice;
 }
 

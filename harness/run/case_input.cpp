@@ -97,16 +97,14 @@ std::string digest_of_op(const OpInstance& instance, const OpCase& asked) {
   return short_digest(digest.hex());
 }
 
-/// Cuts a text's tokens to an embedding model's context as sentence-transformers does: the last
-/// one, which closes an input, stays.
-void truncate_input(std::vector<Token>& tokens, const ModelInfo& model) {
+void cut_to_context(std::vector<Token>& tokens, const ModelInfo& model) {
   if (std::ssize(tokens) > model.context) {
     static std::once_flag said;
     std::call_once(said, [&] {
       fmt::print(stderr, "{} takes {} tokens of an input, so longer ones are cut.\n", model.name,
                  with_commas(model.context));
     });
-    tokens.erase(tokens.begin() + model.context - 1, tokens.end() - 1);
+    model.cut(tokens, model.context);
   }
 }
 
@@ -143,7 +141,7 @@ std::vector<std::vector<Token>> sequences_of(const ModelInfo& model, const Chunk
       std::vector<Token> tokens =
           text != nullptr ? model.encode(*text, true).ids : std::get<std::vector<Token>>(content);
       if (text != nullptr && model.embeds) {
-        truncate_input(tokens, model);
+        cut_to_context(tokens, model);
       }
       model.check_tokens(tokens);
       if (prompts != nullptr && tokens.empty()) {
@@ -169,7 +167,7 @@ ChunkedText chunk_input(const ModelInfo& model, const ChunkedInput& input) {
     std::vector<std::vector<Token>> sequences = sequences_of(model, input);
     for (size_t index = 0; index < sequences.size(); ++index) {
       std::vector<Token>& tokens = sequences[index];
-      tokens.resize(input.may_be_short ? tokens.size() : min64(std::ssize(tokens), input.chunk));
+      model.cut(tokens, input.may_be_short ? std::ssize(tokens) : input.chunk);
       with_context(
           fmt::format("{}: line {} (-c cuts each prompt)", input.name, (*prompts)[index].line),
           [&] { model.check_length(std::ssize(tokens)); });
@@ -253,6 +251,27 @@ int64_t CaseInput::batch_multiple() const {
     return 1;
   }
   return whole_.op && whole_.op->is_whole() ? widest() : whole_.batch_multiple();
+}
+
+void CaseInput::expect_shared_batch(int64_t batch) const {
+  if (!embeds() || chunks() == 1) {
+    return;
+  }
+  const int64_t count = chunks_per_batch(batch);
+  for (int64_t first = 0; first < chunks(); first += count) {
+    const Script script = script_of(text_, first, count).pooled();
+    for (std::span left(script.actions.front().tokens); !left.empty();) {
+      const std::span taken = script.next_batch(left, batch);
+      if (taken.front().slot != taken.back().slot) {
+        return;
+      }
+      left = left.subspan(taken.size());
+    }
+  }
+  refuse(
+      "no two inputs fit in a batch of {} tokens, so each would be alone at every batch size; add "
+      "a size of {}",
+      batch, 2 * std::ssize(text_->schedule(longest_chunk(), 1)));
 }
 
 Workload CaseInput::window(int64_t first, int64_t count) const {

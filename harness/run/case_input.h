@@ -39,6 +39,10 @@ class CaseInput {
   int64_t chunks_per_batch(int64_t batch) const {
     return is_chunked() ? text_->chunks_per_batch(batch) : 1;
   }
+  bool embeds() const { return is_chunked() && model_->embeds(); }
+  /// Throws an InputError if each input of an embedding model is alone in a batch of this size,
+  /// since all smaller sizes then run alike.
+  void expect_shared_batch(int64_t batch) const;
   bool has_perplexity() const { return is_chunked() && !model_->embeds(); }
   /// Predictions that count for perplexity.
   int64_t scored_in(int64_t chunk) const { return text_->scored_in(chunk); }

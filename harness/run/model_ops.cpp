@@ -40,8 +40,10 @@ ModelOps ops_of(const ModelName& name, const Setup& setup, Engines& engines) {
   const std::unique_ptr<SharedModel> model = Engines::open_model(name, {&setup, 1});
   const std::vector<BatchToken> tokens(
       min64(kPrompt + 1, engines.info(*model, {&setup, 1}).context));
-  const Workload workload{.model = model.get(),
-                          .script = std::make_shared<Script>(Script::of(tokens))};
+  const Script script = Script::of(tokens);
+  const Workload workload{
+      .model = model.get(),
+      .script = std::make_shared<Script>(model->embeds() ? script.pooled() : script)};
   const Side side =
       engines.side(setup, workload.widest(), 1).with_batch(max64(std::ssize(tokens) - 1, 1));
   side.engine->require(Capability::kOperands);

@@ -63,17 +63,26 @@ class CaseRunner {
     // Each setup packs chunks as it would alone, so that its bits do not depend on the others.
     int64_t window_chunks = 1;
     double window_cost = 0;
+    std::set<int64_t> batches;
     for (size_t index = 0; index < setups_.size(); ++index) {
       window_chunks =
           std::max(window_chunks, input_.chunks_per_batch(setups_[index].setup.batch()));
       window_cost += relative_cost(setups_[index].setup);
+      batches.insert(setups_[index].setup.batch());
+    }
+    if (batches.size() > 1) {
+      input_.expect_shared_batch(*batches.rbegin());
     }
     const int64_t windows = setups_.size() == 0 ? 0 : ceil_div(input_.chunks(), window_chunks);
     const int64_t longest = input_.longest_chunk() / window_chunks;
+    // A float64 pass is cheap for an embedding model, and shows which inputs are due for the
+    // checks.
+    const bool is_screened = windows > 1 && input_.embeds();
     double cost = 0;
     for (window_ = 0; window_ < windows; ++window_) {
       is_always_checked_ = window_ == 0 || window_ == longest;
-      start_window(input_.window(window_ * window_chunks, window_chunks));
+      start_window(input_.window(window_ * window_chunks, window_chunks),
+                   options_.accuracy || is_screened);
       for (size_t index = 0; index < setups_.size(); ++index) {
         if (input_.chunks() > 1) {
           tallies_[index].first_chunk = window_ * window_chunks;
@@ -95,7 +104,7 @@ class CaseRunner {
   }
 
  private:
-  void start_window(Workload workload) {
+  void start_window(Workload workload, bool needs_truth) {
     workload_ = std::move(workload);
     first_.reset();
     family_.reset();
@@ -119,7 +128,7 @@ class CaseRunner {
       return;
     }
     const std::optional<Backward>& backward = options_.backward;
-    if (options_.accuracy && workload_.model->is_readable() && !workload_.is_scenario() &&
+    if (needs_truth && workload_.model->is_readable() && !workload_.is_scenario() &&
         (!backward || backward->steps == 0)) {
       const ScriptGraph graph(*workload_.model, *workload_.script);
       truth_ = graph.run_oracle(pool_);
@@ -430,7 +439,7 @@ class CaseRunner {
                           .digest = tally.results.hex(),
                           .drift = result(tally.drift).value_or(Comparison{}),
                           .gap = result(tally.gap),
-                          .accuracy = result(tally.accuracy),
+                          .accuracy = options_.accuracy ? result(tally.accuracy) : std::nullopt,
                           .bound = tally.bound,
                           .input = identity_.model,
                           .scenario = tally.scenario,

@@ -28,6 +28,13 @@ ScenarioFigures scenario_figures(const std::string& kind, const RunSummary& summ
 struct DifferenceSizes {
   double peak = 0;
   double median = 0;
+
+  bool doubles(const DifferenceSizes& other) const {
+    return peak > 2 * other.peak || median > 2 * other.median;
+  }
+  void raise_to(const DifferenceSizes& other) {
+    *this = {std::max(peak, other.peak), std::max(median, other.median)};
+  }
 };
 
 struct Tally {
@@ -57,6 +64,7 @@ struct Tally {
   KnownPrecisions found;  ///< By the checks of its nodes.
   std::optional<ReferenceFindings> reference;
   DifferenceSizes checked;              ///< The largest drift or gap of a window that was checked.
+  DifferenceSizes checked_errors;       ///< Likewise of `accuracy`.
   std::optional<int64_t> first_chunk;   ///< Of the current window, if the text has several.
   std::optional<int64_t> failed_chunk;  ///< That of the first violation.
   Sketch sketch;

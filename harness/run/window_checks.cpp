@@ -9,9 +9,9 @@ namespace {
 
 /// Of the window that has just been compared: the most that a row differs, and that the median row
 /// of a node does.
-DifferenceSizes sizes_of(const Tally& tally) {
+DifferenceSizes sizes_of(std::initializer_list<const std::optional<Drift>*> differences) {
   DifferenceSizes sizes;
-  for (const std::optional<Drift>* difference : {&tally.drift, &tally.gap}) {
+  for (const std::optional<Drift>* difference : differences) {
     for (const NodeDifference& node :
          *difference ? (*difference)->comparator.nodes() : std::vector<NodeDifference>{}) {
       const std::vector<double> rows = node.relative_by_row();
@@ -114,12 +114,13 @@ void WindowChecks::check_nodes_at(std::span<const Both<TraceRow>> suspects, cons
 /// A window that is not always checked is due if it differs twice as much as any that was.
 void WindowChecks::check_text(const SetupRun& run, const SetupRun& drift, const SetupRun* gap) {
   Tally& tally = *run.tally;
-  const DifferenceSizes sizes = sizes_of(tally);
-  DifferenceSizes& checked = tally.checked;
-  const bool is_due = is_always_checked_ || every_node_ || sizes.peak > 2 * checked.peak ||
-                      sizes.median > 2 * checked.median;
+  const DifferenceSizes sizes = sizes_of({&tally.drift, &tally.gap});
+  const DifferenceSizes errors = sizes_of({&tally.accuracy});
+  const bool is_due = is_always_checked_ || every_node_ || sizes.doubles(tally.checked) ||
+                      errors.doubles(tally.checked_errors);
   if (is_due) {
-    checked = {std::max(checked.peak, sizes.peak), std::max(checked.median, sizes.median)};
+    tally.checked.raise_to(sizes);
+    tally.checked_errors.raise_to(errors);
   }
   const SetupRun& other = gap != nullptr ? *gap : drift;
   if (has_one_engine(run, other)) {

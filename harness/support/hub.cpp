@@ -62,7 +62,8 @@ std::optional<fs::path> cached_model(const std::vector<std::string>& parts) {
     const auto has_pooling = [&] {
       return read_file(path / "config.json").find(R"("bert")") == std::string::npos ||
              std::ranges::all_of(
-                 std::array{"modules.json", "1_Pooling/config.json", "sentence_bert_config.json"},
+                 std::array{"modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
+                            "config_sentence_transformers.json"},
                  is_settled);
     };
     return is_whole && has_pooling() ? std::optional(path) : std::nullopt;

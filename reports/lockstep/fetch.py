@@ -24,13 +24,17 @@ OLDER_TOKENIZER = ("vocab.json", "merges.txt", "vocab.txt", "tiktoken.model")
 # A model opens without these, but may then get other tokens.
 SETTINGS = ("tokenizer_config.json", "generation_config.json")
 # Those of sentence-transformers. An encoder opens without them, but may then pool in another way.
-POOLING = ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json")
+POOLING = (
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+)
 FILES = (
     CONFIG,
     *TOKENIZERS,
     *SETTINGS,
     *POOLING,
-    "config_sentence_transformers.json",
     "added_tokens.json",
     "special_tokens_map.json",
     "chat_template.jinja",

@@ -28,6 +28,12 @@ class Session {
     }
     params.n_ctx = request.at("context").get<uint32_t>() * params.n_seq_max;
     params.n_ubatch = request.at("batch");
+    if (embeds_) {
+      // Newer builds abort in mean pooling unless the sequences divide this limit. The harness cuts
+      // the batches, so they stay as they are.
+      params.n_ubatch += (params.n_seq_max - params.n_ubatch % params.n_seq_max) % params.n_seq_max;
+      params.n_ctx = std::max(params.n_ctx, params.n_ubatch);
+    }
     params.n_batch = std::max(params.n_ubatch, params.n_seq_max);
     params.n_threads = params.n_threads_batch = std::stoi(setup.at("threads").get<std::string>());
     const std::string flash = setup.at("flash-attention");

@@ -224,6 +224,15 @@ CapturingObserver::CapturingObserver(Model& model, const Graph& graph,
                {inputs->positions, CapturedNode::Input::kPositions},
                {inputs->sequences, CapturedNode::Input::kSequences},
                {inputs->output_rows, CapturedNode::Input::kOutputRows}};
+    if (const auto& whole = inputs->encoder) {
+      inputs_.insert({{whole->token_types, CapturedNode::Input::kTokenTypes},
+                      {whole->last_positions, CapturedNode::Input::kLastPositions},
+                      {whole->first_rows, CapturedNode::Input::kFirstRows}});
+    }
+    if (const auto& outputs = inputs->of_outputs) {
+      inputs_.insert({{outputs->positions, CapturedNode::Input::kOutputPositions},
+                      {outputs->sequences, CapturedNode::Input::kOutputSequences}});
+    }
   }
 }
 

@@ -95,8 +95,22 @@ def test_their_conversion_has_the_folders_digest_and_passes_the_layer_check(
 @needs_adapter
 def test_the_ramp_that_llama_cpp_truncates_is_announced_and_found():
     folder = write_checkpoint(Path("model"), MODELS["gpt-oss"])
-    words = ("sweep", "-m", folder, *TOKENS, *flags_of(LLAMA), "-b", 100)
-    assert "rounds the ends of YaRN's ramp" in lockstep(*words, status=CHECK_FAILED).stderr
+    lockstep("convert", "-m", folder, "-o", "model.gguf")
+    for model in (folder, "model.gguf"):
+        words = ("sweep", "-m", model, *TOKENS, *flags_of(LLAMA), "-b", 100)
+        assert "rounds the ends of YaRN's ramp" in lockstep(*words, status=CHECK_FAILED).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("deepseek3", {"rope_scaling": {"type": "yarn", "factor": 40}}, "its rotated part"),
+        ("gemma4", {"num_kv_shared_layers": 1}, "whatever their kind"),
+    ],
+)
+def test_what_llama_cpp_computes_otherwise_is_announced(name, change, words):
+    folder = write_checkpoint(Path("model"), MODELS[name] | change)
+    assert words in lockstep("convert", "-m", folder, "-o", "model.gguf").stderr
 
 
 SYNTHETIC = ["bert", "deepseek2", "deepseek3", "gemma4", "gemma4-moe", "gpt-oss"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from program import lockstep, logits_digest, random_tokens
+from program import complaint, lockstep, logits_digest, random_tokens
 
 from outside.checkpoint import write_checkpoint
 from outside.models import MODELS, VOCABULARY
@@ -58,3 +58,15 @@ def test_a_layer_for_drafts_is_left_out(converted):
     tensors[f"blk.{layers}.nextn.enorm.weight"] = np.ones(64, np.float32)
     keys |= {"block_count": layers + 1, "nextn_predict_layers": 1}
     assert digest_of(keys, tensors) == logits_digest("model", TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ({"rope_interleave": None}, "rope_interleave"),
+        ({"rope_scaling": {"type": "linear", "factor": 2, "mscale_all_dim": 1}}, "mscale_all_dim"),
+    ],
+)
+def test_a_setting_that_transformers_reads_otherwise_is_refused(change, key):
+    folder = write_checkpoint(Path("model"), CONFIG | change)
+    assert key in complaint("logits", "-m", folder, "--tokens", 1)

@@ -1,12 +1,13 @@
 """BERT as an embedding model: against `transformers`, and in each command."""
 
 import json
+import sys
 from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
-from llama_adapter import LLAMA, flags_of, needs_adapter
+from llama_adapter import ADAPTER, LLAMA, flags_of, needs_adapter
 from program import (
     CHECK_FAILED,
     ROOT,
@@ -128,6 +129,78 @@ def test_a_sweep_gives_the_cosine_and_checks_every_layer():
         assert "layer" in {check["name"] for check in result["checks"]}
     (widest,) = results_of(report, backend="blas", batch=512)
     assert 0.999999 < widest["drift"]["cosine"] <= 1
+
+
+def test_a_sweep_in_which_no_inputs_share_a_batch_is_refused():
+    words = ("sweep", "-m", "synth:tiny-bert", *write_inputs([INPUTS[4][:300]] * 2))
+    assert "add a size of 600" in complaint(*words)
+    assert len(lockstep_json(*words, "-b", "1,600")["results"]) == 2
+
+
+def test_a_cut_input_keeps_its_closing_token():
+    def digests(inputs, *flags):
+        words = ("sweep", "-m", "synth:tiny-bert", *write_inputs(inputs), "-b", 4, *flags)
+        return [result["digest"] for result in lockstep_json(*words)["results"]]
+
+    assert digests([[1, 2, 3, 4, 5]], "-c", 3) == digests([[1, 2, 5]])
+
+
+def test_the_ops_of_an_embedding_model_become_cases():
+    report = lockstep_json("run", "--ops-of", "synth:tiny-bert", "--backend", "cpu", "-b", 2)
+    assert {"matmul", "layer_norm"} <= {one["case"].split("/")[0] for one in report["results"]}
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "words"),
+    [
+        ("tokenizer_config.json", {"truncation_side": "left"}, "at its start"),
+        ("config_sentence_transformers.json", {"truncate_dim": 16}, "first 16 values"),
+        ("sentence_bert_config.json", {"do_lower_case": True}, "lower case"),
+    ],
+)
+def test_what_sentence_transformers_does_around_the_model_is_named(file, settings, words):
+    folder = sentence_transformer({"pooling_mode": "mean"})
+    (folder / file).write_text(json.dumps(settings))
+    assert words in lockstep("embed", "-m", folder, "--tokens", 1).stderr
+
+
+def test_settings_that_override_the_folders_are_refused():
+    folder = sentence_transformer({"pooling_mode": "mean"})
+    settings = {"tokenizer_args": {"model_max_length": 16}}
+    (folder / "sentence_bert_config.json").write_text(json.dumps(settings))
+    assert "tokenizer_args" in complaint("embed", "-m", folder, "--tokens", 1)
+
+
+def test_a_classifier_is_refused_as_one():
+    weights = random_weights(BERT) | {"classifier.bias": np.zeros(2, np.float32)}
+    folder = write_checkpoint(Path("model"), BERT, weights)
+    assert "a task's head" in complaint("embed", "-m", folder, "--tokens", 1)
+
+
+SWAPPING_ENGINE = """#!{python}
+import json, subprocess, sys
+with subprocess.Popen(["{adapter}"], stdin=subprocess.PIPE, text=True) as engine:
+    for request in map(json.loads, sys.stdin):
+        if request["request"] == "load":
+            request["model"] = "{model}"
+        print(json.dumps(request), file=engine.stdin, flush=True)
+"""
+
+
+@needs_adapter
+@pytest.mark.parametrize(("token", "status"), [(7, CHECK_FAILED), (8, 0)])
+def test_one_wrong_embedding_late_in_the_input_is_found(token, status):
+    weights = random_weights(BERT)
+    lockstep("convert", "-m", write_checkpoint(Path("right"), BERT, weights), "-o", "right.gguf")
+    weights["embeddings.word_embeddings.weight"][7] *= -1
+    lockstep("convert", "-m", write_checkpoint(Path("wrong"), BERT, weights), "-o", "wrong.gguf")
+    engine = Path("engine.py").resolve()
+    model = Path("wrong.gguf").resolve()
+    engine.write_text(SWAPPING_ENGINE.format(python=sys.executable, adapter=ADAPTER, model=model))
+    engine.chmod(0o755)
+    inputs = write_inputs([[1, 2, 3, 4]] * 9 + [[1, token, 4]])
+    words = ("sweep", "-m", "right.gguf", *inputs, "--engine", f"exec:{engine}", "-b", "1,8")
+    lockstep(*words, "-t", 1, status=status)
 
 
 def test_explain_finds_a_library_that_is_wrong_in_a_batch(cblas):
