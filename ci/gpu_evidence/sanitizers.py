@@ -14,6 +14,7 @@ TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 # 3 and 1, so each of their kernels runs.
 BATCHES = ("58", "64", "130")
 FRESH = ("--reuse", "off")
+TOKENS = ",".join(map(str, range(131)))
 
 
 def _clean(program: Program, tool: str, name: str, words: list[str]) -> Json:
@@ -51,14 +52,19 @@ def ops(program: Program) -> Json:
 
 
 def few(program: Program) -> Json:
-    """Nor in one tiny model for each kind of product, in batches that reach each of its kernels."""
-    tokens = ",".join(map(str, range(131)))
-    subjects = (("synth:tiny-qwen3moe", "q4_k"), ("synth:tiny-qwen3", "q16"), ("synth:tiny", "f16"))
+    """Nor in one tiny model for each kind of product and attention, in batches that reach each kernel."""
+    subjects = (
+        ("synth:tiny-qwen3moe", "q4_k"),
+        ("synth:tiny-qwen3", "q16"),
+        ("synth:tiny", "f16"),
+        ("synth:tiny-gpt-oss", "mxfp4"),
+        ("synth:tiny-deepseek3", "q8_0"),
+    )
 
     def count_clean(tool: str) -> int:
         runs = list(itertools.product(subjects, BATCHES[::2]))
         for (model, weights), batch in runs:
-            words = ["logits", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
+            words = ["logits", "-m", model, "--type", weights, "--tokens", TOKENS, "-b", batch]
             _clean(program, tool, f"few-{weights}-{batch}", [*words, "--backend", "cuda", *FRESH])
         return len(runs)
 
@@ -68,7 +74,6 @@ def few(program: Program) -> Json:
 def models(program: Program) -> Json:
     """Nor in models. Op cases poison their memory, which initcheck takes for a write; here nothing
     is poisoned or reused, so it would see a read of a dead cache cell or of unwritten scratch."""
-    tokens = ",".join(map(str, range(131)))
     subjects = (
         ("synth:tiny", "q4_0"),
         ("synth:tiny", "f16"),
@@ -84,13 +89,13 @@ def models(program: Program) -> Json:
         for (model, weights), batch, backend in runs:
             # A trace runs the kernels that compute digests too.
             trace = program.out / f"{tool}.safetensors"
-            words = ["trace", "-m", model, "--type", weights, "--tokens", tokens, "-b", batch]
+            words = ["trace", "-m", model, "--type", weights, "--tokens", TOKENS, "-b", batch]
             words += ["--backend", backend, *FRESH, "-o", str(trace)]
             # One run is split by rows, for the copies of parts.
             if batch == BATCHES[-1] and weights == "f16":
                 words += ["--devices", "cuda:0/cuda:0", "--split-mode", "row"]
             _clean(program, tool, f"{backend}-{weights}-{batch}", words)
-        words = ["gradients", "-m", "synth:tiny", "--type", "f32", "--tokens", tokens]
+        words = ["gradients", "-m", "synth:tiny", "--type", "f32", "--tokens", TOKENS]
         _clean(program, tool, "gradients", [*words, "--backend", "cuda", *FRESH])
         return len(runs) + 1
 

@@ -53,14 +53,9 @@ def goldens(program: Program) -> Json:
     kernels = {name: count for name, count in plain["kernels"].items() if name.startswith("cuda.")}
     unreached = [name for name, count in kernels.items() if count == 0]
     # On Hopper, wgmma takes every call that some other products could. Those are forced below.
-    strays = [name for name in unreached if "matmul" not in name]
+    has_wgmma = any("wgmma" in name for name in kernels)
+    strays = [name for name in unreached if not (has_wgmma and "matmul" in name)]
     expect(not strays, f"no case reached {', '.join(strays)}")
-
-    rules = "matmul:cpu,attention:cpu,@0:cpu,add:cpu/logits:cpu"
-    split = ["models", "--filter", "synth:tiny", "--batch", "7,all", "--threads", "2"]
-    # No host has every instruction set that the suite asks for.
-    split += ["--isa", program.ask("info", ["info"])["isas"][-1]]
-    reports = [plain, program.run_suites("cuda-split", [*split, *on_gpu, "--place", rules])]
 
     def force(kernel: str) -> Json:
         words = [*_cases_for(kernel), "--batch", "1,all", *on_gpu, "--kernel", kernel]
@@ -68,7 +63,15 @@ def goldens(program: Program) -> Json:
 
     rivals = [name for name in kernels if "+" not in name and re.search("matmul|attention", name)]
     with ThreadPoolExecutor(SHARDS) as pool:
-        reports += pool.map(force, sorted({*rivals, *unreached}))
+        reports = [plain, *pool.map(force, sorted({*rivals, *unreached}))]
+
+    # No host has every instruction set that the suite asks for.
+    split = ["models", "--isa", program.ask("info", ["info"])["isas"][-1]]
+    split += ["--batch", "7,all", "--threads", "2", *on_gpu]
+    rules = ["--filter", "synth:tiny", "--place", "matmul:cpu,attention:cpu,@0:cpu,add:cpu"]
+    head = ["--filter", "synth:tiny/", "--place", "add:cpu/logits:cpu"]
+    reports.append(program.run_suites("cuda-split", [*split, *rules]))
+    reports.append(program.run_cases("cuda-split-head", [*split, *head]))
     return all_matched(*reports) | {"kernels": len(kernels)}
 
 

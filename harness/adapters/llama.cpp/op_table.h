@@ -307,6 +307,10 @@ inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& b
   if (!direct.contains(op)) {
     return std::nullopt;
   }
+  for (const View& view : batch.in) {
+    expect(op != "clamped_swiglu" || view.ne[2] == 1 || view.nb[2] == view.nb[1] * view.ne[1],
+           "takes only evenly spaced rows for this op");
+  }
   OpCall call{direct.at(op).first, op == "scale" ? std::vector{contiguous(batch.in[0])} : batch.in};
   for (const char* parameter : direct.at(op).second) {
     call.floats.push_back(batch.real(parameter));

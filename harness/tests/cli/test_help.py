@@ -17,6 +17,7 @@ COMMANDS = [
     "compare",
     "convert",
     "diff",
+    "embed",
     "explain",
     "generate",
     "golden diff",

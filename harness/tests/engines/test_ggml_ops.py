@@ -56,7 +56,8 @@ def test_the_suites_run_every_op_that_ggml_has_and_fail_only_on_its_known_faults
         "softmax_back/width=70/heads=3/padded",
     }
     ran = distinct(results_of(report, status="passed"), "subject")
-    assert distinct(report["results"], "subject") - ran == {"expert_sum", "gradients"}
+    not_in_ggml = {"expert_sum", "gradients", "identity_routes", "mean_rows"}
+    assert distinct(report["results"], "subject") - ran == not_in_ggml
 
 
 @pytest.mark.parametrize(

@@ -346,4 +346,6 @@ def test_convert_says_when_it_will_not_load_the_file():
         folder = write_checkpoint(Path(config["model_type"]), config, weights)
         assert "will not load" in lockstep("convert", "-m", folder, "-o", "model.gguf").stderr
         words = ("-m", "model.gguf", "--tokens", "1,2,3", "--engine", "llama.cpp", "-b", 1)
-        assert "did not load it" in complaint("sweep", *words, status=MACHINE_LACKS)
+        cause, error = lockstep("sweep", *words, status=MACHINE_LACKS).stderr.splitlines()
+        assert "will not load" in cause
+        assert "did not load it" in error

@@ -96,7 +96,6 @@ def test_experts_with_equal_scores_are_the_first_ones():
         (YARN | {"rope.scaling.yarn_ext_factor": 0.5}, "yarn_ext_factor is 0.5"),
         ({"attention.sliding_window_pattern": 4}, "sliding_window_pattern is not supported"),
         (YARN | {"rope.scaling.yarn_attn_factor": 0.878}, "yarn_attn_factor is 0.878"),
-        (YARN | {"rope.scaling.yarn_truncate": False}, "yarn_truncate is false"),
         ({"attention.of_next_year": 0}, "llama.attention.of_next_year is not supported"),
         ({"expert_count": 4}, "llama.expert_used_count is missing"),
         ({"expert_count": 4, "expert_used_count": 5}, "must be between 1 and 4"),
@@ -145,7 +144,6 @@ def folder(name, **changes):
         ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantised with gptq"),
         ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ("llama", {"transformers_weights": "model.safetensors.index.json"}, "transformers_weights"),
-        ("llama", {"rope_scaling": {"type": "yarn", "factor": 4, "truncate": None}}, "truncate"),
         ("llama", {"configuration_files": ["config.4.0.0.json"]}, "configuration_files"),
         ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 0.5}}}, "per_layer_config"),
         ("gpt2", {"num_hidden_layers": 1}, "num_hidden_layers"),
@@ -306,3 +304,11 @@ def test_fused_queries_keys_and_values_are_the_same_model():
             fused[f"blk.{layer}.attn_qkv.{kind}"] = np.concatenate(parts)
     keys = {"attention.head_count_kv": 1}
     assert digest(keys, fused) == digest(keys, apart)
+
+
+def test_a_ramp_that_is_not_truncated_is_followed_however_it_is_spelt():
+    def digest(name, **scaling):
+        config = MODELS["llama"] | {"rope_scaling": {"type": "yarn", "factor": 4} | scaling}
+        return logits_digest(write_checkpoint(Path(name), config), [1, 2, 3])
+
+    assert digest("null", truncate=None) == digest("false", truncate=False) != digest("usual")

@@ -135,7 +135,9 @@ def test_mxfp4_experts_are_those_that_transformers_unpacks():
         scales = random.integers(121, 125, size=codes.shape[:-1], dtype=np.uint8)
         packed |= {f"{name}_blocks": codes, f"{name}_scales": scales}
         plain[name] = unpack(torch.tensor(codes), torch.tensor(scales), dtype=torch.float32).numpy()
-    folder = write_checkpoint(Path("packed"), config | {"quantization_config": {"quant_method": "mxfp4"}}, packed)
+    folder = write_checkpoint(
+        Path("packed"), config | {"quantization_config": {"quant_method": "mxfp4"}}, packed
+    )
     assert "mxfp4" in lockstep("info", "-m", folder).stdout
     expected = float64.reference_logits(write_checkpoint(Path("plain"), config, plain), TOKENS[:80])
     found = logits(folder, TOKENS[:80], "--type", "f32", "--kv-type", "f32")

@@ -4,16 +4,13 @@ namespace lockstep::cuda {
 namespace {
 
 Kernel kernel_of(const MatmulMethod& method, std::string name, std::string_view op) {
-  return {.name = std::move(name),
-          .op = op,
-          .accepts =
-              [method](const KernelCall& call) {
-                return method.takes(call.inputs[0].dtype) &&
-                       (method.takes_call == nullptr || method.takes_call(call));
-              },
-          .downcast = method.downcast,
-          .max_tokens = method.max_tokens,
-          .token_tiles = method.token_tiles};
+  return {
+      .name = std::move(name),
+      .op = op,
+      .accepts = [method](const KernelCall& call) { return method.takes(call.inputs[0].dtype); },
+      .downcast = method.downcast,
+      .max_tokens = method.max_tokens,
+      .token_tiles = method.token_tiles};
 }
 
 void multiply_gated(const MatmulMethod& method, KernelCall call) {

@@ -96,9 +96,8 @@ struct MatmulMethod {
   int64_t max_tokens = std::numeric_limits<int64_t>::max();
   std::vector<int64_t> token_tiles;  ///< If there are any, assignments are sorted by expert.
   bool takes_up = false;             ///< It computes a gated matmul in one launch.
-  // If it takes only some of those types, or only some calls. Null: all.
+  // If it takes only some of those types. Null: all.
   bool (*takes_type)(DType dtype) = nullptr;
-  bool (*takes_call)(const KernelCall& call) = nullptr;
 
   bool takes(DType dtype) const {
     return downcast_for(dtype) == downcast && (takes_type == nullptr || takes_type(dtype));
