@@ -52,7 +52,7 @@ def ops(program: Program) -> Json:
 
 
 def few(program: Program) -> Json:
-    """Nor in one tiny model for each kind of product and attention, in batches that reach each kernel."""
+    """Nor in a tiny model for each kind of product and attention, at two batch sizes."""
     subjects = (
         ("synth:tiny-qwen3moe", "q4_k"),
         ("synth:tiny-qwen3", "q16"),

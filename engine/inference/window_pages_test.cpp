@@ -19,7 +19,8 @@ std::vector<uint64_t> digests_of(Session& session) {
     for (BatchToken& entry : tokens) {
       entry = {static_cast<Token>(random.below(500)), random.below(8) == 0 ? 0 : 1};
     }
-    session.stream(tokens, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
+    session.stream(tokens,
+                   [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
     session.clear(1);
   }
   return digests;

@@ -164,13 +164,16 @@ double share_of_roundings(float value, double truth, double roundings, double un
 TEST(OverFloats, GeluErf) {
   const auto error = [](float x) {
     const double truth = x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    return share_of_roundings(gelu_erf(x), truth, x < 0 && truth != 0 ? 26 + double{x} * x / 2 : 26, 16);
+    return share_of_roundings(gelu_erf(x), truth, x < 0 && truth != 0 ? 26 + double{x} * x / 2 : 26,
+                              16);
   };
   EXPECT_LE(worst_over_floats("gelu_erf, share of its bound", error), 1.0);
 }
 
 TEST(OverFloats, Softcap) {
-  const auto error = [](float x) { return share_of_roundings(softcap(x, 30), 30 * std::tanh(x / 30.0), 13); };
+  const auto error = [](float x) {
+    return share_of_roundings(softcap(x, 30), 30 * std::tanh(x / 30.0), 13);
+  };
   EXPECT_LE(worst_over_floats("softcap, share of its bound", error), 1.0);
 }
 

@@ -71,6 +71,7 @@ std::vector<TensorSource> unstacked(const TensorSource& source) {
   }
   const TensorSource rows{{source.type.dtype, {shape.rows(), shape.width()}}, source.read_rows};
   std::vector<TensorSource> matrices;
+  matrices.reserve(shape[0]);
   for (int64_t matrix = 0; matrix < shape[0]; ++matrix) {
     matrices.push_back(part_of(rows, matrix * shape[1], shape[1]));
   }

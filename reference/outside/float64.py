@@ -50,7 +50,8 @@ def _only_float64() -> Iterator[None]:
         torch.set_default_dtype(usual)
 
 
-def _load(folder: Path | str, auto: Any = transformers.AutoModelForCausalLM) -> torch.nn.Module:
+def _load(folder: Path | str, *, has_head: bool = True) -> torch.nn.Module:
+    auto: Any = transformers.AutoModelForCausalLM if has_head else transformers.AutoModel
     has_sinks = transformers.AutoConfig.from_pretrained(folder).model_type == "gpt_oss"
     loaded: Any = auto.from_pretrained(
         folder,
@@ -79,7 +80,7 @@ def reference_states(
     folder: Path | str, inputs: Sequence[Sequence[int]]
 ) -> list[NDArray[np.float64]]:
     """An encoder's last hidden states, for each input by itself."""
-    model = _load(folder, transformers.AutoModel)
+    model = _load(folder, has_head=False)
     with torch.no_grad(), _only_float64():
         return [np.asarray(model(torch.tensor([ids])).last_hidden_state[0]) for ids in inputs]
 
