@@ -63,8 +63,8 @@ __global__ void __launch_bounds__(kThreads)
       shares[threadIdx.y] = share;
     }
     __syncthreads();
-    const int32_t start =
-        __reduce_add_sync(kAllLanes, shares[threadIdx.x]) + count_of(expert, threadIdx.y);
+    const int32_t start = static_cast<int32_t>(__reduce_add_sync(kAllLanes, shares[threadIdx.x]) +
+                                               count_of(expert, threadIdx.y));
     __syncthreads();
     scan_range(permutation, assignments, expert, [&](int64_t assignment, int32_t index) {
       assignment_at[start + index] = static_cast<int32_t>(assignment);
