@@ -41,9 +41,17 @@ constexpr size_t kMostShifts = 64;
 void add_earlier_contexts(std::span<const ShiftedContext> shifts, SharedModel& shared,
                           ReferenceModel& model) {
   if (!shifts.empty()) {
-    auto earlier = std::make_unique<ReferenceModel>(shared, shifts.back().tokens, model.pool());
+    // Layers that share a cache give a token's output only where its logits are wanted.
+    std::vector<BatchToken> tokens = shifts.back().tokens;
+    const std::vector<int64_t>& kept = shifts.back().kept;
+    for (size_t row = 0; model.model().config().shared_kv_layers > 0 &&
+                         row < std::min(kept.size(), model.tokens().size());
+         ++row) {
+      tokens[kept[row]].output |= model.tokens()[row].output;
+    }
+    auto earlier = std::make_unique<ReferenceModel>(shared, tokens, model.pool());
     add_earlier_contexts(shifts.first(shifts.size() - 1), shared, *earlier);
-    model.carry(std::move(earlier), shifts.back().kept);
+    model.carry(std::move(earlier), kept);
   }
 }
 

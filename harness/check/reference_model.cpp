@@ -74,10 +74,16 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     if (hooks.imitation) {
       hooks.imitation->after(node, output);
     }
-    const bool is_carried = node.role == kLayerOutputRole && graph().rows_of(node) == kTokens;
-    for (size_t row = 0; is_carried && !earlier.empty() && row < carried_.size(); ++row) {
-      std::copy_n(earlier.at(node.layer).row(carried_[row]), output.width(),
-                  &output.values[row * output.width()]);
+    if (node.role == kLayerOutputRole && !earlier.empty()) {
+      // A layer may run for the outputs alone, so its rows need not be the tokens'.
+      const std::vector<int64_t>& own = tokens_of(node);
+      const std::vector<int64_t>& theirs = earlier_->tokens_of(node);
+      for (size_t row = 0; row < own.size() && own[row] < std::ssize(carried_); ++row) {
+        const auto found = std::ranges::lower_bound(theirs, carried_[own[row]]);
+        LOCKSTEP_ASSERT(found != theirs.end() && *found == carried_[own[row]]);
+        std::copy_n(earlier.at(node.layer).row(found - theirs.begin()), output.width(),
+                    &output.values[row * output.width()]);
+      }
     }
     if (hooks.observe) {
       hooks.observe(node, output);
