@@ -5,6 +5,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from gguf_files import finish_gguf
 from program import complaint, lockstep, logits_digest, random_tokens
 
 from outside.checkpoint import write_checkpoint
@@ -31,12 +32,7 @@ def digest_of(keys, tensors):
     writer = gguf.GGUFWriter("other.gguf", "deepseek2")
     for name, value in keys.items():
         writer.add_key_value(f"deepseek2.{name}", value, gguf.GGUFValueType.get_type(value))
-    for name, values in tensors.items():
-        writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer, tensors)
     return logits_digest("other.gguf", TOKENS)
 
 

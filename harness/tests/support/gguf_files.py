@@ -31,6 +31,15 @@ def llama_tensors(vocabulary, seed=0):
     }
 
 
+def finish_gguf(writer, tensors):
+    for name, values in tensors.items():
+        writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES, **options):
     """Has only the keys that a llama must have. `add_keys(writer)` adds others."""
     writer = gguf.GGUFWriter(path, "llama", **options)
@@ -42,12 +51,7 @@ def write_llama(path, tensors, add_keys=None, size_type=Type.UINT32, sizes=SIZES
     writer.add_layer_norm_rms_eps(1e-5)
     if add_keys:
         add_keys(writer)
-    for name, values in tensors.items():
-        writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer, tensors)
     return path
 
 
