@@ -59,6 +59,7 @@ def few(program: Program) -> Json:
         ("synth:tiny", "f16"),
         ("synth:tiny-gpt-oss", "mxfp4"),
         ("synth:tiny-deepseek3", "q8_0"),
+        ("synth:tiny-qwen35moe", "q4_0"),
     )
 
     def count_clean(tool: str) -> int:

@@ -33,6 +33,8 @@ SessionOptions in_effect(SessionOptions options, const ModelConfig& config) {
   check_range("main_gpu", options.main_gpu, 0, kLargestCount);
   check_range("n_cpu_moe", options.n_cpu_moe, 0, kLargestCount);
   check_range("dequant_cache", options.dequant_cache, 0, std::numeric_limits<int64_t>::max());
+  check_range("checkpoint_memory", options.checkpoint_memory, 0,
+              std::numeric_limits<int64_t>::max());
   with_context("devices", [&] { return parse_devices(options.devices); });
   with_context("tensor_split", [&] { return parse_shares(options.tensor_split); });
   with_context("split_mode", [&] { return parse_split_mode(options.split_mode); });
@@ -79,7 +81,8 @@ struct Session::State {
                  .outputs = options.batch,
                  .context = options.context,
                  .sequences = options.sequences,
-                 .revisits = options.swa_full}) {}
+                 .revisits = options.swa_full,
+                 .checkpoint_bytes = options.checkpoint_memory}) {}
 
   /// Calls `action`, which may give work to a device.
   template <typename Action>
@@ -173,7 +176,7 @@ std::vector<Token> Session::tokens(int32_t sequence) const {
 }
 
 void Session::clear(int32_t sequence) {
-  enter([&] { state_->session.clear(sequence); });
+  state_->with_backend_locked([&] { state_->session.clear(sequence); });
 }
 
 void Session::clear() {

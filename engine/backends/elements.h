@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/math/activations.h"
+#include "engine/math/softplus.h"
 #include "engine/ops/op.h"
 
 namespace lockstep {
@@ -28,6 +29,10 @@ LOCKSTEP_INLINE float element_of(GeluErf /*op*/, float x) {
 
 LOCKSTEP_INLINE float element_of(Scale op, float x) {
   return x * op.factor;
+}
+
+LOCKSTEP_INLINE float element_of(Softplus /*op*/, float x) {
+  return math::softplus(x);
 }
 
 LOCKSTEP_INLINE float element_of(Sigmoid /*op*/, float x) {

@@ -332,7 +332,7 @@ TEST_F(Safetensors, RefusesBadFiles) {
       {safetensors(stored("a", "F32", "-1", "0, 4")), "shape: expected"},
       {safetensors(stored("a", "F32", "1", "4, 0")), "data_offsets: expected"},
       {safetensors(stored("a", "F32", "3", "0, 8")), "takes 12 bytes, but data_offsets span 8"},
-      {safetensors(stored("a", "F32", "1, 1, 1, 1, 1", "0, 4")), "5 axes"},
+      {safetensors(stored("a", "F32", "2, 1, 1, 1, 1", "0, 4")), "takes 8 bytes"},
       {safetensors(stored("a", "F16", "4294967296, 4294967296", "0, 0")), "more than the limit"},
       {safetensors(stored("a", "F32", "6", "0, 24")), "unfinished download"},
   };

@@ -53,7 +53,15 @@ std::optional<TensorType> weight_type(const Entry& entry) {
   if (std::ranges::count(kRawTypes, entry.dtype) > 0 || is_empty(entry) || entry.extents.empty()) {
     return std::nullopt;
   }
-  const TensorType type = checked_type(float_type(entry.dtype), entry.extents);
+  const DType dtype = float_type(entry.dtype);
+  // A vision tower's convolution over frames has more axes than any weight that we run.
+  std::vector<uint64_t> extents = entry.extents;
+  if (extents.size() > kMaxRank) {
+    const int64_t values =
+        safetensors_format::tensor_bytes(entry.dtype, extents) / bytes_of(dtype, 1);
+    extents = {1, 1, values / extents.back(), extents.back()};
+  }
+  const TensorType type = checked_type(dtype, extents);
   check_span(entry, type.to_string(), type.bytes());
   return type;
 }

@@ -34,8 +34,9 @@ ValueId GraphBuilder::apply(const std::string& role, const Op& op,
   }
   const TensorType type = with_context(name, [&] { return infer(op, types); });
 
+  const bool writes_state = aliasing_of(op) == Aliasing::kAlways || is_recurrent(op);
+  LOCKSTEP_ASSERT(!writes_state || graph_.root_of(inputs[0]).origin == Origin::kState);
   if (aliasing_of(op) == Aliasing::kAlways) {
-    LOCKSTEP_ASSERT(graph_.root_of(inputs[0]).origin == Origin::kState);
     node.output = add(whole_view(inputs[0]));
   } else {
     node.output = add_root(Origin::kResult, name, type);

@@ -1,13 +1,11 @@
 #include "engine/inference/kv_cache.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "engine/base/portable.h"
 #include "engine/runtime/submit.h"
 #include "engine/runtime/transfer.h"
-#include "engine/tensor/half.h"
+#include "engine/tensor/finite.h"
 
 namespace lockstep {
 namespace {
@@ -19,13 +17,6 @@ void upload_values(Stream& stream, const TensorView& view, std::span<const Eleme
 
 std::span<const int32_t> batch_at(std::span<const int32_t> cells, int64_t first) {
   return cells.subspan(first, min64(KvCache::kCellsAtOnce, std::ssize(cells) - first));
-}
-
-template <typename Element>
-void canonicalise_nans(std::span<Element> values) {
-  std::ranges::replace_if(
-      values, [](Element value) { return std::isnan(widen(value)); },
-      narrow<Element>(std::numeric_limits<float>::quiet_NaN()));
 }
 
 }  // namespace
@@ -109,11 +100,7 @@ Tensor KvCache::read(size_t index, Part part, std::span<const int32_t> cells) {
                                rows.type().bytes());
     }
   });
-  if (dtype == DType::kF16) {
-    canonicalise_nans(content.values<Half>());
-  } else if (dtype == DType::kF32) {
-    canonicalise_nans(content.values<float>());
-  }
+  canonicalise_nans(content);
   return content;
 }
 

@@ -20,6 +20,8 @@ constexpr std::string_view kMagic = "LOCKSEQ\n";
 constexpr int64_t kUniformFormat = 1;
 /// Format 2 has the shape of its cells before each tensor.
 constexpr int64_t kPerTensorFormat = 2;
+/// Format 3 is format 2, and then recurrent states.
+constexpr int64_t kRecurrentFormat = 3;
 /// Within these limits, the bytes of a tensor fit in 63 bits.
 constexpr int64_t kMostTokens = int64_t{1} << 28;
 constexpr int64_t kLargestSize = int64_t{1} << 16;
@@ -115,6 +117,28 @@ CellShape read_cell_shape(FieldReader& fields) {
           fields.count("head dim", 1, kLargestSize)};
 }
 
+/// Empty if there are none.
+std::string recurrent_fields(const std::vector<Tensor>& states) {
+  std::string bytes;
+  for (const Tensor& state : states) {
+    put_integer(bytes, state.shape().rank());
+    for (int axis = 0; axis < state.shape().rank(); ++axis) {
+      put_integer(bytes, state.shape()[axis]);
+    }
+    put_values<std::byte>(bytes, state.bytes());
+  }
+  return bytes;
+}
+
+Tensor read_recurrent_state(FieldReader& fields) {
+  constexpr int64_t kLargestExtent = int64_t{1} << 20;
+  Shape shape;
+  for (int64_t axes = fields.count("rank of a state", 1, 3); axes > 0; --axes) {
+    shape.push_back(fields.count("extent of a state", 1, kLargestExtent));
+  }
+  return fields.tensor({DType::kF32, shape});
+}
+
 struct Envelope {
   int64_t format;
   std::string_view fields;  ///< The bytes between the preamble and the checksum.
@@ -131,9 +155,9 @@ Envelope open_envelope(std::string_view bytes) {
   }
   FieldReader preamble(bytes.substr(kMagic.size()));
   const int64_t format = preamble.integer();
-  if (format != kUniformFormat && format != kPerTensorFormat) {
-    refuse("the saved sequence has format {}, but this version of Lockstep reads format {} or {}",
-           format, kUniformFormat, kPerTensorFormat);
+  if (format < kUniformFormat || format > kRecurrentFormat) {
+    refuse("the saved sequence has format {}, but this version of Lockstep reads formats {} to {}",
+           format, kUniformFormat, kRecurrentFormat);
   }
   if (const int64_t whole = preamble.integer(); whole != size) {
     refuse("the saved sequence is {}: it has {} bytes, and should have {}",
@@ -205,6 +229,11 @@ void check_saved(const SavedSequence& saved, const Model& model, const ModelIden
   };
   check_tensors(saved.keys, &KvState::keys);
   check_tensors(saved.values, &KvState::values);
+  if (!std::ranges::equal(saved.recurrent, model.state_spec().recurrent, {}, &Tensor::type,
+                          &RecurrentState::type)) {
+    refuse("the saved sequence's {} recurrent states are not the model's {}",
+           saved.recurrent.size(), model.state_spec().recurrent.size());
+  }
 }
 
 std::string serialise(const SavedSequence& saved) {
@@ -214,8 +243,11 @@ std::string serialise(const SavedSequence& saved) {
     tensors.insert(tensors.end(), {&saved.keys[layer], &saved.values[layer]});
   }
   const CellShape first_shape = cell_shape_of(*tensors.front());
-  const bool uniform = std::ranges::all_of(
-      tensors, [&](const Tensor* tensor) { return cell_shape_of(*tensor) == first_shape; });
+  const std::string recurrent = recurrent_fields(saved.recurrent);
+  const int64_t least_format = recurrent.empty() ? kPerTensorFormat : kRecurrentFormat;
+  const bool uniform = recurrent.empty() && std::ranges::all_of(tensors, [&](const Tensor* tensor) {
+                         return cell_shape_of(*tensor) == first_shape;
+                       });
 
   std::string header;
   const ModelIdentity& model = saved.model;
@@ -232,13 +264,13 @@ std::string serialise(const SavedSequence& saved) {
   put_integer(header, saved.exact ? kNumericsVersion : 0);
   put_values<Token>(header, saved.tokens);
 
-  int64_t size = kPreambleBytes + std::ssize(header) + kChecksumBytes;
+  int64_t size = kPreambleBytes + std::ssize(header) + std::ssize(recurrent) + kChecksumBytes;
   for (const Tensor* tensor : tensors) {
     size += (uniform ? 0 : int64_t{sizeof(CellShape)}) + tensor->type().bytes();
   }
   std::string bytes(kMagic);
   bytes.reserve(size);
-  put_integer(bytes, uniform ? kUniformFormat : kPerTensorFormat);
+  put_integer(bytes, uniform ? kUniformFormat : least_format);
   put_integer(bytes, size);
   bytes += header;
   for (const Tensor* tensor : tensors) {
@@ -247,6 +279,7 @@ std::string serialise(const SavedSequence& saved) {
     }
     put_values<std::byte>(bytes, tensor->bytes());
   }
+  bytes += recurrent;
   bytes += Digest().add(bytes).hex();
   return bytes;
 }
@@ -274,6 +307,9 @@ SavedSequence parse_saved_sequence(std::string_view bytes) {
   for (int64_t layer = 0; layer < layers; ++layer) {
     saved.keys.push_back(read_tensor());
     saved.values.push_back(read_tensor());
+  }
+  while (envelope.format == kRecurrentFormat && fields.left() > 0) {
+    saved.recurrent.push_back(read_recurrent_state(fields));
   }
   if (fields.left() > 0) {
     refuse("the saved sequence is damaged: {} bytes follow its last layer", fields.left());

@@ -33,6 +33,7 @@ struct SavedSequence {
   /// For each of StateSpec::kv, in the cache's type: [tokens, heads, head_dim].
   std::vector<Tensor> keys;
   std::vector<Tensor> values;
+  std::vector<Tensor> recurrent;  ///< For each of StateSpec::recurrent.
 };
 
 /// Throws an InputError that says why `saved` is not a sequence of `model`, if it is not.

@@ -18,13 +18,27 @@ SessionLimits checked(const SessionLimits& limits, const Model& model) {
   return limits;
 }
 
+bool is_hybrid(const Model& model) {
+  return !model.state_spec().recurrent.empty();
+}
+
+int64_t count_checkpoints(const SessionLimits& limits, const Model& model) {
+  constexpr int64_t kMostForEachSequence = 8;
+  return is_hybrid(model) && limits.revisits
+             ? min64(limits.checkpoint_bytes / model.state_spec().recurrent_bytes(),
+                     kMostForEachSequence * limits.sequences)
+             : 0;
+}
+
 Counts capacity_of(const SessionLimits& limits, const Model& model) {
   const int64_t blocks = PageTable::blocks_for(limits.sequences, limits.context);
   const int64_t window = std::ranges::max(model.layers(), {}, &LayerConfig::window).window;
   const int64_t ring = limits.revisits ? blocks : min64(blocks, ring_pages(window, limits.batch));
+  const int64_t for_replays =
+      is_hybrid(model) && limits.revisits ? ceil_div(limits.batch, kPageSize) : 0;
   return {.tokens = limits.batch,
           .outputs = std::min(limits.outputs, limits.batch),
-          .pages = limits.sequences * blocks,
+          .pages = limits.sequences * blocks + for_replays,
           .sequences = limits.sequences,
           .blocks = blocks,
           .window_pages = limits.sequences * ring};
@@ -50,9 +64,18 @@ Session::Session(Model& model, Runtime& runtime, const SessionLimits& limits,
       executor_(make_plan(model.graph(), capacity_of(limits, model), runtime, host_device(), kept),
                 runtime, model.weights()),
       pages_(limits.sequences, limits.context),
+      checkpoints_(count_checkpoints(limits, model), limits.context),
+      states_(model.state_spec(), plan(), executor_.addresses(), runtime,
+              checkpoints_.count() + (limits.reevaluates ? limits.sequences : 0)),
       growth_(limits.sequences) {
   token_places_.reserve(limits.batch);
   output_places_.reserve(limits.batch);
+}
+
+Footprint Session::footprint() const {
+  Footprint footprint = footprint_of(plan());
+  states_.add_to(footprint);
+  return footprint;
 }
 
 void Session::check(std::span<const BatchToken> batch) {
@@ -91,8 +114,8 @@ void Session::check_whole(std::span<const BatchToken> batch) const {
 
 void Session::evaluate(std::span<const BatchToken> batch) {
   check(batch);
+  keep_states_before_batch();
   const ModelInputs& inputs = model_.inputs();
-  const auto input = [&](ValueId value) { return executor_.input<int32_t>(value); };
   token_places_.clear();
   output_places_.clear();
   for (size_t row = 0; row < batch.size(); ++row) {
@@ -108,12 +131,96 @@ void Session::evaluate(std::span<const BatchToken> batch) {
       output_places_.push_back(place);
     }
   }
-  std::ranges::copy(pages_.entries(), input(inputs.page_table));
+  complete_inputs(std::ssize(token_places_), std::ssize(output_places_));
+  executor_.run(std::ssize(token_places_), std::ssize(output_places_));
+}
+
+void Session::complete_inputs(int64_t tokens, int64_t outputs) {
+  std::ranges::copy(pages_.entries(), input(model_.inputs().page_table));
   Counts counts = plan().capacity;
-  counts.tokens = std::ssize(token_places_);
-  counts.outputs = std::ssize(output_places_);
-  fill_derived_inputs(inputs, counts, input);
-  executor_.run(counts.tokens, counts.outputs);
+  counts.tokens = tokens;
+  counts.outputs = outputs;
+  fill_derived_inputs(model_.inputs(), counts, [this](ValueId value) { return input(value); });
+}
+
+/// Several tokens of a sequence are a draft, which may be taken back, or a chunk of a prompt, which
+/// the next prompt may leave.
+void Session::keep_states_before_batch() {
+  for (int32_t sequence = 0; is_hybrid(model_) && sequence < limits_.sequences; ++sequence) {
+    if (growth_[sequence] > 1) {
+      take_checkpoint(sequence, Checkpoints::Kind::kRolling);
+    }
+    if (limits_.reevaluates && growth_[sequence] > 0 && length(sequence) > 0) {
+      states_.copy(sequence, entry_before_batch(sequence));
+    }
+  }
+}
+
+void Session::reevaluate(Observer& observer) {
+  LOCKSTEP_ASSERT(!is_hybrid(model_) || (limits_.reevaluates && !token_places_.empty()));
+  for (const auto [sequence, position] : token_places_) {
+    const auto first = std::ranges::find(token_places_, sequence, &Place::sequence);
+    if (is_hybrid(model_) && first->position == position && position > 0) {
+      states_.copy(entry_before_batch(sequence), sequence);
+    }
+  }
+  executor_.rerun(observer);
+}
+
+void Session::take_checkpoint(int32_t sequence, Checkpoints::Kind kind) {
+  if (const std::optional<int64_t> index =
+          checkpoints_.take(sequence, tokens(sequence), kind, pages_.lineage(sequence).foreign)) {
+    states_.copy(sequence, entry_of_checkpoint(*index));
+  }
+}
+
+/// The next prompt may go on where this sequence ends.
+void Session::finish(int32_t sequence) {
+  take_checkpoint(sequence, Checkpoints::Kind::kLasting);
+  checkpoints_.release(sequence);
+}
+
+/// For a sequence that has its tokens and its cells. It starts from the state that is furthest
+/// along them: a checkpoint, that of another sequence, or none.
+void Session::rebuild_state(int32_t sequence) {
+  if (!is_hybrid(model_)) {
+    return;
+  }
+  const std::span<const Token> wanted = tokens(sequence);
+  auto [source, known] = checkpoints_.find(sequence, wanted);
+  source = entry_of_checkpoint(source);
+  for (int32_t other = 0; other < limits_.sequences; ++other) {
+    const std::span<const Token> held = tokens(other);
+    if (other != sequence && std::ssize(held) > known && held.size() <= wanted.size() &&
+        !pages_.lineage(other).foreign && std::ranges::equal(held, wanted.first(held.size()))) {
+      source = other;
+      known = std::ssize(held);
+    }
+  }
+  if (known > 0) {
+    states_.copy(source, sequence);
+  }
+  for (int64_t first = known; first < std::ssize(wanted); first += limits_.batch) {
+    replay(sequence, first);
+  }
+}
+
+/// One batch. Its keys and values are in the cache already, where other sequences may share them,
+/// so the new ones go to spare pages that nothing reads.
+void Session::replay(int32_t sequence, int64_t first) {
+  token_places_.clear();
+  output_places_.clear();
+  const ModelInputs& inputs = model_.inputs();
+  const int64_t count = min64(limits_.batch, length(sequence) - first);
+  for (int64_t row = 0; row < count; ++row) {
+    input(inputs.tokens)[row] = tokens(sequence)[first + row];
+    input(inputs.positions)[row] = static_cast<int32_t>(first + row);
+    input(inputs.sequences)[row] = sequence;
+    input(inputs.cells)[row] = static_cast<int32_t>(pages_.pages() * kPageSize + row);
+  }
+  complete_inputs(count, 0);
+  executor_.run_untapped(count, 0);
+  replayed_tokens_ += count;
 }
 
 void Session::stream(std::span<const BatchToken> tokens, const LogitsSink& sink) {
@@ -139,10 +246,12 @@ std::span<const Token> Session::tokens(int32_t sequence) const {
 
 void Session::clear(int32_t sequence) {
   check_sequence(sequence);
+  finish(sequence);
   pages_.clear(sequence);
 }
 
 void Session::clear() {
+  checkpoints_.clear();
   pages_.clear();
 }
 
@@ -154,8 +263,14 @@ void Session::truncate(int32_t sequence, int64_t length) {
            this->length(sequence));
   }
   KvCache* cells = length > 0 ? &cache() : nullptr;
+  const bool shortens = length < this->length(sequence);
   if (const CellMoves moves = pages_.truncate(sequence, length); cells != nullptr) {
     cells->move(moves);
+  }
+  if (length == 0) {
+    checkpoints_.release(sequence);
+  } else if (shortens) {
+    rebuild_state(sequence);
   }
 }
 
@@ -166,7 +281,11 @@ int64_t Session::reuse_prefix(int32_t sequence, std::span<const Token> prompt) {
   // A copy, since the prompt may be the sequence's own tokens().
   const std::vector<Token> most(prompt.begin(), prompt.end() - (prompt.empty() ? 0 : 1));
   KvCache& cells = cache();
+  finish(sequence);
   cells.move(pages_.reuse(sequence, most));
+  rebuild_state(sequence);
+  // Where two prompts have parted, a third is likely to.
+  take_checkpoint(sequence, Checkpoints::Kind::kLasting);
   return length(sequence);
 }
 
@@ -182,6 +301,9 @@ SavedSequence Session::save(int32_t sequence) {
     saved.keys.push_back(cache().read(index, KvCache::kKeys, cells));
     saved.values.push_back(cache().read(index, KvCache::kValues, cells));
   }
+  for (size_t index = 0; index < model_.state_spec().recurrent.size(); ++index) {
+    saved.recurrent.push_back(recurrent_state(sequence, index));
+  }
   return saved;
 }
 
@@ -190,12 +312,16 @@ void Session::restore(int32_t sequence, const SavedSequence& saved) {
   check_saved(saved, model_, identity());
   check_fits("a saved sequence", std::ssize(saved.tokens));
   KvCache& store = cache();
+  finish(sequence);
   pages_.assign(sequence, saved.tokens,
                 {.shifted_from = saved.shifted_from, .foreign = !saved.exact && is_exact(plan())});
   const std::vector<int32_t> cells = pages_.cells(sequence, 0, length(sequence));
   for (size_t index = 0; index < model_.state_spec().kv.size(); ++index) {
     store.write(index, KvCache::kKeys, cells, saved.keys[index]);
     store.write(index, KvCache::kValues, cells, saved.values[index]);
+  }
+  for (size_t index = 0; index < saved.recurrent.size(); ++index) {
+    states_.write(index, sequence, saved.recurrent[index]);
   }
 }
 
@@ -227,6 +353,11 @@ Tensor Session::floats(int32_t sequence, int layer, KvCache::Part part) {
   return Tensor::from_floats({DType::kF32, stored.shape()}, stored.to_floats());
 }
 
+Tensor Session::recurrent_state(int32_t sequence, size_t index) {
+  return length(sequence) > 0 ? states_.read(index, sequence)
+                              : Tensor(model_.state_spec().recurrent.at(index).type);
+}
+
 void Session::check_sequence(int32_t sequence) const {
   if (sequence < 0 || sequence >= limits_.sequences) {
     refuse("sequence {} is not among the session's {}", sequence, limits_.sequences);
@@ -256,6 +387,12 @@ const ModelIdentity& Session::identity() {
 }
 
 void check_shiftable(const Model& model) {
+  if (is_hybrid(model)) {
+    refuse(
+        "{} cannot shift its context: its recurrent state has taken in every token, and none can "
+        "be taken out again",
+        model.source().name);
+  }
   const auto rotates = [](const KvState& layer) { return layer.rotation.has_value(); };
   if (std::ranges::none_of(model.state_spec().kv, rotates)) {
     refuse("{} has no RoPE, which a context shift needs", model.source().name);
@@ -268,6 +405,8 @@ void SessionLimits::widen(const SessionLimits& other) {
   context = std::max(context, other.context);
   sequences = std::max(sequences, other.sequences);
   revisits = revisits || other.revisits;
+  checkpoint_bytes = std::max(checkpoint_bytes, other.checkpoint_bytes);
+  reevaluates = reevaluates || other.reevaluates;
 }
 
 SessionLimits limits_for(std::span<const BatchToken> tokens, int64_t batch) {

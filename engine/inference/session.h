@@ -6,7 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "engine/inference/checkpoints.h"
 #include "engine/inference/kv_cache.h"
+#include "engine/inference/recurrent_cache.h"
 #include "engine/inference/saved_sequence.h"
 #include "engine/models/model.h"
 #include "engine/runtime/executor.h"
@@ -22,6 +24,12 @@ struct SessionLimits {
   /// Whether sequences may do more than grow and be cleared. If not, a layer with a window keeps
   /// only the pages that it can see.
   bool revisits = true;
+  // These two matter only to a model with recurrent state.
+  /// The memory for checkpoints, in a session that revisits.
+  int64_t checkpoint_bytes = int64_t{1} << 30;
+  /// Whether reevaluate() may be called. Each evaluation then first copies the states that it
+  /// changes.
+  bool reevaluates = false;
 
   /// Raises each limit to that of `other`.
   void widen(const SessionLimits& other);
@@ -50,6 +58,9 @@ class Session {
   const SessionLimits& limits() const { return limits_; }
   const Plan& plan() const { return executor_.plan(); }
 
+  /// The plan's, with the checkpoints.
+  Footprint footprint() const;
+
   /// For every evaluation from now on, or null for none.
   void set_tap(Tap* tap) { executor_.set_tap(tap); }
 
@@ -59,7 +70,7 @@ class Session {
 
   /// The last evaluation once more, a node at a time. It writes the same cells and logits, so no
   /// sequence may have changed since.
-  void reevaluate(Observer& observer) { executor_.rerun(observer); }
+  void reevaluate(Observer& observer);
 
   /// Evaluates any number of tokens in full batches, and hands on the logits as they come.
   void stream(std::span<const BatchToken> tokens, const LogitsSink& sink);
@@ -73,7 +84,9 @@ class Session {
   std::span<const float> logits(int64_t output) const;
 
   // The state of sequences (docs/reference/state.md). Bad input throws, and leaves the cache as it
-  // was. The first call that touches cells reserves a small buffer on each device.
+  // was. The first call that touches cells reserves a small buffer on each device. To rebuild a
+  // recurrent state, truncate() and reuse_prefix() replay tokens from a checkpoint. The last
+  // evaluation's places and logits are then gone.
 
   int64_t length(int32_t sequence) const { return std::ssize(tokens(sequence)); }
   /// Those that its cells stand for. Valid until the sequence changes.
@@ -100,7 +113,8 @@ class Session {
 
   /// Drops positions [keep, keep + discard), moves the later ones down and rotates their keys. From
   /// `keep` on, the sequence never serves a prefix again; the cells before are untouched, and do.
-  /// With nothing to drop or nothing to move, it is a truncation. Refused without RoPE.
+  /// With nothing to drop or nothing to move, it is a truncation. Refused without RoPE, or
+  /// with recurrent state.
   void shift(int32_t sequence, int64_t keep, int64_t discard);
   /// Whether it holds a cell that a shift has moved.
   bool shifted(int32_t sequence) const;
@@ -108,8 +122,24 @@ class Session {
   /// F32 [length, heads, head_dim], with the sizes that the layer's KvState declares.
   Tensor keys(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kKeys); }
   Tensor values(int32_t sequence, int layer) { return floats(sequence, layer, KvCache::kValues); }
+  /// `index` is into StateSpec::recurrent. It is zeros in an empty sequence.
+  Tensor recurrent_state(int32_t sequence, size_t index);
+  /// The tokens that have been evaluated again to rebuild recurrent states.
+  int64_t replayed_tokens() const { return replayed_tokens_; }
 
  private:
+  int32_t* input(ValueId value) { return executor_.input<int32_t>(value); }
+  void complete_inputs(int64_t tokens, int64_t outputs);
+  void keep_states_before_batch();
+  void take_checkpoint(int32_t sequence, Checkpoints::Kind kind);
+  void finish(int32_t sequence);
+  void rebuild_state(int32_t sequence);
+  void replay(int32_t sequence, int64_t first);
+  // The entries of `states_` that follow those of the sequences.
+  int64_t entry_of_checkpoint(int64_t index) const { return limits_.sequences + index; }
+  int64_t entry_before_batch(int32_t sequence) const {
+    return entry_of_checkpoint(checkpoints_.count()) + sequence;
+  }
   void check(std::span<const BatchToken> batch);
   void check_whole(std::span<const BatchToken> batch) const;
   void check_sequence(int32_t sequence) const;
@@ -123,11 +153,14 @@ class Session {
   SessionLimits limits_;
   Executor executor_;  ///< Before the page table: a cache too large for memory fails here.
   PageTable pages_;
+  Checkpoints checkpoints_;
+  RecurrentCache states_;
+  int64_t replayed_tokens_ = 0;
   std::optional<KvCache> cache_;
   std::optional<ModelIdentity> identity_;
   std::vector<Place> token_places_;
   std::vector<Place> output_places_;
-  std::vector<int64_t> growth_;  ///< Of each sequence in the batch being checked.
+  std::vector<int64_t> growth_;  ///< Of each sequence in the batch that was checked last.
 };
 
 /// Throws an InputError for a model whose sequences cannot be shifted.

@@ -11,6 +11,7 @@
 #include "engine/base/testing.h"
 #include "engine/formats/gguf.h"
 #include "engine/inference/generate.h"
+#include "engine/inference/state_testing.h"
 #include "engine/math/random.h"
 #include "engine/math/row_digest.h"
 #include "engine/models/open.h"
@@ -18,57 +19,10 @@
 #include "engine/runtime/transfer.h"
 #include "engine/training/gradient_graph.h"
 
-namespace lockstep {
+namespace lockstep::state_testing {
 namespace {
 
 using testing::HasSubstr;
-using Tokens = std::vector<Token>;
-using Digests = std::vector<uint64_t>;
-
-constexpr SessionLimits kRoomy{.batch = 100, .outputs = 100, .context = 384, .sequences = 3};
-
-Tokens random_tokens(int64_t count, uint64_t seed = 1) {
-  math::Random random(seed, "tokens");
-  Tokens tokens(count);
-  for (Token& token : tokens) {
-    token = static_cast<Token>(random.below(500));
-  }
-  return tokens;
-}
-
-template <typename Element>
-std::vector<Element> part(const std::vector<Element>& all, int64_t first, int64_t end) {
-  return {all.begin() + first, all.begin() + end};
-}
-
-/// A session with its runtime. Dead cells hold NaN.
-struct Rig {
-  explicit Rig(Model& model, RuntimeOptions options = {}, const SessionLimits& limits = kRoomy)
-      : runtime(standard_backends(), poisoned(std::move(options))),
-        session(model, runtime, limits) {}
-
-  static RuntimeOptions poisoned(RuntimeOptions options) {
-    options.threads = 1;
-    options.poison = true;
-    return options;
-  }
-
-  /// The digest of each row of logits.
-  Digests feed(int32_t sequence, const Tokens& tokens) {
-    std::vector<BatchToken> batch;
-    for (const Token token : tokens) {
-      batch.push_back({token, sequence});
-    }
-    Digests digests;
-    session.stream(batch, [&](Place, auto logits) { digests.push_back(math::row_digest(logits)); });
-    return digests;
-  }
-
-  std::string state(int32_t sequence) { return serialise(session.save(sequence)); }
-
-  Runtime runtime;
-  Session session;
-};
 
 /// Layers 0 and 3 are Llama's. Layer 1 has other heads, a window and a RoPE table of its own, and
 /// layer 2 has the widest cells and no RoPE.
@@ -121,41 +75,14 @@ std::vector<float> rotated(std::vector<float> keys, const LayerConfig& layer, in
   return keys;
 }
 
-struct Hardware {
-  const char* name;
-  const char* backend;
-  const char* library;
-  const char* two_devices;
-};
-
-class State : public testing::TestWithParam<Hardware> {
+class State : public OnHardware {
  protected:
-  void SetUp() override {
-    try {
-      const Runtime runtime(standard_backends(), {.backend = GetParam().library});
-    } catch (const Unavailable& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-
-  /// On one device; and with the first layer on the host, and each of the others on a device.
-  static std::vector<RuntimeOptions> placements() {
-    return {{.backend = GetParam().backend},
-            {.backend = GetParam().backend,
-             .devices = GetParam().two_devices,
-             .gpu_layers = 2,
-             .tensor_split = "1/1"}};
-  }
-
   Model model_{open_model("synth:tiny", DType::kQ8_0)};
   const Tokens text_ = random_tokens(200);
   const Digests plain_ = Rig(model_).feed(0, text_);
 };
 
-INSTANTIATE_TEST_SUITE_P(Session, State,
-                         testing::Values(Hardware{"Cpu", "cpu", "blas", "cpu/cpu"},
-                                         Hardware{"Gpu", "cuda", "cublas", "cuda:0/cuda:0"}),
-                         [](const auto& hardware) { return hardware.param.name; });
+INSTANTIATE_TEST_SUITE_P(Session, State, all_hardware(), hardware_name);
 
 TEST_P(State, APrefixOfALiveOrFinishedSequenceGivesTheColdBits) {
   for (const RuntimeOptions& options : placements()) {
@@ -547,7 +474,7 @@ TEST_F(Saved, IsRefusedWhenCutShortOrDamagedAnywhere) {
     std::string flipped = good_;
     flipped[index] ^= 4;
     ASSERT_THAT(verdict(flipped), HasSubstr(index < 8    ? "not a saved sequence"
-                                            : index < 16 ? "reads format 1"
+                                            : index < 16 ? "reads format"
                                             : index < 24 ? "should have"
                                                          : "checksum"));
     ASSERT_THAT(verdict(good_.substr(0, index)), HasSubstr(index < 8 ? "not a" : "cut short"));
@@ -602,4 +529,4 @@ TEST_F(Saved, IsCheckedEvenWithARightChecksum) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::state_testing

@@ -7,8 +7,9 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kArchitectures = {&kBert,   &kDeepSeek, &kGemma3, &kGemma4, &kGpt2,
-                                       &kGptOss, &kLlama,    &kQwen2,  &kQwen3,  &kQwen3Moe};
+constexpr std::array kArchitectures = {&kBert,   &kDeepSeek, &kGemma3,  &kGemma4,   &kGpt2,
+                                       &kGptOss, &kLfm2,     &kLfm2Moe, &kLlama,    &kQwen2,
+                                       &kQwen3,  &kQwen3Moe, &kQwen35,  &kQwen35Moe};
 
 }  // namespace
 

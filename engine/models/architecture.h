@@ -39,10 +39,14 @@ extern const Architecture kGemma3;
 extern const Architecture kGemma4;
 extern const Architecture kGpt2;
 extern const Architecture kGptOss;
+extern const Architecture kLfm2;
+extern const Architecture kLfm2Moe;
 extern const Architecture kLlama;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
 extern const Architecture kQwen3Moe;
+extern const Architecture kQwen35;
+extern const Architecture kQwen35Moe;
 
 /// Null for a name that we do not know.
 const Architecture* architecture_named(std::string_view name);

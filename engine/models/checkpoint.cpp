@@ -148,8 +148,12 @@ void Checkpoint::keep_text_model() {
   }
   *config_ = std::move(inner);
   refuse_overrides();
-  for (const char* tower : {"vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.",
-                            "multi_modal_projector.", "mm_projector."}) {
+  keep_text_tensors();
+}
+
+void Checkpoint::keep_text_tensors() {
+  for (const char* tower : {"visual.", "vision_tower.", "audio_tower.", "embed_vision.",
+                            "embed_audio.", "multi_modal_projector.", "mm_projector."}) {
     forget(tower);
   }
   rename([](const std::string& name) {
@@ -353,7 +357,11 @@ std::vector<std::string> Checkpoint::warnings() const {
     if (value.is_object() && key.starts_with("rope_")) {
       const nlohmann::json settings = value.flatten();
       for (const auto& [path, setting] : settings.items()) {
-        if (!setting.is_null() && setting != "default" && !asked_.contains(key + path)) {
+        const bool is_in_list =
+            asked_.contains(key + path.substr(0, path.rfind('/'))) &&
+            value.at(nlohmann::json::json_pointer(path).parent_pointer()).is_array();
+        if (!setting.is_null() && setting != "default" && !asked_.contains(key + path) &&
+            !is_in_list) {
           unused.push_back(printable(key + path));
         }
       }

@@ -26,6 +26,8 @@ class Checkpoint {
   /// Of a multimodal model: from now on the keys are those of `text_config`, and the tensors those
   /// of its language model.
   void keep_text_model();
+  /// The same for the tensors alone.
+  void keep_text_tensors();
 
   /// Gives each tensor a new name, and forgets those for which that is empty.
   void rename(const std::function<std::string(const std::string& name)>& new_name);

@@ -93,6 +93,13 @@ void read_rope(const KeyReader& keys, ModelConfig& config) {
   read_scaling(keys, config.context, config.rope_scaling);
 }
 
+void check_hybrid(const KeyReader& keys, const ModelConfig& config) {
+  if (config.recurrence.pattern.find(Recurrence::kAttention) == std::string::npos) {
+    refuse("none of its layers has attention, and a hybrid model needs one that does");
+  }
+  keys.expect("attention.sliding_window", 0);
+}
+
 int64_t rows_of(const ModelSource& source, const std::string& tensor) {
   const auto found = source.tensors.find(tensor);
   if (found == source.tensors.end()) {
@@ -102,6 +109,28 @@ int64_t rows_of(const ModelSource& source, const std::string& tensor) {
 }
 
 }  // namespace
+
+Mixture read_mixture(const KeyReader& keys) {
+  Mixture mixture{
+      .dense_layers = keys.count("leading_dense_block_count"),
+      .shared_experts = keys.count("expert_shared_count"),
+      .sigmoid = keys.count("expert_gating_func", kSigmoidGating) == kSigmoidGating,
+      .groups = std::max<int64_t>(keys.count("expert_group_count", Route::kMaxGroups), 1),
+      .scale = keys.is_set("expert_weights_scale") ? keys.positive("expert_weights_scale", 1) : 1};
+  if (mixture.groups > 1) {
+    mixture.chosen_groups = keys.size("expert_group_used_count", {}, mixture.groups);
+  }
+  return mixture;
+}
+
+void write_mixture(const Mixture& mixture, const KeyWriter& keys) {
+  keys.set_size("leading_dense_block_count", mixture.dense_layers);
+  keys.set_size("expert_shared_count", mixture.shared_experts);
+  keys.set_size("expert_gating_func", mixture.sigmoid ? kSigmoidGating : kSoftmaxGating);
+  keys.set_size("expert_group_count", mixture.groups);
+  keys.set_size("expert_group_used_count", mixture.chosen_groups);
+  keys.set("expert_weights_scale", mixture.scale);
+}
 
 ModelConfig read_config(const ModelSource& source) {
   const std::optional<std::string> name = source.metadata.text("general.architecture");
@@ -117,6 +146,9 @@ ModelConfig read_config(const ModelSource& source) {
   config.window = keys.count("attention.sliding_window");
   if (architecture.read_keys != nullptr) {
     architecture.read_keys(keys, config);
+  }
+  if (!config.recurrence.pattern.empty()) {
+    check_hybrid(keys, config);
   }
   read_feed_forward(keys, config);
   read_heads(keys, config);

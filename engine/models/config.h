@@ -9,6 +9,8 @@
 namespace lockstep {
 
 struct ModelSource;
+class KeyReader;
+class KeyWriter;
 class Metadata;
 
 /// DeepSeek's attention. The cache has one head: a latent vector and the rotated part of the key,
@@ -29,14 +31,15 @@ struct LatentAttention {
   }
 };
 
-/// What DeepSeek adds to a mixture of experts.
+/// What DeepSeek and later models add to a mixture of experts.
 struct Mixture {
   int64_t dense_layers = 0;    ///< The first so many have no experts.
   int64_t shared_experts = 0;  ///< That every token goes through.
   bool sigmoid = false;        ///< Whether that makes the scores, or a softmax.
   int64_t groups = 1;
   int64_t chosen_groups = 1;
-  float scale = 1;  ///< Of the chosen experts' sum.
+  float scale = 1;                ///< Of the chosen experts' sum.
+  int64_t gated_shared_size = 0;  ///< Of Qwen's shared expert, which a sigmoid gate weighs.
 
   static constexpr void fields(auto& list) {
     list.optional("dense_layers", &Mixture::dense_layers);
@@ -45,6 +48,38 @@ struct Mixture {
     list.optional("groups", &Mixture::groups);
     list.optional("chosen_groups", &Mixture::chosen_groups);
     list.optional("scale", &Mixture::scale);
+    list.optional("gated_shared_size", &Mixture::gated_shared_size);
+  }
+};
+
+/// GGUF's numbers for the function that makes a router's scores.
+inline constexpr int64_t kSoftmaxGating = 1;
+inline constexpr int64_t kSigmoidGating = 2;
+
+/// By DeepSeek's keys.
+Mixture read_mixture(const KeyReader& keys);
+void write_mixture(const Mixture& mixture, const KeyWriter& keys);
+
+/// Of a hybrid model, in which some layers have a recurrent state in place of attention.
+struct Recurrence {
+  static constexpr char kRecurrent = 'r';
+  static constexpr char kAttention = 'a';
+
+  std::string pattern;  ///< One of those letters for each layer. Empty in other models.
+  int64_t taps = 0;     ///< Of the convolution.
+  // Of a gated delta net.
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+
+  static constexpr void fields(auto& list) {
+    list.optional("pattern", &Recurrence::pattern);
+    list.optional("taps", &Recurrence::taps);
+    list.optional("heads", &Recurrence::heads);
+    list.optional("key_heads", &Recurrence::key_heads);
+    list.optional("key_dim", &Recurrence::key_dim);
+    list.optional("value_dim", &Recurrence::value_dim);
   }
 };
 
@@ -104,8 +139,12 @@ struct ModelConfig {
   LatentAttention latent;
   Mixture mixture;
   Encoder encoder;
+  Recurrence recurrence;
 
   bool is_encoder() const { return encoder.pooling != Pooling::kNone; }
+  bool is_recurrent(int64_t layer) const {
+    return !recurrence.pattern.empty() && recurrence.pattern[layer] == Recurrence::kRecurrent;
+  }
   bool is_global(int64_t layer) const {
     return global_period == 0 || (layer + 1) % global_period == 0;
   }
@@ -142,8 +181,19 @@ struct ModelConfig {
     list.optional("latent", &ModelConfig::latent);
     list.optional("mixture", &ModelConfig::mixture);
     list.optional("encoder", &ModelConfig::encoder);
+    list.optional("recurrence", &ModelConfig::recurrence);
   }
 };
+
+/// A Recurrence::pattern.
+template <typename Predicate>
+std::string layer_pattern(int64_t layers, const Predicate& has_attention) {
+  std::string pattern;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    pattern += has_attention(layer) ? Recurrence::kAttention : Recurrence::kRecurrent;
+  }
+  return pattern;
+}
 
 /// With its scaling. Any divisors of the frequencies are a tensor of the model.
 inline RopeTable rope_table_of(const ModelConfig& config) {

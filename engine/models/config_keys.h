@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+inline constexpr std::string_view kRecurrentLayersKey = "attention.recurrent_layers";
+
 /// Remembers what it was asked for, so that every other key can be refused. Its errors name the
 /// key.
 class KeyReader {

@@ -9,32 +9,6 @@
 namespace lockstep {
 namespace {
 
-void import_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
-  checkpoint.expect("hidden_act", {R"("silu")", R"("swish")"});
-  config.layers = checkpoint.size("num_hidden_layers");
-  config.hidden_size = checkpoint.size("hidden_size");
-  config.intermediate_size = checkpoint.size("intermediate_size");
-  config.heads = checkpoint.size("num_attention_heads");
-  const bool assumed = config.kv_heads > 0 && !checkpoint.mentions("num_key_value_heads");
-  config.kv_heads =
-      checkpoint.size("num_key_value_heads", assumed ? config.kv_heads : config.heads);
-  config.head_dim = checkpoint.size("head_dim", config.head_dim > 0
-                                                    ? config.head_dim
-                                                    : max64(config.hidden_size / config.heads, 1));
-  config.vocabulary = checkpoint.size("vocab_size");
-  config.context = checkpoint.size("max_position_embeddings", config.context);
-  config.epsilon = checkpoint.real("rms_norm_eps", config.epsilon);
-  if (config.experts > 0) {
-    config.experts =
-        checkpoint.size("num_experts", checkpoint.size("num_local_experts", config.experts));
-    config.chosen_experts = checkpoint.size("num_experts_per_tok", config.chosen_experts);
-    config.expert_intermediate_size =
-        checkpoint.size("moe_intermediate_size", config.expert_intermediate_size > 0
-                                                     ? config.expert_intermediate_size
-                                                     : config.intermediate_size);
-  }
-}
-
 void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const DecoderStyle& style,
                   int64_t layer) {
   const std::string from = fmt::format("layers.{}.", layer);
@@ -65,9 +39,37 @@ void import_layer(Checkpoint& checkpoint, const ModelConfig& config, const Decod
 
 }  // namespace
 
+void import_decoder_sizes(const Checkpoint& checkpoint, ModelConfig& config) {
+  checkpoint.expect("hidden_act", {R"("silu")", R"("swish")"});
+  config.layers = checkpoint.size("num_hidden_layers");
+  config.hidden_size = checkpoint.size("hidden_size");
+  config.intermediate_size = config.intermediate_size > 0
+                                 ? checkpoint.size("intermediate_size", config.intermediate_size)
+                                 : checkpoint.size("intermediate_size");
+  config.heads = checkpoint.size("num_attention_heads");
+  const bool assumed = config.kv_heads > 0 && !checkpoint.mentions("num_key_value_heads");
+  config.kv_heads =
+      checkpoint.size("num_key_value_heads", assumed ? config.kv_heads : config.heads);
+  config.head_dim = checkpoint.size("head_dim", config.head_dim > 0
+                                                    ? config.head_dim
+                                                    : max64(config.hidden_size / config.heads, 1));
+  config.vocabulary = checkpoint.size("vocab_size");
+  config.context = checkpoint.size("max_position_embeddings", config.context);
+  config.epsilon = checkpoint.real("rms_norm_eps", config.epsilon);
+  if (config.experts > 0) {
+    config.experts =
+        checkpoint.size("num_experts", checkpoint.size("num_local_experts", config.experts));
+    config.chosen_experts = checkpoint.size("num_experts_per_tok", config.chosen_experts);
+    config.expert_intermediate_size =
+        checkpoint.size("moe_intermediate_size", config.expert_intermediate_size > 0
+                                                     ? config.expert_intermediate_size
+                                                     : config.intermediate_size);
+  }
+}
+
 ModelConfig import_decoder(Checkpoint& checkpoint, ModelConfig config, const DecoderStyle& style) {
   config.architecture = style.architecture;
-  import_sizes(checkpoint, config);
+  import_decoder_sizes(checkpoint, config);
   import_rope(checkpoint, config);
   checkpoint.take_embedding("embed_tokens", false);
   for (int64_t layer = 0; layer < config.layers; ++layer) {

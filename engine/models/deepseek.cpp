@@ -43,7 +43,7 @@ class DeepSeek {
       const bool is_dense = config_.experts == 0 || layer < config_.mixture.dense_layers;
       x = pass_.finish_layer(
           x, is_dense ? gated_network(pass_, normed, Silu{}, config_.intermediate_size)
-                      : mixture(normed));
+                      : mixture_of_experts(pass_, normed, biased_routes(pass_, normed)));
     }
     return pass_.logits(pass_.norm("output_norm", norm, pass_.select_outputs(x)));
   }
@@ -88,38 +88,6 @@ class DeepSeek {
     return pass_.linear("attn_output",
                         pass_.merge_heads(by_head("attn_v_b", attended, latent_.value_dim)),
                         config_.hidden_size);
-  }
-
-  /// V3's bias helps to choose the experts, but is no part of their weights. V2 scores a group by
-  /// its best expert, and V3 by its best two.
-  ValueId routes(ValueId x) {
-    const Mixture& mixture = config_.mixture;
-    const ValueId router = pass_.linear("ffn_gate_inp", x, config_.experts);
-    const ValueId weights =
-        pass_.apply("ffn_scores", mixture.sigmoid ? Op(Sigmoid{}) : Op(Softmax{}), {router});
-    ValueId scores = weights;
-    if (pass_.has("exp_probs_b.bias")) {
-      scores = pass_.apply("ffn_scores_bias", Add{},
-                           {weights, pass_.tensor("exp_probs_b.bias", {config_.experts})});
-    }
-    const Route route{config_.chosen_experts, config_.normalise_routes, mixture.groups,
-                      mixture.chosen_groups, mixture.sigmoid ? 2 : 1};
-    return pass_.apply("ffn_routes", route, {scores, weights});
-  }
-
-  ValueId mixture(ValueId x) {
-    const Mixture& mixture = config_.mixture;
-    const ValueId chosen = routes(x);
-    ValueId sum =
-        pass_.apply("expert_sum", ExpertSum{}, {gated_experts(pass_, x, Silu{}, chosen), chosen});
-    if (mixture.scale != 1) {
-      sum = pass_.apply("expert_scale", Scale{mixture.scale}, {sum});
-    }
-    if (mixture.shared_experts == 0) {
-      return sum;
-    }
-    const int64_t width = mixture.shared_experts * config_.expert_intermediate_size;
-    return pass_.apply("ffn_sum", Add{}, {sum, gated_network(pass_, x, Silu{}, width, "_shexp")});
   }
 
   Forward& pass_;

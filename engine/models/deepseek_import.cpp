@@ -6,14 +6,12 @@
 #include "engine/models/layer_import.h"
 #include "engine/models/rearrange.h"
 #include "engine/models/rope_import.h"
-#include "engine/ops/route.h"
+#include "engine/models/usual_tensors.h"
 
 namespace lockstep::deepseek {
 namespace {
 
 constexpr std::string_view kName = "deepseek2";
-constexpr int64_t kSoftmaxGating = 1;
-constexpr int64_t kSigmoidGating = 2;
 
 /// Of the matrix that makes every head's key and value from the latent vector: attn_k_b and
 /// attn_v_b. The first is transposed, which blocks cannot be, so a quantised one becomes F32.
@@ -33,20 +31,6 @@ std::array<TensorSource, 2> split_by_head(const TensorSource& both, int64_t head
     values.push_back(part_of(both, (head + 1) * rows - value_dim, value_dim));
   }
   return {stacked(std::move(keys)), stacked(std::move(values))};
-}
-
-/// The last layers of some files predict further tokens, for speculation.
-void drop_draft_layers(ModelSource& source) {
-  const KeyReader keys(source.metadata, kName);
-  const int64_t all = keys.size("block_count", {}, ModelConfig::kMostLayers);
-  const int64_t layers = all - keys.count("nextn_predict_layers", all - 1);
-  for (int64_t layer = layers; layer < all; ++layer) {
-    const std::string prefix = fmt::format("blk.{}.", layer);
-    std::erase_if(source.tensors,
-                  [&](const auto& entry) { return entry.first.starts_with(prefix); });
-  }
-  KeyWriter(source.metadata, kName).set_size("block_count", layers);
-  source.metadata.erase(keys("nextn_predict_layers"));
 }
 
 /// Older files describe attention with a key and a value for each head.
@@ -231,15 +215,7 @@ void read_keys(const KeyReader& keys, ModelConfig& config) {
   keys.expect("attention.head_count_kv", 1);
   config.rope_scaling.log_multiplier = keys.real("rope.scaling.yarn_log_multiplier", 0);
   config.normalise_routes = false;
-  config.mixture = {
-      .dense_layers = keys.count("leading_dense_block_count"),
-      .shared_experts = keys.count("expert_shared_count"),
-      .sigmoid = keys.count("expert_gating_func", kSigmoidGating) == kSigmoidGating,
-      .groups = std::max<int64_t>(keys.count("expert_group_count", Route::kMaxGroups), 1),
-      .scale = keys.is_set("expert_weights_scale") ? keys.positive("expert_weights_scale", 1) : 1};
-  if (config.mixture.groups > 1) {
-    config.mixture.chosen_groups = keys.size("expert_group_used_count", {}, config.mixture.groups);
-  }
+  config.mixture = read_mixture(keys);
 }
 
 void write_keys(const ModelConfig& config, const KeyWriter& keys) {
@@ -253,17 +229,11 @@ void write_keys(const ModelConfig& config, const KeyWriter& keys) {
     keys.set("attention.latent_epsilon", epsilon);
   }
   keys.set("rope.scaling.yarn_log_multiplier", config.rope_scaling.log_multiplier);
-  const Mixture& mixture = config.mixture;
-  keys.set_size("leading_dense_block_count", mixture.dense_layers);
-  keys.set_size("expert_shared_count", mixture.shared_experts);
-  keys.set_size("expert_gating_func", mixture.sigmoid ? kSigmoidGating : kSoftmaxGating);
-  keys.set_size("expert_group_count", mixture.groups);
-  keys.set_size("expert_group_used_count", mixture.chosen_groups);
-  keys.set("expert_weights_scale", mixture.scale);
+  write_mixture(config.mixture, keys);
 }
 
 void tidy_gguf(ModelSource& source) {
-  drop_draft_layers(source);
+  drop_draft_layers(source, kName);
   absorb_keys_and_values(source);
   name_gating(source);
 }

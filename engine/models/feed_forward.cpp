@@ -27,4 +27,43 @@ ValueId softmax_routes(Forward& pass, ValueId x) {
   return pass.apply("ffn_routes", Route{config.chosen_experts, config.normalise_routes}, {scores});
 }
 
+/// DeepSeek V2 scores a group by its best expert, and V3 by its best two.
+ValueId biased_routes(Forward& pass, ValueId x) {
+  const ModelConfig& config = pass.config();
+  const Mixture& mixture = config.mixture;
+  const ValueId router = pass.linear("ffn_gate_inp", x, config.experts);
+  const ValueId weights =
+      pass.apply("ffn_scores", mixture.sigmoid ? Op(Sigmoid{}) : Op(Softmax{}), {router});
+  ValueId scores = weights;
+  if (pass.has("exp_probs_b.bias")) {
+    scores = pass.apply("ffn_scores_bias", Add{},
+                        {weights, pass.tensor("exp_probs_b.bias", {config.experts})});
+  }
+  const Route route{config.chosen_experts, config.normalise_routes, mixture.groups,
+                    mixture.chosen_groups, mixture.sigmoid ? 2 : 1};
+  return pass.apply("ffn_routes", route, {scores, weights});
+}
+
+ValueId mixture_of_experts(Forward& pass, ValueId x, ValueId routes) {
+  const Mixture& mixture = pass.config().mixture;
+  ValueId sum =
+      pass.apply("expert_sum", ExpertSum{}, {gated_experts(pass, x, Silu{}, routes), routes});
+  if (mixture.scale != 1) {
+    sum = pass.apply("expert_scale", Scale{mixture.scale}, {sum});
+  }
+  const int64_t width = mixture.gated_shared_size > 0
+                            ? mixture.gated_shared_size
+                            : mixture.shared_experts * pass.config().expert_intermediate_size;
+  if (width == 0) {
+    return sum;
+  }
+  ValueId shared = gated_network(pass, x, Silu{}, width, "_shexp");
+  if (mixture.gated_shared_size > 0) {
+    const ValueId gate =
+        pass.apply("ffn_weight_shexp", Sigmoid{}, {pass.linear("ffn_gate_inp_shexp", x, 1)});
+    shared = pass.apply("ffn_weighed_shexp", Mul{}, {shared, gate});
+  }
+  return pass.apply("ffn_sum", Add{}, {sum, shared});
+}
+
 }  // namespace lockstep

@@ -15,4 +15,11 @@ ValueId gated_experts(Forward& pass, ValueId x, const Op& activation, ValueId ro
 /// The likeliest experts under a softmax of ffn_gate_inp x.
 ValueId softmax_routes(Forward& pass, ValueId x);
 
+/// The experts that the model's Mixture chooses. A bias helps to choose them, where the model has
+/// one, but is no part of their weights.
+ValueId biased_routes(Forward& pass, ValueId x);
+
+/// The weighed sum of a token's experts, and of those that every token goes through.
+ValueId mixture_of_experts(Forward& pass, ValueId x, ValueId routes);
+
 }  // namespace lockstep

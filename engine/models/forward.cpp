@@ -119,6 +119,26 @@ ValueId Forward::attend_over(const KvState& state, ValueId queries) {
   return merge_heads(apply("attention", attention, operands));
 }
 
+ValueId Forward::recur(const std::string& role, const Op& op, const Shape& state_shape,
+                       std::vector<ValueId> operands) {
+  Shape all = {kSequences};
+  for (int axis = 0; axis < state_shape.rank(); ++axis) {
+    all.push_back(state_shape[axis]);
+  }
+  operands.insert(operands.begin(), state(qualified(role + "_state"), {DType::kF32, all}));
+  operands.insert(operands.end(), {inputs_.positions, inputs_.sequences});
+  const ValueId result = apply(role, op, operands);
+  state_.recurrent.push_back({layer(), {DType::kF32, state_shape}, last_node()});
+  return result;
+}
+
+ValueId Forward::convolve(const std::string& name, ValueId x) {
+  const int64_t channels = type_of(x).shape.width();
+  const int64_t taps = config_.recurrence.taps;
+  return recur("conv", CausalConv{}, {taps - 1, channels},
+               {x, tensor(name + ".weight", {channels, taps})});
+}
+
 ValueId Forward::finish_layer(ValueId residual, ValueId update, const Op& op) {
   const ValueId output = apply(std::string(kLayerOutputRole), op, {residual, update});
   enter_layer(kNoLayer);

@@ -106,6 +106,13 @@ class Forward : public GraphBuilder {
   /// The same in a layer that has a `kv_source`.
   ValueId attend(ValueId queries);
 
+  /// Declares a state of this shape for each sequence, and applies a recurrent op to it and to
+  /// `operands`.
+  ValueId recur(const std::string& role, const Op& op, const Shape& state_shape,
+                std::vector<ValueId> operands);
+  /// The causal convolution of x with `name`.weight.
+  ValueId convolve(const std::string& name, ValueId x);
+
   /// With `op`, which is an Add of the update unless the architecture says otherwise.
   ValueId finish_layer(ValueId residual, ValueId update, const Op& op = Add{});
 

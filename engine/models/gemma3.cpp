@@ -5,6 +5,7 @@
 #include "engine/models/feed_forward.h"
 #include "engine/models/layer_import.h"
 #include "engine/models/local_layers.h"
+#include "engine/models/rearrange.h"
 #include "engine/models/rope_import.h"
 #include "engine/tensor/tensor.h"
 
@@ -72,17 +73,6 @@ void write_keys(const ModelConfig& config, const KeyWriter& keys) {
   if (config.attention_scale > 0) {
     keys.set("attention.scale", config.attention_scale);
   }
-}
-
-/// A folder has each norm's weights less one, and GGUF has them whole.
-TensorSource plus_one(const TensorSource& stored) {
-  expect_rank("it", stored.type, 1);
-  Tensor weights(TensorType{DType::kF32, stored.type.shape});
-  converted(stored, DType::kF32).read_rows(0, 1, weights.data());
-  for (int64_t index = 0; index < weights.shape().width(); ++index) {
-    weights.view().at<float>(index) += 1;
-  }
-  return source_from_bytes(weights.type(), weights.bytes());
 }
 
 /// The multimodal models' config.json leaves out all that has its default.

@@ -11,7 +11,7 @@ void import_experts(Checkpoint& checkpoint, const ModelConfig& config, int64_t l
                     const std::string& block) {
   const std::string from = fmt::format("layers.{}.{}", layer, block);
   const std::string to = fmt::format("blk.{}.", layer);
-  const bool mixtral = block == "block_sparse_moe.";
+  const bool mixtral = checkpoint.holds(from + "experts.0.w1.weight");
   if (checkpoint.holds(from + "experts.gate_up_proj")) {
     const auto halves = checkpoint.with_tensor(from + "experts.gate_up_proj", matrix_halves);
     checkpoint.add(to + "ffn_gate_exps.weight", halves[0]);
@@ -47,6 +47,31 @@ void import_gated_network(Checkpoint& checkpoint, int64_t layer) {
   checkpoint.take_in_layer(
       layer,
       {{"mlp.gate_proj", "ffn_gate"}, {"mlp.up_proj", "ffn_up"}, {"mlp.down_proj", "ffn_down"}});
+}
+
+std::string import_layer_pattern(const Checkpoint& checkpoint, int64_t layers,
+                                 const std::string& recurrent,
+                                 const std::function<bool(int64_t)>& has_attention) {
+  if (layers > ModelConfig::kMostLayers) {
+    checkpoint.refuse_value("num_hidden_layers",
+                            fmt::format("at most {}", ModelConfig::kMostLayers));
+  }
+  checkpoint.expect_each("layer_types", {R"("full_attention")", '"' + recurrent + '"'});
+  const std::vector<std::string> types = checkpoint.texts("layer_types");
+  if (checkpoint.has_value("layer_types") && std::ssize(types) != layers) {
+    checkpoint.refuse_value("layer_types", fmt::format("a type for each of {} layers", layers));
+  }
+  return layer_pattern(layers, [&](int64_t layer) {
+    return types.empty() ? has_attention(layer) : types[layer] != recurrent;
+  });
+}
+
+TensorSource convolution_taps(const TensorSource& stored) {
+  const Shape& shape = stored.type.shape;
+  if (shape.rank() != 3 || shape[1] != 1) {
+    refuse("{} is not a depthwise convolution", stored.type.to_string());
+  }
+  return {{stored.type.dtype, {shape[0], shape[2]}}, stored.read_rows};
 }
 
 }  // namespace lockstep

@@ -21,6 +21,14 @@ LayerConfig default_layer(const ModelConfig& config, int layer) {
       .attention_scale = inverse_root(static_cast<double>(head_dim))};
 }
 
+int64_t StateSpec::recurrent_bytes() const {
+  int64_t bytes = 0;
+  for (const RecurrentState& state : recurrent) {
+    bytes += state.type.bytes();
+  }
+  return bytes;
+}
+
 size_t StateSpec::kv_index(int layer) const {
   const auto found = std::ranges::find(kv, layer, &KvState::layer);
   if (found == kv.end()) {

@@ -59,9 +59,21 @@ struct KvState {
   std::optional<KeyRotation> rotation;
 };
 
+/// What one recurrent op keeps of a sequence, however long that is.
+struct RecurrentState {
+  int layer;
+  TensorType type;
+  NodeId node;  ///< Its first input has this state for each sequence.
+};
+
 /// All that a model keeps of a sequence between evaluations.
 struct StateSpec {
-  std::vector<KvState> kv;  ///< In the order of the layers.
+  // Both are in the order of the layers.
+  std::vector<KvState> kv;
+  std::vector<RecurrentState> recurrent;
+
+  /// Of one sequence.
+  int64_t recurrent_bytes() const;
 
   /// The index in `kv` of a layer's state. Throws an InputError if the layer has none.
   size_t kv_index(int layer) const;

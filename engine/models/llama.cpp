@@ -7,14 +7,6 @@ namespace {
 
 constexpr DecoderStyle kStyle{.architecture = "llama", .rope = RopeStyle::kAdjacent};
 
-LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
-  return decoder_layer(config, kStyle);
-}
-
-ValueId forward(Forward& pass, const ModelConfig& config) {
-  return decoder_forward(pass, config, kStyle);
-}
-
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   const std::string type = checkpoint.text("model_type", "");
   ModelConfig config{.context = 2048, .epsilon = 1e-6F};
@@ -56,8 +48,8 @@ constinit const Architecture kLlama{.name = kStyle.architecture,
                                     .model_types = {"llama", "mistral", "ministral", "mixtral"},
                                     .epsilon_key = "attention.layer_norm_rms_epsilon",
                                     .rotary = true,
-                                    .layer_config = layer_config,
-                                    .forward = forward,
+                                    .layer_config = decoder_layer<kStyle>,
+                                    .forward = decoder_forward<kStyle>,
                                     .import_checkpoint = import_checkpoint};
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "engine/models/open.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 
@@ -94,8 +95,15 @@ uint32_t file_type_of(DType type) {
 }
 
 DType target_type(const std::string& name, const TensorType& stored, std::optional<DType> wanted) {
-  if (stored.shape.rank() < 2 || name.ends_with(".bias") || name == "position_embd.weight" ||
-      name == "token_types.weight" || name.ends_with(".ffn_gate_inp.weight")) {
+  constexpr std::array kAlwaysF32 = {".bias",
+                                     "position_embd.weight",
+                                     "token_types.weight",
+                                     ".ffn_gate_inp.weight",
+                                     ".ffn_gate_inp_shexp.weight",
+                                     ".ssm_conv1d.weight",
+                                     ".shortconv.conv.weight"};
+  if (stored.shape.rank() < 2 ||
+      std::ranges::any_of(kAlwaysF32, [&](const char* ending) { return name.ends_with(ending); })) {
     return DType::kF32;
   }
   const DType type = wanted.value_or(stored.dtype);

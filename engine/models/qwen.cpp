@@ -11,16 +11,6 @@ constexpr DecoderStyle kQwen3Style{.architecture = "qwen3", .head_norms = true};
 constexpr DecoderStyle kQwen3MoeStyle{.architecture = "qwen3moe", .head_norms = true};
 
 template <const DecoderStyle& Style>
-LayerConfig layer_config(const ModelConfig& config, int /*layer*/) {
-  return decoder_layer(config, Style);
-}
-
-template <const DecoderStyle& Style>
-ValueId forward(Forward& pass, const ModelConfig& config) {
-  return decoder_forward(pass, config, Style);
-}
-
-template <const DecoderStyle& Style>
 ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   // Their windows cover the layers from `max_window_layers` on, or the listed ones.
   checkpoint.expect_each("layer_types", {R"("full_attention")"});
@@ -58,8 +48,8 @@ constexpr Architecture architecture(std::string_view model_type) noexcept {
           .model_types = {model_type},
           .epsilon_key = "attention.layer_norm_rms_epsilon",
           .rotary = true,
-          .layer_config = layer_config<Style>,
-          .forward = forward<Style>,
+          .layer_config = decoder_layer<Style>,
+          .forward = decoder_forward<Style>,
           .import_checkpoint = import_checkpoint<Style>};
 }
 

@@ -1,10 +1,12 @@
 #include "engine/models/rearrange.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "engine/base/error.h"
 #include "engine/base/portable.h"
-#include "engine/tensor/view.h"
+#include "engine/ops/expect.h"
+#include "engine/tensor/tensor.h"
 
 namespace lockstep {
 namespace {
@@ -113,29 +115,58 @@ TensorSource transposed_matrix(const TensorSource& source) {
           }};
 }
 
+TensorSource reordered_rows(const TensorSource& source, const Order& stored_index) {
+  if (source.type.shape.rank() == 1) {
+    return reordered_columns(source, stored_index);
+  }
+  return {source.type,
+          [source, stored_index](int64_t first, int64_t count, std::byte* destination) {
+            for (int64_t row = 0; row < count; ++row) {
+              source.read_rows(stored_index(first + row), 1,
+                               destination + row * source.type.row_bytes());
+            }
+          }};
+}
+
+TensorSource reordered_columns(const TensorSource& given, const Order& stored_index) {
+  const TensorSource source =
+      info(given.type.dtype).block_size > 1 ? converted(given, DType::kF32) : given;
+  std::vector<int64_t> order(source.type.shape.width());
+  for (int64_t column = 0; column < std::ssize(order); ++column) {
+    order[column] = stored_index(column);
+  }
+  return {source.type, [source, order](int64_t first, int64_t count, std::byte* destination) {
+            const std::vector<std::byte> rows = source.read(first, count);
+            const int64_t size = info(source.type.dtype).block_bytes;
+            for (int64_t row = 0; row < count; ++row) {
+              for (const int64_t column : order) {
+                destination = std::copy_n(&rows[row * source.type.row_bytes() + column * size],
+                                          size, destination);
+              }
+            }
+          }};
+}
+
 TensorSource adjacent_pairs(const TensorSource& source, int64_t head_dim) {
   if (source.type.shape[0] % head_dim != 0 || head_dim % 2 != 0 || source.type.shape.rank() > 2) {
     refuse("{} is not whole heads of {}", source.type.to_string(), head_dim);
   }
-  const auto stored_index = [head_dim](int64_t index) {
+  return reordered_rows(source, [head_dim](int64_t index) {
     const int64_t within = index % head_dim;
     return index - within + within / 2 + within % 2 * (head_dim / 2);
-  };
-  return {source.type,
-          [source, stored_index](int64_t first, int64_t count, std::byte* destination) {
-            if (source.type.shape.rank() == 2) {
-              for (int64_t row = 0; row < count; ++row) {
-                source.read_rows(stored_index(first + row), 1,
-                                 destination + row * source.type.row_bytes());
-              }
-              return;
-            }
-            const std::vector<std::byte> bias = source.read_all();
-            const int64_t size = info(source.type.dtype).block_bytes;
-            for (int64_t i = 0; i < source.type.shape[0]; ++i) {
-              std::memcpy(destination + i * size, &bias[stored_index(i) * size], size);
-            }
-          }};
+  });
+}
+
+TensorSource mapped_vector(const TensorSource& source, float (*function)(float)) {
+  expect_rank("it", source.type, 1);
+  Tensor values(TensorType{DType::kF32, source.type.shape});
+  converted(source, DType::kF32).read_rows(0, 1, values.data());
+  std::ranges::transform(values.values<float>(), values.values<float>().begin(), function);
+  return source_from_bytes(values.type(), values.bytes());
+}
+
+TensorSource plus_one(const TensorSource& source) {
+  return mapped_vector(source, [](float weight) { return weight + 1; });
 }
 
 }  // namespace lockstep

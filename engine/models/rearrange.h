@@ -11,6 +11,19 @@ namespace lockstep {
 /// For a layer that is stored [inputs, outputs]. A vector stays as it is.
 TensorSource transposed_matrix(const TensorSource& source);
 
+/// From an index of the result to that of the source.
+using Order = std::function<int64_t(int64_t)>;
+
+/// The rows of a matrix, or the values of a vector.
+TensorSource reordered_rows(const TensorSource& source, const Order& stored_index);
+/// A quantised matrix becomes F32.
+TensorSource reordered_columns(const TensorSource& given, const Order& stored_index);
+
+/// A vector as F32, with each value put through `function`.
+TensorSource mapped_vector(const TensorSource& source, float (*function)(float));
+/// Some folders have each norm's weights less one, and GGUF has them whole.
+TensorSource plus_one(const TensorSource& source);
+
 /// Reorders each head's rows from RoPE's half-split pairs to adjacent ones.
 TensorSource adjacent_pairs(const TensorSource& source, int64_t head_dim);
 

@@ -87,11 +87,20 @@ void import_yarn(const Checkpoint& checkpoint, const RopeKeys& key, ModelConfig&
 
 }  // namespace
 
-void import_rope(Checkpoint& checkpoint, ModelConfig& config, const std::string& parameters) {
+void import_rope(Checkpoint& checkpoint, ModelConfig& config, const std::string& parameters,
+                 double usual_share) {
   const RopeKeys key(checkpoint, parameters);
   const std::string type = key.type();
-  checkpoint.expect(key.anywhere("partial_rotary_factor"), {"1", "1.0"});
-  config.rotary_dim = config.head_dim - config.latent.rank;
+  const std::string share_key = key.anywhere("partial_rotary_factor");
+  if (usual_share == 1) {
+    checkpoint.expect(share_key, {"1", "1.0"});
+  }
+  const double share = checkpoint.exact_real(share_key, usual_share);
+  if (share <= 0 || share > 1) {
+    checkpoint.refuse_value(share_key, "a number above 0 and up to 1");
+  }
+  config.rotary_dim =
+      static_cast<int64_t>(static_cast<double>(config.head_dim - config.latent.rank) * share);
   const std::string base_key = key.anywhere("rope_theta");
   const float top_level_base =
       base_key == key("rope_theta") ? 0 : checkpoint.positive("rope_theta", config.rope_base);

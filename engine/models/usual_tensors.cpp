@@ -3,6 +3,7 @@
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/models/architecture.h"
+#include "engine/models/config_keys.h"
 #include "engine/models/rearrange.h"
 
 namespace lockstep {
@@ -51,13 +52,17 @@ void add_new(TensorSources& tensors, const std::string& name, TensorSource tenso
 }
 
 /// What the converter's --fuse-qkv and --fuse-gate-up-exps have joined. `layer` is as "blk.0.".
-void unfuse(TensorSources& tensors, const std::string& layer) {
+void unfuse(TensorSources& tensors, const std::string& layer, bool has_gates) {
   if (const auto fused = tensors.extract(layer + "ffn_gate_up_exps.weight")) {
     const std::array<TensorSource, 2> halves = matrix_halves(fused.mapped());
     add_new(tensors, layer + "ffn_gate_exps.weight", halves[0]);
     add_new(tensors, layer + "ffn_up_exps.weight", halves[1]);
   }
-  const int64_t queries = tensors.at(layer + "attn_output.weight").type.shape.width();
+  const auto output = tensors.find(layer + "attn_output.weight");
+  if (output == tensors.end()) {
+    return;
+  }
+  const int64_t queries = output->second.type.shape.width() * (has_gates ? 2 : 1);
   for (const char* kind : {"weight", "bias"}) {
     const auto fused = tensors.extract(fmt::format("{}attn_qkv.{}", layer, kind));
     if (!fused) {
@@ -81,6 +86,38 @@ void unfuse(TensorSources& tensors, const std::string& layer) {
 
 }  // namespace
 
+void drop_draft_layers(ModelSource& source, std::string_view architecture) {
+  const KeyReader keys(source.metadata, architecture);
+  const int64_t all = keys.size("block_count", {}, ModelConfig::kMostLayers);
+  const int64_t layers = all - keys.count("nextn_predict_layers", all - 1);
+  for (int64_t layer = layers; layer < all; ++layer) {
+    const std::string prefix = fmt::format("blk.{}.", layer);
+    std::erase_if(source.tensors,
+                  [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  }
+  const KeyWriter writer(source.metadata, architecture);
+  if (auto recurrent = keys.by_layer(kRecurrentLayersKey, all)) {
+    recurrent->resize(layers);
+    writer.set(kRecurrentLayersKey, *recurrent);
+  }
+  writer.set_size("block_count", layers);
+  source.metadata.erase(keys("nextn_predict_layers"));
+}
+
+void split_rows(TensorSources& tensors, const std::string& fused, int64_t rows,
+                const std::string& first, const std::string& second) {
+  const auto both = tensors.extract(fused);
+  if (!both) {
+    return;
+  }
+  const TensorType& type = both.mapped().type;
+  if (type.shape.rank() != 2 || type.shape[0] <= rows) {
+    refuse("tensor {} is {}, and should have more than {} rows", fused, type.to_string(), rows);
+  }
+  add_new(tensors, first, part_of(both.mapped(), 0, rows));
+  add_new(tensors, second, part_of(both.mapped(), rows, type.shape[0] - rows));
+}
+
 ModelSource with_usual_tensors(ModelSource source) {
   constexpr std::string_view kFirstExpert = ".0.weight";
   std::vector<std::string> stems;
@@ -96,9 +133,11 @@ ModelSource with_usual_tensors(ModelSource source) {
   const std::string family = source.metadata.text("general.architecture").value_or("");
   const bool is_gpt2 = family == "gpt2";  // Its graph has the fused matmul.
   for (int layer = 0;
-       !is_gpt2 && source.tensors.contains(fmt::format("blk.{}.attn_output.weight", layer));
+       !is_gpt2 && source.tensors.contains(fmt::format("blk.{}.attn_norm.weight", layer));
        ++layer) {
-    with_context(source.name, [&] { unfuse(source.tensors, fmt::format("blk.{}.", layer)); });
+    with_context(source.name, [&] {
+      unfuse(source.tensors, fmt::format("blk.{}.", layer), family.starts_with("qwen35"));
+    });
   }
   const Architecture* architecture = architecture_named(family);
   if (architecture != nullptr && architecture->tidy_gguf != nullptr) {

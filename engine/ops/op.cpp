@@ -58,6 +58,16 @@ size_t aliased_input(const Op& op) {
       op);
 }
 
+bool is_recurrent(const Op& op) {
+  return std::visit(
+      [](const auto& concrete) {
+        return requires {
+          concrete.kRecurrent;
+        };
+      },
+      op);
+}
+
 std::vector<std::string> op_names() {
   return names_of_alternatives(std::make_index_sequence<std::variant_size_v<Op>>());
 }

@@ -15,6 +15,10 @@ inline constexpr int64_t kChunk = 256;
 /// of the lanes onto the lower until one is left.
 inline constexpr int64_t kReductionLanes = 32;
 
+/// In a step of the delta rule, row i of the state goes to the sum of lane i modulo this. The lanes
+/// fold as a row reduction's do.
+inline constexpr int kDeltaLanes = 8;
+
 /// Attention folds blocks of this many positions, and a page of the KV cache holds one block.
 inline constexpr int64_t kPageSize = 64;
 

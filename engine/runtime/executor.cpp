@@ -58,15 +58,25 @@ void Executor::set_tap(Tap* tap) {
 }
 
 void Executor::run(int64_t tokens, int64_t outputs) {
+  submit(tokens, outputs, tap_);
+}
+
+void Executor::run_untapped(int64_t tokens, int64_t outputs) {
+  submit(tokens, outputs, nullptr);
+}
+
+void Executor::submit(int64_t tokens, int64_t outputs, Tap* tap) {
   LOCKSTEP_ASSERT(outputs <= tokens && tokens <= plan_.capacity.tokens &&
                   outputs <= plan_.capacity.outputs);
   if (tokens != counts_.tokens || outputs != counts_.outputs) {
     bind(tokens, outputs);
   }
-  const std::optional<size_t> captured_shape = shape_to_capture(tokens, outputs);
+  // The captured graphs have the work of `tap_` in them.
+  const std::optional<size_t> captured_shape =
+      tap == tap_ ? shape_to_capture(tokens, outputs) : std::nullopt;
   submit_and_synchronise(streams_, [&] {
     for (size_t index = 0; index < runners_.size(); ++index) {
-      submit_segment(index, captured_shape);
+      submit_segment(index, captured_shape, tap);
     }
   });
 }
@@ -99,7 +109,7 @@ void Executor::bind(int64_t tokens, int64_t outputs) {
   }
 }
 
-void Executor::submit_segment(size_t index, std::optional<size_t> captured_shape) {
+void Executor::submit_segment(size_t index, std::optional<size_t> captured_shape, Tap* tap) {
   const Segment& segment = plan_.segments[index];
   Runner& runner = runners_[index];
   Stream& stream = *runner.streams.front();
@@ -114,18 +124,18 @@ void Executor::submit_segment(size_t index, std::optional<size_t> captured_shape
   } else if (runner.capturable && captured_shape) {
     std::unique_ptr<CapturedGraph>& graph = runner.graphs[*captured_shape];
     if (!graph) {
-      graph = stream.capture([&] { submit_steps(segment, runner); });
+      graph = stream.capture([&] { submit_steps(segment, runner, tap); });
     }
     graph->launch();
   } else {
-    submit_steps(segment, runner);
+    submit_steps(segment, runner, tap);
   }
   if (runner.done) {
     stream.record(*runner.done);
   }
 }
 
-void Executor::submit_steps(const Segment& segment, Runner& runner) {
+void Executor::submit_steps(const Segment& segment, Runner& runner, Tap* tap) {
   const auto order = [&](int first, int second) {
     runner.streams[first]->record(*runner.forks[first]);
     runner.streams[second]->wait(*runner.forks[first]);
@@ -141,8 +151,8 @@ void Executor::submit_steps(const Segment& segment, Runner& runner) {
     const KernelCall& call = runner.calls[index];
     if (!step.elided && call.tokens > 0) {
       submit_step(step, step.kernels(), call, step.in_place && !step.fusion);
-      if (tap_ != nullptr && step.kind != Step::Kind::kPart) {
-        tap_->after(*step.node, call);
+      if (tap != nullptr && step.kind != Step::Kind::kPart) {
+        tap->after(*step.node, call);
       }
     }
     if (stream_count > 1 && index == region->last) {

@@ -54,6 +54,8 @@ class Executor {
 
   /// Nodes with no rows are left out. All work is done when it returns or throws.
   void run(int64_t tokens, int64_t outputs);
+  /// The same, for work that the tap must not see.
+  void run_untapped(int64_t tokens, int64_t outputs);
 
   /// The last run() once more, a node at a time: unfused, on one stream a device, and untapped.
   void rerun(Observer& observer);
@@ -74,8 +76,9 @@ class Executor {
 
   std::optional<size_t> shape_to_capture(int64_t tokens, int64_t outputs);
   void bind(int64_t tokens, int64_t outputs);
-  void submit_segment(size_t index, std::optional<size_t> captured_shape);
-  void submit_steps(const Segment& segment, Runner& runner);
+  void submit(int64_t tokens, int64_t outputs, Tap* tap);
+  void submit_segment(size_t index, std::optional<size_t> captured_shape, Tap* tap);
+  void submit_steps(const Segment& segment, Runner& runner, Tap* tap);
   void submit_step(const Step& step, const Dispatch& kernels, const KernelCall& call,
                    bool in_place);
   void submit_transfer(const Transfer& transfer, Stream& stream);

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "engine/base/error.h"
 #include "engine/base/strings.h"
 #include "engine/tensor/codes.h"
+#include "engine/tensor/half.h"
 #include "engine/tensor/q16.h"
 
 namespace lockstep {
@@ -93,6 +95,19 @@ TensorSource refusing_non_finite(TensorSource source, std::string tensor, std::s
               }
             }
           }};
+}
+
+void canonicalise_nans(Tensor& tensor) {
+  const auto replace = []<typename Element>(std::span<Element> values) {
+    std::ranges::replace_if(
+        values, [](Element value) { return std::isnan(widen(value)); },
+        narrow<Element>(std::numeric_limits<float>::quiet_NaN()));
+  };
+  if (tensor.type().dtype == DType::kF16) {
+    replace(tensor.values<Half>());
+  } else if (tensor.type().dtype == DType::kF32) {
+    replace(tensor.values<float>());
+  }
 }
 
 }  // namespace lockstep

@@ -15,6 +15,10 @@ constexpr std::string_view kQwen2Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+constexpr std::string_view kQwen35Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 constexpr std::string_view kTekkenPattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -69,12 +73,13 @@ std::span<const PreTokenizerInfo> all_pre_tokenizers() {
        .aliases = {"starcoder", "refact", "command-r"},
        .patterns = {kDigitPattern, kByteLevelPattern}},
       {.name = "llama-bpe",
-       .aliases = {"llama3", "llama-v3", "falcon3"},
+       .aliases = {"llama3", "llama-v3", "falcon3", "lfm2"},
        .patterns = {kLlama3Pattern},
        .ignore_merges = true,
        .adds_bos = true},
       {.name = "smaug-bpe", .aliases = {"dbrx", "chatglm-bpe"}, .patterns = {kLlama3Pattern}},
       {.name = "qwen2", .aliases = {"deepseek-r1-qwen"}, .patterns = {kQwen2Pattern}, .nfc = true},
+      {.name = "qwen35", .patterns = {kQwen35Pattern}, .nfc = true},
       {.name = "tekken",
        .aliases = {"pixtral"},
        .patterns = {kTekkenPattern},

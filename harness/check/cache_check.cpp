@@ -155,13 +155,19 @@ std::string find_missing_cell(std::span<const TensorView> plain,
 
 }  // namespace
 
-CacheTracker::CacheTracker(const Model& model, const Script& script, ThreadPool& pool)
-    : model_(model), layers_(model.state_spec().kv), pool_(pool), keeps_keys_(script.has(kShift)) {}
+CacheTracker::CacheTracker(const Model& model, const Script& script, const Side& side,
+                           ThreadPool& pool)
+    : model_(model),
+      layers_(model.state_spec().kv),
+      pool_(pool),
+      keeps_keys_(script.has(kShift)),
+      states_(model.state_spec().recurrent, side.engine->description().exact) {}
 
 bool CacheTracker::applies(const Workload& workload, const Side& side, bool thorough) {
   const auto has = [&](Action::Kind kind) { return workload.script->has(kind); };
   return workload.is_scenario() && side.can(Capability::kReadableCache) &&
-         (thorough || has(kReuse) || has(kRollback) || has(kRestore) || has(kShift));
+         (thorough || (workload.script->scenario != "load" &&
+                       (has(kReuse) || has(kRollback) || has(kRestore) || has(kShift))));
 }
 
 void CacheTracker::follow(const RunStep& step) {
@@ -197,6 +203,7 @@ void CacheTracker::append(const ScriptToken& entry, Cell::Source source) {
   Sequence& sequence = sequences_[entry.slot];
   const uint64_t before = sequence.cells.empty() ? 1 : sequence.cells.back().history;
   sequence.request = entry.request;
+  sequence.states.clear();
   sequence.cells.push_back({.token = entry.token,
                             .history = math::mix(math::mix(before) + entry.token),
                             .source = source,
@@ -219,8 +226,10 @@ void CacheTracker::apply(const RunStep& step) {
       cell.source = Cell::Source::kShift;
       ++cell.shifts;
     }
-  } else {
-    cells.resize(action.kind == kRollback ? action.length : 0);
+  } else if (const int64_t kept = action.kind == kRollback ? action.length : 0;
+             kept < std::ssize(cells)) {
+    cells.resize(kept);
+    sequence.states.clear();
   }
   if (action.kind != kReuse) {
     return;
@@ -277,6 +286,13 @@ void CacheTracker::inspect(const RunStep& step, int32_t slot) {
       check_shift(step, slot, layer, held[0].values<float>());
     }
     inspect_part(step, slot, layer, 1, held[1].values<float>());
+  }
+  if (const std::optional<StateTracker::Fault> fault =
+          cells.empty() || violation_ ? std::nullopt
+                                      : states_.inspect(*step.session, slot, cells.back().history,
+                                                        sequences_[slot].states)) {
+    report(step, slot, CheckKind::kState, fault->message, std::ssize(cells) - 1,
+           &model_.graph().node(fault->node));
   }
   for (Cell& cell : cells) {
     cell.source = Cell::Source::kKnown;

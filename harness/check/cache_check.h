@@ -5,19 +5,21 @@
 
 #include "engine/models/model.h"
 #include "harness/check/run_checker.h"
+#include "harness/check/state_check.h"
 
 namespace lockstep {
 
 /// For an engine whose cache can be read. It keeps its own account of what each sequence's cells
 /// must hold. Hits, rollbacks and restores compute nothing, so on every backend they keep each bit.
-/// A shift keeps the values, and rotates the keys within a bound.
+/// A shift keeps the values, and rotates the keys within a bound. A StateTracker sees to any
+/// recurrent state.
 class CacheTracker {
  public:
   /// `model` and `pool` outlive it.
-  CacheTracker(const Model& model, const Script& script, ThreadPool& pool);
+  CacheTracker(const Model& model, const Script& script, const Side& side, ThreadPool& pool);
 
-  /// Reading every cell back is too slow for a thousand requests that never move one, so those are
-  /// tracked only if the caller is `thorough`.
+  /// Reading every cell back is too slow for a thousand requests, so a load and the kinds that move
+  /// no cell are tracked only if the caller is `thorough`.
   static bool applies(const Workload& workload, const Side& side, bool thorough);
 
   /// To be called after each step. It stops at the first violation.
@@ -45,6 +47,7 @@ class CacheTracker {
   struct Sequence {
     int32_t request = 0;
     std::vector<Cell> cells;
+    StateTracker::Digests states;
   };
 
   void append(const ScriptToken& entry, Cell::Source source);
@@ -62,6 +65,7 @@ class CacheTracker {
   const std::vector<KvState>& layers_;
   ThreadPool& pool_;
   bool keeps_keys_;
+  StateTracker states_;
   std::vector<Sequence> sequences_;
   Sequence saved_;
   /// Each history, layer, part and digest that an evaluation stored. A hit may give no other.

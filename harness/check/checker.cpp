@@ -21,11 +21,35 @@ NodeCheck check_declared(OracleSample& sample, const Tensor& output, Downcast de
   return check;
 }
 
+/// A wrong state shows in no output until the next batch. It is laid to the last token of its
+/// sequence.
+void check_state(OracleSample& sample, const OpResult& result, NodeCheck& check) {
+  const BoundScore found = score(result.state, *sample.truth(result.downcast).state, false);
+  if (!found.first) {
+    return;
+  }
+  const OpInstance& instance = sample.instance();
+  const int64_t each = std::ssize(result.state) / instance.operands.front().shape()[0];
+  const int64_t sequence = found.first->index / each;
+  const std::span<const int32_t> sequences = instance.operands.back().indices();
+  const auto last = std::find(sequences.rbegin(), sequences.rend(), sequence);
+  if (last == sequences.rend()) {
+    check.stray_write =
+        fmt::format("the kernel wrote to the state of sequence {}, which has no token", sequence);
+    return;
+  }
+  check.score = found;
+  check.score.first = {(sequences.rend() - last - 1) * instance.width(), found.first->value,
+                       found.first->reference};
+  check.score.remark = fmt::format("it leaves a wrong state for sequence {}", sequence);
+  check.precision.reset();
+}
+
 /// Repeats the instance's rows until there are enough values for an RMS score.
 OpInstance with_enough_rows(const OpInstance& instance) {
   const int64_t rows = instance.rows();
   const int64_t wanted = std::max(kFewestMatmulRows, ceil_div(kFewestForRms, instance.width()));
-  if (instance.is_whole() || rows >= wanted) {
+  if (instance.is_whole() || is_recurrent(instance.op) || rows >= wanted) {
     return instance;
   }
   std::vector<int64_t> repeated;
@@ -125,6 +149,9 @@ NodeCheck check_result(OracleSample& sample, const OpResult& result) {
     }
   }
   check.stray_write = result.stray_write;
+  if (!result.state.empty() && result.downcast && !check.failed()) {
+    check_state(sample, result, check);
+  }
   return check;
 }
 

@@ -55,9 +55,9 @@ OracleSample::OracleSample(const OpInstance& instance, int64_t width, int64_t bu
   std::ranges::transform(suspects, required.begin(), &Element::row);
   const int64_t fewest = record.multiplies_by_weight ? kFewestMatmulRows : kFewestRows;
   const int64_t rows = instance.rows();
-  rows_ =
-      sample_indices(rows, instance.is_whole() ? rows : std::max(budget / (cost * width), fewest),
-                     1, required, name);
+  const bool needs_all_rows = instance.is_whole() || is_recurrent(instance.op);
+  rows_ = sample_indices(rows, needs_all_rows ? rows : std::max(budget / (cost * width), fewest), 1,
+                         required, name);
   std::optional<OpInstance> part;
   if (std::ssize(rows_) < rows || record.trim != nullptr) {
     part = with_rows(instance, rows_);

@@ -19,21 +19,33 @@ std::vector<int32_t> expected_input(CapturedNode::Input input, const RunStep& st
     first_rows.try_emplace(step.tokens[row].slot, row);
     last_positions[step.tokens[row].slot] = step.trace.tokens[row].position;
   }
+  const auto index_of = [&](int32_t row) {
+    using enum CapturedNode::Input;
+    const ScriptToken& token = step.tokens[row];
+    switch (input) {
+      case kTokens:
+        return token.token;
+      case kPositions:
+      case kOutputPositions:
+        return step.trace.tokens[row].position;
+      case kSequences:
+      case kOutputSequences:
+        return token.slot;
+      case kLastPositions:
+        return last_positions[token.slot];
+      case kOutputRows:
+        return row;
+      case kFirstRows:
+        return first_rows[token.slot];
+      case kTokenTypes:
+        break;
+    }
+    return 0;
+  };
   std::vector<int32_t> expected;
   for (int32_t row = 0; row < std::ssize(step.tokens); ++row) {
-    const ScriptToken& token = step.tokens[row];
-    const int32_t position = step.trace.tokens[row].position;
-    const std::array values = {token.token,
-                               position,
-                               token.slot,
-                               0,
-                               last_positions[token.slot],
-                               row,
-                               position,
-                               token.slot,
-                               first_rows[token.slot]};
-    if (input < CapturedNode::Input::kOutputRows || token.output) {
-      expected.push_back(values.at(static_cast<size_t>(input)));
+    if (input < CapturedNode::Input::kOutputRows || step.tokens[row].output) {
+      expected.push_back(index_of(row));
     }
   }
   return expected;
@@ -143,7 +155,7 @@ RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
 RunSummary RunChecker::run(const Workload& workload, RunRequest request) {
   std::optional<CacheTracker> cache;
   if (plan_.tracks_cache) {
-    cache.emplace(workload.model->model(), *workload.script, checker_.pool());
+    cache.emplace(workload.model->model(), *workload.script, side_, checker_.pool());
   }
   request.on_step = [&, next = std::move(request.on_step)](const RunStep& step) {
     if (cache) {

@@ -65,6 +65,10 @@ Both<Tensor> EngineSession::cells(int32_t /*sequence*/, int /*layer*/) {
   was_not_asked();
 }
 
+Tensor EngineSession::recurrent_state(int32_t /*sequence*/, size_t /*index*/) {
+  was_not_asked();
+}
+
 void Engine::require(Capability capability) const {
   if (!can(capability)) {
     throw Unsupported(fmt::format("{} {}", description().name, lack_of(capability)));

@@ -131,6 +131,8 @@ class EngineSession {
   virtual std::span<const Place> places(Symbol rows) const;
   /// F32 [length, kv_heads, head_dim]: the keys, and then the values.
   virtual Both<Tensor> cells(int32_t sequence, int layer);
+  /// `index` is into the model's StateSpec::recurrent.
+  virtual Tensor recurrent_state(int32_t sequence, size_t index);
 };
 
 struct OpOptions {

@@ -35,6 +35,12 @@ std::string_view obstacle_for_llama_cpp(const Model& model) {
   if (config.architecture.starts_with("qwen3") && has(".attn_output.bias")) {
     return "biases in attention";
   }
+  if (const Recurrence& sizes = config.recurrence; sizes.key_dim != sizes.value_dim) {
+    return "delta nets whose keys and values differ in width";
+  }
+  if (config.architecture == "lfm2moe" && !has(".exp_probs_b.bias")) {
+    return "routers without a bias";
+  }
   const bool has_own_head_dim = config.heads * config.head_dim != config.hidden_size;
   return config.architecture == "qwen2" && has_own_head_dim ? "head dim of its own" : "";
 }
@@ -105,6 +111,9 @@ void warn_of_ignored_keys(const Model& model) {
   if (config.latent.epsilon > 0) {
     warn(fmt::format("norms the latent vectors with an epsilon of {}, and not {}", config.epsilon,
                      config.latent.epsilon));
+  }
+  if (config.architecture == "lfm2moe" && config.mixture.scale != 1) {
+    warn(fmt::format("ignores the experts' scale of {}", config.mixture.scale));
   }
   if (config.mixture.groups > 1 && !config.mixture.sigmoid) {
     warn("scores a group of experts by its best two, and this model by its best one");

@@ -48,6 +48,7 @@ struct OpResult {
   /// class must fit it.
   std::optional<oracle::Precision> limit;
   std::vector<int64_t> batch_sizes;  ///< With a limit: for each row, the rows of its batch.
+  std::vector<float> state;          ///< That a recurrent op leaves, if the engine shows it.
 
   OpResult of_rows(std::span<const int64_t> rows) const;
 };

@@ -177,6 +177,11 @@ Operand ScriptGraph::operand(size_t node, ValueId id, const NodeValues& values) 
   if (root.origin == Origin::kInput) {
     return {per_token ? kPerToken : kShared, inputs_.at(id)};
   }
+  if (root.origin == Origin::kState && is_recurrent(nodes()[node].op)) {
+    Tensor state(graph_->view(id, counts_, nullptr).type());
+    std::fill_n(state.data(), state.bytes().size(), kPoison);
+    return {kShared, std::move(state)};
+  }
   const size_t producer = producers_.at(root.root);
   if (root.origin == Origin::kState) {
     return cache(id, producer == node ? nullptr : values[producer].get());

@@ -248,4 +248,40 @@ inline void take_last_rows(const KernelRun& sound, KernelCall call) {
   sound(call);
 }
 
+inline int32_t position_in(const KernelCall& call, int64_t token) {
+  return call.inputs[call.input_count - 2].at<const int32_t>(token);
+}
+
+/// Kind 29, for a recurrent op: a sequence that starts with one token is taken for one that
+/// decodes, and goes on from what its slot held. A slot that was never used holds zeros.
+inline void keep_stale_state(const KernelRun& sound, KernelCall call) {
+  const Tensor sequences(call.inputs[call.input_count - 1]);
+  Tensor positions(call.inputs[call.input_count - 2]);
+  for (int64_t token = 0; token < call.tokens; ++token) {
+    const int32_t sequence = sequences.values<int32_t>()[token];
+    const bool was_used = std::isnormal(call.inputs[0].at<float>(sequence));
+    if (position_in(call, token) == 0 && was_used &&
+        std::ranges::count(sequences.values<int32_t>(), sequence) == 1) {
+      positions.values<int32_t>()[token] = 1;
+    }
+  }
+  call.inputs[call.input_count - 2] = positions.view();
+  sound(call);
+}
+
+/// Kind 29: every output is right, and the state stays as it was.
+inline void lose_state(const KernelRun& sound, KernelCall call) {
+  const Tensor copy(call.inputs[0]);
+  call.inputs[0] = copy.view();
+  sound(call);
+}
+
+/// Kind 29: the next sequence's state is changed too.
+inline void touch_next_state(const KernelRun& sound, const KernelCall& call) {
+  sound(call);
+  const int32_t own = call.inputs[call.input_count - 1].at<const int32_t>(0);
+  call.inputs[0].at<float>((own + 1) % call.inputs[0].shape[0]) +=
+      own + 1 < call.inputs[0].shape[0] ? 1e-3F : 0;
+}
+
 }  // namespace lockstep::planted

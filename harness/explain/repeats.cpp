@@ -111,7 +111,7 @@ bool Repeater::tracing_changes_it() const {
 RepeatCount repeat_node(const Suspect& suspect, const Side& side, double seconds) {
   const BatchGroup batch = suspect.instance.batch_holding(suspect.element.row, side.batch());
   const Workload alone{.op = std::make_shared<OpInstance>(with_rows(suspect.instance, batch))};
-  return Repeater(alone, side.with_batch(batch.rows), false)
+  return Repeater(alone, side.with_batch(batch.batch), false)
       .repeat({kEnoughRepeats, seconds, kEnoughRepeats})
       .count();
 }

@@ -12,11 +12,13 @@
 namespace lockstep::planted {
 namespace {
 
+using testing::AnyOf;
 using testing::Contains;
 
 constexpr const char* kNeighbours = "neighbours/synth:tiny-mistral/prompt_tokens=80";
 constexpr const char* kWindow = "chunks/synth:tiny-mistral/prompt_tokens=70/new_tokens=1";
 constexpr const char* kLoad = "load/synth:tiny/sampled/q8_0";
+constexpr const char* kStale = "stale/synth:tiny-qwen35/prompt_tokens=30/new_tokens=4";
 constexpr const char* kRestore = "restore/synth:tiny/q8_0";
 
 class PlantedInScenario : public testing::TestWithParam<Guarantee> {
@@ -139,6 +141,36 @@ TEST_P(PlantedInScenario, Kind21LogitsGoToTheWrongToken) {
   const Explanation found = explained(Verdict::kBug);
   EXPECT_EQ(found.fault.value_or(FaultReport{}).node.location.node, "output_rows");
   EXPECT_EQ(found.first.value_or(NodeReport{}).location.node, "output_rows");
+}
+
+TEST_P(PlantedInScenario, Kind29AReusedSlotKeepsItsState) {
+  for (const char* node : {"blk.0.conv", "blk.1.delta_net"}) {
+    EXPECT_THAT(run(kStale, node, from_tokens(1), keep_stale_state),
+                Contains(AnyOf("bound", "state")));
+    const Location fault = explained(Verdict::kBug).fault.value_or(FaultReport{}).node.location;
+    EXPECT_EQ(fault.node, node);
+    EXPECT_EQ(fault.position, 0);
+  }
+}
+
+TEST_P(PlantedInScenario, Kind29StateIsLostAfterTheThirdChunk) {
+  const auto is_third = [](const KernelCall& call) {
+    return call.tokens > 1 && position_in(call, 0) == 6;
+  };
+  for (const char* node : {"blk.0.conv", "blk.1.delta_net"}) {
+    EXPECT_THAT(run(kStale, node, is_third, lose_state),
+                Contains(AnyOf("bound", "state", "layer")));
+    const Location fault = explained(Verdict::kBug).fault.value_or(FaultReport{}).node.location;
+    EXPECT_EQ(fault.node, node);
+    EXPECT_EQ(fault.position, 22) << "the chunk's last token, whose own output is right";
+  }
+}
+
+TEST_P(PlantedInScenario, Kind29AnIdleSequenceLosesItsState) {
+  EXPECT_THAT(run(kStale, "blk.1.delta_net", from_tokens(1), touch_next_state),
+              Contains(AnyOf("guards", "state")));
+  const Explanation found = explained(Verdict::kBug);
+  EXPECT_EQ(found.fault.value_or(FaultReport{}).node.location.node, "blk.1.delta_net");
 }
 
 TEST_P(PlantedInScenario, ALoadSeesAnOrderThatFollowsTheBatch) {

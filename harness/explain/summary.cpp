@@ -115,7 +115,7 @@ NodeReport describe_node(const Suspect& suspect, const Both<Side>& sides,
   }
   for (const size_t side : kSides) {
     report.kernels[side] = traces[side]->nodes[suspect.node].kernels.at(row);
-    report.batches[side] = instance.batch_holding(row, sides[side].batch()).rows;
+    report.batches[side] = instance.batch_holding(row, sides[side].batch()).batch;
     for (const Operand& operand : instance.operands) {
       TensorType type = operand.type();
       type.shape[0] =

@@ -101,6 +101,10 @@ BatchGroup OpInstance::group_holding(int64_t row, int64_t batch) const {
 BatchGroup OpInstance::batch_holding(int64_t row, int64_t batch) const {
   BatchGroup group = group_holding(row, batch);
   const int64_t skipped = (row - group.first) / group.batch * group.batch;
+  if (is_recurrent(op)) {
+    group.rows = std::min(group.rows, skipped + group.batch);
+    return group;
+  }
   group.first += skipped;
   group.rows = group.batch = std::min(group.batch, group.rows - skipped);
   return group;
@@ -205,9 +209,10 @@ std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const in
   });
   for (size_t index = 0; index < instance.operands.size(); ++index) {
     const Operand& operand = instance.operands[index];
-    // A cache has NaN in its dead cells.
+    // A cache has NaN in its dead cells, and a state where a sequence starts.
     if (operand.type().dtype != DType::kF32 || operand.kind == Operand::Kind::kWeight ||
-        (record.visible_keys != nullptr && index > 0)) {
+        (record.visible_keys != nullptr && index > 0) ||
+        (is_recurrent(instance.op) && index == 0)) {
       continue;
     }
     const auto is_defined = [&](std::span<const float> values) {
@@ -229,7 +234,8 @@ std::vector<int64_t> defined_rows(const OpInstance& instance, std::span<const in
       return {};
     }
   }
-  return defined;
+  return is_recurrent(instance.op) && defined.size() < rows.size() ? std::vector<int64_t>{}
+                                                                   : defined;
 }
 
 OpInstance randomised(OpInstance instance) {
@@ -248,6 +254,9 @@ OpInstance randomised(OpInstance instance) {
       }
       operand.tensor = Tensor::from_floats(type, values);
     }
+  }
+  if (const auto constrain = record_of(instance.op).constrain) {
+    constrain(instance);
   }
   instance.random_inputs = true;
   return instance;

@@ -115,7 +115,8 @@ struct OpInstance {
 
   std::vector<BatchGroup> groups(int64_t batch) const;
   BatchGroup group_holding(int64_t row, int64_t batch) const;
-  /// The same, narrowed to the one batch that holds the row.
+  /// The same, narrowed to the one batch that holds the row. A recurrent op keeps the batches
+  /// before that one, since they make its state.
   BatchGroup batch_holding(int64_t row, int64_t batch) const;
 };
 
@@ -130,7 +131,8 @@ std::vector<int64_t> index_range(int64_t first, int64_t count);
 std::vector<int64_t> sample_indices(int64_t count, int64_t wanted, int64_t edge,
                                     std::span<const int64_t> required, const std::string& seed);
 
-/// The instance for some of its rows, cut evenly.
+/// The instance for some of its rows, cut evenly. The rows of a recurrent op keep their results
+/// only beside all the earlier rows of their sequences.
 OpInstance with_rows(const OpInstance& instance, std::span<const int64_t> rows);
 /// The same for a group, with the cache laid out as the group has it.
 OpInstance with_rows(const OpInstance& instance, const BatchGroup& group);

@@ -52,7 +52,7 @@ const std::vector<OpRecord>& records() {
     std::vector<OpRecord> all;
     for (const std::vector<OpRecord>& group :
          {attention_records(), expert_records(), gradient_records(), matrix_records(),
-          row_records()}) {
+          recurrent_records(), row_records()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

@@ -114,6 +114,8 @@ struct OpRecord {
   std::optional<size_t> routes_operand;
   /// An operand whose minus infinities hide values.
   std::optional<size_t> mask_operand;
+  /// Brings operands that hold normal values into the range that the op is meant for.
+  void (*constrain)(OpInstance& instance) = nullptr;
 
   // State.
   std::optional<StateWrite> state_write;
@@ -156,6 +158,7 @@ std::vector<OpRecord> attention_records();
 std::vector<OpRecord> expert_records();
 std::vector<OpRecord> gradient_records();
 std::vector<OpRecord> matrix_records();
+std::vector<OpRecord> recurrent_records();
 std::vector<OpRecord> row_records();
 
 }  // namespace lockstep

@@ -248,6 +248,7 @@ std::vector<OpRecord> row_records() {
       {Silu::kName, {width, heads}, unary<Silu>, row_parameters},
       {Gelu::kName, {width, heads}, unary<Gelu>, row_parameters},
       {GeluErf::kName, {width, heads}, unary<GeluErf>, row_parameters},
+      {Softplus::kName, {width, heads}, unary<Softplus>, row_parameters},
       {Sigmoid::kName, {width, heads}, unary<Sigmoid>, row_parameters},
       {Softcap::kName, {width, heads, {"cap", kReal, "1.5"}}, unary<Softcap>, softcap_parameters},
       {ClampedSwiglu::kName,

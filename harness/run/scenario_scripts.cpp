@@ -194,10 +194,10 @@ class ScenarioWriter {
   }
 
   ScenarioScripts write() && {
-    constexpr std::array kKinds = {&ScenarioWriter::serve,   &ScenarioWriter::chunks,
-                                   &ScenarioWriter::prefix,  &ScenarioWriter::drafts,
-                                   &ScenarioWriter::restore, &ScenarioWriter::after,
-                                   &ScenarioWriter::shift,   &ScenarioWriter::serve};
+    constexpr std::array kKinds = {
+        &ScenarioWriter::serve,  &ScenarioWriter::chunks,  &ScenarioWriter::prefix,
+        &ScenarioWriter::drafts, &ScenarioWriter::restore, &ScenarioWriter::after,
+        &ScenarioWriter::shift,  &ScenarioWriter::serve,   &ScenarioWriter::stale};
     (this->*kKinds.at(static_cast<size_t>(scenario_.kind)))();
     return std::move(writer_).finish(scenario_);
   }
@@ -283,10 +283,15 @@ class ScenarioWriter {
   void step(std::vector<Request>& active, bool sparse_outputs) {
     shuffle(active);
     std::vector<Request*> turns;
+    std::map<const Request*, Draft> drafts;
     for (Request& request : active) {
       const int64_t unread = request.text->prompt - request.next;
       const int64_t count = unread > 0 ? min64(chunk_of(prompt_length()), unread) : 1;
-      turns.insert(turns.end(), one_in(8) ? 0 : count, &request);
+      if (one_in(8)) {
+        continue;
+      }
+      const Draft& draft = drafts[&request] = unread > 0 ? Draft{} : start_draft(request);
+      turns.insert(turns.end(), draft.right + count + draft.wrong, &request);
     }
     if (one_in(2)) {
       shuffle(turns);
@@ -294,9 +299,48 @@ class ScenarioWriter {
     std::vector<ScriptToken> tokens;
     tokens.reserve(turns.size());
     for (Request* request : turns) {
-      tokens.push_back(ScriptWriter::take(*request, sparse_outputs && one_in(3)));
+      tokens.push_back(next_token(*request, drafts[request], sparse_outputs));
     }
     writer_.evaluate(std::move(tokens));
+    for (const Request& request : active) {
+      if (drafts[&request].wrong > 0) {
+        writer_.act(kRollback, request, request.next);
+      }
+    }
+  }
+
+  /// The guesses that a request's next token is evaluated between.
+  struct Draft {
+    int64_t right = 0;
+    int64_t wrong = 0;
+    int64_t taken = 0;
+  };
+
+  /// No script knows what will be drawn. So the right guesses are tokens that have been drawn, and
+  /// are taken back to be evaluated again.
+  Draft start_draft(Request& request) {
+    if (scenario_.drafts == 0) {
+      return {};
+    }
+    const int64_t guesses = random_.below(scenario_.drafts + 1);
+    const int64_t right = min64(random_.below(guesses + 1), request.next - request.text->prompt);
+    if (right > 0) {
+      request.next -= right;
+      writer_.act(kRollback, request, request.next);
+    }
+    return {right, min64(guesses - right, request.left() - right - 1)};
+  }
+
+  ScriptToken next_token(Request& request, Draft& draft, bool sparse_outputs) {
+    const int64_t index = draft.taken++;
+    if (draft.wrong > 0 && index > draft.right) {
+      return {request.slot, request.number, other_than(0), true};
+    }
+    ScriptToken token = ScriptWriter::take(request, sparse_outputs && one_in(3));
+    if (index < draft.right) {
+      token.output = token.draws = false;
+    }
+    return token;
   }
 
   /// All at once, then cut beside each block boundary, then at random.
@@ -389,6 +433,33 @@ class ScenarioWriter {
           std::pair(longest / 2, &long_text), std::pair(longest, &long_text)}) {
       visit(0, before);
       Request request = writer_.send(*text, 0);
+      writer_.decode(request);
+      writer_.act(kRelease, request);
+    }
+  }
+
+  /// Each request finds a stranger's state in its slot. A first chunk of one token looks like
+  /// decoding, above all beside a sequence that is; and one of two or three is shorter than a
+  /// convolution.
+  void stale() {
+    Text& text = open_text();
+    const int64_t length = std::ssize(text.tokens);
+    Request neighbour = writer_.send(writer_.unrelated({extended({}, length), 1}), 1);
+    writer_.feed(neighbour, 1);
+    for (const auto& [first, has_company] :
+         {std::pair(1, false), std::pair(1, true), std::pair(2, false), std::pair(3, true)}) {
+      visit(0, min64(length, 8));
+      Request request = writer_.send(text, 0);
+      for (int64_t chunk = first; request.next < prompt_length(); chunk = 3 * chunk + 2) {
+        std::vector<ScriptToken> tokens;
+        if (has_company && neighbour.left() > 0) {
+          tokens.push_back(ScriptWriter::take(neighbour));
+        }
+        for (int64_t left = min64(chunk, prompt_length() - request.next); left > 0; --left) {
+          tokens.push_back(ScriptWriter::take(request, true));
+        }
+        writer_.evaluate(std::move(tokens));
+      }
       writer_.decode(request);
       writer_.act(kRelease, request);
     }

@@ -26,7 +26,7 @@ class Scenarios : public testing::Test {
 
   /// The tracker sees the steps of the actions from `first` on.
   std::optional<Violation> tracked(const Script& script, size_t first = 0) {
-    CacheTracker tracker(model_.model(), script, engines_.pool());
+    CacheTracker tracker(model_.model(), script, side_, engines_.pool());
     const Action* last = nullptr;
     size_t actions = 0;
     bool started = false;

@@ -413,6 +413,20 @@ PrecisionClasses row_classes(const Op& op, const Request& inputs) {
           [scaled] { return scaled(2 * kBf16Unit); }};
 }
 
+/// With sums in any order. The chunked form's decays are differences of running sums, and so are
+/// further off than one exponential.
+PrecisionClasses delta_rule_classes(const GatedDeltaNet& op, const Request& inputs) {
+  const auto with_roundings_of = [op, inputs](double unit) {
+    const Request asked{inputs.inputs, Downcast::kNone, inputs.pool};
+    const auto terms = static_cast<double>(inputs[GatedDeltaNet::kKeys].width());
+    return delta_rule(op, asked,
+                      unit == kUnit ? DeltaRounding{terms, kFunctionRoundings}
+                                    : DeltaRounding{1, 1, unit / kUnit});
+  };
+  return {{{Precision::kF32, [with_roundings_of] { return with_roundings_of(kUnit); }}},
+          [with_roundings_of] { return with_roundings_of(kBf16Unit); }};
+}
+
 /// Activations, gates, adds and RoPE. Engines have many formulas for them, some of which cancel, so
 /// a value's error is measured by its row's size too. Activations may come from a table in F16.
 PrecisionClasses elementwise_classes(const Op& op, const Request& inputs,
@@ -496,6 +510,12 @@ PrecisionClasses precision_classes(const Op& op, const Request& inputs, const Ou
   }
   if (const auto* attention = std::get_if<Attention>(&op)) {
     return with_rounded_output(attention_classes(*attention, inputs, facts), stored);
+  }
+  if (const auto* delta_net = std::get_if<GatedDeltaNet>(&op)) {
+    return with_rounded_output(delta_rule_classes(*delta_net, inputs), stored);
+  }
+  if (is_one_of<CausalConv>(op)) {
+    return with_rounded_output(exact_class(op, inputs), stored);
   }
   if (is_one_of<OutProd>(op)) {
     return out_prod_classes(op, inputs);

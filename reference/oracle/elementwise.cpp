@@ -81,6 +81,14 @@ Truth compute(const Sigmoid& /*op*/, const Request& inputs) {
                       [&](size_t i) { return gated(inputs, 1, -inputs[0].values[i], 0); });
 }
 
+/// It is computed in float64, and so rounds little more than once.
+Truth compute(const Softplus& /*op*/, const Request& inputs) {
+  return each_element(inputs, 1, [&](size_t i) {
+    const double x = inputs[0].values[i];
+    return Bounded{std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))), roundings(1.01)};
+  });
+}
+
 /// A constant, the square, the sum and the product each round.
 Truth compute(const Gelu& /*op*/, const Request& inputs) {
   return each_element(inputs, 1, [&](size_t i) {

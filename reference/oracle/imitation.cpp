@@ -172,6 +172,12 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
     terms_ = inputs[Attention::kPositions].values;
   } else if (is_one_of<CacheWrite>(node.op)) {
     round_cells(inputs[1], inputs[0].type.dtype);
+  } else if (is_one_of<GatedDeltaNet>(node.op)) {
+    // A rounded decay scales the whole state, so its errors add up while the head remembers.
+    for (double& log_decay : inputs[GatedDeltaNet::kLogDecays].values) {
+      log_decay += kUnit * random_.normal();
+    }
+    terms_ = {static_cast<double>(inputs[GatedDeltaNet::kKeys].width())};
   } else if (is_one_of<RopeTable>(node.op)) {
     for (double& position : inputs[0].values) {
       position *= 1 + 4 * kUnit * random_.normal();  // Engines compute the angles in float32.
@@ -190,6 +196,8 @@ void Imitation::after(const Node& node, Array& output) {
   } else if (is_one_of<Attention>(node.op)) {
     add_sum_errors(output, rounding_.attention);
     precision = rounding_.attention;
+  } else if (is_one_of<GatedDeltaNet>(node.op)) {
+    add_sum_errors(output, kF32);
   } else if (is_one_of<GetRows>(node.op)) {
     precision = is_int8(rounding_.matmul) ? kF32 : rounding_.matmul;
   } else if (is_one_of<Add, ExpertBias>(node.op)) {

@@ -64,11 +64,21 @@ struct VisibleKeys {
 /// Of an attention's inputs.
 VisibleKeys visible_keys(const Request& inputs, int64_t window, int64_t token, int64_t head);
 
+/// How a kernel of the delta rule rounds.
+struct DeltaRounding {
+  double depth;  ///< The most additions that a term of one of its sums passes through.
+  double of_exp = kExpRoundings;
+  double size = 1;  ///< Of one rounding, in those of float32.
+};
+
+Truth delta_rule(const GatedDeltaNet& op, const Request& inputs, const DeltaRounding& rounding);
+
 Truth compute(const Add& op, const Request& inputs);
 Truth compute(const Attention& op, const Request& given);
 Truth compute(const BroadcastBack& op, const Request& inputs);
 Truth compute(const CacheRead& op, const Request& inputs);
 Truth compute(const CacheWrite& op, const Request& inputs);
+Truth compute(const CausalConv& op, const Request& inputs);
 Truth compute(const ClampedSwiglu& op, const Request& inputs);
 Truth compute(const Concat& op, const Request& inputs);
 Truth compute(const CrossEntropy& op, const Request& inputs);
@@ -77,6 +87,7 @@ Truth compute(const ExpertBias& op, const Request& inputs);
 Truth compute(const ExpertMatmul& op, const Request& inputs);
 Truth compute(const ExpertSum& op, const Request& inputs);
 Truth compute(const Scale& op, const Request& inputs);
+Truth compute(const GatedDeltaNet& op, const Request& inputs);
 Truth compute(const Gelu& op, const Request& inputs);
 Truth compute(const GeluErf& op, const Request& inputs);
 Truth compute(const GetRows& op, const Request& inputs);
@@ -99,5 +110,6 @@ Truth compute(const SiluBack& op, const Request& inputs);
 Truth compute(const Softcap& op, const Request& inputs);
 Truth compute(const Softmax& op, const Request& inputs);
 Truth compute(const SoftmaxBack& op, const Request& inputs);
+Truth compute(const Softplus& op, const Request& inputs);
 
 }  // namespace lockstep::oracle

@@ -2,6 +2,7 @@
 // engine's descriptions and none of its arithmetic.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,6 +20,8 @@ struct Truth {
   std::vector<double> bounds;
   /// For long sums only: over independent random inputs, error / unit has an RMS of at most 1.
   std::vector<double> rms_units;
+  /// Of a recurrent op, if bounds were asked for: its whole state after the last token.
+  std::shared_ptr<const Truth> state;
 };
 
 struct Request {

@@ -40,6 +40,10 @@ def random_weights(config: Config) -> Weights:
     for name, values in weights.items():
         if config["model_type"] == "gemma4_text" and name.endswith("k_norm.weight"):
             values /= np.float32(math.sqrt(len(values)))  # It has no other attention scale.
+        elif name.endswith("A_log"):
+            values[:] = np.linspace(-6, 1, len(values))  # Memories from a token to hundreds.
+        elif config["model_type"].startswith("qwen3_5") and name.endswith("norm.weight"):
+            values -= "linear_attn" not in name
         elif config["model_type"] == "gpt_oss" and name.endswith(("gate_up_proj", "sinks")):
             values *= 8  # So that the gate's limit is reached, and a sink matters.
     return weights

@@ -136,6 +136,58 @@ _DEEPSEEK3 = _DEEPSEEK2 | {
     "rope_scaling": _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
 }
 
+# Two heads share each key head, and a quarter of an attention head is rotated.
+_QWEN35: Config = {key: value for key, value in _QWEN3.items() if key != "rope_theta"} | {
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1e7,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+    "linear_conv_kernel_dim": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
+_QWEN35_MOE = {key: value for key, value in _QWEN35.items() if key != "intermediate_size"} | {
+    "model_type": "qwen3_5_moe_text",
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 96,
+}
+
+_LFM2_COMMON: Config = {key: value for key, value in _LLAMA.items() if key != "rms_norm_eps"} | {
+    "num_hidden_layers": 4,
+    "layer_types": ["conv", "conv", "full_attention", "conv"],
+    "norm_eps": 1e-5,
+    "rope_theta": 1e6,
+    "conv_L_cache": 3,
+    "conv_bias": False,
+    "tie_word_embeddings": True,
+}
+# Its feed-forward networks come to a width of 96.
+_LFM2 = _LFM2_COMMON | {
+    "model_type": "lfm2",
+    "block_ff_dim": 130,
+    "block_auto_adjust_ff_dim": True,
+    "block_ffn_dim_multiplier": 1.0,
+    "block_multiple_of": 32,
+}
+_LFM2_MOE = _LFM2_COMMON | {
+    "model_type": "lfm2_moe",
+    "num_dense_layers": 1,
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "use_expert_bias": True,
+}
+
 BERT: Config = {
     "model_type": "bert",
     "vocab_size": VOCABULARY,
@@ -187,6 +239,10 @@ MODELS: dict[str, Config] = {
         "bos_token_id": 0,
         "eos_token_id": 0,
     },
+    "lfm2": _LFM2,
+    "lfm2moe": _LFM2_MOE,
+    "lfm2moe-tuned": _LFM2_MOE
+    | {"conv_L_cache": 5, "norm_topk_prob": False, "routed_scaling_factor": 1.5},
     "llama": _LLAMA,
     "llama3": _LLAMA
     | {
@@ -227,6 +283,17 @@ MODELS: dict[str, Config] = {
         "use_sliding_window": False,
     },
     "qwen3": _QWEN3,
+    "qwen35": _QWEN35,
+    # With layers in no period, narrower keys than values, and a key head for each head.
+    "qwen35-tuned": _QWEN35
+    | {
+        "layer_types": ["full_attention", "linear_attention", "linear_attention", "full_attention"],
+        "linear_num_key_heads": 4,
+        "linear_key_head_dim": 20,
+        "rms_norm_eps": 1e-3,
+        "rope_parameters": _YARN | {"rope_theta": 1e7, "partial_rotary_factor": 0.5},
+    },
+    "qwen35moe": _QWEN35_MOE,
     "qwen3-yarn": _QWEN3 | {"rope_scaling": _YARN},
     "qwen3moe": _QWEN3_MOE | {"norm_topk_prob": True},
     "qwen3moe-unnormalised": _QWEN3_MOE | {"norm_topk_prob": False},

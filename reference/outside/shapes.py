@@ -54,6 +54,8 @@ def _feed_forward_shapes(config: Config) -> Shapes:
     block, names = "mlp", "gate_proj up_proj down_proj"
     if config["model_type"] == "mixtral":
         block, names = "block_sparse_moe", "w1 w3 w2"
+    elif config["model_type"] == "lfm2_moe":
+        block, names = "feed_forward", "w1 w3 w2"
     experts = sum(
         config.get(key, 0) for key in ("num_experts", "num_local_experts", "n_routed_experts")
     )
@@ -158,10 +160,62 @@ def _gemma4_layer(config: Config, layer: int) -> Shapes:
         }.items()
 
 
+def _delta_net_shapes(config: Config) -> Shapes:
+    width, heads = config["hidden_size"], config["linear_num_value_heads"]
+    values = heads * config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    yield from {
+        "linear_attn.in_proj_qkv.weight": (channels, width),
+        "linear_attn.in_proj_z.weight": (values, width),
+        "linear_attn.in_proj_a.weight": (heads, width),
+        "linear_attn.in_proj_b.weight": (heads, width),
+        "linear_attn.conv1d.weight": (channels, 1, config["linear_conv_kernel_dim"]),
+        "linear_attn.dt_bias": (heads,),
+        "linear_attn.A_log": (heads,),
+        "linear_attn.norm.weight": (config["linear_value_head_dim"],),
+        "linear_attn.out_proj.weight": (width, values),
+    }.items()
+
+
+def _qwen35_layer(config: Config, layer: int) -> Shapes:
+    width = config["hidden_size"]
+    yield from _norm_shapes(config)
+    if config["layer_types"][layer] == "linear_attention":
+        yield from _delta_net_shapes(config)
+    else:
+        for name, shape in _attention_shapes(config):
+            yield name, (2 * shape[0], width) if ".q_proj." in name else shape
+    yield from _feed_forward_shapes(config)
+    if shared := config.get("shared_expert_intermediate_size"):
+        yield from _gated_shapes("mlp.shared_expert", width, shared)
+        yield "mlp.shared_expert_gate.weight", (1, width)
+
+
+def _lfm2_layer(config: Config, layer: int) -> Shapes:
+    width = config["hidden_size"]
+    yield "operator_norm.weight", (width,)
+    yield "ffn_norm.weight", (width,)
+    if config["layer_types"][layer] == "conv":
+        yield "conv.in_proj.weight", (3 * width, width)
+        yield "conv.conv.weight", (width, 1, config["conv_L_cache"])
+        yield "conv.out_proj.weight", (width, width)
+    else:
+        for name, shape in _attention_shapes(config):
+            yield name.replace("o_proj", "out_proj"), shape
+        for name in "qk":
+            yield f"self_attn.{name}_layernorm.weight", (width // config["num_attention_heads"],)
+    if layer < config.get("num_dense_layers", config["num_hidden_layers"]):
+        yield from _gated_shapes("feed_forward", width, config["intermediate_size"], "w1 w3 w2")
+        return
+    yield from _feed_forward_shapes(config)
+    yield "feed_forward.expert_bias", (config["num_experts"],)
+
+
 def _decoder_shapes(config: Config) -> Shapes:
     width, layers = config["hidden_size"], config["num_hidden_layers"]
     yield "model.embed_tokens.weight", (config["vocab_size"], width)
-    yield "model.norm.weight", (width,)
+    last_norm = "embedding_norm" if config["model_type"].startswith("lfm2") else "norm"
+    yield f"model.{last_norm}.weight", (width,)
     if not config["tie_word_embeddings"]:
         yield "lm_head.weight", (config["vocab_size"], width)
     if own := config.get("hidden_size_per_layer_input"):
@@ -169,6 +223,8 @@ def _decoder_shapes(config: Config) -> Shapes:
         yield "model.per_layer_model_projection.weight", (layers * own, width)
         yield "model.per_layer_projection_norm.weight", (own,)
     others = {"gpt_oss": _gpt_oss_layer, "gemma4_text": _gemma4_layer}
+    others |= dict.fromkeys(("lfm2", "lfm2_moe"), _lfm2_layer)
+    others |= dict.fromkeys(("qwen3_5_text", "qwen3_5_moe_text"), _qwen35_layer)
     of_layer = (
         _deepseek_layer
         if "kv_lora_rank" in config

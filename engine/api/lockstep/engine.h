@@ -97,6 +97,9 @@ struct SessionOptions {
   /// With false, a layer that has a window keeps only the pages that it can see. That saves memory,
   /// and rules out truncate(), reuse_prefix(), save(), restore() and shift().
   bool swa_full = true;
+  /// Bytes for checkpoints of a hybrid model's recurrent state. With fewer checkpoints, truncate()
+  /// and reuse_prefix() take longer.
+  std::int64_t checkpoint_memory = std::int64_t{1} << 30;
 };
 
 /// A token takes the next position of its sequence.
@@ -172,7 +175,7 @@ class Session {
 
   /// Makes room: drops positions [keep, keep + discard), and moves the later ones down. Later
   /// logits are not those of the remaining tokens alone, so what is moved never serves a prefix.
-  /// The model must have RoPE.
+  /// The model must have RoPE, and no recurrent state.
   void shift(std::int32_t sequence, std::int64_t keep, std::int64_t discard);
 
  private:

@@ -16,6 +16,7 @@ Backend make_backend(const RuntimeOptions& options) {
   add_matmul_kernels(table);
   add_norm_kernels(table);
   add_out_prod_kernels(table);
+  add_recurrent_kernels(table);
   add_rope_kernels(table);
   add_routing_kernels(table);
   add_row_gradient_kernels(table);

@@ -107,6 +107,33 @@ struct GradientRoutines {
                         int64_t width);
 };
 
+/// One head of one sequence, for a gated delta net. The pointers are those of the batch's row 0.
+struct DeltaHead {
+  static constexpr int64_t kMaxKeyDim = 256;
+
+  struct Operand {
+    const float* data;
+    int64_t stride;  ///< Floats from token to token.
+  };
+
+  float* state;     ///< Contiguous.
+  bool starts;      ///< Whether it counts as zeros.
+  int64_t key_dim;  ///< A multiple of kDeltaLanes.
+  int64_t value_dim;
+  Operand queries;
+  Operand keys;
+  Operand values;
+  Operand log_decays;
+  Operand betas;
+  float* y;
+  int64_t y_stride;
+  float scale;
+  /// Its tokens are those of rows [first, end) that have the sequence of the first.
+  const int32_t* sequences;
+  int64_t first;
+  int64_t end;
+};
+
 /// In the row routines, `y` may be the first input.
 struct Routines {
   using Unary = void (*)(const float* x, float* y, int64_t count);
@@ -148,6 +175,10 @@ struct Routines {
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                     float* to, int64_t to_stride);
   void (*run_chains)(const Chains<float>& job);
+  /// y = the chain over t, from zero, of x[t] * weights[t], whose rows are `width` apart.
+  void (*convolve)(const float* const* x, const float* weights, int64_t taps, float* y,
+                   int64_t width);
+  void (*delta_rule)(const DeltaHead& head);
   GradientRoutines gradients;
 
   uint64_t (*digest)(const float* x, int64_t count);

@@ -17,7 +17,8 @@ std::vector<Access> accesses_of(const Plan& plan, const Step& step,
   std::vector<Access> accesses;
   for (const Argument& argument : arguments) {
     if (plan.slots[argument.slot].origin != Origin::kWeight) {
-      accesses.push_back(access_to(plan, argument.slot, false));
+      const bool is_updated = &argument == arguments.data() && is_recurrent(step.node->op);
+      accesses.push_back(access_to(plan, argument.slot, is_updated));
     }
   }
   accesses.push_back(access_to(plan, step.output, step.kind != Step::Kind::kGathered));

@@ -18,13 +18,19 @@
 namespace lockstep {
 namespace {
 
+SessionLimits limits_of(const SessionOptions& options) {
+  SessionLimits limits = options.limits;
+  limits.reevaluates = options.captures;
+  return limits;
+}
+
 class NativeSession final : public EngineSession {
  public:
   NativeSession(Model& model, Runtime& runtime, const SessionOptions& options)
       : model_(model),
         pool_(runtime.pool()),
         nodes_(model.graph(), options.watch, true),
-        session_(model, runtime, options.limits, nodes_.unelided()),
+        session_(model, runtime, limits_of(options), nodes_.unelided()),
         tap_(session_.plan(), runtime, nodes_) {
     session_.set_tap(tap_.is_idle() ? nullptr : &tap_);
   }
@@ -81,7 +87,7 @@ class NativeSession final : public EngineSession {
     return stopwatch.seconds();
   }
 
-  std::optional<Footprint> footprint() const override { return footprint_of(session_.plan()); }
+  std::optional<Footprint> footprint() const override { return session_.footprint(); }
 
   std::span<const Token> tokens(int32_t sequence) const override {
     return session_.tokens(sequence);
@@ -89,6 +95,9 @@ class NativeSession final : public EngineSession {
   std::span<const Place> places(Symbol rows) const override { return session_.places(rows); }
   Both<Tensor> cells(int32_t sequence, int layer) override {
     return {session_.keys(sequence, layer), session_.values(sequence, layer)};
+  }
+  Tensor recurrent_state(int32_t sequence, size_t index) override {
+    return session_.recurrent_state(sequence, index);
   }
 
  private:

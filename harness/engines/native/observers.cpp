@@ -243,7 +243,8 @@ bool CapturingObserver::wants(const Node& node) const {
 std::vector<int64_t> CapturingObserver::choose_rows(const Node& node,
                                                     const std::vector<TraceRow>& all) const {
   constexpr int64_t kSampledRows = 6;
-  if (capture_.all_rows || graph_.rows_of(node) > 0 || std::ssize(all) <= kSampledRows) {
+  if (capture_.all_rows || graph_.rows_of(node) > 0 || is_recurrent(node.op) ||
+      std::ssize(all) <= kSampledRows) {
     return {};
   }
   std::vector<int64_t> named;
@@ -325,6 +326,10 @@ void CapturingObserver::after(const Node& node, const Kernel& /*kernel*/, const 
   }
   result.values = Tensor::from_floats({DType::kF32, {instance.rows(), instance.width()}}, values);
   node_.whole_batch = [&] { return instance_of(node, call, {}); };
+  if (is_recurrent(node.op)) {
+    result.state = download(call.inputs[0], *call.stream).to_floats();
+    node_.whole_batch = [before = node_.instance] { return *before; };
+  }
   capture_.visit(std::move(node_));
 }
 

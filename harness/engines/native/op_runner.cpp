@@ -28,7 +28,7 @@ int64_t copies_for(const OpInstance& instance, const BatchGroup& group) {
     return 1;
   }
   if (group.batch != group.rows || aliasing_of(instance.op) == Aliasing::kAlways ||
-      instance.is_whole()) {
+      instance.is_whole() || is_recurrent(instance.op)) {
     refuse(R"(the layout "repeated" needs batch "all", and an op whose tokens are independent)");
   }
   // Where each row comes to one value, it is the rows that pass the limit.
@@ -102,7 +102,7 @@ class OpRunner {
       LOCKSTEP_ASSERT(result.downcast.value_or(kernel.downcast) == kernel.downcast);
       result.downcast = kernel.downcast;
     }
-    std::vector<float> values = collect(result.stray_write);
+    std::vector<float> values = collect(result);
     if (!scratch.guards_intact()) {
       result.stray_write = "the kernel wrote outside the scratch that it declared";
     }
@@ -194,14 +194,31 @@ class OpRunner {
     return call;
   }
 
-  std::vector<float> collect(std::string& stray_write) const {
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      const std::unique_ptr<GuardedTensor>& guarded = operands_[i].guarded;
-      if (guarded && &operands_[i] != &output()) {
-        inspect_input(i, guarded->inspect(), operands_[i].content, stray_write);
+  /// Each group has sequences of its own, and adds what it has changed.
+  void collect_state(OpResult& result) const {
+    const std::span<const float> before = operands_.front().content.values<float>();
+    const std::vector<float> after =
+        inspect_output(operands_.front().guarded->inspect(), result.stray_write);
+    if (result.state.empty()) {
+      result.state = after;
+    }
+    for (size_t i = 0; i < after.size(); ++i) {
+      if (bit_cast<uint32_t>(after[i]) != bit_cast<uint32_t>(before[i])) {
+        result.state[i] = after[i];
       }
     }
-    return inspect_output(output().guarded->inspect(), stray_write);
+  }
+
+  std::vector<float> collect(OpResult& result) const {
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      const std::unique_ptr<GuardedTensor>& guarded = operands_[i].guarded;
+      if (i == 0 && is_recurrent(instance_.op)) {
+        collect_state(result);
+      } else if (guarded && &operands_[i] != &output()) {
+        inspect_input(i, guarded->inspect(), operands_[i].content, result.stray_write);
+      }
+    }
+    return inspect_output(output().guarded->inspect(), result.stray_write);
   }
 
   const OpInstance& instance_;

@@ -103,7 +103,8 @@ std::string opening_comment(const Symptom& symptom, const Both<Side>& sides,
 
 void write_ggml_program(ExplainContext& context, const Both<Side>& sides, const Symptom& given,
                         const fs::path& folder, Reproducer& reproducer) {
-  if (given.verdict == Verdict::kRace || record_of(given.suspect.instance.op).state_write) {
+  if (given.verdict == Verdict::kRace || record_of(given.suspect.instance.op).state_write ||
+      is_recurrent(given.suspect.instance.op)) {
     return;
   }
   Suspect suspect{0, given.suspect.element,

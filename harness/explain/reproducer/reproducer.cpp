@@ -49,7 +49,7 @@ std::vector<Candidate> candidates(const Both<Side>& sides, const Symptom& sympto
   };
   const Both<BatchGroup> batches = {instance.batch_holding(element.row, sides[0].batch()),
                                     instance.batch_holding(element.row, sides[1].batch())};
-  return {candidate(batches[lead], {batches[0].rows, batches[1].rows}),
+  return {candidate(batches[lead], {batches[0].batch, batches[1].batch}),
           candidate(instance.group_holding(element.row, sides[lead].batch()),
                     {sides[0].batch(), sides[1].batch()})};
 }

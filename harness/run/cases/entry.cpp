@@ -235,7 +235,8 @@ void vary_scenario(const JsonValue& entry, Expansion<ModelCase>& expansion) {
   });
   for (const auto& count :
        {std::pair("new_tokens", &Scenario::new_tokens), std::pair("requests", &Scenario::requests),
-        std::pair("slots", &Scenario::slots), std::pair("shifts", &Scenario::shifts)}) {
+        std::pair("slots", &Scenario::slots), std::pair("shifts", &Scenario::shifts),
+        std::pair("drafts", &Scenario::drafts)}) {
     expansion.vary(entry.find(count.first), [&](ModelCase& spec, const std::string& word) {
       int64_t& field = std::get<Scenario>(spec.input).*count.second;
       // One slot would leave a request without neighbours.
@@ -428,8 +429,8 @@ std::vector<Case> read_entry(const JsonValue& entry, const std::filesystem::path
   }
   if (entry.find("scenario")) {
     allow({"name", "model", "type", "kv_type", "scenario", "prompt", "token_ids", "prompt_tokens",
-           "new_tokens", "requests", "slots", "shifts", "sampling", "repeat", "every_node",
-           "hashes"});
+           "new_tokens", "requests", "slots", "shifts", "drafts", "sampling", "repeat",
+           "every_node", "hashes"});
   } else {
     allow({"name",     "model",      "type",      "kv_type", "sequences",     "order",
            "outputs",  "text",       "raw_text",  "prompt",  "prompts",       "token_ids",

@@ -7,7 +7,7 @@ namespace lockstep {
 using enum Scenario::Kind;
 
 std::vector<std::string> scenario_names() {
-  return {"neighbours", "chunks", "prefix", "drafts", "restore", "after", "shift", "load"};
+  return {"neighbours", "chunks", "prefix", "drafts", "restore", "after", "shift", "load", "stale"};
 }
 
 std::string Scenario::name() const {
@@ -19,14 +19,16 @@ bool Scenario::takes(const std::string& key) const {
   if (key == "requests" || key == "slots") {
     return served || (key == "requests" && kind == kChunks);
   }
-  return (key != "shifts" || kind == kShift) && (key != "sampling" || kind == kLoad);
+  return (key != "shifts" || kind == kShift) &&
+         ((key != "sampling" && key != "drafts") || kind == kLoad);
 }
 
 bool Scenario::operator==(const Scenario& other) const {
   const auto tied = [](const Scenario& one) {
     const Sampling& draws = one.sampling;
     return std::tie(one.kind, one.prompt, one.new_tokens, one.requests, one.slots, one.shifts,
-                    draws.temperature, draws.top_k, draws.top_p, draws.min_p, draws.seed);
+                    one.drafts, draws.temperature, draws.top_k, draws.top_p, draws.min_p,
+                    draws.seed);
   };
   return tied(*this) == tied(other);
 }
@@ -40,7 +42,8 @@ Scenario usual_scenario(Scenario::Kind kind) {
 
 double estimated_tokens(const Scenario& scenario) {
   constexpr int64_t kBytesPerToken = 4;
-  int64_t length = scenario.new_tokens * (scenario.kind == kShift ? scenario.shifts : 1);
+  int64_t length =
+      scenario.new_tokens * (scenario.kind == kShift ? scenario.shifts : 1 + scenario.drafts / 2);
   if (const auto* count = std::get_if<int64_t>(&scenario.prompt)) {
     length += *count;
   } else if (const auto* text = std::get_if<std::string>(&scenario.prompt)) {

@@ -20,6 +20,7 @@ struct Scenario {
     kAfter,
     kShift,
     kLoad,
+    kStale,
   };
 
   Kind kind = Kind::kNeighbours;
@@ -29,6 +30,7 @@ struct Scenario {
   int64_t requests = 4;     ///< How often the prompt is sent.
   int64_t slots = 4;
   int64_t shifts = 16;  ///< Of each sequence.
+  int64_t drafts = 0;   ///< In a load: the most tokens that are guessed in one step.
   Sampling sampling;
 
   std::string name() const;

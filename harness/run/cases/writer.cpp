@@ -76,8 +76,9 @@ void add_input(const Scenario& scenario, const PathSpelling& /*spell*/, Json& en
              scenario.prompt);
   for (const auto& [key, count] :
        {std::pair("new_tokens", scenario.new_tokens), std::pair("requests", scenario.requests),
-        std::pair("slots", scenario.slots), std::pair("shifts", scenario.shifts)}) {
-    if (scenario.takes(key)) {
+        std::pair("slots", scenario.slots), std::pair("shifts", scenario.shifts),
+        std::pair("drafts", scenario.drafts)}) {
+    if (scenario.takes(key) && count > 0) {
       entry[key] = count;
     }
   }

@@ -26,7 +26,7 @@ def within_their_reach(family, text):
     """llama.cpp departs from `tokenizers`: it does not compose, nor count marks as Tekken does."""
     if family == "tekken":
         return "".join(one for one in text if not unicodedata.category(one).startswith("M"))
-    return unicodedata.normalize("NFC", text) if family == "qwen2" else text
+    return unicodedata.normalize("NFC", text) if family.startswith("qwen") else text
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,8 @@ def without_betas(config):
 # stands for a model that no config.json describes.
 READ_AS = {
     "glm4-lite": None,  # Its latent norms take the model's epsilon.
+    "lfm2moe-tuned": MODELS["lfm2moe"] | {"conv_L_cache": 5},
+    "qwen35-tuned": None,  # Its keys must be as wide as its values.
     "deepseek2-groups": None,  # It scores a group by its best two experts.
     "gpt-oss": MODELS["gpt-oss"]
     | {"rope_scaling": MODELS["gpt-oss"]["rope_scaling"] | {"truncate": True}},

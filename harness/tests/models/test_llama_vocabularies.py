@@ -22,6 +22,7 @@ FRAMING = {
     "llama-bpe": ([128000], []),
     "llama-spm": ([1], []),
     "qwen2": ([], []),
+    "qwen35": ([], []),
     "starcoder": ([], []),
 }
 

@@ -33,9 +33,8 @@ def test_every_model_has_a_golden_and_every_model_type_a_model():
     refusal = complaint("logits", "-m", rebuilt("llama", model_type="other"), "--tokens", 1)
     known = refusal.partition("known: ")[2].partition(")")[0].split(", ")
     # Some wrap another, or are its other name; test_embeddings.py has BERT.
-    assert set(known) - {"bert", "gemma3", "gemma4", "kimi_k2", "kimi_k25"} == {
-        config["model_type"] for config in MODELS.values()
-    }
+    wrappers = {"gemma3", "gemma4", "kimi_k2", "kimi_k25", "lfm2_vl", "qwen3_5", "qwen3_5_moe"}
+    assert set(known) - {"bert", *wrappers} == {config["model_type"] for config in MODELS.values()}
 
 
 @pytest.mark.parametrize("backend", ["cpu", "blas", "cuda", "cublas"])
@@ -65,6 +64,8 @@ def test_the_golden_is_what_transformers_gives_today(name):
         ("mixtral", True),
         ("qwen3moe", True),
         ("deepseek3", True),
+        ("qwen35moe", True),
+        ("lfm2moe", True),
     ],
 )
 def test_a_checkpoint_saved_by_transformers_in_shards_agrees(name, stacks_experts):
@@ -108,6 +109,29 @@ def test_so_does_that_of_gemma_4():
     both.model.language_model.load_state_dict(text.model.state_dict())
     both.save_pretrained("saved")
     assert errors("gemma4", "saved").max() < TOLERANCE
+    assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("qwen35", "Qwen3_5"), ("qwen35moe", "Qwen3_5Moe"), ("lfm2", "Lfm2Vl")]
+)
+def test_so_do_those_of_the_hybrids(name, family):
+    transformers = pytest.importorskip("transformers")
+    text = transformers.AutoModelForCausalLM.from_pretrained(rebuilt(name))
+    vision = {"hidden_size": 16, "intermediate_size": 16}
+    vision |= (
+        {"num_hidden_layers": 1, "num_attention_heads": 1}
+        if name == "lfm2"
+        else {"depth": 1, "num_heads": 1, "out_hidden_size": 64}
+    )
+    config = getattr(transformers, f"{family}Config")(
+        text_config=text.config.to_dict(), vision_config=vision
+    )
+    both = getattr(transformers, f"{family}ForConditionalGeneration")(config)
+    both.model.language_model.load_state_dict(text.model.state_dict())
+    both.lm_head.load_state_dict(text.lm_head.state_dict())
+    both.save_pretrained("saved")
+    assert errors(name, "saved").max() < TOLERANCE
     assert lockstep("logits", "-m", "saved", "--tokens", 1).stderr == ""
 
 
@@ -174,6 +198,12 @@ FAULTS = {
     "another scale of the experts": ("deepseek3", {"routed_scaling_factor": 2.4}),
     "no soft cap": ("gemma4", {"final_logit_softcapping": None}),
     "another window": ("gemma4", {"sliding_window": WINDOW + 1}),
+    "half of each head rotated": (
+        "qwen35",
+        {"rope_parameters": MODELS["qwen35"]["rope_parameters"] | {"partial_rotary_factor": 0.5}},
+    ),
+    "another epsilon in a delta net": ("qwen35-tuned", {"rms_norm_eps": 1e-6}),
+    "LFM2's routes normalised": ("lfm2moe-tuned", {"norm_topk_prob": True}),
     "one expert too few": ("mixtral", {"num_experts_per_tok": 1}),
     "routes not normalised": ("qwen3moe", {"norm_topk_prob": False}),
 }

@@ -35,6 +35,8 @@ def without_han(letters):
 PATTERNS = {
     "llama-bpe": rf"{LETTERS}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
     "qwen2": rf"{LETTERS}|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}",
+    "qwen35": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+"
+    rf"|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}",
     "tekken": rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}",
     "gpt-4o": rf"{cased_words(UPPER, LOWER)}"
@@ -57,7 +59,7 @@ PATTERNS = {
         None,
     ],
 }
-ALWAYS_MERGED = {"qwen2", "deepseek-v3", "deepseek-coder"}
+ALWAYS_MERGED = {"qwen2", "qwen35", "deepseek-v3", "deepseek-coder"}
 # The normaliser and the pre-tokenizer of each spelling of SentencePiece.
 SPACE_RULES = {
     "prepend": (
@@ -115,9 +117,9 @@ def byte_level(family, merges_around=""):
         tokenizer.model = models.BPE(ids, merges, ignore_merges=family not in ALWAYS_MERGED)
     tokenizer.pre_tokenizer = cutting(PATTERNS[family])
     tokenizer.decoder = decode.ByteLevel()
-    if family == "qwen2":
+    if family.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
-    return with_added_tokens(tokenizer, adds_bos=family != "qwen2")
+    return with_added_tokens(tokenizer, adds_bos=not family.startswith("qwen"))
 
 
 def train_sentencepiece(**changes):

@@ -78,6 +78,7 @@ void add_elementwise_kernels(KernelTable& table) {
   add_unary<Sigmoid, &Routines::sigmoid>(table);
   add_unary<Silu, &Routines::silu>(table);
   add_unary<Softcap, &Routines::softcap, &Softcap::cap>(table);
+  table.add_scalar({.op = Softplus::kName, .run = unary_scalar<Softplus>});
 }
 
 }  // namespace lockstep::cpu

@@ -56,6 +56,7 @@ void add_get_rows_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_norm_kernels(KernelTable& table);
 void add_out_prod_kernels(KernelTable& table);
+void add_recurrent_kernels(KernelTable& table);
 void add_rope_kernels(KernelTable& table);
 void add_routing_kernels(KernelTable& table);
 void add_row_gradient_kernels(KernelTable& table);

@@ -6,6 +6,7 @@
 #include "engine/backends/cpu/simd/float_matmul.h"
 #include "engine/backends/cpu/simd/gradients.h"
 #include "engine/backends/cpu/simd/quantised_matmul.h"
+#include "engine/backends/cpu/simd/recurrent.h"
 #include "engine/backends/cpu/simd/rows.h"
 #include "engine/backends/cpu/simd/sliced_matmul.h"
 
@@ -38,6 +39,8 @@ constexpr Routines make_routines(const char* isa, BlockList<Blocks...> /*formats
       .from_halves = Rows::template convert<Half, float>,
       .transpose = Floats::transpose,
       .run_chains = [](const Chains<float>& job) { ChainRoutines<S, float>::run(job); },
+      .convolve = RecurrentRoutines<S>::convolve,
+      .delta_rule = RecurrentRoutines<S>::delta_rule,
       .gradients = RowGradientRoutines<S>::table(),
       .digest = DigestRoutine<S>::digest,
       .weights = {{Floats::template multiply<float>},

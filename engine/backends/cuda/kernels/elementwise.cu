@@ -72,6 +72,7 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = GeluErf::kName, .run = unary<GeluErf>});
   kernels.push_back({.op = Sigmoid::kName, .run = unary<Sigmoid>});
   kernels.push_back({.op = Softcap::kName, .run = unary<Softcap>});
+  kernels.push_back({.op = Softplus::kName, .run = unary<Softplus>});
   kernels.push_back({.op = ClampedSwiglu::kName, .run = binary<ClampedSwiglu>});
   kernels.push_back({.op = fused::kGate, .run = gate});
 }

@@ -20,6 +20,7 @@ void add_float_matmul_kernel(Kernels& kernels);
 void add_get_rows_back_kernel(Kernels& kernels);
 void add_move_kernels(Kernels& kernels);
 void add_out_prod_kernel(Kernels& kernels);
+void add_recurrent_kernels(Kernels& kernels);
 void add_rope_kernels(Kernels& kernels);
 void add_routing_kernels(Kernels& kernels);
 void add_row_gradient_kernels(Kernels& kernels);
