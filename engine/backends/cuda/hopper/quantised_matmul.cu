@@ -21,9 +21,11 @@ constexpr Extent kTall{int64_t{2} * kGroupRows, kExpertTile};
 template <typename Block>
 constexpr bool kTakes = !Block::kHalved && !kHasCodebook<Block>;
 
-/// A stage is one chunk: of each panel of tokens, and then of each panel of rows.
-template <typename Block>
+/// A stage is one chunk: of each panel of tokens, and then of each panel of rows. Only if the
+/// work `IsRagged` may the last chunk be short, since the test for that slows every tile.
+template <typename Block, bool IsRagged>
 struct QuantisedWork {
+  static constexpr bool kIsRagged = IsRagged;
   using Activations = ActivationPanel<Block::kOffsets>[kChunkBlocks];
   using Weights = Panel<Block>[kChunkBlocks / Block::kGroups];
   using Sums = AccumulatorFragment<kN8Tiles>;
@@ -94,7 +96,7 @@ struct QuantisedWork {
       const auto* activations = reinterpret_cast<const Activations*>(ring.stage());
       ring.await();
       const auto& weights = reinterpret_cast<const Weights*>(activations + token_panels)[row_panel];
-      if (Block::kGroups > 1 || chunk + 1 < steps || last_groups == kChunkBlocks) {
+      if (!IsRagged || chunk + 1 < steps) {
         add_groups<kChunkBlocks>(weights, activations + token_panel, 0, sums);
       } else {
 #pragma unroll 1
@@ -194,8 +196,14 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     using Block = typename decltype(type)::Type;
     if constexpr (kTakes<Block>) {
-      multiply_in_ring(call, QuantisedWork<Block>(tile, call, permutation.weight.width),
-                       permutation, epilogue);
+      const int64_t width = permutation.weight.width;
+      if (width % kChunk == 0) {
+        multiply_in_ring(call, QuantisedWork<Block, false>(tile, call, width), permutation,
+                         epilogue);
+      } else if constexpr (Block::kGroups == 1) {
+        multiply_in_ring(call, QuantisedWork<Block, true>(tile, call, width), permutation,
+                         epilogue);
+      }
     }
   });
 }

@@ -5,7 +5,9 @@
 //
 // - tile: its Extent; steps: the stages of a tile; and stage_bytes, a multiple of 128.
 // - copied_bytes(), and copy(index, tile, permutation): those that fill a stage.
-// - last_groups: how many of a chunk's groups the last stage has. Its copies are so much shorter.
+// - kIsRagged, and if it is, last_groups: how many of a chunk's groups the last stage has. Its
+// copies
+//   are so much shorter.
 // - multiply(ring, tile, warp, permutation, epilogue): takes the stages of a tile.
 #pragma once
 
@@ -110,11 +112,16 @@ __device__ __forceinline__ void fill(Ring& ring, const Work& work, RingTile tile
       work.copy(static_cast<int>(threadIdx.x * kGroupWarps + threadIdx.y - kConsumerWarps), tile,
                 permutation);
   for (int step = 0; step < work.steps; ++step, ring.advance(), own.source += own.step) {
-    const auto groups =
-        static_cast<uint32_t>(step + 1 < work.steps ? kChunkBlocks : work.last_groups);
-    const Mbarrier full = ring.claim(work.copied_bytes() / kChunkBlocks * groups);
+    uint32_t all_bytes = work.copied_bytes();
+    if constexpr (Work::kIsRagged) {
+      if (step + 1 == work.steps) {
+        all_bytes = all_bytes / kChunkBlocks * work.last_groups;
+        own.bytes = own.bytes / kChunkBlocks * work.last_groups;
+      }
+    }
+    const Mbarrier full = ring.claim(all_bytes);
     if (own.bytes > 0) {
-      full.copy(ring.stage() + own.place, own.source, own.bytes / kChunkBlocks * groups);
+      full.copy(ring.stage() + own.place, own.source, own.bytes);
     }
     __syncwarp();
   }

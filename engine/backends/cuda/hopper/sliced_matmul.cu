@@ -124,7 +124,7 @@ struct SlicedWork {
 
   const SlicedActivations* x;
   int steps;
-  int last_groups = kChunkBlocks;
+  static constexpr bool kIsRagged = false;
   Extent tile{kTileRows, Tokens};
   int stage_bytes = sizeof(Stage);
 };
