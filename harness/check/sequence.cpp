@@ -59,7 +59,7 @@ class SequenceRecorder {
       prefixes_.clear();
     }
     if (!step.evaluates()) {
-      apply(*step.action, step.reused);
+      apply(*step.action, step.reused, step.slots[step.action->slot].length);
     }
     for (size_t index = 0; index < step.tokens.size(); ++index) {
       const TraceRow& token = step.trace.tokens[index];
@@ -118,7 +118,8 @@ class SequenceRecorder {
     sequence.cells.erase(sequence.cells.begin() + keep, sequence.cells.begin() + keep + discard);
   }
 
-  void apply(const Action& action, int64_t reused) {
+  /// `length` is what the action left of its sequence.
+  void apply(const Action& action, int64_t reused, int64_t length) {
     Sequence& sequence = slots_[action.slot];
     std::vector<Cell>& cells = sequence.cells;
     if (action.kind == kSave) {
@@ -128,7 +129,7 @@ class SequenceRecorder {
     } else if (action.kind == kShift && !cells.empty()) {
       shift(sequence, action.length, action.discard);
     } else if (action.kind == kRollback && !cells.empty()) {
-      cells.resize(action.length);
+      cells.resize(length);
       if (!sequence.shifts.empty()) {
         std::vector<int64_t>& kept = sequence.shifts.back().kept;
         kept.resize(std::min(kept.size(), cells.size()));

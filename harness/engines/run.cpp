@@ -157,14 +157,31 @@ class ScriptRunner {
     }
   }
 
+  /// Gives the tokens to evaluate again, since another engine may go back only to a checkpoint.
+  /// They are part of the run, so that the layer check knows which inputs made the state.
+  std::span<const ScriptToken> roll_back(const Action& action) {
+    if (engine_.can(Capability::kReadableCache)) {
+      session_->truncate(action.slot, action.length);
+      return {};
+    }
+    lost_.clear();
+    for (const Token token : session_->tokens(action.slot).first(action.length)) {
+      lost_.push_back({action.slot, action.request, token});
+    }
+    session_->truncate(action.slot, action.length);
+    const auto lost = std::span(lost_).subspan(session_->tokens(action.slot).size());
+    total_ += std::ssize(lost);
+    return lost;
+  }
+
   void act(const Action& action, std::span<const ScriptToken>& left) {
     int32_t& length = step_.slots[action.slot].length;
     const int32_t before = length;
     if (action.kind == kReuse) {
       reuse(action, left);
     } else if (action.kind == kRollback) {
-      session_->truncate(action.slot, action.length);
-      length = static_cast<int32_t>(action.length);
+      left = roll_back(action);
+      length = static_cast<int32_t>(action.length - std::ssize(left));
       if (length < before) {
         note_event(action, EventKind::kRollback,
                    fmt::format("slot {} was rolled back from {} tokens to {}", action.slot, before,
@@ -270,6 +287,7 @@ class ScriptRunner {
   RunStep step_;
   RunSummary summary_;
   std::map<int32_t, std::vector<Token>> completions_;  ///< By request.
+  std::vector<ScriptToken> lost_;                      ///< Holds what roll_back() gives.
   int32_t saved_length_ = 0;
   int64_t total_;     ///< The script's tokens.
   int64_t done_ = 0;  ///< The tokens that have been evaluated or reused.

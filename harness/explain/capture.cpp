@@ -289,7 +289,13 @@ class CaptureStep {
   std::optional<Violation> first_violation(size_t side,
                                            const std::optional<Violation>& of_layers) const {
     const std::optional<Violation>& of_nodes = violations_[side];
-    if (of_layers && of_layers->check != CheckKind::kEnvelope && !(of_nodes && result_.scenario)) {
+    // Cells that differ from the plain run's may only follow from a wrong layer before theirs.
+    const bool only_follows = of_nodes && of_layers && of_nodes->check == CheckKind::kState &&
+                              !sides_[side].can(kReadableCache) &&
+                              of_layers->location.layer != kNoLayer &&
+                              of_layers->location.layer < of_nodes->location.layer;
+    if (of_layers && of_layers->check != CheckKind::kEnvelope &&
+        (!(of_nodes && result_.scenario) || only_follows)) {
       const bool is_as_good = of_nodes && of_layers->check != CheckKind::kBound &&
                               of_nodes->check == CheckKind::kBound &&
                               of_nodes->location.layer <= of_layers->location.layer &&

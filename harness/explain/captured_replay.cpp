@@ -13,6 +13,7 @@ struct PlacedNode {
   CapturedNode node;
   int64_t tokens = 1;
   int64_t place = 0;
+  int64_t later = 0;  ///< The tokens of its sequence that follow it in that batch.
 };
 
 /// The nodes of the batch that has `token`: all of that token's, or one `node` of every token.
@@ -36,7 +37,10 @@ std::vector<PlacedNode> capture_batch(const Workload& workload, const Side& side
       if (captured.instance && traced != step.trace.nodes.end()) {
         const std::vector<TraceRow>& batch = step.trace.rows_of(*traced);
         const int64_t place = std::ranges::find(batch, captured.rows.front()) - batch.begin();
-        nodes.push_back({std::move(captured), std::ssize(batch), place});
+        const int64_t later = std::ranges::count_if(batch, [&](const TraceRow& one) {
+          return one.sequence == token.sequence && one.position > token.position;
+        });
+        nodes.push_back({std::move(captured), std::ssize(batch), place, later});
       }
     };
     return is_done ? std::optional(Capture{
@@ -62,10 +66,13 @@ OpInstance repeated(const OpInstance& token, int64_t tokens) {
 }
 
 /// What a side makes of one token's instance at the place of another node. Nothing if it cannot run
-/// it.
+/// it. A recurrent instance has the earlier tokens of its batch already.
 std::optional<OpResult> replay(const OpInstance& token, const PlacedNode& where,
                                const Side& side) try {
   const int64_t rows = token.rows();
+  if (is_recurrent(token.op)) {
+    return side.with_batch(std::min(where.tokens, rows)).run_op(token);
+  }
   return side.with_batch(where.tokens * rows)
       .run_op(repeated(token, where.tokens))
       .of_rows(index_range(where.place * rows, rows));
@@ -80,7 +87,13 @@ struct NodeGroup {
   Both<const PlacedNode*> first{};
   std::vector<int64_t> layers;
   int64_t nodes = 0;
-  Both<std::optional<OpResult>> results;  ///< On side A's inputs, where the replay can be believed.
+  Both<std::optional<OpResult>>
+      results;  ///< On the shared inputs, where the replay can be believed.
+
+  /// Whose inputs both sides get: side A's, or the recurrent node that has more tokens.
+  const CapturedNode& shared() const {
+    return first[first[1]->node.instance->rows() > first[0]->node.instance->rows() ? 1 : 0]->node;
+  }
 };
 
 std::vector<NodeGroup> groups_of(const Both<std::vector<PlacedNode>>& nodes) {
@@ -93,7 +106,8 @@ std::vector<NodeGroup> groups_of(const Both<std::vector<PlacedNode>>& nodes) {
     const auto b = std::ranges::find(nodes[1], a.node.location.node, [](const PlacedNode& placed) {
       return placed.node.location.node;
     });
-    if (b == nodes[1].end() || b->node.output_type != a.node.output_type) {
+    if (b == nodes[1].end() ||
+        (b->node.output_type != a.node.output_type && !is_recurrent(a.node.instance->op))) {
       continue;
     }
     auto group = std::ranges::find_if(
@@ -112,9 +126,10 @@ void replay_on(size_t index, const Side& side, NodeGroup& group) {
   const PlacedNode& own = *group.first[index];
   std::optional<OpResult> result = replay(*own.node.instance, own, side);
   if (result && result->values.bytes() == own.node.result.values.bytes()) {
-    const CapturedNode& a = group.first[0]->node;
-    group.results[index] =
-        a.inputs_digest == own.node.inputs_digest ? result : replay(*a.instance, own, side);
+    const CapturedNode& shared = group.shared();
+    group.results[index] = shared.inputs_digest == own.node.inputs_digest
+                               ? result
+                               : replay(*shared.instance, own, side);
   }
 }
 
@@ -125,7 +140,7 @@ std::optional<SourceGroup> as_source(const NodeGroup& group, const Both<const Op
   if (own.differing == 0) {
     return std::nullopt;
   }
-  const CapturedNode& node = group.first[0]->node;
+  const CapturedNode& node = group.shared();
   SourceGroup source{.role = role_of(node.location),
                      .op = node.location.op,
                      .layers = group.layers,
@@ -151,6 +166,15 @@ std::optional<SourceGroup> as_source(const NodeGroup& group, const Both<const Op
 OpInstance whole_batch(const Workload& workload, const Side& side, const Location& where,
                        const PlacedNode& own) {
   const CapturedNode& node = own.node;
+  if (is_recurrent(node.instance->op)) {
+    // The last token's instance has all the tokens before it.
+    Location last = where;
+    last.position += static_cast<int32_t>(own.later);
+    const std::vector<PlacedNode> whole = capture_batch(workload, side, last, where.node);
+    const bool has_own =
+        !whole.empty() && whole[0].node.instance->rows() == node.instance->rows() + own.later;
+    return *(has_own ? whole[0].node : node).instance;
+  }
   std::vector<const OpInstance*> tokens;
   const bool has_own_operands = node.cells[0] || node.cells[1] || node.mixture;
   const std::vector<PlacedNode> all = has_own_operands
@@ -208,9 +232,10 @@ void study_captured_node(ExplainContext& context, Both<Side> sides, const CauseR
   if (found.empty()) {
     return;
   }
-  const int64_t rows = found[0].node.instance->rows();
+  const OpInstance& own = *found[0].node.instance;
+  const int64_t rows = is_recurrent(own.op) ? 1 : own.rows();  // Of one token.
   Suspect suspect{0,
-                  {found[0].place * rows},
+                  {is_recurrent(own.op) ? own.rows() - 1 : found[0].place * rows},
                   whole_batch(context.workload(), sides[lead], cause.location, found[0])};
   suspect.instance.role = role_of(cause.location);
   suspect.instance.layer = cause.location.layer;

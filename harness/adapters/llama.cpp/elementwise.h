@@ -11,14 +11,18 @@
 
 namespace adapter {
 
-/// Nothing for the forms that the protocol lacks, such as those for images.
+/// Nothing for the forms that the protocol lacks, such as those for images. A text's token has one
+/// position in every section of a multimodal RoPE.
 inline std::optional<Json> rope_keys(const ggml_tensor* node) {
   const int32_t* integers = node->op_params;
   const float base = real_parameter(node, 5);
   const float scale = real_parameter(node, 6);
   const float yarn = real_parameter(node, 7);
-  if ((integers[2] != 0 && integers[2] != GGML_ROPE_TYPE_NEOX) || integers[15] != 0 ||
-      (yarn != 0 && yarn != 1) || base < 1 || integers[1] < 2) {
+  const bool is_half_split = integers[2] == GGML_ROPE_TYPE_NEOX ||
+                             integers[2] == GGML_ROPE_TYPE_MROPE ||
+                             integers[2] == GGML_ROPE_TYPE_IMROPE;
+  if ((integers[2] != 0 && !is_half_split) || integers[15] != 0 || (yarn != 0 && yarn != 1) ||
+      base < 1 || integers[1] < 2) {
     return std::nullopt;
   }
   Json keys = {{"style", integers[2] == 0 ? "adjacent" : "half_split"},
@@ -45,10 +49,17 @@ inline bool broadcasts_plainly(const ggml_tensor* node) {
 }
 
 /// The keys of a node's entry. Nothing unless it is one of these ops. `op` is ggml's name in lower
-/// case.
-inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::string& op) {
-  const bool is_plain = std::ranges::all_of(node->src, [](const ggml_tensor* input) {
-    return input == nullptr || (is_readable(input) && input->ne[3] == 1);
+/// case, and `split_axis` is as Identity gives it.
+inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::string& op,
+                                            int split_axis) {
+  const auto has_every_token_or_one = [&](const ggml_tensor* input) {
+    const int64_t tokens = input->ne[split_axis] * input->ne[split_axis + 1];
+    return tokens == 1 || tokens == node->ne[split_axis] * node->ne[split_axis + 1];
+  };
+  const bool is_plain = std::ranges::all_of(node->src, [&](const ggml_tensor* input) {
+    return input == nullptr ||
+           (is_readable(input) &&
+            (split_axis == 0 ? input->ne[3] == 1 : has_every_token_or_one(input)));
   });
   if (!is_plain || node->src[op == "rope" ? 3 : 2] != nullptr) {
     return std::nullopt;
@@ -67,6 +78,7 @@ inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::
   }
   const bool is_gate = op == "swiglu" || op == "geglu";
   const bool is_known = op == "silu" || op == "gelu" || op == "gelu_erf" || op == "sigmoid" ||
+                        op == "softplus" ||
                         (is_gate && (node->src[1] != nullptr || node->op_params[1] == 0)) ||
                         ((op == "add" || op == "mul") && broadcasts_plainly(node));
   const bool is_shared =
@@ -77,10 +89,10 @@ inline std::optional<Json> elementwise_keys(const ggml_tensor* node, const std::
 /// A node's inputs from before it ran, since it may run in place.
 class ElementwiseCapture {
  public:
-  ElementwiseCapture(const ggml_tensor* node, Json keys, int64_t chosen_experts)
+  ElementwiseCapture(const ggml_tensor* node, Json keys, int64_t chosen_experts, int split_axis)
       : keys_(std::move(keys)), chosen_experts_(chosen_experts) {
     for (size_t index = 0; index < inputs_.size() && node->src[index] != nullptr; ++index) {
-      inputs_[index] = Snapshot(node->src[index]);
+      inputs_[index] = Snapshot(node->src[index]).merged(split_axis);
     }
   }
 

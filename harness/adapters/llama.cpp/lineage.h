@@ -7,6 +7,7 @@
 #include <string>
 
 #include "harness/adapters/llama.cpp/files.h"
+#include "harness/adapters/llama.cpp/recurrence.h"
 
 namespace adapter {
 
@@ -17,16 +18,32 @@ struct Identity {
     kProbabilities,  ///< The same after it.
     kMixed,  ///< [width, tokens, heads]: probabilities times values, or each head times a matrix of
              ///< its own.
+    kWindow,  ///< [history and tokens, channels, sequences]: the input of a convolution.
   };
 
-  std::string name;  ///< Empty for a view, and for a step between scores and softmax.
+  std::string name;  ///< Empty for a view, a window, and a step between scores and softmax.
   std::string op;
   int layer = -1;
   Kind kind = Kind::kPlain;
   bool per_output = false;  ///< The last layer drops the tokens that want no logits.
 
-  int token_axis(const ggml_tensor* tensor, int64_t tokens) const {
-    return kind == Kind::kPlain && (tensor->ne[2] > 1 || tokens == 1) ? 2 : 1;
+  /// Of a tensor whose third axis has `planes` indices.
+  int token_axis(int64_t planes, int64_t tokens) const {
+    return kind == Kind::kPlain && (planes > 1 || tokens == 1) ? 2 : 1;
+  }
+
+  /// In a recurrent layer, a sequence's tokens may lie along one axis and the sequences along the
+  /// next. Gives the first of the two, or 0 if the node is not like that.
+  int split_axis(const ggml_tensor* node, int64_t tokens) const {
+    const int64_t* extents = node->ne;
+    if (kind != Kind::kPlain || node->op == GGML_OP_FLASH_ATTN_EXT) {
+      return 0;
+    }
+    if (extents[3] > 1) {
+      return extents[2] * extents[3] == tokens ? 2 : 0;
+    }
+    const bool is_one_head = extents[1] == 1 && node->op != GGML_OP_MUL_MAT;
+    return extents[2] > 1 && extents[1] * extents[2] == tokens && !is_one_head ? 1 : 0;
   }
 };
 
@@ -52,7 +69,7 @@ class Lineage {
       identity.per_output = parent->per_output || picks_outputs(node);
     }
     const bool between = identity.kind == Identity::Kind::kScores && node->op != GGML_OP_MUL_MAT;
-    if (!is_view(node) && !between) {
+    if (!is_view(node) && !between && identity.kind != Identity::Kind::kWindow) {
       name(node, identity);
     }
     by_name_[node->name] = identity;
@@ -83,6 +100,11 @@ class Lineage {
         (parent == kProbabilities || (is_weight(node->src[0]) && node->src[0]->ne[2] > 1))) {
       return kMixed;
     }
+    const bool copies = is_view(node) || node->op == GGML_OP_CONT || node->op == GGML_OP_PAD;
+    if ((node->op == GGML_OP_CONCAT && find(node->src[0]) == nullptr) ||
+        (parent == kWindow && copies)) {
+      return kWindow;
+    }
     // An encoder has no cache.
     if (node->op == GGML_OP_MUL_MAT &&
         (reads_cache(node->src[0]) || std::string_view(node->name).starts_with("kq-"))) {
@@ -104,7 +126,7 @@ class Lineage {
     static const std::map<ggml_op, std::string> kKnown = {
         {GGML_OP_MUL_MAT, "matmul"},   {GGML_OP_MUL_MAT_ID, "expert_matmul"},
         {GGML_OP_NORM, "layer_norm"},  {GGML_OP_FLASH_ATTN_EXT, "attention"},
-        {GGML_OP_SOFT_MAX, "softmax"},
+        {GGML_OP_SOFT_MAX, "softmax"}, {GGML_OP_SSM_CONV, "causal_conv"},
     };
     if (node->op == GGML_OP_GLU && ggml_get_glu_op(node) == GGML_GLU_OP_SWIGLU_OAI) {
       return "clamped_swiglu";
@@ -115,12 +137,15 @@ class Lineage {
   /// Names repeat, so a node goes by name, op and occurrence. One that has none is numbered by its
   /// place in the graph, which varies, and goes by its weight or its layer instead.
   void name(const ggml_tensor* node, Identity& identity) {
-    std::string base = node->name;
+    // Some builds name a delta net by the length of its batch.
+    std::string base = is_delta_net(node) ? "" : node->name;
     base = base.substr(0, base.find(" ("));
     const size_t dash = base.rfind('-');
     const bool numbered = dash != std::string::npos && dash + 1 < base.size() &&
                           base.find_first_not_of("0123456789", dash + 1) == std::string::npos;
-    if (numbered) {
+    if (base == "h_pre_norm" && node->op == GGML_OP_ADD && layer_ >= 0) {
+      base = "l_out-";  // Some builds rename the last layer's output for their draft layers.
+    } else if (numbered) {
       layer_ = std::stoi(base.substr(dash + 1));
     } else if (base.empty() || base.starts_with("node_")) {
       base = is_weight(node->src[0]) ? original_name(node->src[0])

@@ -76,13 +76,14 @@ class Server {
     if (kind == "time" && session_) {
       return {{"seconds", session_->time(request)}};
     }
+    if (kind == "truncate" && session_) {
+      return {{"length", session_->truncate(request.at("sequence"), request.at("length"))}};
+    }
     if (kind == "start" && model_) {
       session_.reset();
       session_ = std::make_unique<Session>(model_.get(), loaded_, request);
     } else if (kind == "evaluate" && session_) {
       session_->evaluate(request);
-    } else if (kind == "truncate" && session_) {
-      session_->truncate(request.at("sequence"), request.at("length"));
     } else if (kind == "save" && session_) {
       session_->save(request.at("sequence"), request.at("name"));
     } else if (kind == "restore" && session_) {

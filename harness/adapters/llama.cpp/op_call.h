@@ -114,7 +114,7 @@ struct Expression {
               [[maybe_unused]] const int* n) { return call; }                              \
   }
 
-inline constexpr size_t kMostInputs = 5;
+inline constexpr size_t kMostInputs = 6;
 
 struct OpCall {
   Expression expression;
@@ -128,9 +128,9 @@ struct OpCall {
 /// One batch of a request.
 struct OpBatch {
   template <typename Element>
-  const Element& at(const View& view, int64_t first, int64_t second = 0, int64_t third = 0,
-                    int64_t fourth = 0) const {
-    return reinterpret_cast<const Element&>(
+  Element& at(const View& view, int64_t first, int64_t second = 0, int64_t third = 0,
+              int64_t fourth = 0) const {
+    return reinterpret_cast<Element&>(
         memory[view.offset + first * view.nb[0] + second * view.nb[1] + third * view.nb[2] +
                fourth * view.nb[3]]);
   }
@@ -138,7 +138,7 @@ struct OpBatch {
   float real(const char* parameter) const { return request.at("parameters").at(parameter); }
 
   const Json& request;
-  const Bytes& memory;
+  Bytes& memory;  ///< The host's copy, in which a recurrent op keeps its state between batches.
   std::vector<View> in;
   View output;
   std::vector<int32_t> positions;  ///< Of a RoPE's tokens.

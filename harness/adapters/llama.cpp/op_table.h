@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/adapters/llama.cpp/op_attention.h"
+#include "harness/adapters/llama.cpp/op_recurrent.h"
 
 namespace adapter {
 
@@ -295,6 +296,7 @@ inline std::optional<OpCall> direct_call(const std::string& op, const OpBatch& b
       {"gelu", {ADAPTER_EXPRESSION(ggml_gelu(ctx, in[0])), {}}},
       {"gelu_erf", {ADAPTER_EXPRESSION(ggml_gelu_erf(ctx, in[0])), {}}},
       {"sigmoid", {ADAPTER_EXPRESSION(ggml_sigmoid(ctx, in[0])), {}}},
+      {"softplus", {ADAPTER_EXPRESSION(ggml_softplus(ctx, in[0])), {}}},
       {"clamped_swiglu",
        {ADAPTER_EXPRESSION(ggml_swiglu_oai(ctx, in[0], in[1], f[0], f[1])), {"alpha", "limit"}}},
       {"rms_norm", {ADAPTER_EXPRESSION(ggml_rms_norm(ctx, in[0], f[0])), {"epsilon"}}},
@@ -353,6 +355,8 @@ inline OpCall translate(const OpBatch& batch) {
   const std::map<std::string, OpCall (*)(const OpBatch&)> others = {
       {"attention", attention_call},
       {"broadcast_back", broadcast_back_call},
+      {"causal_conv", causal_conv_call},
+      {"gated_delta_net", gated_delta_net_call},
       {"cross_entropy", cross_entropy_call},
       {"cross_entropy_back", cross_entropy_back_call},
       {"concat", concat_call},

@@ -47,12 +47,13 @@ inline Json entry_of(const Identity& identity) {
 /// A node's inputs from before it ran, since it may run in place, and its output.
 class Capture {
  public:
-  static bool knows(const ggml_tensor* node, const Identity& identity) {
+  /// `split_axis` is as Identity gives it.
+  static bool knows(const ggml_tensor* node, const Identity& identity, int split_axis) {
     // A later version may give an op an input that changes its meaning.
-    const int inputs = node->op == GGML_OP_FLASH_ATTN_EXT                         ? kMostInputs
-                       : node->op == GGML_OP_MUL_MAT_ID                           ? 3
-                       : node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM ? 1
-                                                                                  : 2;
+    const int inputs = node->op == GGML_OP_FLASH_ATTN_EXT ? kMostInputs
+                       : node->op == GGML_OP_MUL_MAT_ID   ? 3
+                       : is_norm(node)                    ? 1
+                                                          : 2;
     if (std::any_of(node->src + inputs, node->src + GGML_MAX_SRC,
                     [](const ggml_tensor* input) { return input != nullptr; })) {
       return false;
@@ -60,7 +61,7 @@ class Capture {
     switch (node->op) {
       case GGML_OP_MUL_MAT:
         return is_weight(node->src[0])
-                   ? ggml_is_matrix(node->src[1])
+                   ? ggml_is_matrix(node->src[1]) || split_axis == 1
                    : identity.kind != Identity::Kind::kPlain && is_readable_cache(node->src[0]);
       case GGML_OP_MUL_MAT_ID:
         return is_weight(node->src[0]);
@@ -72,11 +73,11 @@ class Capture {
                node->src[3] != nullptr && is_readable_cache(node->src[1]) &&
                is_readable_cache(node->src[2]);
       default:
-        return node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM;
+        return is_norm(node);
     }
   }
 
-  Capture(const ggml_tensor* node, Identity identity)
+  Capture(const ggml_tensor* node, Identity identity, int split_axis)
       : identity_(std::move(identity)), op_(node->op), parameter_(real_parameter(node, 0)) {
     for (size_t index = 0; index < inputs_.size(); ++index) {
       if (node->src[index] == nullptr) {
@@ -85,8 +86,11 @@ class Capture {
       if (index == 0 && is_weight(node->src[index])) {
         weight_ = original_name(node->src[index]);
       } else {
-        inputs_[index] = Snapshot(node->src[index]);
+        inputs_[index] = Snapshot(node->src[index]).merged(split_axis);
       }
+    }
+    if (Snapshot& cells = inputs_[5]; cells.extent(0) > 0) {
+      cells = cells.reshaped({cells.extent(0), 1, 1, cells.extent(1)});  // A list for each stream.
     }
   }
 
@@ -150,6 +154,10 @@ class Capture {
  private:
   using Kind = Identity::Kind;
   static constexpr int kMostInputs = 6;
+
+  static bool is_norm(const ggml_tensor* node) {
+    return node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM || node->op == GGML_OP_L2_NORM;
+  }
 
   void add_rows(TensorFile& file, const char* part, const Floats& values, int64_t width) const {
     file.add<float>(identity_.name + "/" + part, "F32", {std::ssize(values) / width, width},

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <map>
 
+#include "harness/adapters/llama.cpp/checkpoints.h"
 #include "harness/adapters/llama.cpp/model.h"
 #include "harness/adapters/llama.cpp/watcher.h"
 
@@ -17,7 +18,9 @@ class Session {
         width_(embeds_ ? embedding_width(model)
                        : llama_vocab_n_tokens(llama_model_get_vocab(model))),
         chosen_experts_(std::strtol(model_key(model, "expert_used_count").c_str(), nullptr, 10)),
-        is_unified_(embeds_ || loaded.at("setup").at("engine.kv-unified") == "on") {
+        is_unified_(embeds_ || loaded.at("setup").at("engine.kv-unified") == "on"),
+        is_recurrent_(llama_model_is_recurrent(model) || llama_model_is_hybrid(model)),
+        takes_checkpoints_(is_recurrent_ && request.value("rolls_back", true)) {
     const Json& setup = loaded.at("setup");
     llama_context_params params = llama_context_default_params();
     params.n_seq_max = std::max(request.at("sequences").get<int>(),
@@ -75,13 +78,16 @@ class Session {
                   request.value("keep", std::set<std::string>{}),
                   {},
                   chosen_experts_,
-                  is_unified_,
+                  {is_unified_, is_recurrent_},
                   embeds_};
     for (const Json& wanted : operands) {
       wishes.operand_rows.push_back(wanted.at("row"));
       wishes.operand_node = wanted.value("node", "");
     }
     TensorFile trace = blank_trace(rows);
+    if (takes_checkpoints_) {
+      take_checkpoints(rows);
+    }
     Watcher& watcher = watcher_.emplace(rows, wishes);
     decode(rows);
     watcher.add_nodes(trace);
@@ -114,20 +120,30 @@ class Session {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
-  void truncate(int32_t sequence, int32_t length) {
-    if (!llama_memory_seq_rm(memory(), sequence, length, -1)) {
-      throw Unavailable("llama.cpp cannot roll this model's state back");
+  /// Gives the length that is left, which is less if a recurrent state has no checkpoint there.
+  int32_t truncate(int32_t sequence, int32_t length) {
+    if (is_recurrent_) {
+      length = checkpoints_[sequence].go_back(context_.get(), sequence, length);
     }
+    if (llama_memory_seq_rm(memory(), sequence, length, -1)) {
+      return length;
+    }
+    if (is_recurrent_) {
+      throw std::runtime_error("llama.cpp kept the tokens after a checkpoint that it went back to");
+    }
+    throw Unavailable("llama.cpp cannot roll this model's state back");
   }
 
   void save(int32_t sequence, const std::string& name) {
-    std::vector<uint8_t>& state = saved_[name];
+    auto& [state, checkpoints] = saved_[name];
+    checkpoints = checkpoints_[sequence];
     state.resize(llama_state_seq_get_size(context_.get(), sequence));
     llama_state_seq_get_data(context_.get(), state.data(), state.size(), sequence);
   }
 
   void restore(int32_t sequence, const std::string& name) {
-    const std::vector<uint8_t>& state = saved_.at(name);
+    const auto& [state, checkpoints] = saved_.at(name);
+    checkpoints_[sequence] = checkpoints;
     if (llama_state_seq_set_data(context_.get(), state.data(), state.size(), sequence) == 0) {
       throw std::runtime_error("llama.cpp did not take back a state that it had saved");
     }
@@ -135,6 +151,9 @@ class Session {
 
   /// As llama-server does it.
   void shift(int32_t sequence, int32_t keep, int32_t discard) {
+    if (is_recurrent_) {
+      throw Unavailable("a context shift cannot take tokens out of a recurrent state");
+    }
     if (!llama_memory_can_shift(memory())) {
       throw Unavailable("llama.cpp cannot shift this model's cache");
     }
@@ -143,6 +162,11 @@ class Session {
   }
 
  private:
+  struct SavedSequence {
+    std::vector<uint8_t> state;
+    Checkpoints checkpoints;
+  };
+
   static std::vector<Row> rows_in(const Json& request) {
     std::vector<Row> rows;
     for (const Json& token : request.at("tokens")) {
@@ -164,6 +188,18 @@ class Session {
   }
 
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
+
+  /// Of each sequence that goes on in these rows.
+  void take_checkpoints(const std::vector<Row>& rows) {
+    constexpr size_t kBudget = size_t{512} << 20;
+    std::set<int32_t> seen;
+    for (const Row& row : rows) {
+      if (seen.insert(row.sequence).second && row.position > 0) {
+        checkpoints_[row.sequence].take(context_.get(), row.sequence, row.position,
+                                        kBudget / llama_n_seq_max(context_.get()));
+      }
+    }
+  }
 
   void decode(std::span<Row> rows) {
     std::vector<llama_token> ids;
@@ -213,9 +249,12 @@ class Session {
   int64_t width_;  ///< Of an output.
   int64_t chosen_experts_;
   bool is_unified_;
+  bool is_recurrent_;  ///< In some layers at least.
+  bool takes_checkpoints_;
   std::optional<Watcher> watcher_;  ///< During an evaluation.
   llama_context_ptr context_;
-  std::map<std::string, std::vector<uint8_t>> saved_;
+  std::map<int32_t, Checkpoints> checkpoints_;  ///< By sequence.
+  std::map<std::string, SavedSequence> saved_;
 };
 
 }  // namespace adapter

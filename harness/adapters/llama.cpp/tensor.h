@@ -86,6 +86,34 @@ class Snapshot {
     return part;
   }
 
+  /// The first values of a contiguous tensor that is not quantised.
+  Snapshot reshaped(const std::array<int64_t, GGML_MAX_DIMS>& extents) const {
+    Snapshot other = *this;
+    other.extents_ = extents;
+    for (int axis = 1; axis < GGML_MAX_DIMS; ++axis) {
+      other.strides_[axis] = other.strides_[axis - 1] * extents[axis - 1];
+    }
+    return other;
+  }
+
+  /// A copy in F32, in which axis 1 or 2 takes in the axis after it. Axis 0 changes nothing.
+  Snapshot merged(int axis) const {
+    if (axis == 0 || extents_[axis + 1] == 1) {
+      return *this;
+    }
+    Snapshot dense;
+    dense.strides_[0] = sizeof(float);
+    dense.bytes_ = std::make_shared<std::vector<char>>();
+    for (int64_t plane = 0; plane < extents_[2] * extents_[3]; ++plane) {
+      const Floats values = of_stream(plane / extents_[2]).slice(2, plane % extents_[2]);
+      const auto* first = reinterpret_cast<const char*>(values.data());
+      dense.bytes_->insert(dense.bytes_->end(), first, first + values.size() * sizeof(float));
+    }
+    std::array extents = extents_;
+    extents[axis] *= std::exchange(extents[axis + 1], 1);
+    return dense.reshaped(extents);
+  }
+
   float at(int64_t first, int64_t second, int64_t third = 0) const {
     const char* row = &(*bytes_)[offset_ + second * strides_[1] + third * strides_[2]];
     if (is_quantised_) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "harness/adapters/llama.cpp/files.h"
 #include "harness/adapters/llama.cpp/tensor.h"
@@ -15,17 +16,23 @@ class Ubatches {
  public:
   using Indices = std::vector<int64_t>;
 
+  struct Memory {
+    bool is_unified = false;  ///< Whether the sequences share one cache of keys and values.
+    bool is_recurrent = false;
+  };
+
   /// `rows` outlive it.
-  Ubatches(const std::vector<Row>& rows, bool is_unified)
-      : rows_(rows), is_unified_(is_unified), left_(rows.size()) {
+  Ubatches(const std::vector<Row>& rows, Memory memory)
+      : rows_(rows), memory_(memory), left_(rows.size()) {
     std::iota(left_.begin(), left_.end(), 0);
   }
 
   /// The rows of the next graph, which embeds these `ids`. Empty from the first cut that is not
   /// understood.
   Indices next(const Snapshot& ids) {
-    Indices found = is_unified_ && have(left_, ids) ? left_ : Indices{};
-    const std::vector<Indices> sequences = consecutive_sequences();
+    Indices found =
+        memory_.is_unified && !memory_.is_recurrent && have(left_, ids) ? left_ : Indices{};
+    const std::vector<Indices> sequences = next_sequences();
     for (size_t count = sequences.size(); count > 0 && found.empty(); --count) {
       Indices equal;
       for (const Indices& sequence : std::span(sequences).first(count)) {
@@ -50,11 +57,15 @@ class Ubatches {
   }
 
   /// A graph takes equally many tokens of each of these: the first sequence that is left, and each
-  /// later one that has the next number.
-  std::vector<Indices> consecutive_sequences() const {
+  /// later one that has the next number. Recurrent sequences that share a cache may have any
+  /// number.
+  std::vector<Indices> next_sequences() const {
     std::vector<Indices> sequences;
+    std::set<int32_t> seen;
     for (const int64_t row : left_) {
-      if (rows_[row].sequence == rows_[left_.front()].sequence + std::ssize(sequences)) {
+      if (memory_.is_unified && memory_.is_recurrent
+              ? seen.insert(rows_[row].sequence).second
+              : rows_[row].sequence == rows_[left_.front()].sequence + std::ssize(sequences)) {
         std::ranges::copy_if(
             left_, std::back_inserter(sequences.emplace_back()),
             [&](int64_t other) { return rows_[other].sequence == rows_[row].sequence; });
@@ -64,7 +75,7 @@ class Ubatches {
   }
 
   const std::vector<Row>& rows_;
-  bool is_unified_;
+  Memory memory_;
   Indices left_;
 };
 

@@ -20,9 +20,9 @@ struct Wishes {
   std::set<std::string> keep;  ///< Those nodes' values too.
   std::vector<int64_t> operand_rows;
   int64_t chosen_experts = 0;  ///< Of the model: a router sorts all, and only these count.
-  bool is_unified = false;     ///< Whether the sequences share one cache.
-  bool embeds = false;         ///< Then the last layer drops no token.
-  std::string operand_node;    ///< The only one whose operands are wanted, unless this is empty.
+  Ubatches::Memory memory;
+  bool embeds = false;       ///< Then the last layer drops no token.
+  std::string operand_node;  ///< The only one whose operands are wanted, unless this is empty.
 };
 
 class Watcher {
@@ -30,7 +30,7 @@ class Watcher {
   Watcher(const std::vector<Row>& rows, Wishes wishes)
       : rows_(rows),
         wishes_(std::move(wishes)),
-        ubatches_(rows, wishes_.is_unified),
+        ubatches_(rows, wishes_.memory),
         operands_(wishes_.operand_rows.size(), TensorFile("lockstep-operands")) {}
 
   /// The scheduler asks this before it runs a node. Once it has been told yes for every node, a
@@ -52,6 +52,7 @@ class Watcher {
     }
     capture_.reset();
     elementwise_.reset();
+    recurrent_.reset();
     if (tokens_.empty()) {
       current_.reset();
       return false;
@@ -65,14 +66,9 @@ class Watcher {
     if (everything && identity.kind == Kind::kProbabilities && node->src[1] != nullptr) {
       unmask(Snapshot(node->src[1]));
     }
-    const bool shows_operands = !operands_.empty() && (wishes_.operand_node.empty() ||
-                                                       wishes_.operand_node == identity.name);
-    if (shows_operands && Capture::knows(node, identity)) {
-      capture_.emplace(node, identity);
-    } else if (shows_operands && identity.kind == Kind::kPlain) {
-      if (std::optional<Json> keys = elementwise_keys(node, identity.op)) {
-        elementwise_.emplace(node, std::move(*keys), wishes_.chosen_experts);
-      }
+    if (!operands_.empty() &&
+        (wishes_.operand_node.empty() || wishes_.operand_node == identity.name)) {
+      capture_inputs(node, identity);
     }
     return everything || keeps(identity);
   }
@@ -83,12 +79,17 @@ class Watcher {
       return;
     }
     const char* buffer = ggml_backend_buffer_name(node->buffer);
+    const int64_t count = std::ssize(tokens_of(*current_));
+    const Snapshot output = is_delta_net(node)
+                                ? delta_net_output(node)
+                                : Snapshot(node).merged(current_->split_axis(node, count));
     Seen seen{*current_,
               std::string(ggml_op_desc(node)) + " in " + buffer,
-              current_->token_axis(node, std::ssize(tokens_of(*current_)) / node->ne[3]),
-              Snapshot(node),
+              current_->token_axis(output.extent(2), count / output.extent(3)),
+              output,
               std::move(capture_),
-              std::move(elementwise_)};
+              std::move(elementwise_),
+              std::move(recurrent_)};
     if (seen.identity.kind == Kind::kScores) {
       scores_ = std::move(seen);  // Its mask comes with the softmax.
     } else {
@@ -159,6 +160,7 @@ class Watcher {
     Snapshot output;
     std::optional<Capture> capture;
     std::optional<ElementwiseCapture> elementwise;
+    std::optional<RecurrentCapture> recurrent;
   };
 
   struct Gathered {
@@ -175,6 +177,19 @@ class Watcher {
     std::erase_if(outputs_, [&](int64_t token) { return !rows_[token].output; });
   }
 
+  void capture_inputs(const ggml_tensor* node, const Identity& identity) {
+    const int split_axis = identity.split_axis(node, std::ssize(tokens_of(identity)));
+    if (RecurrentCapture::knows(node)) {
+      recurrent_.emplace(node);
+    } else if (Capture::knows(node, identity, split_axis)) {
+      capture_.emplace(node, identity, split_axis);
+    } else if (identity.kind == Kind::kPlain) {
+      if (std::optional<Json> keys = elementwise_keys(node, identity.op, split_axis)) {
+        elementwise_.emplace(node, std::move(*keys), wishes_.chosen_experts, split_axis);
+      }
+    }
+  }
+
   /// The token of the batch that each of a node's rows stands for.
   const Ubatches::Indices& tokens_of(const Identity& identity) const {
     return identity.per_output ? outputs_ : tokens_;
@@ -188,9 +203,15 @@ class Watcher {
 
   bool has_rows(const ggml_tensor* node, const Identity& identity) const {
     const int64_t count = std::ssize(tokens_of(identity));
+    if (is_delta_net(node)) {
+      return node->src[2]->ne[2] * node->src[2]->ne[3] == count;
+    }
+    if (identity.split_axis(node, count) != 0) {
+      return is_readable(node) && !ggml_is_empty(node);
+    }
     const bool has_streams = identity.kind != Kind::kPlain || node->op == GGML_OP_FLASH_ATTN_EXT;
     return is_readable(node) && !ggml_is_empty(node) && (has_streams || node->ne[3] == 1) &&
-           node->ne[identity.token_axis(node, count / node->ne[3])] * node->ne[3] == count;
+           node->ne[identity.token_axis(node->ne[2], count / node->ne[3])] * node->ne[3] == count;
   }
 
   bool keeps(const Identity& identity) const {
@@ -223,6 +244,9 @@ class Watcher {
       } else if (seen.elementwise && row < std::ssize(tokens)) {
         seen.elementwise->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis,
                                  row);
+      } else if (seen.recurrent && row < std::ssize(tokens)) {
+        seen.recurrent->add_to(operands_[index], entry_of(seen.identity), seen.output, seen.axis,
+                               row, rows_[tokens[row]].position);
       }
     }
     if (wishes_.all || keeps(seen.identity)) {
@@ -279,6 +303,7 @@ class Watcher {
   std::optional<Identity> current_;  ///< Of the node that was last asked about.
   std::optional<Capture> capture_;
   std::optional<ElementwiseCapture> elementwise_;
+  std::optional<RecurrentCapture> recurrent_;
   std::optional<Seen> scores_;
   std::optional<Snapshot> before_pooling_;
   std::vector<Cells> cells_;  ///< That each token sees, by the last mask.

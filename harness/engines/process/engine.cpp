@@ -88,6 +88,14 @@ void normalise_embeddings(Trace& trace, ThreadPool& pool) {
   node->set_values(values, pool);
 }
 
+int64_t length_left(const JsonValue& answer, int64_t wanted) {
+  const int64_t left = answer.find("length") ? answer["length"].integer() : wanted;
+  if (left < 0 || left > wanted) {
+    refuse("length: expected 0 to {}, got {}", wanted, left);
+  }
+  return left;
+}
+
 /// It keeps the engine's books: positions, and which saved sequence holds which prefix.
 class ProcessSession final : public EngineSession {
  public:
@@ -182,13 +190,16 @@ class ProcessSession final : public EngineSession {
       restore_from(sequence, best->first);
       truncate(sequence, length);
     }
-    return length;
+    return std::ssize(tokens(sequence));
   }
 
+  /// It may leave fewer tokens than `length`.
   void truncate(int32_t sequence, int64_t length) override {
     Content& content = sequences_.at(sequence);
     if (process_.can(Capability::kCache) && length < std::ssize(content.tokens)) {
-      process_.ask("truncate", {{"length", length}, {"sequence", sequence}});
+      const JsonValue answer =
+          process_.ask("truncate", {{"length", length}, {"sequence", sequence}});
+      length = process_.checked("truncate", [&] { return length_left(answer, length); });
     }
     content.tokens.resize(length);
     content.unshifted = length <= content.unshifted ? INT64_MAX : content.unshifted;
@@ -217,6 +228,10 @@ class ProcessSession final : public EngineSession {
     const JsonValue answer =
         process_.ask("time", {{"tokens", tokens_json(tokens, append(tokens))}, {"batch", batch}});
     return process_.checked("time", [&] { return answer["seconds"].real(); });
+  }
+
+  std::span<const Token> tokens(int32_t sequence) const override {
+    return sequences_.at(sequence).tokens;
   }
 
  private:

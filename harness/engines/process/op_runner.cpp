@@ -71,7 +71,10 @@ class OpMemory {
   std::vector<float> collect(const std::filesystem::path& path, std::string& stray_write) {
     InputFile(path).read_at(0, std::ssize(bytes_), bytes_.data());
     for (size_t index = 0; index < instance_.operands.size(); ++index) {
-      if (const Part& part = parts_[index]; part.image && index != output()) {
+      const Part& part = parts_[index];
+      if (index == 0 && is_recurrent(instance_.op)) {
+        inspect_output(inspect(part), stray_write);  // Only later batches show the state's values.
+      } else if (part.image && index != output()) {
         inspect_input(index, inspect(part), part.content, stray_write);
       }
     }

@@ -62,13 +62,14 @@ OpInstance weight_matmul(const Entry& entry) {
   if (!entry.weight) {
     throw NoInstance("its weights could not be read");
   }
-  const Shape& shape = entry.weight->type.shape;
+  const Shape& stored = entry.weight->type.shape;
+  const Shape shape = stored.rank() == 1 ? Shape{1, stored.width()} : stored;
   const int64_t rows = entry.y().shape().width();
   expect(shape.rank() > 1 && entry.x().shape().rows() == 1 && entry.y().shape().rows() == 1 &&
          entry.x().shape().width() == shape.width() && rows == shape[shape.rank() - 2] &&
          entry.expert >= 0 && entry.expert < shape.rows() / rows);
   std::shared_ptr<const TensorSource> matrix = entry.weight;
-  if (shape.rank() > 2) {
+  if (stored.rank() != 2) {
     const auto read_rows = [all = entry.weight, skipped = entry.expert * rows](
                                int64_t first, int64_t count, std::byte* destination) {
       all->read_rows(skipped + first, count, destination);
@@ -207,6 +208,61 @@ OpInstance with_other(const Entry& entry) {
   return {entry.op == "add" ? Op(Add{}) : Op(Mul{}), {std::move(first), std::move(second)}};
 }
 
+/// We have no such op, so it is x times a factor for each row.
+OpInstance l2_norm(const Entry& entry) {
+  const Shape& shape = entry.x().shape();
+  std::vector<float> factors;
+  for (int64_t row = 0; row < shape.rows(); ++row) {
+    double squares = 0;
+    for (const float value :
+         entry.x().values<float>().subspan(row * shape.width(), shape.width())) {
+      squares += value * value;
+    }
+    factors.push_back(1 / std::max(std::sqrt(static_cast<float>(squares)), entry.real("epsilon")));
+  }
+  return {Mul{},
+          {rows_of(entry.x()),
+           {kPerToken, Tensor::from_floats({DType::kF32, {shape.rows(), 1}}, factors)}}};
+}
+
+/// Some consecutive tokens of one sequence. At position 0 the oracle starts from zeros, and so
+/// finds a state that is stale.
+OpInstance recurrent(const Entry& entry) {
+  const auto part = [&](const char* name) -> const Tensor& {
+    expect(entry.parts.contains(name));
+    return entry.parts.at(name);
+  };
+  const Shape& state = part("state").shape();
+  OpInstance instance{CausalConv{}};
+  Shape states = {1};
+  for (int axis = 0; axis < state.rank(); ++axis) {
+    states.push_back(state[axis]);
+  }
+  instance.operands = {{kShared, per_token(part("state"), states).tensor}, {kPerToken, entry.x()}};
+  if (entry.op == CausalConv::kName) {
+    if (part("taps").shape().width() > CausalConv::kMaxTaps) {
+      throw NoInstance("the oracle takes fewer taps");
+    }
+    instance.operands.push_back({kWeight, part("taps")});
+  } else {
+    if (entry.x().shape().width() > GatedDeltaNet::kMaxKeyDim) {
+      throw NoInstance("the oracle takes narrower keys");
+    }
+    instance.op = GatedDeltaNet{entry.real("scale")};
+    for (const char* name : {"keys", "values", "log_decays", "betas"}) {
+      instance.operands.push_back({kPerToken, part(name)});
+    }
+  }
+  const int64_t first = entry.keys["position"].integer();
+  std::vector<int32_t> positions(entry.x().shape()[0]);
+  expect(first >= 0 && first < INT32_MAX - std::ssize(positions));
+  std::iota(positions.begin(), positions.end(), static_cast<int32_t>(first));
+  instance.operands.push_back({kPerToken, indices(positions)});
+  instance.operands.push_back({kPerToken, indices(std::vector<int32_t>(positions.size()))});
+  expect(instance.output_type() == entry.y().type());
+  return instance;
+}
+
 /// Rewrites `y`, the chosen experts in any order, as our own op has them. Of equal scores the
 /// engine may choose any, so a chosen one is raised by an ulp.
 OpInstance route(Entry& entry) {
@@ -237,10 +293,15 @@ OpInstance same_shape(const Entry& entry) {
     const float epsilon = entry.real("epsilon");
     return on_rows(op == "rms_norm" ? Op(RmsNorm{epsilon}) : Op(LayerNorm{epsilon}));
   }
+  if (op == "l2_norm") {
+    expect(entry.x().shape() == entry.y().shape());
+    return l2_norm(entry);
+  }
   if (op == "softmax") {
     return on_rows(Softmax{entry.real("scale")});
   }
-  for (const Op& activation : {Op(Silu{}), Op(Gelu{}), Op(GeluErf{}), Op(Sigmoid{})}) {
+  for (const Op& activation :
+       {Op(Silu{}), Op(Gelu{}), Op(GeluErf{}), Op(Sigmoid{}), Op(Softplus{})}) {
     if (op == name_of(activation)) {
       return on_rows(activation);
     }
@@ -268,6 +329,9 @@ OpInstance instance_of(Entry& entry) {
   }
   if (entry.op == "scores" || entry.op == "values") {
     return cache_matmul(entry);
+  }
+  if (entry.op == CausalConv::kName || entry.op == GatedDeltaNet::kName) {
+    return recurrent(entry);
   }
   if (entry.op == "route") {
     return route(entry);
@@ -299,7 +363,8 @@ Entry read_entry(const JsonValue& json, const SafetensorsFile& file, const Weigh
     }
   }
   const std::string name = json["name"].text();
-  for (const std::string part : {"x", "y", "keys", "values", "other", "divisors", "sinks"}) {
+  for (const std::string part : {"x", "y", "keys", "values", "other", "divisors", "sinks", "state",
+                                 "taps", "log_decays", "betas"}) {
     if (const auto found = file.tensors.find(fmt::format("{}/{}", name, part));
         found != file.tensors.end()) {
       entry.parts[part] = read_part(found->first, found->second);
@@ -337,7 +402,7 @@ CapturedNode read_node(const JsonValue& json, const SafetensorsFile& file,
   Digest inputs;
   entry.parts.erase("y");
   for (auto& [name, part] : entry.parts) {
-    const bool is_cache = name == "keys" || name == "values";
+    const bool is_cache = entry.op != GatedDeltaNet::kName && (name == "keys" || name == "values");
     const TensorType type{is_cache ? entry.cache_type : DType::kF32, part.shape()};
     node.input_types.push_back(type.to_string());
     inputs.add(name).add(part.shape().to_string()).add_values(std::span(part.bytes()));

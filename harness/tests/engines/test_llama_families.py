@@ -20,11 +20,17 @@ CLASSES = {
     "gemma3_text": "Gemma3ForCausalLM",
     "gemma4_text": "Gemma4ForCausalLM",
     "gpt_oss": "GptOssForCausalLM",
+    "lfm2": "Lfm2ForCausalLM",
+    "lfm2_moe": "Lfm2MoeForCausalLM",
+    "qwen3_5_text": "Qwen3_5ForCausalLM",
+    "qwen3_5_moe_text": "Qwen3_5MoeForCausalLM",
 }
+HYBRIDS = ["lfm2", "lfm2moe", "qwen35", "qwen35moe"]
 FAMILIES = {
     name: MODELS[name] for name in ("deepseek2", "deepseek3", "gemma3", "gemma4", "gemma4-moe")
 }
 FAMILIES |= {"bert": BERT, "gpt-oss": MODELS["gpt-oss"]}
+FAMILIES |= {name: MODELS[name] for name in HYBRIDS}
 # llama.cpp cuts YaRN's ramp to whole pairs, whatever the file says.
 TRUNCATED = MODELS["gpt-oss"] | {
     "rope_scaling": MODELS["gpt-oss"]["rope_scaling"] | {"truncate": True}
@@ -32,6 +38,7 @@ TRUNCATED = MODELS["gpt-oss"] | {
 TOKENS = ("--tokens", token_list(random_tokens(100, VOCABULARY)))
 
 # The converter knows a vocabulary by a hash of its tokens, and these models have none.
+# They have no draft layers either.
 CONVERT = """
 import runpy, sys
 from conversion import get_model_class
@@ -41,6 +48,7 @@ def set_vocab(self):
     self.gguf_writer.add_vocab_size(self.hparams["vocab_size"])
     self.gguf_writer.add_token_type_count(2)
 model.set_vocab = set_vocab
+model.no_mtp = model.no_mtp or model.__name__.startswith("Qwen3_5")
 runpy.run_module("convert_hf_to_gguf", run_name="__main__")
 """
 
@@ -87,6 +95,10 @@ def test_their_conversion_has_the_folders_digest_and_passes_the_layer_check(
         lockstep_json(command, "-m", model, *TOKENS)["digest"] for model in (folder, file)
     )
     assert ours == theirs
+    if name == "qwen35":  # The converter joins matrices that the packaged build needs apart.
+        assert b"attn_qkv_gate" in Path(file).read_bytes()
+        lockstep("convert", "-m", file, "-o", "apart.gguf")
+        file = "apart.gguf"
     chunks = ("-c", 25 if name == "bert" else 100)
     report = lockstep_json("sweep", "-m", file, *TOKENS, *chunks, *flags_of(LLAMA), "-b", "4,100")
     assert all("layer" in checks for checks in checks_of(report))
@@ -117,7 +129,7 @@ SYNTHETIC = ["bert", "deepseek2", "deepseek3", "gemma4", "gemma4-moe", "gpt-oss"
 
 
 @needs_adapter
-@pytest.mark.parametrize("name", SYNTHETIC)
+@pytest.mark.parametrize("name", SYNTHETIC + HYBRIDS)
 def test_our_conversion_passes_with_and_without_flash_attention(name):
     words = ("-m", f"synth:tiny-{name}", "--type", "q8_0", "-c", 80, "--chunks", 2, "-b", "4,160")
     report = lockstep_json("sweep", *words, *flags_of(LLAMA), "--flash-attention", "on,off")

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <ggml.h>
+#include <llama.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +89,8 @@ void ggml_compute_forward_add(const void* params, struct ggml_tensor* output) {
 }
 
 // A long state comes back with a hole in its first layer's keys.
-size_t llama_state_seq_set_data(void* context, const uint8_t* state, size_t size, int32_t sequence) {
+size_t llama_state_seq_set_data(struct llama_context* context, const uint8_t* state, size_t size,
+                                llama_seq_id sequence) {
   if (planted("restore") && size > 20000) {
     memset((uint8_t*)state + size / 10, 0, 256);
   }
@@ -134,4 +136,82 @@ void ggml_compute_forward_rms_norm_mul_fused(const void* params, struct ggml_ten
   for (int64_t i = 0; planted("fused") && i < ggml_nelements(output); ++i) {
     ((float*)output->data)[i] *= 1.001F;
   }
+}
+
+static int starts_with_one_token;  // Whether a sequence of this batch does.
+static int is_third_chunk;         // Of several tokens, of a sequence of this batch.
+
+int32_t llama_decode(struct llama_context* context, struct llama_batch batch) {
+  enum { kSequences = 256 };
+  static int chunks[kSequences];
+  int tokens[kSequences] = {0};
+  int starts[kSequences] = {0};
+  for (int32_t i = 0; i < batch.n_tokens; ++i) {
+    ++tokens[batch.seq_id[i][0]];
+    starts[batch.seq_id[i][0]] |= batch.pos[i] == 0;
+  }
+  starts_with_one_token = is_third_chunk = 0;
+  for (int sequence = 0; sequence < kSequences; ++sequence) {
+    chunks[sequence] = (starts[sequence] ? 0 : chunks[sequence]) + (tokens[sequence] > 1);
+    starts_with_one_token |= starts[sequence] && tokens[sequence] == 1;
+    is_third_chunk |= tokens[sequence] > 1 && chunks[sequence] == 3;
+  }
+  return REAL(llama_decode)(context, batch);
+}
+
+static int is_recurrent_state(const struct ggml_tensor* tensor) {
+  return strncmp(tensor->name, "cache_r_", 8) == 0 || strncmp(tensor->name, "cache_s_", 8) == 0;
+}
+
+// A first chunk of one token is taken for decoding, so its slot's recurrent state is not cleared.
+static int stays_stale(const struct ggml_tensor* cleared) {
+  return planted("stale") && starts_with_one_token && is_recurrent_state(cleared);
+}
+
+// Some builds clear a state by scaling it, and others by filling it.
+void ggml_compute_forward_scale(const void* params, struct ggml_tensor* output) {
+  if (!stays_stale(output)) {
+    REAL(ggml_compute_forward_scale)(params, output);
+  }
+}
+
+void ggml_compute_forward_fill(const void* params, struct ggml_tensor* output) {
+  if (!stays_stale(output)) {
+    REAL(ggml_compute_forward_fill)(params, output);
+  }
+}
+
+// A sequence's third chunk starts from an empty recurrent state.
+void ggml_compute_forward_get_rows(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_get_rows)(params, output);
+  if (planted("third-chunk") && is_third_chunk && is_recurrent_state(output->src[0])) {
+    memset(output->data, 0, ggml_nbytes(output));
+  }
+}
+
+// From eight tokens on, the first values of an op's output are 20% too large.
+static void enlarge(const char* fault, struct ggml_tensor* output, int64_t tokens, int64_t count) {
+  for (int64_t i = 0; planted(fault) && tokens >= 8 && i < count; ++i) {
+    ((float*)output->data)[i] *= 1.2F;
+  }
+}
+
+void ggml_compute_forward_ssm_conv(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_ssm_conv)(params, output);
+  enlarge("convolution", output, output->ne[1], ggml_nelements(output));
+}
+
+void ggml_compute_forward_gated_delta_net(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_gated_delta_net)(params, output);
+  enlarge("delta-net", output, output->src[2]->ne[2], ggml_nelements(output->src[2]));
+}
+
+void ggml_compute_forward_softplus(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_softplus)(params, output);
+  enlarge("softplus", output, output->ne[1], ggml_nelements(output));
+}
+
+void ggml_compute_forward_l2_norm(const void* params, struct ggml_tensor* output) {
+  REAL(ggml_compute_forward_l2_norm)(params, output);
+  enlarge("l2-norm", output, output->ne[2], ggml_nelements(output));
 }

@@ -56,7 +56,10 @@ class Toy:
         self.sequences, self.saved, self.watched = {}, {}, request["watched"]
 
     def truncate(self, request):
-        del self.sequences[request["sequence"]][request["length"] :]
+        """$TOY_SHORT_BY tokens further back than it is asked, as if to a checkpoint."""
+        length = max(request["length"] - int(os.environ.get("TOY_SHORT_BY", "0")), 0)
+        del self.sequences[request["sequence"]][length:]
+        return {"length": length} if length != request["length"] else None
 
     def save(self, request):
         self.saved[request["name"]] = list(self.sequences[request["sequence"]])
