@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "engine/models/forward.h"
@@ -12,6 +13,24 @@ namespace lockstep::oracle {
 namespace {
 
 using enum Precision;
+
+/// The chunked form of a delta net takes each log decay as a difference of running sums over up to
+/// 64 tokens, and so rounds it at the size of such a sum. A chunk may start at any position, so
+/// these are the sizes of sums that forget at that rate.
+std::vector<double> sums_in_chunks(const std::vector<Array>& inputs) {
+  constexpr double kKept = 1 - 1.0 / 64;
+  const Array& log_decays = inputs[GatedDeltaNet::kLogDecays];
+  std::map<std::pair<int64_t, int64_t>, double> running;  // By sequence and head.
+  std::vector<double> sums;
+  for (int64_t token = 0; token < log_decays.rows(); ++token) {
+    for (int64_t head = 0; head < log_decays.width(); ++head) {
+      double& sum = running[{inputs[GatedDeltaNet::kSequenceIds].index(token), head}];
+      sum = kKept * sum + std::abs(log_decays.row(token)[head]);
+      sums.push_back(sum);
+    }
+  }
+  return sums;
+}
 
 /// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets
 /// three fewer, since its errors all go one way and add up.
@@ -174,8 +193,10 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
     round_cells(inputs[1], inputs[0].type.dtype);
   } else if (is_one_of<GatedDeltaNet>(node.op)) {
     // A rounded decay scales the whole state, so its errors add up while the head remembers.
-    for (double& log_decay : inputs[GatedDeltaNet::kLogDecays].values) {
-      log_decay += kUnit * random_.normal();
+    std::vector<double>& log_decays = inputs[GatedDeltaNet::kLogDecays].values;
+    const std::vector<double> sums = sums_in_chunks(inputs);
+    for (size_t index = 0; index < sums.size(); ++index) {
+      log_decays[index] += kUnit * std::max(1.0, sums[index]) * random_.normal();
     }
     terms_ = {static_cast<double>(inputs[GatedDeltaNet::kKeys].width())};
   } else if (is_one_of<RopeTable>(node.op)) {

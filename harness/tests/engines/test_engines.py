@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -19,12 +20,13 @@ from program import (
     lockstep,
     lockstep_json,
     results_of,
+    token_list,
     write_cases,
 )
 
 from lockstep.trace import read_trace
 from outside.checkpoint import write_checkpoint
-from outside.models import MODELS
+from outside.models import MODELS, VOCABULARY
 
 TOY = "exec:./toy"
 TEXT = ("-p", "A model that we cannot read, in 2 chunks.", "-c", 16)
@@ -234,6 +236,24 @@ def test_every_scenario_plays(monkeypatch):
     assert figures["load"]["completions"]["distinct"] == 1
 
 
+def test_the_tokens_that_an_engine_drops_on_its_way_back_are_evaluated_again(monkeypatch):
+    monkeypatch.setenv("TOY_PROMISE", "exact")
+    common = {"model": "alien.bin", "prompt_tokens": 20, "new_tokens": 12, "repeat": False}
+    cases = [common | {"scenario": kind} for kind in ("drafts", "prefix", "load")]
+    cases[-1] |= {"requests": 5, "drafts": 3, "sampling": {"temperature": 1}}
+    file = write_cases(*cases, setups={"engine": TOY, "batch": 4})
+
+    def results(short_by, **options):
+        monkeypatch.setenv("TOY_SHORT_BY", str(short_by))
+        return lockstep_json("run", file, **options)["results"]
+
+    usual, short = ([result["scenario"] for result in results(count)] for count in (0, 6))
+    assert all(b["evaluations"] > a["evaluations"] for a, b in zip(usual, short, strict=True))
+    assert 0 < short[1]["reused"] < usual[1]["reused"]
+    assert short[2]["completions"]["distinct"] == 1
+    assert "length: expected 0 to" in results(-1, status=CHECK_FAILED)[0]["reason"]
+
+
 def test_an_engine_without_a_cache_skips_scenarios(monkeypatch):
     monkeypatch.setenv("TOY_HAS", "")
     scenario = {"model": "alien.bin", "scenario": "chunks"}
@@ -336,6 +356,16 @@ def test_the_example_agrees_with_our_engine():
     theirs = results_of(report, family=example)
     assert 0 < theirs[0]["gap"]["relative"] < 1e-5
     assert theirs[1]["accuracy"]["relative"] < 1e-5
+
+
+def test_a_delta_net_that_runs_in_chunks_is_rounding():
+    write_checkpoint(Path("model"), MODELS["qwen35"])
+    example = f"exec:{ROOT / 'harness' / 'adapters' / 'transformers_engine.py'}"
+    generator = random.Random(1)
+    tokens = token_list(generator.randrange(VOCABULARY) for _ in range(100))
+    words = ("-m", "model", "--tokens", tokens, "-c", 100, "--engine", example, "-b", 100)
+    (result,) = lockstep_json("sweep", *words)["results"]
+    assert (result["reference"]["precision"], result["reference"]["layers"]) == ("f32", 4)
 
 
 def test_the_example_refuses_a_file_that_it_cannot_read():
