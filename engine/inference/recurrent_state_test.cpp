@@ -98,6 +98,18 @@ TEST_P(Hybrid, ARollbackReplaysOnlyTheAcceptedPartOfItsDraft) {
   EXPECT_EQ(rig.feed(0, {text_[130]}), Digests{plain_[130]});
 }
 
+TEST_P(Hybrid, ADraftModelThatDecodesSingleTokensReplaysEachOnce) {
+  Rig rig(model_, {.backend = GetParam().backend}, with_checkpoints(1));
+  for (int64_t length = 0; length < 30; length += 2) {
+    for (const Token token : {text_[length], text_[length + 1], Token{7}, Token{7}}) {
+      rig.feed(0, {token});
+    }
+    rig.session.truncate(0, length + 2);
+  }
+  EXPECT_EQ(rig.session.replayed_tokens(), 30);
+  EXPECT_EQ(rig.feed(0, {text_[30]}), Digests{plain_[30]});
+}
+
 TEST_P(Hybrid, APrefixIsReplayedOnceAndTheEndOfASequenceNever) {
   Rig rig(model_, {.backend = GetParam().backend});
   rig.feed(0, part(text_, 0, 150));

@@ -176,7 +176,9 @@ void Session::take_checkpoint(int32_t sequence, Checkpoints::Kind kind) {
 
 /// The next prompt may go on where this sequence ends.
 void Session::finish(int32_t sequence) {
-  take_checkpoint(sequence, Checkpoints::Kind::kLasting);
+  if (!pages_.lineage(sequence).foreign) {
+    take_checkpoint(sequence, Checkpoints::Kind::kLasting);
+  }
   checkpoints_.release(sequence);
 }
 
@@ -271,6 +273,8 @@ void Session::truncate(int32_t sequence, int64_t length) {
     checkpoints_.release(sequence);
   } else if (shortens) {
     rebuild_state(sequence);
+    // A draft model goes on a token at a time, and is rolled back again.
+    take_checkpoint(sequence, Checkpoints::Kind::kRolling);
   }
 }
 

@@ -1,9 +1,15 @@
-// The steps of the gated delta rule between its two sums, one rounding for each operation written.
+// The steps of the gated delta rule, one rounding for each operation written.
 #pragma once
 
 #include "engine/math/scalar.h"
+#include "engine/ops/orders.h"
 
 namespace lockstep::math {
+
+template <typename T>
+LOCKSTEP_INLINE T fold_lanes(const T (&sums)[kDeltaLanes]) {
+  return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+}
 
 /// What a column of the state learns. `recalled` is its product with the key, before its decay.
 template <typename T>

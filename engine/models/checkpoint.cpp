@@ -102,6 +102,10 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
         "remove adapter_config.json",
         folder.string());
   }
+  if (exists(folder / "hadamard_packing.json", ignored)) {
+    refuse("{}: hadamard_packing.json: weights with a rotation folded in are not supported",
+           folder.string());
+  }
   expect("transformers_weights",
          {exists(folder / "model.safetensors", ignored) ? R"("model.safetensors")"
                                                         : R"("model.safetensors.index.json")"});
@@ -129,6 +133,11 @@ void Checkpoint::refuse_overrides() const {
         printable(text("quantization_config/quant_method", "an unnamed method")));
   }
   expect("is_causal", {"true"});
+  // Encoders that were made from a decoder keep its model_type.
+  if (const nlohmann::json* classes = find("architectures");
+      classes != nullptr && classes->dump().find("Bidirectional") != std::string::npos) {
+    refuse_value("architectures", "a causal decoder");
+  }
   for (const char* key : {"configuration_files", "per_layer_config"}) {
     // Gemma 4 reads the sizes of its global layers from there.
     const bool is_read = key == "per_layer_config"sv && text("model_type", "") == "gemma4_text";

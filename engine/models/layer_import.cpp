@@ -11,7 +11,7 @@ void import_experts(Checkpoint& checkpoint, const ModelConfig& config, int64_t l
                     const std::string& block) {
   const std::string from = fmt::format("layers.{}.{}", layer, block);
   const std::string to = fmt::format("blk.{}.", layer);
-  const bool mixtral = checkpoint.holds(from + "experts.0.w1.weight");
+  const bool is_numbered = checkpoint.holds(from + "experts.0.w1.weight");
   if (checkpoint.holds(from + "experts.gate_up_proj")) {
     const auto halves = checkpoint.with_tensor(from + "experts.gate_up_proj", matrix_halves);
     checkpoint.add(to + "ffn_gate_exps.weight", halves[0]);
@@ -21,11 +21,11 @@ void import_experts(Checkpoint& checkpoint, const ModelConfig& config, int64_t l
   }
   constexpr std::array<std::array<const char*, 3>, 3> kNames = {
       {{"gate", "w1", "gate_proj"}, {"up", "w3", "up_proj"}, {"down", "w2", "down_proj"}}};
-  for (const auto& [ours, mixtrals, usual] : kNames) {
+  for (const auto& [ours, numbered, usual] : kNames) {
     std::vector<TensorSource> matrices;
     for (int64_t expert = 0; expert < config.experts; ++expert) {
       const std::string name =
-          fmt::format("{}experts.{}.{}.weight", from, expert, mixtral ? mixtrals : usual);
+          fmt::format("{}experts.{}.{}.weight", from, expert, is_numbered ? numbered : usual);
       matrices.push_back(checkpoint.with_tensor(name, [&](const TensorSource& matrix) {
         expect_rank("it", matrix.type, 2);
         expect_type("it", matrix.type, matrices.empty() ? matrix.type : matrices.front().type);

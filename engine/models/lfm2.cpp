@@ -148,6 +148,9 @@ ModelConfig import_checkpoint(Checkpoint& checkpoint) {
   }
   ModelConfig config = import_config(checkpoint, checkpoint.text("model_type", "") == "lfm2_moe");
   const bool is_tied = checkpoint.flag("tie_embedding", true);
+  if (checkpoint.mentions("tie_embedding")) {
+    checkpoint.expect("tie_word_embeddings", {is_tied ? "true" : "false"});
+  }
   checkpoint.take_embedding("embed_tokens", is_tied);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     import_layer(checkpoint, config, layer);

@@ -136,11 +136,11 @@ ModelConfig import_config(Checkpoint& checkpoint, bool has_experts) {
   config.recurrence = import_recurrence(checkpoint, config.layers);
   checkpoint.expect("attn_output_gate", {"true"});
   checkpoint.expect("output_gate_type", {R"("silu")", R"("swish")"});
-  checkpoint.expect("mamba_ssm_dtype", {R"("float32")"});
-  // These are for images, for the layer that drafts tokens, or repeat another key.
-  for (const char* key :
-       {"rope_parameters/mrope_interleaved", "rope_scaling/mrope_interleaved",
-        "partial_rotary_factor", "mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"}) {
+  // These are for images, for the layer that drafts tokens, for a server's cache, or repeat
+  // another key.
+  for (const char* key : {"rope_parameters/mrope_interleaved", "rope_scaling/mrope_interleaved",
+                          "partial_rotary_factor", "mtp_num_hidden_layers",
+                          "mtp_use_dedicated_embeddings", "mamba_ssm_dtype"}) {
     checkpoint.mentions(key);
   }
   for (const char* group : {kRopeParameters, "rope_scaling"}) {

@@ -132,9 +132,12 @@ ModelSource with_usual_tensors(ModelSource source) {
   }
   const std::string family = source.metadata.text("general.architecture").value_or("");
   const bool is_gpt2 = family == "gpt2";  // Its graph has the fused matmul.
-  for (int layer = 0;
-       !is_gpt2 && source.tensors.contains(fmt::format("blk.{}.attn_norm.weight", layer));
-       ++layer) {
+  const auto has_layer = [&](int layer) {
+    const std::string prefix = fmt::format("blk.{}.", layer);
+    const auto first = source.tensors.lower_bound(prefix);
+    return first != source.tensors.end() && first->first.starts_with(prefix);
+  };
+  for (int layer = 0; !is_gpt2 && has_layer(layer); ++layer) {
     with_context(source.name, [&] {
       unfuse(source.tensors, fmt::format("blk.{}.", layer), family.starts_with("qwen35"));
     });

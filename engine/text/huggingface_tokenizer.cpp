@@ -267,7 +267,12 @@ Warnings store_vocab_and_merges(const std::filesystem::path& path, const Tokeniz
     }
   }
   metadata.set(keys::kModel, std::string(kByteLevelBpe));
-  metadata.set(keys::kPre, std::string(name.starts_with("gpt2") ? "gpt-2" : "qwen2"));
+  // Qwen 3.5's own folders name Qwen 2's class.
+  const JsonValue family = files.config["model_type"];
+  const bool is_qwen35 =
+      name.starts_with("qwen3_5") || (family.is_text() && family.text().starts_with("qwen3_5"));
+  const char* qwen = is_qwen35 ? "qwen35" : "qwen2";
+  metadata.set(keys::kPre, std::string(name.starts_with("gpt2") ? "gpt-2" : qwen));
   metadata.set(keys::kMerges, std::move(merges));
   metadata.set(keys::kAddBos, config["add_bos_token"].flag());
   store_roles(files, tokens, rows, metadata);

@@ -155,13 +155,13 @@ std::string find_missing_cell(std::span<const TensorView> plain,
 
 }  // namespace
 
-CacheTracker::CacheTracker(const Model& model, const Script& script, const Side& side,
+CacheTracker::CacheTracker(SharedModel& model, const Script& script, const Side& side,
                            ThreadPool& pool)
-    : model_(model),
-      layers_(model.state_spec().kv),
+    : model_(model.model()),
+      layers_(model_.state_spec().kv),
       pool_(pool),
       keeps_keys_(script.has(kShift)),
-      states_(model.state_spec().recurrent, side.engine->description().exact) {}
+      states_(model, script, side) {}
 
 bool CacheTracker::applies(const Workload& workload, const Side& side, bool thorough) {
   const auto has = [&](Action::Kind kind) { return workload.script->has(kind); };
@@ -194,8 +194,13 @@ void CacheTracker::follow(const RunStep& step) {
     }
     others.erase(step.action->slot);
   }
-  for (const int32_t slot : others) {
-    inspect(step, slot);
+  for (int32_t slot = 0; slot < std::ssize(sequences_); ++slot) {
+    if (others.contains(slot)) {
+      inspect(step, slot);
+    } else if (step.evaluates()) {
+      // The slot's next evaluation would overwrite any damage.
+      inspect_state(step, slot);
+    }
   }
 }
 
@@ -287,15 +292,25 @@ void CacheTracker::inspect(const RunStep& step, int32_t slot) {
     }
     inspect_part(step, slot, layer, 1, held[1].values<float>());
   }
-  if (const std::optional<StateTracker::Fault> fault =
-          cells.empty() || violation_ ? std::nullopt
-                                      : states_.inspect(*step.session, slot, cells.back().history,
-                                                        sequences_[slot].states)) {
-    report(step, slot, CheckKind::kState, fault->message, std::ssize(cells) - 1,
-           &model_.graph().node(fault->node));
-  }
+  inspect_state(step, slot);
   for (Cell& cell : cells) {
     cell.source = Cell::Source::kKnown;
+  }
+}
+
+void CacheTracker::inspect_state(const RunStep& step, int32_t slot) {
+  Sequence& sequence = sequences_[slot];
+  if (sequence.cells.empty() || violation_) {
+    return;
+  }
+  const uint64_t history = sequence.cells.back().history;
+  if (!step.evaluates()) {
+    states_.witness(step.session->tokens(slot), history);
+  }
+  if (const std::optional<StateTracker::Fault> fault =
+          states_.inspect(*step.session, slot, history, sequence.states)) {
+    report(step, slot, CheckKind::kState, fault->message, std::ssize(sequence.cells) - 1,
+           &model_.graph().node(fault->node));
   }
 }
 

@@ -16,7 +16,7 @@ namespace lockstep {
 class CacheTracker {
  public:
   /// `model` and `pool` outlive it.
-  CacheTracker(const Model& model, const Script& script, const Side& side, ThreadPool& pool);
+  CacheTracker(SharedModel& model, const Script& script, const Side& side, ThreadPool& pool);
 
   /// Reading every cell back is too slow for a thousand requests, so a load and the kinds that move
   /// no cell are tracked only if the caller is `thorough`.
@@ -54,6 +54,7 @@ class CacheTracker {
   void apply(const RunStep& step);
   void check_places(const RunStep& step);
   void inspect(const RunStep& step, int32_t slot);
+  void inspect_state(const RunStep& step, int32_t slot);
   /// `layer` is an index into the model's state, and `part` is 0 for keys and 1 for values.
   void inspect_part(const RunStep& step, int32_t slot, size_t layer, size_t part,
                     std::span<const float> held);

@@ -21,8 +21,8 @@ NodeCheck check_declared(OracleSample& sample, const Tensor& output, Downcast de
   return check;
 }
 
-/// A wrong state shows in no output until the next batch. It is laid to the last token of its
-/// sequence.
+/// A wrong state shows in no output until the next batch. The fault is reported at the last token
+/// of its sequence.
 void check_state(OracleSample& sample, const OpResult& result, NodeCheck& check) {
   const BoundScore found = score(result.state, *sample.truth(result.downcast).state, false);
   if (!found.first) {

@@ -155,7 +155,7 @@ RunChecker::RunChecker(Checker& checker, Side side, CheckPlan plan,
 RunSummary RunChecker::run(const Workload& workload, RunRequest request) {
   std::optional<CacheTracker> cache;
   if (plan_.tracks_cache) {
-    cache.emplace(workload.model->model(), *workload.script, side_, checker_.pool());
+    cache.emplace(*workload.model, *workload.script, side_, checker_.pool());
   }
   request.on_step = [&, next = std::move(request.on_step)](const RunStep& step) {
     if (cache) {

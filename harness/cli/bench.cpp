@@ -56,6 +56,7 @@ std::vector<BatchToken> timed_tokens(const Load& load, int64_t vocabulary) {
   return tokens;
 }
 
+/// An engine that goes back only to a checkpoint may hold a part of the depth already.
 void fill(EngineSession& session, const Load& load, int64_t vocabulary) {
   math::Random random(0, "depth");
   for (int32_t sequence = 0; load.depth > 0 && sequence < load.sequences; ++sequence) {
@@ -63,7 +64,9 @@ void fill(EngineSession& session, const Load& load, int64_t vocabulary) {
     for (BatchToken& entry : tokens) {
       entry = {static_cast<Token>(random.below(vocabulary)), sequence, false};
     }
-    session.time(tokens, session.batch());
+    if (const size_t held = session.tokens(sequence).size(); held < tokens.size()) {
+      session.time(std::span(tokens).subspan(held), session.batch());
+    }
   }
 }
 
@@ -89,11 +92,11 @@ Speed measure(const ModelOnEngine& opened, const Load& load, int64_t repetitions
   const Watch watch{load.traced ? Watch::Nodes::kAll : Watch::Nodes::kResults};
   const std::unique_ptr<EngineSession> session =
       opened.engine->open_session(*opened.model, {load.limits(), watch});
-  fill(*session, load, opened.info.vocabulary);
   const std::vector<BatchToken> tokens = timed_tokens(load, opened.info.vocabulary);
   Progress progress(load.name);
   std::vector<double> seconds;
   for (int64_t run = 0; run <= repetitions; ++run) {
+    fill(*session, load, opened.info.vocabulary);
     seconds.push_back(session->time(tokens, load.batch));
     for (int32_t sequence = 0; sequence < load.sequences; ++sequence) {
       session->truncate(sequence, load.depth);

@@ -114,7 +114,8 @@ TokenAxis conv_token_axis(const OpInstance& instance, size_t operand) {
   return operand == CausalConv::kWeight ? TokenAxis::kNo : all_but_first(instance, operand);
 }
 
-/// A batch that is cut elsewhere has other first tokens, so each must be one past the last.
+/// Each token of a sequence must be one position past the one before it, since the batch may be
+/// cut between any two.
 void check_runs(const OpInstance& instance) {
   const auto positions = instance.operands[instance.operands.size() - 2].indices();
   const auto sequences = instance.operands.back().indices();

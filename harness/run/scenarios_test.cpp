@@ -26,7 +26,7 @@ class Scenarios : public testing::Test {
 
   /// The tracker sees the steps of the actions from `first` on.
   std::optional<Violation> tracked(const Script& script, size_t first = 0) {
-    CacheTracker tracker(model_.model(), script, side_, engines_.pool());
+    CacheTracker tracker(model_, script, side_, engines_.pool());
     const Action* last = nullptr;
     size_t actions = 0;
     bool started = false;
@@ -123,6 +123,20 @@ TEST_F(Scenarios, ASequenceOfAnotherLengthFails) {
   const Violation violation = tracked(script_of(Scenario::Kind::kDrafts), 1).value_or(Violation{});
   EXPECT_EQ(name_of(violation.check), "state");
   EXPECT_THAT(violation.message, testing::HasSubstr("holds 131 tokens"));
+}
+
+TEST_F(Scenarios, AStateThatNoEvaluationLeftIsHeldToASecondSessions) {
+  SharedModel hybrid({"synth:tiny-lfm2"}, false);
+  const auto fault_with = [&](const std::vector<Token>& believed) {
+    const auto session = side_.engine->open_session(hybrid, {{}, {Watch::Nodes::kResults}});
+    session->time(std::vector<BatchToken>{{1, 0, false}, {2, 0, false}, {3, 0, false}}, 3);
+    StateTracker tracker(hybrid, script_of(Scenario::Kind::kDrafts), side_);
+    StateTracker::Digests digests;
+    tracker.witness(believed, 1);
+    return tracker.inspect(*session, 0, 1, digests).has_value();
+  };
+  EXPECT_FALSE(fault_with({1, 2, 3}));
+  EXPECT_TRUE(fault_with({1, 2}));
 }
 
 TEST_F(Scenarios, OtherOutputRowsThanTheScriptsAreSeen) {

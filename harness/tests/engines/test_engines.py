@@ -254,6 +254,14 @@ def test_the_tokens_that_an_engine_drops_on_its_way_back_are_evaluated_again(mon
     assert "length: expected 0 to" in results(-1, status=CHECK_FAILED)[0]["reason"]
 
 
+@pytest.mark.parametrize("short_by", [0, 3, 99])
+def test_an_engine_is_timed_at_depth_however_far_back_it_goes(monkeypatch, short_by):
+    monkeypatch.setenv("TOY_HAS", "cache timer")
+    monkeypatch.setenv("TOY_SHORT_BY", str(short_by))
+    words = ("-m", "alien.bin", "--engine", TOY, "-p", 0, "-n", 1, "-d", 7, "-r", 3)
+    assert lockstep_json("bench", *words)["tg"] == pytest.approx(1 / 8)
+
+
 def test_an_engine_without_a_cache_skips_scenarios(monkeypatch):
     monkeypatch.setenv("TOY_HAS", "")
     scenario = {"model": "alien.bin", "scenario": "chunks"}

@@ -53,7 +53,7 @@ runpy.run_module("convert_hf_to_gguf", run_name="__main__")
 """
 
 
-def their_conversion(config, source):
+def their_conversion(config, source, *flags):
     pytest.importorskip("torch")
     name = CLASSES[config["model_type"]]
     folder = write_checkpoint(Path("model"), config | {"architectures": [name]})
@@ -70,6 +70,7 @@ def their_conversion(config, source):
         "f32",
         "--outfile",
         "theirs.gguf",
+        *flags,
     ]
     paths = os.pathsep.join(map(str, (source, source / "gguf-py")))
     done = subprocess.run(
@@ -102,6 +103,14 @@ def test_their_conversion_has_the_folders_digest_and_passes_the_layer_check(
     chunks = ("-c", 25 if name == "bert" else 100)
     report = lockstep_json("sweep", "-m", file, *TOKENS, *chunks, *flags_of(LLAMA), "-b", "4,100")
     assert all("layer" in checks for checks in checks_of(report))
+
+
+@needs_adapter
+def test_an_encoder_with_fused_queries_keys_and_values_is_the_same_model(llama_vocabularies):
+    folder, file = their_conversion(FAMILIES["bert"], llama_vocabularies.parent, "--fuse-qkv")
+    assert b"attn_qkv" in Path(file).read_bytes()
+    ours, theirs = (lockstep_json("embed", "-m", m, *TOKENS)["digest"] for m in (folder, file))
+    assert ours == theirs
 
 
 @needs_adapter

@@ -226,6 +226,15 @@ def test_a_folder_that_holds_two_models_is_refused():
     assert "merge it" in complaint("info", "-m", "model")
 
 
+def test_a_folder_that_only_looks_like_its_model_type_is_refused():
+    encoder = folder("lfm2", architectures=["Lfm2BidirectionalModel"])
+    assert "a causal decoder" in complaint("info", "-m", encoder)
+    torn = folder("lfm2", tie_embedding=False, tie_word_embeddings=True)
+    assert "tie_word_embeddings" in complaint("info", "-m", torn)
+    Path(folder("qwen35"), "hadamard_packing.json").write_text("{}")
+    assert "rotation folded in" in complaint("info", "-m", "model")
+
+
 def test_a_tied_model_may_store_only_its_head():
     embedding = random_weights(MODELS["llama"])["model.embed_tokens.weight"]
     expected = logits_digest(

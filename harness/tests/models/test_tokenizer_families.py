@@ -109,7 +109,9 @@ def test_a_folder_with_tokenizer_model_has_its_added_tokens_and_framing():
     assert tokenize(folder, "a<|im_end|><x>b") == expected
 
 
-@pytest.mark.parametrize("family", ["qwen2", "qwen35", "tekken", "kimi-k2", "deepseek-v3", "deepseek-coder"])
+@pytest.mark.parametrize(
+    "family", ["qwen2", "qwen35", "tekken", "kimi-k2", "deepseek-v3", "deepseek-coder"]
+)
 def test_all_of_unicode_is_composed_and_cut_alike(family):
     characters = assigned_characters()
     if family == "qwen2":

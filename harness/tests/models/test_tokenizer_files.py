@@ -57,6 +57,16 @@ def test_vocab_and_merges_serve_without_tokenizer_json():
     assert tokenize(folder, text)[0] == reference.encode(text).ids
 
 
+@pytest.mark.parametrize(("model", "tokens"), [("qwen2", [0, 1, 2]), ("qwen35", [3, 2])])
+def test_without_tokenizer_json_only_qwen_35_keeps_a_mark_with_its_letter(model, tokens):
+    folder = write_folder("model", b"", MODELS[model])
+    (folder / "tokenizer.model").unlink()
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
+    (folder / "vocab.json").write_text(json.dumps({"x": 0, "Ì": 1, "ģ": 2, "xÌ": 3}))
+    (folder / "merges.txt").write_text("x Ì\n")
+    assert tokenize(folder, "x\u0301")[0] == tokens
+
+
 def vocabulary_keys(pre, tokens, merges=("a b",)):
     def add_keys(writer):
         writer.add_tokenizer_model("gpt2")

@@ -71,6 +71,12 @@ class Toy:
         keep = request["keep"]
         del self.sequences[request["sequence"]][keep : keep + request["discard"]]
 
+    def time(self, request):
+        """A token takes as many seconds as it has tokens to look at."""
+        for token in request["tokens"]:
+            self.sequences.setdefault(token["sequence"], []).append(token["id"])
+        return {"seconds": sum(token["position"] + 1 for token in request["tokens"])}
+
     def evaluate(self, request):
         tokens = request["tokens"]
         hidden = []

@@ -115,16 +115,11 @@ void conv_vector(const Routines& routines, const KernelCall& call) {
 
 template <typename Factor, typename Value>
 float delta_sum(int64_t rows, const Factor& factor, const Value& value) {
-  std::array<float, kDeltaLanes> sums{};
+  float sums[kDeltaLanes] = {};
   for (int64_t row = 0; row < rows; ++row) {
     sums[row % kDeltaLanes] = math::fma(factor(row), value(row), sums[row % kDeltaLanes]);
   }
-  for (int half = kDeltaLanes / 2; half > 0; half /= 2) {
-    for (int lane = 0; lane < half; ++lane) {
-      sums[lane] += sums[lane + half];
-    }
-  }
-  return sums[0];
+  return math::fold_lanes(sums);
 }
 
 void delta_scalar(const KernelCall& call) {

@@ -36,8 +36,7 @@ struct RecurrentRoutines {
         sums[lane] = fma(Vec(factors[row + lane]), value_of(row + lane), sums[lane]);
       }
     }
-    return ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
-           ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    return math::fold_lanes(sums);
   }
 
   static LOCKSTEP_INLINE void step(const DeltaHead& head, int64_t token, Window columns,

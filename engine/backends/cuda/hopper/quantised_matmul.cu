@@ -197,6 +197,7 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
     using Block = typename decltype(type)::Type;
     if constexpr (kTakes<Block>) {
       const int64_t width = permutation.weight.width;
+      LOCKSTEP_ASSERT(width % kChunk == 0 || Block::kGroups == 1);
       if (width % kChunk == 0) {
         multiply_in_ring(call, QuantisedWork<Block, false>(tile, call, width), permutation,
                          epilogue);

@@ -5,9 +5,8 @@
 //
 // - tile: its Extent; steps: the stages of a tile; and stage_bytes, a multiple of 128.
 // - copied_bytes(), and copy(index, tile, permutation): those that fill a stage.
-// - kIsRagged, and if it is, last_groups: how many of a chunk's groups the last stage has. Its
-// copies
-//   are so much shorter.
+// - kIsRagged, and if it is, last_groups: how many of a chunk's groups the last stage has.
+//   Its copies are so much shorter.
 // - multiply(ring, tile, warp, permutation, epilogue): takes the stages of a tile.
 #pragma once
 
@@ -168,7 +167,7 @@ void multiply_in_ring(const KernelCall& call, const Work& work, const TokenPermu
   const Extent all = permutation.extent();
   const auto stages = static_cast<int>(
       min64(Ring::kMostStages, (gpu.shared_bytes - Ring::kHeadBytes) / work.stage_bytes));
-  fill_activation_panels(call, permutation, epilogue, work.tile.slots);
+  fill_activation_panels(call, permutation, work.tile.slots);
   launch(call, ring_kernel<Work>,
          {min64(gpu.sm_count, all.tiles(work.tile)), dim3(kWarp, kConsumerWarps + kGroupWarps),
           static_cast<size_t>(Ring::kHeadBytes + stages * work.stage_bytes)},

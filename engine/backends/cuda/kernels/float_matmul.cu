@@ -91,6 +91,13 @@ static_assert(fastest({13001, 131}, kTestedSmCount) == &multiply_in<Small>);
 
 void multiply(const KernelCall& call, const TokenPermutation& permutation,
               const Epilogue& epilogue) {
+  // A router has so few rows that its tiles leave most SMs idle, and each takes all its chunks in
+  // turn.
+  if (!permutation.routed() && permutation.weight.width >= 4 * kChunk &&
+      2 * permutation.extent().tiles(extent_of<Small>()) <= gpu_of(call).sm_count) {
+    multiply_float_split(call, permutation, epilogue);
+    return;
+  }
   fastest(permutation.extent(), gpu_of(call).sm_count)(call, permutation, epilogue);
 }
 

@@ -49,6 +49,8 @@ struct Runs {
     const bool by_token = candidates == tokens;
     const auto sequence =
         by_token ? sequences.at<const int32_t>(candidate) : static_cast<int32_t>(candidate);
+    // The owner of a run has its first token, and need not wait for the list to read its position.
+    const bool may_start = !by_token || positions.at<const int32_t>(candidate) == 0;
     bool is_owner = !by_token;
     for (int64_t start = 0; start < tokens; start += kRowsAtOnce) {
       __syncthreads();
@@ -65,7 +67,7 @@ struct Runs {
       if (!is_owner) {
         break;
       }
-      body(Run{sequence, rows, count, positions.at<const int32_t>(rows[0]) == 0});
+      body(Run{sequence, rows, count, may_start && positions.at<const int32_t>(rows[0]) == 0});
     }
     // A kernel that had nothing to do must still not end before those that it follows.
     wait_for_prior_kernels();
@@ -210,18 +212,14 @@ class DeltaColumn {
     wait_for_prior_kernels();
     Fetched next = fetch(run, 0);
     for (int first = 0; first < run.count; first += kTokens) {
-      __syncthreads();
       stage(next, staged);
       __syncthreads();
-      next = fetch(run, first + kTokens);
-      const int count = static_cast<int>(min64(kTokens, run.count - first));
-#pragma unroll 2
-      for (int token = 0; token < count; ++token) {
-        const float y = step(staged, token);
-        if (is_inside && lane_ == 0) {
-          all_.y.at<float>(run.tokens[first + token], head_, column) = y;
-        }
+      if (first + kTokens < run.count) {
+        next = fetch(run, first + kTokens);
       }
+      take_steps(staged, static_cast<int>(min64(kTokens, run.count - first)));
+      __syncthreads();
+      store_outputs(staged, run, first);
     }
 #pragma unroll
     for (int n = 0; n < Rows; ++n) {
@@ -242,13 +240,14 @@ class DeltaColumn {
 
   struct Staged {
     Vector queries[kTokens];
-    Vector keys[kTokens];
+    Vector keys[kTokens + 1];  ///< The last step reads one more, and does not use its sum.
     float values[kTokens * kDeltaColumns];
     float decays[kTokens];
     float betas[kTokens];
+    Pack<float, kDeltaLanes> sums[kTokens * kDeltaColumns];  ///< Of each output's lanes.
   };
 
-  /// A thread's share of that.
+  /// A thread's share of the operands.
   struct Fetched {
     float queries[kTokens][kPerThread];
     float keys[kTokens][kPerThread];
@@ -265,15 +264,20 @@ class DeltaColumn {
     const int thread = static_cast<int>(threadIdx.x);
     Fetched fetched{};
 #pragma unroll
-    for (int token = 0; token < kTokens; ++token) {
+    for (int n = 0; n < kPerThread; ++n) {
+      const int64_t row = IsWhole ? thread : min64(n * kDeltaThreads + thread, all_.keys.width - 1);
+      const auto of_tokens = [&](const View& all) {
+        return Line<const float>{all.data + key_head_ * all.strides[1] + row * all.step,
+                                 all.strides[0]};
+      };
+      const Line<const float> queries = of_tokens(all_.queries);
+      const Line<const float> keys = of_tokens(all_.keys);
 #pragma unroll
-      for (int n = 0; n < kPerThread; ++n) {
-        const int row = n * kDeltaThreads + thread;
-        if (first + token < run.count && (IsWhole || row < all_.keys.width)) {
-          const int32_t own = run.tokens[first + token];
-          fetched.queries[token][n] = all_.queries.at<const float>(own, key_head_, row);
-          fetched.keys[token][n] = all_.keys.at<const float>(own, key_head_, row);
-        }
+      for (int token = 0; token < kTokens; ++token) {
+        const auto own =
+            static_cast<uint32_t>(run.tokens[first + token < run.count ? first + token : first]);
+        fetched.queries[token][n] = queries[own];
+        fetched.keys[token][n] = keys[own];
       }
     }
 #pragma unroll
@@ -313,13 +317,17 @@ class DeltaColumn {
     }
   }
 
-  /// Addition commutes, so every lane ends with the bits of the first.
-  __device__ __forceinline__ float dot(const float (&factors)[Rows]) const {
+  __device__ __forceinline__ float lane_sum(const float (&factors)[Rows]) const {
     float sum = 0;
 #pragma unroll
     for (int n = 0; n < Rows; ++n) {
       sum = has_row(n) ? math::fma(factors[n], state_[n], sum) : sum;
     }
+    return sum;
+  }
+
+  /// Addition commutes, so every lane ends with the bits of the first.
+  static __device__ __forceinline__ float fold(float sum) {
 #pragma unroll
     for (int half = kDeltaLanes / 2; half > 0; half /= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, half * kColumnsPerWarp);
@@ -338,19 +346,45 @@ class DeltaColumn {
     }
   }
 
-  __device__ __forceinline__ float step(const Staged& staged, int token) {
+  /// Each token waits for the one before, so all that can is done during that wait: the next
+  /// operands are read, and the outputs' lanes are left to be folded later.
+  __device__ __forceinline__ void take_steps(Staged& staged, int count) {
     float key[Rows];
+    float next_key[Rows];
     float query[Rows];
-    read(staged.keys[token], key);
-    read(staged.queries[token], query);
-    const float decay = staged.decays[token];
-    const float delta = math::delta(staged.values[token * kDeltaColumns + column_], dot(key), decay,
-                                    staged.betas[token]);
+    read(staged.keys[0], key);
+    float recalled = lane_sum(key);
+#pragma unroll 2
+    for (int token = 0; token < count; ++token) {
+      read(staged.queries[token], query);
+      read(staged.keys[token + 1], next_key);
+      const float decay = staged.decays[token];
+      const float value = staged.values[token * kDeltaColumns + column_];
+      const float beta = staged.betas[token];
+      const float delta = math::delta(value, fold(recalled), decay, beta);
 #pragma unroll
-    for (int n = 0; n < Rows; ++n) {
-      state_[n] = math::updated(state_[n], decay, key[n], delta);
+      for (int n = 0; n < Rows; ++n) {
+        state_[n] = math::updated(state_[n], decay, key[n], delta);
+        key[n] = next_key[n];
+      }
+      recalled = lane_sum(key);
+      staged.sums[token * kDeltaColumns + column_].values[lane_] = lane_sum(query);
     }
-    return dot(query) * all_.scale;
+  }
+
+  __device__ __forceinline__ void store_outputs(const Staged& staged, const Run& run,
+                                                int first) const {
+#pragma unroll
+    for (int n = 0; n < kValuesPerThread; ++n) {
+      const int output = n * kDeltaThreads + static_cast<int>(threadIdx.x);
+      const int token = first + output / kDeltaColumns;
+      const int64_t column = first_column_ + output % kDeltaColumns;
+      if (token < run.count && column < all_.y.width) {
+        Pack<float, kDeltaLanes> sums = staged.sums[output];
+        all_.y.at<float>(run.tokens[token], head_, column) =
+            math::fold_lanes(sums.values) * all_.scale;
+      }
+    }
   }
 
   const DeltaOperands& all_;

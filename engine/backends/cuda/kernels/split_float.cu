@@ -71,8 +71,8 @@ class alignas(128) Stage {
     const View& weight = piece.permutation.weight;
     const int64_t pitch = weight.strides[0];
     const std::byte* lower = piece.matrix + piece.first_row() * pitch;
-    const std::byte* upper = piece.rows == kHalf ? piece.permutation.up + piece.first_row() * pitch
-                                                 : lower + kHalf * pitch;
+    const std::byte* upper =
+        piece.rows == kHalf ? piece.up() + piece.first_row() * pitch : lower + kHalf * pitch;
     const unsigned own_chain = threadIdx.x / Tile.runs;
     const unsigned own_run = threadIdx.x % Tile.runs;
     const int64_t column = first + int64_t{own_run} * kRunColumns;
@@ -171,7 +171,7 @@ class alignas(128) Stage {
     const View& weight = piece.permutation.weight;
 #pragma unroll 1
     for (unsigned chain = threadIdx.x / Tile.runs; chain < kWarp; chain += kChainsAtOnce) {
-      std::byte* matrix = chain % Tile.rows < piece.rows ? piece.matrix : piece.permutation.up;
+      std::byte* matrix = chain % Tile.rows < piece.rows ? piece.matrix : piece.up();
       const int64_t row = min64(piece.first_row() + row_in_task(piece, chain), weight.shape[0] - 1);
       const Line<const Element> line{matrix + row * weight.strides[0], weight.step};
       run_of(chain, threadIdx.x % Tile.runs) =
@@ -243,8 +243,10 @@ void multiply_by(const KernelCall& call, const TokenPermutation& permutation,
   });
 }
 
-void multiply(const KernelCall& call, const TokenPermutation& permutation,
-              const Epilogue& epilogue) {
+}  // namespace
+
+void multiply_float_split(const KernelCall& call, const TokenPermutation& permutation,
+                          const Epilogue& epilogue) {
   if (permutation.slots == 1) {
     multiply_by<kOneToken>(call, permutation, epilogue);
   } else if (permutation.slots <= kFourTokens.tokens) {
@@ -256,17 +258,16 @@ void multiply(const KernelCall& call, const TokenPermutation& permutation,
   }
 }
 
-}  // namespace
-
 void add_split_float_kernels(Kernels& kernels) {
   add_matmul(kernels, {.name = "float_split",
-                       .multiply = multiply,
+                       .multiply = multiply_float_split,
                        .max_tokens = kMostTokens.tokens,
                        .token_tiles = {kFourTokens.tokens, kEightTokens.tokens, kMostTokens.tokens},
                        .takes_up = true});
-  add_expert_matmul(
-      kernels,
-      {.name = "float_split", .multiply = multiply_by<kOneToken>, .max_tokens = kFewRoutedTokens});
+  add_expert_matmul(kernels, {.name = "float_split",
+                              .multiply = multiply_by<kOneToken>,
+                              .max_tokens = kFewRoutedTokens,
+                              .takes_up = true});
 }
 
 }  // namespace lockstep::cuda
