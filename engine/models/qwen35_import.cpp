@@ -6,6 +6,7 @@
 #include "engine/models/rearrange.h"
 #include "engine/models/rope_import.h"
 #include "engine/models/usual_tensors.h"
+#include "engine/tensor/finite.h"
 
 namespace lockstep::qwen35 {
 namespace {
@@ -61,8 +62,10 @@ void import_delta_net(Checkpoint& checkpoint, const Recurrence& sizes, int64_t l
         fmt::format("blk.{}.{}", layer, to),
         checkpoint.with_tensor(fmt::format("layers.{}.linear_attn.{}", layer, from), tiled));
   };
-  const auto negative_exp = [](const TensorSource& logs) {
-    return mapped_vector(logs, [](float log) { return static_cast<float>(-math::exp64(log)); });
+  const auto negative_exp = [layer](const TensorSource& logs) {
+    return refusing_non_finite(
+        mapped_vector(logs, [](float log) { return static_cast<float>(-math::exp64(log)); }),
+        fmt::format("A_log of layer {}", layer), "its exponential overflows");
   };
   const int64_t before_values = 2 * sizes.key_heads * sizes.key_dim;
   take("in_proj_qkv.weight", "attn_qkv.weight", before_values, sizes.value_dim);

@@ -62,6 +62,9 @@ GradientGraph::GradientGraph(const Model& model, int64_t length, GradientsOf wan
   if (model.config().is_encoder()) {
     refuse("{} is an embedding model, and a loss needs logits", model.source().name);
   }
+  if (!model.state_spec().recurrent.empty()) {
+    refuse("{} is a hybrid, and its recurrent layers have no gradients", model.source().name);
+  }
   // The backward pass has one attention mask for all layers.
   const std::vector<LayerConfig>& layers = model.layers();
   if (std::ranges::count(layers, layers.front().window, &LayerConfig::window) !=

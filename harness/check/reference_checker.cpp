@@ -182,11 +182,11 @@ ReferenceFindings ReferenceChecker::check_sequences(const Side& side, const Know
     }
     // Where tokens are drawn, the run that nothing watched may have drawn others.
     const Trace& plain = unwatched.tokens == rows ? unwatched : watched.trace;
-    all.merge(
-        compare_run(checker_, workload_, side, sequence,
-                    {plain, watched.trace, again, watched.first_checked(),
-                     static_cast<int32_t>(watched.shifts.size()), follows_logits, watched.event},
-                    known));
+    all.merge(compare_run(checker_, workload_, side, sequence,
+                          {plain, watched.trace, again, watched.first_checked(),
+                           static_cast<int32_t>(watched.shifts.size()), follows_logits,
+                           watched.event, watched.first_replayed},
+                          known));
   }
   return all;
 }

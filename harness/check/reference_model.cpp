@@ -61,6 +61,7 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     }
   }
   request.last = section.to->output;
+  request.state_stretch = hooks.imitation ? hooks.imitation->state_stretch() : 0;
   request.before = [&](const Node& node, std::vector<oracle::Array>& inputs) {
     if (hooks.imitation) {
       hooks.imitation->before(node, inputs);

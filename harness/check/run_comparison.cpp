@@ -42,6 +42,9 @@ class RunComparison {
     std::erase_if(layers_, [&](const ShownSection& shown) {
       return run_.only_head && shown.section.to->layer != kNoLayer;
     });
+    for (ShownSection& shown : layers_) {
+      leave_out_replayed(shown);
+    }
   }
 
   /// The nodes of the worst token may show a coarser precision than was known, which is then tried.
@@ -75,6 +78,21 @@ class RunComparison {
   }
 
  private:
+  /// A replay rounds the layers before this one in its own way, so the state that it leaves is not
+  /// that of the traced inputs. The envelope and the nodes' bounds hold those tokens.
+  void leave_out_replayed(ShownSection& shown) const {
+    const int layer = shown.section.to->layer;
+    if (layer <= 0 || !model_.model().config().is_recurrent(layer)) {
+      return;
+    }
+    const std::vector<int64_t>& tokens = model_.tokens_of(*shown.section.to);
+    for (size_t row = 0; row < tokens.size(); ++row) {
+      if (tokens[row] >= run_.first_replayed) {
+        shown.output[row] = {};
+      }
+    }
+  }
+
   SectionReference truth_of(const ShownSection& shown) const {
     return {model_, shown.section, shown.input_values(model_)};
   }

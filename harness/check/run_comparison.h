@@ -60,6 +60,7 @@ struct ComparedRun {
   int32_t shifts = 0;
   bool follows_logits = true;  ///< Whether the reference can compute them from the tokens.
   ScriptEvent event;
+  int64_t first_replayed = INT64_MAX;  ///< As in a SequenceTrace.
   bool only_head = false;
 };
 

@@ -47,8 +47,9 @@ uint64_t digest_of_layers(const Trace& trace, size_t token) {
 
 class SequenceRecorder {
  public:
-  SequenceRecorder(const Script& script, const TraceRow& last)
+  SequenceRecorder(const Script& script, const TraceRow& last, bool hides_replays)
       : last_(last),
+        hides_replays_(hides_replays),
         keeps_prefixes_(script.has(kReuse)),
         keeps_others_(keeps_prefixes_ || script.has(kRestore)) {}
 
@@ -83,12 +84,14 @@ class SequenceRecorder {
     std::shared_ptr<const Trace> row;
     uint64_t prefix = 0;  ///< Of the tokens and shifts that led to it.
     uint64_t layers = 0;
+    bool follows_replay = false;
     bool is_ambiguous = false;
   };
 
   struct Sequence {
     std::vector<Cell> cells;
     std::vector<ShiftedContext> shifts;
+    bool was_replayed = false;
 
     uint64_t prefix_with(Token token) const {
       return math::mix(math::mix((cells.empty() ? 1 : cells.back().prefix) + shifts.size()) +
@@ -98,8 +101,8 @@ class SequenceRecorder {
 
   void append(Sequence& sequence, Trace row, uint64_t layers) {
     const uint64_t prefix = sequence.prefix_with(row.tokens.front().token);
-    const Cell& cell =
-        sequence.cells.emplace_back(Cell{std::make_shared<Trace>(std::move(row)), prefix, layers});
+    const Cell& cell = sequence.cells.emplace_back(
+        Cell{std::make_shared<Trace>(std::move(row)), prefix, layers, sequence.was_replayed});
     if (keeps_prefixes_) {
       Cell& first = prefixes_.try_emplace(prefix, cell).first->second;
       first.is_ambiguous = first.is_ambiguous || first.layers != cell.layers;
@@ -129,13 +132,14 @@ class SequenceRecorder {
     } else if (action.kind == kShift && !cells.empty()) {
       shift(sequence, action.length, action.discard);
     } else if (action.kind == kRollback && !cells.empty()) {
+      sequence.was_replayed |= hides_replays_ && length < std::ssize(cells);
       cells.resize(length);
       if (!sequence.shifts.empty()) {
         std::vector<int64_t>& kept = sequence.shifts.back().kept;
         kept.resize(std::min(kept.size(), cells.size()));
       }
     } else {
-      sequence = {};
+      sequence = {.was_replayed = hides_replays_ && action.kind == kReuse && reused > 0};
     }
     // A hit that gave too much has failed another check, and leaves this sequence short.
     for (int64_t index = 0;
@@ -151,7 +155,10 @@ class SequenceRecorder {
     if (std::ssize(sequence.cells) != last_.position + 1) {
       return;
     }
-    result_ = {.shifts = sequence.shifts, .event = event};
+    const auto replayed = std::ranges::find_if(sequence.cells, &Cell::follows_replay);
+    result_ = {.shifts = sequence.shifts,
+               .event = event,
+               .first_replayed = replayed - sequence.cells.begin()};
     for (const Cell& cell : sequence.cells) {
       result_.trace.append(*cell.row);
     }
@@ -161,6 +168,7 @@ class SequenceRecorder {
   }
 
   TraceRow last_;
+  bool hides_replays_;
   bool keeps_prefixes_;
   bool keeps_others_;
   std::vector<Sequence> slots_;
@@ -202,7 +210,11 @@ std::vector<TraceRow> last_tokens_after_shifts(const Workload& workload, const S
 
 SequenceTrace record_sequence(const Workload& workload, const Side& side, const TraceRow& last,
                               const Watch& watch) {
-  SequenceRecorder recorder(*workload.script, last);
+  // Another engine's replays are part of the run, and an exact one's have the bits that were
+  // traced.
+  SequenceRecorder recorder(
+      *workload.script, last,
+      side.can(Capability::kReadableCache) && !side.engine->description().exact);
   run(workload, side,
       {.watch = watch, .on_step = [&](const RunStep& step) { return recorder.follow(step); }});
   return std::move(recorder).take();

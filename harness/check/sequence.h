@@ -17,6 +17,8 @@ struct SequenceTrace {
   Trace trace;  ///< Its rows are in the order of the cache.
   std::vector<ShiftedContext> shifts;
   ScriptEvent event;  ///< Of its last token.
+  /// From this row on, the recurrent state came from a replay, whose layers no trace has.
+  int64_t first_replayed = INT64_MAX;
 
   /// Earlier rows were computed before a shift, in another context.
   int64_t first_checked() const { return shifts.empty() ? 0 : std::ssize(shifts.back().kept); }

@@ -12,6 +12,7 @@
 #include "harness/run/cases/case_file.h"
 #include "harness/run/results/json.h"
 #include "harness/support/home.h"
+#include "harness/support/text.h"
 
 namespace lockstep::cli {
 namespace {
@@ -108,6 +109,16 @@ void describe_rope(const Model& model, InfoSection& description) {
   description.text += fmt::format("  rope: {}\n", join(words));
 }
 
+void describe_recurrence(const Model& model, InfoSection& description) {
+  std::vector<int64_t> layers = index_range(0, model.config().layers);
+  std::erase_if(layers, [&](int64_t layer) { return !model.config().is_recurrent(layer); });
+  const int64_t bytes = model.state_spec().recurrent_bytes();
+  description.json["recurrent_layers"] = layers;
+  description.json["state_bytes"] = bytes;
+  description.text += fmt::format("  recurrent layers: {}, with {} of state a sequence\n",
+                                  join(ranges_of(layers)), human_bytes(bytes));
+}
+
 void describe_experts(const ModelConfig& config, InfoSection& description) {
   description.json["experts"] = {{"count", config.experts},
                                  {"chosen", config.chosen_experts},
@@ -167,6 +178,9 @@ InfoSection describe_model(const Model& model) {
     description.text +=
         fmt::format("  one layer in {} has no window; the others have a RoPE base of {}\n",
                     config.global_period, config.local_rope_base);
+  }
+  if (!model.state_spec().recurrent.empty()) {
+    describe_recurrence(model, description);
   }
   if (config.rotary_dim > 0) {
     describe_rope(model, description);

@@ -61,7 +61,7 @@ class Evaluation {
         first.origin == Origin::kWeight && streams_its_weight(node.op) && !request_.adjust;
     std::vector<Array> inputs;
     inputs.reserve(node.inputs.size());
-    Request request{.pool = &pool};
+    Request request{.pool = &pool, .state_stretch = request_.state_stretch};
     for (const ValueId input : node.inputs) {
       inputs.push_back(streams && inputs.empty() ? Array{first.type} : read(input));
       request.inputs.push_back(&inputs.back());

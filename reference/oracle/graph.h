@@ -22,6 +22,7 @@ struct GraphRequest {
   std::function<void(const Node&, Array& output)> observe;
   /// May change a weight once it is decoded.
   std::function<void(const std::string& name, Array& weight)> adjust;
+  double state_stretch = 0;  ///< As in a Request.
   /// Only the nodes that this value needs are run.
   std::optional<ValueId> last;
 };

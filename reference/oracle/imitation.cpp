@@ -1,6 +1,7 @@
 #include "reference/oracle/imitation.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -30,6 +31,12 @@ std::vector<double> sums_in_chunks(const std::vector<Array>& inputs) {
     }
   }
   return sums;
+}
+
+/// To within an ulp. Logarithms that differ may round to one decay, and so share its error.
+double with_rounded_exp(double log_decay, double stretch) {
+  const double decay = round_to_format(std::exp(log_decay) * stretch, 23, 127) / stretch;
+  return decay > 0 ? std::log(decay) : log_decay;
 }
 
 /// Float32 gets two fewer than it has, since a function may be a few ulps off. Truncation gets
@@ -70,8 +77,13 @@ Rounding Rounding::with_coarser_of(const Rounding& more) const {
 
 Imitation::Imitation(const Rounding& rounding, int64_t draw)
     : rounding_(rounding),
+      draw_(draw),
       random_(draw, "imitation"),
       stretch_(draw == 0 ? 1 : 1 + random_.uniform() / 8) {}
+
+math::Random Imitation::errors_of(double value) const {
+  return {math::mix(draw_) + std::bit_cast<uint32_t>(static_cast<float>(value)), ""};
+}
 
 /// An overflow is left out: it is a bug, and must not widen what rounding is allowed.
 void Imitation::round(Array& array, Precision precision) const {
@@ -165,8 +177,9 @@ void Imitation::add_sum_errors(Array& sums, Precision precision) {
     const double variance =
         terms_[row / rows_per_count] * unit * unit + operand_unit * operand_unit;
     const double deviation = std::sqrt(variance * squares / static_cast<double>(values.size())) / 2;
+    math::Random errors = errors_of(squares);
     for (double& value : values) {
-      value += deviation * random_.normal();
+      value += deviation * errors.normal();
     }
   }
 }
@@ -196,7 +209,8 @@ void Imitation::before(const Node& node, std::vector<Array>& inputs) {
     std::vector<double>& log_decays = inputs[GatedDeltaNet::kLogDecays].values;
     const std::vector<double> sums = sums_in_chunks(inputs);
     for (size_t index = 0; index < sums.size(); ++index) {
-      log_decays[index] += kUnit * std::max(1.0, sums[index]) * random_.normal();
+      log_decays[index] =
+          with_rounded_exp(log_decays[index], stretch_) + kUnit * sums[index] * random_.normal();
     }
     terms_ = {static_cast<double>(inputs[GatedDeltaNet::kKeys].width())};
   } else if (is_one_of<RopeTable>(node.op)) {

@@ -37,6 +37,7 @@ class Imitation {
   // For the hooks of a GraphRequest.
   void before(const Node& node, std::vector<Array>& inputs);
   void after(const Node& node, Array& output);
+  double state_stretch() const { return stretch_; }
 
  private:
   void round(Array& array, Precision precision) const;
@@ -46,7 +47,11 @@ class Imitation {
   void round_cells(Array& cells, DType cache_type);
   void add_sum_errors(Array& sums, Precision precision);
 
+  /// An engine errs alike on equal values, and a recurrent state adds such errors up.
+  math::Random errors_of(double value) const;
+
   Rounding rounding_;
+  uint64_t draw_;
   math::Random random_;
   double stretch_;
   // Of the node that is running.

@@ -100,7 +100,7 @@ class DeltaHead {
     }
   }
 
-  void advance(const DeltaStep& step, double scale, double* y) {
+  void advance(const DeltaStep& step, double scale, double stretch, double* y) {
     std::vector<double>& deltas = sum_rows(step.key, std::identity{});
     for (int64_t column = 0; column < columns_; ++column) {
       deltas[column] = step.beta * (step.value[column] - step.decay * deltas[column]);
@@ -108,10 +108,19 @@ class DeltaHead {
     for (int64_t row = 0; row < rows_; ++row) {
       double* cells = &state_[row * columns_];
       const double key = step.key[row];
-      std::transform(cells, cells + columns_, deltas.begin(), cells,
-                     [key, decay = step.decay](double cell, double delta) {
-                       return decay * cell + key * delta;
-                     });
+      const auto update = [&](auto round) {
+        std::transform(cells, cells + columns_, deltas.begin(), cells,
+                       [=, decay = step.decay](double cell, double delta) {
+                         return round(round(decay * cell) + key * delta);
+                       });
+      };
+      if (stretch > 0) {
+        update([stretch, back = 1 / stretch](double x) {
+          return static_cast<float>(x * stretch) * back;
+        });
+      } else {
+        update([](double x) { return x; });
+      }
     }
     std::ranges::transform(sum_rows(step.query, std::identity{}), y,
                            [&](double sum) { return scale * sum; });
@@ -230,7 +239,7 @@ Truth delta_rule(const GatedDeltaNet& op, const Request& inputs, const DeltaRoun
       if (state) {
         memory.follow_errors(step, rounding);
       }
-      memory.advance(step, op.scale, &truth.result.values[row * columns]);
+      memory.advance(step, op.scale, inputs.state_stretch, &truth.result.values[row * columns]);
       if (state) {
         memory.bound_output(step, rounding, op.scale, &truth.bounds[row * columns],
                             &truth.rms_units[row * columns]);

@@ -30,6 +30,9 @@ struct Request {
   /// the cache's type. Absent: nothing at all is rounded, and no bounds are needed.
   std::optional<Downcast> declared;
   ThreadPool* pool;
+  /// If it is positive, a recurrent state is rounded after each token, to float32's steps over
+  /// this.
+  double state_stretch = 0;
 
   const Array& operator[](size_t index) const { return *inputs[index]; }
 };

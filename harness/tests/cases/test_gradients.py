@@ -103,6 +103,7 @@ def test_no_setup_changes_the_gradients_of_cpu():
         (("-m", "synth:tiny", "--type", "q4_0", "--tokens", "1,2"), "need float weights"),
         (("-m", "synth:tiny-gpt2", "--tokens", "1,2"), "layer_norm, which has no gradient rule"),
         (("-m", "synth:tiny-mixtral", "--tokens", "1,2"), "which has no gradient rule"),
+        (("-m", "synth:tiny-lfm2", "--tokens", "1,2"), "recurrent layers have no gradients"),
         (("-m", "synth:tiny", "--tokens", "1"), "two tokens or more"),
         (("-m", "synth:tiny", "--tokens", "1,9999"), "outside the vocabulary"),
         (("-m", "synth:tiny", "--tokens", "1,2", "-b", 1), "sums over the batch"),

@@ -235,6 +235,13 @@ def test_a_folder_that_only_looks_like_its_model_type_is_refused():
     assert "rotation folded in" in complaint("info", "-m", "model")
 
 
+def test_a_decay_rate_that_overflows_is_refused():
+    weights = random_weights(MODELS["qwen35"])
+    weights["model.layers.0.linear_attn.A_log"][0] = 100
+    model = write_checkpoint(Path("model"), MODELS["qwen35"], weights)
+    assert "exponential overflows" in complaint("convert", "-m", model, "-o", "never.gguf")
+
+
 def test_a_tied_model_may_store_only_its_head():
     embedding = random_weights(MODELS["llama"])["model.embed_tokens.weight"]
     expected = logits_digest(
