@@ -4,6 +4,7 @@
 
 #include "engine/backends/cublas/kernels.h"
 #include "engine/backends/cuda/kernels/token_permutation.cuh"
+#include "engine/backends/expert_dequantiser.h"
 
 namespace lockstep::cublas {
 namespace {
@@ -67,6 +68,7 @@ void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
                          reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
                          reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
     matmul_call.scratch = scratch.inner;
+    matmul_call.dequantised = dequantised_expert(matmul, kernel_call, call, expert);
     if (matmul_call.tokens > 0) {
       matmul.run(matmul_call);
     }
@@ -87,7 +89,8 @@ Kernel expert_matmul_kernel(Downcast precision) {
           .run = [matmul](const KernelCall& call) { multiply_gathered(matmul, call); },
           .scratch = scratch,
           .guarantee = Guarantee::kBounded,
-          .downcast = precision};
+          .downcast = precision,
+          .dequantiser = expert_dequantiser(matmul, cuda::kPanelRows)};
 }
 
 }  // namespace lockstep::cublas

@@ -51,6 +51,15 @@ def test_bench_shows_where_the_model_lies():
     assert "matmul" not in plan["fallbacks"]["blas"]
 
 
+def test_experts_are_cached_too_and_keep_their_bits():
+    model = ("-m", "synth:tiny-lfm2moe", "--type", "q8_0", "--backend", "blas")
+    cache = ("--dequant-cache", "1G")
+    planned = lockstep_json(*BENCH, *model, *cache)["plan"]["devices"]["cpu"]
+    assert planned["dequantised"] > 3 * planned["weights"]
+    logits = ("logits", *model, "--tokens", "1,2,3,4,5")
+    assert lockstep_json(*logits, *cache)["digest"] == lockstep_json(*logits)["digest"]
+
+
 def test_the_cache_keeps_to_its_budget_and_never_copies_f32():
     def bench(model, weights, budget):
         words = ["-m", model, "--type", weights, "--backend", "blas", "--dequant-cache", budget]

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "engine/backends/cpu/kernels/matmul.h"
-#include "engine/backends/expert_call.h"
+#include "engine/backends/expert_dequantiser.h"
 #include "engine/math/routing.h"
 
 namespace lockstep::cpu {
@@ -73,6 +73,7 @@ void multiply_gathered(const Kernel& matmul, const KernelCall& kernel_call) {
                          reinterpret_cast<std::byte*>(scratch.x + first * call.width()),
                          reinterpret_cast<std::byte*>(scratch.y + first * call.rows()));
     matmul_call.scratch = scratch.inner;
+    matmul_call.dequantised = dequantised_expert(matmul, kernel_call, call, expert);
     if (matmul_call.tokens > 0) {
       matmul.run(matmul_call);
     }
@@ -195,7 +196,8 @@ Kernel by_expert(const Kernel& matmul) {
   Kernel kernel{.name = std::string(matmul.name).insert(matmul.name.find(Matmul::kName), "expert_"),
                 .op = ExpertMatmul::kName,
                 .guarantee = matmul.guarantee,
-                .downcast = matmul.downcast};
+                .downcast = matmul.downcast,
+                .dequantiser = expert_dequantiser(matmul, kLanes)};
   kernel.run = [matmul](const KernelCall& call) { multiply_gathered(matmul, call); };
   kernel.accepts = [matmul](const KernelCall& call) {
     return matmul.accepts(ExpertCall(call, kLanes).matmul_call(call, 0, 1, nullptr, nullptr));
