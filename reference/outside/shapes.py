@@ -204,7 +204,7 @@ def _lfm2_layer(config: Config, layer: int) -> Shapes:
             yield name.replace("o_proj", "out_proj"), shape
         for name in "qk":
             yield f"self_attn.{name}_layernorm.weight", (width // config["num_attention_heads"],)
-    if layer < config.get("num_dense_layers", config["num_hidden_layers"]):
+    if "num_dense_layers" not in config or layer < config["num_dense_layers"]:
         yield from _gated_shapes("feed_forward", width, config["intermediate_size"], "w1 w3 w2")
         return
     yield from _feed_forward_shapes(config)
