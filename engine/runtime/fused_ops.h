@@ -16,9 +16,6 @@ inline constexpr std::string_view kMatmulAdd = "matmul+add";
 /// (gate weight, x, up weight): silu(x gate^T) * (x up^T), for two weights of one type.
 inline constexpr std::string_view kGatedMatmul = "matmul+gate";
 
-/// (gate weights, x, routes, up weights): the same by each of a token's experts.
-inline constexpr std::string_view kGatedExpertMatmul = "expert_matmul+gate";
-
 /// (gate, up): silu(gate) * up.
 inline constexpr std::string_view kGate = "silu+mul";
 

@@ -189,6 +189,7 @@ Truth compute(const CausalConv& /*op*/, const Request& inputs) {
   const std::shared_ptr<Truth> state = unchanged_state(inputs);
   for (const Run& run : runs_of(inputs)) {
     std::vector<const double*> history;
+    history.reserve(taps - 1 + run.tokens.size());
     for (int64_t tap = 0; tap < taps - 1; ++tap) {
       history.push_back(run.starts ? zeros.data() : inputs[0].row(run.sequence * (taps - 1) + tap));
     }

@@ -39,17 +39,6 @@ bool extend(Group& group, Steps steps) {
   return true;
 }
 
-/// Two products that differ only in their weights, and the gate between them.
-template <typename Product>
-bool is_gated(Steps steps) {
-  const auto after_weight = [&](size_t index) {
-    return std::span(steps[index].node->inputs).subspan(1);
-  };
-  return is<Product>(steps, 0) && is<Product>(steps, 1) && is<Silu>(steps, 2) &&
-         is<Mul>(steps, 3) && std::ranges::equal(after_weight(0), after_weight(1)) &&
-         reads(steps, 2, 0, 0) && reads(steps, 3, 0, 2) && reads(steps, 3, 1, 1);
-}
-
 /// The groups that could start with the first of `steps`, from the longest.
 std::vector<Group> candidates(Steps steps) {
   std::vector<Group> groups;
@@ -65,10 +54,13 @@ std::vector<Group> candidates(Steps steps) {
   } else if (is<Silu>(steps, 0) && extend<Mul>(group, steps)) {
     group.op = fused::kGate;
     groups.push_back(group);
-  } else if (is_gated<Matmul>(steps) || is_gated<ExpertMatmul>(steps)) {
-    group.inputs.push_back(steps[1].inputs[0]);
-    groups.push_back(
-        {is<Matmul>(steps, 0) ? fused::kGatedMatmul : fused::kGatedExpertMatmul, 4, group.inputs});
+  } else if (is<Matmul>(steps, 0) && is<Matmul>(steps, 1) && is<Silu>(steps, 2) &&
+             is<Mul>(steps, 3)) {
+    if (steps[0].node->inputs[1] == steps[1].node->inputs[1] && reads(steps, 2, 0, 0) &&
+        reads(steps, 3, 0, 2) && reads(steps, 3, 1, 1)) {
+      group.inputs.push_back(steps[1].inputs[0]);
+      groups.push_back({fused::kGatedMatmul, 4, group.inputs});
+    }
   } else if (is<Matmul>(steps, 0)) {
     group.op = fused::kMatmulAdd;
     while (group.steps < 3 && extend<Add>(group, steps)) {

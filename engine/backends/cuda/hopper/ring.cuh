@@ -167,7 +167,7 @@ void multiply_in_ring(const KernelCall& call, const Work& work, const TokenPermu
   const Extent all = permutation.extent();
   const auto stages = static_cast<int>(
       min64(Ring::kMostStages, (gpu.shared_bytes - Ring::kHeadBytes) / work.stage_bytes));
-  fill_activation_panels(call, permutation, work.tile.slots);
+  fill_activation_panels(call, permutation, epilogue, work.tile.slots);
   launch(call, ring_kernel<Work>,
          {min64(gpu.sm_count, all.tiles(work.tile)), dim3(kWarp, kConsumerWarps + kGroupWarps),
           static_cast<size_t>(Ring::kHeadBytes + stages * work.stage_bytes)},

@@ -79,10 +79,10 @@ int64_t activation_panel_bytes(const TensorView& weight, int64_t slots) {
 }
 
 void fill_activation_panels(const KernelCall& call, const TokenPermutation& permutation,
-                            int64_t tile) {
+                            const Epilogue& epilogue, int64_t tile) {
   LOCKSTEP_ASSERT(tile % kWarps == 0 && kLargestTile % tile == 0);
-  if (permutation.has_panels) {
-    return;
+  if (epilogue.gated) {
+    return;  // The gate's matmul has already filled the panels.
   }
   const Launch shape{
       round_up(permutation.slots, tile) / kWarps * ceil_div(permutation.x.width, kChunk),

@@ -11,6 +11,6 @@ int64_t activation_panel_bytes(const TensorView& weight, int64_t slots);
 /// Fills the scratch with an ActivationPanel for each group of each 32 slots, or for Q16 with
 /// SlicedActivations. The slots that pad the last tile become zeros. `tile` is a multiple of eight.
 void fill_activation_panels(const KernelCall& call, const TokenPermutation& permutation,
-                            int64_t tile);
+                            const Epilogue& epilogue, int64_t tile);
 
 }  // namespace lockstep::cuda

@@ -56,11 +56,11 @@ void binary(const KernelCall& call) {
   binary_with(call, call.parameters<Binary>());
 }
 
-}  // namespace
-
-void apply_gate(const KernelCall& call) {
+void gate(const KernelCall& call) {
   binary_with(call, Gate{});
 }
+
+}  // namespace
 
 void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Add::kName, .run = binary<Add>});
@@ -74,7 +74,7 @@ void add_elementwise_kernels(Kernels& kernels) {
   kernels.push_back({.op = Softcap::kName, .run = unary<Softcap>});
   kernels.push_back({.op = Softplus::kName, .run = unary<Softplus>});
   kernels.push_back({.op = ClampedSwiglu::kName, .run = binary<ClampedSwiglu>});
-  kernels.push_back({.op = fused::kGate, .run = apply_gate});
+  kernels.push_back({.op = fused::kGate, .run = gate});
 }
 
 }  // namespace lockstep::cuda

@@ -13,30 +13,16 @@ Kernel kernel_of(const MatmulMethod& method, std::string name, std::string_view 
       .token_tiles = method.token_tiles};
 }
 
-/// The call's last input is the up weight.
-void multiply_gated(const MatmulMethod& method, const KernelCall& call,
-                    TokenPermutation permutation) {
-  std::byte* up = call.inputs[call.input_count - 1].data;
+void multiply_gated(const MatmulMethod& method, KernelCall call) {
+  TokenPermutation permutation(call);
   Epilogue epilogue(call.output);
-  permutation.up = method.takes_up ? up : nullptr;
+  permutation.up = method.takes_up ? call.inputs[2].data : nullptr;
   method.multiply(call, permutation, epilogue);
   if (!method.takes_up) {
-    permutation.weight.data = up;
-    permutation.has_panels = epilogue.gated = true;
-    method.multiply(call, permutation, epilogue);
+    call.inputs[0] = call.inputs[2];
+    epilogue.gated = true;
+    method.multiply(call, TokenPermutation(call), epilogue);
   }
-}
-
-/// For two weights that are alike.
-Kernel gated_form(Kernel kernel, std::string_view op) {
-  kernel.name += "+gate";
-  kernel.op = op;
-  kernel.accepts = [accepts = kernel.accepts](const KernelCall& call) {
-    const TensorView& up = call.inputs[call.input_count - 1];
-    return accepts(call) && up.type() == call.inputs[0].type() &&
-           up.strides == call.inputs[0].strides;
-  };
-  return kernel;
 }
 
 void add_with_fused_forms(Kernels& kernels, Kernel kernel, const MatmulMethod& method) {
@@ -62,48 +48,30 @@ void add_with_fused_forms(Kernels& kernels, Kernel kernel, const MatmulMethod& m
     multiply(call, epilogue);
   };
 
-  Kernel gated = gated_form(kernel, fused::kGatedMatmul);
-  gated.run = [method](const KernelCall& call) {
-    multiply_gated(method, call, TokenPermutation(call));
+  Kernel gated = kernel;
+  gated.name += "+gate";
+  gated.op = fused::kGatedMatmul;
+  gated.accepts = [accepts = kernel.accepts](const KernelCall& call) {
+    return accepts(call) && call.inputs[2].type() == call.inputs[0].type() &&
+           call.inputs[2].strides == call.inputs[0].strides;
   };
+  gated.run = [method](const KernelCall& call) { multiply_gated(method, call); };
   kernels.insert(kernels.end(), {kernel, sum, gated});
 }
 
-/// The scratch of a tiled expert_matmul: the sorted permutation, the method's own, and in the gated
-/// form the results of the up matrices.
+/// The scratch of a tiled expert_matmul: the sorted permutation, and then the method's own.
 struct SortedScratch {
-  SortedScratch(const KernelCall& call, const MatmulMethod& method, bool is_gated)
+  SortedScratch(const KernelCall& call, const MatmulMethod& method)
       : parts(call.scratch),
         sorter(ExpertCall(call, kPanelRows), parts),
         inner(parts.take(method.scratch == nullptr
                              ? 0
-                             : method.scratch(call.inputs[0], sorter.permutation().slots))),
-        up(TensorView::contiguous(call.output.type(),
-                                  parts.take(is_gated ? call.output.type().bytes() : 0))) {}
+                             : method.scratch(call.inputs[0], sorter.permutation().slots))) {}
 
   ScratchParts parts;
   ExpertSorter sorter;
   std::byte* inner;
-  TensorView up;
 };
-
-/// A gate's two products share one sort and one set of quantised activations. The gate itself is a
-/// kernel of its own: in the epilogue of an expert's short tile it took longer than the product.
-void multiply_sorted(const MatmulMethod& method, KernelCall call, bool is_gated) {
-  const SortedScratch scratch(call, method, is_gated);
-  scratch.sorter.sort(call);
-  call.scratch = scratch.inner;
-  TokenPermutation permutation = scratch.sorter.permutation();
-  method.multiply(call, permutation, Epilogue(call.output));
-  if (is_gated) {
-    permutation.weight.data = call.inputs[call.input_count - 1].data;
-    permutation.output = View(scratch.up);
-    permutation.has_panels = true;
-    method.multiply(call, permutation, Epilogue(scratch.up));
-    call.inputs = {call.output, scratch.up};
-    apply_gate(call);
-  }
-}
 
 }  // namespace
 
@@ -127,25 +95,22 @@ void add_matmul(Kernels& kernels, const MatmulMethod& method) {
 
 void add_expert_matmul(Kernels& kernels, const MatmulMethod& method) {
   Kernel kernel = kernel_of(method, "expert_matmul_" + method.name, ExpertMatmul::kName);
-  Kernel gated = gated_form(kernel, fused::kGatedExpertMatmul);
   if (method.token_tiles.empty()) {
-    LOCKSTEP_ASSERT(method.takes_up);
     kernel.run = [method](const KernelCall& call) {
       method.multiply(call, TokenPermutation(ExpertCall(call, kPanelRows)), Epilogue(call.output));
     };
-    gated.run = [method](const KernelCall& call) {
-      multiply_gated(method, call, TokenPermutation(ExpertCall(call, kPanelRows)));
-    };
   } else {
-    for (Kernel* form : {&kernel, &gated}) {
-      const bool is_gated = form == &gated;
-      form->scratch = [=](const KernelCall& call) {
-        return SortedScratch(call, method, is_gated).parts.bytes();
-      };
-      form->run = [=](const KernelCall& call) { multiply_sorted(method, call, is_gated); };
-    }
+    kernel.scratch = [method](const KernelCall& call) {
+      return SortedScratch(call, method).parts.bytes();
+    };
+    kernel.run = [method](KernelCall call) {
+      const SortedScratch scratch(call, method);
+      scratch.sorter.sort(call);
+      call.scratch = scratch.inner;
+      method.multiply(call, scratch.sorter.permutation(), Epilogue(call.output));
+    };
   }
-  kernels.insert(kernels.end(), {kernel, gated});
+  kernels.push_back(std::move(kernel));
 }
 
 }  // namespace lockstep::cuda

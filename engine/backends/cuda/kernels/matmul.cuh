@@ -106,7 +106,7 @@ struct MatmulMethod {
 
 /// Adds the method as a matmul, once for each quantised type, with its two fused forms.
 void add_matmul(Kernels& kernels, const MatmulMethod& method);
-/// Adds it as an expert_matmul, with its gated form.
+/// Adds it as an expert_matmul.
 void add_expert_matmul(Kernels& kernels, const MatmulMethod& method);
 
 /// Float weights times any number of tokens, with the chunks of each row side by side.

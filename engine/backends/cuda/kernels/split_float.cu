@@ -71,8 +71,8 @@ class alignas(128) Stage {
     const View& weight = piece.permutation.weight;
     const int64_t pitch = weight.strides[0];
     const std::byte* lower = piece.matrix + piece.first_row() * pitch;
-    const std::byte* upper =
-        piece.rows == kHalf ? piece.up() + piece.first_row() * pitch : lower + kHalf * pitch;
+    const std::byte* upper = piece.rows == kHalf ? piece.permutation.up + piece.first_row() * pitch
+                                                 : lower + kHalf * pitch;
     const unsigned own_chain = threadIdx.x / Tile.runs;
     const unsigned own_run = threadIdx.x % Tile.runs;
     const int64_t column = first + int64_t{own_run} * kRunColumns;
@@ -171,7 +171,7 @@ class alignas(128) Stage {
     const View& weight = piece.permutation.weight;
 #pragma unroll 1
     for (unsigned chain = threadIdx.x / Tile.runs; chain < kWarp; chain += kChainsAtOnce) {
-      std::byte* matrix = chain % Tile.rows < piece.rows ? piece.matrix : piece.up();
+      std::byte* matrix = chain % Tile.rows < piece.rows ? piece.matrix : piece.permutation.up;
       const int64_t row = min64(piece.first_row() + row_in_task(piece, chain), weight.shape[0] - 1);
       const Line<const Element> line{matrix + row * weight.strides[0], weight.step};
       run_of(chain, threadIdx.x % Tile.runs) =
@@ -264,10 +264,9 @@ void add_split_float_kernels(Kernels& kernels) {
                        .max_tokens = kMostTokens.tokens,
                        .token_tiles = {kFourTokens.tokens, kEightTokens.tokens, kMostTokens.tokens},
                        .takes_up = true});
-  add_expert_matmul(kernels, {.name = "float_split",
-                              .multiply = multiply_by<kOneToken>,
-                              .max_tokens = kFewRoutedTokens,
-                              .takes_up = true});
+  add_expert_matmul(
+      kernels,
+      {.name = "float_split", .multiply = multiply_by<kOneToken>, .max_tokens = kFewRoutedTokens});
 }
 
 }  // namespace lockstep::cuda

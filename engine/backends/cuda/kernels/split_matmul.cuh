@@ -31,8 +31,6 @@ LOCKSTEP_INLINE int task_rows(const TokenPermutation& permutation) {
 /// What one warp works on.
 struct Piece {
   __device__ int64_t width() const { return permutation.weight.width; }
-  /// The up matrix that goes with `matrix`.
-  __device__ std::byte* up() const { return permutation.up + (matrix - permutation.weight.data); }
   __device__ int64_t first_row() const { return int64_t{panel} * rows; }
   __device__ int64_t first_column() const { return chunk * kChunk; }
   /// The next chunk of a warp that has one at a time. It may lie past the row's end.

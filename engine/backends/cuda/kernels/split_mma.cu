@@ -56,7 +56,7 @@ struct MmaChunk {
 template <int N8Tiles>
 void multiply_by(const KernelCall& call, const TokenPermutation& permutation,
                  const Epilogue& epilogue) {
-  fill_activation_panels(call, permutation, int64_t{N8Tiles} * kMmaTokens);
+  fill_activation_panels(call, permutation, epilogue, int64_t{N8Tiles} * kMmaTokens);
   with_block_type(call.inputs[0].dtype, [&](auto type) {
     multiply_split<MmaChunk<typename decltype(type)::Type, N8Tiles>>(call, permutation, epilogue);
   });

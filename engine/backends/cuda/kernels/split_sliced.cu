@@ -63,7 +63,8 @@ struct SlicedChunk {
     const int own_panels = piece.rows / kRowsPerPanel;
     const bool is_up = panel >= own_panels;
     const int64_t index = int64_t{piece.panel} * own_panels + panel - (is_up ? own_panels : 0);
-    return reinterpret_cast<const SlicedPanel*>(is_up ? piece.up() : piece.matrix) + index * blocks;
+    return reinterpret_cast<const SlicedPanel*>(is_up ? piece.permutation.up : piece.matrix) +
+           index * blocks;
   }
 
   static __device__ __forceinline__ Slices load_weights(const SlicedPanel* panel, bool exists) {
@@ -153,7 +154,7 @@ template <typename Chunk>
 void multiply_by(const KernelCall& call, const TokenPermutation& permutation,
                  const Epilogue& epilogue) {
   if constexpr (Chunk::kTokens > 1) {
-    fill_activation_panels(call, permutation, Chunk::kTokens);
+    fill_activation_panels(call, permutation, epilogue, Chunk::kTokens);
   }
   multiply_split<Chunk>(call, permutation, epilogue);
 }
@@ -186,8 +187,7 @@ void add_split_sliced_kernels(Kernels& kernels, int64_t most_tokens) {
   add_expert_matmul(kernels, {.name = "sliced_split",
                               .downcast = Downcast::kInt16Activations,
                               .multiply = multiply_by<OneToken>,
-                              .max_tokens = is_last ? most_tokens : kFewRoutedTokens,
-                              .takes_up = true});
+                              .max_tokens = is_last ? most_tokens : kFewRoutedTokens});
 }
 
 }  // namespace lockstep::cuda

@@ -13,9 +13,6 @@ using Kernels = std::vector<Kernel>;
 /// tile.
 inline constexpr int kFewRoutedTokens = 8;
 
-/// The kernel of fused::kGate.
-void apply_gate(const KernelCall& call);
-
 void add_broadcast_back_kernel(Kernels& kernels);
 void add_cross_entropy_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);

@@ -165,7 +165,7 @@ void multiply_in(const KernelCall& call, const TokenPermutation& permutation,
                  const Epilogue& epilogue) {
   using Work = Tile<Block, Columns, Own>;
   const int64_t tasks = permutation.extent().tiles({kTileRows, Work::kTokens});
-  fill_activation_panels(call, permutation, Work::kTokens);
+  fill_activation_panels(call, permutation, epilogue, Work::kTokens);
   launch(call, matmul_kernel<Block, Columns, Own>,
          {tasks, dim3(kWarp, Work::kWarps), Work::kSharedBytes}, permutation,
          reinterpret_cast<const typename Work::Activations*>(call.scratch), epilogue);

@@ -85,7 +85,6 @@ struct TokenPermutation {
   int64_t slots;
   const int32_t* assignment_at = nullptr;  ///< By slot. Null while unsorted.
   std::byte* up = nullptr;  ///< In a gated matmul, the up matrix. `weight` is the gate.
-  bool has_panels = false;  ///< Whether an earlier product has left x in the scratch, quantised.
 
   // Only an expert_matmul sets these.
   View routes;
