@@ -98,6 +98,7 @@ Command perplexity_command();
 Command probe_command();
 Command report_command();
 Command run_command();
+Command serve_command();
 Command sweep_command();
 Command tokenize_command();
 Command trace_command();

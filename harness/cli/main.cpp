@@ -31,7 +31,7 @@ std::vector<Command> all_commands() {
       nightly_command(),  diff_command(),     merge_command(),         report_command(),
       logits_command(),   embed_command(),    perplexity_command(),    gradients_command(),
       generate_command(), tokenize_command(), convert_command(),       bench_command(),
-      info_command(),     adapter_command()};
+      info_command(),     adapter_command(),  serve_command()};
   for (Command& command : all) {
     if (needs_supervisor(command)) {
       command.flags.push_back(timeout_flag());

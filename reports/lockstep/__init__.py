@@ -1,15 +1,20 @@
-"""The Python side of Lockstep: reports, traces, model downloads, and recording PyTorch models."""
+"""The Python side of Lockstep: the exact engine, traces, reports, and recording PyTorch models."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lockstep.model import Model
     from lockstep.pytorch.batches import sweep
     from lockstep.pytorch.recorder import record
 
-__all__ = ["record", "sweep"]
+__all__ = ["Model", "record", "sweep"]
 
-_HOMES = {"record": "lockstep.pytorch.recorder", "sweep": "lockstep.pytorch.batches"}
+_HOMES = {
+    "Model": "lockstep.model",
+    "record": "lockstep.pytorch.recorder",
+    "sweep": "lockstep.pytorch.batches",
+}
 
 
 def __getattr__(name: str) -> object:
@@ -22,3 +27,7 @@ def __getattr__(name: str) -> object:
         if error.name != "torch":
             raise
         raise ImportError(f"lockstep.{name} needs torch: pip install 'lockstep[torch]'") from error
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

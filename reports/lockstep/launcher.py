@@ -18,6 +18,17 @@ def find_program() -> Path:
     return next((path for path in candidates if path.exists()), candidates[0])
 
 
+def program_for_library() -> Path:
+    """$LOCKSTEP_PROGRAM, or this package's own program, or its checkout's, or the one on PATH."""
+    if named := os.environ.get("LOCKSTEP_PROGRAM"):
+        return Path(named)
+    checkout = Path(__file__).parents[2] / "build" / "lockstep"
+    for path in (find_program(), checkout, Path(shutil.which("lockstep") or "")):
+        if path.is_file():
+            return path
+    raise RuntimeError("the program `lockstep` is not built; install Lockstep with pip")
+
+
 def name_to_type(script: str) -> str:
     """What replay commands begin with: the bare name if PATH leads here, else the path as typed."""
     name = Path(script).name

@@ -55,6 +55,7 @@ struct Prompt {
 /// By the file's ending.
 bool is_json_lines(const std::filesystem::path& file);
 /// A line is a string, a list of token ids, or an object that has one of these.
+Prompt read_prompt(const JsonValue& line, int64_t number);
 std::vector<Prompt> read_prompts(const std::filesystem::path& file);
 
 /// Text or tokens, cut and scored as perplexity is; or prompts, each of which is a chunk.

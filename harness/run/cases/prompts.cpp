@@ -40,6 +40,8 @@ std::vector<Token> without_padding(const std::vector<Token>& tokens, const JsonV
   return kept;
 }
 
+}  // namespace
+
 Prompt read_prompt(const JsonValue& line, int64_t number) {
   const JsonValue content = content_of(line);
   if (content.is_text()) {
@@ -55,8 +57,6 @@ Prompt read_prompt(const JsonValue& line, int64_t number) {
   const std::optional<JsonValue> mask = line.is_list() ? std::nullopt : line.find("attention_mask");
   return {number, mask ? without_padding(tokens, *mask) : tokens};
 }
-
-}  // namespace
 
 bool is_json_lines(const std::filesystem::path& file) {
   const std::string ending = lowercase(file.extension().string());
