@@ -98,7 +98,7 @@ def test_a_wrong_argument_says_what_was_expected_and_leaves_the_model_whole(
         ("synth:tiny", {"thread": 2}, ValueError, "--threads"),
         ("synth:tiny", {"threads": [2]}, TypeError, "threads: expected"),
         ("synth:tiny", {"engine": "llama.cpp"}, ValueError, "engine"),
-        ("synth:tiny", {"backend": "cuda"}, RuntimeError, "(?i)cuda"),
+        ("synth:tiny", {"backend": "cuda"}, RuntimeError, "NVIDIA|CUDA|GPU"),
     ],
 )
 def test_a_model_that_cannot_start_says_why(name, options, error, words, monkeypatch):
