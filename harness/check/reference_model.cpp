@@ -61,7 +61,9 @@ std::vector<float> ReferenceModel::run(const Section& section, std::span<const f
     }
   }
   request.last = section.to->output;
-  request.state_stretch = hooks.imitation ? hooks.imitation->state_stretch() : 0;
+  if (hooks.imitation && !model_.state_spec().recurrent.empty()) {
+    hooks.imitation->round_state(request);
+  }
   request.before = [&](const Node& node, std::vector<oracle::Array>& inputs) {
     if (hooks.imitation) {
       hooks.imitation->before(node, inputs);

@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "engine/base/portable.h"
+#include "engine/base/strings.h"
 #include "engine/inference/distribution.h"
 #include "engine/inference/embed.h"
 #include "harness/cli/flags.h"
@@ -37,6 +38,10 @@ class ArrayFile {
  private:
   std::ofstream file_;
 };
+
+int64_t power_of_two(int64_t least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
+}
 
 /// A text, or token ids.
 std::vector<Token> tokens_of(const ModelInfo& info, const JsonValue& value, std::string name) {
@@ -86,6 +91,7 @@ class LoadedModel {
  private:
   /// Empty. It is made again only to grow, and then leaves room for longer inputs.
   Session& session_for(SessionLimits limits) {
+    limits.context = max64(limits.context, parse_integer(setup_.get("context")).value_or(0));
     const SessionLimits held = session_ ? session_->limits() : limits;
     if (!session_ || limits.batch > held.batch || limits.outputs > held.outputs ||
         limits.context > held.context || limits.sequences > held.sequences) {
@@ -98,9 +104,7 @@ class LoadedModel {
     return *session_;
   }
 
-  int64_t room_for(int64_t tokens) const {
-    return min64(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tokens))), info_.context);
-  }
+  int64_t room_for(int64_t tokens) const { return min64(power_of_two(tokens), info_.context); }
 
   /// `sink` gets the position of each evaluation's first token, and all of its rows.
   void evaluate(std::span<const Token> tokens,
@@ -149,11 +153,18 @@ class LoadedModel {
     for (const JsonValue& entry : list.list()) {
       const std::string name = fmt::format("input {}", inputs.size());
       inputs.push_back(tokens_of(info_, entry, name));
+      if (inputs.back().empty()) {
+        refuse("{} has no tokens", name);
+      }
       with_context(name, [&] { info_.check_length(std::ssize(inputs.back())); });
       longest = max64(longest, std::ssize(inputs.back()));
       total += std::ssize(inputs.back());
     }
-    const int64_t batch = max64(room_for(longest), min64(setup_.batch(), total));
+    const int64_t batch = max64(room_for(longest), min64(setup_.batch(), power_of_two(total)));
+    // A wider session would pack other batches, and a library's bits would follow earlier calls.
+    if (session_ && session_->limits().batch != batch) {
+      session_.reset();
+    }
     const int64_t together = std::clamp<int64_t>(std::ssize(inputs), 1, kMostPrompts);
     Session& session = session_for(
         {.batch = batch, .outputs = together, .context = room_for(longest), .sequences = together});
@@ -198,8 +209,7 @@ Command serve_command() {
   const Flags own = {
       {"--output", "-o", "FILE", "An existing file, which gets each answer's array", true}};
   return {"serve", "Keep a model loaded for Python's lockstep.Model, which starts this command",
-          "python -c 'import lockstep; print(lockstep.Model(\"synth:tiny\").logits([1, 2, 3]))'",
-          model_flags() + own + setup_flags(), serve};
+          "lockstep serve -m synth:tiny -o /dev/null", model_flags() + own + setup_flags(), serve};
 }
 
 }  // namespace lockstep::cli

@@ -81,6 +81,11 @@ Imitation::Imitation(const Rounding& rounding, int64_t draw)
       random_(draw, "imitation"),
       stretch_(draw == 0 ? 1 : 1 + random_.uniform() / 8) {}
 
+void Imitation::round_state(GraphRequest& request) {
+  request.state_stretch = stretch_;
+  repeats_errors_ = true;
+}
+
 math::Random Imitation::errors_of(double value) const {
   return {math::mix(draw_) + std::bit_cast<uint32_t>(static_cast<float>(value)), ""};
 }
@@ -179,7 +184,7 @@ void Imitation::add_sum_errors(Array& sums, Precision precision) {
     const double deviation = std::sqrt(variance * squares / static_cast<double>(values.size())) / 2;
     math::Random errors = errors_of(squares);
     for (double& value : values) {
-      value += deviation * errors.normal();
+      value += deviation * (repeats_errors_ ? errors : random_).normal();
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "engine/graph/graph.h"
 #include "engine/math/random.h"
 #include "reference/oracle/array.h"
+#include "reference/oracle/graph.h"
 #include "reference/oracle/precision.h"
 
 namespace lockstep::oracle {
@@ -37,7 +38,9 @@ class Imitation {
   // For the hooks of a GraphRequest.
   void before(const Node& node, std::vector<Array>& inputs);
   void after(const Node& node, Array& output);
-  double state_stretch() const { return stretch_; }
+  /// For a model with recurrent state, in which errors add up. Rounds that state, and from now on
+  /// errs alike on equal values, as an engine does.
+  void round_state(GraphRequest& request);
 
  private:
   void round(Array& array, Precision precision) const;
@@ -47,13 +50,13 @@ class Imitation {
   void round_cells(Array& cells, DType cache_type);
   void add_sum_errors(Array& sums, Precision precision);
 
-  /// An engine errs alike on equal values, and a recurrent state adds such errors up.
   math::Random errors_of(double value) const;
 
   Rounding rounding_;
   uint64_t draw_;
   math::Random random_;
   double stretch_;
+  bool repeats_errors_ = false;
   // Of the node that is running.
   Precision precision_ = Precision::kF32;
   std::vector<double> terms_;  ///< In the sums of each token, or of all.

@@ -21,6 +21,8 @@ def find_program() -> Path:
 def program_for_library() -> Path:
     """$LOCKSTEP_PROGRAM, or this package's own program, or its checkout's, or the one on PATH."""
     if named := os.environ.get("LOCKSTEP_PROGRAM"):
+        if not Path(named).is_file():
+            raise RuntimeError(f"LOCKSTEP_PROGRAM names {named}, which is no file")
         return Path(named)
     checkout = Path(__file__).parents[2] / "build" / "lockstep"
     for path in (find_program(), checkout, Path(shutil.which("lockstep") or "")):

@@ -31,6 +31,7 @@ COMMANDS = [
     "probe",
     "report",
     "run",
+    "serve",
     "sweep",
     "tokenize",
     "trace",

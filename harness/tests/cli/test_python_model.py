@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,6 +58,35 @@ def test_embeddings_have_the_commands_bits_alone_and_together():
         model.embed(["tea " * 5000])
 
 
+def test_a_librarys_embeddings_do_not_follow_earlier_calls():
+    model = lockstep.Model(BERT, backend="blas", batch=8)
+    inputs = [[5 + index] * (1 + index % 7) for index in range(30)]
+    before = model.embed(inputs)
+    model.embed([[5] * 512])
+    assert model.embed(inputs).tobytes() == before.tobytes()
+
+
+def test_closed_standard_streams_and_a_fork_do_no_harm():
+    script = """
+import os, numpy, lockstep
+for stream in range(3):
+    os.close(stream)
+model = lockstep.Model("synth:tiny")
+if os.fork() == 0:
+    try:
+        model.logits([1])
+    except RuntimeError:
+        model.close()
+        os._exit(7)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+numpy.save("own.npy", model.logits([1, 2]))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    assert np.array_equal(
+        np.load("own.npy"), saved("logits", "-m", "synth:tiny", "--tokens", "1,2")
+    )
+
+
 def test_threads_get_their_own_answers():
     model = lockstep.Model("synth:tiny")
     inputs = [[token] * (token + 1) for token in range(24)]
@@ -70,6 +101,9 @@ def test_threads_get_their_own_answers():
         ("logits", "text", TypeError, "tokenize"),
         ("logits", [[1, 2]], TypeError, "one sequence of integer"),
         ("logits", [1.0], TypeError, "integer token ids"),
+        ("logits", np.ones((2, 1), int), TypeError, r"shape \(2, 1\)"),
+        ("logits", [True], TypeError, "bools"),
+        ("embed", {"input_ids": [[1]]}, TypeError, "got dict"),
         ("logits", [], ValueError, "no tokens"),
         ("logits", [-1], ValueError, "a token id"),
         ("logprobs", [1, 515], ValueError, "outside the vocabulary"),
@@ -79,7 +113,7 @@ def test_threads_get_their_own_answers():
         ("embed", "text", TypeError, "a list of texts"),
         ("embed", ["text"], ValueError, "not an embedding model"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_wrong_argument_says_what_was_expected_and_leaves_the_model_whole(
     method, argument, error, words
@@ -97,6 +131,7 @@ def test_a_wrong_argument_says_what_was_expected_and_leaves_the_model_whole(
         ("missing.gguf", {}, ValueError, "missing.gguf"),
         ("synth:tiny", {"thread": 2}, ValueError, "--threads"),
         ("synth:tiny", {"threads": [2]}, TypeError, "threads: expected"),
+        ("synth:tiny", {"model": BERT}, TypeError, "no option"),
         ("synth:tiny", {"engine": "llama.cpp"}, ValueError, "engine"),
         ("synth:tiny", {"backend": "cuda"}, RuntimeError, "NVIDIA|CUDA|GPU"),
     ],

@@ -34,7 +34,13 @@ def lockstep(*words, status=HELD, cwd=None):
     """Runs the program, and checks its exit status."""
     command = [str(word) for word in (PROGRAM, *words)]
     done = subprocess.run(
-        command, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace", timeout=900
+        command,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=900,
     )
     assert done.returncode == status, (
         f"{shlex.join(command)[:400]}\n{done.stdout[:3000]}\n{done.stderr}"
