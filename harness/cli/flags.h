@@ -70,6 +70,9 @@ struct InputSequences {
   Script script() const;
 };
 
+/// Refuses a sequence that is empty or passes the context. `name` is that of its input.
+void check_sequence(const ModelInfo& info, const std::string& name, std::span<const Token> tokens);
+
 /// Text is tokenized with its special tokens; ids are used as given. An input must be named.
 /// A sequence `to_evaluate` must have a token, and fit in the context.
 InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,

@@ -53,9 +53,9 @@ ChunkedInput default_input() {
   return {default_text(), read_text_file(default_text(), false)};
 }
 
-void expect_tokens(const ChunkedInput& input, std::span<const Token> tokens) {
+void expect_tokens(const std::string& name, std::span<const Token> tokens) {
   if (tokens.empty()) {
-    refuse("{}: there are no tokens to evaluate", input.name);
+    refuse("{}: there are no tokens to evaluate", name);
   }
 }
 
@@ -177,6 +177,11 @@ Script InputSequences::script() const {
   return script;
 }
 
+void check_sequence(const ModelInfo& info, const std::string& name, std::span<const Token> tokens) {
+  expect_tokens(name, tokens);
+  with_context(name, [&] { info.check_length(std::ssize(tokens)); });
+}
+
 InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info,
                                bool to_evaluate) {
   std::optional<ChunkedInput> input = named_input(arguments);
@@ -189,8 +194,7 @@ InputSequences input_sequences(const Arguments& arguments, const ModelInfo& info
                            info.embeds};
   for (const std::vector<Token>& tokens : sequences.tokens) {
     if (to_evaluate) {
-      expect_tokens(*input, tokens);
-      with_context(input->name, [&] { info.check_length(std::ssize(tokens)); });
+      check_sequence(info, input->name, tokens);
     }
   }
   return sequences;
@@ -208,7 +212,7 @@ LeadingTokens leading_tokens(const Arguments& arguments, const ModelInfo& info, 
   const std::vector<Token>* longest_sequence =
       &*std::ranges::max_element(all, {}, std::ranges::size);
   for (std::vector<Token>& tokens : all) {
-    expect_tokens(input, tokens);
+    expect_tokens(input.name, tokens);
     total += std::ssize(tokens);
     // One input of an embedding model would be alone at any batch size.
     if (count < usual || &tokens == longest_sequence || (info.embeds && kept.tokens.size() < 3)) {

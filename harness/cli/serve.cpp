@@ -81,10 +81,7 @@ class LoadedModel {
       request["request"].refuse_as("tokenize, logits, logprobs or embed");
     }
     shared_->expect_logits(kind);
-    if (tokens.empty()) {
-      refuse("{}: there are no tokens to evaluate", kind);
-    }
-    with_context(kind, [&] { info_.check_length(std::ssize(tokens)); });
+    check_sequence(info_, kind, tokens);
     return kind == "logits" ? logits(tokens) : log_probabilities(tokens);
   }
 
@@ -153,10 +150,7 @@ class LoadedModel {
     for (const JsonValue& entry : list.list()) {
       const std::string name = fmt::format("input {}", inputs.size());
       inputs.push_back(tokens_of(info_, entry, name));
-      if (inputs.back().empty()) {
-        refuse("{} has no tokens", name);
-      }
-      with_context(name, [&] { info_.check_length(std::ssize(inputs.back())); });
+      check_sequence(info_, name, inputs.back());
       longest = max64(longest, std::ssize(inputs.back()));
       total += std::ssize(inputs.back());
     }
